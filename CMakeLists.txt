@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.22)
+project(troupe VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TROUPE_TESTS "Build the tests and benchmarks" ON)
+option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/packages.cmake)
+
+# A folder may include only the folders listed before it.
+add_subdirectory(core)
+add_subdirectory(kernels)
+add_subdirectory(io)
+
+if(TROUPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+troupe_folder(core PUBLIC fmt::fmt Threads::Threads)

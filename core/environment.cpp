@@ -1,0 +1,53 @@
+#include "core/environment.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <fstream>
+#include <string_view>
+#include <thread>
+
+#include "core/partition.hpp"
+
+namespace troupe {
+
+Environment Environment::of_process() {
+  std::map<std::string, std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string_view::npos) variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return Environment(std::move(variables));
+}
+
+std::optional<std::string> Environment::get(const std::string& name) const {
+  const auto found = variables_.find(name);
+  if (found == variables_.end() || found->second.empty()) return std::nullopt;
+  return found->second;
+}
+
+bool Environment::enabled(const std::string& name) const {
+  std::string value = get(name).value_or("");
+  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+std::filesystem::path Environment::temporary_folder() const { return get("TMPDIR").value_or("/tmp"); }
+
+int available_cores() {
+  cpu_set_t mask;
+  int64_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
+                      ? CPU_COUNT(&mask)
+                      : static_cast<int>(std::thread::hardware_concurrency());
+  // The file holds "max PERIOD" when there is no quota, which fails to parse.
+  std::ifstream limit("/sys/fs/cgroup/cpu.max");
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (limit >> quota >> period && period > 0) cores = std::min(cores, ceil_div(quota, period));
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+}  // namespace troupe

@@ -1,0 +1,34 @@
+// What the process learns from its surroundings. Nothing else reads environment variables.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace troupe {
+
+class Environment {
+ public:
+  Environment() = default;
+  explicit Environment(std::map<std::string, std::string> variables) : variables_(std::move(variables)) {}
+
+  static Environment of_process();
+
+  // An empty variable counts as unset.
+  std::optional<std::string> get(const std::string& name) const;
+
+  // True for 1, ON, YES and TRUE in any case.
+  bool enabled(const std::string& name) const;
+
+  std::filesystem::path temporary_folder() const;
+
+ private:
+  std::map<std::string, std::string> variables_;
+};
+
+// The cores that this process may use, by its affinity mask and its cgroup's quota.
+int available_cores();
+
+}  // namespace troupe

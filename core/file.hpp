@@ -1,0 +1,69 @@
+// Open files and temporary folders. Every error names the path and the system's reason.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+// The system's words for errno.
+std::string system_reason();
+
+// Failing to open is an InputError; failing to read or write afterwards is a RunError. Any thread may read
+// or write at any time.
+class File {
+ public:
+  enum class Mode {
+    read,
+    update,  // Reads and writes, creating the file if needed.
+    replace  // As update, and empties the file.
+  };
+
+  File(std::filesystem::path path, Mode mode);
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  // A file on the folder's file system that has no name, so that it vanishes however the process ends.
+  static File unnamed(const std::filesystem::path& folder);
+
+  // Another handle to a file that this process holds or has inherited.
+  static File duplicate(int descriptor, std::filesystem::path label);
+
+  const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  int64_t size() const;
+
+  // Both move every byte or throw.
+  void read(int64_t offset, void* data, int64_t bytes) const;
+  void write(int64_t offset, const void* data, int64_t bytes) const;
+
+  void sync() const;
+
+ private:
+  File(int descriptor, std::filesystem::path path);
+
+  int descriptor_;
+  std::filesystem::path path_;
+};
+
+std::string read_file(const std::filesystem::path& path);
+void write_file(const std::filesystem::path& path, std::string_view text);
+
+// A new folder with mode 0700, removed with its contents on destruction.
+class TemporaryFolder {
+ public:
+  explicit TemporaryFolder(const std::filesystem::path& parent);
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,37 @@
+// Collects what each stream of one rank did, and when.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace troupe {
+
+struct Span {
+  std::string track;
+  std::string name;
+  int64_t begin = 0;  // Nanoseconds on the host's steady clock, which all of its processes share.
+  int64_t end = 0;
+};
+
+class Trace {
+ public:
+  void add(Span span) {
+    const std::lock_guard lock(mutex_);
+    spans_.push_back(std::move(span));
+  }
+
+  // The spans added since the last call.
+  std::vector<Span> take() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(spans_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Span> spans_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,3 @@
+troupe_folder(io
+  PUBLIC troupe_core nlohmann_json::nlohmann_json
+  PRIVATE CURL::libcurl found::pcre2 found::utf8proc found::xxhash)

@@ -1,0 +1,38 @@
+// A dataset after tokenising and checking: ids and labels in a file, and an index of them in memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/file.hpp"
+
+namespace troupe {
+
+// The label of a token that is not to be predicted.
+constexpr int32_t ignored_label = -100;
+
+struct RowSize {
+  int32_t tokens = 0;
+  int32_t targets = 0;  // Labels that count: those after the first that are not ignored.
+};
+
+// The file holds the index too, so another process needs only its descriptor.
+class TokenStore {
+ public:
+  explicit TokenStore(File file);
+
+  const File& file() const { return file_; }
+  int64_t rows() const { return std::ssize(sizes_); }
+  RowSize size(int64_t row) const { return sizes_[row]; }
+
+  // Fills size(row).tokens elements of each. Labels are unshifted: labels[i] is what position i - 1 predicts.
+  void read(int64_t row, std::span<int32_t> ids, std::span<int32_t> labels) const;
+
+ private:
+  File file_;
+  std::vector<RowSize> sizes_;
+  std::vector<int64_t> offsets_;
+};
+
+}  // namespace troupe

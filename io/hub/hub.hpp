@@ -1,0 +1,23 @@
+// Finds a model's files: in a folder, in the Hugging Face cache, or by downloading them into that cache.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "core/environment.hpp"
+
+namespace troupe {
+
+struct HubRequest {
+  std::string name_or_path;
+  std::string revision = "main";
+  // Called as a file downloads, the last time with done == total. Both may be empty.
+  std::function<void(const std::string& file, int64_t done, int64_t total)> on_progress;
+  std::function<void(const std::string& message)> on_warning;
+};
+
+// Returns a folder with the model's config, weights and tokenizer files, or throws InputError.
+std::filesystem::path fetch_model(const HubRequest& request, const Environment& environment);
+
+}  // namespace troupe

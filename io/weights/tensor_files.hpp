@@ -1,0 +1,50 @@
+// The safetensors files of a model folder, read and written box by box, so that no rank holds more than
+// its share. A tensor of shape [n] is one row; one of shape [r, c] has r rows.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/view.hpp"
+
+namespace troupe {
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  std::vector<int64_t> shape;
+};
+
+class TensorFiles {
+ public:
+  enum class Access { read, write };
+
+  // Opens model.safetensors, or the shards that model.safetensors.index.json lists. Throws InputError if
+  // they are missing, damaged or cut short.
+  explicit TensorFiles(const std::filesystem::path& folder, Access access = Access::read);
+  ~TensorFiles();
+
+  // Lays out files for these tensors, with their space reserved and their contents still to be written.
+  // Several processes may then open the folder and write disjoint boxes.
+  static void create(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors,
+                     int64_t largest_file = 5'000'000'000);
+
+  std::vector<std::string> names() const;
+
+  // Throws InputError if there is no such tensor, or its type is not f32, bf16 or f16.
+  const TensorInfo& info(const std::string& name) const;
+
+  // Both take contiguous host memory with the box's size, and convert between its type and the file's.
+  void read(const std::string& name, const Box& box, View to) const;
+  void write(const std::string& name, const Box& box, View from) const;
+
+  void sync() const;
+
+ private:
+  struct Contents;
+  std::unique_ptr<Contents> contents_;
+};
+
+}  // namespace troupe

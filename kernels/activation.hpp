@@ -1,0 +1,63 @@
+// Kernels that treat each token alone: normalisation, rotary positions and gating.
+#pragma once
+
+#include "core/view.hpp"
+
+namespace troupe::kernel {
+
+// x = input + addend; output = x / sqrt(mean(x²) + epsilon) · weight. A row holds one or more runs as wide
+// as the weight, each normalised alone: one for a hidden state, several for attention heads.
+struct RmsNorm {
+  static constexpr const char* name = "rms norm";
+  View input;   // [tokens, runs · width]
+  View addend;  // Optional.
+  View sum;     // Receives x. Present exactly when `addend` is.
+  View weight;  // [1, width]
+  float epsilon = 0;
+  View output;  // The same bits, whether x came in one operand or two.
+};
+
+// input_gradient = the norm's derivative + carried_gradient; weight_gradient += its share.
+struct RmsNormBackward {
+  static constexpr const char* name = "rms norm backward";
+  View input;  // The forward kernel's x.
+  View weight;
+  float epsilon = 0;
+  View output_gradient;
+  View carried_gradient;  // Optional: what reaches x along the residual stream.
+  View input_gradient;
+  View weight_gradient;  // [1, width]
+};
+
+// angles[t] = scale · (cos a | sin a), where a[i] = positions[t] · frequencies[i], rounded to f32.
+struct RopeAngles {
+  static constexpr const char* name = "rope angles";
+  View positions;    // [tokens, 1] i32
+  View frequencies;  // [1, head_size / 2] f32
+  float scale = 1;
+  View angles;  // [tokens, head_size] f32
+};
+
+// Rotates elements i and i + head_size / 2 of every head, in place. The inverse is also the derivative.
+struct Rope {
+  static constexpr const char* name = "rope";
+  View heads;   // [tokens, heads · head_size]
+  View angles;  // [tokens, head_size] f32
+  bool inverse = false;
+};
+
+// output = silu(gate) · up
+struct SwiGlu {
+  static constexpr const char* name = "swiglu";
+  View gate_up;  // [tokens, 2 · width]: gate | up
+  View output;   // [tokens, width]
+};
+
+struct SwiGluBackward {
+  static constexpr const char* name = "swiglu backward";
+  View gate_up;
+  View output_gradient;
+  View gate_up_gradient;
+};
+
+}  // namespace troupe::kernel

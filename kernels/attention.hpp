@@ -1,0 +1,41 @@
+// Attention within the documents of a padding-free batch, in memory linear in their length.
+#pragma once
+
+#include "core/view.hpp"
+
+namespace troupe::kernel {
+
+// Who attends to whom. Scores are scaled by 1 / sqrt(head_size).
+struct AttentionPattern {
+  View offsets;  // [documents + 1, 1] i32: where each document starts, then the token count.
+  int64_t head_size = 0;
+  // Query head h reads key/value head (h + group_offset) / group_size. The offset is for a rank whose first
+  // query head lies inside a group; its last group may be partial too.
+  int64_t group_size = 1;
+  int64_t group_offset = 0;
+  bool causal = true;
+};
+
+// For generation, a single document may have more keys than queries. The queries are then its last tokens.
+struct Attention {
+  static constexpr const char* name = "attention";
+  AttentionPattern pattern;
+  View query;    // [tokens, heads · head_size]
+  View key;      // [tokens, key/value heads · head_size]
+  View value;    // As key.
+  View output;   // As query.
+  View log_sum;  // [tokens, heads] f32: the log of each softmax's denominator.
+};
+
+// Overwrites the three gradients.
+struct AttentionBackward {
+  static constexpr const char* name = "attention backward";
+  Attention forward;  // Only read.
+  View output_gradient;
+  View query_gradient;
+  View key_gradient;
+  View value_gradient;
+  View scratch;  // [tokens, heads] f32
+};
+
+}  // namespace troupe::kernel

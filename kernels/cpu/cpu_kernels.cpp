@@ -1,0 +1,1 @@
+#include "kernels/cpu/cpu_kernels.hpp"

@@ -1,0 +1,33 @@
+// Every kernel is declared once, as the struct of its arguments. A back end gives each one a body.
+//
+// Operands are f32 unless marked, may have any stride and alignment, and do not overlap unless the kernel
+// works in place. A call with no tokens does nothing.
+#pragma once
+
+#include <variant>
+
+#include "core/stream.hpp"
+#include "kernels/activation.hpp"
+#include "kernels/attention.hpp"
+#include "kernels/dense.hpp"
+#include "kernels/loss.hpp"
+#include "kernels/update.hpp"
+
+namespace troupe {
+
+using KernelCall =
+    std::variant<kernel::Matmul, kernel::ColumnSum, kernel::Add, kernel::Copy, kernel::GatherRows,
+                 kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward, kernel::RopeAngles,
+                 kernel::Rope, kernel::SwiGlu, kernel::SwiGluBackward, kernel::Attention,
+                 kernel::AttentionBackward, kernel::LogitStatistics, kernel::CrossEntropy,
+                 kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::Sgd>;
+
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // Enqueues the call on a stream of this back end. Threads may launch on different streams at once.
+  virtual void launch(Stream& stream, const KernelCall& call) = 0;
+};
+
+}  // namespace troupe

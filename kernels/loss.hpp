@@ -1,0 +1,32 @@
+// Cross-entropy over a vocabulary that may be split in parts, one per rank.
+#pragma once
+
+#include "core/view.hpp"
+
+namespace troupe::kernel {
+
+// Per target: the largest logit, the sum of exp(logit - largest), and the label's logit or 0 if another
+// part has the label.
+constexpr int64_t logit_statistics_width = 3;
+
+struct LogitStatistics {
+  static constexpr const char* name = "logit statistics";
+  View logits;  // [targets, ids], for the ids from `first_id` on; at least one.
+  int64_t first_id = 0;
+  View labels;      // [targets, 1] i32
+  View statistics;  // [targets, 3] f32
+};
+
+// loss += the sum of the targets' losses. With `differentiate`, logits = (softmax - one-hot) · scale.
+struct CrossEntropy {
+  static constexpr const char* name = "cross entropy";
+  View logits;
+  int64_t first_id = 0;
+  View labels;
+  View statistics;  // [parts · targets, 3] f32: every part's statistics, part after part.
+  View loss;        // One f64; optional.
+  bool differentiate = false;
+  float scale = 1;
+};
+
+}  // namespace troupe::kernel
