@@ -7,19 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "core/view.hpp"
+#include "io/weights/safetensors_file.hpp"
 
 namespace troupe {
 
-struct TensorInfo {
-  std::string name;
-  DType dtype = DType::f32;
-  std::vector<int64_t> shape;
-};
-
 class TensorFiles {
  public:
-  enum class Access { read, write };
+  using Access = SafetensorsFile::Access;
 
   // Opens model.safetensors, or the shards that model.safetensors.index.json lists. Throws InputError if
   // they are missing, damaged or cut short.
@@ -27,11 +21,13 @@ class TensorFiles {
   ~TensorFiles();
 
   // Lays out files for these tensors, with their space reserved and their contents still to be written.
-  // Several processes may then open the folder and write disjoint boxes.
+  // Several processes may then open the folder and write disjoint boxes. Earlier weight files in the folder
+  // are removed.
   static void create(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors,
                      int64_t largest_file = 5'000'000'000);
 
   std::vector<std::string> names() const;
+  bool contains(const std::string& name) const;
 
   // Throws InputError if there is no such tensor, or its type is not f32, bf16 or f16.
   const TensorInfo& info(const std::string& name) const;

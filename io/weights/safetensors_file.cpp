@@ -1,0 +1,131 @@
+#include "io/weights/safetensors_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+// Bounds the conversion buffer, at 1 MiB or less.
+constexpr int64_t elements_per_run = 1 << 18;
+
+File open_existing(const std::filesystem::path& path, SafetensorsFile::Access access) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) {
+    throw InputError("cannot open {}: {}", path.string(), error ? error.message() : "it is not a plain file");
+  }
+  return {path, access == SafetensorsFile::Access::read ? File::Mode::read : File::Mode::update};
+}
+
+void reserve(const File& file, int64_t bytes) {
+  int error = EINTR;
+  while (error == EINTR) error = ::posix_fallocate(file.descriptor(), 0, bytes);
+  // Some file systems cannot reserve space, and report a full disk only on writing.
+  if (error == EOPNOTSUPP || error == EINVAL) error = ::ftruncate(file.descriptor(), bytes) == 0 ? 0 : errno;
+  if (error != 0) {
+    throw RunError("cannot reserve {} bytes for {}: {}; free some space or save elsewhere", bytes,
+                   file.path().string(), std::generic_category().message(error));
+  }
+}
+
+// The elements in one row of the tensor, once the box is known to lie inside it.
+int64_t checked_width(const File& file, const TensorInfo& info, const Box& box) {
+  const std::vector<int64_t>& shape = info.shape;
+  if (shape.size() > 2) {
+    throw InputError("{} in {} has shape [{}], where a vector or a matrix is needed", info.name,
+                     file.path().string(), fmt::join(shape, ", "));
+  }
+  const int64_t rows = shape.size() == 2 ? shape.front() : 1;
+  const int64_t cols = shape.empty() ? 1 : shape.back();
+  if (box.rows.within({0, rows}) != box.rows || box.cols.within({0, cols}) != box.cols) {
+    throw InputError("{} in {} has shape [{}], which lacks rows [{}, {}) and columns [{}, {})", info.name,
+                     file.path().string(), fmt::join(shape, ", "), box.rows.begin, box.rows.end,
+                     box.cols.begin, box.cols.end);
+  }
+  return cols;
+}
+
+// Calls move(offset, memory, staged) for each run of the box that is contiguous in the file. `staged` has
+// the file's type, and is `memory` itself when the two types agree.
+template <class Move>
+void for_each_run(const File& file, const StoredTensor& tensor, const Box& box, View memory, Move move) {
+  TROUPE_ASSERT(memory.contiguous() && memory.size() == box.size());
+  if (box.size() == 0) return;
+  const int64_t width = checked_width(file, tensor.info, box);
+  const DType dtype = tensor.info.dtype;
+  const int64_t stretch = box.cols.size() == width ? box.size() : box.cols.size();
+  const bool converts = memory.dtype != dtype;
+  std::vector<std::byte> buffer(converts ? std::min(stretch, elements_per_run) * size_of(dtype) : 0);
+  for (int64_t done = 0; done < box.size();) {
+    const int64_t within = done % stretch;
+    const int64_t count = std::min(stretch - within, elements_per_run);
+    const int64_t first = (box.rows.begin + done / stretch) * width + box.cols.begin + within;
+    const View run = memory.elements({done, done + count});
+    move(tensor.place.begin + first * size_of(dtype), run,
+         converts ? View::vector(buffer.data(), dtype, count) : run);
+    done += count;
+  }
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, Access access)
+    : file_(open_existing(path, access)), header_(read_safetensors_header(file_)) {}
+
+void SafetensorsFile::create(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
+                             const std::map<std::string, std::string>& metadata) {
+  const std::string header = encode_safetensors_header(tensors, metadata);
+  int64_t bytes = std::ssize(header);
+  for (const TensorInfo& tensor : tensors) bytes += tensor.bytes();
+
+  // Unlinked rather than emptied: the old file may be open, or be a link into the hub's cache.
+  ::unlink(path.c_str());
+  const File file(path, File::Mode::replace);
+  try {
+    reserve(file, bytes);
+    file.write(0, header.data(), std::ssize(header));
+  } catch (const RunError&) {
+    ::unlink(path.c_str());
+    throw;
+  }
+}
+
+std::vector<std::string> SafetensorsFile::names() const {
+  std::vector<std::string> names;
+  names.reserve(header_.tensors.size());
+  for (const auto& [name, tensor] : header_.tensors) names.push_back(name);
+  return names;
+}
+
+void SafetensorsFile::read(const std::string& name, const Box& box, View to) const {
+  for_each_run(file_, stored(name), box, to, [&](int64_t offset, View run, View staged) {
+    file_.read(offset, staged.data, staged.bytes());
+    if (staged.dtype != run.dtype) convert(staged.data, staged.dtype, run.data, run.dtype, run.size());
+  });
+}
+
+void SafetensorsFile::write(const std::string& name, const Box& box, View from) const {
+  for_each_run(file_, stored(name), box, from, [&](int64_t offset, View run, View staged) {
+    if (staged.dtype != run.dtype) convert(run.data, run.dtype, staged.data, staged.dtype, run.size());
+    file_.write(offset, staged.data, staged.bytes());
+  });
+}
+
+const StoredTensor& SafetensorsFile::stored(const std::string& name) const {
+  const auto found = header_.tensors.find(name);
+  if (found == header_.tensors.end()) throw InputError("{} has no tensor {}", path().string(), name);
+  if (!found->second.convertible) {
+    throw InputError("{} in {} is stored as {}; use an unquantised model, stored as F32, BF16 or F16", name,
+                     path().string(), found->second.type);
+  }
+  return found->second;
+}
+
+}  // namespace troupe

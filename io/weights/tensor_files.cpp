@@ -1,0 +1,164 @@
+#include "io/weights/tensor_files.hpp"
+
+#include <map>
+#include <system_error>
+
+#include "core/error.hpp"
+#include "io/weights/shard_index.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A broken link counts, so that opening it reports what is wrong.
+bool is_listed(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+[[noreturn]] void refuse_without_weights(const fs::path& folder) {
+  if (is_listed(folder / "pytorch_model.bin") || is_listed(folder / "pytorch_model.bin.index.json")) {
+    refuse_pickled_weights(folder.string());
+  }
+  throw InputError("{} has neither {} nor {}; name a folder that save_pretrained wrote", folder.string(),
+                   single_weights_name, shard_index_name);
+}
+
+// In order, and a tensor larger than the limit gets a shard to itself.
+std::vector<std::vector<TensorInfo>> split_into_shards(const std::vector<TensorInfo>& tensors,
+                                                       int64_t limit) {
+  std::vector<std::vector<TensorInfo>> shards(1);
+  int64_t filled = 0;
+  for (const TensorInfo& tensor : tensors) {
+    if (!shards.back().empty() && filled + tensor.bytes() > limit) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    shards.back().push_back(tensor);
+    filled += tensor.bytes();
+  }
+  return shards;
+}
+
+bool is_weight_file(const std::string& name) {
+  const bool is_shard =
+      name.starts_with("model-") && name.find("-of-") != std::string::npos && name.ends_with(".safetensors");
+  return is_shard || name == single_weights_name || name == shard_index_name;
+}
+
+// An earlier single file would hide new shards from every reader.
+void clear_weight_files(const fs::path& folder) {
+  try {
+    fs::create_directories(folder);
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      if (is_weight_file(entry.path().filename())) fs::remove(entry.path());
+    }
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("cannot write in {}: {}", folder.string(), error.code().message());
+  }
+}
+
+void create_shards(const fs::path& folder, const std::vector<std::vector<TensorInfo>>& shards,
+                   const std::map<std::string, std::string>& metadata) {
+  ShardIndex index;
+  int64_t total_bytes = 0;
+  for (size_t shard = 0; shard < shards.size(); ++shard) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", shard + 1, shards.size());
+    SafetensorsFile::create(folder / name, shards[shard], metadata);
+    for (const TensorInfo& tensor : shards[shard]) {
+      const bool is_new = index.shard_of.emplace(tensor.name, name).second;
+      TROUPE_ASSERT(is_new);
+      total_bytes += tensor.bytes();
+    }
+  }
+  index.write(folder / shard_index_name, total_bytes);
+  File(folder / shard_index_name, File::Mode::read).sync();
+}
+
+}  // namespace
+
+struct TensorFiles::Contents {
+  fs::path folder;
+  std::map<std::string, SafetensorsFile> files;           // By file name.
+  std::map<std::string, const SafetensorsFile*> holders;  // By tensor name.
+
+  const SafetensorsFile& open(const std::string& name, Access access) {
+    return files.try_emplace(name, folder / name, access).first->second;
+  }
+
+  const SafetensorsFile& holder_of(const std::string& tensor) const {
+    const auto found = holders.find(tensor);
+    if (found == holders.end()) {
+      throw InputError("the weights in {} lack {}; check that config.json belongs to them", folder.string(),
+                       tensor);
+    }
+    return *found->second;
+  }
+};
+
+TensorFiles::TensorFiles(const fs::path& folder, Access access) : contents_(std::make_unique<Contents>()) {
+  contents_->folder = folder;
+  if (is_listed(folder / single_weights_name)) {
+    const SafetensorsFile& file = contents_->open(single_weights_name, access);
+    for (const std::string& tensor : file.names()) contents_->holders.emplace(tensor, &file);
+    return;
+  }
+  if (!is_listed(folder / shard_index_name)) refuse_without_weights(folder);
+  const ShardIndex index = ShardIndex::read(folder / shard_index_name);
+  for (const auto& [tensor, shard] : index.shard_of) {
+    const SafetensorsFile& file = contents_->open(shard, access);
+    if (!file.contains(tensor)) {
+      throw InputError("{} lacks {}, which {} places there; download or save the model again",
+                       file.path().string(), tensor, shard_index_name);
+    }
+    contents_->holders.emplace(tensor, &file);
+  }
+}
+
+TensorFiles::~TensorFiles() = default;
+
+void TensorFiles::create(const fs::path& folder, const std::vector<TensorInfo>& tensors,
+                         int64_t largest_file) {
+  // transformers 4 refuses a file that does not name its framework.
+  const std::map<std::string, std::string> metadata{{"format", "pt"}};
+  const auto shards = split_into_shards(tensors, largest_file);
+  clear_weight_files(folder);
+  try {
+    if (shards.size() == 1) {
+      SafetensorsFile::create(folder / single_weights_name, tensors, metadata);
+    } else {
+      create_shards(folder, shards, metadata);
+    }
+  } catch (const RunError&) {
+    clear_weight_files(folder);
+    throw;
+  }
+}
+
+std::vector<std::string> TensorFiles::names() const {
+  std::vector<std::string> names;
+  names.reserve(contents_->holders.size());
+  for (const auto& [name, file] : contents_->holders) names.push_back(name);
+  return names;
+}
+
+bool TensorFiles::contains(const std::string& name) const { return contents_->holders.contains(name); }
+
+const TensorInfo& TensorFiles::info(const std::string& name) const {
+  return contents_->holder_of(name).info(name);
+}
+
+void TensorFiles::read(const std::string& name, const Box& box, View to) const {
+  contents_->holder_of(name).read(name, box, to);
+}
+
+void TensorFiles::write(const std::string& name, const Box& box, View from) const {
+  contents_->holder_of(name).write(name, box, from);
+}
+
+void TensorFiles::sync() const {
+  for (const auto& [name, file] : contents_->files) file.sync();
+}
+
+}  // namespace troupe
