@@ -1,6 +1,7 @@
 // Finds a model's files: in a folder, in the Hugging Face cache, or by downloading them into that cache.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -15,6 +16,10 @@ struct HubRequest {
   // Called as a file downloads, the last time with done == total. Both may be empty.
   std::function<void(const std::string& file, int64_t done, int64_t total)> on_progress;
   std::function<void(const std::string& message)> on_warning;
+  // Gets the folder once config.json is in it, and may throw to spare the download of an unusable model.
+  std::function<void(const std::filesystem::path& folder)> before_download;
+  // The pause before the first retry. Each further one doubles it.
+  std::chrono::milliseconds retry_pause{500};
 };
 
 // Returns a folder with the model's config, weights and tokenizer files, or throws InputError.

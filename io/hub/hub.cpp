@@ -1,0 +1,195 @@
+#include "io/hub/hub.hpp"
+
+#include <array>
+#include <system_error>
+
+#include "core/error.hpp"
+#include "io/hub/hub_settings.hpp"
+#include "io/hub/model_cache.hpp"
+#include "io/hub/remote_model.hpp"
+#include "io/weights/shard_index.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* config_name = "config.json";
+constexpr std::array optional_names{"generation_config.json",  "tokenizer.json",    "tokenizer_config.json",
+                                    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+                                    "chat_template.json"};
+// The older forms of a vocabulary, which tokenizer.json makes needless.
+constexpr std::array vocabulary_names{"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model"};
+
+bool is_name_part(const std::string& part) {
+  const auto has = [&](const char* piece) { return part.find(piece) != std::string::npos; };
+  const auto is_edge = [](char letter) { return letter == '.' || letter == '-'; };
+  return !part.empty() && part.size() <= 96 && escape_for_url(part) == part && !has("~") && !has("--") &&
+         !has("..") && !is_edge(part.front()) && !is_edge(part.back());
+}
+
+// "name" or "owner/name", in the characters that the hub allows.
+bool is_hub_name(const std::string& name) {
+  const size_t slash = name.find('/');
+  return is_name_part(name.substr(0, slash)) &&
+         (slash == std::string::npos || is_name_part(name.substr(slash + 1)));
+}
+
+void warn(const HubRequest& request, const std::string& message) {
+  if (request.on_warning) request.on_warning(message);
+}
+
+// The first needed file that the snapshot lacks. Weights are fetched last, so they vouch for the rest.
+std::optional<std::string> first_missing(const ModelCache& cache, const std::string& commit) {
+  if (!cache.has(commit, config_name)) return config_name;
+  if (cache.has(commit, single_weights_name)) return std::nullopt;
+  if (!cache.has(commit, shard_index_name)) return single_weights_name;
+  for (const std::string& shard : ShardIndex::read(cache.snapshot(commit) / shard_index_name).shards()) {
+    if (!cache.has(commit, shard)) return shard;
+  }
+  return std::nullopt;
+}
+
+// Brings one revision's snapshot up to date.
+class SnapshotDownload {
+ public:
+  SnapshotDownload(const HubRequest& request, const HubSettings& settings, const Environment& environment)
+      : request_(request),
+        settings_(settings),
+        cache_(settings.cache, request.name_or_path),
+        remote_(request, settings, environment) {}
+
+  fs::path run(int first_attempts) {
+    fetch_config(first_attempts);
+    if (request_.before_download) request_.before_download(cache_.snapshot(commit_));
+    for (const char* name : optional_names) fetch(name);
+    if (!cache_.has(commit_, "tokenizer.json")) {
+      for (const char* name : vocabulary_names) fetch(name);
+    }
+    fetch_weights();
+    // Last, so that a failed update leaves the revision on its earlier, whole snapshot.
+    cache_.set_commit(request_.revision, commit_);
+    return cache_.snapshot(commit_);
+  }
+
+ private:
+  // Pins the commit, so that a push during the download cannot mix two versions.
+  void fetch_config(int attempts) {
+    const Lookup config = remote_.look_up(request_.revision, config_name, attempts);
+    if (!config.file) {
+      throw InputError(
+          "{} is not a folder, and {} has no {} under that name at revision '{}' (HTTP 404); check the "
+          "spelling, and name a model in transformers' format",
+          request_.name_or_path, settings_.endpoint, config_name, request_.revision);
+    }
+    commit_ = config.file->commit;
+    if (!cache_.has(commit_, config_name)) store(*config.file);
+  }
+
+  void fetch_weights() {
+    if (fetch(single_weights_name)) return;
+    if (!fetch(shard_index_name)) refuse_without_weights();
+    for (const std::string& shard : ShardIndex::read(cache_.snapshot(commit_) / shard_index_name).shards()) {
+      if (fetch(shard)) continue;
+      throw InputError("{} lacks {}, which its {} lists; use another revision", request_.name_or_path, shard,
+                       shard_index_name);
+    }
+  }
+
+  [[noreturn]] void refuse_without_weights() {
+    for (const char* name : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
+      if (remote_.look_up(commit_, name).file) refuse_pickled_weights(request_.name_or_path);
+    }
+    throw InputError("{} has neither {} nor {}; name a model with weights in safetensors",
+                     request_.name_or_path, single_weights_name, shard_index_name);
+  }
+
+  // False if the commit has no such file.
+  bool fetch(const std::string& name) {
+    if (cache_.has(commit_, name)) return true;
+    if (cache_.known_absent(commit_, name)) return false;
+    const Lookup lookup = remote_.look_up(commit_, name);
+    if (lookup.surely_absent) cache_.mark_absent(commit_, name);
+    if (lookup.file) store(*lookup.file);
+    return lookup.file.has_value();
+  }
+
+  void store(const RemoteFile& file) {
+    const File lock = cache_.lock(file.etag, [&] {
+      warn(request_,
+           fmt::format("waiting for another process to download {} of {}", file.name, request_.name_or_path));
+    });
+    const fs::path blob = cache_.blob(file.etag);
+    if (!fs::exists(blob) || fs::file_size(blob) != static_cast<uintmax_t>(file.size))
+      remote_.download(file, blob);
+    cache_.link(commit_, file.name, file.etag);
+  }
+
+  const HubRequest& request_;
+  const HubSettings& settings_;
+  ModelCache cache_;
+  RemoteModel remote_;
+  std::string commit_;
+};
+
+fs::path fetch_named(const HubRequest& request, const HubSettings& settings, const Environment& environment) {
+  const std::string& model = request.name_or_path;
+  const ModelCache cache(settings.cache, model);
+  const std::optional<std::string> commit = cache.commit_of(request.revision);
+  const std::optional<std::string> missing = commit ? first_missing(cache, *commit) : "a whole copy";
+
+  if (settings.offline_variable) {
+    if (!missing) return cache.snapshot(*commit);
+    throw InputError(
+        "{0} is not a folder, and the cache at {1} lacks {2} of it; {3} forbids downloading, so unset {3} or "
+        "name a folder",
+        model, settings.cache.string(), *missing, *settings.offline_variable);
+  }
+  try {
+    // With a copy at hand, a hub that does not answer is not worth waiting for.
+    return SnapshotDownload(request, settings, environment).run(missing ? RemoteModel::usual_attempts : 1);
+  } catch (const NetworkError& error) {
+    const std::string failure =
+        fmt::format("cannot download {} from {}: {}", model, settings.endpoint, error.what());
+    if (missing) {
+      throw InputError("{}. Check the network and run again, which resumes the download, or name a folder",
+                       failure);
+    }
+    warn(request, failure + ". Using the cached copy, which may be out of date");
+    return cache.snapshot(*commit);
+  }
+}
+
+}  // namespace
+
+fs::path fetch_model(const HubRequest& request, const Environment& environment) {
+  const std::string& model = request.name_or_path;
+  std::error_code error;
+  const fs::file_status status = fs::status(model, error);
+  if (fs::is_directory(status)) return model;
+  if (fs::exists(status)) {
+    throw InputError("model_name_or_path {} is a file; name the folder that holds config.json", model);
+  }
+  if (!is_hub_name(model)) {
+    throw InputError("model_name_or_path '{}' is not a folder ({}), nor a hub name such as owner/model",
+                     model, error.message());
+  }
+  if (!stays_inside_folder(request.revision)) {
+    throw InputError("the revision '{}' is not the name of a branch, a tag or a commit", request.revision);
+  }
+
+  const HubSettings settings(environment);
+  const auto refuse_cache = [&](const std::string& reason) {
+    return InputError("cannot keep {} in {}: {}; set HF_HUB_CACHE to a folder that you can write, with room",
+                      model, settings.cache.string(), reason);
+  };
+  try {
+    return fetch_named(request, settings, environment);
+  } catch (const fs::filesystem_error& failure) {
+    throw refuse_cache(failure.code().message());
+  } catch (const RunError& failure) {
+    throw refuse_cache(failure.what());
+  }
+}
+
+}  // namespace troupe

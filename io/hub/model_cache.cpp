@@ -1,0 +1,98 @@
+#include "io/hub/model_cache.hpp"
+
+#include <sys/file.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string folder_name(std::string model) {
+  if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
+  return "models--" + model;
+}
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+// Has `make` write a file in a folder of its own under `parent`, then moves it to `path`.
+void publish(const fs::path& parent, const fs::path& path, const std::function<void(const fs::path&)>& make) {
+  fs::create_directories(path.parent_path());
+  const TemporaryFolder staging(parent);
+  make(staging.path() / "file");
+  fs::rename(staging.path() / "file", path);
+}
+
+}  // namespace
+
+bool is_hexadecimal(std::string_view text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+ModelCache::ModelCache(const fs::path& cache, const std::string& model)
+    : folder_(cache / folder_name(model)), locks_(cache / ".locks" / folder_name(model)) {}
+
+std::optional<std::string> ModelCache::commit_of(const std::string& revision) const {
+  if (is_commit(revision)) return revision;
+  const fs::path reference = folder_ / "refs" / revision;
+  if (!is_file(reference)) return std::nullopt;
+  std::string commit = read_file(reference);
+  commit.erase(commit.find_last_not_of(" \r\n") + 1);
+  if (!is_commit(commit)) return std::nullopt;
+  return commit;
+}
+
+void ModelCache::set_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
+  publish(folder_, folder_ / "refs" / revision, [&](const fs::path& staged) { write_file(staged, commit); });
+}
+
+bool ModelCache::has(const std::string& commit, const std::string& file) const {
+  return is_file(snapshot(commit) / file);
+}
+
+void ModelCache::link(const std::string& commit, const std::string& file, const std::string& etag) const {
+  const fs::path path = snapshot(commit) / file;
+  publish(folder_, path, [&](const fs::path& staged) {
+    std::error_code no_links;
+    fs::create_symlink(blob(etag).lexically_relative(path.parent_path()), staged, no_links);
+    if (no_links) fs::copy_file(blob(etag), staged);
+  });
+}
+
+bool ModelCache::known_absent(const std::string& commit, const std::string& file) const {
+  return is_file(folder_ / ".no_exist" / commit / file);
+}
+
+void ModelCache::mark_absent(const std::string& commit, const std::string& file) const {
+  const fs::path mark = folder_ / ".no_exist" / commit / file;
+  try {
+    fs::create_directories(mark.parent_path());
+    write_file(mark, "");
+  } catch (const std::runtime_error&) {
+    // The mark only saves a request, and a cache that is whole may be read-only.
+  }
+}
+
+File ModelCache::lock(const std::string& etag, const std::function<void()>& on_wait) const {
+  fs::create_directories(locks_);
+  const fs::path path = locks_ / (etag + ".lock");
+  File file(path, File::Mode::update);
+  if (::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0) return file;
+  if (errno == EWOULDBLOCK) on_wait();
+  while (::flock(file.descriptor(), LOCK_EX) != 0) {
+    if (errno == EINTR) continue;
+    throw InputError("cannot lock {}: {}; set HF_HUB_CACHE to a folder on a file system with locks",
+                     path.string(), system_reason());
+  }
+  return file;
+}
+
+}  // namespace troupe

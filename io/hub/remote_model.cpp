@@ -1,0 +1,209 @@
+#include "io/hub/remote_model.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <thread>
+#include <utility>
+
+#include "core/error.hpp"
+#include "io/hub/model_cache.hpp"
+#include "io/hub/sha256.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int most_redirects = 10;
+
+// Without its quotes, or empty if it is unfit to name a blob.
+std::string plain_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  const bool fit = etag.size() <= 128 && escape_for_url(etag) == etag && etag.find('.') == std::string::npos;
+  return fit ? etag : "";
+}
+
+std::optional<int64_t> plain_size(const std::string& text) {
+  int64_t size = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, size).ptr != end || size < 0) return std::nullopt;
+  return size;
+}
+
+// The hub describes a large file in the redirect that leads to its storage.
+bool describes_file(const HttpResponse& response) {
+  return response.header("x-linked-etag") && response.header("x-linked-size");
+}
+
+bool lacks_file(const HttpResponse& response) {
+  return response.status == 404 &&
+         response.header("x-error-code").value_or("EntryNotFound") == "EntryNotFound";
+}
+
+}  // namespace
+
+RemoteModel::RemoteModel(const HubRequest& request, const HubSettings& settings,
+                         const Environment& environment)
+    : request_(request), settings_(settings), client_(environment) {}
+
+Lookup RemoteModel::look_up(const std::string& revision, const std::string& file, int attempts) {
+  for (int failures = 0;;) {
+    try {
+      const HttpResponse response =
+          send({.url = url_of(revision, file), .longest_silence = settings_.lookup_timeout});
+      if (lacks_file(response)) return {.surely_absent = response.header("x-repo-commit").has_value()};
+      check_status(response, file);
+      return {.file = describe(response, revision, file)};
+    } catch (const NetworkError& error) {
+      pause_or_give_up(error, ++failures, attempts);
+    }
+  }
+}
+
+void RemoteModel::download(const RemoteFile& file, const fs::path& blob) {
+  fs::create_directories(blob.parent_path());
+  const File partial(blob.string() + ".incomplete", File::Mode::update);
+  if (partial.size() > file.size) fs::resize_file(partial.path(), 0);
+  const auto free_bytes = static_cast<int64_t>(fs::space(blob.parent_path()).available);
+  // Some network file systems always report no space.
+  if (free_bytes > 0 && free_bytes < file.size - partial.size()) {
+    throw InputError("{} of {} takes {} bytes, and {} has {} free; free some space or set HF_HUB_CACHE",
+                     file.name, request_.name_or_path, file.size, settings_.cache.string(), free_bytes);
+  }
+
+  int64_t furthest = partial.size();
+  for (int failures = 0;;) {
+    try {
+      if (partial.size() < file.size) append_rest(file, partial);
+      if (!is_hexadecimal(file.etag, 64) || sha256_of(partial) == file.etag) break;
+      fs::resize_file(partial.path(), 0);
+      throw NetworkError(file.name + " arrived with the wrong SHA-256");
+    } catch (const NetworkError& error) {
+      // A link that keeps dropping is given up only once it brings nothing new.
+      failures = partial.size() > furthest ? 1 : failures + 1;
+      furthest = std::max(furthest, partial.size());
+      pause_or_give_up(error, failures, usual_attempts);
+    }
+  }
+  partial.sync();
+  fs::rename(partial.path(), blob);
+  if (request_.on_progress) request_.on_progress(file.name, file.size, file.size);
+}
+
+std::string RemoteModel::url_of(const std::string& revision, const std::string& file) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, request_.name_or_path,
+                     escape_for_url(revision), escape_for_url(file, "/"));
+}
+
+// Follows redirects itself, so that each hop's origin decides whether it gets the token.
+HttpResponse RemoteModel::send(HttpRequest request) {
+  std::string origin = settings_.origin;
+  std::map<std::string, std::string> earlier;
+  for (int redirects = 0; redirects <= most_redirects; ++redirects) {
+    request.bearer_token = origin == settings_.origin ? settings_.token : std::nullopt;
+    HttpResponse response = client_.send(request);
+    // The hub's word on a file outranks that of the storage it points to.
+    for (const char* name : {"x-repo-commit", "x-linked-etag"}) {
+      if (const auto value = response.header(name)) earlier.emplace(name, *value);
+    }
+    if (response.redirect.empty() || (!request.on_body && describes_file(response))) {
+      for (const auto& [name, value] : earlier) response.headers[name] = value;
+      return response;
+    }
+    const std::optional<std::string> next = origin_of(response.redirect);
+    if (!next || (origin.starts_with("https:") && !next->starts_with("https:"))) {
+      throw NetworkError("a redirect leads to an insecure or unknown protocol", /*worth_retrying=*/false);
+    }
+    origin = *next;
+    request.url = response.redirect;
+  }
+  throw NetworkError(fmt::format("there were more than {} redirects", most_redirects),
+                     /*worth_retrying=*/false);
+}
+
+void RemoteModel::check_status(const HttpResponse& response, const std::string& file) const {
+  if (response.succeeded() || !response.redirect.empty()) return;
+  const std::string& model = request_.name_or_path;
+  const std::string code = response.header("x-error-code").value_or("");
+  const std::string_view about_token =
+      settings_.token ? "check that the token in HF_TOKEN or the token file is valid and may read it"
+                      : "set HF_TOKEN to an access token that may read it";
+  if (response.status == 408 || response.status == 429 || response.status >= 500) {
+    throw NetworkError(fmt::format("the answer was HTTP {}", response.status));
+  }
+  if (code == "RevisionNotFound") {
+    throw InputError("{} has no revision '{}'; name one of its branches, tags or commits", model,
+                     request_.revision);
+  }
+  if (code == "GatedRepo" || response.status == 403) {
+    throw InputError(
+        "access to {0} is refused (HTTP {1}); if it is gated, accept its terms at {2}/{0}, and {3}", model,
+        response.status, settings_.endpoint, about_token);
+  }
+  // To a stranger the hub gives a private model and a missing one the same answer.
+  if (code == "RepoNotFound" || response.status == 401) {
+    throw InputError(
+        "{} is neither a folder nor a model that {} shows you (HTTP {}); check the spelling, and if the "
+        "model "
+        "is private, {}",
+        model, settings_.endpoint, response.status, about_token);
+  }
+  throw InputError("{} answered HTTP {} for {} of {}; check HF_ENDPOINT, or try again later",
+                   settings_.endpoint, response.status, file, model);
+}
+
+RemoteFile RemoteModel::describe(const HttpResponse& response, const std::string& revision,
+                                 const std::string& file) const {
+  const auto either = [&](const char* linked, const char* own) {
+    return response.header(linked).value_or(response.header(own).value_or(""));
+  };
+  const std::string commit = is_commit(revision) ? revision : response.header("x-repo-commit").value_or("");
+  const std::string etag = plain_etag(either("x-linked-etag", "etag"));
+  const std::optional<int64_t> size = plain_size(either("x-linked-size", "content-length"));
+  if (!is_commit(commit) || etag.empty() || !size) {
+    // A captive portal answers like this, so the cache may stand in.
+    throw NetworkError(
+        fmt::format("the answer for {} lacks a valid commit, ETag or size, so it is not a hub's", file),
+        /*worth_retrying=*/false);
+  }
+  return {file, commit, etag, *size};
+}
+
+void RemoteModel::append_rest(const RemoteFile& file, const File& partial) {
+  int64_t done = partial.size();
+  bool started = false;
+  const auto on_body = [&](const HttpResponse& response, std::string_view piece) {
+    const bool resumes = response.status == 206;
+    if (!std::exchange(started, true)) {
+      if (resumes &&
+          !response.header("content-range").value_or("").starts_with(fmt::format("bytes {}-", done))) {
+        fs::resize_file(partial.path(), 0);
+        throw NetworkError(fmt::format("{} did not resume at byte {}", file.name, done));
+      }
+      // A server that knows no ranges starts over.
+      if (!resumes) fs::resize_file(partial.path(), done = 0);
+    }
+    if (std::ssize(piece) > file.size - done) {
+      fs::resize_file(partial.path(), 0);
+      throw NetworkError(fmt::format("{} ran past its {} bytes", file.name, file.size));
+    }
+    partial.write(done, piece.data(), std::ssize(piece));
+    done += std::ssize(piece);
+    if (request_.on_progress && done < file.size) request_.on_progress(file.name, done, file.size);
+  };
+  check_status(send({.url = url_of(file.commit, file.name),
+                     .first_byte = done,
+                     .longest_silence = settings_.download_timeout,
+                     .on_body = on_body}),
+               file.name);
+  if (done < file.size)
+    throw NetworkError(fmt::format("{} ended at byte {} of {}", file.name, done, file.size));
+}
+
+void RemoteModel::pause_or_give_up(const NetworkError& error, int failures, int attempts) const {
+  if (!error.worth_retrying() || failures >= attempts) throw error;
+  std::this_thread::sleep_for(request_.retry_pause * (1 << (failures - 1)));
+}
+
+}  // namespace troupe
