@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <vector>
 
@@ -34,5 +35,29 @@ class TokenStore {
   std::vector<RowSize> sizes_;
   std::vector<int64_t> offsets_;
 };
+
+// Makes a store row by row, in an unnamed file. It checks no range: read_dataset does.
+class TokenStoreWriter {
+ public:
+  explicit TokenStoreWriter(const std::filesystem::path& scratch_folder);
+
+  int64_t rows() const { return std::ssize(sizes_); }
+
+  // Takes one label for each id.
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
+
+  TokenStore finish() &&;
+
+ private:
+  void flush();
+
+  File file_;
+  int64_t written_ = 0;  // Bytes.
+  std::vector<int32_t> buffer_;
+  std::vector<RowSize> sizes_;
+};
+
+// What RowSize::targets is for these labels.
+int32_t count_targets(std::span<const int32_t> labels);
 
 }  // namespace troupe

@@ -1,0 +1,101 @@
+#include "io/tokenizer/added_tokens.hpp"
+
+#include <algorithm>
+
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe::tokenizer {
+namespace {
+
+bool touches_word(std::string_view text, size_t begin, size_t end) {
+  return (begin > 0 && is_word_character(previous_character(text, begin))) ||
+         (end < text.size() && is_word_character(next_character(text, end)));
+}
+
+size_t start_of_spaces(std::string_view text, size_t offset, size_t lowest) {
+  for (size_t probe = offset; probe > lowest && is_space(previous_character(text, probe));) offset = probe;
+  return std::max(offset, lowest);
+}
+
+size_t end_of_spaces(std::string_view text, size_t offset) {
+  for (size_t probe = offset; probe < text.size() && is_space(next_character(text, probe));) offset = probe;
+  return offset;
+}
+
+}  // namespace
+
+void TokenMatcher::add(std::string_view content, AddedToken token) {
+  first_bytes_.set(static_cast<unsigned char>(content.front()));
+  size_t node = 0;
+  for (const char byte : content) {
+    node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;
+    if (node == nodes_.size()) nodes_.emplace_back();
+  }
+  nodes_[node].token = token;
+}
+
+const AddedToken* TokenMatcher::longest_match(std::string_view text, size_t begin, size_t& end) const {
+  if (!first_bytes_[static_cast<unsigned char>(text[begin])]) return nullptr;
+  const AddedToken* longest = nullptr;
+  const Node* node = nodes_.data();
+  for (size_t offset = begin; offset < text.size(); ++offset) {
+    const auto child = node->children.find(text[offset]);
+    if (child == node->children.end()) break;
+    node = &nodes_[child->second];
+    if (node->token) {
+      longest = &*node->token;
+      end = offset + 1;
+    }
+  }
+  return longest;
+}
+
+std::vector<Segment> TokenMatcher::split(std::string_view text) const {
+  std::vector<Segment> segments;
+  size_t done = 0;
+  // As in `tokenizers`, the search resumes where a match ends, even if that match was rejected or went on to
+  // swallow white space.
+  for (size_t next = 0; next < text.size();) {
+    size_t begin = next++;
+    const AddedToken* token = longest_match(text, begin, next);
+    if (token == nullptr || (token->single_word && touches_word(text, begin, next))) continue;
+    if (token->strips_left) begin = start_of_spaces(text, begin, done);
+    const size_t end = token->strips_right ? end_of_spaces(text, std::max(next, done)) : next;
+    if (done < begin) segments.push_back({text.substr(done, begin - done)});
+    if (begin < end) segments.push_back({text.substr(begin, end - begin), token->id});
+    done = end;
+  }
+  if (done < text.size()) segments.push_back({text.substr(done)});
+  return segments;
+}
+
+AddedTokens::AddedTokens(const Component& component, const Vocabulary& vocabulary,
+                         const Normalizer& normalizer) {
+  if (component.is_null()) return;
+  std::map<std::string, int32_t> ids;
+  int32_t next_id = vocabulary.size();
+  for (const Component& entry : component.items()) {
+    entry.allow_only({"id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"});
+    const std::string& content = entry["content"].text();
+    if (content.empty()) continue;
+    // `tokenizers` disregards the id in the file: a token keeps the model's id, or takes the next one.
+    const int32_t id = ids.try_emplace(content, vocabulary.id_of(content).value_or(next_id)).first->second;
+    next_id = std::max(next_id, id + 1);
+    contents_[id] = content;
+    const AddedToken token{id, entry["single_word"].flag(false), entry["lstrip"].flag(false),
+                           entry["rstrip"].flag(false)};
+    if (entry["normalized"].flag(!entry["special"].flag(false))) {
+      normalized_.add(normalizer.apply(content), token);
+    } else {
+      raw_.add(content, token);
+    }
+  }
+}
+
+std::optional<std::string_view> AddedTokens::content_of(int32_t id) const {
+  const auto entry = contents_.find(id);
+  if (entry == contents_.end()) return std::nullopt;
+  return entry->second;
+}
+
+}  // namespace troupe::tokenizer

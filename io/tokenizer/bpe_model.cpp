@@ -1,0 +1,166 @@
+#include "io/tokenizer/bpe_model.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <limits>
+#include <queue>
+
+#include "core/error.hpp"
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe::tokenizer {
+namespace {
+
+// The vocabulary of a model whose type and options are supported.
+Component checked_vocabulary(const Component& model) {
+  // Old files, GPT-2's among them, name no type.
+  if (!model["type"].is_null() && model.type() != "BPE") model.refuse_type("BPE");
+  model.allow_only({"vocab", "merges", "dropout", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges",
+                    "continuing_subword_prefix", "end_of_word_suffix"});
+  constexpr std::string_view problem =
+      "is set, which is not supported; tokenise the rows yourself and give input_ids";
+  if (model["byte_fallback"].flag(false)) model["byte_fallback"].refuse(problem);
+  if (!model["dropout"].is_null()) model["dropout"].refuse(problem);
+  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!model[key].is_null() && !model[key].text().empty()) model[key].refuse(problem);
+  }
+  return model["vocab"];
+}
+
+// A merge is spelled "a b" or ["a", "b"].
+std::array<std::string_view, 2> halves_of(const Component& merge) {
+  if (merge.is_text()) {
+    const std::string_view text = merge.text();
+    const size_t space = text.find(' ');
+    if (std::count(text.begin(), text.end(), ' ') == 1)
+      return {text.substr(0, space), text.substr(space + 1)};
+  } else if (const std::vector<Component> halves = merge.items(); halves.size() == 2) {
+    return {halves[0].text(), halves[1].text()};
+  }
+  merge.refuse("must name two tokens");
+}
+
+}  // namespace
+
+struct BpeModel::Workspace {
+  // A node of a linked list. One that was merged into its left neighbour has the id `none`.
+  struct Symbol {
+    int32_t id;
+    int32_t previous;
+    int32_t next;
+    Merge merge{};  // With the next symbol.
+  };
+
+  std::vector<Symbol> symbols;
+  // rank << 32 | position, so the lowest rank comes first, and the leftmost among equals.
+  std::priority_queue<int64_t, std::vector<int64_t>, std::greater<>> candidates;
+};
+
+BpeModel::BpeModel(const Component& component)
+    : vocabulary_(checked_vocabulary(component)),
+      fuse_unknown_(component["fuse_unk"].flag(false)),
+      ignore_merges_(component["ignore_merges"].flag(false)) {
+  read_merges(component["merges"]);
+  if (const Component unknown = component["unk_token"]; !unknown.is_null()) {
+    unknown_id_ = vocabulary_.id_of(unknown.text());
+    if (!unknown_id_)
+      unknown.refuse(fmt::format("is '{}', which the vocabulary lacks", excerpt(unknown.text())));
+  }
+  for (char32_t character = 0; character < character_ids_.size(); ++character) {
+    std::string token;
+    append_character(token, character);
+    character_ids_[character] = vocabulary_.id_of(token);
+  }
+}
+
+void BpeModel::read_merges(const Component& component) {
+  const std::vector<Component> merges = component.items();
+  merges_.resize(std::bit_ceil(2 * merges.size() + 1));
+  int32_t rank = 0;
+  for (const Component& merge : merges) {
+    if (merge.is_text() && merge.text().starts_with("#version")) continue;
+    const auto id_of = [&](std::string_view token) {
+      const std::optional<int32_t> id = vocabulary_.id_of(token);
+      if (!id) merge.refuse(fmt::format("needs the token '{}', which the vocabulary lacks", excerpt(token)));
+      return *id;
+    };
+    const auto [left, right] = halves_of(merge);
+    const Merge entry{id_of(left), id_of(right), rank++, id_of(std::string(left).append(right))};
+    merges_[slot_of(entry.left, entry.right)] = entry;
+  }
+}
+
+// The pair's slot, or the empty slot that it would take.
+size_t BpeModel::slot_of(int32_t left, int32_t right) const {
+  const uint64_t key = static_cast<uint64_t>(left) << 30 | static_cast<uint64_t>(right);
+  for (size_t probe = key * 0x9E3779B97F4A7C15 >> 36;; ++probe) {
+    const size_t slot = probe & (merges_.size() - 1);
+    const Merge& merge = merges_[slot];
+    if (merge.rank == none || (merge.left == left && merge.right == right)) return slot;
+  }
+}
+
+void BpeModel::encode(const Words& words, std::vector<int32_t>& ids) const {
+  Workspace workspace;
+  for (const Range range : words.ranges) {
+    if (const std::optional<int32_t> whole =
+            ignore_merges_ ? vocabulary_.id_of(words[range]) : std::nullopt) {
+      ids.push_back(*whole);
+      continue;
+    }
+    start_symbols(words[range], workspace);
+    merge_symbols(workspace);
+    for (const Workspace::Symbol& symbol : workspace.symbols) {
+      if (symbol.id != none) ids.push_back(symbol.id);
+    }
+  }
+}
+
+void BpeModel::start_symbols(std::string_view word, Workspace& workspace) const {
+  constexpr size_t longest = std::numeric_limits<int32_t>::max();
+  if (word.size() > longest)
+    throw InputError("a word of {} bytes exceeds the limit of {}; split the text", word.size(), longest);
+  workspace.symbols.clear();
+  bool after_unknown = false;
+  for (size_t offset = 0; offset < word.size();) {
+    const size_t start = offset;
+    const char32_t character = next_character(word, offset);
+    const std::optional<int32_t> id = character < character_ids_.size()
+                                          ? character_ids_[character]
+                                          : vocabulary_.id_of(word.substr(start, offset - start));
+    const auto position = static_cast<int32_t>(workspace.symbols.size());
+    if (id || (unknown_id_ && !(fuse_unknown_ && after_unknown)))
+      workspace.symbols.push_back({id ? *id : *unknown_id_, position - 1, position + 1});
+    after_unknown = !id;
+  }
+  if (!workspace.symbols.empty()) workspace.symbols.back().next = none;
+}
+
+void BpeModel::merge_symbols(Workspace& workspace) const {
+  std::vector<Workspace::Symbol>& symbols = workspace.symbols;
+  const auto propose = [&](int32_t position) {
+    Workspace::Symbol& symbol = symbols[position];
+    symbol.merge = symbol.next == none ? Merge{} : merges_[slot_of(symbol.id, symbols[symbol.next].id)];
+    if (symbol.merge.rank != none) workspace.candidates.push(int64_t{symbol.merge.rank} << 32 | position);
+  };
+  for (int32_t position = 0; position < std::ssize(symbols); ++position) propose(position);
+
+  while (!workspace.candidates.empty()) {
+    const int64_t candidate = workspace.candidates.top();
+    workspace.candidates.pop();
+    const auto position = static_cast<int32_t>(candidate);
+    Workspace::Symbol& left = symbols[position];
+    // A candidate goes stale when either of its symbols changes.
+    if (left.id == none || left.merge.rank != candidate >> 32) continue;
+    Workspace::Symbol& right = symbols[left.next];
+    left.id = left.merge.result;
+    left.next = right.next;
+    right.id = none;
+    if (left.next != none) symbols[left.next].previous = position;
+    if (left.previous != none) propose(left.previous);
+    propose(position);
+  }
+}
+
+}  // namespace troupe::tokenizer
