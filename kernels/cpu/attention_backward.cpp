@@ -1,0 +1,188 @@
+// Attention's backward pass. Each weight is recomputed once: a task owns its queries' gradients, and tasks
+// take turns to add to those of a tile of keys.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention_backward.cpp"
+#include <hwy/foreach_target.h>
+
+#include <vector>
+
+#include "kernels/cpu/attention_tiles-inl.hpp"
+#include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "kernels/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+namespace {
+
+struct PanelState {
+  static constexpr int64_t tile_count = 5;
+
+  Panel panel;
+  float* query_rows = nullptr;
+  float* query_columns = nullptr;
+  float* incoming_rows = nullptr;  // The output's gradient.
+  float* incoming_columns = nullptr;
+  float* outgoing_columns = nullptr;       // The query's gradient, not yet scaled.
+  std::array<float, panel_width> log_sum;  // In base 2.
+  std::array<float, panel_width> mean;  // Of the weights' gradients under the softmax: output · its gradient.
+};
+
+// One tile of keys, with what this task adds to its gradients.
+struct KeyTile {
+  static constexpr int64_t tile_count = 4;
+
+  KeyTile(float* memory, HeadShape shape)
+      : keys(memory),
+        values(keys + shape.tile_floats()),
+        key_gradients(values + shape.tile_floats()),
+        value_gradients(key_gradients + shape.tile_floats()) {}
+
+  float* keys;
+  float* values;
+  float* key_gradients;
+  float* value_gradients;
+};
+
+void start_panel(const kernel::AttentionBackward& call, HeadShape shape, PanelState& state, float* memory) {
+  const Panel& panel = state.panel;
+  state.query_rows = memory;
+  state.query_columns = memory + shape.panel_floats();
+  state.incoming_rows = memory + 2 * shape.panel_floats();
+  state.incoming_columns = memory + 3 * shape.panel_floats();
+  state.outgoing_columns = memory + 4 * shape.panel_floats();
+  read_queries(call.forward.query, panel, shape, state.query_rows);
+  rows_to_columns(state.query_rows, panel, shape, shape.score_scale(), state.query_columns);
+  read_queries(call.output_gradient, panel, shape, state.incoming_rows);
+  rows_to_columns(state.incoming_rows, panel, shape, 1, state.incoming_columns);
+  std::fill_n(state.outgoing_columns, shape.panel_floats(), 0.0F);
+  state.log_sum.fill(0);
+  state.mean.fill(0);
+  for (int64_t lane = 0; lane < panel.size; ++lane) {
+    const float* output = head_of(call.forward.output, panel, lane, shape);
+    const float* incoming = state.incoming_rows + lane * shape.padded;
+    Vector products = zeros();
+    for (int64_t i = 0; i < shape.size; i += lanes)
+      products = hn::MulAdd(load(output + i, shape.size - i), load(incoming + i), products);
+    state.mean[lane] = sum_of(products);
+    const float log_sum = call.forward.log_sum.row<float>(panel.token[lane])[panel.head[lane]];
+    state.log_sum[lane] = static_cast<float>(log_sum * std::numbers::log2e);
+  }
+}
+
+// Scores become weights, and the weights' gradients become the scores'.
+void differentiate_softmax(const PanelState& state, int64_t keys, float* scores, float* gradients) {
+  for (int64_t lane = 0; lane < state.panel.size; lane += lanes) {
+    const Vector log_sum = load(&state.log_sum[lane]);
+    const Vector mean = load(&state.mean[lane]);
+#pragma GCC unroll 4
+    for (int64_t key = 0; key < keys; ++key) {
+      const int64_t at = key * panel_width + lane;
+      const Vector weight = exp2(hn::Sub(load(scores + at), log_sum));
+      store(weight, scores + at);
+      store(hn::Mul(weight, hn::Sub(load(gradients + at), mean)), gradients + at);
+    }
+  }
+}
+
+// `scores` has room for two tiles of them.
+void differentiate_encounter(const Encounter& encounter, const PanelState& state, const KeyTile& tile,
+                             float* scores) {
+  float* gradients = scores + score_floats;
+  encounter.score(tile.keys, state.query_columns, scores);
+  encounter.mask(scores);
+  encounter.score(tile.values, state.incoming_columns, gradients);
+  differentiate_softmax(state, encounter.keys.size(), scores, gradients);
+  encounter.sum_over_queries(scores, state.incoming_rows, tile.value_gradients);
+  encounter.sum_over_queries(gradients, state.query_rows, tile.key_gradients);
+  encounter.sum_over_keys(tile.keys, gradients, state.outgoing_columns);
+}
+
+// heads = rows · factor, or heads += rows · factor
+void write_keys(const float* rows, HeadShape shape, float factor, bool accumulate, const View& heads) {
+  for (int64_t key = 0; key < heads.rows; ++key, rows += shape.padded) {
+    float* head = heads.row<float>(key);
+    for (int64_t i = 0, left = shape.size; left > 0; i += lanes, left -= lanes)
+      store(hn::MulAdd(load(rows + i), splat(factor), accumulate ? load(head + i, left) : zeros()), head + i,
+            left);
+  }
+}
+
+// A task's progress is the number of the first tile to which it may still add.
+void differentiate_attention(const kernel::AttentionBackward& call, const AttentionLayout& layout,
+                             int64_t task, Progress* progress) {
+  const HeadShape shape(call.forward.pattern.head_size);
+  const QueryBlock block = layout.block(task);
+  const int64_t panels = block.panels();
+  const int64_t shared_floats = 2 * score_floats + KeyTile::tile_count * shape.tile_floats();
+  const int64_t state_floats = PanelState::tile_count * shape.panel_floats();
+  float* scores = thread_scratch(shared_floats + panels * state_floats);
+  const KeyTile tile(scores + 2 * score_floats, shape);
+
+  std::array<PanelState, most_block_panels> states;
+  for (int64_t index = 0; index < panels; ++index) {
+    states[index].panel = layout.panel(block, index);
+    start_panel(call, shape, states[index], scores + shared_floats + index * state_floats);
+  }
+  // The blocks that see a tile are consecutive, so each follows just one other. The first overwrites.
+  const int64_t leader = task - layout.key_heads();
+  const Range leader_tiles = leader >= 0 ? layout.tiles(layout.block(leader)) : Range{};
+  const Range tiles = layout.tiles(block);
+  const Range head = Range{block.key_head, block.key_head + 1}.scaled(shape.size);
+  for (int64_t number = tiles.begin; number < tiles.end; ++number) {
+    const Range keys = layout.keys_of_tile(number);
+    read_keys(call.forward.key, keys, block.key_head, shape, tile.keys);
+    read_keys(call.forward.value, keys, block.key_head, shape, tile.values);
+    std::fill_n(tile.key_gradients, shape.tile_floats(), 0.0F);
+    std::fill_n(tile.value_gradients, shape.tile_floats(), 0.0F);
+    for (int64_t index = 0; index < panels; ++index) {
+      const Encounter encounter(states[index].panel, keys, shape);
+      if (!encounter.keys.empty()) differentiate_encounter(encounter, states[index], tile, scores);
+    }
+    const bool follows = leader_tiles.contains(number);
+    const auto next = static_cast<int32_t>(number + 1);
+    if (follows) progress[leader].await(next);
+    write_keys(tile.key_gradients, shape, shape.scale, follows,
+               call.key_gradient.row_range(keys).col_range(head));
+    write_keys(tile.value_gradients, shape, 1, follows, call.value_gradient.row_range(keys).col_range(head));
+    progress[task].reach(next);
+  }
+  for (int64_t index = 0; index < panels; ++index) {
+    const PanelState& state = states[index];
+    columns_to_rows(state.outgoing_columns, state.panel, shape, shape.scale, state.query_rows);
+    write_queries(state.query_rows, state.panel, shape, call.query_gradient);
+  }
+}
+
+}  // namespace
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::cpu {
+
+HWY_EXPORT(differentiate_attention);
+
+void run(ThreadPool& pool, const kernel::AttentionBackward& call) {
+  const kernel::Attention& forward = call.forward;
+  if (forward.query.rows == 0) return;
+  TROUPE_ASSERT(alike(forward.query, call.output_gradient, call.query_gradient));
+  TROUPE_ASSERT(alike(forward.key, call.key_gradient, call.value_gradient));
+  const AttentionLayout layout(forward);
+  std::vector<Progress> progress(layout.tasks());
+  for_each_task(pool, layout.tasks(), [&](int64_t task) {
+    const Progress::Scope scope(progress[task]);
+    HWY_DYNAMIC_DISPATCH(differentiate_attention)(call, layout, task, progress.data());
+  });
+  // No task writes the gradients of a key/value head that no query head reads.
+  const int64_t size = forward.pattern.head_size;
+  for (int64_t key_head = 0; key_head < layout.key_heads(); ++key_head) {
+    if (!layout.query_heads(key_head).empty()) continue;
+    for (const View& gradient : {call.key_gradient, call.value_gradient})
+      for (int64_t row = 0; row < gradient.rows; ++row)
+        std::fill_n(gradient.row<float>(row) + key_head * size, size, 0.0F);
+  }
+}
+
+}  // namespace troupe::cpu
+#endif

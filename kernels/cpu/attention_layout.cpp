@@ -1,0 +1,107 @@
+#include "kernels/cpu/attention_layout.hpp"
+
+#include "kernels/cpu/bodies.hpp"
+
+namespace troupe::cpu {
+namespace {
+
+// As many panels as keep the backward pass's copies in a core's own cache, but fewer if tasks would be
+// scarce.
+int64_t choose_block_size(int64_t head_size, int64_t queries) {
+  constexpr int64_t cached_columns = 256;
+  constexpr int64_t enough_tasks = 16;
+  const int64_t panels = std::min(cached_columns / head_size, queries / (panel_width * enough_tasks));
+  return panel_width * std::clamp<int64_t>(panels, 2, most_block_panels);
+}
+
+}  // namespace
+
+AttentionLayout::AttentionLayout(const kernel::Attention& call)
+    : call_(call),
+      heads_(call.query.cols / call.pattern.head_size),
+      key_heads_(call.key.cols / call.pattern.head_size),
+      block_size_(choose_block_size(call.pattern.head_size, call.query.rows * heads_)),
+      blocks_per_head_(ceil_div(call.query.rows * std::min(call.pattern.group_size, heads_), block_size_)) {
+  const kernel::AttentionPattern& pattern = call.pattern;
+  const int64_t documents = pattern.offsets.rows - 1;
+  TROUPE_ASSERT(alike(call.query, call.output) && alike(call.key, call.value));
+  TROUPE_ASSERT(call.query.cols % pattern.head_size == 0 && call.key.cols % pattern.head_size == 0);
+  TROUPE_ASSERT(is_matrix(call.log_sum, call.query.rows, heads_));
+  TROUPE_ASSERT(heads_ == 0 || (heads_ - 1 + pattern.group_offset) / pattern.group_size < key_heads_);
+  TROUPE_ASSERT(documents > 0 && is_matrix(pattern.offsets, documents + 1, 1, DType::i32));
+  if (call.key.rows == call.query.rows) {
+    TROUPE_ASSERT(offset(0) == 0 && offset(documents) == call.query.rows);
+  } else {
+    TROUPE_ASSERT(documents == 1 && call.key.rows > call.query.rows);
+  }
+}
+
+Range AttentionLayout::query_heads(int64_t key_head) const {
+  const kernel::AttentionPattern& pattern = call_.pattern;
+  return Range{key_head, key_head + 1}
+      .scaled(pattern.group_size)
+      .shifted(-pattern.group_offset)
+      .within({0, heads_});
+}
+
+QueryBlock AttentionLayout::block(int64_t task) const {
+  const int64_t key_head = task % key_heads_;
+  const int64_t index = blocks_per_head_ - 1 - task / key_heads_;
+  const Range heads = query_heads(key_head);
+  return {key_head, heads,
+          Range{index, index + 1}.scaled(block_size_).within({0, call_.query.rows * heads.size()})};
+}
+
+Panel AttentionLayout::panel(const QueryBlock& block, int64_t index) const {
+  const Range queries =
+      Range{index, index + 1}.scaled(panel_width).shifted(block.queries.begin).within(block.queries);
+  Panel panel{.size = queries.size()};
+  int64_t token = queries.begin / block.heads.size();
+  int64_t head = block.heads.begin + queries.begin % block.heads.size();
+  int64_t document = document_of(token);
+  for (int64_t lane = 0; lane < panel.size; ++lane, ++head) {
+    if (head == block.heads.end) {
+      head = block.heads.begin;
+      if (++token >= offset(document + 1)) document = document_of(token);
+    }
+    const Range keys = keys_seen(token, document);
+    panel.token[lane] = static_cast<int32_t>(token);
+    panel.head[lane] = static_cast<int32_t>(head);
+    panel.first_key[lane] = static_cast<int32_t>(keys.begin);
+    panel.end_key[lane] = static_cast<int32_t>(keys.end);
+  }
+  panel.keys = {panel.first_key[0], panel.end_key[panel.size - 1]};
+  panel.common_keys = {panel.first_key[panel.size - 1], panel.end_key[0]};
+  return panel;
+}
+
+Range AttentionLayout::tiles(const QueryBlock& block) const {
+  if (block.queries.empty()) return {};
+  const int64_t first = block.queries.begin / block.heads.size();
+  const int64_t last = (block.queries.end - 1) / block.heads.size();
+  return {keys_seen(first, document_of(first)).begin / tile_height,
+          ceil_div(keys_seen(last, document_of(last)).end, tile_height)};
+}
+
+Range AttentionLayout::keys_of_tile(int64_t tile) const {
+  return Range{tile, tile + 1}.scaled(tile_height).within({0, call_.key.rows});
+}
+
+// The last document that starts at or before the token, which passes over empty ones.
+int64_t AttentionLayout::document_of(int64_t token) const {
+  Range candidates{0, call_.pattern.offsets.rows - 1};
+  while (candidates.size() > 1) {
+    const int64_t middle = candidates.begin + candidates.size() / 2;
+    (offset(middle) <= token ? candidates.begin : candidates.end) = middle;
+  }
+  return candidates.begin;
+}
+
+Range AttentionLayout::keys_seen(int64_t token, int64_t document) const {
+  const int64_t earlier_keys = call_.key.rows - call_.query.rows;
+  const Range keys =
+      earlier_keys > 0 ? Range{0, call_.key.rows} : Range{offset(document), offset(document + 1)};
+  return {keys.begin, call_.pattern.causal ? earlier_keys + token + 1 : keys.end};
+}
+
+}  // namespace troupe::cpu

@@ -1,0 +1,69 @@
+// How attention is cut into tasks, and which keys each query sees.
+//
+// The queries that share a key/value head are numbered token by token, then head by head. Consecutive ones
+// form a panel, with one query in each vector lane, so a softmax never reduces across lanes. Panels run
+// straight across documents, which keeps them full however short those are. A hidden key weighs exactly zero,
+// so only a value that is not finite can reach a neighbouring document.
+#pragma once
+
+#include <array>
+
+#include "kernels/attention.hpp"
+
+namespace troupe::cpu {
+
+constexpr int64_t panel_width = 64;
+constexpr int64_t most_block_panels = 8;
+
+// Tiles of keys start at multiples of this.
+constexpr int64_t tile_height = 64;
+
+struct Panel {
+  int64_t size = 0;
+  Range keys;         // Those that any query sees.
+  Range common_keys;  // Those that every query sees.
+  // Per query. The lanes past `size` see no key.
+  std::array<int32_t, panel_width> token{};
+  std::array<int32_t, panel_width> head{};
+  std::array<int32_t, panel_width> first_key{};
+  std::array<int32_t, panel_width> end_key{};
+};
+
+// One task's queries. Its panels share each tile of keys while that is in the cache.
+struct QueryBlock {
+  int64_t key_head = 0;
+  Range heads;    // The query heads that read it.
+  Range queries;  // Empty if the group is partial and has fewer blocks than the others.
+
+  int64_t panels() const { return ceil_div(queries.size(), panel_width); }
+};
+
+class AttentionLayout {
+ public:
+  explicit AttentionLayout(const kernel::Attention& call);
+
+  int64_t key_heads() const { return key_heads_; }
+  int64_t tasks() const { return key_heads_ * blocks_per_head_; }
+  Range query_heads(int64_t key_head) const;
+
+  // The last tokens come first, as they see the most keys. Task t + key_heads() has the queries before t's.
+  QueryBlock block(int64_t task) const;
+  Panel panel(const QueryBlock& block, int64_t index) const;
+
+  // The tiles that hold the keys which the block sees.
+  Range tiles(const QueryBlock& block) const;
+  Range keys_of_tile(int64_t tile) const;
+
+ private:
+  int64_t offset(int64_t document) const { return *call_.pattern.offsets.row<int32_t>(document); }
+  int64_t document_of(int64_t token) const;
+  Range keys_seen(int64_t token, int64_t document) const;
+
+  const kernel::Attention& call_;
+  int64_t heads_;
+  int64_t key_heads_;
+  int64_t block_size_;
+  int64_t blocks_per_head_;
+};
+
+}  // namespace troupe::cpu

@@ -1,0 +1,190 @@
+// The f32 tiles that both passes of attention work on: filling them from operands, multiplying and masking.
+#if defined(TROUPE_ATTENTION_TILES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TROUPE_ATTENTION_TILES_INL
+#undef TROUPE_ATTENTION_TILES_INL
+#else
+#define TROUPE_ATTENTION_TILES_INL
+#endif
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/cpu/attention_layout.hpp"
+#include "kernels/cpu/tile_product-inl.hpp"
+#include "kernels/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+
+// Tiles come in three shapes:
+//   rows     [keys or queries, padded], one head of one token in each row
+//   columns  [padded, panel_width], the transpose of a panel's rows
+//   scores   [keys, panel_width]
+struct HeadShape {
+  explicit HeadShape(int64_t head_size)
+      : size(head_size),
+        padded(round_up(head_size, lanes)),
+        scale(1 / std::sqrt(static_cast<float>(head_size))) {}
+
+  int64_t panel_floats() const { return panel_width * padded; }
+  int64_t tile_floats() const { return tile_height * padded; }
+
+  // Scores are kept in base 2, which saves exp a product.
+  float score_scale() const { return scale * std::numbers::log2e_v<float>; }
+
+  int64_t size;
+  int64_t padded;
+  float scale;
+};
+
+constexpr int64_t score_floats = tile_height * panel_width;
+
+inline float* head_of(const View& view, const Panel& panel, int64_t lane, const HeadShape& shape) {
+  return view.row<float>(panel.token[lane]) + panel.head[lane] * shape.size;
+}
+
+HWY_INLINE void read_head(const float* head, int64_t size, float* row) {
+  for (int64_t i = 0; i < size; i += lanes) store(load(head + i, size - i), row + i);
+}
+
+// A contiguous copy also avoids the cache conflicts of a stride that is a power of two.
+inline void read_keys(const View& view, Range keys, int64_t key_head, HeadShape shape, float* rows) {
+  for (int64_t key = keys.begin; key < keys.end; ++key, rows += shape.padded)
+    read_head(view.row<float>(key) + key_head * shape.size, shape.size, rows);
+}
+
+inline void read_queries(const View& view, const Panel& panel, HeadShape shape, float* rows) {
+  for (int64_t lane = 0; lane < panel.size; ++lane)
+    read_head(head_of(view, panel, lane, shape), shape.size, rows + lane * shape.padded);
+  std::fill(rows + panel.size * shape.padded, rows + round_up(panel.size, lanes) * shape.padded, 0.0F);
+}
+
+inline void write_queries(const float* rows, const Panel& panel, HeadShape shape, const View& view) {
+  for (int64_t lane = 0; lane < panel.size; ++lane, rows += shape.padded) {
+    float* head = head_of(view, panel, lane, shape);
+    for (int64_t i = 0; i < shape.size; i += lanes) store(load(rows + i), head + i, shape.size - i);
+  }
+}
+
+// Parting even from odd elements rotates the bits of their index by one; log2(lanes) rounds swap row and
+// column.
+HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float factor, float* to,
+                                 int64_t to_stride) {
+  Vector square[lanes];
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes; ++i) square[i] = hn::Mul(load(from + i * from_stride), splat(factor));
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (int done = 1; done < lanes; done *= 2) {
+    Vector parted[lanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < lanes / 2; ++i) {
+      parted[i] = hn::ConcatEven(Floats(), square[2 * i + 1], square[2 * i]);
+      parted[lanes / 2 + i] = hn::ConcatOdd(Floats(), square[2 * i + 1], square[2 * i]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < lanes; ++i) square[i] = parted[i];
+  }
+#endif
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes; ++i) store(square[i], to + i * to_stride);
+}
+
+inline void rows_to_columns(const float* rows, const Panel& panel, HeadShape shape, float factor,
+                            float* columns) {
+  for (int64_t lane = 0; lane < panel.size; lane += lanes)
+    for (int64_t i = 0; i < shape.size; i += lanes)
+      transpose_square(rows + lane * shape.padded + i, shape.padded, factor, columns + i * panel_width + lane,
+                       panel_width);
+}
+
+inline void columns_to_rows(const float* columns, const Panel& panel, HeadShape shape, float factor,
+                            float* rows) {
+  for (int64_t lane = 0; lane < panel.size; lane += lanes)
+    for (int64_t i = 0; i < shape.size; i += lanes)
+      transpose_square(columns + i * panel_width + lane, panel_width, factor, rows + lane * shape.padded + i,
+                       shape.padded);
+}
+
+// The part of a tile of keys that one panel sees.
+struct Encounter {
+  Encounter(const Panel& queries, Range tile, const HeadShape& head)
+      : panel(queries),
+        shape(head),
+        keys(queries.keys.within(tile)),
+        skipped((keys.begin - tile.begin) * head.padded) {}
+
+  // scores = key_rows · columns
+  void score(const float* key_rows, const float* columns, float* scores) const {
+    multiply({.rows = keys.size(),
+              .cols = panel.size,
+              .depth = shape.size,
+              .a = key_rows + skipped,
+              .a_row_step = shape.padded,
+              .a_depth_step = 1,
+              .b = columns,
+              .c = scores,
+              .stride = panel_width});
+  }
+
+  // columns += transposed key_rows · scores
+  void sum_over_keys(const float* key_rows, const float* scores, float* columns) const {
+    multiply({.rows = shape.size,
+              .cols = panel.size,
+              .depth = keys.size(),
+              .a = key_rows + skipped,
+              .a_row_step = 1,
+              .a_depth_step = shape.padded,
+              .b = scores,
+              .c = columns,
+              .stride = panel_width,
+              .accumulate = true});
+  }
+
+  // key_rows += scores · query_rows
+  void sum_over_queries(const float* scores, const float* query_rows, float* key_rows) const {
+    multiply({.rows = keys.size(),
+              .cols = shape.size,
+              .depth = panel.size,
+              .a = scores,
+              .a_row_step = panel_width,
+              .a_depth_step = 1,
+              .b = query_rows,
+              .c = key_rows + skipped,
+              .stride = shape.padded,
+              .accumulate = true});
+  }
+
+  // Sets the scores of hidden keys to minus infinity.
+  void mask(float* scores) const {
+    const Range common = panel.common_keys.within(keys);
+    mask_rows({keys.begin, common.begin}, scores);
+    mask_rows({common.end, keys.end}, scores + (common.end - keys.begin) * panel_width);
+  }
+
+  const Panel& panel;
+  HeadShape shape;
+  Range keys;
+  int64_t skipped;  // Floats of the tile's rows that come before `keys`.
+
+ private:
+  void mask_rows(Range rows, float* scores) const {
+    const hn::RebindToSigned<Floats> integers;
+    const Vector hidden = splat(-std::numeric_limits<float>::infinity());
+    for (int64_t lane = 0; lane < panel.size; lane += lanes) {
+      const auto first = hn::LoadU(integers, &panel.first_key[lane]);
+      const auto end = hn::LoadU(integers, &panel.end_key[lane]);
+      float* score = scores + lane;
+      for (int64_t row = rows.begin; row < rows.end; ++row, score += panel_width) {
+        const auto key = hn::Set(integers, static_cast<int32_t>(row));
+        const auto seen = hn::AndNot(hn::Lt(key, first), hn::Lt(key, end));
+        store(hn::IfThenElse(hn::RebindMask(Floats(), seen), load(score), hidden), score);
+      }
+    }
+  }
+};
+
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

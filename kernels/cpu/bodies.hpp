@@ -1,0 +1,41 @@
+// One body for each kernel. A body runs on a stream's thread and returns when its work is done.
+#pragma once
+
+#include "core/cpu/thread_pool.hpp"
+#include "core/error.hpp"
+#include "kernels/kernels.hpp"
+
+namespace troupe::cpu {
+
+void run(ThreadPool& pool, const kernel::Matmul& call);
+void run(ThreadPool& pool, const kernel::ColumnSum& call);
+void run(ThreadPool& pool, const kernel::Add& call);
+void run(ThreadPool& pool, const kernel::Copy& call);
+void run(ThreadPool& pool, const kernel::GatherRows& call);
+void run(ThreadPool& pool, const kernel::ScatterRows& call);
+void run(ThreadPool& pool, const kernel::RmsNorm& call);
+void run(ThreadPool& pool, const kernel::RmsNormBackward& call);
+void run(ThreadPool& pool, const kernel::RopeAngles& call);
+void run(ThreadPool& pool, const kernel::Rope& call);
+void run(ThreadPool& pool, const kernel::SwiGlu& call);
+void run(ThreadPool& pool, const kernel::SwiGluBackward& call);
+void run(ThreadPool& pool, const kernel::Attention& call);
+void run(ThreadPool& pool, const kernel::AttentionBackward& call);
+void run(ThreadPool& pool, const kernel::LogitStatistics& call);
+void run(ThreadPool& pool, const kernel::CrossEntropy& call);
+void run(ThreadPool& pool, const kernel::SumOfSquares& call);
+void run(ThreadPool& pool, const kernel::PrepareUpdate& call);
+void run(ThreadPool& pool, const kernel::AdamW& call);
+void run(ThreadPool& pool, const kernel::Sgd& call);
+
+// For the assertions with which bodies open.
+constexpr bool is_matrix(const View& view, int64_t rows, int64_t cols, DType dtype = DType::f32) {
+  return view.dtype == dtype && view.rows == rows && view.cols == cols;
+}
+
+template <class... Views>
+constexpr bool alike(const View& first, const Views&... others) {
+  return first.dtype == DType::f32 && (is_matrix(others, first.rows, first.cols) && ...);
+}
+
+}  // namespace troupe::cpu

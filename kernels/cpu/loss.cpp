@@ -1,0 +1,141 @@
+// Cross-entropy: each part's softmax statistics, then the loss and its derivative.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/loss.cpp"
+#include <hwy/foreach_target.h>
+
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "kernels/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// Never minus infinity, so that logits which all are still have a sum of zero.
+float largest_logit(const float* logits, int64_t size) {
+  Vector even = splat(std::numeric_limits<float>::lowest());
+  Vector odd = even;
+  int64_t i = 0;
+  for (; i + 2 * lanes <= size; i += 2 * lanes) {
+    even = hn::Max(load(logits + i), even);
+    odd = hn::Max(load(logits + i + lanes), odd);
+  }
+  for (; i < size; i += lanes) even = hn::Max(load_or(-infinity, logits + i, size - i), even);
+  return largest_of(hn::Max(even, odd));
+}
+
+// Short runs are summed in f32 and the runs in f64, or one likely id would swallow a long tail.
+float sum_of_exponentials(const float* logits, int64_t size, float largest) {
+  constexpr int64_t run_length = 32 * lanes;
+  double total = 0;
+  for (int64_t start = 0; start < size; start += run_length) {
+    const int64_t end = std::min(size, start + run_length);
+    Vector sum = zeros();
+    for (int64_t i = start; i < end; i += lanes)
+      sum = hn::Add(sum, exp(hn::Sub(load_or(-infinity, logits + i, end - i), splat(largest))));
+    total += sum_of(sum);
+  }
+  return static_cast<float>(total);
+}
+
+void summarise_logits(const kernel::LogitStatistics& call, Range rows) {
+  const int64_t ids = call.logits.cols;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* logits = call.logits.row<float>(row);
+    const int64_t label = *call.labels.row<int32_t>(row) - call.first_id;
+    float* statistics = call.statistics.row<float>(row);
+    statistics[0] = largest_logit(logits, ids);
+    statistics[1] = sum_of_exponentials(logits, ids, statistics[0]);
+    statistics[2] = Range{0, ids}.contains(label) ? logits[label] : 0;
+  }
+}
+
+// logits = exp(logits - largest) · factor
+void exponentiate(float* logits, int64_t size, float largest, float factor) {
+  for (int64_t i = 0, left = size; left > 0; i += lanes, left -= lanes)
+    store(hn::Mul(exp(hn::Sub(load(logits + i, left), splat(largest))), splat(factor)), logits + i, left);
+}
+
+}  // namespace
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::cpu {
+
+HWY_EXPORT(summarise_logits);
+HWY_EXPORT(exponentiate);
+
+namespace {
+
+// One target's statistics over the whole vocabulary.
+struct Softmax {
+  double largest = -std::numeric_limits<double>::infinity();
+  double sum = 0;
+  double label_logit = 0;
+
+  double loss() const { return std::log(sum) + (largest - label_logit); }
+};
+
+Softmax merge_parts(const View& statistics, int64_t target, int64_t targets) {
+  Softmax whole;
+  for (int64_t row = target; row < statistics.rows; row += targets)
+    whole.largest = std::max<double>(whole.largest, statistics.row<float>(row)[0]);
+  for (int64_t row = target; row < statistics.rows; row += targets) {
+    const float* part = statistics.row<float>(row);
+    whole.sum += part[1] * std::exp(part[0] - whole.largest);
+    whole.label_logit += part[2];
+  }
+  return whole;
+}
+
+void differentiate(const kernel::CrossEntropy& call, int64_t target, const Softmax& softmax) {
+  float* logits = call.logits.row<float>(target);
+  const auto factor = static_cast<float>(call.scale / softmax.sum);
+  HWY_DYNAMIC_DISPATCH(exponentiate)(logits, call.logits.cols, static_cast<float>(softmax.largest), factor);
+  const int64_t label = *call.labels.row<int32_t>(target) - call.first_id;
+  if (Range{0, call.logits.cols}.contains(label)) logits[label] -= call.scale;
+}
+
+}  // namespace
+
+void run(ThreadPool& pool, const kernel::LogitStatistics& call) {
+  const int64_t targets = call.logits.rows;
+  if (targets == 0) return;
+  TROUPE_ASSERT(alike(call.logits) && call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
+  TROUPE_ASSERT(is_matrix(call.statistics, targets, kernel::logit_statistics_width));
+  for_each_row_block(pool, targets, call.logits.cols, [&](Range rows) {
+    HWY_DYNAMIC_DISPATCH(summarise_logits)(call, rows);
+  });
+}
+
+void run(ThreadPool& pool, const kernel::CrossEntropy& call) {
+  const int64_t targets = call.logits.rows;
+  if (targets == 0) return;
+  TROUPE_ASSERT(alike(call.logits) && call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
+  TROUPE_ASSERT(call.statistics.cols == kernel::logit_statistics_width &&
+                call.statistics.rows % targets == 0);
+  TROUPE_ASSERT(!call.loss.present() || is_matrix(call.loss, 1, 1, DType::f64));
+  // Parts differ in width, and must still agree on the loss's bits, so the cut ignores the width.
+  const Partition blocks{targets, std::min(ceil_div(targets, 4), most_row_blocks)};
+  std::array<double, most_row_blocks> losses{};
+  for_each_task(pool, blocks.parts, [&](int64_t block) {
+    const Range rows = blocks[block];
+    for (int64_t target = rows.begin; target < rows.end; ++target) {
+      const Softmax softmax = merge_parts(call.statistics, target, targets);
+      losses[block] += softmax.loss();
+      if (call.differentiate) differentiate(call, target, softmax);
+    }
+  });
+  if (call.loss.present()) *call.loss.as<double>() += std::accumulate(losses.begin(), losses.end(), 0.0);
+}
+
+}  // namespace troupe::cpu
+#endif

@@ -1,0 +1,73 @@
+// Rotary position embeddings.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/rope.cpp"
+#include <hwy/foreach_target.h>
+
+#include <cmath>
+
+#include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "kernels/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+namespace {
+
+void rotate(const kernel::Rope& call, Range rows) {
+  const int64_t half = call.angles.cols / 2;
+  const Vector direction = splat(call.inverse ? -1 : 1);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* angles = call.angles.row<float>(row);
+    for (int64_t start = 0; start < call.heads.cols; start += 2 * half) {
+      float* head = call.heads.row<float>(row) + start;
+      for (int64_t i = 0, left = half; left > 0; i += lanes, left -= lanes) {
+        const Vector cosine = load(angles + i, left);
+        const Vector sine = hn::Mul(load(angles + half + i, left), direction);
+        const Vector first = load(head + i, left);
+        const Vector second = load(head + half + i, left);
+        store(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), head + i, left);
+        store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), head + half + i, left);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::cpu {
+
+HWY_EXPORT(rotate);
+
+// This runs once per batch, and Highway's sine is accurate only up to 39000, which long documents exceed.
+void run(ThreadPool& pool, const kernel::RopeAngles& call) {
+  if (call.angles.size() == 0) return;
+  const int64_t half = call.frequencies.cols;
+  TROUPE_ASSERT(is_matrix(call.positions, call.angles.rows, 1, DType::i32));
+  TROUPE_ASSERT(alike(call.frequencies) && is_matrix(call.angles, call.angles.rows, 2 * half));
+  for_each_row_block(pool, call.angles.rows, call.angles.cols, [&](Range rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const auto position = static_cast<float>(*call.positions.row<int32_t>(row));
+      float* angles = call.angles.row<float>(row);
+      for (int64_t i = 0; i < half; ++i) {
+        const float angle = position * call.frequencies.as<float>()[i];
+        angles[i] = call.scale * std::cos(angle);
+        angles[half + i] = call.scale * std::sin(angle);
+      }
+    }
+  });
+}
+
+void run(ThreadPool& pool, const kernel::Rope& call) {
+  if (call.heads.size() == 0) return;
+  TROUPE_ASSERT(alike(call.heads) && is_matrix(call.angles, call.heads.rows, call.angles.cols));
+  TROUPE_ASSERT(call.angles.cols % 2 == 0 && call.heads.cols % call.angles.cols == 0);
+  for_each_row_block(pool, call.heads.rows, call.heads.cols, [&](Range rows) {
+    HWY_DYNAMIC_DISPATCH(rotate)(call, rows);
+  });
+}
+
+}  // namespace troupe::cpu
+#endif

@@ -1,0 +1,114 @@
+// Sums of matrices, of their rows and of their squares.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/sums.cpp"
+#include <hwy/foreach_target.h>
+
+#include <array>
+#include <numeric>
+
+#include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/sums.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "kernels/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+namespace {
+
+void add_rows(const View& input, const View& sum) {
+  for (int64_t row = 0; row < input.rows; ++row)
+    add_row(input.row<float>(row), sum.row<float>(row), input.cols);
+}
+
+// Squares are taken in f64, where no finite f32 overflows.
+double sum_of_squares(const float* input, int64_t size) {
+  double total = 0;
+  int64_t i = 0;
+#if HWY_HAVE_FLOAT64
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
+  const int64_t step = hn::Lanes(wide);
+  auto even = hn::Zero(wide);
+  auto odd = hn::Zero(wide);
+  for (; i + 2 * step <= size; i += 2 * step) {
+    const auto first = hn::PromoteTo(wide, hn::LoadU(narrow, input + i));
+    const auto second = hn::PromoteTo(wide, hn::LoadU(narrow, input + i + step));
+    even = hn::MulAdd(first, first, even);
+    odd = hn::MulAdd(second, second, odd);
+  }
+  total = hn::GetLane(hn::SumOfLanes(wide, hn::Add(even, odd)));
+#endif
+  for (; i < size; ++i) total += static_cast<double>(input[i]) * input[i];
+  return total;
+}
+
+}  // namespace
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::cpu {
+
+HWY_EXPORT(add_rows);
+HWY_EXPORT(sum_of_squares);
+
+namespace {
+
+// sum += the sum of input's rows: with no stride, every row of the sum is the same memory.
+void add_into_row(const View& input, float* sum) {
+  add_matrix(input, {sum, DType::f32, input.rows, input.cols, 0});
+}
+
+}  // namespace
+
+void add_matrix(const View& input, const View& sum) {
+  if (input.dtype == DType::f32) return HWY_DYNAMIC_DISPATCH(add_rows)(input, sum);
+  TROUPE_ASSERT(input.dtype == DType::f64);
+  for (int64_t row = 0; row < input.rows; ++row)
+    for (int64_t col = 0; col < input.cols; ++col) sum.row<double>(row)[col] += input.row<double>(row)[col];
+}
+
+void sum_over_row_blocks(ThreadPool& pool, int64_t rows, int64_t cols, const View& sum,
+                         const std::function<void(Range, float*)>& body) {
+  // Two threads that shared a cache line would fight over it on every row.
+  constexpr int64_t cache_line_floats = 16;
+  const Partition blocks = row_blocks(rows, cols);
+  const int64_t stride = round_up(sum.cols, cache_line_floats);
+  const View partials{thread_scratch(blocks.parts * stride), DType::f32, blocks.parts, sum.cols, stride};
+  for_each_task(pool, blocks.parts, [&](int64_t block) {
+    std::fill_n(partials.row<float>(block), sum.cols, 0.0F);
+    body(blocks[block], partials.row<float>(block));
+  });
+  for_each_row_block(pool, sum.cols, blocks.parts, [&](Range part) {
+    add_into_row(partials.col_range(part), sum.as<float>() + part.begin);
+  });
+}
+
+void run(ThreadPool& pool, const kernel::ColumnSum& call) {
+  TROUPE_ASSERT(alike(call.input) && is_matrix(call.sum, 1, call.input.cols));
+  sum_over_row_blocks(pool, call.input.rows, call.input.cols, call.sum,
+                      [&](Range rows, float* partial) { add_into_row(call.input.row_range(rows), partial); });
+}
+
+void run(ThreadPool& pool, const kernel::Add& call) {
+  TROUPE_ASSERT(is_matrix(call.sum, call.input.rows, call.input.cols, call.input.dtype));
+  for_each_box(pool, call.input.rows, call.input.cols, [&](Box box) {
+    add_matrix(call.input.row_range(box.rows).col_range(box.cols),
+               call.sum.row_range(box.rows).col_range(box.cols));
+  });
+}
+
+void run(ThreadPool& pool, const kernel::SumOfSquares& call) {
+  if (call.input.size() == 0) return;
+  TROUPE_ASSERT(is_matrix(call.input, 1, call.input.cols) && is_matrix(call.sum, 1, 1, DType::f64));
+  const Partition blocks = row_blocks(call.input.cols, 1);
+  std::array<double, most_row_blocks> partials{};
+  for_each_task(pool, blocks.parts, [&](int64_t block) {
+    const Range part = blocks[block];
+    partials[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(call.input.as<float>() + part.begin, part.size());
+  });
+  *call.sum.as<double>() += std::accumulate(partials.begin(), partials.end(), 0.0);
+}
+
+}  // namespace troupe::cpu
+#endif

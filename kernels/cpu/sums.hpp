@@ -1,0 +1,19 @@
+// Sums of rows that other bodies build on.
+#pragma once
+
+#include <functional>
+
+#include "core/cpu/thread_pool.hpp"
+#include "core/view.hpp"
+
+namespace troupe::cpu {
+
+// sum += input, on the calling thread.
+void add_matrix(const View& input, const View& sum);
+
+// Calls `body` with each block of a [rows, cols] matrix and a zeroed row as wide as `sum`, then adds those
+// rows to `sum` in order. They lie in the calling thread's scratch, so `body` must not ask for any.
+void sum_over_row_blocks(ThreadPool& pool, int64_t rows, int64_t cols, const View& sum,
+                         const std::function<void(Range, float*)>& body);
+
+}  // namespace troupe::cpu

@@ -1,0 +1,73 @@
+// The gated activation of a feed-forward layer, and its derivative.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/swiglu.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "kernels/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
+
+void gate_rows(const kernel::SwiGlu& call, Range rows) {
+  const int64_t width = call.output.cols;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* input = call.gate_up.row<float>(row);
+    float* output = call.output.row<float>(row);
+    for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
+      const Vector gate = load(input + i, left);
+      store(hn::Mul(hn::Mul(gate, sigmoid(gate)), load(input + width + i, left)), output + i, left);
+    }
+  }
+}
+
+void differentiate_gate(const kernel::SwiGluBackward& call, Range rows) {
+  const int64_t width = call.output_gradient.cols;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* input = call.gate_up.row<float>(row);
+    const float* incoming = call.output_gradient.row<float>(row);
+    float* outgoing = call.gate_up_gradient.row<float>(row);
+    for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
+      const Vector gate = load(input + i, left);
+      const Vector up = load(input + width + i, left);
+      const Vector gradient = load(incoming + i, left);
+      const Vector opening = sigmoid(gate);
+      const Vector silu = hn::Mul(gate, opening);
+      const Vector slope = hn::MulAdd(silu, hn::Sub(splat(1), opening), opening);
+      store(hn::Mul(hn::Mul(gradient, up), slope), outgoing + i, left);
+      store(hn::Mul(gradient, silu), outgoing + width + i, left);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::cpu {
+
+HWY_EXPORT(gate_rows);
+HWY_EXPORT(differentiate_gate);
+
+void run(ThreadPool& pool, const kernel::SwiGlu& call) {
+  TROUPE_ASSERT(alike(call.output) && is_matrix(call.gate_up, call.output.rows, 2 * call.output.cols));
+  for_each_row_block(pool, call.gate_up.rows, call.gate_up.cols, [&](Range rows) {
+    HWY_DYNAMIC_DISPATCH(gate_rows)(call, rows);
+  });
+}
+
+void run(ThreadPool& pool, const kernel::SwiGluBackward& call) {
+  TROUPE_ASSERT(alike(call.gate_up, call.gate_up_gradient));
+  TROUPE_ASSERT(is_matrix(call.output_gradient, call.gate_up.rows, call.gate_up.cols / 2));
+  for_each_row_block(pool, call.gate_up.rows, call.gate_up.cols, [&](Range rows) {
+    HWY_DYNAMIC_DISPATCH(differentiate_gate)(call, rows);
+  });
+}
+
+}  // namespace troupe::cpu
+#endif
