@@ -1,0 +1,115 @@
+"""Runs clang-tidy on the sources in build/compile_commands.json, skipping those that passed before.
+
+A pass is recorded under a hash of all that decides it: clang-tidy's version and configuration, the compile
+command, and the contents of the source and of every file that it includes. The checkout's own path is left
+out, so clones share their passes.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe" / "clang-tidy"
+CLANG_TIDY = "clang-tidy-14"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    compiler: str
+    flags: list[str]
+    directory: str
+
+
+def parse_entry(entry: dict[str, str]) -> Source:
+    compiler, *words = shlex.split(entry["command"])
+    flags = []
+    remaining = iter(words)
+    for word in remaining:
+        if word in ("-o", "-c"):
+            next(remaining)
+        elif word == "-include":
+            # clang cannot read GCC's precompiled headers.
+            if "cmake_pch" not in (header := next(remaining)):
+                flags += [word, header]
+        elif word != "-Werror":  # The compiler's warnings are for the build to judge.
+            flags.append(word)
+    return Source(Path(entry["file"]).resolve(), compiler, flags, entry["directory"])
+
+
+def run(command: list[str], directory: str | Path = ROOT) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, cwd=directory, capture_output=True, text=True, check=False)
+
+
+@functools.cache
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@functools.cache
+def version() -> str:
+    # The other lines name the host's processor.
+    return "".join(line for line in run([CLANG_TIDY, "--version"]).stdout.splitlines() if "version" in line)
+
+
+def key_of(source: Source, command: list[str]) -> str | None:
+    """None if the source cannot be preprocessed, which clang-tidy will then explain."""
+    rule = run([source.compiler, *source.flags, "-M", str(source.path)], source.directory)
+    if rule.returncode != 0:
+        return None
+    names = re.findall(r"(?:\\ |[^\s\\])+", rule.stdout.partition(": ")[2])
+    inputs = [Path(source.directory, name.replace("\\ ", " ")) for name in names]
+    inputs += [config for folder in source.path.parents if (config := folder / ".clang-tidy").exists()]
+    text = "\n".join([version(), *command, *(f"{path} {digest_of(path)}" for path in inputs)])
+    return hashlib.sha256(text.replace(str(ROOT), "").encode()).hexdigest()
+
+
+def check(source: Source) -> str:
+    command = [CLANG_TIDY, "--quiet", str(source.path), "--", *source.flags]
+    key = key_of(source, command)
+    if key and (PASSES / key).exists():
+        return "unchanged"
+    result = run(command, source.directory)
+    if result.returncode != 0:
+        print(f"{source.path.relative_to(ROOT)}:\n{result.stdout}{result.stderr}", flush=True)
+        return "faulty"
+    if key:
+        (PASSES / key).touch()
+    return "clean"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="*", type=Path, default=[ROOT], help="files or folders; default: all")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    sources = [
+        source
+        for source in (parse_entry(entry) for entry in entries if entry["file"].endswith(".cpp"))
+        if not source.path.is_relative_to(BUILD)
+        and any(source.path.is_relative_to(path.resolve()) for path in options.paths)
+    ]
+    if not sources:
+        sys.exit("the build has no source under those paths")
+    PASSES.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        outcomes = list(pool.map(check, sources))
+    print(", ".join(f"{outcomes.count(kind)} {kind}" for kind in ("unchanged", "clean", "faulty")))
+    return 1 if "faulty" in outcomes else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

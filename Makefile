@@ -1,0 +1,58 @@
+# A thin layer over the CMake presets.
+#   make          installs missing packages and builds build/troupe
+#   make demo     trains a small model
+#   make test     builds and runs the tests
+#   make bench    measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
+#   make lint     checks format, static analysis, types and the order of the folders
+#   make format   reformats the C++ and Python sources
+
+JOBS ?= $(shell nproc)
+CMAKE_OPTIONS ?=
+BENCH_OPTIONS ?=
+
+# To use an environment of your own, set BENCH_PYTHON to its interpreter, or LINT_BIN to its bin folder.
+BENCH_PYTHON ?= .cache/bench/bin/python
+LINT_BIN ?= .cache/lint/bin
+
+INSTALL_PACKAGES = sh cmake/install-packages.sh
+BUILD = cmake --build --preset release --parallel $(JOBS)
+# The stamp of the environment that holds a path, if it is one that this file makes.
+environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.cache/$(name)/installed))
+
+# Ninja and CTest do their own work in parallel, and must not share build/ with each other.
+.NOTPARALLEL:
+.PHONY: all configure demo test bench lint format linters
+
+all: configure
+	$(BUILD) --target troupe
+
+configure:
+	@$(INSTALL_PACKAGES) < cmake/debian-packages.txt
+	cmake --preset release --log-level=WARNING $(CMAKE_OPTIONS)
+
+demo: all
+	build/troupe demo
+
+test: configure
+	$(BUILD)
+	ctest --preset release --parallel $(JOBS)
+
+bench: all $(call environment_of,$(BENCH_PYTHON))
+	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(BENCH_OPTIONS)
+
+lint: configure linters
+	bash .ci/lint $(LINT_BIN) check $(JOBS)
+
+format: linters
+	bash .ci/lint $(LINT_BIN) format
+
+linters: $(call environment_of,$(LINT_BIN))
+	@$(INSTALL_PACKAGES) < .ci/debian-packages.txt
+
+.cache/bench/installed: tests/bench/requirements.txt
+.cache/lint/installed: .ci/requirements.txt
+.cache/bench/installed .cache/lint/installed:
+	@echo python3-venv | $(INSTALL_PACKAGES)
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $^
+	touch $@
