@@ -145,18 +145,26 @@ fs::path fetch_named(const HubRequest& request, const HubSettings& settings, con
         "name a folder",
         model, settings.cache.string(), *missing, *settings.offline_variable);
   }
+
+  const auto fall_back = [&](const std::string& failure, std::string_view way_out) {
+    if (missing) throw InputError("{}. {}", failure, way_out);
+    warn(request, failure + ". Using the cached copy, which may be out of date");
+    return cache.snapshot(*commit);
+  };
+  const auto fall_back_unwritten = [&](const std::string& reason) {
+    return fall_back(fmt::format("cannot keep {} in {}: {}", model, settings.cache.string(), reason),
+                     "Free some space, or set HF_HUB_CACHE to a folder that you can write");
+  };
   try {
     // With a copy at hand, a hub that does not answer is not worth waiting for.
     return SnapshotDownload(request, settings, environment).run(missing ? RemoteModel::usual_attempts : 1);
   } catch (const NetworkError& error) {
-    const std::string failure =
-        fmt::format("cannot download {} from {}: {}", model, settings.endpoint, error.what());
-    if (missing) {
-      throw InputError("{}. Check the network and run again, which resumes the download, or name a folder",
-                       failure);
-    }
-    warn(request, failure + ". Using the cached copy, which may be out of date");
-    return cache.snapshot(*commit);
+    return fall_back(fmt::format("cannot download {} from {}: {}", model, settings.endpoint, error.what()),
+                     "Check the network and run again, which resumes the download, or name a folder");
+  } catch (const fs::filesystem_error& error) {
+    return fall_back_unwritten(error.code().message());
+  } catch (const RunError& error) {
+    return fall_back_unwritten(error.what());
   }
 }
 
@@ -177,19 +185,7 @@ fs::path fetch_model(const HubRequest& request, const Environment& environment) 
   if (!stays_inside_folder(request.revision)) {
     throw InputError("the revision '{}' is not the name of a branch, a tag or a commit", request.revision);
   }
-
-  const HubSettings settings(environment);
-  const auto refuse_cache = [&](const std::string& reason) {
-    return InputError("cannot keep {} in {}: {}; set HF_HUB_CACHE to a folder that you can write, with room",
-                      model, settings.cache.string(), reason);
-  };
-  try {
-    return fetch_named(request, settings, environment);
-  } catch (const fs::filesystem_error& failure) {
-    throw refuse_cache(failure.code().message());
-  } catch (const RunError& failure) {
-    throw refuse_cache(failure.what());
-  }
+  return fetch_named(request, HubSettings(environment), environment);
 }
 
 }  // namespace troupe

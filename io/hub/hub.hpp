@@ -16,7 +16,7 @@ struct HubRequest {
   // Called as a file downloads, the last time with done == total. Both may be empty.
   std::function<void(const std::string& file, int64_t done, int64_t total)> on_progress;
   std::function<void(const std::string& message)> on_warning;
-  // Gets the folder once config.json is in it, and may throw to spare the download of an unusable model.
+  // Gets the folder once config.json is in it, and may refuse an unusable model with an InputError.
   std::function<void(const std::filesystem::path& folder)> before_download;
   // The pause before the first retry. Each further one doubles it.
   std::chrono::milliseconds retry_pause{500};

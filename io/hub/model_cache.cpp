@@ -30,6 +30,15 @@ void publish(const fs::path& parent, const fs::path& path, const std::function<v
   fs::rename(staging.path() / "file", path);
 }
 
+// A cache that cannot be written is no fault of the request.
+File open_lock(const fs::path& path) {
+  try {
+    return {path, File::Mode::update};
+  } catch (const InputError& error) {
+    throw RunError("{}", error.what());
+  }
+}
+
 }  // namespace
 
 bool is_hexadecimal(std::string_view text, size_t digits) {
@@ -84,7 +93,7 @@ void ModelCache::mark_absent(const std::string& commit, const std::string& file)
 File ModelCache::lock(const std::string& etag, const std::function<void()>& on_wait) const {
   fs::create_directories(locks_);
   const fs::path path = locks_ / (etag + ".lock");
-  File file(path, File::Mode::update);
+  File file = open_lock(path);
   if (::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0) return file;
   if (errno == EWOULDBLOCK) on_wait();
   while (::flock(file.descriptor(), LOCK_EX) != 0) {

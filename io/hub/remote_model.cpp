@@ -68,8 +68,7 @@ void RemoteModel::download(const RemoteFile& file, const fs::path& blob) {
   const auto free_bytes = static_cast<int64_t>(fs::space(blob.parent_path()).available);
   // Some network file systems always report no space.
   if (free_bytes > 0 && free_bytes < file.size - partial.size()) {
-    throw InputError("{} of {} takes {} bytes, and {} has {} free; free some space or set HF_HUB_CACHE",
-                     file.name, request_.name_or_path, file.size, settings_.cache.string(), free_bytes);
+    throw RunError("{} takes {} bytes, and {} are free", file.name, file.size, free_bytes);
   }
 
   int64_t furthest = partial.size();

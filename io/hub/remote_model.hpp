@@ -37,7 +37,7 @@ class RemoteModel {
   Lookup look_up(const std::string& revision, const std::string& file, int attempts = usual_attempts);
 
   // Carries on from the bytes in `blob`.incomplete, and renames that to `blob` once it is verified. The
-  // caller holds the blob's lock.
+  // caller holds the blob's lock. Throws RunError if the disk is too full.
   void download(const RemoteFile& file, const std::filesystem::path& blob);
 
  private:
