@@ -13,17 +13,21 @@ using tokenizer::excerpt;
 
 constexpr size_t npos = std::string_view::npos;
 
-// Python writes NaN and Infinity, which JSON lacks. They become 0.5, which is no more an id or a text than
-// they are, padded so that offsets stay as they are.
+// Python writes NaN and Infinity, which JSON lacks, and mostly for a missing value. They become null.
 std::string without_python_numbers(std::string_view record) {
-  std::string text(record);
+  std::string text;
   bool in_string = false;
-  for (size_t offset = 0; offset < text.size(); ++offset) {
-    if (text[offset] == '"') in_string = !in_string;
-    if (text[offset] == '\\') ++offset;
-    if (in_string || offset >= text.size()) continue;
-    if (text.compare(offset, 3, "NaN") == 0) text.replace(offset, 3, "0.5");
-    if (text.compare(offset, 8, "Infinity") == 0) text.replace(offset, 8, "0.500000");
+  while (!record.empty()) {
+    if (record.front() == '"') in_string = !in_string;
+    std::string_view taken = record.substr(0, record.front() == '\\' ? 2 : 1);
+    bool is_number = false;
+    for (const std::string_view number : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !record.starts_with(number)) continue;
+      taken = number;
+      is_number = true;
+    }
+    text += is_number ? "null" : taken;
+    record.remove_prefix(taken.size());
   }
   return text;
 }

@@ -13,6 +13,9 @@ namespace {
 
 using Characters = std::vector<utf8proc_int32_t>;
 
+// It composes with nothing, but utf8proc 2.8 drops it after a Hangul syllable.
+constexpr char32_t vowel_o_yae = 0x11A7;
+
 int combining_class(utf8proc_int32_t character) { return utf8proc_get_property(character)->combining_class; }
 
 // utf8proc's own ordering takes time quadratic in the length of a run of marks.
@@ -41,7 +44,7 @@ struct NormalForm {
       if (character < 0x80 && (offset == text.size() || (text[offset] & 0x80) == 0)) {
         if (!pending.empty()) flush(pending, result);
         result += static_cast<char>(character);
-      } else if (is_too_new_to_normalize(character)) {
+      } else if (character == vowel_o_yae || is_too_new_to_normalize(character)) {
         flush(pending, result);
         append_character(result, character);
       } else {

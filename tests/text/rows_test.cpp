@@ -1,0 +1,128 @@
+// What each format of row becomes, and which rows are refused.
+#include <algorithm>
+
+#include "io/tokenizer/tokenizer.hpp"
+#include "tests/text/dataset_fixture.hpp"
+
+namespace troupe::test {
+namespace {
+
+class DatasetRows : public DatasetTest {
+ protected:
+  // The row for a text whose first `masked` tokens are not predicted.
+  Row row_for(std::string_view text, size_t masked = 0) const {
+    Row row{tokenizer.encode(text), tokenizer.encode(text)};
+    std::fill_n(row.labels.begin(), masked, ignored_label);
+    return row;
+  }
+
+  Tokenizer tokenizer{request.model_folder};
+};
+
+TEST_F(DatasetRows, TextGetsOneFirstAndOneLastToken) {
+  const Rows rows = read(R"({"text": "the tide"}
+                            {"text": "the tide<|end|>"}
+                            {"text": ""})");
+  const Row tide = row_for("the tide<|end|>");
+  EXPECT_EQ(rows, (Rows{tide, tide, {{start_id, end_id}, {start_id, end_id}}}));
+  EXPECT_TRUE(warnings.empty());
+}
+
+TEST_F(DatasetRows, AnotherTextFieldGetsNoLastToken) {
+  request.text_field = "body";
+  EXPECT_EQ(read(R"({"body": "the tide", "text": "unused"})"), Rows{row_for("the tide")});
+}
+
+TEST_F(DatasetRows, OnlyTheCompletionIsPredicted) {
+  const std::string_view line = R"({"prompt": "Answer:", "completion": " 42", "text": "unused"})";
+  EXPECT_EQ(read(line), Rows{row_for("Answer: 42<|end|>", tokenizer.encode("Answer:").size())});
+  request.completion_only_loss = false;
+  EXPECT_EQ(read(line), Rows{row_for("Answer: 42<|end|>")});
+  EXPECT_TRUE(warnings.empty());
+}
+
+TEST_F(DatasetRows, AMergeAcrossTheSeamWarnsOnce) {
+  const Rows rows = read(repeated("{\"prompt\": \"one \", \"completion\": \"aboard now\"}\n", 2));
+  EXPECT_EQ(rows, Rows(2, row_for("one aboard now<|end|>", tokenizer.encode("one ").size())));
+  ASSERT_EQ(warnings.size(), 1);
+  EXPECT_TRUE(mentions(warnings[0], {"2 of 2 rows", "rows.jsonl:1", "prompt"}));
+}
+
+TEST_F(DatasetRows, LabelsWinOverMasksWhichAreCombined) {
+  request.model_folder = scratch / "absent";
+  const Rows rows = read(R"({"input_ids": [0, 499, 7]}
+      {"input_ids": [5, 6, 7], "labels": [-100, 9, -100], "completion_mask": [0, 0, 1]}
+      {"input_ids": [5, 6, 7, 8], "labels": null, "completion_mask": [0, 0, 1, 1], "assistant_masks": [true, true, true, false]})");
+  EXPECT_EQ(rows, (Rows{{{0, 499, 7}, {0, 499, 7}},
+                        {{5, 6, 7}, {-100, 9, -100}},
+                        {{5, 6, 7, 8}, {-100, -100, 7, -100}}}));
+  request.completion_only_loss = false;
+  EXPECT_EQ(read(R"({"input_ids": [5, 6], "completion_mask": [0, 0]})"), (Rows{{{5, 6}, {5, 6}}}));
+}
+
+TEST_F(DatasetRows, TruncationKeepsTheStartAndMayCutTheLastToken) {
+  const Ids ids = tokenizer.encode("the tide");
+  request.max_length = std::ssize(ids);
+  EXPECT_EQ(read(R"({"text": "the tide"})"), (Rows{{ids, ids}}));
+}
+
+TEST_F(DatasetRows, RowsWithNoTargetAreDroppedWithOneWarning) {
+  request.max_length = 2;
+  const Rows rows = read(R"({"input_ids": [1, 2, 3]}
+                            {"input_ids": [1, 2, 3], "labels": [-100, -100, 3]}
+                            {"input_ids": [1]}
+                            {"input_ids": []})");
+  EXPECT_EQ(rows, (Rows{{{1, 2}, {1, 2}}}));
+  ASSERT_EQ(warnings.size(), 1);
+  EXPECT_TRUE(mentions(warnings[0], {"3 of 4 rows", "rows.jsonl:2", "max_length 2"}));
+  EXPECT_TRUE(
+      refuses_file(R"({"prompt": "a long prompt", "completion": "!"})", {"rows.jsonl:1", "max_length 2"}));
+}
+
+TEST_F(DatasetRows, RefusesIdsAndLabelsOutOfRange) {
+  request.max_length = 2;
+  for (const std::string value : {"500", "-1", "4294967297", "18446744073709551516", "1.5", "null", "true"}) {
+    EXPECT_TRUE(refuses_file("\n{\"input_ids\": [1, 2, " + value + "]}",
+                             {"rows.jsonl:2", "input_ids[2] is " + value, "500"}));
+    EXPECT_TRUE(refuses_file(R"({"input_ids": [1, 2], "labels": [1, )" + value + "]}",
+                             {"rows.jsonl:1", "labels[1] is " + value, "500", "-100"}));
+  }
+  EXPECT_TRUE(refuses_file(R"({"input_ids": [1, -100]})", {"input_ids[1] is -100"}));
+}
+
+TEST_F(DatasetRows, RefusesATokenizerLargerThanTheModel) {
+  request.vocabulary_size = 100;
+  const std::string id = std::to_string(tokenizer.encode("Question").back());
+  EXPECT_TRUE(refuses_file(R"({"text": "Question"})", {"rows.jsonl:1", "id " + id, "'Question'", "100"}));
+}
+
+TEST_F(DatasetRows, RefusesColumnsOfTheWrongShape) {
+  EXPECT_TRUE(
+      refuses_file(R"({"input_ids": [1, 2], "labels": [1]})", {"rows.jsonl:1", "length 1", "length 2"}));
+  EXPECT_TRUE(
+      refuses_file(R"({"input_ids": [1, 2], "assistant_masks": [1, 2]})", {"assistant_masks[1] is 2"}));
+  EXPECT_TRUE(refuses_file(R"({"input_ids": "1 2"})", {"'input_ids'", "\"1 2\"", "list"}));
+  EXPECT_TRUE(refuses_file(R"({"text": 12})", {"'text' is 12", "string"}));
+  EXPECT_TRUE(refuses_file(R"({"question": "a", "answer": "b"})", {"'question'", "dataset_text_field"}));
+  EXPECT_TRUE(refuses_file("{\"text\": \"a\"}\n{\"text\": null}", {"rows.jsonl:2", "'text' (null)"}));
+  EXPECT_TRUE(refuses_file("{\"text\": \"a\"}\n{\"input_ids\": [1, 2]}", {"rows.jsonl:2", "same format"}));
+}
+
+TEST_F(DatasetRows, RefusesChatRows) {
+  const std::string turns = R"([{"role": "user", "content": "hello"}])";
+  EXPECT_TRUE(
+      refuses_file(R"({"text": "a", "messages": )" + turns + "}", {"rows.jsonl:1", "'messages'", "chat"}));
+  EXPECT_TRUE(refuses_file(R"({"completion": "a", "prompt": )" + turns + "}", {"'prompt'", "chat"}));
+  EXPECT_TRUE(refuses_file(R"({"dialog": )" + turns + "}", {"'dialog'", "chat"}));
+  EXPECT_TRUE(refuses_file(R"({"conversations": [{"from": "human"}]})", {"'conversations'", "chat"}));
+}
+
+TEST_F(DatasetRows, TextNeedsATokenizerWithALastToken) {
+  request.model_folder = scratch.path();
+  EXPECT_TRUE(refuses_file(R"({"text": "a"})", {"rows.jsonl:1", "tokenizer.json"}));
+  write_patched(scratch, "gpt2", "{}");
+  EXPECT_TRUE(refuses_file(R"({"text": "a"})", {"rows.jsonl:1", "eos_token"}));
+}
+
+}  // namespace
+}  // namespace troupe::test
