@@ -1,0 +1,1 @@
+troupe_tests(kernels troupe_kernels found::highway)

@@ -1,0 +1,62 @@
+// What holds for the CPU back end alone.
+#include <hwy/targets.h>
+
+#include <set>
+
+#include "core/cpu/cpu_device.hpp"
+#include "kernels/cpu/cpu_kernels.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "tests/kernels/checks.hpp"
+
+namespace troupe::test {
+namespace {
+
+// Each vector width sums in its own order, so equal bits would mean that some target never ran.
+TEST(CpuKernels, RunEveryCompiledTargetThatTheProcessorHas) {
+  std::set<Values> results;
+  for_each_backend([&](const Backend& backend) {
+    Workbench bench(&backend);
+    const View output = bench.output(40, 999);
+    bench.launch(
+        kernel::RmsNorm{.input = bench.random(40, 999), .weight = bench.random(1, 999), .output = output});
+    results.insert(bench.read(output));
+  });
+  EXPECT_GE(results.size(), hwy::SupportedAndGeneratedTargets().size());
+}
+
+TEST(CpuKernels, AppearInATraceUnderTheirNames) {
+  Trace trace;
+  CpuDevice device({.trace = &trace});
+  const auto stream = device.make_stream("compute");
+  CpuKernels().launch(*stream, kernel::SwiGlu{});
+  stream->synchronize();
+  const std::vector<Span> spans = trace.take();
+  ASSERT_EQ(spans.size(), 1);
+  EXPECT_EQ(spans[0].name, kernel::SwiGlu::name);
+}
+
+#if defined(__x86_64__) || defined(__aarch64__)
+TEST(CpuTasks, FlushDenormalsOnlyWhileTheyRun) {
+  const auto halved = [] {
+    const volatile float smallest = std::numeric_limits<float>::min();
+    return smallest / 2;
+  };
+  ThreadPool pool(2);
+  cpu::for_each_task(pool, 8, [&](int64_t /*task*/) { EXPECT_EQ(halved(), 0); });
+  EXPECT_GT(halved(), 0);
+}
+#endif
+
+TEST(CpuTasks, StopWaitingForOneThatFailed) {
+  ThreadPool pool(2);
+  cpu::Progress first;
+  const auto body = [&](int64_t task) {
+    if (task == 1) return first.await(5);
+    const cpu::Progress::Scope scope(first);
+    throw std::bad_alloc();
+  };
+  EXPECT_THROW(cpu::for_each_task(pool, 2, body), std::bad_alloc);
+}
+
+}  // namespace
+}  // namespace troupe::test

@@ -1,0 +1,151 @@
+#include <cmath>
+
+#include "tests/kernels/checks.hpp"
+
+namespace troupe::test {
+namespace {
+
+enum class Start { overwrite, bias, accumulate };
+
+Case product(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b, Start start) {
+  return [=](Workbench& bench) {
+    const double scale = 1 / std::sqrt(k + 1);
+    bench.launch(kernel::Matmul{.a = transpose_a ? bench.random(k, m) : bench.random(m, k),
+                                .transpose_a = transpose_a,
+                                .b = transpose_b ? bench.random(n, k, scale) : bench.random(k, n, scale),
+                                .transpose_b = transpose_b,
+                                .c = start == Start::accumulate ? bench.random(m, n) : bench.output(m, n),
+                                .bias = start == Start::bias ? bench.random(1, n) : View{},
+                                .accumulate = start == Start::accumulate});
+  };
+}
+
+void expect_layer_forms_match(int64_t m, int64_t n, int64_t k) {
+  SCOPED_TRACE(testing::Message() << m << " x " << n << " x " << k);
+  EXPECT_TRUE(matches_reference(product(m, n, k, false, true, Start::bias)));
+  EXPECT_TRUE(matches_reference(product(m, n, k, false, false, Start::overwrite)));
+  EXPECT_TRUE(matches_reference(product(m, n, k, true, false, Start::accumulate)));
+}
+
+TEST(Matmul, MatchesItsReferenceInEveryForm) {
+  EXPECT_TRUE(always_matches_reference([] {
+    return product(any(0, 40), any(0, 70), any(0, 50), any_flag(), any_flag(), static_cast<Start>(any(0, 2)));
+  }));
+}
+
+TEST(Matmul, TakesEmptySides) {
+  expect_layer_forms_match(0, 5, 3);
+  expect_layer_forms_match(5, 0, 3);
+  expect_layer_forms_match(5, 3, 0);
+}
+
+TEST(Matmul, MatchesItsReferenceAcrossTiles) {
+  expect_layer_forms_match(131, 135, 133);
+  expect_layer_forms_match(1, 701, 203);
+  expect_layer_forms_match(19, 21, 9001);
+  EXPECT_TRUE(matches_reference(product(643, 645, 6, false, true, Start::bias)));
+  EXPECT_TRUE(matches_reference(product(3, 650, 2100, false, false, Start::accumulate)));
+}
+
+TEST(Matmul, PropagatesWhatIsNotFiniteEvenThroughZeros) {
+  EXPECT_TRUE(matches_reference([](Workbench& bench) {
+    bench.launch(kernel::Matmul{.a = bench.matrix(3, 2, {not_a_number, 1, 0, 0, 1, 2}),
+                                .b = bench.matrix(2, 3, {0, 1, infinity, 1, 2, 3}),
+                                .c = bench.output(3, 3)});
+  }));
+}
+
+TEST(Matmul, FormsDifferentiateALinearLayer) {
+  EXPECT_TRUE(matches_differences({
+      .inputs = {{5, 7}, {3, 7}, {1, 3}},
+      .forward =
+          [](Workbench& bench, const Views& inputs) {
+            const View output = bench.output(5, 3);
+            bench.launch(kernel::Matmul{
+                .a = inputs[0], .b = inputs[1], .transpose_b = true, .c = output, .bias = inputs[2]});
+            return output;
+          },
+      .backward =
+          [](Workbench& bench, const Views& inputs, View incoming) {
+            Views gradients{bench.output(5, 7), bench.filled(3, 7, 0), bench.filled(1, 3, 0)};
+            bench.launch(kernel::Matmul{.a = incoming, .b = inputs[1], .c = gradients[0]});
+            bench.launch(kernel::Matmul{
+                .a = incoming, .transpose_a = true, .b = inputs[0], .c = gradients[1], .accumulate = true});
+            bench.launch(kernel::ColumnSum{incoming, gradients[2]});
+            return gradients;
+          },
+  }));
+}
+
+TEST(ColumnSum, MatchesItsReference) {
+  for (const Shape shape : {Shape{0, 5}, {4, 0}, {1, 1}, {7, 33}, {1201, 67}, {3, 20001}}) {
+    EXPECT_TRUE(matches_reference([&](Workbench& bench) {
+      bench.launch(kernel::ColumnSum{bench.random(shape.rows, shape.cols, 0.1), bench.random(1, shape.cols)});
+    }));
+  }
+}
+
+TEST(AddAndCopy, MatchTheirReferencesToTheLastPlace) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const Shape shape : {Shape{0, 5}, {4, 0}, {1, 1}, {7, 33}, {601, 35}, {1, 66001}}) {
+      const Case run = [&](Workbench& bench) {
+        const View input = bench.random(shape.rows, shape.cols, 1, dtype);
+        bench.launch(kernel::Add{input, bench.random(shape.rows, shape.cols, 1, dtype)});
+        bench.launch(kernel::Copy{input, bench.filled(shape.rows, shape.cols, not_a_number, dtype)});
+      };
+      EXPECT_TRUE(matches_reference(run, {0, dtype == DType::f32 ? 0x1p-24 : 0}));
+    }
+  }
+}
+
+// Some indices fall on each side of this part of the table.
+Case lookup(int64_t count, int64_t cols, Range part, int64_t ignored) {
+  return [=](Workbench& bench) {
+    const View indices = bench.random_indices(count, {-1, part.end + 2});
+    bench.launch(
+        kernel::GatherRows{bench.random(part.size(), cols), part.begin, indices, bench.output(count, cols)});
+    bench.launch(kernel::ScatterRows{bench.random(count, cols), indices, ignored,
+                                     bench.random(part.size(), cols), part.begin});
+  };
+}
+
+TEST(GatherAndScatter, MatchTheirReferences) {
+  EXPECT_TRUE(matches_reference(lookup(900, 71, {5, 42}, 9)));
+  EXPECT_TRUE(always_matches_reference([] {
+    return lookup(any(0, 30), any(0, 40), Range{0, any(0, 9)}.shifted(any(0, 4)), any(-1, 6));
+  }));
+}
+
+TEST(ScatterRows, AddsInTheOrderOfItsInput) {
+  for_each_backend([](const Backend& backend) {
+    Workbench bench(&backend);
+    const View table = bench.filled(1, 1, 0);
+    bench.launch(kernel::ScatterRows{.input = bench.matrix(4, 1, {1, 0x1p30, -0x1p30, 2}),
+                                     .indices = bench.indices({0, 0, 0, 0}),
+                                     .table = table});
+    EXPECT_EQ(bench.read(table), Values{2});
+  });
+}
+
+TEST(ScatterRows, DifferentiatesGatherRows) {
+  const Values ids{3, 0, 3, 9, 5, 2};
+  EXPECT_TRUE(matches_differences({
+      .inputs = {{4, 5}},
+      .forward =
+          [&](Workbench& bench, const Views& inputs) {
+            const View output = bench.output(6, 5);
+            bench.launch(kernel::GatherRows{inputs[0], 2, bench.indices(ids), output});
+            return output;
+          },
+      .backward =
+          [&](Workbench& bench, const Views& /*inputs*/, View incoming) {
+            const View table = bench.filled(4, 5, 0);
+            bench.launch(kernel::ScatterRows{
+                .input = incoming, .indices = bench.indices(ids), .table = table, .first = 2});
+            return Views{table};
+          },
+  }));
+}
+
+}  // namespace
+}  // namespace troupe::test

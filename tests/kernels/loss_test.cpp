@@ -1,0 +1,98 @@
+#include "tests/kernels/checks.hpp"
+
+namespace troupe::test {
+namespace {
+
+// Most probabilities are tiny, so the absolute tolerance is just a few roundings of 1, for a label's softmax
+// - 1.
+constexpr Tolerance probabilities{.absolute = 3e-7};
+
+// Runs every part of the vocabulary as its rank would. Returns the loss.
+View cross_entropy(Workbench& bench, View logits, View labels, int64_t parts, bool differentiate,
+                   float scale = 1) {
+  const int64_t targets = logits.rows;
+  const Partition ids{logits.cols, parts};
+  const View statistics = bench.output(parts * targets, kernel::logit_statistics_width);
+  const View loss = bench.filled(1, 1, 2, DType::f64);
+  for (int64_t part = 0; part < parts; ++part) {
+    bench.launch(kernel::LogitStatistics{logits.col_range(ids[part]), ids[part].begin, labels,
+                                         statistics.row_range(Range{part, part + 1}.scaled(targets))});
+  }
+  for (int64_t part = 0; part < parts; ++part) {
+    bench.launch(kernel::CrossEntropy{logits.col_range(ids[part]), ids[part].begin, labels, statistics,
+                                      part == 0 ? loss : View{}, differentiate, scale});
+  }
+  return loss;
+}
+
+Case random_logits(int64_t targets, int64_t ids, int64_t parts, bool differentiate, double spread = 5) {
+  return [=](Workbench& bench) {
+    const View logits = bench.random(targets, ids, spread);
+    cross_entropy(bench, logits, bench.random_indices(targets, {0, ids}), parts, differentiate, 0.75F);
+  };
+}
+
+TEST(CrossEntropy, MatchesItsReferenceForAnySplitOfTheVocabulary) {
+  EXPECT_TRUE(always_matches_reference(
+      [] {
+        const int64_t parts = any(1, 4);
+        return random_logits(any(0, 12), parts + any(0, 90), parts, any_flag());
+      },
+      probabilities));
+}
+
+TEST(CrossEntropy, MatchesItsReferenceOnLargeShapesAndLogits) {
+  EXPECT_TRUE(matches_reference(random_logits(3, 49153, 1, true), probabilities));
+  EXPECT_TRUE(matches_reference(random_logits(601, 67, 2, true), probabilities));
+  EXPECT_TRUE(matches_reference(random_logits(9, 131, 3, true, 300), probabilities));
+}
+
+TEST(CrossEntropy, KeepsALongTailBehindOneLikelyId) {
+  Values logits(100000, -17);
+  logits[0] = 0;
+  EXPECT_TRUE(matches_reference(
+      [&](Workbench& bench) {
+        cross_entropy(bench, bench.matrix(1, std::ssize(logits), logits), bench.indices({1}), 1, true);
+      },
+      probabilities));
+}
+
+TEST(CrossEntropy, GivesNoWeightToMinusInfinity) {
+  EXPECT_TRUE(matches_reference(
+      [](Workbench& bench) {
+        cross_entropy(bench, bench.matrix(1, 3, {-infinity, 1, 2}), bench.indices({1}), 1, true);
+      },
+      probabilities));
+}
+
+TEST(CrossEntropy, PropagatesWhatIsNotFinite) {
+  for_each_backend([](const Backend& backend) {
+    for (const double poison : {not_a_number, infinity}) {
+      Workbench bench(&backend);
+      const View logits = bench.matrix(1, 4, {1, 2, poison, 3});
+      EXPECT_TRUE(
+          near(bench.read(cross_entropy(bench, logits, bench.indices({0}), 2, true)), {not_a_number}));
+      EXPECT_TRUE(near(bench.read(logits), Values(4, not_a_number)));
+    }
+  });
+}
+
+TEST(CrossEntropy, HasTheRightDerivative) {
+  const Values labels{0, 20, 11};
+  EXPECT_TRUE(matches_differences({
+      .inputs = {{3, 21}},
+      .forward =
+          [&](Workbench& bench, const Views& inputs) {
+            return cross_entropy(bench, inputs[0], bench.indices(labels), 1, false);
+          },
+      .backward =
+          [&](Workbench& bench, const Views& inputs, View incoming) {
+            cross_entropy(bench, inputs[0], bench.indices(labels), 2, true,
+                          static_cast<float>(bench.read(incoming)[0]));
+            return inputs;
+          },
+  }));
+}
+
+}  // namespace
+}  // namespace troupe::test

@@ -1,0 +1,32 @@
+// What each kernel means, as plain loops. Every operand that a kernel takes in f32 is f64 here.
+#pragma once
+
+#include "kernels/kernels.hpp"
+
+namespace troupe::test::reference {
+
+inline double& at(const View& view, int64_t row, int64_t col = 0) { return view.row<double>(row)[col]; }
+inline int64_t index_at(const View& view, int64_t row) { return *view.row<int32_t>(row); }
+
+void run(const kernel::Matmul& call);
+void run(const kernel::ColumnSum& call);
+void run(const kernel::Add& call);
+void run(const kernel::Copy& call);
+void run(const kernel::GatherRows& call);
+void run(const kernel::ScatterRows& call);
+void run(const kernel::RmsNorm& call);
+void run(const kernel::RmsNormBackward& call);
+void run(const kernel::RopeAngles& call);
+void run(const kernel::Rope& call);
+void run(const kernel::SwiGlu& call);
+void run(const kernel::SwiGluBackward& call);
+void run(const kernel::Attention& call);
+void run(const kernel::AttentionBackward& call);
+void run(const kernel::LogitStatistics& call);
+void run(const kernel::CrossEntropy& call);
+void run(const kernel::SumOfSquares& call);
+void run(const kernel::PrepareUpdate& call);
+void run(const kernel::AdamW& call);
+void run(const kernel::Sgd& call);
+
+}  // namespace troupe::test::reference

@@ -1,0 +1,49 @@
+#include "tests/kernels/reference.hpp"
+
+namespace troupe::test::reference {
+
+void run(const kernel::Matmul& call) {
+  const int64_t depth = call.transpose_a ? call.a.rows : call.a.cols;
+  for (int64_t i = 0; i < call.c.rows; ++i) {
+    for (int64_t j = 0; j < call.c.cols; ++j) {
+      double sum = call.bias.present() ? at(call.bias, 0, j) : 0;
+      for (int64_t k = 0; k < depth; ++k)
+        sum += (call.transpose_a ? at(call.a, k, i) : at(call.a, i, k)) *
+               (call.transpose_b ? at(call.b, j, k) : at(call.b, k, j));
+      at(call.c, i, j) = call.accumulate ? at(call.c, i, j) + sum : sum;
+    }
+  }
+}
+
+void run(const kernel::ColumnSum& call) {
+  for (int64_t i = 0; i < call.input.rows; ++i)
+    for (int64_t j = 0; j < call.input.cols; ++j) at(call.sum, 0, j) += at(call.input, i, j);
+}
+
+void run(const kernel::Add& call) {
+  for (int64_t i = 0; i < call.input.rows; ++i)
+    for (int64_t j = 0; j < call.input.cols; ++j) at(call.sum, i, j) += at(call.input, i, j);
+}
+
+void run(const kernel::Copy& call) {
+  for (int64_t i = 0; i < call.input.rows; ++i)
+    for (int64_t j = 0; j < call.input.cols; ++j) at(call.output, i, j) = at(call.input, i, j);
+}
+
+void run(const kernel::GatherRows& call) {
+  for (int64_t i = 0; i < call.output.rows; ++i) {
+    const int64_t row = index_at(call.indices, i) - call.first;
+    for (int64_t j = 0; j < call.output.cols; ++j)
+      at(call.output, i, j) = row >= 0 && row < call.table.rows ? at(call.table, row, j) : 0;
+  }
+}
+
+void run(const kernel::ScatterRows& call) {
+  for (int64_t i = 0; i < call.input.rows; ++i) {
+    const int64_t row = index_at(call.indices, i) - call.first;
+    if (index_at(call.indices, i) == call.ignored || row < 0 || row >= call.table.rows) continue;
+    for (int64_t j = 0; j < call.input.cols; ++j) at(call.table, row, j) += at(call.input, i, j);
+  }
+}
+
+}  // namespace troupe::test::reference

@@ -1,0 +1,41 @@
+#include <cmath>
+
+#include "tests/kernels/reference.hpp"
+
+namespace troupe::test::reference {
+
+void run(const kernel::LogitStatistics& call) {
+  for (int64_t target = 0; target < call.logits.rows; ++target) {
+    const double* logits = call.logits.row<double>(target);
+    const double largest = *std::max_element(logits, logits + call.logits.cols);
+    double sum = 0;
+    double label_logit = 0;
+    for (int64_t i = 0; i < call.logits.cols; ++i) {
+      sum += std::exp(logits[i] - largest);
+      if (call.first_id + i == index_at(call.labels, target)) label_logit = logits[i];
+    }
+    at(call.statistics, target, 0) = largest;
+    at(call.statistics, target, 1) = sum;
+    at(call.statistics, target, 2) = label_logit;
+  }
+}
+
+void run(const kernel::CrossEntropy& call) {
+  const int64_t targets = call.logits.rows;
+  for (int64_t target = 0; target < targets; ++target) {
+    double sum = 0;
+    double label_logit = 0;
+    for (int64_t row = target; row < call.statistics.rows; row += targets) {
+      sum += at(call.statistics, row, 1) * std::exp(at(call.statistics, row, 0));
+      label_logit += at(call.statistics, row, 2);
+    }
+    if (call.loss.present()) at(call.loss, 0) += std::log(sum) - label_logit;
+    if (!call.differentiate) continue;
+    for (int64_t i = 0; i < call.logits.cols; ++i) {
+      const double one_hot = call.first_id + i == index_at(call.labels, target) ? 1 : 0;
+      at(call.logits, target, i) = (std::exp(at(call.logits, target, i)) / sum - one_hot) * call.scale;
+    }
+  }
+}
+
+}  // namespace troupe::test::reference

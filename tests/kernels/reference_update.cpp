@@ -1,0 +1,57 @@
+#include <cmath>
+
+#include "tests/kernels/reference.hpp"
+
+namespace troupe::test::reference {
+
+namespace {
+
+template <class Rule>
+void update(const kernel::UpdateTarget& target, Rule rule) {
+  for (int64_t i = 0; i < target.weights.size(); ++i) {
+    const double decay = target.decayed.contains(i) ? target.weight_decay : 0;
+    if (target.state->skip == 0)
+      rule(i, at(target.weights, 0, i), at(target.gradient, 0, i) * target.state->gradient_scale, decay);
+    at(target.gradient, 0, i) = 0;
+  }
+}
+
+}  // namespace
+
+void run(const kernel::SumOfSquares& call) {
+  for (int64_t i = 0; i < call.input.size(); ++i)
+    at(call.sum, 0) += at(call.input, 0, i) * at(call.input, 0, i);
+}
+
+void run(const kernel::PrepareUpdate& call) {
+  const bool skip = !std::isfinite(call.totals->loss) || !std::isfinite(call.totals->squared_norm);
+  const int64_t updates = call.state->updates + (skip ? 0 : 1);
+  const double ratio = call.max_norm / (std::sqrt(call.totals->squared_norm) + 1e-6);
+  *call.state = {.updates = updates,
+                 .skip = skip ? 1 : 0,
+                 .gradient_scale = call.max_norm > 0 && ratio < 1 ? ratio : 1,
+                 .learning_rate = call.learning_rate,
+                 .first_correction = 1 - std::pow(call.beta1, updates),
+                 .second_correction = 1 - std::pow(call.beta2, updates)};
+}
+
+void run(const kernel::AdamW& call) {
+  const kernel::UpdateState& state = *call.target.state;
+  update(call.target, [&](int64_t i, double& weight, double gradient, double decay) {
+    double& first = at(call.first_moment, 0, i);
+    double& second = at(call.second_moment, 0, i);
+    first = call.beta1 * first + (1 - call.beta1) * gradient;
+    second = call.beta2 * second + (1 - call.beta2) * gradient * gradient;
+    const double direction =
+        first / state.first_correction / (std::sqrt(second / state.second_correction) + call.epsilon);
+    weight -= state.learning_rate * (decay * weight + direction);
+  });
+}
+
+void run(const kernel::Sgd& call) {
+  update(call.target, [&](int64_t /*i*/, double& weight, double gradient, double decay) {
+    weight -= call.target.state->learning_rate * (gradient + decay * weight);
+  });
+}
+
+}  // namespace troupe::test::reference

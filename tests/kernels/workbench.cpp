@@ -1,0 +1,140 @@
+#include "tests/kernels/workbench.hpp"
+
+#include <limits>
+
+#include "core/error.hpp"
+#include "tests/kernels/reference.hpp"
+
+namespace troupe::test {
+
+namespace {
+
+// Elements on each side of a matrix: more than any vector holds.
+constexpr int64_t margin = 32;
+
+template <class Visitor>
+auto with_type(DType dtype, Visitor visit) {
+  if (dtype == DType::f32) return visit(float{});
+  if (dtype == DType::f64) return visit(double{});
+  TROUPE_ASSERT(dtype == DType::i32);
+  return visit(int32_t{});
+}
+
+template <class T>
+T guard() {
+  return std::numeric_limits<T>::has_signaling_NaN ? std::numeric_limits<T>::signaling_NaN()
+                                                   : std::numeric_limits<T>::max();
+}
+
+int64_t with_margins(const View& matrix) { return matrix.rows * matrix.stride + 2 * margin; }
+
+}  // namespace
+
+Workbench::Workbench(const Backend* backend, uint32_t seed)
+    : backend_(backend),
+      generator_(seed),
+      stream_(backend != nullptr ? backend->device.make_stream("test") : nullptr) {}
+
+Values Workbench::draw(int64_t count, double scale) {
+  Values values(count);
+  for (double& value : values)
+    value = static_cast<float>(scale * (static_cast<double>(generator_()) * 0x1p-31 - 1));
+  return values;
+}
+
+View Workbench::matrix(int64_t rows, int64_t cols, const Values& values, DType dtype) {
+  TROUPE_ASSERT(std::ssize(values) == rows * cols);
+  if (backend_ == nullptr && dtype == DType::f32) dtype = DType::f64;
+  const auto shift = static_cast<int64_t>(generator_() % 4);
+  View view{nullptr, dtype, rows, cols, cols + static_cast<int64_t>(generator_() % 4)};
+  with_type(dtype, [&]<class T>(T) {
+    std::vector<std::byte> bytes((shift + with_margins(view)) * sizeof(T));
+    T* start = reinterpret_cast<T*>(bytes.data()) + shift;
+    std::fill_n(start, with_margins(view), guard<T>());
+    for (int64_t row = 0; row < rows; ++row)
+      std::copy_n(values.begin() + row * cols, cols, start + margin + row * view.stride);
+    view.data = static_cast<T*>(upload(bytes)) + shift + margin;
+  });
+  matrices_.push_back(view);
+  return view;
+}
+
+View Workbench::random(int64_t rows, int64_t cols, double scale, DType dtype) {
+  return matrix(rows, cols, draw(rows * cols, scale), dtype);
+}
+
+View Workbench::filled(int64_t rows, int64_t cols, double value, DType dtype) {
+  return matrix(rows, cols, Values(rows * cols, value), dtype);
+}
+
+View Workbench::output(int64_t rows, int64_t cols) {
+  return filled(rows, cols, std::numeric_limits<double>::quiet_NaN());
+}
+
+View Workbench::scratch(int64_t rows, int64_t cols) {
+  const View view = output(rows, cols);
+  matrices_.pop_back();
+  return view;
+}
+
+View Workbench::indices(const Values& values) { return matrix(std::ssize(values), 1, values, DType::i32); }
+
+View Workbench::random_indices(int64_t count, Range range) {
+  Values values(count);
+  for (double& value : values)
+    value = static_cast<double>(range.begin + static_cast<int64_t>(generator_() % range.size()));
+  return indices(values);
+}
+
+void Workbench::launch(const KernelCall& call) {
+  if (backend_ != nullptr) return backend_->kernels.launch(*stream_, call);
+  std::visit([](const auto& arguments) { reference::run(arguments); }, call);
+}
+
+Values Workbench::read(const View& view) {
+  Values values(view.size());
+  if (values.empty()) return values;
+  const auto bytes = download(View::vector(view.data, view.dtype, (view.rows - 1) * view.stride + view.cols));
+  with_type(view.dtype, [&]<class T>(T) {
+    for (int64_t row = 0; row < view.rows; ++row)
+      std::copy_n(reinterpret_cast<const T*>(bytes.data()) + row * view.stride, view.cols,
+                  values.begin() + row * view.cols);
+  });
+  return values;
+}
+
+bool Workbench::guards_intact(const View& matrix) {
+  return with_type(matrix.dtype, [&]<class T>(T) {
+    const auto bytes = download(View::vector(matrix.as<T>() - margin, matrix.dtype, with_margins(matrix)));
+    const std::vector<T> guards(2 * margin, guard<T>());
+    const auto intact = [&](int64_t first, int64_t count) {
+      return std::memcmp(bytes.data() + first * sizeof(T), guards.data(), count * sizeof(T)) == 0;
+    };
+    for (int64_t row = 0; row < matrix.rows; ++row)
+      if (!intact(margin + row * matrix.stride + matrix.cols, matrix.stride - matrix.cols)) return false;
+    return intact(0, margin) && intact(with_margins(matrix) - margin, margin);
+  });
+}
+
+void* Workbench::upload(const std::vector<std::byte>& bytes) {
+  if (backend_ == nullptr) return reference_memory_.emplace_back(bytes).data();
+  const auto allocate = [&](Memory memory) {
+    return buffers_.emplace_back(backend_->device.allocate(memory, DType::u8, std::ssize(bytes), "a test"))
+        .view();
+  };
+  const View staging = allocate(Memory::host);
+  const View operand = allocate(Memory::device);
+  std::memcpy(staging.data, bytes.data(), bytes.size());
+  stream_->copy(staging, operand);
+  return operand.data;
+}
+
+std::vector<std::byte> Workbench::download(const View& view) {
+  if (backend_ == nullptr) return {view.as<std::byte>(), view.as<std::byte>() + view.bytes()};
+  const Buffer staging = backend_->device.allocate(Memory::host, view.dtype, view.size(), "a test");
+  stream_->copy(view, staging.view());
+  stream_->synchronize();
+  return {staging.view().as<std::byte>(), staging.view().as<std::byte>() + view.bytes()};
+}
+
+}  // namespace troupe::test

@@ -1,0 +1,70 @@
+// Owns the operands of one test case, either on a back end or in f64 for the references.
+#pragma once
+
+#include <cstring>
+#include <random>
+#include <vector>
+
+#include "tests/kernels/backends.hpp"
+
+namespace troupe::test {
+
+// A matrix's elements, row after row.
+using Values = std::vector<double>;
+
+// Two workbenches with one seed draw the same values and layouts. Most operands are unaligned and strided,
+// and all lie among signalling NaNs: reading one spoils the result, and writing one, even by adding zero,
+// shows.
+class Workbench {
+ public:
+  // Without a back end, kernels run as their references and f32 operands are held in f64.
+  explicit Workbench(const Backend* backend, uint32_t seed = 1);
+
+  // Uniform in [-scale, scale], and exact in f32.
+  Values draw(int64_t count, double scale = 1);
+
+  View matrix(int64_t rows, int64_t cols, const Values& values, DType dtype = DType::f32);
+  View random(int64_t rows, int64_t cols, double scale = 1, DType dtype = DType::f32);
+  View filled(int64_t rows, int64_t cols, double value, DType dtype = DType::f32);
+  View output(int64_t rows, int64_t cols);   // NaN, for a kernel to overwrite.
+  View scratch(int64_t rows, int64_t cols);  // Left out of matrices(), as its contents mean nothing.
+
+  View indices(const Values& values);
+  View random_indices(int64_t count, Range range);
+
+  template <class T>
+  T* object(const T& value) {
+    std::vector<std::byte> bytes(sizeof(T));
+    std::memcpy(bytes.data(), &value, sizeof(T));
+    return static_cast<T*>(upload(bytes));
+  }
+
+  template <class T>
+  T read_object(T* object) {
+    T value;
+    std::memcpy(&value, download(View::vector(object, DType::u8, sizeof(T))).data(), sizeof(T));
+    return value;
+  }
+
+  void launch(const KernelCall& call);
+
+  // Takes a matrix or any part of one.
+  Values read(const View& view);
+
+  // Every matrix, in the order of creation.
+  const std::vector<View>& matrices() const { return matrices_; }
+  bool guards_intact(const View& matrix);
+
+ private:
+  void* upload(const std::vector<std::byte>& bytes);
+  std::vector<std::byte> download(const View& view);
+
+  const Backend* backend_;
+  std::mt19937 generator_;
+  std::vector<View> matrices_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::vector<std::byte>> reference_memory_;
+  std::unique_ptr<Stream> stream_;  // Last, so that its work ends before the memory goes.
+};
+
+}  // namespace troupe::test
