@@ -11,6 +11,7 @@
 
 #include "kernels/cpu/attention_layout.hpp"
 #include "kernels/cpu/tile_product-inl.hpp"
+#include "kernels/cpu/transpose-inl.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -64,30 +65,6 @@ inline void write_queries(const float* rows, const Panel& panel, HeadShape shape
     float* head = head_of(view, panel, lane, shape);
     for (int64_t i = 0; i < shape.size; i += lanes) store(load(rows + i), head + i, shape.size - i);
   }
-}
-
-// Parting even from odd elements rotates the bits of their index by one; log2(lanes) rounds swap row and
-// column.
-HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float factor, float* to,
-                                 int64_t to_stride) {
-  Vector square[lanes];
-#pragma GCC unroll 16
-  for (int i = 0; i < lanes; ++i) square[i] = hn::Mul(load(from + i * from_stride), splat(factor));
-#if HWY_TARGET != HWY_SCALAR
-#pragma GCC unroll 4
-  for (int done = 1; done < lanes; done *= 2) {
-    Vector parted[lanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < lanes / 2; ++i) {
-      parted[i] = hn::ConcatEven(Floats(), square[2 * i + 1], square[2 * i]);
-      parted[lanes / 2 + i] = hn::ConcatOdd(Floats(), square[2 * i + 1], square[2 * i]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < lanes; ++i) square[i] = parted[i];
-  }
-#endif
-#pragma GCC unroll 16
-  for (int i = 0; i < lanes; ++i) store(square[i], to + i * to_stride);
 }
 
 inline void rows_to_columns(const float* rows, const Panel& panel, HeadShape shape, float factor,
