@@ -51,6 +51,8 @@ void start_panel(const kernel::AttentionBackward& call, HeadShape shape, PanelSt
   state.incoming_rows = memory + 2 * shape.panel_floats();
   state.incoming_columns = memory + 3 * shape.panel_floats();
   state.outgoing_columns = memory + 4 * shape.panel_floats();
+  for (const View& view : {call.forward.query, call.output_gradient, call.forward.output})
+    prefetch_queries(view, panel, shape);
   read_queries(call.forward.query, panel, shape, state.query_rows);
   rows_to_columns(state.query_rows, panel, shape, shape.score_scale(), state.query_columns);
   read_queries(call.output_gradient, panel, shape, state.incoming_rows);
@@ -108,6 +110,14 @@ void write_keys(const float* rows, HeadShape shape, float factor, bool accumulat
   }
 }
 
+// Asks for these keys' gradients, and for the keys that take their place in the next tile.
+HWY_INLINE void prefetch_share(const kernel::AttentionBackward& call, const QueryBlock& block,
+                               HeadShape shape, Range keys) {
+  prefetch_next_tile(call.forward, keys, block.key_head, shape);
+  prefetch_keys(call.key_gradient, keys, block.key_head, shape);
+  prefetch_keys(call.value_gradient, keys, block.key_head, shape);
+}
+
 // A task's progress is the number of the first tile to which it may still add.
 void differentiate_attention(const kernel::AttentionBackward& call, const AttentionLayout& layout,
                              int64_t task, Progress* progress) {
@@ -136,6 +146,7 @@ void differentiate_attention(const kernel::AttentionBackward& call, const Attent
     std::fill_n(tile.key_gradients, shape.tile_floats(), 0.0F);
     std::fill_n(tile.value_gradients, shape.tile_floats(), 0.0F);
     for (int64_t index = 0; index < panels; ++index) {
+      prefetch_share(call, block, shape, Partition{keys.size(), panels}[index].shifted(keys.begin));
       const Encounter encounter(states[index].panel, keys, shape);
       if (!encounter.keys.empty()) differentiate_encounter(encounter, states[index], tile, scores);
     }
@@ -149,6 +160,7 @@ void differentiate_attention(const kernel::AttentionBackward& call, const Attent
   }
   for (int64_t index = 0; index < panels; ++index) {
     const PanelState& state = states[index];
+    prefetch_queries(call.query_gradient, state.panel, shape);
     columns_to_rows(state.outgoing_columns, state.panel, shape, shape.scale, state.query_rows);
     write_queries(state.query_rows, state.panel, shape, call.query_gradient);
   }

@@ -22,6 +22,7 @@ struct PanelState {
 
 // `rows` is free space for one panel.
 void start_panel(const kernel::Attention& call, HeadShape shape, PanelState& state, float* rows) {
+  prefetch_queries(call.query, state.panel, shape);
   read_queries(call.query, state.panel, shape, rows);
   rows_to_columns(rows, state.panel, shape, shape.score_scale(), state.query_columns);
   std::fill_n(state.output_columns, shape.panel_floats(), 0.0F);
@@ -64,6 +65,7 @@ void advance_softmax(PanelState& state, int64_t keys, HeadShape shape, float* sc
 
 void finish_panel(const kernel::Attention& call, HeadShape shape, const PanelState& state, float* rows) {
   const Panel& panel = state.panel;
+  prefetch_queries(call.output, panel, shape);
   for (int64_t lane = 0; lane < panel.size; lane += lanes) {
     const Vector share = hn::Div(splat(1), load(&state.sum[lane]));
     float* output = state.output_columns + lane;
@@ -104,6 +106,8 @@ void attend(const kernel::Attention& call, const AttentionLayout& layout, const 
       PanelState& state = states[index];
       const Encounter encounter(state.panel, keys, shape);
       if (encounter.keys.empty()) continue;
+      prefetch_next_tile(call, Partition{keys.size(), panels}[index].shifted(keys.begin), block.key_head,
+                         shape);
       encounter.score(key_rows, state.query_columns, scores);
       encounter.mask(scores);
       advance_softmax(state, encounter.keys.size(), shape, scores);

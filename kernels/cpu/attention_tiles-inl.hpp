@@ -48,6 +48,30 @@ HWY_INLINE void read_head(const float* head, int64_t size, float* row) {
   for (int64_t i = 0; i < size; i += lanes) store(load(head + i, size - i), row + i);
 }
 
+// The processor does not foresee rows this far apart. Asking for many at once overlaps their delays.
+HWY_INLINE void prefetch_head(const float* head, int64_t size) {
+  constexpr int64_t cache_line_floats = 16;
+  for (int64_t i = 0; i < size; i += cache_line_floats) __builtin_prefetch(head + i, 0, 2);
+}
+
+HWY_INLINE void prefetch_keys(const View& view, Range keys, int64_t key_head, HeadShape shape) {
+  for (int64_t key = keys.begin; key < keys.end; ++key)
+    prefetch_head(view.row<float>(key) + key_head * shape.size, shape.size);
+}
+
+// Each panel asks for its share of the next tile, which spreads the requests over the work on this one.
+HWY_INLINE void prefetch_next_tile(const kernel::Attention& call, Range share, int64_t key_head,
+                                   HeadShape shape) {
+  const Range keys = share.shifted(tile_height).within({0, call.key.rows});
+  prefetch_keys(call.key, keys, key_head, shape);
+  prefetch_keys(call.value, keys, key_head, shape);
+}
+
+HWY_INLINE void prefetch_queries(const View& view, const Panel& panel, HeadShape shape) {
+  for (int64_t lane = 0; lane < panel.size; ++lane)
+    prefetch_head(head_of(view, panel, lane, shape), shape.size);
+}
+
 // A contiguous copy also avoids the cache conflicts of a stride that is a power of two.
 inline void read_keys(const View& view, Range keys, int64_t key_head, HeadShape shape, float* rows) {
   for (int64_t key = keys.begin; key < keys.end; ++key, rows += shape.padded)

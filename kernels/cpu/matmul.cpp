@@ -27,25 +27,24 @@ struct Tiling {
 // square. Halving keeps them equal and their count even.
 Tiling choose_tiling(int64_t m, int64_t n, int64_t k) {
   constexpr int64_t least_shared_work = 1 << 21;  // In multiply-adds.
-  constexpr int64_t enough_tasks = 128;
+  constexpr int64_t enough_tasks = 64;
   constexpr int64_t longest_side = 640;
   constexpr int64_t longest_depth = 2048;
   Tiling tiling{{m, 1, grain}, {n, 1, grain}, {k, 1, grain}};
   // With few rows the time goes into reading b, and with little depth into writing c.
   if (std::max(m, grain) * n * std::max(k, grain) < least_shared_work) return tiling;
-  while (tiling.tasks() < enough_tasks) {
+  while (true) {
     Partition& longer = tiling.rows.largest() > tiling.cols.largest() ? tiling.rows : tiling.cols;
     if (longer.largest() > longest_side) {
       longer.parts *= 2;
-    } else if (tiling.depth.largest() > longest_depth) {
+    } else if (tiling.depth.largest() > longest_depth && tiling.tasks() < enough_tasks) {
       tiling.depth.parts *= 2;
     } else if (tiling.tasks() == 1) {
       (k > 2 * longer.largest() ? tiling.depth : longer).parts *= 2;
     } else {
-      break;
+      return tiling;
     }
   }
-  return tiling;
 }
 
 // The box of a matrix as it is after the transpose.

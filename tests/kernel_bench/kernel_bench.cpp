@@ -248,6 +248,19 @@ void add_all(const Suite& suite) {
     add_activations(suite, model);
     add_loss_and_update(suite, model);
   }
+  suite.add({"generation"}, "matmul", [](Operands& make) {
+    const View weights = make.random(49152, 576);
+    return Work{kernel::Matmul{.a = make.random(1, weights.cols),
+                               .b = weights,
+                               .transpose_b = true,
+                               .c = make.zeros(1, weights.rows)},
+                0, weights.bytes()};
+  });
+  suite.add({"generation"}, "attention", [](Operands& make) {
+    kernel::Attention call = attention(make, {"generation", 576, 9, 3, 0, 0, 1, 2048});
+    for (View* view : {&call.query, &call.output, &call.log_sum}) *view = view->row_range({0, 1});
+    return Work{call, 0, call.key.bytes() + call.value.bytes()};
+  });
   add_attention(suite, {"short_documents", 256, 8, 4, 0, 0, 256, 16});
   add_attention(suite, {"wide_heads", 1024, 8, 2, 0, 0, 1, 1024});
 }

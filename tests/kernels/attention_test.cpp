@@ -62,13 +62,14 @@ Case both_passes(const Batch& batch) {
 }
 
 TEST(Attention, MatchesItsReference) {
-  EXPECT_TRUE(always_matches_reference([] {
+  const auto draw = [] {
     Batch batch{
         .heads = any(1, 5), .head_size = 2 * any(1, 10), .group_size = any(1, 4), .causal = any_flag()};
     batch.group_offset = any(0, batch.group_size - 1);
     for (int64_t left = any(1, 4); left > 0; --left) batch.lengths.push_back(any(0, 50));
     return both_passes(batch);
-  }));
+  };
+  EXPECT_TRUE(always_matches_reference(draw, {}, Members::all));
 }
 
 TEST(Attention, MatchesItsReferenceAtUsualHeadSizes) {

@@ -4,35 +4,36 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
-#include <array>
+#include <list>
 
 #include "core/cpu/cpu_device.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 
 namespace troupe::test {
 
-void for_each_family(const std::function<void(std::span<const Backend>)>& visit) {
+void for_each_family(const std::function<void(std::span<const Backend>)>& visit, Members members) {
   CpuKernels kernels;
-  CpuDevice one({.threads = 1});
-  CpuDevice two({.threads = 2});
-  CpuDevice five({.threads = 5});
+  std::list<CpuDevice> devices;
+  for (const int threads : {1, 2, 5})
+    if (devices.empty() || members == Members::all) devices.emplace_back(CpuOptions{.threads = threads});
   hwy::SetSupportedTargetsForTest(0);
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
-    const auto backend = [&](CpuDevice& device) {
-      return Backend{fmt::format("{} on {} threads", hwy::TargetName(target), device.options().threads),
-                     device, kernels};
-    };
-    visit(std::array{backend(one), backend(two), backend(five)});
+    std::vector<Backend> family;
+    for (CpuDevice& device : devices)
+      family.push_back({fmt::format("{} on {} threads", hwy::TargetName(target), device.options().threads),
+                        device, kernels});
+    visit(family);
   }
   hwy::SetSupportedTargetsForTest(0);
 }
 
 void for_each_backend(const std::function<void(const Backend&)>& visit) {
-  for_each_family([&](std::span<const Backend> family) {
+  const auto visit_first = [&](std::span<const Backend> family) {
     SCOPED_TRACE(family.front().name);
     visit(family.front());
-  });
+  };
+  for_each_family(visit_first, Members::first);
 }
 
 }  // namespace troupe::test

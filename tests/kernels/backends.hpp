@@ -16,9 +16,12 @@ struct Backend {
   Kernels& kernels;
 };
 
+enum class Members { first, all };
+
 // Visits each set of back ends that must agree bit for bit: on the CPU, one instruction set on 1, 2 and 5
 // threads.
-void for_each_family(const std::function<void(std::span<const Backend>)>& visit);
+void for_each_family(const std::function<void(std::span<const Backend>)>& visit,
+                     Members members = Members::all);
 
 // Visits one back end of each family.
 void for_each_backend(const std::function<void(const Backend&)>& visit);

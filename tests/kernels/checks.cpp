@@ -92,21 +92,22 @@ AssertionResult near(const Values& actual, const Values& expected, Tolerance tol
   return AssertionSuccess();
 }
 
-AssertionResult matches_reference(const Case& run, Tolerance tolerance, uint32_t seed) {
+AssertionResult matches_reference(const Case& run, Tolerance tolerance, uint32_t seed, Members members) {
   Workbench reference(nullptr, seed);
   run(reference);
   const std::vector<Values> expected = read_all(reference, reference.matrices());
   AssertionResult result = AssertionSuccess();
-  for_each_family([&](std::span<const Backend> family) {
+  const auto check = [&](std::span<const Backend> family) {
     if (result) result = check_family(family, run, seed, expected, tolerance);
-  });
+  };
+  for_each_family(check, members);
   return result;
 }
 
-bool always_matches_reference(const std::function<Case()>& draw, Tolerance tolerance) {
+bool always_matches_reference(const std::function<Case()>& draw, Tolerance tolerance, Members members) {
   return rc::check([&] {
     const Case run = draw();
-    const AssertionResult result = matches_reference(run, tolerance, any(1, 1000));
+    const AssertionResult result = matches_reference(run, tolerance, any(1, 1000), members);
     if (!result) RC_FAIL(result.message());
   });
 }

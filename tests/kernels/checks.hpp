@@ -26,10 +26,12 @@ using Case = std::function<void(Workbench&)>;
 
 // On every back end, all matrices must end near the reference's, inputs included, with their guards intact
 // and with the same bits throughout a family.
-testing::AssertionResult matches_reference(const Case& run, Tolerance tolerance = {}, uint32_t seed = 1);
+testing::AssertionResult matches_reference(const Case& run, Tolerance tolerance = {}, uint32_t seed = 1,
+                                           Members members = Members::all);
 
-// For RapidCheck: `draw` picks a case.
-bool always_matches_reference(const std::function<Case()>& draw, Tolerance tolerance = {});
+// For RapidCheck: `draw` picks a case. Small cases are a single task, so by default one thread count will do.
+bool always_matches_reference(const std::function<Case()>& draw, Tolerance tolerance = {},
+                              Members members = Members::first);
 
 // For `draw`: a number from `least` to `most`, and a coin.
 int64_t any(int64_t least, int64_t most);

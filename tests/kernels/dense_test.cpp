@@ -47,6 +47,12 @@ TEST(Matmul, MatchesItsReferenceAcrossTiles) {
   EXPECT_TRUE(matches_reference(product(3, 650, 2100, false, false, Start::accumulate)));
 }
 
+TEST(Matmul, MatchesItsReferenceInChunksOfDepthAndWithLongStrides) {
+  EXPECT_TRUE(matches_reference(product(99, 101, 601, true, true, Start::overwrite)));
+  EXPECT_TRUE(matches_reference(product(5, 97, 4101, false, false, Start::bias)));
+  EXPECT_TRUE(matches_reference(product(97, 1031, 7, false, false, Start::accumulate)));
+}
+
 TEST(Matmul, PropagatesWhatIsNotFiniteEvenThroughZeros) {
   EXPECT_TRUE(matches_reference([](Workbench& bench) {
     bench.launch(kernel::Matmul{.a = bench.matrix(3, 2, {not_a_number, 1, 0, 0, 1, 2}),
