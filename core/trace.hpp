@@ -1,6 +1,7 @@
 // Collects what each stream of one rank did, and when.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <string>
@@ -12,8 +13,13 @@ namespace troupe {
 struct Span {
   std::string track;
   std::string name;
-  int64_t begin = 0;  // Nanoseconds on the host's steady clock, which all of its processes share.
+  int64_t begin = 0;
   int64_t end = 0;
+
+  // Nanoseconds on the host's steady clock, which all of its processes share.
+  static int64_t now() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  }
 };
 
 class Trace {

@@ -2,19 +2,12 @@
 
 #include <pthread.h>
 
-#include <chrono>
 #include <cstring>
 
 #include "core/error.hpp"
 
 namespace troupe {
 namespace {
-
-int64_t now() {
-  return std::chrono::duration_cast<std::chrono::nanoseconds>(
-             std::chrono::steady_clock::now().time_since_epoch())
-      .count();
-}
 
 void for_each_block(ThreadPool& pool, int64_t bytes, const std::function<void(Range)>& body) {
   const Partition blocks{bytes, ceil_div(bytes, 1 << 20), buffer_alignment};
@@ -136,9 +129,9 @@ void CpuStream::perform(const char* name, const std::function<void()>& work) {
   const CpuOptions& options = device_.options();
   try {
     if (options.before_work) options.before_work(name_);
-    const int64_t begin = now();
+    const int64_t begin = Span::now();
     work();
-    if (options.trace != nullptr) options.trace->add({name_, name, begin, now()});
+    if (options.trace != nullptr) options.trace->add({name_, name, begin, Span::now()});
   } catch (...) {
     error_ = std::current_exception();
   }

@@ -1,0 +1,1 @@
+troupe_folder(config PUBLIC troupe_core PRIVATE found::yaml)

@@ -1,0 +1,116 @@
+#include "config/declarations.hpp"
+
+#include <algorithm>
+
+#include "config/spelling.hpp"
+#include "core/error.hpp"
+#include "core/overloaded.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Declaration::Bounds at_least_one{.low = 1};
+constexpr Declaration::Bounds positive{.low_open = true};
+constexpr Declaration::Bounds below_one{.high = 1, .high_open = true};
+constexpr Declaration::Bounds any_seed{.high = std::numeric_limits<uint32_t>::max()};
+constexpr Declaration::Bounds process_count{.low = 1, .high = 1024};
+
+// A setting's name is its field's name.
+#define SETTING(group, field, ...) \
+  Declaration { group, #field, &Settings::field, __VA_ARGS__ }
+
+std::vector<Declaration> declare() {
+  return {
+      SETTING("Model", model_name_or_path, "A Hugging Face model folder, or a name on the hub"),
+      SETTING("Model", model_revision, "The branch, tag or commit to fetch from the hub"),
+
+      SETTING("Data", dataset_name, "A JSON Lines file, or a folder of them"),
+      SETTING("Data", dataset_text_field, "The column that holds plain text"),
+      SETTING("Data", completion_only_loss, "Leave prompts out of the loss"),
+      SETTING("Data", max_length, "Longer rows are cut to this many tokens", {.low = 2}),
+      SETTING("Data", train_sampling_strategy, "The order of rows in an epoch", {}, {"random", "sequential"}),
+      SETTING("Data", dataloader_drop_last, "Drop an epoch's last global batch if it is short"),
+      SETTING("Data", seed, "Seeds the order of rows and eval_split", any_seed),
+      SETTING("Data", data_seed, "Takes the place of seed for the data", any_seed),
+
+      SETTING("Layout", num_processes, "Ranks in all, each a process", process_count),
+      SETTING("Layout", tensor_parallel_size, "Ranks that split each layer and share a batch", process_count),
+      SETTING("Layout", zero_stage, "Shard optimizer state (1), gradients too (2), weights too (3)",
+              {.high = 3}),
+      SETTING("Layout", per_device_train_batch_size, "Rows in a micro-batch", {.low = 1, .high = 1 << 20}),
+      SETTING("Layout", gradient_accumulation_steps, "Micro-batches in a step", {.low = 1, .high = 1 << 20}),
+      SETTING("Layout", use_cpu, "Train on the CPU, which is the only back end in this version"),
+      SETTING("Layout", cpu_threads, "Threads per rank; by default the ranks share the cores evenly",
+              process_count),
+      SETTING("Layout", ddp_timeout, "Seconds that a rank waits for another in a collective",
+              {.low = 1, .high = 1e6}),
+
+      SETTING("Optimizer", num_train_epochs, "Passes over the data", positive),
+      SETTING("Optimizer", max_steps, "If positive, the number of steps, whatever num_train_epochs says",
+              {.low = -1}),
+      SETTING("Optimizer", optim, "AdamW under any of its names, or SGD", {},
+              {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused", "adamw_hf", "adamw", "sgd"}),
+      SETTING("Optimizer", learning_rate, "The schedule's peak"),
+      SETTING("Optimizer", weight_decay, "Applies to everything but biases and norms"),
+      SETTING("Optimizer", adam_beta1, "Decay of AdamW's first moment", below_one),
+      SETTING("Optimizer", adam_beta2, "Decay of AdamW's second moment", below_one),
+      SETTING("Optimizer", adam_epsilon, "Added to AdamW's denominator", positive),
+      SETTING("Optimizer", max_grad_norm, "Clips the global gradient norm; 0 turns clipping off"),
+      SETTING("Optimizer", lr_scheduler_type, "The learning-rate schedule", {},
+              {"linear", "cosine", "cosine_with_restarts", "cosine_with_min_lr", "polynomial", "constant",
+               "constant_with_warmup", "inverse_sqrt", "warmup_stable_decay"}),
+      SETTING("Optimizer", lr_scheduler_kwargs, "The schedule's options, as a JSON object"),
+      SETTING("Optimizer", warmup_steps, "Steps of warm-up; below 1, a fraction of the run"),
+      SETTING("Optimizer", warmup_ratio, "Warm-up as a fraction of the run, if warmup_steps is 0",
+              {.high = 1}),
+
+      SETTING("Evaluation", eval_dataset_name, "Held-out rows: a file or a folder"),
+      SETTING("Evaluation", eval_split, "Hold out this fraction of dataset_name instead", below_one),
+      SETTING("Evaluation", eval_strategy, "When to evaluate; by default, before and after training", {},
+              {"no", "steps", "epoch"}),
+      SETTING("Evaluation", eval_steps,
+              "Steps between evaluations, or a fraction of the run; by default logging_steps", positive),
+      SETTING("Evaluation", eval_on_start, "Also evaluate before the first step"),
+      SETTING("Evaluation", per_device_eval_batch_size, "Rows in an evaluation micro-batch",
+              {.low = 1, .high = 1 << 20}),
+
+      SETTING("Output", output_dir, "Receives the model and trainer_state.json"),
+      SETTING("Output", overwrite_output_dir, "Replace a model that is already there"),
+      SETTING("Output", save_dtype, "The type of the saved weights", {}, {"float32", "bfloat16", "float16"}),
+      SETTING("Output", logging_steps, "Steps between log entries; below 1, a fraction of the run", positive),
+      SETTING("Output", logging_first_step, "Also log step 1"),
+      SETTING("Output", log_level, "The least important messages to show", {},
+              {"debug", "info", "warning", "error"}),
+      SETTING("Output", disable_tqdm, "Print plain lines even on a terminal"),
+      SETTING("Output", trace, "Write a Perfetto timeline of every stream to this file"),
+  };
+}
+
+#undef SETTING
+
+}  // namespace
+
+std::string Declaration::default_text() const {
+  const Settings defaults;
+  const auto text = Overloaded{[]<class T>(const std::optional<T>&) { return std::string(); },
+                               [](const auto& value) { return fmt::format("{}", value); }};
+  return std::visit([&](auto member) { return text(defaults.*member); }, field);
+}
+
+std::span<const Declaration> declarations() {
+  static const std::vector<Declaration> table = declare();
+  return table;
+}
+
+const Declaration& declaration_of(std::string_view name, std::string_view origin) {
+  std::vector<std::string_view> names;
+  for (const Declaration& declaration : declarations()) {
+    if (declaration.name == name) return declaration;
+    names.push_back(declaration.name);
+  }
+  throw InputError(
+      "{} (from {}) is not a setting of troupe; the nearest is {}, and `troupe train --help` lists all", name,
+      origin, nearest_spelling(name, names));
+}
+
+}  // namespace troupe

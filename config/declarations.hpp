@@ -1,0 +1,43 @@
+// The one table of settings. Flags, help, job-file keys and checks all follow from it.
+#pragma once
+
+#include <limits>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "config/settings.hpp"
+
+namespace troupe {
+
+struct Declaration {
+  using Field =
+      std::variant<bool Settings::*, int64_t Settings::*, double Settings::*, std::string Settings::*,
+                   std::optional<int64_t> Settings::*, std::optional<double> Settings::*>;
+
+  // For numbers. Both ends are allowed unless marked open.
+  struct Bounds {
+    double low = 0;
+    double high = std::numeric_limits<int32_t>::max();
+    bool low_open = false;
+    bool high_open = false;
+  };
+
+  std::string_view group;
+  std::string_view name;
+  Field field;
+  std::string_view help;
+  Bounds bounds;
+  std::vector<std::string_view> choices;  // For text. None means any.
+
+  // The default as text, or nothing where the help explains it.
+  std::string default_text() const;
+};
+
+std::span<const Declaration> declarations();
+
+// Throws InputError for an unknown name, with the nearest match.
+const Declaration& declaration_of(std::string_view name, std::string_view origin);
+
+}  // namespace troupe

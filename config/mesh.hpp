@@ -1,0 +1,56 @@
+// How the ranks are arranged, and which groups each belongs to.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "core/partition.hpp"
+
+namespace troupe {
+
+// A rank's place in one of its groups.
+struct Axis {
+  int64_t index = 0;
+  int64_t size = 1;
+
+  Range share_of(int64_t things) const { return Partition{things, size}[index]; }
+};
+
+enum class GroupKind {
+  world,   // All ranks: adds up each step's loss and gradient norm.
+  tensor,  // Ranks that split each layer.
+  data,    // Ranks with the same share of each layer and different rows. ZeRO shards over them.
+  batch,   // Ranks that must see the same batch. It works in host memory, and its first member reads.
+};
+
+// A group's identity. Its members alone create it.
+struct GroupSpec {
+  std::string name;
+  std::vector<int64_t> members;  // World ranks.
+  int64_t index = 0;             // This rank's place among them.
+
+  int64_t size() const { return std::ssize(members); }
+  Axis axis() const { return {index, size()}; }
+};
+
+// The ranks of a tensor group are neighbours, since they talk the most.
+class Mesh {
+ public:
+  // Throws InputError if the sizes do not fit together.
+  explicit Mesh(const Settings& settings);
+
+  int64_t ranks() const { return tensor_size_ * data_size_; }
+  int64_t tensor_size() const { return tensor_size_; }
+  int64_t data_size() const { return data_size_; }
+
+  GroupSpec group(GroupKind kind, int64_t rank) const;
+  Axis axis(GroupKind kind, int64_t rank) const { return group(kind, rank).axis(); }
+
+ private:
+  int64_t tensor_size_;
+  int64_t data_size_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,76 @@
+// A job's settings, with their defaults. declarations.cpp gives each its name, help and check.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace troupe {
+
+// A setting as the user wrote it.
+struct GivenValue {
+  std::string text;
+  std::string origin;  // "the command line", "job.yaml:4"
+};
+
+// By name. Flags, job files and the wire all carry settings in this form.
+using GivenSettings = std::map<std::string, GivenValue>;
+
+struct Settings {
+  std::string model_name_or_path;
+  std::string model_revision = "main";
+
+  std::string dataset_name;
+  std::string dataset_text_field = "text";
+  bool completion_only_loss = true;
+  int64_t max_length = 1024;
+  std::string train_sampling_strategy = "random";
+  bool dataloader_drop_last = false;
+  int64_t seed = 42;
+  std::optional<int64_t> data_seed;
+
+  int64_t num_processes = 1;
+  int64_t tensor_parallel_size = 1;
+  int64_t zero_stage = 0;
+  int64_t per_device_train_batch_size = 8;
+  int64_t gradient_accumulation_steps = 1;
+  bool use_cpu = false;
+  std::optional<int64_t> cpu_threads;
+  int64_t ddp_timeout = 1800;
+
+  double num_train_epochs = 3;
+  int64_t max_steps = -1;
+  std::string optim = "adamw_torch";
+  double learning_rate = 5e-5;
+  double weight_decay = 0;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  double max_grad_norm = 1;
+  std::string lr_scheduler_type = "linear";
+  std::string lr_scheduler_kwargs;
+  double warmup_steps = 0;
+  double warmup_ratio = 0;
+
+  std::string eval_dataset_name;
+  double eval_split = 0;
+  std::string eval_strategy;
+  std::optional<double> eval_steps;
+  bool eval_on_start = false;
+  int64_t per_device_eval_batch_size = 8;
+
+  std::string output_dir = "trainer_output";
+  bool overwrite_output_dir = false;
+  std::string save_dtype = "float32";
+  double logging_steps = 10;
+  bool logging_first_step = false;
+  std::string log_level = "info";
+  bool disable_tqdm = false;
+  std::string trace;
+};
+
+// Checks each value, and the values against each other. Throws InputError.
+Settings parse_settings(const GivenSettings& given);
+
+}  // namespace troupe

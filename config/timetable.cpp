@@ -1,0 +1,76 @@
+#include "config/timetable.hpp"
+
+#include <cmath>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+int64_t fraction_of(int64_t steps, double fraction) {
+  return static_cast<int64_t>(std::ceil(static_cast<double>(steps) * fraction));
+}
+
+// As in transformers, a value below 1 is a fraction of the run.
+int64_t count_or_fraction(std::string_view name, double value, int64_t steps) {
+  if (value < 1) return fraction_of(steps, value);
+  if (value != std::floor(value)) {
+    throw InputError("{} is {}; it takes a whole number of steps, or a fraction of the run below 1", name,
+                     value);
+  }
+  return static_cast<int64_t>(value);
+}
+
+}  // namespace
+
+Timetable::Timetable(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows)
+    : epoch_{{0, train_rows}, settings.per_device_train_batch_size, mesh.data_size()},
+      evaluation_{{0, eval_rows}, settings.per_device_eval_batch_size, mesh.data_size()},
+      global_batch_(settings.per_device_train_batch_size * settings.gradient_accumulation_steps *
+                    mesh.data_size()),
+      steps_per_epoch_(settings.dataloader_drop_last ? train_rows / global_batch_
+                                                     : ceil_div(train_rows, global_batch_)),
+      steps_(settings.max_steps > 0 ? settings.max_steps
+                                    : fraction_of(steps_per_epoch_, settings.num_train_epochs)),
+      warmup_steps_(settings.warmup_steps > 0
+                        ? count_or_fraction("warmup_steps", settings.warmup_steps, steps_)
+                        : fraction_of(steps_, settings.warmup_ratio)),
+      logging_interval_(count_or_fraction("logging_steps", settings.logging_steps, steps_)),
+      logs_first_step_(settings.logging_first_step),
+      evaluates_first_(settings.eval_on_start || settings.eval_strategy.empty()) {
+  if (steps_per_epoch_ == 0) {
+    throw InputError(
+        "dataloader_drop_last leaves no step: there are {} training rows, and the global batch is {} "
+        "(per_device_train_batch_size {} x gradient_accumulation_steps {} x {} data-parallel ranks); turn it "
+        "off, or lower one of those",
+        train_rows, global_batch_, settings.per_device_train_batch_size, settings.gradient_accumulation_steps,
+        mesh.data_size());
+  }
+  if (settings.eval_strategy == "epoch") {
+    evaluation_interval_ = steps_per_epoch_;
+  } else if (settings.eval_strategy == "steps" || (settings.eval_strategy.empty() && settings.eval_steps)) {
+    evaluation_interval_ =
+        count_or_fraction("eval_steps", settings.eval_steps.value_or(settings.logging_steps), steps_);
+  } else if (settings.eval_strategy.empty()) {
+    evaluation_interval_ = steps_;
+  }
+}
+
+Deal Timetable::training_deal(int64_t step) const {
+  const int64_t batch = (step - 1) % steps_per_epoch_;
+  Deal deal = epoch_;
+  deal.rows = Range{batch, batch + 1}.scaled(global_batch_).within(epoch_.rows);
+  return deal;
+}
+
+bool Timetable::logs_after(int64_t step) const {
+  return step % logging_interval_ == 0 || (step == 1 && logs_first_step_);
+}
+
+bool Timetable::evaluates_after(int64_t step) const {
+  if (evaluation_.rows.empty()) return false;
+  if (step == 0) return evaluates_first_;
+  return evaluation_interval_ > 0 && (step % evaluation_interval_ == 0 || step == steps_);
+}
+
+}  // namespace troupe

@@ -1,0 +1,17 @@
+// Reads settings written as YAML, and so as JSON too.
+#pragma once
+
+#include <filesystem>
+
+#include "config/settings.hpp"
+
+namespace troupe {
+
+// A job file is one map from names to values. A null leaves a setting at its default, and a nested map
+// becomes one line of text. Throws InputError.
+GivenSettings read_job_file(const std::filesystem::path& path);
+
+// The same, for a map that is itself a setting's value. Empty text is an empty map.
+GivenSettings read_yaml_map(const std::string& text, const std::string& source);
+
+}  // namespace troupe

@@ -1,0 +1,24 @@
+// The only dimensions that vary at run time.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace troupe {
+
+// The size of a micro-batch, or the most that any micro-batch of a job holds.
+struct BatchShape {
+  int64_t tokens = 0;
+  int64_t documents = 0;
+  int64_t targets = 0;
+
+  // A capacity that holds both.
+  BatchShape widened(const BatchShape& other) const {
+    return {std::max(tokens, other.tokens), std::max(documents, other.documents),
+            std::max(targets, other.targets)};
+  }
+
+  bool operator==(const BatchShape&) const = default;
+};
+
+}  // namespace troupe

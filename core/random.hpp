@@ -1,0 +1,36 @@
+// Counter-based random numbers: a value depends on its key alone, never on who draws it or when.
+#pragma once
+
+#include <cstdint>
+
+namespace troupe {
+
+class RandomKey {
+ public:
+  constexpr explicit RandomKey(uint64_t seed) : bits_(mix(seed)) {}
+
+  // The key of one coordinate below this key, as in key[step][row][element].
+  constexpr RandomKey operator[](uint64_t coordinate) const { return RandomKey(bits_ ^ mix(~coordinate)); }
+
+  constexpr int64_t below(int64_t limit) const {
+    return static_cast<int64_t>(bits_ % static_cast<uint64_t>(limit));
+  }
+
+  // In [0, 1).
+  constexpr double uniform() const { return static_cast<double>(bits_ >> 11) * 0x1p-53; }
+
+  double normal() const;
+
+ private:
+  // SplitMix64's output function.
+  static constexpr uint64_t mix(uint64_t x) {
+    x += 0x9e3779b97f4a7c15;
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+    return x ^ (x >> 31);
+  }
+
+  uint64_t bits_;
+};
+
+}  // namespace troupe
