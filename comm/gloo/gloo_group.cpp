@@ -1,0 +1,142 @@
+#include "comm/gloo/gloo_group.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "comm/gloo/gloo_links.hpp"
+#include "core/cpu/cpu_stream.hpp"
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+// What one peer sends in a round of a sum. It bounds the scratch memory, and stays in cache until it is
+// added.
+constexpr int64_t round_bytes = 1 << 20;
+
+// Up to this size an all-reduce sends everything to everyone, to take one round instead of two.
+constexpr int64_t direct_bytes = 1 << 16;
+
+// The output may be one of the terms.
+template <class T>
+void add_up_as(const std::vector<View>& terms, View output) {
+  constexpr int64_t block = 512;
+  std::array<T, block> sums{};
+  for (int64_t first = 0; first < output.size(); first += block) {
+    const int64_t count = std::min(block, output.size() - first);
+    std::copy_n(terms[0].as<T>() + first, count, sums.begin());
+    for (size_t term = 1; term < terms.size(); ++term) {
+      const T* values = terms[term].as<T>() + first;
+      for (int64_t i = 0; i < count; ++i) sums[i] += values[i];
+    }
+    std::copy_n(sums.begin(), count, output.as<T>() + first);
+  }
+}
+
+void add_up(const std::vector<View>& terms, View output) {
+  if (output.dtype == DType::f64) return add_up_as<double>(terms, output);
+  TROUPE_ASSERT(output.dtype == DType::f32);
+  add_up_as<float>(terms, output);
+}
+
+class GlooGroup final : public Group {
+ public:
+  GlooGroup(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout)
+      : spec_(spec),
+        links_(spec, rendezvous, timeout),
+        scratch_(spec.size() * round_bytes / sizeof(double)) {}
+
+  void enqueue(Stream& stream, const Collective& call) override {
+    TROUPE_ASSERT(call.whole.contiguous() && call.part.contiguous());
+    if (call.part.present()) {
+      TROUPE_ASSERT(call.parts.total == call.whole.size() &&
+                    call.parts[spec_.index].size() == call.part.size());
+    }
+    CpuStream::from(stream).enqueue(name_of(call.kind), [this, call] {
+      try {
+        run(call);
+      } catch (const RunError& error) {
+        throw RunError("the {} group's {} of {} bytes failed: {}", spec_.name, name_of(call.kind),
+                       call.whole.bytes(), error.what());
+      }
+    });
+  }
+
+  void abort() override { links_.abort(); }
+
+ private:
+  void run(const Collective& call) {
+    switch (call.kind) {
+      case Collective::Kind::all_reduce: return all_reduce(call.whole);
+      case Collective::Kind::all_gather: return all_gather(call.part, call.whole, call.parts);
+      case Collective::Kind::reduce_scatter: return reduce_scatter(call.whole, call.part, call.parts);
+      case Collective::Kind::broadcast: return broadcast(call.whole);
+    }
+  }
+
+  // `plan` gives the transfer with each other member.
+  template <class Plan>
+  void exchange(Plan plan) {
+    std::vector<GlooLinks::Transfer> transfers;
+    for (int64_t step = 1; step < spec_.size(); ++step)
+      transfers.push_back(plan((spec_.index + step) % spec_.size()));
+    links_.exchange(transfers);
+  }
+
+  // Sends each member its term, and sums the terms meant for this member.
+  template <class TermFor>
+  void sum_round(TermFor term_for, View output) {
+    std::vector<View> terms;
+    for (int64_t member = 0; member < spec_.size(); ++member) {
+      terms.push_back(
+          View::vector(&scratch_[member * round_bytes / sizeof(double)], output.dtype, output.size()));
+    }
+    terms[spec_.index] = term_for(spec_.index);
+    exchange([&](int64_t peer) { return GlooLinks::Transfer{peer, term_for(peer), terms[peer]}; });
+    add_up(terms, output);
+  }
+
+  void all_reduce(View whole) {
+    if (whole.bytes() <= direct_bytes) return sum_round([&](int64_t) { return whole; }, whole);
+    const Partition parts{whole.size(), spec_.size()};
+    const View part = whole.elements(parts[spec_.index]);
+    reduce_scatter(whole, part, parts);
+    all_gather(part, whole, parts);
+  }
+
+  void reduce_scatter(View whole, View part, const Partition& parts) {
+    const int64_t step = round_bytes / size_of(whole.dtype);
+    for (Range round{0, step}; round.begin < parts.largest(); round = round.shifted(step)) {
+      sum_round(
+          [&](int64_t member) {
+            return whole.elements(round.shifted(parts[member].begin).within(parts[member]));
+          },
+          part.elements(round.within({0, part.size()})));
+    }
+  }
+
+  void all_gather(View part, View whole, const Partition& parts) {
+    exchange([&](int64_t peer) { return GlooLinks::Transfer{peer, part, whole.elements(parts[peer])}; });
+    const View own = whole.elements(parts[spec_.index]);
+    if (own.data != part.data && part.size() > 0) std::memcpy(own.data, part.data, part.bytes());
+  }
+
+  void broadcast(View whole) {
+    exchange([&](int64_t peer) {
+      return GlooLinks::Transfer{peer, spec_.index == 0 ? whole : View{}, peer == 0 ? whole : View{}};
+    });
+  }
+
+  GroupSpec spec_;
+  GlooLinks links_;
+  std::vector<double> scratch_;  // round_bytes per member.
+};
+
+}  // namespace
+
+std::unique_ptr<Group> connect_gloo_group(const GroupSpec& spec, Rendezvous& rendezvous,
+                                          std::chrono::milliseconds timeout) {
+  return std::make_unique<GlooGroup>(spec, rendezvous, timeout);
+}
+
+}  // namespace troupe

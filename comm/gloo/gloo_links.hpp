@@ -1,0 +1,58 @@
+// The connections among one group's members, and one round of messages over them.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "comm/rendezvous.hpp"
+#include "config/mesh.hpp"
+#include "core/view.hpp"
+
+namespace gloo {
+class Context;
+namespace transport {
+class UnboundBuffer;
+}
+}  // namespace gloo
+
+namespace troupe {
+
+class GlooLinks {
+ public:
+  struct Transfer {
+    int64_t peer = 0;  // A place in the group.
+    View send;         // Either may be empty.
+    View receive;
+  };
+
+  GlooLinks(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout);
+  ~GlooLinks();
+
+  // Starts every transfer and waits for all. Each member calls it in every round, even with nothing to move.
+  // Throws RunError, naming the peer.
+  void exchange(const std::vector<Transfer>& transfers);
+
+  // Any thread may call it.
+  void abort();
+
+ private:
+  struct Pending {
+    int64_t peer = 0;
+    bool sending = false;
+    std::unique_ptr<gloo::transport::UnboundBuffer> buffer;
+  };
+
+  void start(int64_t peer, bool sending, View view);
+
+  std::vector<int64_t> members_;
+  std::shared_ptr<gloo::Context> context_;
+  uint64_t round_ = 0;
+
+  std::mutex mutex_;  // Guards changes to these two.
+  std::vector<Pending> pending_;
+  bool aborted_ = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,38 @@
+// A rank's end of the control channel. It is also the rank's way to the rendezvous.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "comm/channel.hpp"
+#include "comm/control.hpp"
+#include "comm/rendezvous.hpp"
+
+namespace troupe {
+
+// The waiting calls have no deadline, since a rank dies with its supervisor. One thread makes them.
+class SupervisorLink final : public Rendezvous {
+ public:
+  SupervisorLink(const std::string& endpoint, int64_t rank);
+
+  // Any thread may report.
+  void report(const control::Report& report);
+
+  control::Assignment ask_for_assignment();
+  void await_dismissal();
+
+  void put(const std::string& key, const std::string& value) override;
+  std::string get(const std::string& key) override;
+
+ private:
+  control::Order next_order();
+
+  const int64_t rank_;
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<std::string> frames_;
+  std::unique_ptr<Channel> channel_;  // Last, so that its thread stops first.
+};
+
+}  // namespace troupe
