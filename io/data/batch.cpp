@@ -1,0 +1,81 @@
+#include "io/data/batch.hpp"
+
+#include <xxhash.h>
+
+#include <cstring>
+#include <numeric>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr int64_t header_elements = sizeof(BatchHeader) / sizeof(int32_t);
+
+}  // namespace
+
+int64_t BatchLayout::elements() const {
+  return header_elements + 2 * capacity_.tokens + capacity_.documents + 1 + 2 * capacity_.targets;
+}
+
+BatchViews BatchLayout::views(View block, BatchShape shape) const {
+  TROUPE_ASSERT(shape.tokens <= capacity_.tokens && shape.documents <= capacity_.documents &&
+                shape.targets <= capacity_.targets);
+  Range taken{0, header_elements};
+  const auto next = [&](int64_t rows) {
+    taken = {taken.end, taken.end + rows};
+    return block.elements(taken).reshaped(rows, 1);
+  };
+  return {next(shape.tokens), next(shape.tokens), next(shape.documents + 1), next(shape.targets),
+          next(shape.targets)};
+}
+
+void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store,
+                       std::span<const int64_t> rows) const {
+  header.shape = shape_of(store, rows);
+  const BatchViews batch = views(block, header.shape);
+  auto* offset = batch.offsets.as<int32_t>();
+  int64_t target = 0;
+  int32_t first = 0;
+  for (const int64_t row : rows) {
+    const int32_t length = store.size(row).tokens;
+    // The positions' place holds the row's labels until the targets have been picked from them.
+    const std::span<int32_t> labels(batch.positions.as<int32_t>() + first, length);
+    store.read(row, std::span(batch.ids.as<int32_t>() + first, length), labels);
+    for (int32_t i = 1; i < length; ++i) {
+      if (labels[i] == ignored_label) continue;
+      batch.target_tokens.as<int32_t>()[target] = first + i - 1;
+      batch.labels.as<int32_t>()[target++] = labels[i];
+    }
+    std::iota(labels.begin(), labels.end(), 0);
+    *offset++ = first;
+    first += length;
+  }
+  *offset = first;
+  TROUPE_ASSERT(target == header.shape.targets);
+
+  std::memcpy(block.data, &header, sizeof header);
+  header.checksum = checksum_of(block);
+  std::memcpy(block.data, &header, sizeof header);
+}
+
+BatchHeader BatchLayout::header_of(View block) {
+  BatchHeader header;
+  std::memcpy(&header, block.data, sizeof header);
+  return header;
+}
+
+uint64_t BatchLayout::checksum_of(View block) {
+  return XXH3_64bits(block.as<char>() + sizeof(uint64_t), block.bytes() - sizeof(uint64_t));
+}
+
+BatchShape shape_of(const TokenStore& store, std::span<const int64_t> rows) {
+  BatchShape shape{.documents = std::ssize(rows)};
+  for (const int64_t row : rows) {
+    shape.tokens += store.size(row).tokens;
+    shape.targets += store.size(row).targets;
+  }
+  return shape;
+}
+
+}  // namespace troupe

@@ -1,0 +1,51 @@
+// A micro-batch as one block of memory, so that one broadcast and one copy move it. It has no padding.
+#pragma once
+
+#include <span>
+
+#include "core/batch_shape.hpp"
+#include "core/view.hpp"
+#include "io/data/token_store.hpp"
+
+namespace troupe {
+
+struct BatchHeader {
+  uint64_t checksum = 0;  // Of all the rest of the block.
+  int64_t round = 0;
+  int64_t micro_batch = 0;
+  BatchShape shape;
+  BatchShape round_totals;  // Over all ranks and micro-batches of the step or evaluation.
+};
+
+// Columns of i32.
+struct BatchViews {
+  View ids;            // [tokens]
+  View positions;      // [tokens]: from 0 in each document.
+  View offsets;        // [documents + 1]: where each document starts, then the token count.
+  View target_tokens;  // [targets]: the tokens whose next token is predicted, ascending.
+  View labels;         // [targets]: what they predict.
+};
+
+// Where the parts lie in a block of i32, for a given capacity.
+class BatchLayout {
+ public:
+  explicit BatchLayout(BatchShape capacity) : capacity_(capacity) {}
+
+  int64_t elements() const;
+
+  // The block may be in device memory.
+  BatchViews views(View block, BatchShape shape) const;
+
+  // Fills a host block from these rows, and completes the header with their shape and the checksum.
+  void fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows) const;
+
+  static BatchHeader header_of(View block);
+  static uint64_t checksum_of(View block);
+
+ private:
+  BatchShape capacity_;
+};
+
+BatchShape shape_of(const TokenStore& store, std::span<const int64_t> rows);
+
+}  // namespace troupe

@@ -1,0 +1,55 @@
+// Continues a sequence of ids with a saved model, on one device, keeping keys and values between tokens.
+#pragma once
+
+#include <filesystem>
+
+#include "core/random.hpp"
+#include "io/tokenizer/tokenizer.hpp"
+#include "model/plan/executor.hpp"
+
+namespace troupe {
+
+struct Sampling {
+  double temperature = 0;  // Zero always takes the likeliest token.
+  int64_t top_k = 0;       // Zero for no limit.
+  double top_p = 1;
+};
+
+int32_t sample(std::span<const float> logits, const Sampling& sampling, RandomKey key);
+
+// The ids that end a text, by the folder's two configs and by its tokenizer, which may be null.
+std::vector<int32_t> stop_ids(const std::filesystem::path& folder, const Tokenizer* tokenizer);
+
+struct Completion {
+  int64_t max_new_tokens = 0;
+  std::vector<int32_t> stop_ids;
+  Sampling sampling;
+  RandomKey key{0};
+  std::function<void(int32_t id)> on_token;  // May be empty.
+};
+
+class Generator {
+ public:
+  // `context` bounds a sequence's length. Throws InputError if the folder's model is not supported.
+  Generator(const std::filesystem::path& folder, int64_t context, Device& device, Kernels& kernels);
+
+  // Returns the new ids, without the one that stopped it. Throws InputError for an id out of range.
+  std::vector<int32_t> complete(std::span<const int32_t> prompt, const Completion& completion);
+
+ private:
+  void run(std::span<const int32_t> ids);
+
+  const int64_t context_;
+  const Program program_;
+  const BatchLayout layout_;
+  Buffer arena_;
+  Buffer host_batch_;
+  Buffer device_batch_;
+  Buffer logits_;
+  std::vector<Buffer> units_;
+  std::unique_ptr<Stream> stream_;
+  Executor executor_;
+  int64_t past_ = 0;
+};
+
+}  // namespace troupe

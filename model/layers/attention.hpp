@@ -1,0 +1,37 @@
+// Causal attention with rotary positions. A tensor rank gets whole groups: a key/value head with its query
+// heads.
+#pragma once
+
+#include "model/layers/linear.hpp"
+
+namespace troupe {
+
+struct Heads {
+  int64_t query = 0;
+  int64_t key_value = 0;
+  int64_t size = 0;
+};
+
+struct HeadFeatures {
+  Features query;
+  Features key_value;
+};
+
+// Throws InputError if there are more ranks than key/value heads.
+HeadFeatures split_heads(const Graph& graph, const Heads& heads);
+
+struct RopeFrequencies {
+  std::vector<float> values;  // One per pair of a head's elements.
+  float scale = 1;            // Of the cosines and sines.
+};
+
+// Each token's cosines and sines, for all layers to share.
+Value rope_angles(Graph& graph, const RopeFrequencies& frequencies);
+
+// In place, so the op that made `heads` must not need its own output in backward.
+void rotate(Graph& graph, Value heads, Value angles);
+
+// All split_columns. In generation, keys and values also go into a cache.
+Value attend(Graph& graph, Value query, Value key, Value value, const Heads& heads);
+
+}  // namespace troupe

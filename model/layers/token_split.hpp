@@ -1,0 +1,15 @@
+// The two crossings between a block's inside, where each tensor rank has all tokens, and the residual
+// stream, where each has some. Each is the other's derivative. A group of one emits nothing.
+#pragma once
+
+#include "model/plan/graph.hpp"
+
+namespace troupe {
+
+// split_tokens -> replicated. Backward gathers again instead of keeping all tokens.
+Value gather_tokens(Graph& graph, Value input);
+
+// partial -> split_tokens
+Value scatter_tokens(Graph& graph, Value input);
+
+}  // namespace troupe

@@ -1,0 +1,118 @@
+#include "model/layers/vocabulary.hpp"
+
+#include "model/layers/token_split.hpp"
+
+namespace troupe {
+namespace {
+
+// A chunk's logits take about this many elements, within bounds that keep the products efficient.
+constexpr int64_t chunk_elements = 32 << 20;
+constexpr int64_t fewest_chunk_targets = 256;
+constexpr int64_t most_chunk_targets = 1024;
+
+// A fixed range of the targets. In a small batch it is cut short or empty, and its tasks do nothing.
+struct Chunk {
+  Range targets;
+
+  Range in(const BatchShape& shape) const { return targets.within({0, shape.targets}); }
+  View tokens(const Pass& pass) const { return pass.batch.target_tokens.row_range(in(pass.shape)); }
+  View labels(const Pass& pass) const { return pass.batch.labels.row_range(in(pass.shape)); }
+
+  Value value(Graph& graph, int64_t cols, Placement placement, int64_t copies = 1) const {
+    return graph.value(
+        [chunk = *this, copies](const BatchShape& shape) { return copies * chunk.in(shape).size(); }, cols,
+        placement);
+  }
+};
+
+Value select_targets(Graph& graph, Value hidden, const Chunk& chunk) {
+  const Value selected = chunk.value(graph, hidden.width(), hidden.placement);
+  graph.emit(launch({reads(hidden), writes(selected)}, [=](const Pass& pass, View all, View some) {
+    return kernel::GatherRows{.table = all, .indices = chunk.tokens(pass), .output = some};
+  }));
+  return selected;
+}
+
+// Every rank's statistics of its own ids, from which each can work out the whole softmax.
+Value softmax_statistics(Graph& graph, Value logits, int64_t first_id, const Chunk& chunk) {
+  const Value own = chunk.value(graph, kernel::logit_statistics_width, Placement::split_columns);
+  graph.emit(launch({reads(logits), writes(own)}, [=](const Pass& pass, View scores, View statistics) {
+    return kernel::LogitStatistics{scores, first_id, chunk.labels(pass), statistics};
+  }));
+  const int64_t ranks = graph.tensor().size;
+  if (ranks == 1) return own;
+  const Value all = chunk.value(graph, own.width(), Placement::replicated, ranks);
+  graph.emit(exchange(GroupKind::tensor, {reads(own), writes(all)}, [=](const Pass&, View part, View whole) {
+    return Collective::all_gather(part, whole, {whole.size(), ranks});
+  }));
+  return all;
+}
+
+// The loss ends the model, so a chunk's backward follows its forward at once, while the logits are at hand.
+void add_chunk_loss(Graph& graph, Value hidden, const TokenTable& head, const Chunk& chunk) {
+  const int64_t first_id = head.ids.own.begin;
+  const Value selected = select_targets(graph, hidden, chunk);
+  const Value logits = chunk.value(graph, head.ids.own.size(), Placement::split_columns);
+  graph.emit(project(selected, head.weight, std::nullopt, logits));
+  const Value statistics = softmax_statistics(graph, logits, first_id, chunk);
+  // Every tensor rank can work out the same loss, and one counts it.
+  const bool counts_loss = graph.tensor().index == 0;
+  const bool training = graph.training();
+  graph.emit(launch({writes(logits), reads(statistics)}, [=](const Pass& pass, View scores, View all) {
+    return kernel::CrossEntropy{
+        scores,   first_id,       chunk.labels(pass), all, counts_loss ? pass.loss : View{},
+        training, pass.loss_scale};
+  }));
+  if (!training) return;
+
+  const Value selected_gradient = graph.like(selected);
+  graph.emit(project_back(logits, head.weight, selected_gradient));
+  graph.emit(launch({reads(selected_gradient), writes(graph.gradient(hidden))},
+                    [=](const Pass& pass, View some, View all) {
+                      return kernel::ScatterRows{.input = some, .indices = chunk.tokens(pass), .table = all};
+                    }));
+  graph.emit(add_weight_gradient(logits, selected, head.weight));
+}
+
+}  // namespace
+
+TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary_size, int64_t hidden_size) {
+  const Features ids = split_features(graph, vocabulary_size, "vocabulary entries");
+  const Piece piece{{.name = name + ".weight", .shape = {vocabulary_size, hidden_size}},
+                    {ids.own, {0, hidden_size}}};
+  return {graph.parameter({.pieces = {piece}}), ids};
+}
+
+Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> padding_id) {
+  const int64_t first_id = table.ids.own.begin;
+  const Value output = graph.per_token(graph[table.weight].cols, Placement::partial);
+  graph.emit(launch({reads(table.weight), writes(output)}, [=](const Pass& pass, View rows, View y) {
+    return kernel::GatherRows{rows, first_id, pass.batch.ids, y};
+  }));
+  graph.on_backward([=, &graph] {
+    graph.emit(launch(
+        {reads(graph.gradient(output)), adds_to(table.weight)}, [=](const Pass& pass, View dy, View rows) {
+          return kernel::ScatterRows{dy, pass.batch.ids, padding_id.value_or(-1), rows, first_id};
+        }));
+  });
+  return scatter_tokens(graph, output);
+}
+
+void predict_tokens(Graph& graph, Value hidden, const TokenTable& head) {
+  hidden = gather_tokens(graph, hidden);
+  if (graph.options().purpose == Purpose::generation) {
+    const Value logits = graph.lasting(1, head.ids.total);
+    graph.emit(project(select_targets(graph, hidden, {{0, 1}}), head.weight, std::nullopt, logits));
+    graph.set_logits(logits);
+    return;
+  }
+  if (graph.training()) graph.emit(zero(graph.new_gradient(hidden)));
+  // From figures that all tensor ranks share, since they exchange statistics chunk by chunk.
+  const int64_t widest = Partition{head.ids.total, graph.tensor().size}.largest();
+  const int64_t largest = std::clamp(chunk_elements / widest, fewest_chunk_targets, most_chunk_targets);
+  const int64_t targets = std::max<int64_t>(graph.options().capacity.targets, 1);
+  const Partition chunks{targets, ceil_div(targets, largest)};
+  for (int64_t index = 0; index < chunks.parts; ++index) add_chunk_loss(graph, hidden, head, {chunks[index]});
+}
+
+}  // namespace troupe

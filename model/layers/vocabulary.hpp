@@ -1,0 +1,25 @@
+// The embedding and the language-model head, with the vocabulary split over the tensor group.
+#pragma once
+
+#include <string>
+
+#include "model/layers/linear.hpp"
+
+namespace troupe {
+
+// A [vocabulary, hidden] matrix, of which this rank has the rows `ids.own`.
+struct TokenTable {
+  Weight weight;
+  Features ids;
+};
+
+TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary_size, int64_t hidden_size);
+
+// -> split_tokens. As in PyTorch, the row of `padding_id` gets no gradient from the look-up.
+Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> padding_id);
+
+// Ends a model. It adds the targets' cross-entropy to the pass's loss, a chunk of targets at a time, so
+// logits exist for one chunk only and never for a masked token. In generation it yields the logits instead.
+void predict_tokens(Graph& graph, Value hidden, const TokenTable& head);
+
+}  // namespace troupe

@@ -1,0 +1,86 @@
+#include "model/model_config.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+// Far above any real model, and low enough that products of two or three sizes cannot overflow.
+constexpr int64_t largest_size = 1 << 20;
+
+}  // namespace
+
+ModelConfig::ModelConfig(Json json, std::string source)
+    : json_(std::make_shared<Json>(std::move(json))), source_(std::move(source)) {}
+
+ModelConfig ModelConfig::read(const std::filesystem::path& file) {
+  return {read_json_object(file), file.string()};
+}
+
+bool ModelConfig::has(const std::string& key) const {
+  return json_->contains(key) && !json_->at(key).is_null();
+}
+
+template <class T, class Check>
+T ModelConfig::get(const std::string& key, const std::optional<T>& fallback, std::string_view wanted,
+                   Check check) const {
+  if (!has(key) && fallback) return *fallback;
+  if (!has(key) || !check(json_->at(key))) refuse(key, fmt::format("it must be {}", wanted));
+  return json_->at(key).get<T>();
+}
+
+template <class T, class Check>
+std::vector<T> ModelConfig::list(const std::string& key, std::string_view wanted, Check check) const {
+  if (!has(key)) return {};
+  const Json& given = json_->at(key);
+  const Json items = given.is_array() ? given : Json::array({given});
+  if (!std::all_of(items.begin(), items.end(), check))
+    refuse(key, fmt::format("it must be {} or a list of them", wanted));
+  return items.get<std::vector<T>>();
+}
+
+int64_t ModelConfig::size(const std::string& key, std::optional<int64_t> fallback) const {
+  return get(key, fallback, fmt::format("a whole number from 1 to {}", largest_size), [](const Json& value) {
+    return value.is_number_integer() && value >= 1 && value <= largest_size;
+  });
+}
+
+double ModelConfig::number(const std::string& key, std::optional<double> fallback) const {
+  return get(key, fallback, "a positive number",
+             [](const Json& value) { return value.is_number() && value > 0; });
+}
+
+std::string ModelConfig::text(const std::string& key, const std::optional<std::string>& fallback) const {
+  return get(key, fallback, "text", [](const Json& value) { return value.is_string(); });
+}
+
+bool ModelConfig::flag(const std::string& key, bool fallback) const {
+  return get<bool>(key, fallback, "true or false", [](const Json& value) { return value.is_boolean(); });
+}
+
+ModelConfig ModelConfig::section(const std::string& key) const {
+  if (has(key) && !json_->at(key).is_object()) refuse(key, "it must be an object");
+  return {has(key) ? json_->at(key) : Json::object(), fmt::format("{}, in {}", source_, key)};
+}
+
+std::vector<int64_t> ModelConfig::integers(const std::string& key) const {
+  return list<int64_t>(key, "a whole number", [](const Json& value) { return value.is_number_integer(); });
+}
+
+std::vector<std::string> ModelConfig::texts(const std::string& key) const {
+  return list<std::string>(key, "text", [](const Json& value) { return value.is_string(); });
+}
+
+void ModelConfig::require(const std::string& key, std::string_view supported) const {
+  if (has(key) && json_->at(key) != Json::parse(supported))
+    refuse(key, fmt::format("troupe supports only {}", supported));
+}
+
+void ModelConfig::refuse(const std::string& key, std::string_view reason) const {
+  const std::string value = has(key) ? json_->at(key).dump(-1, ' ', true) : "missing";
+  throw InputError("{}: {} is {:.200}; {}", source_, key, value, reason);
+}
+
+}  // namespace troupe

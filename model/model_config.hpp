@@ -1,0 +1,50 @@
+// A model's config.json. Its accessors throw InputError, naming the file and the key.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/json_file.hpp"
+
+namespace troupe {
+
+// A key that is null counts as absent.
+class ModelConfig {
+ public:
+  ModelConfig(Json json, std::string source);
+
+  static ModelConfig read(const std::filesystem::path& file);
+
+  const Json& json() const { return *json_; }
+  const std::string& source() const { return source_; }
+  bool has(const std::string& key) const;
+
+  // Without a fallback the key must be there. Sizes and numbers are positive.
+  int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
+  double number(const std::string& key, std::optional<double> fallback = {}) const;
+  std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
+  bool flag(const std::string& key, bool fallback) const;
+  ModelConfig section(const std::string& key) const;
+
+  // Both take one value or a list, and give nothing for an absent key.
+  std::vector<int64_t> integers(const std::string& key) const;
+  std::vector<std::string> texts(const std::string& key) const;
+
+  // Refuses a key that is there with any other value than this JSON text.
+  void require(const std::string& key, std::string_view supported) const;
+  [[noreturn]] void refuse(const std::string& key, std::string_view reason) const;
+
+ private:
+  template <class T, class Check>
+  T get(const std::string& key, const std::optional<T>& fallback, std::string_view wanted, Check check) const;
+  template <class T, class Check>
+  std::vector<T> list(const std::string& key, std::string_view wanted, Check check) const;
+
+  std::shared_ptr<const Json> json_;
+  std::string source_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,121 @@
+#include "model/model_folder.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "core/file.hpp"
+#include "core/random.hpp"
+#include "model/families.hpp"
+#include "model/rope_config.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<std::string_view, 10> companion_files = {"generation_config.json",
+                                                              "tokenizer.json",
+                                                              "tokenizer_config.json",
+                                                              "special_tokens_map.json",
+                                                              "added_tokens.json",
+                                                              "vocab.json",
+                                                              "merges.txt",
+                                                              "tokenizer.model",
+                                                              "chat_template.jinja",
+                                                              "chat_template.json"};
+
+// A file may spell out a tied head. If it differs from the embedding, tying would change the model.
+void check_tied_copy(const TensorFiles& files, const std::string& copy, const TensorInfo& embedding,
+                     const fs::path& folder) {
+  bool same = files.info(copy).shape == embedding.shape;
+  const int64_t width = embedding.shape[1];
+  const Partition blocks{embedding.shape[0], ceil_div(embedding.shape[0], 256)};
+  for (int64_t block = 0; same && block < blocks.parts; ++block) {
+    const Box box{blocks[block], {0, width}};
+    std::vector<float> first(box.size());
+    std::vector<float> second(box.size());
+    files.read(embedding.name, box, View::vector(first.data(), DType::f32, box.size()));
+    files.read(copy, box, View::vector(second.data(), DType::f32, box.size()));
+    same = first == second;
+  }
+  if (!same) {
+    throw InputError(
+        "{}: config.json ties the word embeddings, but {} differs from {}; set tie_word_embeddings to false",
+        folder.string(), copy, embedding.name);
+  }
+}
+
+float initial_value(Parameter::Role role, double deviation, RandomKey key) {
+  if (role == Parameter::Role::matrix) return static_cast<float>(deviation * key.normal());
+  return role == Parameter::Role::norm ? 1 : 0;
+}
+
+}  // namespace
+
+std::vector<std::string> check_weights(const fs::path& folder, const Parameters& parameters) {
+  const TensorFiles files(folder);
+  const std::vector<TensorInfo> needed = parameters.tensors();
+  std::vector<std::string> unused = files.names();
+  for (const TensorInfo& tensor : needed) {
+    const std::vector<int64_t>& shape = files.info(tensor.name).shape;
+    if (shape != tensor.shape) {
+      throw InputError(
+          "{}: {} has the shape [{}], but config.json makes it [{}]; use the config that belongs to these "
+          "weights",
+          folder.string(), tensor.name, fmt::join(shape, ", "), fmt::join(tensor.shape, ", "));
+    }
+    std::erase(unused, tensor.name);
+  }
+  const std::string head = "lm_head.weight";
+  if (std::erase(unused, head) > 0) check_tied_copy(files, head, needed.front(), folder);
+  // Old checkpoints store what the config determines.
+  std::erase_if(unused, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
+  return unused;
+}
+
+void create_random_model(const ModelConfig& config, uint64_t seed, const fs::path& folder) {
+  const Parameters parameters = parameters_of(make_model(config));
+  const double deviation = config.number("initializer_range", 0.02);
+  write_json(folder / "config.json", config.json());
+  TensorFiles::create(folder, parameters.tensors());
+  const TensorFiles files(folder, TensorFiles::Access::write);
+  uint64_t tensor = 0;
+  for (const Parameter& parameter : parameters.all) {
+    for (const Piece& piece : parameter.pieces) {
+      const RandomKey key = RandomKey(seed)[tensor++];
+      std::vector<float> values(piece.box.size());
+      for (size_t i = 0; i < values.size(); ++i) values[i] = initial_value(parameter.role, deviation, key[i]);
+      files.write(piece.tensor.name, piece.box, View::vector(values.data(), DType::f32, piece.box.size()));
+    }
+  }
+}
+
+void prepare_export(const fs::path& source, const ModelConfig& config, const Parameters& parameters,
+                    DType dtype, const fs::path& folder) {
+  Json json = config.json();
+  json["dtype"] = json["torch_dtype"] = name_of(dtype);
+  spell_rope_both_ways(config, json);
+  write_json(folder / "config.json", json);
+
+  for (const std::string_view name : companion_files) {
+    if (fs::exists(source / name)) write_file(folder / name, read_file(source / name));
+  }
+
+  std::vector<TensorInfo> tensors = parameters.tensors();
+  for (TensorInfo& tensor : tensors) tensor.dtype = dtype;
+  TensorFiles::create(folder, tensors);
+}
+
+bool is_model_file(const std::string& name) {
+  const bool weights =
+      (name.starts_with("model") || name.starts_with("pytorch_model") || name.starts_with("adapter_model")) &&
+      (name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".index.json"));
+  return weights || name == "config.json" || name == "adapter_config.json" ||
+         std::find(companion_files.begin(), companion_files.end(), name) != companion_files.end();
+}
+
+}  // namespace troupe

@@ -1,0 +1,100 @@
+#include "model/plan/graph.hpp"
+
+#include "core/error.hpp"
+#include "model/plan/recompute.hpp"
+
+namespace troupe {
+
+void Graph::begin_unit() {
+  unit_ = static_cast<int>(tape_.parameters.units.size());
+  tape_.parameters.units.emplace_back();
+}
+
+void Graph::resume_unit_of(Weight weight) { unit_ = (*this)[weight].unit; }
+
+Weight Graph::parameter(Parameter parameter) {
+  TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
+  parameter.unit = unit_;
+  int64_t size = 0;
+  for (const Piece& piece : parameter.pieces) size += piece.box.size();
+  parameter.cols = parameter.role == Parameter::Role::matrix ? parameter.pieces[0].box.cols.size() : size;
+  parameter.rows = size / parameter.cols;
+  tape_.parameters.all.push_back(std::move(parameter));
+  return {static_cast<int>(tape_.parameters.all.size()) - 1};
+}
+
+Value Graph::value(Extent rows, int64_t cols, Placement placement) {
+  tape_.activations.push_back({.rows = std::move(rows), .cols = cols});
+  return {static_cast<int>(tape_.activations.size()) - 1, {0, cols}, placement};
+}
+
+Value Graph::per_token(int64_t cols, Placement placement) {
+  const Axis axis = placement == Placement::split_tokens ? tensor() : Axis{};
+  return value([axis](const BatchShape& shape) { return axis.share_of(shape.tokens).size(); }, cols,
+               placement);
+}
+
+Value Graph::lasting(int64_t rows, int64_t cols) {
+  const Value result = value([rows](const BatchShape&) { return rows; }, cols, Placement::replicated);
+  tape_.activations.back().lasting = true;
+  return result;
+}
+
+Value Graph::constant(std::vector<float> row) {
+  const Value result = lasting(1, std::ssize(row));
+  tape_.activations.back().initial = std::move(row);
+  return result;
+}
+
+void Graph::emit(Task task) {
+  task.op = op_;
+  tape_.tasks.push_back(std::move(task));
+}
+
+void Graph::recompute_with(Value value, Task recipe) {
+  tape_.activations[value.id].recipe = std::move(recipe);
+}
+
+void Graph::on_backward(std::function<void()> derivative) { derivatives_.push_back(std::move(derivative)); }
+
+std::optional<Value> Graph::gradient_if_any(Value value) const {
+  const auto found = gradients_.find(value.id);
+  if (found == gradients_.end()) return std::nullopt;
+  return Value{found->second, value.cols, value.placement};
+}
+
+Value Graph::gradient(Value value) const { return gradient_if_any(value).value(); }
+
+Value Graph::new_gradient(Value of) {
+  if (!gradients_.contains(of.id)) {
+    const Activation& whole = tape_.activations[of.id];
+    gradients_[of.id] = value(whole.rows, whole.cols, of.placement).id;
+  }
+  return gradient(of);
+}
+
+void Graph::set_gradient(Value value, Value gradient) {
+  TROUPE_ASSERT(value.cols == gradient.cols && value.width() == tape_.activations[value.id].cols);
+  gradients_[value.id] = gradient.id;
+}
+
+Tape Graph::finish() {
+  tape_.forward_tasks = tape_.tasks.size();
+  for (auto derivative = derivatives_.rbegin(); training() && derivative != derivatives_.rend();
+       ++derivative) {
+    ++op_;
+    (*derivative)();
+  }
+  tape_.parameters.lay_out();
+  return std::move(tape_);
+}
+
+Tape record(const Model& model, const RecordingOptions& options) {
+  Graph graph(options);
+  model(graph);
+  Tape tape = graph.finish();
+  insert_recomputation(tape);
+  return tape;
+}
+
+}  // namespace troupe

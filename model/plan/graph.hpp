@@ -1,0 +1,76 @@
+// Records a model's forward function, and differentiates it.
+//
+// An op emits its forward tasks and leaves a function that emits its derivative. Every column of a value
+// has one consumer, so a gradient is written once and never summed; the residual stream's is carried by
+// the norm.
+#pragma once
+
+#include <map>
+
+#include "model/plan/tape.hpp"
+
+namespace troupe {
+
+enum class Purpose { training, evaluation, generation };
+
+struct RecordingOptions {
+  Purpose purpose = Purpose::training;
+  Axis tensor;
+  BatchShape capacity;
+  int64_t context = 0;  // In generation, the tokens that the cache holds.
+};
+
+class Graph {
+ public:
+  explicit Graph(const RecordingOptions& options) : options_(options) { tape_.capacity = options.capacity; }
+
+  const RecordingOptions& options() const { return options_; }
+  const Axis& tensor() const { return options_.tensor; }
+  bool training() const { return options_.purpose == Purpose::training; }
+
+  // Parameters declared from now on go into a new unit, or into the one that holds `weight`.
+  void begin_unit();
+  void resume_unit_of(Weight weight);
+  Weight parameter(Parameter parameter);
+  const Parameter& operator[](Weight weight) const { return tape_.parameters.all[weight.id]; }
+
+  Value value(Extent rows, int64_t cols, Placement placement);
+  // One row for each token of the batch, or for this rank's share of them if the placement splits tokens.
+  Value per_token(int64_t cols, Placement placement);
+  Value like(Value other) { return value(tape_.activations[other.id].rows, other.width(), other.placement); }
+  Value lasting(int64_t rows, int64_t cols);
+  Value constant(std::vector<float> row);
+
+  void emit(Task task);
+  // Backward will run `recipe` when it needs the value, which forward then need not keep.
+  void recompute_with(Value value, Task recipe);
+  void set_logits(Value logits) { tape_.logits = logits; }
+
+  // Derivatives run in reverse order, and only for training.
+  void on_backward(std::function<void()> derivative);
+
+  // For derivatives: a gradient that has been written, the place to write one, and a value that is one.
+  std::optional<Value> gradient_if_any(Value value) const;
+  Value gradient(Value value) const;
+  Value new_gradient(Value value);
+  void set_gradient(Value value, Value gradient);
+
+  // Differentiates if the purpose is training, and gives up the tape.
+  Tape finish();
+
+ private:
+  RecordingOptions options_;
+  Tape tape_;
+  int unit_ = -1;
+  int op_ = 0;
+  std::vector<std::function<void()>> derivatives_;
+  std::map<int, int> gradients_;  // Both are ids of whole activations.
+};
+
+// A model is its forward function, from ids to loss.
+using Model = std::function<void(Graph&)>;
+
+// Runs the passes that need no schedule: record, differentiate and recompute.
+Tape record(const Model& model, const RecordingOptions& options);
+
+}  // namespace troupe

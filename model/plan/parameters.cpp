@@ -1,0 +1,56 @@
+#include "model/plan/parameters.hpp"
+
+namespace troupe {
+
+void Parameters::lay_out() {
+  for (int index = 0; index < std::ssize(units); ++index) {
+    Unit& unit = units[index];
+    const auto append = [&](bool replicated, bool decayed) {
+      for (Parameter& parameter : all) {
+        if (parameter.unit != index || parameter.replicated != replicated) continue;
+        if ((parameter.role == Parameter::Role::matrix) != decayed) continue;
+        parameter.offset = unit.size;
+        unit.size += round_up(parameter.rows * parameter.cols, Unit::grain);
+      }
+      return unit.size;
+    };
+    unit.decayed.begin = append(true, false);
+    unit.replicated.end = append(true, true);
+    unit.decayed.end = append(false, true);
+    append(false, false);
+  }
+}
+
+std::vector<TensorInfo> Parameters::tensors() const {
+  std::vector<TensorInfo> tensors;
+  for (const Parameter& parameter : all) {
+    for (const Piece& piece : parameter.pieces) tensors.push_back(piece.tensor);
+  }
+  return tensors;
+}
+
+std::vector<Fragment> Parameters::fragments(int unit, Range elements, int64_t largest) const {
+  std::vector<Fragment> fragments;
+  for (const Parameter& parameter : all) {
+    if (parameter.unit != unit) continue;
+    int64_t start = parameter.offset;
+    for (const Piece& piece : parameter.pieces) {
+      const int64_t width = piece.box.cols.size();
+      // In the piece's own elements: part of a row, then whole rows, then part of a row.
+      for (Range left = elements.shifted(-start).within({0, piece.box.size()}); !left.empty();) {
+        const int64_t row = left.begin / width;
+        const int64_t col = left.begin % width;
+        const int64_t size = std::min(left.size(), largest);
+        const int64_t rows = col == 0 ? std::max<int64_t>(1, size / width) : 1;
+        const Box box{Range{row, row + rows}.shifted(piece.box.rows.begin),
+                      Range{col, std::min(width, col + size)}.shifted(piece.box.cols.begin)};
+        fragments.push_back({&piece.tensor, box, Range{0, box.size()}.shifted(start + left.begin)});
+        left.begin += box.size();
+      }
+      start += piece.box.size();
+    }
+  }
+  return fragments;
+}
+
+}  // namespace troupe

@@ -1,0 +1,18 @@
+// The pass that gives every activation its offset in one arena, so that a step allocates nothing.
+#pragma once
+
+#include "model/plan/plan.hpp"
+#include "model/plan/tape.hpp"
+
+namespace troupe {
+
+// Activations share memory if their lifetimes in the compute lane do not meet; a collective's operands live
+// until it is awaited. Lasting ones lie apart, in memory of their own.
+struct ArenaSizes {
+  int64_t passing = 0;  // Bytes.
+  int64_t lasting = 0;
+};
+
+ArenaSizes place(Tape& tape, const Plan& plan);
+
+}  // namespace troupe

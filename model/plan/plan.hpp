@@ -1,0 +1,134 @@
+// The plan of one micro-batch on one rank: a lane of instructions for each of three actors.
+//
+// The lanes are cut from one sequence, and tickets number its collectives. So if each actor follows its
+// lane and communicators enqueue in ticket order, nobody can wait for something that comes later.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+namespace troupe {
+
+using Ticket = int64_t;
+
+// What the shard owner lends to compute.
+enum class Lent { weights, gradient };
+
+// In place of a slot's index: the unit's own memory.
+constexpr int resident = -1;
+
+namespace compute_lane {
+
+struct TakeBatch {};
+struct Borrow {
+  Lent what;
+  int unit;
+};
+struct Launch {
+  int task;
+};
+// Asks a communicator for the task's collective, and goes on.
+struct Request {
+  int task;
+  Ticket ticket;
+};
+struct Await {
+  int task;
+  Ticket ticket;
+};
+struct GiveBack {
+  Lent what;
+  int unit;
+};
+// Frees the batch's slot. After a round's last micro-batch, also passes the loss to the optimizer.
+struct ReleaseBatch {};
+
+using Instruction = std::variant<TakeBatch, Borrow, Launch, Request, Await, GiveBack, ReleaseBatch>;
+
+}  // namespace compute_lane
+
+namespace shard_lane {
+
+// All-gathers a unit's weights over the data group.
+struct Gather {
+  int unit;
+  int slot;
+  Ticket ticket;
+};
+struct Lend {
+  Lent what;
+  int unit;
+  int slot;
+};
+struct Recall {
+  Lent what;
+  int unit;
+  int slot;
+};
+// Sums the gradients of replicated parameters over the tensor group.
+struct SumReplicas {
+  int unit;
+  int slot;
+  Ticket ticket;
+};
+// Sums a unit's gradient over the data group.
+struct Reduce {
+  int unit;
+  int slot;
+  Ticket ticket;
+};
+// Adds this rank's shard of a gradient slot to the resident shard, and zeroes the slot.
+struct Drain {
+  int unit;
+  int slot;
+};
+// Passes a unit to the optimizer, and takes it back updated.
+struct Submit {
+  int unit;
+};
+struct Reclaim {
+  int unit;
+};
+
+using Instruction = std::variant<Gather, Lend, Recall, SumReplicas, Reduce, Drain, Submit, Reclaim>;
+
+}  // namespace shard_lane
+
+namespace optimizer_lane {
+
+// Takes a submitted unit, and adds its gradient to the squared norm.
+struct Measure {
+  int unit;
+};
+struct TakeLoss {};
+// Sums the loss and the squared norm over the world.
+struct Total {
+  Ticket ticket;
+};
+// Decides on clipping and skipping.
+struct Prepare {};
+struct Update {
+  int unit;
+};
+struct Report {};
+
+using Instruction = std::variant<Measure, TakeLoss, Total, Prepare, Update, Report>;
+
+}  // namespace optimizer_lane
+
+// The elements in each slot.
+struct SlotSizes {
+  std::vector<int64_t> weights;
+  std::vector<int64_t> gradients;
+};
+
+struct Plan {
+  std::vector<compute_lane::Instruction> compute;
+  std::vector<shard_lane::Instruction> shards;
+  std::vector<optimizer_lane::Instruction> optimizer;
+  Ticket tickets = 0;  // Those above count from 0 within the plan.
+  SlotSizes slots;
+};
+
+}  // namespace troupe

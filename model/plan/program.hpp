@@ -1,0 +1,26 @@
+// Everything that a rank needs to run a model for one purpose. It never changes once it is built.
+#pragma once
+
+#include "model/plan/graph.hpp"
+#include "model/plan/place.hpp"
+#include "model/plan/plan.hpp"
+#include "model/plan/sharding.hpp"
+
+namespace troupe {
+
+struct Program {
+  Tape tape;
+  Plan earlier;  // For each micro-batch of a round but the last.
+  Plan last;
+  ArenaSizes arena;
+
+  Ticket tickets_in_round(int64_t micro_batches) const {
+    return (micro_batches - 1) * earlier.tickets + last.tickets;
+  }
+};
+
+// Records, differentiates, recomputes, schedules and places, then rehearses the result. Throws InputError
+// if the model cannot be split over the tensor group.
+Program build_program(const Model& model, const RecordingOptions& options, const Sharding& sharding);
+
+}  // namespace troupe

@@ -1,0 +1,239 @@
+#include "model/plan/schedule.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+struct Loan {
+  int unit = 0;
+  int first_task = 0;
+  int last_task = 0;
+  int slot = resident;
+};
+
+// Weights are lent for each run of tasks that use one unit. A gradient is lent once, from its first
+// contribution to its last, so tied embeddings are reduced once.
+std::vector<Loan> find_loans(const Tape& tape, Operand::Source source) {
+  std::vector<Loan> loans;
+  for (int task = 0; task < std::ssize(tape.tasks); ++task) {
+    for (const Operand& operand : tape.tasks[task].operands) {
+      if (operand.source != source) continue;
+      const int unit = tape.parameters.all[operand.id].unit;
+      const auto open =
+          source == Operand::Source::weights && !loans.empty() ? loans.end() - 1 : loans.begin();
+      const auto loan =
+          std::find_if(open, loans.end(), [&](const Loan& other) { return other.unit == unit; });
+      if (loan == loans.end()) {
+        loans.push_back({unit, task, task});
+      } else {
+        loan->last_task = task;
+      }
+    }
+  }
+  return loans;
+}
+
+// Deals out slots. Blocks alternate between two, and a much larger unit, as an embedding is, gets a slot
+// of its own rather than making both that large.
+class SlotPool {
+ public:
+  explicit SlotPool(std::vector<int64_t>& sizes) : sizes_(sizes) {}
+
+  std::optional<int> slot_holding(int unit) const {
+    const auto found = std::find(units_.begin(), units_.end(), unit);
+    return found == units_.end() ? std::nullopt : std::optional<int>(found - units_.begin());
+  }
+
+  template <class IsBusy>
+  int take(int unit, int64_t size, IsBusy is_busy) {
+    int slot = 0;
+    while (slot < std::ssize(sizes_) && (is_busy(slot) || sizes_[slot] > 2 * size || size > 2 * sizes_[slot]))
+      ++slot;
+    if (slot == std::ssize(sizes_)) {
+      sizes_.emplace_back();
+      units_.emplace_back();
+    }
+    sizes_[slot] = std::max(sizes_[slot], size);
+    units_[slot] = unit;
+    return slot;
+  }
+
+ private:
+  std::vector<int64_t>& sizes_;
+  std::vector<int> units_;
+};
+
+// Walks the tape once. The order in which it appends to the lanes is the global order.
+class Scheduler {
+ public:
+  Scheduler(const Tape& tape, const Sharding& sharding, bool last)
+      : tape_(tape),
+        sharding_(sharding),
+        last_(last),
+        weight_loans_(find_loans(tape, Operand::Source::weights)),
+        gradient_loans_(find_loans(tape, Operand::Source::gradient)) {}
+
+  Plan run() {
+    plan_.compute.emplace_back(compute_lane::TakeBatch{});
+    prefetch(0);
+    for (int task = 0; task < std::ssize(tape_.tasks); ++task) {
+      await_if([&](const Task& pending) { return pending.conflicts_with(tape_.tasks[task]); });
+      open_loans(task);
+      start(task);
+      close_loans(task);
+    }
+    await_if([](const Task&) { return true; });
+    plan_.compute.emplace_back(compute_lane::ReleaseBatch{});
+    if (last_) end_round();
+    return std::move(plan_);
+  }
+
+ private:
+  const Unit& unit_of(const Loan& loan) const { return tape_.parameters.units[loan.unit]; }
+
+  void start(int task) {
+    if (tape_.tasks[task].is_exchange()) {
+      pending_.push_back({task, plan_.tickets++});
+      plan_.compute.emplace_back(compute_lane::Request{task, pending_.back().ticket});
+    } else {
+      plan_.compute.emplace_back(compute_lane::Launch{task});
+    }
+  }
+
+  template <class Condition>
+  void await_if(Condition condition) {
+    std::erase_if(pending_, [&](const compute_lane::Await& await) {
+      const bool due = condition(tape_.tasks[await.task]);
+      if (due) plan_.compute.emplace_back(await);
+      return due;
+    });
+  }
+
+  // Gathers a loan's weights while the loan before it is out, unless a slot still has them.
+  void prefetch(size_t index) {
+    if (!sharding_.shards_weights() || index >= weight_loans_.size()) return;
+    Loan& loan = weight_loans_[index];
+    if (const std::optional<int> slot = weight_slots_.slot_holding(loan.unit)) {
+      loan.slot = *slot;
+      return;
+    }
+    loan.slot = weight_slots_.take(loan.unit, unit_of(loan).size, [&](int slot) {
+      return index > 0 && weight_loans_[index - 1].slot == slot;
+    });
+    plan_.shards.emplace_back(shard_lane::Gather{loan.unit, loan.slot, plan_.tickets++});
+  }
+
+  // The slot that was last given back counts as busy, since its reduction is meant to overlap this loan.
+  void choose_gradient_slot(Loan& loan) {
+    if (!sharding_.shards_gradients()) return;
+    loan.slot = gradient_slots_.take(loan.unit, unit_of(loan).size, [&](int slot) {
+      return slot == reducing_slot_ ||
+             std::any_of(gradient_loans_.begin(), gradient_loans_.end(), [&](const Loan& other) {
+               return other.slot == slot && other.last_task >= loan.first_task;
+             });
+    });
+  }
+
+  void open_loans(int task) {
+    for (size_t index = 0; index < weight_loans_.size(); ++index) {
+      if (weight_loans_[index].first_task != task) continue;
+      lend(Lent::weights, weight_loans_[index]);
+      prefetch(index + 1);
+    }
+    for (Loan& loan : gradient_loans_) {
+      if (loan.first_task != task) continue;
+      choose_gradient_slot(loan);
+      lend(Lent::gradient, loan);
+    }
+  }
+
+  void close_loans(int task) {
+    for (const Loan& loan : weight_loans_) {
+      if (loan.last_task == task) recall(Lent::weights, loan);
+    }
+    for (const Loan& loan : gradient_loans_) {
+      if (loan.last_task != task) continue;
+      recall(Lent::gradient, loan);
+      reduce(loan);
+    }
+  }
+
+  void lend(Lent what, const Loan& loan) {
+    plan_.shards.emplace_back(shard_lane::Lend{what, loan.unit, loan.slot});
+    plan_.compute.emplace_back(compute_lane::Borrow{what, loan.unit});
+  }
+
+  void recall(Lent what, const Loan& loan) {
+    plan_.compute.emplace_back(compute_lane::GiveBack{what, loan.unit});
+    plan_.shards.emplace_back(shard_lane::Recall{what, loan.unit, loan.slot});
+  }
+
+  // A resident gradient accumulates until the last micro-batch. One in a slot cannot wait.
+  void reduce(const Loan& loan) {
+    if (!last_ && loan.slot == resident) return;
+    if (sharding_.has_tensor_peers() && !unit_of(loan).replicated.empty()) {
+      plan_.shards.emplace_back(shard_lane::SumReplicas{loan.unit, loan.slot, plan_.tickets++});
+    }
+    if (sharding_.has_data_peers())
+      plan_.shards.emplace_back(shard_lane::Reduce{loan.unit, loan.slot, plan_.tickets++});
+    if (loan.slot != resident) plan_.shards.emplace_back(shard_lane::Drain{loan.unit, loan.slot});
+    reducing_slot_ = loan.slot;
+    if (last_) {
+      plan_.shards.emplace_back(shard_lane::Submit{loan.unit});
+      plan_.optimizer.emplace_back(optimizer_lane::Measure{loan.unit});
+    }
+  }
+
+  // Units are updated in forward order, so the next step can start on the first while the last is pending.
+  void end_round() {
+    plan_.optimizer.emplace_back(optimizer_lane::TakeLoss{});
+    if (sharding_.has_data_peers() || sharding_.has_tensor_peers())
+      plan_.optimizer.emplace_back(optimizer_lane::Total{plan_.tickets++});
+    if (!gradient_loans_.empty()) {
+      TROUPE_ASSERT(gradient_loans_.size() == tape_.parameters.units.size());
+      plan_.optimizer.emplace_back(optimizer_lane::Prepare{});
+    }
+    for (int unit = 0; unit < std::ssize(gradient_loans_); ++unit) {
+      plan_.optimizer.emplace_back(optimizer_lane::Update{unit});
+      plan_.shards.emplace_back(shard_lane::Reclaim{unit});
+      if (sharding_.shards_state() && !sharding_.shards_weights()) {
+        plan_.shards.emplace_back(shard_lane::Gather{unit, resident, plan_.tickets++});
+      }
+    }
+    plan_.optimizer.emplace_back(optimizer_lane::Report{});
+  }
+
+  const Tape& tape_;
+  const Sharding& sharding_;
+  const bool last_;
+  Plan plan_;
+  std::vector<Loan> weight_loans_;
+  std::vector<Loan> gradient_loans_;
+  SlotPool weight_slots_{plan_.slots.weights};
+  SlotPool gradient_slots_{plan_.slots.gradients};
+  int reducing_slot_ = resident;
+  std::vector<compute_lane::Await> pending_;
+};
+
+}  // namespace
+
+void hoist_exchanges(Tape& tape) {
+  std::vector<Task>& tasks = tape.tasks;
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    if (!tasks[index].is_exchange()) continue;
+    // Collectives keep their order among themselves, since peers may have other tasks between them.
+    for (size_t at = index;
+         at > 0 && !tasks[at - 1].is_exchange() && !tasks[at - 1].conflicts_with(tasks[at]); --at) {
+      std::swap(tasks[at - 1], tasks[at]);
+    }
+  }
+}
+
+Plan schedule(const Tape& tape, const Sharding& sharding, bool last) {
+  return Scheduler(tape, sharding, last).run();
+}
+
+}  // namespace troupe

@@ -1,0 +1,16 @@
+// The pass that turns a tape into lanes: it adds the loans, the ZeRO traffic, the update and the tickets.
+#pragma once
+
+#include "model/plan/plan.hpp"
+#include "model/plan/sharding.hpp"
+#include "model/plan/tape.hpp"
+
+namespace troupe {
+
+// Moves each collective up to just after the task that it depends on, so that the tasks it passes overlap it.
+void hoist_exchanges(Tape& tape);
+
+// The plan for a round's last micro-batch also ends the round. Its compute lane is the same as the others'.
+Plan schedule(const Tape& tape, const Sharding& sharding, bool last);
+
+}  // namespace troupe

@@ -1,0 +1,112 @@
+// A task is one kernel or collective with symbolic operands. Binding it to memory gives the call to enqueue.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "comm/group.hpp"
+#include "config/mesh.hpp"
+#include "io/data/batch.hpp"
+#include "kernels/kernels.hpp"
+
+namespace troupe {
+
+// How the ranks of a tensor group hold a value. Layers check it while recording.
+enum class Placement {
+  replicated,     // Each has all of it. Its gradient is partial.
+  split_tokens,   // Each has some rows.
+  split_columns,  // Each has some heads, features or ids.
+  partial,        // It is the sum of what they have. Its gradient is replicated.
+};
+
+// Some columns of an activation.
+struct Value {
+  int id = -1;
+  Range cols;
+  Placement placement = Placement::replicated;
+
+  int64_t width() const { return cols.size(); }
+  Value columns(Range range) const { return {id, range.shifted(cols.begin), placement}; }
+};
+
+struct Weight {
+  int id = -1;  // Into Parameters::all.
+};
+
+struct Operand {
+  enum class Source { absent, value, weights, gradient };
+
+  Source source = Source::absent;
+  int id = -1;
+  Range cols;  // Of a value.
+  bool written = false;
+};
+
+inline Operand reads(Value value) { return {Operand::Source::value, value.id, value.cols, false}; }
+inline Operand writes(Value value) { return {Operand::Source::value, value.id, value.cols, true}; }
+inline Operand reads(Weight weight) { return {Operand::Source::weights, weight.id}; }
+inline Operand adds_to(Weight weight) { return {Operand::Source::gradient, weight.id, {}, true}; }
+
+template <class T>
+Operand reads(const std::optional<T>& source) {
+  return source ? reads(*source) : Operand{};
+}
+
+// What is known only when a micro-batch runs.
+struct Pass {
+  BatchShape shape;
+  BatchViews batch;
+  View loss;             // One f64, which the pass adds to.
+  float loss_scale = 1;  // One over the step's targets on all ranks.
+  int64_t past = 0;      // In generation, the tokens already in the cache.
+};
+
+struct Task {
+  template <class Call>
+  using Bind = std::function<Call(const Pass&, std::span<const View> operands)>;
+
+  struct Launch {
+    Bind<KernelCall> bind;
+  };
+  struct Exchange {
+    GroupKind group;
+    Bind<Collective> bind;
+  };
+  struct Zero {};
+
+  std::variant<Launch, Exchange, Zero> action;
+  std::vector<Operand> operands;
+  int op = 0;  // Shared by the tasks of one op's derivative.
+
+  bool is_exchange() const { return std::holds_alternative<Exchange>(action); }
+
+  // Whether the two tasks must keep their order: one writes a value that the other touches.
+  bool conflicts_with(const Task& other) const;
+};
+
+// Lets `bind` take the pass and then one View for each operand.
+template <class Call, size_t count, class Function>
+Task::Bind<Call> with_named_operands(Function bind) {
+  return [bind](const Pass& pass, std::span<const View> views) -> Call {
+    return [&]<size_t... index>(std::index_sequence<index...>) { return bind(pass, views[index]...); }
+    (std::make_index_sequence<count>());
+  };
+}
+
+template <size_t count, class Function>
+Task launch(const Operand (&operands)[count], Function bind) {
+  return {Task::Launch{with_named_operands<KernelCall, count>(bind)}, {operands, operands + count}};
+}
+
+template <size_t count, class Function>
+Task exchange(GroupKind group, const Operand (&operands)[count], Function bind) {
+  return {Task::Exchange{group, with_named_operands<Collective, count>(bind)}, {operands, operands + count}};
+}
+
+inline Task zero(Value value) { return {Task::Zero{}, {writes(value)}}; }
+
+}  // namespace troupe
