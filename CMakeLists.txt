@@ -9,8 +9,13 @@ include(cmake/packages.cmake)
 
 # A folder may include only the folders listed before it.
 add_subdirectory(core)
+add_subdirectory(config)
 add_subdirectory(kernels)
+add_subdirectory(comm)
 add_subdirectory(io)
+add_subdirectory(model)
+add_subdirectory(actors)
+add_subdirectory(api)
 
 if(TROUPE_TESTS)
   enable_testing()

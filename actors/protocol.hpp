@@ -1,0 +1,158 @@
+// Every message between actors, and which actor takes which.
+//
+// A message about memory means "enqueued, and here are the fences", not "finished": the receiver makes its
+// stream wait on them. Every message starts a round, carries a slot or returns one, so mailboxes are bounded.
+#pragma once
+
+#include <exception>
+#include <string>
+
+#include "actors/address.hpp"
+#include "comm/group.hpp"
+#include "io/data/batch.hpp"
+#include "kernels/update.hpp"
+#include "model/plan/plan.hpp"
+#include "model/weight_transfer.hpp"
+
+namespace troupe {
+namespace message {
+
+struct Start {};
+
+// Trainer -> everyone with a part in it. A round is a training step or a whole evaluation.
+struct Round {
+  int64_t index = 0;
+  bool training = true;
+  int64_t step = 0;  // For an evaluation, the step that it follows.
+  int64_t micro_batches = 1;
+  Ticket first_ticket = 0;
+  double learning_rate = 0;
+};
+
+// Broadcaster -> loader -> broadcaster
+struct EmptyBlock {
+  View block;
+};
+struct FilledBlock {
+  View block;
+};
+
+// Broadcaster -> itself, from its streams
+struct BlockShared {
+  View block;
+};
+struct BlockCopied {
+  View block;
+};
+
+// Broadcaster -> compute -> broadcaster
+struct BatchReady {
+  View slot;
+  BatchHeader header;
+  BatchViews views;
+  Fences fences;
+};
+struct BatchDone {
+  View slot;
+  Fences fences;
+};
+
+// Shard owner -> compute -> shard owner
+struct Loan {
+  Lent what = Lent::weights;
+  int unit = 0;
+  View memory;
+  Fences fences;
+};
+struct LoanReturned {
+  Lent what = Lent::weights;
+  int unit = 0;
+  Fences fences;
+};
+
+// Requester -> communicator -> requester
+enum class Requester { compute, shard_owner, optimizer };
+struct CollectiveRequest {
+  Ticket ticket = 0;
+  Collective call;
+  Fences fences;
+  Requester requester = Requester::compute;
+};
+struct CollectiveEnqueued {
+  Ticket ticket = 0;
+  Fences fences;
+};
+
+// Communicator -> the other communicators: all earlier tickets are enqueued.
+struct Turn {
+  Ticket ticket = 0;
+};
+
+// Shard owner -> optimizer -> shard owner
+struct UnitSubmitted {
+  int unit = 0;
+  Fences fences;
+};
+struct UnitUpdated {
+  int unit = 0;
+  Fences fences;
+};
+
+// Compute -> optimizer
+struct LossReady {
+  View loss;
+  BatchShape round_totals;
+  Fences fences;
+};
+
+// Optimizer -> trainer, once the device has really finished the round.
+struct RoundDone {
+  kernel::StepTotals totals;
+  BatchShape round_totals;
+};
+
+// Trainer -> optimizer -> checkpointer -> trainer
+struct Export {};
+struct Masters {
+  std::vector<UnitSlice> slices;
+  Fences fences;
+};
+struct Exported {};
+
+// Any actor or stream -> trainer
+struct Failure {
+  std::exception_ptr error;
+};
+
+// To the supervisor, from its channel, its process watchers and itself
+struct RankSaid {
+  int64_t rank = 0;
+  std::string frame;
+};
+struct RankEnded {
+  int64_t rank = 0;
+  bool cleanly = false;
+  std::string how;  // "was killed by SIGKILL"
+};
+struct GraceOver {};
+
+}  // namespace message
+
+// With this many rounds begun, the trainer waits for the first to be done.
+constexpr int64_t rounds_in_flight = 2;
+
+using TrainerAddress = Address<message::Start, message::RoundDone, message::Exported, message::Failure>;
+using LoaderAddress = Address<message::Round, message::EmptyBlock>;
+using BroadcasterAddress = Address<message::Round, message::FilledBlock, message::BlockShared,
+                                   message::BlockCopied, message::BatchDone>;
+using ComputeAddress =
+    Address<message::Round, message::BatchReady, message::Loan, message::CollectiveEnqueued>;
+using ShardOwnerAddress =
+    Address<message::Round, message::LoanReturned, message::CollectiveEnqueued, message::UnitUpdated>;
+using CommunicatorAddress = Address<message::CollectiveRequest, message::Turn>;
+using OptimizerAddress = Address<message::Round, message::UnitSubmitted, message::LossReady,
+                                 message::CollectiveEnqueued, message::Export>;
+using CheckpointerAddress = Address<message::Masters>;
+using SupervisorAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::GraceOver>;
+
+}  // namespace troupe

@@ -1,0 +1,23 @@
+// What a rank computes and communicates with.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "comm/group.hpp"
+#include "config/mesh.hpp"
+#include "core/device.hpp"
+#include "kernels/kernels.hpp"
+
+namespace troupe {
+
+struct Backend {
+  Device& device;
+  Kernels& kernels;
+  // The batch group works on host memory whatever the device is, on a stream from here.
+  Device& host;
+  // Blocks until all members have called it.
+  std::function<std::unique_ptr<Group>(GroupKind, const GroupSpec&)> connect;
+};
+
+}  // namespace troupe

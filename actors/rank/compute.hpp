@@ -1,0 +1,53 @@
+// Owns the compute stream and the activations. It enqueues the model's tasks as their batch, weights and
+// gradient memory arrive, and knows nothing of ZeRO.
+#pragma once
+
+#include <map>
+
+#include "actors/rank/directory.hpp"
+#include "actors/rank/lane.hpp"
+#include "model/plan/executor.hpp"
+
+namespace troupe {
+
+class Compute {
+ public:
+  Compute(const Programs& programs, Device& device, Kernels& kernels, Stream& stream,
+          const Directory& directory);
+
+  int64_t activation_bytes() const {
+    return arena_.view().bytes() + training_.lasting_bytes() + evaluation_.lasting_bytes();
+  }
+
+  void on(const message::Round& round);
+  void on(message::BatchReady batch);
+  void on(message::Loan loan);
+  void on(message::CollectiveEnqueued enqueued);
+
+ private:
+  void advance();
+  bool run(compute_lane::TakeBatch);
+  bool run(compute_lane::Borrow borrow);
+  bool run(compute_lane::Launch launch);
+  bool run(compute_lane::Request request);
+  bool run(compute_lane::Await await);
+  bool run(compute_lane::GiveBack loan);
+  bool run(compute_lane::ReleaseBatch);
+
+  Executor& executor() { return lane_.agenda().round().training ? training_ : evaluation_; }
+  View round_loss() const;
+
+  Stream& stream_;
+  const Directory& directory_;
+  Buffer arena_;
+  Buffer losses_;  // One for each round in flight.
+  Executor training_;
+  Executor evaluation_;
+
+  Lane<compute_lane::Instruction> lane_;
+  std::deque<message::BatchReady> batches_;  // The first is in use.
+  std::deque<message::Loan> loans_;
+  std::map<Ticket, Fences> collectives_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,85 @@
+// An actor's continuation: its position in its lane, through the micro-batches of the rounds it was given.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "actors/protocol.hpp"
+#include "core/error.hpp"
+#include "model/plan/program.hpp"
+
+namespace troupe {
+
+struct Programs {
+  Program training;
+  Program evaluation;
+
+  const Program& of(const message::Round& round) const { return round.training ? training : evaluation; }
+};
+
+// The micro-batches that an actor has yet to get through.
+class Agenda {
+ public:
+  void add(const message::Round& round) { rounds_.push_back(round); }
+  bool empty() const { return rounds_.empty(); }
+
+  const message::Round& round() const { return rounds_.front(); }
+  int64_t micro_batch() const { return micro_batch_; }
+  bool at_last_micro_batch() const { return micro_batch_ + 1 == round().micro_batches; }
+
+  void next() {
+    if (++micro_batch_ < round().micro_batches) return;
+    micro_batch_ = 0;
+    rounds_.pop_front();
+  }
+
+ private:
+  std::deque<message::Round> rounds_;
+  int64_t micro_batch_ = 0;
+};
+
+template <class Instruction>
+class Lane {
+ public:
+  Lane(const Programs& programs, std::vector<Instruction> Plan::*lane) : programs_(programs), lane_(lane) {}
+
+  void add(const message::Round& round) { agenda_.add(round); }
+  const Agenda& agenda() const { return agenda_; }
+
+  // The number in the whole run of one of the current plan's tickets.
+  Ticket ticket(Ticket in_plan) const {
+    return agenda_.round().first_ticket +
+           agenda_.micro_batch() * programs_.of(agenda_.round()).earlier.tickets + in_plan;
+  }
+
+  // Runs instructions until `run` returns false, as it does for one that lacks a message. The next call
+  // tries that one again.
+  template <class Run>
+  void advance(Run run) {
+    for (; !agenda_.empty(); agenda_.next(), position_ = 0) {
+      const Program& program = programs_.of(agenda_.round());
+      const std::vector<Instruction>& lane =
+          (agenda_.at_last_micro_batch() ? program.last : program.earlier).*lane_;
+      for (; position_ < lane.size(); ++position_) {
+        if (!std::visit(run, lane[position_])) return;
+      }
+    }
+  }
+
+ private:
+  const Programs& programs_;
+  std::vector<Instruction> Plan::*lane_;
+  Agenda agenda_;
+  size_t position_ = 0;
+};
+
+// Takes the oldest of the messages that an actor has stored.
+template <class Message>
+std::optional<Message> take(std::deque<Message>& arrived) {
+  if (arrived.empty()) return std::nullopt;
+  Message message = std::move(arrived.front());
+  arrived.pop_front();
+  return message;
+}
+
+}  // namespace troupe

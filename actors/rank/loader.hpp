@@ -1,0 +1,34 @@
+// Owns the token stores and the order of rows. Only the leader of a batch group has one, which is why the
+// group's members cannot disagree about a batch.
+#pragma once
+
+#include "actors/rank/directory.hpp"
+#include "actors/rank/lane.hpp"
+#include "io/data/row_order.hpp"
+
+namespace troupe {
+
+class Loader {
+ public:
+  Loader(RowOrder order, const Timetable& timetable, Axis data, BatchLayout layout,
+         const Directory& directory);
+
+  void on(const message::Round& round);
+  void on(const message::EmptyBlock& empty);
+
+ private:
+  void advance();
+  void fill(View block);
+
+  RowOrder order_;
+  const Timetable& timetable_;
+  const Axis data_;
+  const BatchLayout layout_;
+  const Directory& directory_;
+
+  Agenda agenda_;
+  std::deque<View> blocks_;
+  BatchShape round_totals_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,38 @@
+// One rank: its programs, streams, groups and actors. It has no globals, so a process may hold several.
+#pragma once
+
+#include <memory>
+
+#include "actors/rank/backend.hpp"
+#include "comm/control.hpp"
+
+namespace troupe {
+
+struct RankOptions {
+  int64_t rank = 0;
+  // Called after each round with a StepDone or an EvaluationDone.
+  std::function<void(const control::Report&)> on_round;
+  // Called before an actor handles a message. Tests put delays here.
+  std::function<void()> before_message;
+};
+
+class Rank {
+ public:
+  // Plans, connects the groups, allocates all memory and loads the weights. The backend must outlive the
+  // rank.
+  Rank(const control::Assignment& assignment, const Backend& backend, RankOptions options);
+
+  // Aborts whatever is still running, so peers that need this rank will fail.
+  ~Rank();
+
+  control::Ready memory() const;
+
+  // Trains, and writes this rank's share of the model. Throws the first error of any actor or stream.
+  void run();
+
+ private:
+  class Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,48 @@
+// Owns the step number. It begins each round, hears how it ended, and decides when the rank is done.
+#pragma once
+
+#include <chrono>
+
+#include "actors/rank/directory.hpp"
+#include "actors/rank/lane.hpp"
+#include "comm/control.hpp"
+#include "config/rate_schedule.hpp"
+#include "config/timetable.hpp"
+
+namespace troupe {
+
+class Trainer {
+ public:
+  // Called after each round with a StepDone or an EvaluationDone.
+  using OnRound = std::function<void(const control::Report&)>;
+  // Gets null on success. Only its first call counts.
+  using OnEnd = std::function<void(std::exception_ptr)>;
+
+  Trainer(const Settings& settings, const Timetable& timetable, const Programs& programs,
+          const Directory& directory, OnRound on_round, OnEnd on_end);
+
+  void on(message::Start);
+  void on(const message::RoundDone& done);
+  void on(message::Exported);
+  void on(const message::Failure& failure);
+
+ private:
+  void begin_rounds();
+  void begin(bool training, const Deal& deal);
+
+  const Timetable& timetable_;
+  const RateSchedule rate_;
+  const Programs& programs_;
+  const Directory& directory_;
+  const OnRound on_round_;
+  const OnEnd on_end_;
+
+  int64_t step_ = 0;  // The last one begun.
+  bool evaluation_due_;
+  int64_t rounds_ = 0;
+  Ticket tickets_ = 0;
+  std::deque<message::Round> in_flight_;
+  std::chrono::steady_clock::time_point last_round_end_;
+};
+
+}  // namespace troupe

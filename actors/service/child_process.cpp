@@ -1,0 +1,58 @@
+#include "actors/service/child_process.hpp"
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <system_error>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+// Leaves the child unreaped, so that its id cannot pass to another process while we may still signal it.
+void watch(pid_t id, const ChildProcess::OnEnd& on_end) {
+  siginfo_t info{};
+  while (::waitid(P_PID, id, &info, WEXITED | WNOWAIT) != 0) {
+    // The system reaps children itself if whoever started this process ignores SIGCHLD.
+    if (errno != EINTR) return on_end(false, "ended");
+  }
+  if (info.si_code == CLD_EXITED)
+    return on_end(info.si_status == 0, fmt::format("exited with status {}", info.si_status));
+  const char* name = ::sigabbrev_np(info.si_status);
+  const std::string signal =
+      name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", info.si_status);
+  on_end(false, fmt::format("was killed by {}{}", signal,
+                            info.si_status == SIGKILL ? ", perhaps for lack of memory" : ""));
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(std::vector<std::string> command, const std::vector<int>& inherited,
+                           OnEnd on_end) {
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  // Duplicating a descriptor onto itself keeps it open across exec.
+  for (const int descriptor : inherited) posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
+  const int error = ::posix_spawn(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw RunError("cannot start {}: {}", command[0], std::generic_category().message(error));
+  watcher_ = std::thread(watch, id_, std::move(on_end));
+}
+
+ChildProcess::~ChildProcess() {
+  kill();
+  watcher_.join();
+  ::waitpid(id_, nullptr, 0);
+}
+
+void ChildProcess::kill() const { ::kill(id_, SIGKILL); }
+
+}  // namespace troupe

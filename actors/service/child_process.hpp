@@ -1,0 +1,34 @@
+// A process that this one started, and a thread that watches for its end.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace troupe {
+
+class ChildProcess {
+ public:
+  // Called on the watching thread. `how` continues a sentence: "was killed by SIGKILL".
+  using OnEnd = std::function<void(bool cleanly, std::string how)>;
+
+  // Of this process's files, the child gets only the standard ones and `inherited`. Throws RunError.
+  ChildProcess(std::vector<std::string> command, const std::vector<int>& inherited, OnEnd on_end);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+
+  // Kills the child if it is still running, and waits for it.
+  ~ChildProcess();
+
+  pid_t id() const { return id_; }
+  void kill() const;
+
+ private:
+  pid_t id_ = 0;
+  std::thread watcher_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,46 @@
+#include "actors/service/trace_file.hpp"
+
+#include <fmt/format.h>
+
+namespace troupe {
+namespace {
+
+// Above every process id, since a thread with the id of a process is taken for its main thread.
+constexpr size_t first_track = 10000;
+
+}  // namespace
+
+TraceFile::TraceFile(const std::filesystem::path& path)
+    : file_(path, File::Mode::replace), origin_(Span::now()) {
+  append(
+      R"({"displayTimeUnit":"ms","traceEvents":[{"ph":"M","name":"process_sort_index","pid":1,"args":{"sort_index":0}})");
+}
+
+// Track and span names are our own literals, so they need no escaping. Perfetto reserves id 0.
+void TraceFile::add(int64_t rank, const std::vector<Span>& spans) {
+  std::string text;
+  const auto event = [&](std::string_view phase, size_t track, const std::string& rest) {
+    text += fmt::format(",\n{{\"ph\":\"{}\",\"pid\":{},\"tid\":{},{}}}", phase, rank + 1, track, rest);
+  };
+  for (const Span& span : spans) {
+    const auto [track, is_new] = tracks_.try_emplace({rank, span.track}, tracks_.size() + first_track);
+    if (is_new) {
+      event("M", track->second, fmt::format(R"("name":"process_name","args":{{"name":"rank {}"}})", rank));
+      event("M", track->second, fmt::format(R"("name":"thread_name","args":{{"name":"{}"}})", span.track));
+    }
+    event("X", track->second,
+          fmt::format(R"("name":"{}","ts":{:.3f},"dur":{:.3f})", span.name,
+                      static_cast<double>(span.begin - origin_) / 1e3,
+                      static_cast<double>(span.end - span.begin) / 1e3));
+  }
+  append(std::move(text));
+}
+
+void TraceFile::append(std::string text) {
+  const int64_t start = end_;
+  end_ += std::ssize(text);
+  text += "\n]}\n";
+  file_.write(start, text.data(), std::ssize(text));
+}
+
+}  // namespace troupe

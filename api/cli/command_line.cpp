@@ -1,0 +1,160 @@
+#include "api/cli/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "config/declarations.hpp"
+#include "config/spelling.hpp"
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr const char* origin = "the command line";
+
+// --max-length=512 is --max_length=512.
+void respell_flags(std::vector<std::string>& arguments) {
+  for (std::string& argument : arguments) {
+    if (argument.starts_with("--"))
+      std::replace(argument.begin() + 2, std::find(argument.begin(), argument.end(), '='), '-', '_');
+  }
+}
+
+void add_setting(CLI::App& app, const Declaration& setting, GivenSettings& flags) {
+  const std::string name(setting.name);
+  const bool is_switch = std::holds_alternative<bool Settings::*>(setting.field);
+  std::string help(setting.help);
+  if (!setting.choices.empty())
+    help += ": " +
+            CLI::detail::join(std::vector<std::string>(setting.choices.begin(), setting.choices.end()), ", ");
+  if (!setting.default_text().empty()) help += " [" + setting.default_text() + "]";
+  const auto store = [&flags, name, is_switch](const CLI::results_t& values) {
+    const bool bare = values.empty() || values.back().empty();
+    flags[name] = {bare ? (is_switch ? "true" : "") : values.back(), origin};
+    return true;
+  };
+  app.add_option("--" + name, store, help)
+      ->group(std::string(setting.group))
+      ->type_name("")
+      ->expected(is_switch ? 0 : 1, 1)
+      ->take_last();
+}
+
+void add_train(CLI::App& app, TrainCommand& command, Command& chosen) {
+  CLI::App& train = *app.add_subcommand("train", "Fine-tune a model");
+  train.add_option("job_file", command.job_file, "A YAML file of the settings below; flags override it")
+      ->type_name("");
+  train.add_flag("--json", command.json, "Print the result as JSON");
+  for (const Declaration& setting : declarations()) add_setting(train, setting, command.flags);
+  train.footer(
+      "Example:\n  troupe train --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct --dataset_name "
+      "rows.jsonl \\\n"
+      "      --num_processes 2 --tensor_parallel_size 2 --output_dir out");
+  train.callback([&] { chosen = command; });
+}
+
+void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
+  CLI::App& generate = *app.add_subcommand("generate", "Continue a prompt with a saved model");
+  generate.option_defaults()->always_capture_default();
+  generate
+      .add_option("--model_name_or_path", command.model_name_or_path, "A model folder, or a name on the hub")
+      ->required();
+  generate.add_option("--model_revision", command.model_revision,
+                      "The branch, tag or commit to fetch from the hub");
+  generate.add_option("--prompt", command.prompts, "The text to continue, as it is; may be repeated")
+      ->allow_extra_args(false)
+      ->default_str("");
+  generate.add_option("--input_ids", command.input_ids, "Ids to continue instead, such as 1,2,3")
+      ->delimiter(',')
+      ->default_str("");
+  generate.add_option("--max_new_tokens", command.max_new_tokens, "Stop after this many tokens")
+      ->check(CLI::Range(1, 1 << 20));
+  generate.add_option("--temperature", command.sampling.temperature, "0 always takes the likeliest token")
+      ->check(CLI::Range(0.0, 100.0));
+  generate.add_option("--top_k", command.sampling.top_k, "Sample among this many tokens; 0 for all")
+      ->check(CLI::Range(0, 1 << 20));
+  generate
+      .add_option("--top_p", command.sampling.top_p,
+                  "Sample among the likeliest tokens with this much probability")
+      ->check(CLI::Range(0.0, 1.0));
+  generate.add_option("--seed", command.seed, "Seeds the sampling");
+  generate.add_flag("--json", command.json, "Print the completions as JSON");
+  generate.callback([&] { chosen = command; });
+}
+
+void add_demo(CLI::App& app, DemoCommand& command, Command& chosen) {
+  CLI::App& demo =
+      *app.add_subcommand("demo", "Train a small model from scratch on four ranks, and show what it learned");
+  demo.add_option("--output_dir", command.output_dir, "Keep the model here");
+  demo.add_flag("--overwrite_output_dir", command.overwrite_output_dir,
+                "Replace a model that is already there");
+  demo.add_flag("--json", command.json, "Print the score as JSON");
+  demo.callback([&] { chosen = command; });
+}
+
+// Only a supervisor runs this, so the help leaves it out.
+void add_rank(CLI::App& app, WorkerArguments& command, Command& chosen) {
+  CLI::App& rank = *app.add_subcommand("rank")->group("");
+  rank.add_option("index", command.rank)->required();
+  rank.add_option("endpoint", command.endpoint)->required();
+  rank.add_option("supervisor", command.supervisor)->required();
+  rank.callback([&] { chosen = command; });
+}
+
+// CLI11 would only list what it could not place.
+void refuse_unknown_names(CLI::App& app, const std::vector<std::string>& arguments) {
+  if (arguments[0].starts_with('-')) return;
+  const std::vector<CLI::App*> commands = app.get_subcommands([](CLI::App*) { return true; });
+  const auto chosen = std::find_if(commands.begin(), commands.end(),
+                                   [&](CLI::App* command) { return command->get_name() == arguments[0]; });
+  if (chosen == commands.end())
+    throw InputError("'{}' is not a command; use demo, train or generate", arguments[0]);
+
+  std::vector<std::string_view> known;
+  for (const CLI::Option* option : (*chosen)->get_options())
+    known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
+  for (const std::string& argument : arguments) {
+    if (!argument.starts_with("--") || argument == "--") continue;
+    const std::string name = argument.substr(2, argument.find('=') - 2);
+    if (std::find(known.begin(), known.end(), name) != known.end()) continue;
+    throw InputError(
+        "--{} is not a setting of troupe {}; the nearest is --{}, and `troupe {} --help` lists all", name,
+        arguments[0], nearest_spelling(name, known), arguments[0]);
+  }
+}
+
+}  // namespace
+
+Command parse_command_line(std::vector<std::string> arguments) {
+  CLI::App app("troupe trains transformers. Every parallel layout gives the one-device result.", "troupe");
+  app.set_version_flag("--version", "troupe " TROUPE_VERSION);
+  app.require_subcommand(1);
+  app.get_formatter()->column_width(36);
+
+  Command chosen;
+  DemoCommand demo;
+  TrainCommand train;
+  GenerateCommand generate;
+  WorkerArguments rank;
+  add_demo(app, demo, chosen);
+  add_train(app, train, chosen);
+  add_generate(app, generate, chosen);
+  add_rank(app, rank, chosen);
+  if (arguments.empty()) return PrintCommand{app.help()};
+
+  respell_flags(arguments);
+  refuse_unknown_names(app, arguments);
+  std::reverse(arguments.begin(), arguments.end());
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return PrintCommand{app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return PrintCommand{std::string(version.what()) + "\n"};
+  } catch (const CLI::Error& error) {
+    throw InputError("{}; --help shows the usage", error.what());
+  }
+  return chosen;
+}
+
+}  // namespace troupe

@@ -1,0 +1,23 @@
+// Turns the program's arguments into one command.
+#pragma once
+
+#include <variant>
+
+#include "actors/rank/worker.hpp"
+#include "api/cli/demo.hpp"
+#include "api/cli/generate.hpp"
+#include "api/cli/train.hpp"
+
+namespace troupe {
+
+// The help or the version.
+struct PrintCommand {
+  std::string text;
+};
+
+using Command = std::variant<PrintCommand, TrainCommand, GenerateCommand, DemoCommand, WorkerArguments>;
+
+// Takes the arguments after the program's name. Throws InputError.
+Command parse_command_line(std::vector<std::string> arguments);
+
+}  // namespace troupe
