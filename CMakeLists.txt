@@ -16,6 +16,7 @@ add_subdirectory(io)
 add_subdirectory(model)
 add_subdirectory(actors)
 add_subdirectory(api)
+include(cmake/cuda.cmake)
 
 if(TROUPE_TESTS)
   enable_testing()

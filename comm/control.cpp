@@ -44,7 +44,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Traced, m.spans);
   TROUPE_WIRE(control::Finished, );
   TROUPE_WIRE(control::Failed, m.message, m.bad_input);
-  TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets);
+  TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest);
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.export_folder, m.threads, m.train_rows,
               m.eval_rows, m.train_capacity, m.eval_capacity, m.stores);
   TROUPE_WIRE(control::KeyValue, m.value);

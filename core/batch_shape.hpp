@@ -11,11 +11,12 @@ struct BatchShape {
   int64_t tokens = 0;
   int64_t documents = 0;
   int64_t targets = 0;
+  int64_t longest = 0;  // The tokens in the longest document.
 
   // A capacity that holds both.
   BatchShape widened(const BatchShape& other) const {
     return {std::max(tokens, other.tokens), std::max(documents, other.documents),
-            std::max(targets, other.targets)};
+            std::max(targets, other.targets), std::max(longest, other.longest)};
   }
 
   bool operator==(const BatchShape&) const = default;

@@ -11,7 +11,7 @@ struct RmsNorm {
   static constexpr const char* name = "rms norm";
   View input;   // [tokens, runs · width]
   View addend;  // Optional.
-  View sum;     // Receives x. Present exactly when `addend` is.
+  View sum;     // Receives x, rounded before it is normalised. Present exactly when `addend` is.
   View weight;  // [1, width]
   float epsilon = 0;
   View output;  // The same bits, whether x came in one operand or two.
@@ -26,7 +26,7 @@ struct RmsNormBackward {
   View output_gradient;
   View carried_gradient;  // Optional: what reaches x along the residual stream.
   View input_gradient;
-  View weight_gradient;  // [1, width]
+  View weight_gradient;  // [1, width] f32
 };
 
 // angles[t] = scale · (cos a | sin a), where a[i] = positions[t] · frequencies[i], rounded to f32.

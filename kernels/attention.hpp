@@ -14,6 +14,7 @@ struct AttentionPattern {
   int64_t group_size = 1;
   int64_t group_offset = 0;
   bool causal = true;
+  int64_t longest = 0;  // If not zero, no document has more tokens.
 };
 
 // For generation, a single document may have more keys than queries. The queries are then its last tokens.

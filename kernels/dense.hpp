@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/view.hpp"
+#include "kernels/index_check.hpp"
 
 namespace troupe::kernel {
 
@@ -13,7 +14,7 @@ struct Matmul {
   bool transpose_a = false;
   View b;
   bool transpose_b = false;
-  View c;
+  View c;     // May be f32 whatever a and b are.
   View bias;  // [1, n]; optional, and never with `accumulate`.
   bool accumulate = false;
 };
@@ -22,7 +23,7 @@ struct Matmul {
 struct ColumnSum {
   static constexpr const char* name = "column sum";
   View input;  // [rows, cols]
-  View sum;    // [1, cols]
+  View sum;    // [1, cols] f32
 };
 
 // sum += input, for equal shapes in f32 or f64.
@@ -32,7 +33,7 @@ struct Add {
   View sum;
 };
 
-// output = input, for equal shapes with any strides.
+// output = input, for equal shapes with any strides, converting among f32, bf16 and f16.
 struct Copy {
   static constexpr const char* name = "copy";
   View input;
@@ -46,6 +47,7 @@ struct GatherRows {
   int64_t first = 0;
   View indices;  // [count, 1] i32
   View output;   // [count, cols]
+  IndexCheck check;
 };
 
 // table[indices[i] - first] += input[i], in order of i, for the rows that this part of the table has.
@@ -54,7 +56,7 @@ struct ScatterRows {
   View input;            // [count, cols]
   View indices;          // [count, 1] i32
   int64_t ignored = -1;  // An index that adds nothing.
-  View table;
+  View table;            // May be f32 whatever the input is. If it is not, no index occurs twice.
   int64_t first = 0;
 };
 

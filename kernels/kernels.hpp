@@ -1,7 +1,8 @@
 // Every kernel is declared once, as the struct of its arguments. A back end gives each one a body.
 //
-// Operands are f32 unless marked, may have any stride and alignment, and do not overlap unless the kernel
-// works in place. A call with no tokens does nothing.
+// Unless marked, a call's operands share one type: f32, bf16 or f16. Arithmetic is in f32 or better, and a
+// result is rounded once, to nearest, as it is stored. Operands may have any stride and alignment, and do
+// not overlap unless the kernel works in place. A call with no tokens does nothing.
 #pragma once
 
 #include <variant>
@@ -25,6 +26,11 @@ using KernelCall =
 class Kernels {
  public:
   virtual ~Kernels() = default;
+
+  // Before the first step, gets each call that the stream will see, at its largest shape, so that a back end
+  // can allocate, plan and load now and never later. It may block. It touches no operand, whose addresses
+  // show only their alignment. A call that was never prepared still works.
+  virtual void prepare(Stream& /*stream*/, const KernelCall& /*call*/) {}
 
   // Enqueues the call on a stream of this back end. Threads may launch on different streams at once.
   virtual void launch(Stream& stream, const KernelCall& call) = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/view.hpp"
+#include "kernels/index_check.hpp"
 
 namespace troupe::kernel {
 
@@ -15,6 +16,7 @@ struct LogitStatistics {
   int64_t first_id = 0;
   View labels;      // [targets, 1] i32
   View statistics;  // [targets, 3] f32
+  IndexCheck check;
 };
 
 // loss += the sum of the targets' losses. With `differentiate`, logits = (softmax - one-hot) · scale.
@@ -27,6 +29,7 @@ struct CrossEntropy {
   View loss;        // One f64; optional.
   bool differentiate = false;
   float scale = 1;
+  const double* loss_scale = nullptr;  // Optional, in device memory. It multiplies `scale`.
 };
 
 }  // namespace troupe::kernel

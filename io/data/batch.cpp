@@ -74,6 +74,7 @@ BatchShape shape_of(const TokenStore& store, std::span<const int64_t> rows) {
   for (const int64_t row : rows) {
     shape.tokens += store.size(row).tokens;
     shape.targets += store.size(row).targets;
+    shape.longest = std::max<int64_t>(shape.longest, store.size(row).tokens);
   }
   return shape;
 }

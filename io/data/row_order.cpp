@@ -100,7 +100,7 @@ BatchShape RowOrder::capacity_in_any_order(int64_t micro_batch_size) const {
     });
     return shape_of(train_store(), slice(rows, {0, documents}));
   };
-  return {largest_by(&RowSize::tokens).tokens, documents, largest_by(&RowSize::targets).targets};
+  return largest_by(&RowSize::tokens).widened(largest_by(&RowSize::targets));
 }
 
 }  // namespace troupe

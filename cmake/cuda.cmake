@@ -1,0 +1,1 @@
+# Builds the CUDA module, if there is a toolkit.

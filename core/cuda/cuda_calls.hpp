@@ -1,0 +1,31 @@
+// What the module's other folders need to call CUDA on a stream.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+#include "core/stream.hpp"
+
+namespace troupe::cuda {
+
+// Throws RunError, naming `what` and the reason.
+void check(cudaError_t status, std::string_view what);
+
+// Brackets one piece of work. It makes the stream's GPU current on this thread, and gives the work a span
+// if there is a trace. The name must be a literal.
+class Work {
+ public:
+  Work(Stream& stream, const char* name);
+  Work(const Work&) = delete;
+  Work& operator=(const Work&) = delete;
+  ~Work();
+
+  cudaStream_t handle() const;
+
+ private:
+  Stream& stream_;
+  const char* name_;
+};
+
+}  // namespace troupe::cuda

@@ -1,0 +1,22 @@
+// How a kernel reports an index that is out of range: it notes it, takes it for another part's, and goes on.
+#pragma once
+
+#include <cstdint>
+
+namespace troupe::kernel {
+
+// It lies in device memory, and all zeros means no fault. It keeps the first that a kernel wrote, which is
+// any one of that kernel's bad indices.
+struct IndexFault {
+  int32_t found = 0;
+  int32_t position = 0;  // In the kernel's list of indices.
+  int32_t index = 0;
+  int32_t limit = 0;
+};
+
+struct IndexCheck {
+  int64_t limit = 0;            // Sound indices are from 0 to below this, over all parts.
+  IndexFault* fault = nullptr;  // Without one, nothing is checked.
+};
+
+}  // namespace troupe::kernel
