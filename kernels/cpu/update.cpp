@@ -8,6 +8,7 @@
 #include "kernels/cpu/bodies.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
+#include "kernels/update_rule.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
@@ -88,17 +89,7 @@ void update(ThreadPool& pool, const kernel::UpdateTarget& target,
 
 }  // namespace
 
-void run(ThreadPool& /*pool*/, const kernel::PrepareUpdate& call) {
-  kernel::UpdateState& state = *call.state;
-  const double norm = std::sqrt(call.totals->squared_norm);
-  const bool finite = std::isfinite(call.totals->loss) && std::isfinite(norm);
-  state.skip = finite ? 0 : 1;
-  if (finite) ++state.updates;
-  state.gradient_scale = call.max_norm > 0 ? std::min(1.0, call.max_norm / (norm + 1e-6)) : 1;
-  state.learning_rate = call.learning_rate;
-  state.first_correction = 1 - std::pow(call.beta1, state.updates);
-  state.second_correction = 1 - std::pow(call.beta2, state.updates);
-}
+void run(ThreadPool& /*pool*/, const kernel::PrepareUpdate& call) { kernel::advance(call); }
 
 void run(ThreadPool& pool, const kernel::AdamW& call) {
   TROUPE_ASSERT(alike(call.target.weights, call.first_moment, call.second_moment));
