@@ -3,11 +3,15 @@
 
 #include <cuda_runtime_api.h>
 
+#include <memory>
 #include <string_view>
 
 #include "core/stream.hpp"
 
 namespace troupe::cuda {
+
+class CudaStream;
+class Event;
 
 // Throws RunError, naming `what` and the reason.
 void check(cudaError_t status, std::string_view what);
@@ -24,8 +28,10 @@ class Work {
   cudaStream_t handle() const;
 
  private:
-  Stream& stream_;
+  CudaStream& stream_;
   const char* name_;
+  std::shared_ptr<Event> begin_;  // Only with a trace.
+  int64_t enqueued_at_ = 0;
 };
 
 }  // namespace troupe::cuda

@@ -1,0 +1,50 @@
+# The CUDA module's unchanged sources, on the CPU: kernels under shim/, NVIDIA's libraries from standin/.
+if(NOT TROUPE_HAS_CUDA)
+  return()
+endif()
+
+troupe_find(boost_context HEADER boost/context/fiber.hpp LIBRARY boost_context)
+
+file(GLOB standin_sources CONFIGURE_DEPENDS standin/*.cpp shim/*.cpp)
+list(FILTER standin_sources EXCLUDE REGEX "_test\\.cpp$")
+set(module_sources ${TROUPE_CUDA_HOST_SOURCES} ${TROUPE_CUDA_DEVICE_SOURCES})
+list(FILTER module_sources EXCLUDE REGEX "/kernels/cuda/cudnn/")
+
+# troupe_standin(NAME options...) builds all that as a static library. The options, such as a sanitizer's, also
+# apply to whatever links it.
+function(troupe_standin name)
+  set_source_files_properties(${TROUPE_CUDA_DEVICE_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
+    "-include;${PROJECT_SOURCE_DIR}/tests/cuda/shim/shim.hpp;-fno-strict-aliasing;-Wno-unknown-pragmas")
+  add_library(${name} STATIC ${module_sources} ${standin_sources})
+  target_link_libraries(${name} PUBLIC troupe_cuda_headers found::boost_context)
+  target_compile_definitions(${name} PRIVATE ${TROUPE_CUDA_DEFINITIONS})
+  target_compile_options(${name} PUBLIC ${ARGN})
+  target_link_options(${name} PUBLIC ${ARGN})
+endfunction()
+
+troupe_standin(cuda_standin)
+
+# For whole jobs. It is never installed.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(troupe_cuda_standin MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+target_link_libraries(troupe_cuda_standin PRIVATE cuda_standin)
+target_link_options(troupe_cuda_standin PRIVATE LINKER:--undefined=troupe_cuda_entry)
+troupe_seal_module(troupe_cuda_standin)
+set_target_properties(troupe_cuda_standin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# troupe_cuda_tests(NAME libraries...) builds cuda_NAME_tests from this folder's *_test.cpp files, and
+# target_sources can add others. Its tests carry the label `cuda`.
+function(troupe_cuda_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+  add_executable(cuda_${name}_tests ${sources})
+  target_link_libraries(cuda_${name}_tests PRIVATE test_support GTest::gtest_main ${ARGN})
+  target_compile_options(cuda_${name}_tests PRIVATE -O1)
+  gtest_discover_tests(cuda_${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    PROPERTIES LABELS cuda ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
