@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/attention_tiles-inl.hpp"
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/staging.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
@@ -44,6 +45,14 @@ struct KeyTile {
   float* value_gradients;
 };
 
+template <class T>
+float dot(const T* head, const float* row, int64_t size) {
+  Vector products = zeros();
+  for (int64_t i = 0; i < size; i += lanes)
+    products = hn::MulAdd(load(head + i, size - i), load(row + i), products);
+  return sum_of(products);
+}
+
 void start_panel(const kernel::AttentionBackward& call, HeadShape shape, PanelState& state, float* memory) {
   const Panel& panel = state.panel;
   state.query_rows = memory;
@@ -61,12 +70,10 @@ void start_panel(const kernel::AttentionBackward& call, HeadShape shape, PanelSt
   state.log_sum.fill(0);
   state.mean.fill(0);
   for (int64_t lane = 0; lane < panel.size; ++lane) {
-    const float* output = head_of(call.forward.output, panel, lane, shape);
-    const float* incoming = state.incoming_rows + lane * shape.padded;
-    Vector products = zeros();
-    for (int64_t i = 0; i < shape.size; i += lanes)
-      products = hn::MulAdd(load(output + i, shape.size - i), load(incoming + i), products);
-    state.mean[lane] = sum_of(products);
+    with_storage(call.forward.output.dtype, [&]<class T>(T) {
+      state.mean[lane] = dot(head_of<T>(call.forward.output, panel, lane, shape),
+                             state.incoming_rows + lane * shape.padded, shape.size);
+    });
     const float log_sum = call.forward.log_sum.row<float>(panel.token[lane])[panel.head[lane]];
     state.log_sum[lane] = static_cast<float>(log_sum * std::numbers::log2e);
   }
@@ -175,11 +182,11 @@ namespace troupe::cpu {
 
 HWY_EXPORT(differentiate_attention);
 
-void run(ThreadPool& pool, const kernel::AttentionBackward& call) {
+namespace {
+
+// The gradients of the keys and the values are f32 here, whatever the other operands are.
+void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
   const kernel::Attention& forward = call.forward;
-  if (forward.query.rows == 0) return;
-  TROUPE_ASSERT(alike(forward.query, call.output_gradient, call.query_gradient));
-  TROUPE_ASSERT(alike(forward.key, call.key_gradient, call.value_gradient));
   const AttentionLayout layout(forward);
   std::vector<Progress> progress(layout.tasks());
   for_each_task(pool, layout.tasks(), [&](int64_t task) {
@@ -194,6 +201,25 @@ void run(ThreadPool& pool, const kernel::AttentionBackward& call) {
       for (int64_t row = 0; row < gradient.rows; ++row)
         std::fill_n(gradient.row<float>(row) + key_head * size, size, 0.0F);
   }
+}
+
+}  // namespace
+
+void run(ThreadPool& pool, const kernel::AttentionBackward& call) {
+  const View& key = call.forward.key;
+  if (call.forward.query.rows == 0) return;
+  TROUPE_ASSERT(alike(call.forward.query, call.output_gradient, call.query_gradient));
+  TROUPE_ASSERT(alike(key, call.key_gradient, call.value_gradient));
+  if (key.dtype == DType::f32) return differentiate(pool, call);
+  // Many tasks add to one key's gradients, which are rounded only after the last.
+  const int64_t stride = staged_stride(2 * key.cols);
+  const View sums{body_scratch(key.rows * stride), DType::f32, key.rows, 2 * key.cols, stride};
+  kernel::AttentionBackward wide = call;
+  wide.key_gradient = sums.col_range({0, key.cols});
+  wide.value_gradient = sums.col_range({key.cols, sums.cols});
+  differentiate(pool, wide);
+  run(pool, kernel::Copy{wide.key_gradient, call.key_gradient});
+  run(pool, kernel::Copy{wide.value_gradient, call.value_gradient});
 }
 
 }  // namespace troupe::cpu

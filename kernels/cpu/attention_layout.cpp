@@ -24,7 +24,8 @@ AttentionLayout::AttentionLayout(const kernel::Attention& call)
       blocks_per_head_(ceil_div(call.query.rows * std::min(call.pattern.group_size, heads_), block_size_)) {
   const kernel::AttentionPattern& pattern = call.pattern;
   const int64_t documents = pattern.offsets.rows - 1;
-  TROUPE_ASSERT(alike(call.query, call.output) && alike(call.key, call.value));
+  TROUPE_ASSERT(alike(call.query, call.output) && alike(call.key, call.value) &&
+                call.key.dtype == call.query.dtype);
   TROUPE_ASSERT(call.query.cols % pattern.head_size == 0 && call.key.cols % pattern.head_size == 0);
   TROUPE_ASSERT(is_matrix(call.log_sum, call.query.rows, heads_));
   TROUPE_ASSERT(heads_ == 0 || (heads_ - 1 + pattern.group_offset) / pattern.group_size < key_heads_);

@@ -40,23 +40,31 @@ struct HeadShape {
 
 constexpr int64_t score_floats = tile_height * panel_width;
 
-inline float* head_of(const View& view, const Panel& panel, int64_t lane, const HeadShape& shape) {
-  return view.row<float>(panel.token[lane]) + panel.head[lane] * shape.size;
+template <class T>
+T* head_of(const View& view, const Panel& panel, int64_t lane, const HeadShape& shape) {
+  return view.row<T>(panel.token[lane]) + panel.head[lane] * shape.size;
 }
 
-HWY_INLINE void read_head(const float* head, int64_t size, float* row) {
+template <class T>
+void read_head(const T* head, int64_t size, float* row) {
   for (int64_t i = 0; i < size; i += lanes) store(load(head + i, size - i), row + i);
 }
 
+template <class T>
+void write_head(const float* row, int64_t size, T* head) {
+  for (int64_t i = 0; i < size; i += lanes) store(load(row + i), head + i, size - i);
+}
+
 // The processor does not foresee rows this far apart. Asking for many at once overlaps their delays.
-HWY_INLINE void prefetch_head(const float* head, int64_t size) {
-  constexpr int64_t cache_line_floats = 16;
-  for (int64_t i = 0; i < size; i += cache_line_floats) __builtin_prefetch(head + i, 0, 2);
+HWY_INLINE void prefetch_head(const View& view, int64_t token, int64_t head, int64_t size) {
+  constexpr int64_t cache_line = 64;
+  const int64_t element = view.dtype == DType::f32 ? 4 : 2;
+  const std::byte* start = view.as<std::byte>() + (token * view.stride + head * size) * element;
+  for (int64_t i = 0; i < size * element; i += cache_line) __builtin_prefetch(start + i, 0, 2);
 }
 
 HWY_INLINE void prefetch_keys(const View& view, Range keys, int64_t key_head, HeadShape shape) {
-  for (int64_t key = keys.begin; key < keys.end; ++key)
-    prefetch_head(view.row<float>(key) + key_head * shape.size, shape.size);
+  for (int64_t key = keys.begin; key < keys.end; ++key) prefetch_head(view, key, key_head, shape.size);
 }
 
 // Each panel asks for its share of the next tile, which spreads the requests over the work on this one.
@@ -69,26 +77,30 @@ HWY_INLINE void prefetch_next_tile(const kernel::Attention& call, Range share, i
 
 HWY_INLINE void prefetch_queries(const View& view, const Panel& panel, HeadShape shape) {
   for (int64_t lane = 0; lane < panel.size; ++lane)
-    prefetch_head(head_of(view, panel, lane, shape), shape.size);
+    prefetch_head(view, panel.token[lane], panel.head[lane], shape.size);
 }
 
 // A contiguous copy also avoids the cache conflicts of a stride that is a power of two.
 inline void read_keys(const View& view, Range keys, int64_t key_head, HeadShape shape, float* rows) {
-  for (int64_t key = keys.begin; key < keys.end; ++key, rows += shape.padded)
-    read_head(view.row<float>(key) + key_head * shape.size, shape.size, rows);
+  with_storage(view.dtype, [&]<class T>(T) {
+    for (int64_t key = keys.begin; key < keys.end; ++key, rows += shape.padded)
+      read_head(view.row<T>(key) + key_head * shape.size, shape.size, rows);
+  });
 }
 
 inline void read_queries(const View& view, const Panel& panel, HeadShape shape, float* rows) {
-  for (int64_t lane = 0; lane < panel.size; ++lane)
-    read_head(head_of(view, panel, lane, shape), shape.size, rows + lane * shape.padded);
+  with_storage(view.dtype, [&]<class T>(T) {
+    for (int64_t lane = 0; lane < panel.size; ++lane)
+      read_head(head_of<T>(view, panel, lane, shape), shape.size, rows + lane * shape.padded);
+  });
   std::fill(rows + panel.size * shape.padded, rows + round_up(panel.size, lanes) * shape.padded, 0.0F);
 }
 
 inline void write_queries(const float* rows, const Panel& panel, HeadShape shape, const View& view) {
-  for (int64_t lane = 0; lane < panel.size; ++lane, rows += shape.padded) {
-    float* head = head_of(view, panel, lane, shape);
-    for (int64_t i = 0; i < shape.size; i += lanes) store(load(rows + i), head + i, shape.size - i);
-  }
+  with_storage(view.dtype, [&]<class T>(T) {
+    for (int64_t lane = 0; lane < panel.size; ++lane)
+      write_head(rows + lane * shape.padded, shape.size, head_of<T>(view, panel, lane, shape));
+  });
 }
 
 inline void rows_to_columns(const float* rows, const Panel& panel, HeadShape shape, float factor,

@@ -35,7 +35,7 @@ constexpr bool is_matrix(const View& view, int64_t rows, int64_t cols, DType dty
 
 template <class... Views>
 constexpr bool alike(const View& first, const Views&... others) {
-  return first.dtype == DType::f32 && (is_matrix(others, first.rows, first.cols) && ...);
+  return (is_matrix(others, first.rows, first.cols, first.dtype) && ...);
 }
 
 }  // namespace troupe::cpu

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/indices.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
@@ -19,7 +20,8 @@ namespace {
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // Never minus infinity, so that logits which all are still have a sum of zero.
-float largest_logit(const float* logits, int64_t size) {
+template <class T>
+float largest_logit(const T* logits, int64_t size) {
   Vector even = splat(std::numeric_limits<float>::lowest());
   Vector odd = even;
   int64_t i = 0;
@@ -32,7 +34,8 @@ float largest_logit(const float* logits, int64_t size) {
 }
 
 // Short runs are summed in f32 and the runs in f64, or one likely id would swallow a long tail.
-float sum_of_exponentials(const float* logits, int64_t size, float largest) {
+template <class T>
+float sum_of_exponentials(const T* logits, int64_t size, float largest) {
   constexpr int64_t run_length = 32 * lanes;
   double total = 0;
   for (int64_t start = 0; start < size; start += run_length) {
@@ -45,22 +48,44 @@ float sum_of_exponentials(const float* logits, int64_t size, float largest) {
   return static_cast<float>(total);
 }
 
-void summarise_logits(const kernel::LogitStatistics& call, Range rows) {
+template <class T>
+void summarise_logits_as(const kernel::LogitStatistics& call, Range rows) {
   const int64_t ids = call.logits.cols;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float* logits = call.logits.row<float>(row);
-    const int64_t label = *call.labels.row<int32_t>(row) - call.first_id;
+    const T* logits = call.logits.row<T>(row);
+    const auto label = place_in_part(*call.labels.row<int32_t>(row), call.first_id, ids, call.check);
     float* statistics = call.statistics.row<float>(row);
     statistics[0] = largest_logit(logits, ids);
     statistics[1] = sum_of_exponentials(logits, ids, statistics[0]);
-    statistics[2] = Range{0, ids}.contains(label) ? logits[label] : 0;
+    statistics[2] = label ? hn::GetLane(load(logits + *label, 1)) : 0;
   }
 }
 
-// logits = exp(logits - largest) · factor
-void exponentiate(float* logits, int64_t size, float largest, float factor) {
-  for (int64_t i = 0, left = size; left > 0; i += lanes, left -= lanes)
-    store(hn::Mul(exp(hn::Sub(load(logits + i, left), splat(largest))), splat(factor)), logits + i, left);
+void summarise_logits(const kernel::LogitStatistics& call, Range rows) {
+  with_storage(call.logits.dtype, [&]<class T>(T) { summarise_logits_as<T>(call, rows); });
+}
+
+HWY_INLINE Vector scaled_softmax(Vector logits, float largest, float factor) {
+  return hn::Mul(exp(hn::Sub(logits, splat(largest))), splat(factor));
+}
+
+template <class T>
+void differentiate_logits_as(const kernel::CrossEntropy& call, int64_t target, float largest, double sum) {
+  const float scale =
+      call.loss_scale != nullptr ? static_cast<float>(call.scale * *call.loss_scale) : call.scale;
+  const auto factor = static_cast<float>(scale / sum);
+  T* logits = call.logits.row<T>(target);
+  const auto label = place_in_part(*call.labels.row<int32_t>(target), call.first_id, call.logits.cols);
+  // Read before it is overwritten: a likely label's rounded probability would lose its distance from 1.
+  const Vector label_logit = label ? load(logits + *label, 1) : zeros();
+  for (int64_t i = 0, left = call.logits.cols; left > 0; i += lanes, left -= lanes)
+    store(scaled_softmax(load(logits + i, left), largest, factor), logits + i, left);
+  if (label) store(hn::Sub(scaled_softmax(label_logit, largest, factor), splat(scale)), logits + *label, 1);
+}
+
+void differentiate_logits(const kernel::CrossEntropy& call, int64_t target, float largest, double sum) {
+  with_storage(call.logits.dtype,
+               [&]<class T>(T) { differentiate_logits_as<T>(call, target, largest, sum); });
 }
 
 }  // namespace
@@ -71,7 +96,7 @@ HWY_AFTER_NAMESPACE();
 namespace troupe::cpu {
 
 HWY_EXPORT(summarise_logits);
-HWY_EXPORT(exponentiate);
+HWY_EXPORT(differentiate_logits);
 
 namespace {
 
@@ -96,21 +121,14 @@ Softmax merge_parts(const View& statistics, int64_t target, int64_t targets) {
   return whole;
 }
 
-void differentiate(const kernel::CrossEntropy& call, int64_t target, const Softmax& softmax) {
-  float* logits = call.logits.row<float>(target);
-  const auto factor = static_cast<float>(call.scale / softmax.sum);
-  HWY_DYNAMIC_DISPATCH(exponentiate)(logits, call.logits.cols, static_cast<float>(softmax.largest), factor);
-  const int64_t label = *call.labels.row<int32_t>(target) - call.first_id;
-  if (Range{0, call.logits.cols}.contains(label)) logits[label] -= call.scale;
-}
-
 }  // namespace
 
 void run(ThreadPool& pool, const kernel::LogitStatistics& call) {
   const int64_t targets = call.logits.rows;
   if (targets == 0) return;
-  TROUPE_ASSERT(alike(call.logits) && call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
+  TROUPE_ASSERT(call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
   TROUPE_ASSERT(is_matrix(call.statistics, targets, kernel::logit_statistics_width));
+  note_first_fault(call.check, call.labels);
   for_each_row_block(pool, targets, call.logits.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(summarise_logits)(call, rows);
   });
@@ -119,7 +137,7 @@ void run(ThreadPool& pool, const kernel::LogitStatistics& call) {
 void run(ThreadPool& pool, const kernel::CrossEntropy& call) {
   const int64_t targets = call.logits.rows;
   if (targets == 0) return;
-  TROUPE_ASSERT(alike(call.logits) && call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
+  TROUPE_ASSERT(call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
   TROUPE_ASSERT(call.statistics.cols == kernel::logit_statistics_width &&
                 call.statistics.rows % targets == 0);
   TROUPE_ASSERT(!call.loss.present() || is_matrix(call.loss, 1, 1, DType::f64));
@@ -131,7 +149,9 @@ void run(ThreadPool& pool, const kernel::CrossEntropy& call) {
     for (int64_t target = rows.begin; target < rows.end; ++target) {
       const Softmax softmax = merge_parts(call.statistics, target, targets);
       losses[block] += softmax.loss();
-      if (call.differentiate) differentiate(call, target, softmax);
+      if (call.differentiate)
+        HWY_DYNAMIC_DISPATCH(differentiate_logits)
+        (call, target, static_cast<float>(softmax.largest), softmax.sum);
     }
   });
   if (call.loss.present()) *call.loss.as<double>() += std::accumulate(losses.begin(), losses.end(), 0.0);

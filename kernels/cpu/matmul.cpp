@@ -47,11 +47,6 @@ Tiling choose_tiling(int64_t m, int64_t n, int64_t k) {
   }
 }
 
-// The box of a matrix as it is after the transpose.
-View part_of(const View& view, bool transposed, Range rows, Range cols) {
-  return transposed ? view.row_range(cols).col_range(rows) : view.row_range(rows).col_range(cols);
-}
-
 // A single row may have any stride, but oneDNN checks it all the same.
 int64_t leading_size(const View& view) { return std::max(view.stride, view.cols); }
 
@@ -66,74 +61,100 @@ void sgemm(const View& a, bool transpose_a, const View& b, bool transpose_b, con
   TROUPE_ASSERT(status == dnnl_success);
 }
 
-// One task: a tile of c over a slice of the depth.
+// How a task hands one operand to oneDNN.
 //
 // At these sizes oneDNN reads the operands where they lie, and a transpose or a long stride can halve its
-// rate. Such an operand is first copied, a chunk at a time, if the tile reuses it enough to repay that.
-class TileTask {
+// rate. Such an operand is first copied, a chunk at a time, if the tile reuses it enough to repay that. A
+// half type is always copied, since oneDNN multiplies those on few processors.
+class Operand {
  public:
-  TileTask(const kernel::Matmul& call, Box tile, Range depth)
-      : call_(call),
-        tile_(tile),
-        depth_(depth),
-        stage_a_(tile.cols.size() >= least_reuse && (call.transpose_a || call.a.stride > long_a_stride)),
-        stage_b_(tile.rows.size() >= least_reuse && (call.transpose_b || call.b.stride > long_b_stride)) {}
+  Operand(const View& view, bool transposed, int64_t reuse, int64_t long_stride)
+      : view_(view),
+        transposed_(transposed),
+        turned_(transposed && reuse >= least_reuse),
+        staged_(turned_ || view.dtype != DType::f32 || (reuse >= least_reuse && view.stride > long_stride)) {}
 
-  int64_t scratch_floats() const { return a_floats() + b_floats(); }
+  bool staged() const { return staged_; }
+  bool still_transposed() const { return transposed_ && !turned_; }
 
-  void multiply(const View& c, bool accumulate, float* scratch) const {
-    const Partition chunks{depth_.size(), stage_a_ || stage_b_ ? ceil_div(depth_.size(), chunk_depth) : 1,
-                           grain};
-    for (int64_t index = 0; index < chunks.parts; ++index) {
-      const Range chunk = chunks[index].shifted(depth_.begin);
-      View a = part_of(call_.a, call_.transpose_a, tile_.rows, chunk);
-      View b = part_of(call_.b, call_.transpose_b, chunk, tile_.cols);
-      if (stage_a_) a = stage(a, call_.transpose_a, scratch);
-      if (stage_b_) b = stage(b, call_.transpose_b, scratch + a_floats());
-      sgemm(a, call_.transpose_a && !stage_a_, b, call_.transpose_b && !stage_b_, c, accumulate || index > 0);
-    }
+  // Both take a box of the matrix as it is after the transpose.
+  int64_t scratch_floats(int64_t rows, int64_t cols) const {
+    if (!staged_) return 0;
+    return still_transposed() ? cols * staged_stride(rows) : rows * staged_stride(cols);
+  }
+  View part(Range rows, Range cols, float* scratch) const {
+    const View box =
+        transposed_ ? view_.row_range(cols).col_range(rows) : view_.row_range(rows).col_range(cols);
+    return staged_ ? stage(box, turned_, scratch) : box;
   }
 
  private:
   static constexpr int64_t least_reuse = 96;
+
+  View view_;
+  bool transposed_;
+  bool turned_;  // The copy undoes the transpose.
+  bool staged_;
+};
+
+// One task: a tile of c over a slice of the depth.
+class TileTask {
+ public:
+  TileTask(const kernel::Matmul& call, Box tile, Range depth)
+      : tile_(tile),
+        depth_(depth),
+        a_(call.a, call.transpose_a, tile.cols.size(), long_a_stride),
+        b_(call.b, call.transpose_b, tile.rows.size(), long_b_stride) {}
+
+  int64_t scratch_floats() const { return a_floats() + b_floats(); }
+
+  // `c` is f32.
+  void multiply(const View& c, bool accumulate, float* scratch) const {
+    const Partition chunks{depth_.size(),
+                           a_.staged() || b_.staged() ? ceil_div(depth_.size(), chunk_depth) : 1, grain};
+    for (int64_t index = 0; index < chunks.parts; ++index) {
+      const Range chunk = chunks[index].shifted(depth_.begin);
+      const View a = a_.part(tile_.rows, chunk, scratch);
+      const View b = b_.part(chunk, tile_.cols, scratch + a_floats());
+      sgemm(a, a_.still_transposed(), b, b_.still_transposed(), c, accumulate || index > 0);
+    }
+  }
+
+ private:
   static constexpr int64_t long_a_stride = 4096;
   static constexpr int64_t long_b_stride = 1024;
   static constexpr int64_t chunk_depth = 256;
 
-  int64_t a_floats() const { return stage_a_ ? tile_.rows.size() * staged_stride(chunk_depth) : 0; }
-  int64_t b_floats() const { return stage_b_ ? chunk_depth * staged_stride(tile_.cols.size()) : 0; }
+  int64_t deepest_chunk() const { return std::min(depth_.size(), chunk_depth); }
+  int64_t a_floats() const { return a_.scratch_floats(tile_.rows.size(), deepest_chunk()); }
+  int64_t b_floats() const { return b_.scratch_floats(deepest_chunk(), tile_.cols.size()); }
 
-  const kernel::Matmul& call_;
   Box tile_;
   Range depth_;
-  bool stage_a_;
-  bool stage_b_;
+  Operand a_;
+  Operand b_;
 };
 
+// The first slice of the depth. If c has a half type it is the only one, and is summed in scratch.
 void start_tile(const kernel::Matmul& call, Box tile, Range depth, const View& c) {
-  if (call.bias.present()) {
-    for (int64_t row = 0; row < c.rows; ++row)
-      std::copy_n(call.bias.as<float>() + tile.cols.begin, c.cols, c.row<float>(row));
-  } else if (depth.empty() && !call.accumulate) {
-    for (int64_t row = 0; row < c.rows; ++row) std::fill_n(c.row<float>(row), c.cols, 0.0F);
-  }
-  if (depth.empty()) return;
   const TileTask product(call, tile, depth);
-  product.multiply(c, call.accumulate || call.bias.present(), thread_scratch(product.scratch_floats()));
+  const bool rounds = c.dtype != DType::f32;
+  const int64_t stride = staged_stride(c.cols);
+  float* scratch = thread_scratch(product.scratch_floats() + (rounds ? c.rows * stride : 0));
+  const View sums = rounds ? View{scratch + product.scratch_floats(), DType::f32, c.rows, c.cols, stride} : c;
+  if (call.bias.present()) {
+    // With no stride, every row is the bias.
+    copy_matrix({call.bias.col_range(tile.cols).data, call.bias.dtype, c.rows, c.cols, 0}, sums);
+  } else if (call.accumulate) {
+    if (rounds) copy_matrix(c, sums);
+  } else if (depth.empty()) {
+    for (int64_t row = 0; row < c.rows; ++row) std::fill_n(sums.row<float>(row), c.cols, 0.0F);
+  }
+  if (!depth.empty()) product.multiply(sums, call.accumulate || call.bias.present(), scratch);
+  if (rounds) copy_matrix(sums, c);
 }
 
-}  // namespace
-
-void run(ThreadPool& pool, const kernel::Matmul& call) {
-  if (call.c.size() == 0) return;
-  const int64_t m = call.c.rows;
-  const int64_t n = call.c.cols;
-  const int64_t k = call.transpose_a ? call.a.rows : call.a.cols;
-  TROUPE_ASSERT(alike(call.c) && (call.transpose_a ? is_matrix(call.a, k, m) : is_matrix(call.a, m, k)));
-  TROUPE_ASSERT(call.transpose_b ? is_matrix(call.b, n, k) : is_matrix(call.b, k, n));
-  TROUPE_ASSERT(!call.bias.present() || (!call.accumulate && is_matrix(call.bias, 1, n)));
-
-  const Tiling tiling = choose_tiling(m, n, k);
+void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& tiling) {
   std::vector<Progress> progress(tiling.tasks());
   for_each_task(pool, tiling.tasks(), [&](int64_t task) {
     const Progress::Scope scope(progress[task]);
@@ -150,6 +171,30 @@ void run(ThreadPool& pool, const kernel::Matmul& call) {
     progress[task - tiling.tiles()].await(Progress::end);
     add_matrix(slice, c);
   });
+}
+
+}  // namespace
+
+void run(ThreadPool& pool, const kernel::Matmul& call) {
+  if (call.c.size() == 0) return;
+  const int64_t m = call.c.rows;
+  const int64_t n = call.c.cols;
+  const int64_t k = call.transpose_a ? call.a.rows : call.a.cols;
+  const DType dtype = call.a.dtype;
+  TROUPE_ASSERT(call.transpose_a ? is_matrix(call.a, k, m, dtype) : is_matrix(call.a, m, k, dtype));
+  TROUPE_ASSERT(call.transpose_b ? is_matrix(call.b, n, k, dtype) : is_matrix(call.b, k, n, dtype));
+  TROUPE_ASSERT(call.c.dtype == dtype || call.c.dtype == DType::f32);
+  TROUPE_ASSERT(!call.bias.present() || (!call.accumulate && is_matrix(call.bias, 1, n, dtype)));
+
+  const Tiling tiling = choose_tiling(m, n, k);
+  if (call.c.dtype == DType::f32 || tiling.depth.parts == 1) return multiply_tiles(pool, call, tiling);
+  // Several tasks add to each element, which is rounded only after the last. The depth is cut only when c has
+  // few tiles, which bounds this copy.
+  kernel::Matmul wide = call;
+  wide.c = View::matrix(body_scratch(m * n), DType::f32, m, n);
+  if (call.accumulate) run(pool, kernel::Copy{call.c, wide.c});
+  multiply_tiles(pool, wide, tiling);
+  run(pool, kernel::Copy{wide.c, call.c});
 }
 
 }  // namespace troupe::cpu

@@ -18,12 +18,13 @@ float inverse_root(Vector squares, int64_t width, float epsilon) {
   return 1 / std::sqrt(sum_of(squares) / static_cast<float>(width) + epsilon);
 }
 
+template <class T>
 void normalise_run(const kernel::RmsNorm& call, int64_t row, int64_t start) {
   const int64_t width = call.weight.cols;
-  const float* x = call.input.row<float>(row) + start;
+  const T* x = call.input.row<T>(row) + start;
   if (call.addend.present()) {
-    const float* addend = call.addend.row<float>(row) + start;
-    float* sum = call.sum.row<float>(row) + start;
+    const T* addend = call.addend.row<T>(row) + start;
+    T* sum = call.sum.row<T>(row) + start;
     for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes)
       store(hn::Add(load(x + i, left), load(addend + i, left)), sum + i, left);
     x = sum;
@@ -34,19 +35,20 @@ void normalise_run(const kernel::RmsNorm& call, int64_t row, int64_t start) {
     squares = hn::MulAdd(value, value, squares);
   }
   const Vector factor = splat(inverse_root(squares, width, call.epsilon));
-  const float* weight = call.weight.as<float>();
-  float* output = call.output.row<float>(row) + start;
+  const T* weight = call.weight.as<T>();
+  T* output = call.output.row<T>(row) + start;
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes)
     store(hn::Mul(hn::Mul(load(x + i, left), factor), load(weight + i, left)), output + i, left);
 }
 
 // With n = x · factor and g = output_gradient · weight, the derivative is factor · (g - n · mean(g · n)).
+template <class T>
 void differentiate_run(const kernel::RmsNormBackward& call, int64_t row, int64_t start,
                        float* weight_gradient) {
   const int64_t width = call.weight.cols;
-  const float* x = call.input.row<float>(row) + start;
-  const float* weight = call.weight.as<float>();
-  const float* incoming = call.output_gradient.row<float>(row) + start;
+  const T* x = call.input.row<T>(row) + start;
+  const T* weight = call.weight.as<T>();
+  const T* incoming = call.output_gradient.row<T>(row) + start;
   Vector squares = zeros();
   Vector products = zeros();
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
@@ -56,9 +58,8 @@ void differentiate_run(const kernel::RmsNormBackward& call, int64_t row, int64_t
   }
   const float factor = inverse_root(squares, width, call.epsilon);
   const Vector mean = splat(sum_of(products) * factor / static_cast<float>(width));
-  const float* carried =
-      call.carried_gradient.present() ? call.carried_gradient.row<float>(row) + start : nullptr;
-  float* outgoing = call.input_gradient.row<float>(row) + start;
+  const T* carried = call.carried_gradient.present() ? call.carried_gradient.row<T>(row) + start : nullptr;
+  T* outgoing = call.input_gradient.row<T>(row) + start;
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
     const Vector normal = hn::Mul(load(x + i, left), splat(factor));
     const Vector gradient = load(incoming + i, left);
@@ -70,15 +71,19 @@ void differentiate_run(const kernel::RmsNormBackward& call, int64_t row, int64_t
 }
 
 void normalise(const kernel::RmsNorm& call, Range rows) {
-  for (int64_t row = rows.begin; row < rows.end; ++row)
-    for (int64_t start = 0; start < call.input.cols; start += call.weight.cols)
-      normalise_run(call, row, start);
+  with_storage(call.input.dtype, [&]<class T>(T) {
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      for (int64_t start = 0; start < call.input.cols; start += call.weight.cols)
+        normalise_run<T>(call, row, start);
+  });
 }
 
 void differentiate_norm(const kernel::RmsNormBackward& call, Range rows, float* weight_gradient) {
-  for (int64_t row = rows.begin; row < rows.end; ++row)
-    for (int64_t start = 0; start < call.input.cols; start += call.weight.cols)
-      differentiate_run(call, row, start, weight_gradient);
+  with_storage(call.input.dtype, [&]<class T>(T) {
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      for (int64_t start = 0; start < call.input.cols; start += call.weight.cols)
+        differentiate_run<T>(call, row, start, weight_gradient);
+  });
 }
 
 }  // namespace
@@ -93,7 +98,7 @@ HWY_EXPORT(differentiate_norm);
 
 void run(ThreadPool& pool, const kernel::RmsNorm& call) {
   if (call.input.size() == 0) return;
-  TROUPE_ASSERT(alike(call.input, call.output) && alike(call.weight) &&
+  TROUPE_ASSERT(alike(call.input, call.output) && call.weight.dtype == call.input.dtype &&
                 call.input.cols % call.weight.cols == 0);
   TROUPE_ASSERT(call.addend.present() ? alike(call.input, call.addend, call.sum) : !call.sum.present());
   for_each_row_block(pool, call.input.rows, call.input.cols, [&](Range rows) {
@@ -104,7 +109,8 @@ void run(ThreadPool& pool, const kernel::RmsNorm& call) {
 void run(ThreadPool& pool, const kernel::RmsNormBackward& call) {
   if (call.input.size() == 0) return;
   TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
-  TROUPE_ASSERT(alike(call.weight, call.weight_gradient) && call.input.cols % call.weight.cols == 0);
+  TROUPE_ASSERT(call.weight.dtype == call.input.dtype && call.input.cols % call.weight.cols == 0);
+  TROUPE_ASSERT(is_matrix(call.weight_gradient, 1, call.weight.cols));
   TROUPE_ASSERT(!call.carried_gradient.present() || alike(call.input, call.carried_gradient));
   sum_over_row_blocks(pool, call.input.rows, call.input.cols, call.weight_gradient,
                       [&](Range rows, float* partial) {

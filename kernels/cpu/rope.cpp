@@ -13,13 +13,14 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 namespace {
 
-void rotate(const kernel::Rope& call, Range rows) {
+template <class T>
+void rotate_as(const kernel::Rope& call, Range rows) {
   const int64_t half = call.angles.cols / 2;
   const Vector direction = splat(call.inverse ? -1 : 1);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* angles = call.angles.row<float>(row);
     for (int64_t start = 0; start < call.heads.cols; start += 2 * half) {
-      float* head = call.heads.row<float>(row) + start;
+      T* head = call.heads.row<T>(row) + start;
       for (int64_t i = 0, left = half; left > 0; i += lanes, left -= lanes) {
         const Vector cosine = load(angles + i, left);
         const Vector sine = hn::Mul(load(angles + half + i, left), direction);
@@ -30,6 +31,10 @@ void rotate(const kernel::Rope& call, Range rows) {
       }
     }
   }
+}
+
+void rotate(const kernel::Rope& call, Range rows) {
+  with_storage(call.heads.dtype, [&]<class T>(T) { rotate_as<T>(call, rows); });
 }
 
 }  // namespace
@@ -46,7 +51,7 @@ void run(ThreadPool& pool, const kernel::RopeAngles& call) {
   if (call.angles.size() == 0) return;
   const int64_t half = call.frequencies.cols;
   TROUPE_ASSERT(is_matrix(call.positions, call.angles.rows, 1, DType::i32));
-  TROUPE_ASSERT(alike(call.frequencies) && is_matrix(call.angles, call.angles.rows, 2 * half));
+  TROUPE_ASSERT(is_matrix(call.frequencies, 1, half) && is_matrix(call.angles, call.angles.rows, 2 * half));
   for_each_row_block(pool, call.angles.rows, call.angles.cols, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const auto position = static_cast<float>(*call.positions.row<int32_t>(row));
@@ -62,7 +67,7 @@ void run(ThreadPool& pool, const kernel::RopeAngles& call) {
 
 void run(ThreadPool& pool, const kernel::Rope& call) {
   if (call.heads.size() == 0) return;
-  TROUPE_ASSERT(alike(call.heads) && is_matrix(call.angles, call.heads.rows, call.angles.cols));
+  TROUPE_ASSERT(is_matrix(call.angles, call.heads.rows, call.angles.cols));
   TROUPE_ASSERT(call.angles.cols % 2 == 0 && call.heads.cols % call.angles.cols == 0);
   for_each_row_block(pool, call.heads.rows, call.heads.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(rotate)(call, rows);

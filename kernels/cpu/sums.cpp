@@ -15,9 +15,20 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 namespace {
 
+template <class Input, class Sum>
+void add_rows_as(const View& input, const View& sum) {
+  for (int64_t row = 0; row < input.rows; ++row) {
+    const Input* from = input.row<Input>(row);
+    Sum* to = sum.row<Sum>(row);
+    for (int64_t i = 0, left = input.cols; left > 0; i += lanes, left -= lanes)
+      store(hn::Add(load(to + i, left), load(from + i, left)), to + i, left);
+  }
+}
+
 void add_rows(const View& input, const View& sum) {
-  for (int64_t row = 0; row < input.rows; ++row)
-    add_row(input.row<float>(row), sum.row<float>(row), input.cols);
+  with_storage(input.dtype, [&]<class T>(T) {
+    (sum.dtype == DType::f32 ? add_rows_as<T, float> : add_rows_as<T, T>)(input, sum);
+  });
 }
 
 // Squares are taken in f64, where no finite f32 overflows.
@@ -26,13 +37,13 @@ double sum_of_squares(const float* input, int64_t size) {
   int64_t i = 0;
 #if HWY_HAVE_FLOAT64
   const hn::ScalableTag<double> wide;
-  const hn::Rebind<float, decltype(wide)> narrow;
+  const hn::Rebind<float, decltype(wide)> singles;
   const int64_t step = hn::Lanes(wide);
   auto even = hn::Zero(wide);
   auto odd = hn::Zero(wide);
   for (; i + 2 * step <= size; i += 2 * step) {
-    const auto first = hn::PromoteTo(wide, hn::LoadU(narrow, input + i));
-    const auto second = hn::PromoteTo(wide, hn::LoadU(narrow, input + i + step));
+    const auto first = hn::PromoteTo(wide, hn::LoadU(singles, input + i));
+    const auto second = hn::PromoteTo(wide, hn::LoadU(singles, input + i + step));
     even = hn::MulAdd(first, first, even);
     odd = hn::MulAdd(second, second, odd);
   }
@@ -62,8 +73,7 @@ void add_into_row(const View& input, float* sum) {
 }  // namespace
 
 void add_matrix(const View& input, const View& sum) {
-  if (input.dtype == DType::f32) return HWY_DYNAMIC_DISPATCH(add_rows)(input, sum);
-  TROUPE_ASSERT(input.dtype == DType::f64);
+  if (input.dtype != DType::f64) return HWY_DYNAMIC_DISPATCH(add_rows)(input, sum);
   for (int64_t row = 0; row < input.rows; ++row)
     for (int64_t col = 0; col < input.cols; ++col) sum.row<double>(row)[col] += input.row<double>(row)[col];
 }
@@ -85,7 +95,7 @@ void sum_over_row_blocks(ThreadPool& pool, int64_t rows, int64_t cols, const Vie
 }
 
 void run(ThreadPool& pool, const kernel::ColumnSum& call) {
-  TROUPE_ASSERT(alike(call.input) && is_matrix(call.sum, 1, call.input.cols));
+  TROUPE_ASSERT(call.input.dtype != DType::f64 && is_matrix(call.sum, 1, call.input.cols));
   sum_over_row_blocks(pool, call.input.rows, call.input.cols, call.sum,
                       [&](Range rows, float* partial) { add_into_row(call.input.row_range(rows), partial); });
 }

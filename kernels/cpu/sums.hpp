@@ -8,7 +8,7 @@
 
 namespace troupe::cpu {
 
-// sum += input, on the calling thread.
+// sum += input, on the calling thread. The sum has the input's type, or is f32 for a half type.
 void add_matrix(const View& input, const View& sum);
 
 // Calls `body` with each block of a [rows, cols] matrix and a zeroed row as wide as `sum`, then adds those

@@ -13,11 +13,12 @@ namespace {
 
 HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
 
-void gate_rows(const kernel::SwiGlu& call, Range rows) {
+template <class T>
+void gate_rows_as(const kernel::SwiGlu& call, Range rows) {
   const int64_t width = call.output.cols;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float* input = call.gate_up.row<float>(row);
-    float* output = call.output.row<float>(row);
+    const T* input = call.gate_up.row<T>(row);
+    T* output = call.output.row<T>(row);
     for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
       const Vector gate = load(input + i, left);
       store(hn::Mul(hn::Mul(gate, sigmoid(gate)), load(input + width + i, left)), output + i, left);
@@ -25,12 +26,13 @@ void gate_rows(const kernel::SwiGlu& call, Range rows) {
   }
 }
 
-void differentiate_gate(const kernel::SwiGluBackward& call, Range rows) {
+template <class T>
+void differentiate_gate_as(const kernel::SwiGluBackward& call, Range rows) {
   const int64_t width = call.output_gradient.cols;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float* input = call.gate_up.row<float>(row);
-    const float* incoming = call.output_gradient.row<float>(row);
-    float* outgoing = call.gate_up_gradient.row<float>(row);
+    const T* input = call.gate_up.row<T>(row);
+    const T* incoming = call.output_gradient.row<T>(row);
+    T* outgoing = call.gate_up_gradient.row<T>(row);
     for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
       const Vector gate = load(input + i, left);
       const Vector up = load(input + width + i, left);
@@ -44,6 +46,14 @@ void differentiate_gate(const kernel::SwiGluBackward& call, Range rows) {
   }
 }
 
+void gate_rows(const kernel::SwiGlu& call, Range rows) {
+  with_storage(call.gate_up.dtype, [&]<class T>(T) { gate_rows_as<T>(call, rows); });
+}
+
+void differentiate_gate(const kernel::SwiGluBackward& call, Range rows) {
+  with_storage(call.gate_up.dtype, [&]<class T>(T) { differentiate_gate_as<T>(call, rows); });
+}
+
 }  // namespace
 }  // namespace troupe::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -55,7 +65,7 @@ HWY_EXPORT(gate_rows);
 HWY_EXPORT(differentiate_gate);
 
 void run(ThreadPool& pool, const kernel::SwiGlu& call) {
-  TROUPE_ASSERT(alike(call.output) && is_matrix(call.gate_up, call.output.rows, 2 * call.output.cols));
+  TROUPE_ASSERT(is_matrix(call.gate_up, call.output.rows, 2 * call.output.cols, call.output.dtype));
   for_each_row_block(pool, call.gate_up.rows, call.gate_up.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(gate_rows)(call, rows);
   });
@@ -63,7 +73,8 @@ void run(ThreadPool& pool, const kernel::SwiGlu& call) {
 
 void run(ThreadPool& pool, const kernel::SwiGluBackward& call) {
   TROUPE_ASSERT(alike(call.gate_up, call.gate_up_gradient));
-  TROUPE_ASSERT(is_matrix(call.output_gradient, call.gate_up.rows, call.gate_up.cols / 2));
+  TROUPE_ASSERT(
+      is_matrix(call.output_gradient, call.gate_up.rows, call.gate_up.cols / 2, call.gate_up.dtype));
   for_each_row_block(pool, call.gate_up.rows, call.gate_up.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(differentiate_gate)(call, rows);
   });

@@ -42,6 +42,15 @@ class FlushDenormals {
   uint64_t saved_ = float_mode();
 };
 
+float* lend(std::vector<std::byte>& memory, int64_t floats) {
+  constexpr size_t alignment = 64;
+  const size_t bytes = floats * sizeof(float);
+  if (memory.size() < bytes + alignment) memory = std::vector<std::byte>(bytes + alignment);
+  void* start = memory.data();
+  size_t space = memory.size();
+  return static_cast<float*>(std::align(alignment, bytes, start, space));
+}
+
 }  // namespace
 
 void for_each_task(ThreadPool& pool, int64_t count, const std::function<void(int64_t)>& body) {
@@ -71,13 +80,13 @@ void for_each_box(ThreadPool& pool, int64_t rows, int64_t cols, const std::funct
 }
 
 float* thread_scratch(int64_t floats) {
-  constexpr size_t alignment = 64;
   thread_local std::vector<std::byte> memory;
-  const size_t bytes = floats * sizeof(float);
-  if (memory.size() < bytes + alignment) memory = std::vector<std::byte>(bytes + alignment);
-  void* start = memory.data();
-  size_t space = memory.size();
-  return static_cast<float*>(std::align(alignment, bytes, start, space));
+  return lend(memory, floats);
+}
+
+float* body_scratch(int64_t floats) {
+  thread_local std::vector<std::byte> memory;
+  return lend(memory, floats);
 }
 
 void Progress::reach(int32_t point) {

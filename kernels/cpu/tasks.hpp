@@ -26,6 +26,10 @@ void for_each_box(ThreadPool& pool, int64_t rows, int64_t cols, const std::funct
 // call ends the loan.
 float* thread_scratch(int64_t floats);
 
+// As thread_scratch, but a loan apart, so a body can share it among tasks that use their threads' scratch.
+// Sums that several tasks add to wait here in f32, until they are rounded to a half type.
+float* body_scratch(int64_t floats);
+
 // How far a task has got. Tasks that add into the same memory take turns by it, which fixes the order of the
 // sum. A task may wait only for one with a lower index: the pool has started that one already.
 class Progress {

@@ -13,7 +13,8 @@ namespace troupe::cpu::HWY_NAMESPACE {
 
 // Parting even from odd elements rotates the bits of their index by one; log2(lanes) rounds swap row and
 // column.
-HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float factor, float* to,
+template <class T>
+HWY_INLINE void transpose_square(const T* from, int64_t from_stride, float factor, float* to,
                                  int64_t to_stride) {
   Vector square[lanes];
 #pragma GCC unroll 16

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/staging.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 #include "kernels/update_rule.hpp"
@@ -74,7 +75,9 @@ namespace {
 void update(ThreadPool& pool, const kernel::UpdateTarget& target,
             const std::function<void(Range, double)>& rule) {
   if (target.weights.size() == 0) return;
-  TROUPE_ASSERT(target.weights.rows == 1 && alike(target.weights, target.gradient));
+  TROUPE_ASSERT(is_matrix(target.weights, 1, target.weights.cols) && alike(target.weights, target.gradient));
+  TROUPE_ASSERT(!target.working.present() ||
+                is_matrix(target.working, 1, target.weights.cols, target.working.dtype));
   for_each_box(pool, 1, target.weights.cols, [&](Box box) {
     if (target.state->skip != 0) {
       std::fill_n(target.gradient.as<float>() + box.cols.begin, box.cols.size(), 0.0F);
@@ -84,6 +87,8 @@ void update(ThreadPool& pool, const kernel::UpdateTarget& target,
     rule({box.cols.begin, decayed.begin}, 0);
     rule(decayed, target.weight_decay);
     rule({decayed.end, box.cols.end}, 0);
+    if (target.working.present())
+      copy_matrix(target.weights.col_range(box.cols), target.working.col_range(box.cols));
   });
 }
 

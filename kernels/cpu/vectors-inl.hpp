@@ -12,7 +12,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <numbers>
+
+#include "kernels/cpu/storage.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
@@ -29,7 +32,6 @@ HWY_INLINE float sum_of(Vector vector) { return hn::GetLane(hn::SumOfLanes(Float
 HWY_INLINE float largest_of(Vector vector) { return hn::GetLane(hn::MaxOfLanes(Floats(), vector)); }
 
 // `left` counts the elements up to the end of the row. Nothing past them is touched, and they load as zero.
-// Another storage type needs its own pair of these.
 HWY_INLINE Vector load(const float* from, int64_t left = lanes) {
   if (HWY_LIKELY(left >= lanes)) return hn::LoadU(Floats(), from);
 #if HWY_MEM_OPS_MIGHT_FAULT
@@ -52,14 +54,80 @@ HWY_INLINE void store(Vector vector, float* to, int64_t left = lanes) {
 #endif
 }
 
-HWY_INLINE Vector load_or(float padding, const float* from, int64_t left) {
-  if (HWY_LIKELY(left >= lanes)) return load(from);
-  return hn::IfThenElse(hn::FirstN(Floats(), left), load(from, left), splat(padding));
+using Words = hn::RebindToUnsigned<Floats>;
+using HalfWords = hn::Rebind<uint16_t, Floats>;
+
+HWY_INLINE Vector widen(const Bf16* from) {
+  const auto bits = hn::LoadU(HalfWords(), reinterpret_cast<const uint16_t*>(from));
+  return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), bits)));
 }
 
-HWY_INLINE void add_row(const float* from, float* to, int64_t size) {
-  for (int64_t i = 0; i < size; i += lanes)
-    store(hn::Add(load(to + i, size - i), load(from + i, size - i)), to + i, size - i);
+// Every NaN narrows as this one does. Rounding another's payload could carry it into the exponent or the
+// sign.
+HWY_INLINE Vector with_plain_nans(Vector vector) {
+  return hn::IfThenElse(hn::Eq(vector, vector), vector, splat(std::numeric_limits<float>::quiet_NaN()));
+}
+
+// Highway's own conversion truncates.
+HWY_INLINE void narrow(Vector vector, Bf16* to) {
+  const auto bits = hn::BitCast(Words(), with_plain_nans(vector));
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(Words(), 0x7fff)), odd));
+  hn::StoreU(hn::DemoteTo(HalfWords(), hn::BitCast(hn::RebindToSigned<Floats>(), rounded)), HalfWords(),
+             reinterpret_cast<uint16_t*>(to));
+}
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
+// These targets convert in hardware, which keeps f16's subnormals even while f32's are flushed.
+using Halves = hn::Rebind<hwy::float16_t, Floats>;
+
+HWY_INLINE Vector widen(const F16* from) {
+  const auto bits = hn::LoadU(HalfWords(), reinterpret_cast<const uint16_t*>(from));
+  return hn::PromoteTo(Floats(), hn::BitCast(Halves(), bits));
+}
+
+HWY_INLINE void narrow(Vector vector, F16* to) {
+  hn::StoreU(hn::BitCast(HalfWords(), hn::DemoteTo(Halves(), with_plain_nans(vector))), HalfWords(),
+             reinterpret_cast<uint16_t*>(to));
+}
+#else
+// Highway's emulation truncates, and knows neither infinity nor NaN.
+HWY_INLINE Vector widen(const F16* from) {
+  float values[lanes];
+  for (int i = 0; i < lanes; ++i) values[i] = from_f16(static_cast<uint16_t>(from[i]));
+  return load(values);
+}
+
+HWY_INLINE void narrow(Vector vector, F16* to) {
+  float values[lanes];
+  store(vector, values);
+  for (int i = 0; i < lanes; ++i) to[i] = F16{to_f16(values[i])};
+}
+#endif
+
+// `Half` is Bf16 or F16.
+template <class Half>
+HWY_INLINE Vector load(const Half* from, int64_t left = lanes) {
+  Half padded[lanes];
+  if (HWY_UNLIKELY(left < lanes)) {
+    std::fill_n(padded, lanes, Half{});
+    std::copy_n(from, left, padded);
+    from = padded;
+  }
+  return widen(from);
+}
+
+template <class Half>
+HWY_INLINE void store(Vector vector, Half* to, int64_t left = lanes) {
+  Half padded[lanes];
+  narrow(vector, HWY_LIKELY(left >= lanes) ? to : padded);
+  if (HWY_UNLIKELY(left < lanes)) std::copy_n(padded, left, to);
+}
+
+template <class T>
+HWY_INLINE Vector load_or(float padding, const T* from, int64_t left) {
+  if (HWY_LIKELY(left >= lanes)) return load(from);
+  return hn::IfThenElse(hn::FirstN(Floats(), left), load(from, left), splat(padding));
 }
 
 // 2^x on [0, 1]: the polynomial with the least relative error, 9e-8, among those that are exact at 0.
@@ -83,7 +151,7 @@ HWY_INLINE Vector exp2(Vector x) {
   x = hn::IfThenElse(hn::Gt(x, splat(128)), splat(128), x);
   const Vector whole = hn::Floor(x);
   // Adding 2^23 leaves the biased exponent in the lowest bits.
-  const auto exponent = hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::Add(whole, splat(0x1p23F + 127)));
+  const auto exponent = hn::BitCast(Words(), hn::Add(whole, splat(0x1p23F + 127)));
   return hn::Mul(exp2_of_fraction(hn::Sub(x, whole)), hn::BitCast(Floats(), hn::ShiftLeft<23>(exponent)));
 #endif
 }
