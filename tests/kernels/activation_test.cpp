@@ -21,19 +21,18 @@ Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual) {
                                          .output_gradient = bench.random(tokens, cols, 0.25),
                                          .carried_gradient = residual ? bench.random(tokens, cols) : View{},
                                          .input_gradient = bench.output(tokens, cols),
-                                         .weight_gradient = bench.random(1, width)});
+                                         .weight_gradient = bench.random(1, width, 1, DType::f32)});
   };
 }
 
 TEST(RmsNorm, MatchesItsReference) {
-  EXPECT_TRUE(matches_reference(norm(301, 1, 177, true)));
-  EXPECT_TRUE(matches_reference(norm(201, 3, 64, false)));
+  EXPECT_TRUE(matches_in_every_type(norm(301, 1, 177, true)));
+  EXPECT_TRUE(matches_in_every_type(norm(201, 3, 64, false)));
   EXPECT_TRUE(always_matches_reference([] { return norm(any(0, 9), any(0, 3), any(1, 70), any_flag()); }));
 }
 
 TEST(RmsNorm, GivesTheSameBitsFromOneOperandOrTwo) {
-  for_each_backend([](const Backend& backend) {
-    Workbench bench(&backend);
+  const Case run = [](Workbench& bench) {
     const kernel::RmsNorm two{
         bench.random(9, 77), bench.random(9, 77), bench.output(9, 77), bench.random(1, 77), epsilon,
         bench.output(9, 77)};
@@ -42,11 +41,12 @@ TEST(RmsNorm, GivesTheSameBitsFromOneOperandOrTwo) {
     bench.launch(two);
     bench.launch(one);
     EXPECT_EQ(bench.read(one.output), bench.read(two.output));
-  });
+  };
+  for (const DType dtype : float_types) on_reference_and_backends(run, dtype);
 }
 
 TEST(RmsNorm, PropagatesWhatIsNotFiniteWithinItsRun) {
-  EXPECT_TRUE(matches_reference([](Workbench& bench) {
+  EXPECT_TRUE(matches_in_every_type([](Workbench& bench) {
     bench.launch(kernel::RmsNorm{.input = bench.matrix(2, 4, {not_a_number, 1, 2, 3, 0, 0, infinity, 1}),
                                  .weight = bench.random(1, 2),
                                  .epsilon = epsilon,
@@ -76,15 +76,15 @@ TEST(RmsNorm, HasTheRightDerivative) {
 
 Case rope(int64_t tokens, int64_t heads, int64_t half, bool inverse) {
   return [=](Workbench& bench) {
-    const View angles = bench.output(tokens, 2 * half);
-    bench.launch(
-        kernel::RopeAngles{bench.random_indices(tokens, {0, 1 << 20}), bench.random(1, half), 1.25F, angles});
+    const View angles = bench.output(tokens, 2 * half, DType::f32);
+    bench.launch(kernel::RopeAngles{bench.random_indices(tokens, {0, 1 << 20}),
+                                    bench.random(1, half, 1, DType::f32), 1.25F, angles});
     bench.launch(kernel::Rope{bench.random(tokens, heads * 2 * half), angles, inverse});
   };
 }
 
 TEST(Rope, MatchesItsReferenceAtDistantPositions) {
-  EXPECT_TRUE(matches_reference(rope(301, 3, 32, false)));
+  EXPECT_TRUE(matches_in_every_type(rope(301, 3, 32, false)));
   EXPECT_TRUE(always_matches_reference([] { return rope(any(0, 9), any(0, 3), any(1, 40), any_flag()); }));
 }
 
@@ -116,14 +116,14 @@ Case swiglu(int64_t tokens, int64_t width) {
 }
 
 TEST(SwiGlu, MatchesItsReference) {
-  EXPECT_TRUE(matches_reference(swiglu(201, 99)));
+  EXPECT_TRUE(matches_in_every_type(swiglu(201, 99)));
   EXPECT_TRUE(always_matches_reference([] { return swiglu(any(0, 9), any(0, 70)); }));
 }
 
 TEST(SwiGlu, SaturatesAndPropagatesWhatIsNotFinite) {
   for (const double gate :
        {-0x1p100, -200.0, -88.5, 0.0, 88.5, 200.0, 0x1p100, infinity, -infinity, not_a_number})
-    EXPECT_TRUE(matches_reference([&](Workbench& bench) {
+    EXPECT_TRUE(matches_in_every_type([&](Workbench& bench) {
       gate_both_ways(bench, bench.matrix(1, 2, {gate, 0.5}));
     })) << gate;
 }

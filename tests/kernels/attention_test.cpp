@@ -6,6 +6,12 @@
 namespace troupe::test {
 namespace {
 
+// Tensor cores multiply in the half type, so the probabilities and the scores' gradients may be rounded to
+// it. The backward pass also reads the rounded output, where the reference has the exact one.
+constexpr Tolerance tensor_cores{.inner_roundings = 3};
+
+testing::AssertionResult matches(const Case& run) { return matches_in_every_type(run, tensor_cores); }
+
 struct Batch {
   std::vector<int64_t> lengths;
   int64_t heads = 1;
@@ -34,7 +40,7 @@ kernel::Attention attend(Workbench& bench, const Batch& batch, const Views& inpu
                                .key = inputs[1],
                                .value = inputs[2],
                                .output = bench.output(batch.tokens(), inputs[0].cols),
-                               .log_sum = bench.output(batch.tokens(), batch.heads)};
+                               .log_sum = bench.output(batch.tokens(), batch.heads, DType::f32)};
   bench.launch(call);
   return call;
 }
@@ -69,50 +75,48 @@ TEST(Attention, MatchesItsReference) {
     for (int64_t left = any(1, 4); left > 0; --left) batch.lengths.push_back(any(0, 50));
     return both_passes(batch);
   };
-  EXPECT_TRUE(always_matches_reference(draw, {}, Members::all));
+  EXPECT_TRUE(always_matches_reference(draw, tensor_cores, Members::all));
 }
 
 TEST(Attention, MatchesItsReferenceAtUsualHeadSizes) {
   for (const int64_t size : {32, 48, 64, 80, 128, 258})
-    EXPECT_TRUE(
-        matches_reference(both_passes({.lengths = {70, 9}, .heads = 2, .head_size = size, .group_size = 2})))
+    EXPECT_TRUE(matches(both_passes({.lengths = {70, 9}, .heads = 2, .head_size = size, .group_size = 2})))
         << size;
 }
 
 TEST(Attention, MatchesItsReferenceOnDocumentsThatSpanTasks) {
   for (const bool causal : {true, false}) {
-    EXPECT_TRUE(matches_reference(both_passes({.lengths = {3, 0, 317, 64, 1, 130},
-                                               .heads = 4,
-                                               .head_size = 6,
-                                               .group_size = 3,
-                                               .group_offset = 1,
-                                               .causal = causal})));
+    EXPECT_TRUE(matches(both_passes({.lengths = {3, 0, 317, 64, 1, 130},
+                                     .heads = 4,
+                                     .head_size = 6,
+                                     .group_size = 3,
+                                     .group_offset = 1,
+                                     .causal = causal})));
   }
 }
 
 TEST(Attention, MatchesItsReferenceOnManyShortDocuments) {
   Batch batch{.heads = 8, .head_size = 4, .group_size = 4};
   for (int64_t document = 0; document < 300; ++document) batch.lengths.push_back(document % 8);
-  EXPECT_TRUE(matches_reference(both_passes(batch)));
+  EXPECT_TRUE(matches(both_passes(batch)));
 }
 
 TEST(Attention, TakesAGroupWiderThanATask) {
-  EXPECT_TRUE(
-      matches_reference(both_passes({.lengths = {3, 2}, .heads = 150, .head_size = 2, .group_size = 150})));
+  EXPECT_TRUE(matches(both_passes({.lengths = {3, 2}, .heads = 150, .head_size = 2, .group_size = 150})));
 }
 
 TEST(Attention, TreatsQueriesAsTheLastTokensWhenThereAreMoreKeys) {
   for (const int64_t queries : {1, 5, 70}) {
     for (const int64_t earlier : {1, 63, 200})
-      EXPECT_TRUE(matches_reference(
-          both_passes({.lengths = {queries}, .heads = 4, .group_size = 2, .earlier_keys = earlier})));
+      EXPECT_TRUE(
+          matches(both_passes({.lengths = {queries}, .heads = 4, .group_size = 2, .earlier_keys = earlier})));
   }
 }
 
 TEST(Attention, TakesNoTokensNoHeadsAndUnreadHeads) {
-  EXPECT_TRUE(matches_reference(both_passes({.lengths = {}})));
-  EXPECT_TRUE(matches_reference(both_passes({.lengths = {5}, .heads = 0})));
-  EXPECT_TRUE(matches_reference(both_passes({.lengths = {5}, .heads = 2, .unread_key_heads = 1})));
+  EXPECT_TRUE(matches(both_passes({.lengths = {}})));
+  EXPECT_TRUE(matches(both_passes({.lengths = {5}, .heads = 0})));
+  EXPECT_TRUE(matches(both_passes({.lengths = {5}, .heads = 2, .unread_key_heads = 1})));
 }
 
 // Scores climb or fall by 16 per key, so every tile moves the maximum far past what exp can span.
@@ -121,7 +125,7 @@ TEST(Attention, SurvivesScoresThatWouldOverflow) {
   Values keys;
   for (int key = 0; key < 150; ++key) keys.insert(keys.end(), 4, key);
   for (const double query : {8, -8}) {
-    EXPECT_TRUE(matches_reference([&](Workbench& bench) {
+    EXPECT_TRUE(matches([&](Workbench& bench) {
       attend(bench, batch, {bench.filled(150, 4, query), bench.matrix(150, 4, keys), bench.random(150, 4)});
     }));
   }
@@ -132,10 +136,11 @@ TEST(Attention, PropagatesWhatIsNotFinite) {
   const auto spoiled = [](const Values& values) {
     return !std::isfinite(std::accumulate(values.begin(), values.end(), 0.0));
   };
-  for_each_backend([&](const Backend& backend) {
+  const auto check = [&](const Backend& backend, DType dtype) {
+    SCOPED_TRACE(name_of(dtype));
     for (const double poison : {not_a_number, infinity}) {
       for (int operand = 0; operand < 3; ++operand) {
-        Workbench bench(&backend);
+        Workbench bench(&backend, 1, dtype);
         const Views inputs = random_inputs(bench, batch);
         bench.launch(kernel::Copy{bench.filled(1, 2, poison), inputs[operand].row_range({20, 21})});
         const kernel::Attention forward = attend(bench, batch, inputs);
@@ -147,7 +152,9 @@ TEST(Attention, PropagatesWhatIsNotFinite) {
           EXPECT_FALSE(spoiled(bench.read(gradient)));
       }
     }
-  });
+  };
+  for (const DType dtype : float_types)
+    for_each_backend([&](const Backend& backend) { check(backend, dtype); });
 }
 
 TEST(Attention, HasTheRightDerivative) {

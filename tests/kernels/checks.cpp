@@ -35,18 +35,37 @@ AssertionResult all_near(const std::vector<Values>& actual, const std::vector<Va
   return AssertionSuccess();
 }
 
-AssertionResult check_family(std::span<const Backend> family, const Case& run, uint32_t seed,
+// `exact` is the reference's result, which no store has rounded.
+AssertionResult near_once_stored(const Values& actual, Values exact, DType dtype, Tolerance tolerance) {
+  if (!is_half(dtype)) return near(actual, exact, tolerance);
+  double largest = 1;
+  for (double& value : exact) {
+    if (std::isinf(rounded(value, dtype))) value = rounded(value, dtype);
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  const Rounding rounding = rounding_of(dtype);
+  return near(
+      actual, exact,
+      {tolerance.absolute + rounding.absolute + tolerance.inner_roundings * rounding.relative * largest,
+       tolerance.relative + rounding.relative});
+}
+
+AssertionResult check_family(std::span<const Backend> family, const Case& run, uint32_t seed, DType dtype,
                              const std::vector<Values>& expected, Tolerance tolerance) {
   std::vector<Values> first;
   for (const Backend& backend : family) {
-    Workbench bench(&backend, seed);
+    Workbench bench(&backend, seed, dtype);
     run(bench);
     std::vector<Values> actual = read_all(bench, bench.matrices());
     const bool leads = &backend == &family.front();
-    AssertionResult result = leads ? all_near(actual, expected, tolerance) : all_near(actual, first, {0, 0});
-    if (!result)
-      return result << ": " << backend.name << " against " << (leads ? "the reference" : family.front().name);
+    if (actual.size() != expected.size()) return AssertionFailure() << "the numbers of matrices differ";
     for (size_t i = 0; i < actual.size(); ++i) {
+      AssertionResult result =
+          leads ? near_once_stored(actual[i], expected[i], bench.matrices()[i].dtype, tolerance)
+                : near(actual[i], first[i], {0, 0});
+      if (!result)
+        return result << " in matrix " << i << ": " << backend.name << " against "
+                      << (leads ? "the reference" : family.front().name);
       if (!bench.guards_intact(bench.matrices()[i]))
         return AssertionFailure() << backend.name << " wrote outside matrix " << i;
     }
@@ -92,22 +111,34 @@ AssertionResult near(const Values& actual, const Values& expected, Tolerance tol
   return AssertionSuccess();
 }
 
-AssertionResult matches_reference(const Case& run, Tolerance tolerance, uint32_t seed, Members members) {
-  Workbench reference(nullptr, seed);
+AssertionResult matches_reference(const Case& run, Tolerance tolerance, uint32_t seed, Members members,
+                                  DType dtype) {
+  Workbench reference(nullptr, seed, dtype);
   run(reference);
   const std::vector<Values> expected = read_all(reference, reference.matrices());
   AssertionResult result = AssertionSuccess();
   const auto check = [&](std::span<const Backend> family) {
-    if (result) result = check_family(family, run, seed, expected, tolerance);
+    if (result) result = check_family(family, run, seed, dtype, expected, tolerance);
   };
   for_each_family(check, members);
+  if (!result) result << ", in " << name_of(dtype);
   return result;
+}
+
+AssertionResult matches_in_every_type(const Case& run, Tolerance tolerance) {
+  for (const DType dtype : float_types)
+    if (AssertionResult result = matches_reference(run, tolerance, 1, Members::all, dtype); !result)
+      return result;
+  return AssertionSuccess();
 }
 
 bool always_matches_reference(const std::function<Case()>& draw, Tolerance tolerance, Members members) {
   return rc::check([&] {
     const Case run = draw();
-    const AssertionResult result = matches_reference(run, tolerance, any(1, 1000), members);
+    // At its full size from the first case on, so that small shapes meet every type.
+    const DType dtype =
+        float_types.at(*rc::gen::resize(rc::kNominalSize, rc::gen::inRange<size_t>(0, float_types.size())));
+    const AssertionResult result = matches_reference(run, tolerance, any(1, 1000), members, dtype);
     if (!result) RC_FAIL(result.message());
   });
 }
@@ -115,6 +146,16 @@ bool always_matches_reference(const std::function<Case()>& draw, Tolerance toler
 int64_t any(int64_t least, int64_t most) { return *rc::gen::inRange(least, most + 1); }
 
 bool any_flag() { return *rc::gen::arbitrary<bool>(); }
+
+void on_reference_and_backends(const Case& run, DType dtype) {
+  SCOPED_TRACE(name_of(dtype));
+  Workbench reference(nullptr, 1, dtype);
+  run(reference);
+  for_each_backend([&](const Backend& backend) {
+    Workbench bench(&backend, 1, dtype);
+    run(bench);
+  });
+}
 
 AssertionResult matches_differences(const Differentiable& function) {
   Workbench source(nullptr);

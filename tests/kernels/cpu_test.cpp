@@ -1,6 +1,7 @@
 // What holds for the CPU back end alone.
 #include <hwy/targets.h>
 
+#include <cmath>
 #include <set>
 
 #include "core/cpu/cpu_device.hpp"
@@ -22,6 +23,44 @@ TEST(CpuKernels, RunEveryCompiledTargetThatTheProcessorHas) {
     results.insert(bench.read(output));
   });
   EXPECT_GE(results.size(), hwy::SupportedAndGeneratedTargets().size());
+}
+
+// The output and the three gradients, for operands that are exact in every type. Backward is given an output
+// of that kind too, so that the types differ in nothing but the last rounding.
+std::vector<Values> attention_results(const Backend& backend, DType dtype) {
+  constexpr int64_t tokens = 300;
+  Workbench bench(&backend, 1, dtype);
+  const auto exact = [&](int64_t cols) {
+    Values values = bench.draw(tokens * cols, 64);
+    for (double& value : values) value = std::round(value) / 64;
+    return bench.matrix(tokens, cols, values);
+  };
+  const kernel::Attention forward{
+      {bench.indices({0, tokens}), 20, 2}, exact(40), exact(20), exact(20), bench.output(tokens, 40),
+      bench.output(tokens, 2, DType::f32)};
+  kernel::AttentionBackward backward{forward,
+                                     exact(40),
+                                     bench.output(tokens, 40),
+                                     bench.output(tokens, 20),
+                                     bench.output(tokens, 20),
+                                     bench.scratch(tokens, 2)};
+  backward.forward.output = exact(40);
+  bench.launch(forward);
+  bench.launch(backward);
+  return {bench.read(forward.output), bench.read(backward.query_gradient), bench.read(backward.key_gradient),
+          bench.read(backward.value_gradient)};
+}
+
+// The shared cases allow what tensor cores round on the way, and would miss a sum rounded by each task.
+TEST(CpuKernels, RoundAttentionOnlyAsTheyStoreIt) {
+  for_each_backend([](const Backend& backend) {
+    for (const DType dtype : half_types) {
+      std::vector<Values> expected = attention_results(backend, DType::f32);
+      for (Values& values : expected)
+        for (double& value : values) value = rounded(value, dtype);
+      EXPECT_TRUE(attention_results(backend, dtype) == expected) << name_of(dtype);
+    }
+  });
 }
 
 TEST(CpuKernels, AppearInATraceUnderTheirNames) {

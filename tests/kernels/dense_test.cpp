@@ -7,29 +7,32 @@ namespace {
 
 enum class Start { overwrite, bias, accumulate };
 
-Case product(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b, Start start) {
+Case product(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b, Start start,
+             std::optional<DType> c_type = {}) {
   return [=](Workbench& bench) {
     const double scale = 1 / std::sqrt(k + 1);
-    bench.launch(kernel::Matmul{.a = transpose_a ? bench.random(k, m) : bench.random(m, k),
-                                .transpose_a = transpose_a,
-                                .b = transpose_b ? bench.random(n, k, scale) : bench.random(k, n, scale),
-                                .transpose_b = transpose_b,
-                                .c = start == Start::accumulate ? bench.random(m, n) : bench.output(m, n),
-                                .bias = start == Start::bias ? bench.random(1, n) : View{},
-                                .accumulate = start == Start::accumulate});
+    bench.launch(kernel::Matmul{
+        .a = transpose_a ? bench.random(k, m) : bench.random(m, k),
+        .transpose_a = transpose_a,
+        .b = transpose_b ? bench.random(n, k, scale) : bench.random(k, n, scale),
+        .transpose_b = transpose_b,
+        .c = start == Start::accumulate ? bench.random(m, n, 1, c_type) : bench.output(m, n, c_type),
+        .bias = start == Start::bias ? bench.random(1, n) : View{},
+        .accumulate = start == Start::accumulate});
   };
 }
 
 void expect_layer_forms_match(int64_t m, int64_t n, int64_t k) {
   SCOPED_TRACE(testing::Message() << m << " x " << n << " x " << k);
-  EXPECT_TRUE(matches_reference(product(m, n, k, false, true, Start::bias)));
-  EXPECT_TRUE(matches_reference(product(m, n, k, false, false, Start::overwrite)));
-  EXPECT_TRUE(matches_reference(product(m, n, k, true, false, Start::accumulate)));
+  EXPECT_TRUE(matches_in_every_type(product(m, n, k, false, true, Start::bias)));
+  EXPECT_TRUE(matches_in_every_type(product(m, n, k, false, false, Start::overwrite)));
+  EXPECT_TRUE(matches_in_every_type(product(m, n, k, true, false, Start::accumulate, DType::f32)));
 }
 
 TEST(Matmul, MatchesItsReferenceInEveryForm) {
   EXPECT_TRUE(always_matches_reference([] {
-    return product(any(0, 40), any(0, 70), any(0, 50), any_flag(), any_flag(), static_cast<Start>(any(0, 2)));
+    return product(any(0, 40), any(0, 70), any(0, 50), any_flag(), any_flag(), static_cast<Start>(any(0, 2)),
+                   any_flag() ? std::optional(DType::f32) : std::nullopt);
   }));
 }
 
@@ -43,18 +46,48 @@ TEST(Matmul, MatchesItsReferenceAcrossTiles) {
   expect_layer_forms_match(131, 135, 133);
   expect_layer_forms_match(1, 701, 203);
   expect_layer_forms_match(19, 21, 9001);
-  EXPECT_TRUE(matches_reference(product(643, 645, 6, false, true, Start::bias)));
-  EXPECT_TRUE(matches_reference(product(3, 650, 2100, false, false, Start::accumulate)));
+  EXPECT_TRUE(matches_in_every_type(product(643, 645, 6, false, true, Start::bias)));
+  EXPECT_TRUE(matches_in_every_type(product(3, 650, 2100, false, false, Start::accumulate)));
 }
 
 TEST(Matmul, MatchesItsReferenceInChunksOfDepthAndWithLongStrides) {
-  EXPECT_TRUE(matches_reference(product(99, 101, 601, true, true, Start::overwrite)));
-  EXPECT_TRUE(matches_reference(product(5, 97, 4101, false, false, Start::bias)));
-  EXPECT_TRUE(matches_reference(product(97, 1031, 7, false, false, Start::accumulate)));
+  EXPECT_TRUE(matches_in_every_type(product(99, 101, 601, true, true, Start::overwrite)));
+  EXPECT_TRUE(matches_in_every_type(product(5, 97, 4101, false, false, Start::bias)));
+  EXPECT_TRUE(matches_in_every_type(product(97, 1031, 7, false, false, Start::accumulate)));
+}
+
+// The terms that cancel are far apart, and a half type between them would lose all the others.
+TEST(Matmul, RoundsOnlyTheWholeSum) {
+  for (const int64_t depth : {600, 9000}) {
+    const Case run = [&](Workbench& bench) {
+      Values a(depth, 0);
+      a.front() = 4096;
+      a[1] = a[depth / 2] = 1;
+      a.back() = -4096;
+      const View c = bench.filled(1, 17, 1);
+      bench.launch(kernel::Matmul{
+          .a = bench.matrix(1, depth, a), .b = bench.filled(depth, 17, 1), .c = c, .accumulate = true});
+      EXPECT_EQ(bench.read(c), Values(17, 3));
+    };
+    for (const DType dtype : half_types) on_reference_and_backends(run, dtype);
+  }
+}
+
+TEST(Matmul, OverflowsF16AndKeepsItsSubnormals) {
+  for_each_backend([](const Backend& backend) {
+    Workbench bench(&backend, 1, DType::f16);
+    const View a = bench.matrix(3, 1, {0x1p-24, 40000, -40000});
+    for (const DType dtype : {DType::f16, DType::f32}) {
+      const View c = bench.output(3, 1, dtype);
+      bench.launch(kernel::Matmul{.a = a, .b = bench.filled(1, 1, 3), .c = c});
+      const double large = dtype == DType::f16 ? infinity : 120000;
+      EXPECT_EQ(bench.read(c), (Values{0x3p-24, large, -large}));
+    }
+  });
 }
 
 TEST(Matmul, PropagatesWhatIsNotFiniteEvenThroughZeros) {
-  EXPECT_TRUE(matches_reference([](Workbench& bench) {
+  EXPECT_TRUE(matches_in_every_type([](Workbench& bench) {
     bench.launch(kernel::Matmul{.a = bench.matrix(3, 2, {not_a_number, 1, 0, 0, 1, 2}),
                                 .b = bench.matrix(2, 3, {0, 1, infinity, 1, 2, 3}),
                                 .c = bench.output(3, 3)});
@@ -85,8 +118,9 @@ TEST(Matmul, FormsDifferentiateALinearLayer) {
 
 TEST(ColumnSum, MatchesItsReference) {
   for (const Shape shape : {Shape{0, 5}, {4, 0}, {1, 1}, {7, 33}, {1201, 67}, {3, 20001}}) {
-    EXPECT_TRUE(matches_reference([&](Workbench& bench) {
-      bench.launch(kernel::ColumnSum{bench.random(shape.rows, shape.cols, 0.1), bench.random(1, shape.cols)});
+    EXPECT_TRUE(matches_in_every_type([&](Workbench& bench) {
+      bench.launch(kernel::ColumnSum{bench.random(shape.rows, shape.cols, 0.1),
+                                     bench.random(1, shape.cols, 1, DType::f32)});
     }));
   }
 }
@@ -111,14 +145,24 @@ Case lookup(int64_t count, int64_t cols, Range part, int64_t ignored) {
     bench.launch(
         kernel::GatherRows{bench.random(part.size(), cols), part.begin, indices, bench.output(count, cols)});
     bench.launch(kernel::ScatterRows{bench.random(count, cols), indices, ignored,
-                                     bench.random(part.size(), cols), part.begin});
+                                     bench.random(part.size(), cols, 1, DType::f32), part.begin});
   };
 }
 
 TEST(GatherAndScatter, MatchTheirReferences) {
-  EXPECT_TRUE(matches_reference(lookup(900, 71, {5, 42}, 9)));
+  EXPECT_TRUE(matches_in_every_type(lookup(900, 71, {5, 42}, 9)));
   EXPECT_TRUE(always_matches_reference([] {
     return lookup(any(0, 30), any(0, 40), Range{0, any(0, 9)}.shifted(any(0, 4)), any(-1, 6));
+  }));
+}
+
+TEST(ScatterRows, AddsDistinctRowsToATableOfItsInputsType) {
+  constexpr int64_t count = 301;
+  Values indices;
+  for (int64_t i = 0; i < count; ++i) indices.push_back(static_cast<double>(i * 7 % 311));
+  EXPECT_TRUE(matches_in_every_type([&](Workbench& bench) {
+    bench.launch(
+        kernel::ScatterRows{bench.random(count, 71), bench.indices(indices), 14, bench.random(290, 71), 5});
   }));
 }
 

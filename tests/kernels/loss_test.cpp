@@ -9,10 +9,10 @@ constexpr Tolerance probabilities{.absolute = 3e-7};
 
 // Runs every part of the vocabulary as its rank would. Returns the loss.
 View cross_entropy(Workbench& bench, View logits, View labels, int64_t parts, bool differentiate,
-                   float scale = 1) {
+                   float scale = 1, const double* loss_scale = nullptr) {
   const int64_t targets = logits.rows;
   const Partition ids{logits.cols, parts};
-  const View statistics = bench.output(parts * targets, kernel::logit_statistics_width);
+  const View statistics = bench.output(parts * targets, kernel::logit_statistics_width, DType::f32);
   const View loss = bench.filled(1, 1, 2, DType::f64);
   for (int64_t part = 0; part < parts; ++part) {
     bench.launch(kernel::LogitStatistics{logits.col_range(ids[part]), ids[part].begin, labels,
@@ -20,7 +20,7 @@ View cross_entropy(Workbench& bench, View logits, View labels, int64_t parts, bo
   }
   for (int64_t part = 0; part < parts; ++part) {
     bench.launch(kernel::CrossEntropy{logits.col_range(ids[part]), ids[part].begin, labels, statistics,
-                                      part == 0 ? loss : View{}, differentiate, scale});
+                                      part == 0 ? loss : View{}, differentiate, scale, loss_scale});
   }
   return loss;
 }
@@ -42,23 +42,44 @@ TEST(CrossEntropy, MatchesItsReferenceForAnySplitOfTheVocabulary) {
 }
 
 TEST(CrossEntropy, MatchesItsReferenceOnLargeShapesAndLogits) {
-  EXPECT_TRUE(matches_reference(random_logits(3, 49153, 1, true), probabilities));
-  EXPECT_TRUE(matches_reference(random_logits(601, 67, 2, true), probabilities));
-  EXPECT_TRUE(matches_reference(random_logits(9, 131, 3, true, 300), probabilities));
+  EXPECT_TRUE(matches_in_every_type(random_logits(3, 49153, 1, true), probabilities));
+  EXPECT_TRUE(matches_in_every_type(random_logits(601, 67, 2, true), probabilities));
+  EXPECT_TRUE(matches_in_every_type(random_logits(9, 131, 3, true, 300), probabilities));
 }
 
 TEST(CrossEntropy, KeepsALongTailBehindOneLikelyId) {
   Values logits(100000, -17);
   logits[0] = 0;
-  EXPECT_TRUE(matches_reference(
+  EXPECT_TRUE(matches_in_every_type(
       [&](Workbench& bench) {
         cross_entropy(bench, bench.matrix(1, std::ssize(logits), logits), bench.indices({1}), 1, true);
       },
       probabilities));
 }
 
+TEST(CrossEntropy, KeepsALikelyLabelsDistanceFromOne) {
+  EXPECT_TRUE(matches_in_every_type(
+      [](Workbench& bench) {
+        cross_entropy(bench, bench.matrix(1, 3, {0, 9, -1}), bench.indices({1}), 1, true);
+      },
+      probabilities));
+}
+
+// The larger scale takes an unlikely label's gradient past f16's range, which is how an overflow starts.
+TEST(CrossEntropy, ScalesTheGradientButNotTheLoss) {
+  for (const double loss_scale : {1024.0, 131072.0}) {
+    const Case run = [&](Workbench& bench) {
+      const View logits = bench.random(7, 45, 5);
+      cross_entropy(bench, logits, bench.random_indices(7, {0, 45}), 2, true, 0.75F,
+                    bench.object(loss_scale));
+    };
+    // Only a label's gradient cancels, and none of these labels is likely.
+    EXPECT_TRUE(matches_in_every_type(run, probabilities)) << loss_scale;
+  }
+}
+
 TEST(CrossEntropy, GivesNoWeightToMinusInfinity) {
-  EXPECT_TRUE(matches_reference(
+  EXPECT_TRUE(matches_in_every_type(
       [](Workbench& bench) {
         cross_entropy(bench, bench.matrix(1, 3, {-infinity, 1, 2}), bench.indices({1}), 1, true);
       },
@@ -66,15 +87,15 @@ TEST(CrossEntropy, GivesNoWeightToMinusInfinity) {
 }
 
 TEST(CrossEntropy, PropagatesWhatIsNotFinite) {
-  for_each_backend([](const Backend& backend) {
-    for (const double poison : {not_a_number, infinity}) {
-      Workbench bench(&backend);
+  for (const double poison : {not_a_number, infinity}) {
+    const Case run = [&](Workbench& bench) {
       const View logits = bench.matrix(1, 4, {1, 2, poison, 3});
       EXPECT_TRUE(
           near(bench.read(cross_entropy(bench, logits, bench.indices({0}), 2, true)), {not_a_number}));
       EXPECT_TRUE(near(bench.read(logits), Values(4, not_a_number)));
-    }
-  });
+    };
+    for (const DType dtype : float_types) on_reference_and_backends(run, dtype);
+  }
 }
 
 TEST(CrossEntropy, HasTheRightDerivative) {

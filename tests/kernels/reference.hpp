@@ -1,4 +1,4 @@
-// What each kernel means, as plain loops. Every operand that a kernel takes in f32 is f64 here.
+// What each kernel means, as plain loops. Every floating-point operand is f64 here, and no result is rounded.
 #pragma once
 
 #include "kernels/kernels.hpp"
@@ -8,13 +8,16 @@ namespace troupe::test::reference {
 inline double& at(const View& view, int64_t row, int64_t col = 0) { return view.row<double>(row)[col]; }
 inline int64_t index_at(const View& view, int64_t row) { return *view.row<int32_t>(row); }
 
+// Notes the index if it is the first that is out of range, and returns one that no part has in its place.
+int64_t checked_index_at(const View& view, int64_t row, const kernel::IndexCheck& check);
+
 void run(const kernel::Matmul& call);
 void run(const kernel::ColumnSum& call);
 void run(const kernel::Add& call);
 void run(const kernel::Copy& call);
 void run(const kernel::GatherRows& call);
 void run(const kernel::ScatterRows& call);
-void run(const kernel::RmsNorm& call);
+void run(const kernel::RmsNorm& call, DType dtype);  // Rounds the sum to that type, as it is read again.
 void run(const kernel::RmsNormBackward& call);
 void run(const kernel::RopeAngles& call);
 void run(const kernel::Rope& call);

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "tests/kernels/reference.hpp"
+#include "tests/kernels/rounding.hpp"
 
 namespace troupe::test::reference {
 
@@ -16,11 +17,10 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 }  // namespace
 
-void run(const kernel::RmsNorm& call) {
-  if (call.addend.present()) {
-    run(kernel::Copy{call.input, call.sum});
-    run(kernel::Add{call.addend, call.sum});
-  }
+void run(const kernel::RmsNorm& call, DType dtype) {
+  for (int64_t row = 0; row < call.sum.rows; ++row)
+    for (int64_t col = 0; col < call.sum.cols; ++col)
+      at(call.sum, row, col) = rounded(at(call.input, row, col) + at(call.addend, row, col), dtype);
   const View& x = call.addend.present() ? call.sum : call.input;
   const int64_t width = call.weight.cols;
   for (int64_t row = 0; row < x.rows; ++row) {

@@ -2,6 +2,15 @@
 
 namespace troupe::test::reference {
 
+int64_t checked_index_at(const View& view, int64_t row, const kernel::IndexCheck& check) {
+  const int64_t index = index_at(view, row);
+  if (check.fault == nullptr || (index >= 0 && index < check.limit)) return index;
+  if (check.fault->found == 0)
+    *check.fault = {1, static_cast<int32_t>(row), static_cast<int32_t>(index),
+                    static_cast<int32_t>(check.limit)};
+  return -1;
+}
+
 void run(const kernel::Matmul& call) {
   const int64_t depth = call.transpose_a ? call.a.rows : call.a.cols;
   for (int64_t i = 0; i < call.c.rows; ++i) {
@@ -32,7 +41,7 @@ void run(const kernel::Copy& call) {
 
 void run(const kernel::GatherRows& call) {
   for (int64_t i = 0; i < call.output.rows; ++i) {
-    const int64_t row = index_at(call.indices, i) - call.first;
+    const int64_t row = checked_index_at(call.indices, i, call.check) - call.first;
     for (int64_t j = 0; j < call.output.cols; ++j)
       at(call.output, i, j) = row >= 0 && row < call.table.rows ? at(call.table, row, j) : 0;
   }

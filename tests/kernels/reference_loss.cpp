@@ -8,11 +8,12 @@ void run(const kernel::LogitStatistics& call) {
   for (int64_t target = 0; target < call.logits.rows; ++target) {
     const double* logits = call.logits.row<double>(target);
     const double largest = *std::max_element(logits, logits + call.logits.cols);
+    const int64_t label = checked_index_at(call.labels, target, call.check);
     double sum = 0;
     double label_logit = 0;
     for (int64_t i = 0; i < call.logits.cols; ++i) {
       sum += std::exp(logits[i] - largest);
-      if (call.first_id + i == index_at(call.labels, target)) label_logit = logits[i];
+      if (call.first_id + i == label) label_logit = logits[i];
     }
     at(call.statistics, target, 0) = largest;
     at(call.statistics, target, 1) = sum;
@@ -22,6 +23,7 @@ void run(const kernel::LogitStatistics& call) {
 
 void run(const kernel::CrossEntropy& call) {
   const int64_t targets = call.logits.rows;
+  const double scale = call.scale * (call.loss_scale != nullptr ? *call.loss_scale : 1);
   for (int64_t target = 0; target < targets; ++target) {
     double sum = 0;
     double label_logit = 0;
@@ -33,7 +35,7 @@ void run(const kernel::CrossEntropy& call) {
     if (!call.differentiate) continue;
     for (int64_t i = 0; i < call.logits.cols; ++i) {
       const double one_hot = call.first_id + i == index_at(call.labels, target) ? 1 : 0;
-      at(call.logits, target, i) = (std::exp(at(call.logits, target, i)) / sum - one_hot) * call.scale;
+      at(call.logits, target, i) = (std::exp(at(call.logits, target, i)) / sum - one_hot) * scale;
     }
   }
 }

@@ -12,8 +12,33 @@ void update(const kernel::UpdateTarget& target, Rule rule) {
     const double decay = target.decayed.contains(i) ? target.weight_decay : 0;
     if (target.state->skip == 0)
       rule(i, at(target.weights, 0, i), at(target.gradient, 0, i) * target.state->gradient_scale, decay);
+    if (target.state->skip == 0 && target.working.present())
+      at(target.working, 0, i) = at(target.weights, 0, i);
     at(target.gradient, 0, i) = 0;
   }
+}
+
+// In DeepSpeed's terms, whose credit counts down.
+void rescale(const kernel::LossScaler& scaler, kernel::UpdateState& state) {
+  int64_t credit = scaler.hysteresis - state.spent_credit;
+  if (state.skip != 0) {
+    state.clean_steps = 0;
+    if (credit > 1) {
+      credit -= 1;
+    } else if (state.loss_scale == scaler.minimum) {
+      state.out_of_scale = 1;
+    } else {
+      state.loss_scale = std::max(0.5 * state.loss_scale, scaler.minimum);
+    }
+  } else {
+    state.clean_steps += 1;
+    if (scaler.consecutive_hysteresis) credit = scaler.hysteresis;
+    if (state.clean_steps > 1 && (state.clean_steps - 1) % scaler.window == 0) {
+      state.loss_scale += state.loss_scale;
+      credit = scaler.hysteresis;
+    }
+  }
+  state.spent_credit = scaler.hysteresis - credit;
 }
 
 }  // namespace
@@ -25,14 +50,23 @@ void run(const kernel::SumOfSquares& call) {
 
 void run(const kernel::PrepareUpdate& call) {
   const bool skip = !std::isfinite(call.totals->loss) || !std::isfinite(call.totals->squared_norm);
-  const int64_t updates = call.state->updates + (skip ? 0 : 1);
-  const double ratio = call.max_norm / (std::sqrt(call.totals->squared_norm) + 1e-6);
-  *call.state = {.updates = updates,
-                 .skip = skip ? 1 : 0,
-                 .gradient_scale = call.max_norm > 0 && ratio < 1 ? ratio : 1,
-                 .learning_rate = call.learning_rate,
-                 .first_correction = 1 - std::pow(call.beta1, updates),
-                 .second_correction = 1 - std::pow(call.beta2, updates)};
+  const kernel::UpdateState before = *call.state;
+  const int64_t updates = before.updates + (skip ? 0 : 1);
+  const double norm = std::sqrt(call.totals->squared_norm / (before.loss_scale * before.loss_scale));
+  const double ratio = call.max_norm / (norm + 1e-6);
+  *call.state = {
+      .updates = updates,
+      .skip = skip ? 1 : 0,
+      .gradient_scale = (call.max_norm > 0 && ratio < 1 ? ratio : 1) / before.loss_scale,
+      .learning_rate = before.updates >= call.expected_updates ? call.learning_rate : call.rate_after_skip,
+      .first_correction = 1 - std::pow(call.beta1, updates),
+      .second_correction = 1 - std::pow(call.beta2, updates),
+      .norm = norm,
+      .loss_scale = before.loss_scale,
+      .spent_credit = before.spent_credit,
+      .clean_steps = before.clean_steps,
+      .out_of_scale = before.out_of_scale};
+  if (call.scaler.window > 0) rescale(call.scaler, *call.state);
 }
 
 void run(const kernel::AdamW& call) {

@@ -40,8 +40,7 @@ TEST(SumOfSquares, PropagatesWhatIsNotFinite) {
 }
 
 TEST(PrepareUpdate, ClipsCountsAndSkips) {
-  const auto check = [](const Backend* backend) {
-    Workbench bench(backend);
+  on_reference_and_backends([](Workbench& bench) {
     UpdateState* state = bench.object(UpdateState{});
     const auto step = [&](StepTotals totals, double max_norm) {
       prepare(bench, state, totals, max_norm);
@@ -56,22 +55,55 @@ TEST(PrepareUpdate, ClipsCountsAndSkips) {
     EXPECT_EQ(last.skip, 0);
     EXPECT_TRUE(near({last.gradient_scale, last.learning_rate, last.first_correction, last.second_correction},
                      {1, 0.125, 0.271, 0.002997001}, {1e-15, 0}));
-  };
-  check(nullptr);
-  for_each_backend([&](const Backend& backend) { check(&backend); });
+  });
 }
 
-// A clipped step, a skipped one and a plain one.
+TEST(PrepareUpdate, UnscalesByTheScaleThatTheGradientWasComputedWith) {
+  on_reference_and_backends([](Workbench& bench) {
+    UpdateState* state = bench.object(UpdateState{.loss_scale = 8, .clean_steps = 1});
+    bench.launch(kernel::PrepareUpdate{.totals = bench.object(StepTotals{1, 32 * 32}),
+                                       .state = state,
+                                       .max_norm = 2,
+                                       .scaler = {.window = 1}});
+    const UpdateState after = bench.read_object(state);
+    EXPECT_EQ(after.norm, 4);
+    EXPECT_DOUBLE_EQ(after.gradient_scale, 2 / 4.000001 / 8);
+    EXPECT_EQ(after.loss_scale, 16);
+  });
+}
+
+TEST(PrepareUpdate, HoldsTheScheduleAfterASkippedStep) {
+  on_reference_and_backends([](Workbench& bench) {
+    UpdateState* state = bench.object(UpdateState{});
+    const auto rate = [&](double squared_norm, int64_t expected_updates) {
+      bench.launch(kernel::PrepareUpdate{.totals = bench.object(StepTotals{1, squared_norm}),
+                                         .state = state,
+                                         .learning_rate = 2,
+                                         .expected_updates = expected_updates,
+                                         .rate_after_skip = 1});
+      return bench.read_object(state).learning_rate;
+    };
+    EXPECT_EQ(rate(1, 0), 2);
+    EXPECT_EQ(rate(infinity, 1), 2);
+    EXPECT_EQ(rate(1, 2), 1);
+    EXPECT_EQ(rate(1, 2), 2);
+  });
+}
+
+// A clipped step, a skipped one and a plain one. With a half type, each writes working weights of its own,
+// and the skipped step must leave those as they were.
 Case three_steps(bool adamw, int64_t size, Range decayed) {
   return [=](Workbench& bench) {
     UpdateState* state = bench.object(UpdateState{});
-    const View weights = bench.random(1, size);
-    const View first = bench.filled(1, size, 0);
-    const View second = bench.filled(1, size, 0);
+    const View weights = bench.random(1, size, 1, DType::f32);
+    const View first = bench.filled(1, size, 0, DType::f32);
+    const View second = bench.filled(1, size, 0, DType::f32);
     for (const double squared_norm : {16.0, not_a_number, 0.25}) {
       prepare(bench, state, {1, squared_norm}, 1);
-      const View gradient = squared_norm > 0 ? bench.random(1, size) : bench.filled(1, size, not_a_number);
-      const kernel::UpdateTarget target{state, weights, gradient, decayed, 0.3};
+      const View gradient =
+          squared_norm > 0 ? bench.random(1, size, 1, DType::f32) : bench.output(1, size, DType::f32);
+      const View working = is_half(bench.dtype()) ? bench.filled(1, size, 7) : View{};
+      const kernel::UpdateTarget target{state, weights, gradient, decayed, 0.3, working};
       bench.launch(adamw ? KernelCall(kernel::AdamW{target, first, second, beta1, beta2, 1e-3})
                          : kernel::Sgd{target});
     }
@@ -80,7 +112,7 @@ Case three_steps(bool adamw, int64_t size, Range decayed) {
 
 TEST(UpdateRules, MatchTheirReferences) {
   for (const bool adamw : {true, false})
-    EXPECT_TRUE(matches_reference(three_steps(adamw, 66001, {101, 50003}), few_roundings));
+    EXPECT_TRUE(matches_in_every_type(three_steps(adamw, 66001, {101, 50003}), few_roundings));
   EXPECT_TRUE(always_matches_reference(
       [] {
         return three_steps(any_flag(), any(0, 70), Range{0, any(0, 80)}.shifted(any(-5, 30)));

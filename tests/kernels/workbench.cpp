@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "tests/kernels/reference.hpp"
+#include "tests/kernels/rounding.hpp"
 
 namespace troupe::test {
 
@@ -12,9 +13,21 @@ namespace {
 // Elements on each side of a matrix: more than any vector holds.
 constexpr int64_t margin = 32;
 
+// An element of a half type.
+template <uint16_t (*Narrow)(float), float (*Widen)(uint16_t), uint16_t SignallingNan>
+struct Half {
+  Half() = default;
+  explicit Half(double value) : bits(Narrow(static_cast<float>(value))) {}
+  explicit operator double() const { return Widen(bits); }
+
+  uint16_t bits = SignallingNan;
+};
+
 template <class Visitor>
 auto with_type(DType dtype, Visitor visit) {
   if (dtype == DType::f32) return visit(float{});
+  if (dtype == DType::bf16) return visit(Half<to_bf16, from_bf16, 0x7fa0>{});
+  if (dtype == DType::f16) return visit(Half<to_f16, from_f16, 0x7d00>{});
   if (dtype == DType::f64) return visit(double{});
   TROUPE_ASSERT(dtype == DType::i32);
   return visit(int32_t{});
@@ -22,6 +35,7 @@ auto with_type(DType dtype, Visitor visit) {
 
 template <class T>
 T guard() {
+  if (std::is_class_v<T>) return T{};
   return std::numeric_limits<T>::has_signaling_NaN ? std::numeric_limits<T>::signaling_NaN()
                                                    : std::numeric_limits<T>::max();
 }
@@ -30,8 +44,9 @@ int64_t with_margins(const View& matrix) { return matrix.rows * matrix.stride + 
 
 }  // namespace
 
-Workbench::Workbench(const Backend* backend, uint32_t seed)
+Workbench::Workbench(const Backend* backend, uint32_t seed, DType dtype)
     : backend_(backend),
+      dtype_(dtype),
       generator_(seed),
       stream_(backend != nullptr ? backend->device.make_stream("test") : nullptr) {}
 
@@ -42,9 +57,10 @@ Values Workbench::draw(int64_t count, double scale) {
   return values;
 }
 
-View Workbench::matrix(int64_t rows, int64_t cols, const Values& values, DType dtype) {
+View Workbench::matrix(int64_t rows, int64_t cols, const Values& values, std::optional<DType> type) {
   TROUPE_ASSERT(std::ssize(values) == rows * cols);
-  if (backend_ == nullptr && dtype == DType::f32) dtype = DType::f64;
+  const DType named = type.value_or(dtype_);
+  const DType dtype = backend_ == nullptr && named != DType::i32 ? DType::f64 : named;
   const auto shift = static_cast<int64_t>(generator_() % 4);
   View view{nullptr, dtype, rows, cols, cols + static_cast<int64_t>(generator_() % 4)};
   with_type(dtype, [&]<class T>(T) {
@@ -52,27 +68,28 @@ View Workbench::matrix(int64_t rows, int64_t cols, const Values& values, DType d
     T* start = reinterpret_cast<T*>(bytes.data()) + shift;
     std::fill_n(start, with_margins(view), guard<T>());
     for (int64_t row = 0; row < rows; ++row)
-      std::copy_n(values.begin() + row * cols, cols, start + margin + row * view.stride);
+      for (int64_t col = 0; col < cols; ++col)
+        start[margin + row * view.stride + col] = static_cast<T>(rounded(values[row * cols + col], named));
     view.data = static_cast<T*>(upload(bytes)) + shift + margin;
   });
   matrices_.push_back(view);
   return view;
 }
 
-View Workbench::random(int64_t rows, int64_t cols, double scale, DType dtype) {
-  return matrix(rows, cols, draw(rows * cols, scale), dtype);
+View Workbench::random(int64_t rows, int64_t cols, double scale, std::optional<DType> type) {
+  return matrix(rows, cols, draw(rows * cols, scale), type);
 }
 
-View Workbench::filled(int64_t rows, int64_t cols, double value, DType dtype) {
-  return matrix(rows, cols, Values(rows * cols, value), dtype);
+View Workbench::filled(int64_t rows, int64_t cols, double value, std::optional<DType> type) {
+  return matrix(rows, cols, Values(rows * cols, value), type);
 }
 
-View Workbench::output(int64_t rows, int64_t cols) {
-  return filled(rows, cols, std::numeric_limits<double>::quiet_NaN());
+View Workbench::output(int64_t rows, int64_t cols, std::optional<DType> type) {
+  return filled(rows, cols, std::numeric_limits<double>::quiet_NaN(), type);
 }
 
 View Workbench::scratch(int64_t rows, int64_t cols) {
-  const View view = output(rows, cols);
+  const View view = output(rows, cols, DType::f32);
   matrices_.pop_back();
   return view;
 }
@@ -88,7 +105,15 @@ View Workbench::random_indices(int64_t count, Range range) {
 
 void Workbench::launch(const KernelCall& call) {
   if (backend_ != nullptr) return backend_->kernels.launch(*stream_, call);
-  std::visit([](const auto& arguments) { reference::run(arguments); }, call);
+  std::visit(
+      [&](const auto& arguments) {
+        if constexpr (requires { reference::run(arguments, dtype_); }) {
+          reference::run(arguments, dtype_);
+        } else {
+          reference::run(arguments);
+        }
+      },
+      call);
 }
 
 Values Workbench::read(const View& view) {
@@ -96,9 +121,10 @@ Values Workbench::read(const View& view) {
   if (values.empty()) return values;
   const auto bytes = download(View::vector(view.data, view.dtype, (view.rows - 1) * view.stride + view.cols));
   with_type(view.dtype, [&]<class T>(T) {
+    const T* elements = reinterpret_cast<const T*>(bytes.data());
     for (int64_t row = 0; row < view.rows; ++row)
-      std::copy_n(reinterpret_cast<const T*>(bytes.data()) + row * view.stride, view.cols,
-                  values.begin() + row * view.cols);
+      for (int64_t col = 0; col < view.cols; ++col)
+        values[row * view.cols + col] = static_cast<double>(elements[row * view.stride + col]);
   });
   return values;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <optional>
 #include <random>
 #include <vector>
 
@@ -17,17 +18,21 @@ using Values = std::vector<double>;
 // shows.
 class Workbench {
  public:
-  // Without a back end, kernels run as their references and f32 operands are held in f64.
-  explicit Workbench(const Backend* backend, uint32_t seed = 1);
+  // Without a back end, kernels run as their references and floating-point operands are held in f64.
+  // `dtype` is for the matrices that name no type of their own.
+  explicit Workbench(const Backend* backend, uint32_t seed = 1, DType dtype = DType::f32);
+
+  DType dtype() const { return dtype_; }
 
   // Uniform in [-scale, scale], and exact in f32.
   Values draw(int64_t count, double scale = 1);
 
-  View matrix(int64_t rows, int64_t cols, const Values& values, DType dtype = DType::f32);
-  View random(int64_t rows, int64_t cols, double scale = 1, DType dtype = DType::f32);
-  View filled(int64_t rows, int64_t cols, double value, DType dtype = DType::f32);
-  View output(int64_t rows, int64_t cols);   // NaN, for a kernel to overwrite.
-  View scratch(int64_t rows, int64_t cols);  // Left out of matrices(), as its contents mean nothing.
+  // Values are rounded to a half type for the references too, so that both sides start from the same numbers.
+  View matrix(int64_t rows, int64_t cols, const Values& values, std::optional<DType> type = {});
+  View random(int64_t rows, int64_t cols, double scale = 1, std::optional<DType> type = {});
+  View filled(int64_t rows, int64_t cols, double value, std::optional<DType> type = {});
+  View output(int64_t rows, int64_t cols, std::optional<DType> type = {});  // NaN, for a kernel to overwrite.
+  View scratch(int64_t rows, int64_t cols);  // In f32. Left out of matrices(), as its contents mean nothing.
 
   View indices(const Values& values);
   View random_indices(int64_t count, Range range);
@@ -60,6 +65,7 @@ class Workbench {
   std::vector<std::byte> download(const View& view);
 
   const Backend* backend_;
+  DType dtype_;
   std::mt19937 generator_;
   std::vector<View> matrices_;
   std::vector<Buffer> buffers_;
