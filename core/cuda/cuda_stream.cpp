@@ -17,6 +17,7 @@ CudaStream::~CudaStream() {
   const std::future<void> future = drained->get_future();
   device_.poller().notify(mark(), [drained](const std::exception_ptr&) { drained->set_value(); });
   future.wait();
+  cudaSetDevice(device_.gpu());
   cudaStreamDestroy(handle_);
 }
 
