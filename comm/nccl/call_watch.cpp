@@ -53,7 +53,9 @@ void CallWatch::drop_finished() {
 // abort, and can still close in good order.
 void CallWatch::fail_pending(const std::string& reason) {
   if (!failure_) failure_ = reason;
-  if (!pending_.empty()) pending_.front().end->fail(error_for(pending_.front().call));
+  // An error that the call has inherited is nearer to the cause.
+  if (!pending_.empty() && !pending_.front().end->past().error())
+    pending_.front().end->fail(error_for(pending_.front().call));
   if (!pending_.empty() || launching_) communicator_.abort();
   pending_.clear();
 }

@@ -52,6 +52,8 @@ struct Counts {
   int64_t stream_synchronizations = 0;
   int64_t device_synchronizations = 0;
   int64_t event_synchronizations = 0;
+
+  bool operator==(const Counts&) const = default;
 };
 
 // Finishes all work, then revives failed GPUs and clears the counts.
