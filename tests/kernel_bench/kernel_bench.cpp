@@ -1,5 +1,5 @@
-// Times the CPU kernels on the shapes of three training steps. Usage: kernel_bench [benchmark flags]
-// [threads]
+// Times the CPU kernels on the shapes of three training steps.
+// Usage: kernel_bench [benchmark flags] [threads [float32 | bfloat16 | float16]]
 //
 // Each run of a kernel alternates with a square dnnl_sgemm on one thread, and the fastest run of each counts,
 // so `of_sgemm`, the share of that rate per thread, holds up on a busy machine.
@@ -36,23 +36,29 @@ struct Model {
 
 class Operands {
  public:
-  explicit Operands(Device& device) : device_(device) {}
+  // `dtype` is for the operands that name no type of their own.
+  Operands(Device& device, DType dtype) : device_(device), dtype_(dtype) {}
 
-  View zeros(int64_t rows, int64_t cols, DType dtype = DType::f32) {
+  DType dtype() const { return dtype_; }
+
+  View zeros(int64_t rows, int64_t cols, std::optional<DType> type = {}) {
+    const DType dtype = type.value_or(dtype_);
     return buffers_.emplace_back(device_.allocate(Memory::device, dtype, rows * cols, "a benchmark"))
         .view()
         .reshaped(rows, cols);
   }
 
-  View random(int64_t rows, int64_t cols) {
-    const View view = zeros(rows, cols);
-    std::generate_n(view.as<float>(), view.size(),
-                    [&] { return static_cast<float>(generator_()) * 0x1p-30F - 1; });
+  View random(int64_t rows, int64_t cols, std::optional<DType> type = {}) {
+    const View view = zeros(rows, cols, type);
+    std::vector<float> values(view.size());
+    for (float& value : values) value = static_cast<float>(generator_()) * 0x1p-30F - 1;
+    convert(values.data(), DType::f32, view.data, view.dtype, view.size());
     return view;
   }
 
  private:
   Device& device_;
+  DType dtype_;
   std::vector<Buffer> buffers_;
   std::minstd_rand generator_;
 };
@@ -72,13 +78,13 @@ double seconds(Body body) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-void measure(benchmark::State& state, int threads, const Recipe& recipe) {
+void measure(benchmark::State& state, int threads, DType dtype, const Recipe& recipe) {
   constexpr int64_t side = 768;
   CpuDevice device({.threads = threads});
-  Operands operands(device);
+  Operands operands(device, dtype);
   const Work work = recipe(operands);
-  const float* square = operands.random(side, side).as<float>();
-  auto* product = operands.zeros(side, side).as<float>();
+  const float* square = operands.random(side, side, DType::f32).as<float>();
+  auto* product = operands.zeros(side, side, DType::f32).as<float>();
   const auto stream = device.make_stream("benchmark");
   omp_set_num_threads(1);
   double best = std::numeric_limits<double>::infinity();
@@ -107,9 +113,11 @@ void measure(benchmark::State& state, int threads, const Recipe& recipe) {
 
 struct Suite {
   int threads = 1;
+  DType dtype = DType::f32;
 
   void add(const Model& model, const std::string& name, const Recipe& recipe) const {
-    benchmark::RegisterBenchmark(fmt::format("{}/{}", model.name, name).c_str(), measure, threads, recipe)
+    benchmark::RegisterBenchmark(fmt::format("{}/{}", model.name, name).c_str(), measure, threads, dtype,
+                                 recipe)
         ->UseManualTime()
         ->Iterations(12)
         ->Unit(benchmark::kMillisecond);
@@ -135,7 +143,7 @@ void add_linear(const Suite& suite, const Model& model, const std::string& name,
     return Work{kernel::Matmul{.a = make.random(rows, out),
                                .transpose_a = true,
                                .b = make.random(rows, in),
-                               .c = make.zeros(out, in),
+                               .c = make.zeros(out, in, DType::f32),
                                .accumulate = true},
                 flops};
   });
@@ -167,7 +175,7 @@ kernel::Attention attention(Operands& make, const Model& model) {
           heads[1],
           heads[2],
           make.random(model.tokens(), model.hidden),
-          make.zeros(model.tokens(), model.heads)};
+          make.zeros(model.tokens(), model.heads, DType::f32)};
 }
 
 // These count model FLOPs: the causal half, and nothing for the scores that backward recomputes.
@@ -178,7 +186,7 @@ void add_attention(const Suite& suite, const Model& model) {
     const std::array<View, 3> gradients = merged_heads(make, model);
     return Work{kernel::AttentionBackward{attention(make, model), make.random(model.tokens(), model.hidden),
                                           gradients[0], gradients[1], gradients[2],
-                                          make.zeros(model.tokens(), model.heads)},
+                                          make.zeros(model.tokens(), model.heads, DType::f32)},
                 2 * flops};
   });
 }
@@ -186,8 +194,8 @@ void add_attention(const Suite& suite, const Model& model) {
 void add_activations(const Suite& suite, const Model& model) {
   const int64_t tokens = model.tokens();
   const auto hidden = [=](Operands& make) { return make.random(tokens, model.hidden); };
-  const int64_t hidden_bytes = tokens * model.hidden * 4;
-  const int64_t gate_bytes = tokens * model.width * 4;
+  const int64_t hidden_bytes = tokens * model.hidden * size_of(suite.dtype);
+  const int64_t gate_bytes = tokens * model.width * size_of(suite.dtype);
   suite.add(model, "norm/forward", [=](Operands& make) {
     return Work{kernel::RmsNorm{hidden(make), hidden(make), hidden(make), make.random(1, model.hidden), 1e-5F,
                                 hidden(make)},
@@ -195,11 +203,12 @@ void add_activations(const Suite& suite, const Model& model) {
   });
   suite.add(model, "norm/backward", [=](Operands& make) {
     return Work{kernel::RmsNormBackward{hidden(make), make.random(1, model.hidden), 1e-5F, hidden(make),
-                                        hidden(make), hidden(make), make.zeros(1, model.hidden)},
+                                        hidden(make), hidden(make), make.zeros(1, model.hidden, DType::f32)},
                 0, 4 * hidden_bytes};
   });
   suite.add(model, "rope", [=](Operands& make) {
-    return Work{kernel::Rope{hidden(make), make.random(tokens, model.head_size())}, 0, 2 * hidden_bytes};
+    return Work{kernel::Rope{hidden(make), make.random(tokens, model.head_size(), DType::f32)}, 0,
+                2 * hidden_bytes};
   });
   suite.add(model, "swiglu/forward", [=](Operands& make) {
     return Work{kernel::SwiGlu{make.random(tokens, 2 * model.width), make.zeros(tokens, model.width)}, 0,
@@ -216,26 +225,31 @@ void add_loss_and_update(const Suite& suite, const Model& model) {
   constexpr int64_t targets = 512;
   suite.add(model, "loss/statistics", [=](Operands& make) {
     const View logits = make.random(targets, model.vocabulary);
-    return Work{
-        kernel::LogitStatistics{logits, 0, make.zeros(targets, 1, DType::i32), make.zeros(targets, 3)}, 0,
-        logits.bytes()};
+    return Work{kernel::LogitStatistics{logits, 0, make.zeros(targets, 1, DType::i32),
+                                        make.zeros(targets, 3, DType::f32)},
+                0, logits.bytes()};
   });
   suite.add(model, "loss/gradient", [=](Operands& make) {
     const View logits = make.random(targets, model.vocabulary);
-    return Work{kernel::CrossEntropy{
-                    logits, 0, make.zeros(targets, 1, DType::i32), make.random(targets, 3), {}, true},
-                0, 2 * logits.bytes()};
+    return Work{
+        kernel::CrossEntropy{
+            logits, 0, make.zeros(targets, 1, DType::i32), make.random(targets, 3, DType::f32), {}, true},
+        0, 2 * logits.bytes()};
   });
   const int64_t size = model.vocabulary * model.hidden;
   suite.add(model, "update/sum_of_squares", [=](Operands& make) {
-    return Work{kernel::SumOfSquares{make.random(1, size), make.zeros(1, 1, DType::f64)}, 0, 4 * size};
+    return Work{kernel::SumOfSquares{make.random(1, size, DType::f32), make.zeros(1, 1, DType::f64)}, 0,
+                4 * size};
   });
   suite.add(model, "update/adamw", [=](Operands& make) {
     auto* state = make.zeros(1, sizeof(kernel::UpdateState), DType::u8).as<kernel::UpdateState>();
     *state = {1, 0, 1, 1e-3, 0.1, 0.001};
-    const kernel::UpdateTarget target{state, make.random(1, size), make.random(1, size), {0, size}, 0.1};
-    return Work{kernel::AdamW{target, make.zeros(1, size), make.zeros(1, size), 0.9, 0.999, 1e-8}, 0,
-                32 * size};
+    const View working = make.dtype() == DType::f32 ? View{} : make.zeros(1, size);
+    const kernel::UpdateTarget target{
+        state, make.random(1, size, DType::f32), make.random(1, size, DType::f32), {0, size}, 0.1, working};
+    return Work{kernel::AdamW{target, make.zeros(1, size, DType::f32), make.zeros(1, size, DType::f32), 0.9,
+                              0.999, 1e-8},
+                0, 32 * size + working.bytes()};
   });
 }
 
@@ -270,11 +284,14 @@ void add_all(const Suite& suite) {
 
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
-  const int threads = argc == 2 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 1;
-  if (argc > 2 || threads < 1) {
-    fmt::print(stderr, "usage: kernel_bench [benchmark flags] [threads]\n");
+  const int threads = argc > 1 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 1;
+  using troupe::DType;
+  const std::optional<DType> dtype = argc > 2 ? troupe::dtype_named(argv[2]) : DType::f32;
+  if (argc > 3 || threads < 1 || !dtype ||
+      (dtype != DType::f32 && dtype != DType::bf16 && dtype != DType::f16)) {
+    fmt::print(stderr, "usage: kernel_bench [benchmark flags] [threads [float32 | bfloat16 | float16]]\n");
     return 2;
   }
-  troupe::add_all({threads});
+  troupe::add_all({threads, *dtype});
   benchmark::RunSpecifiedBenchmarks();
 }
