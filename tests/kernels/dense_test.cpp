@@ -46,8 +46,13 @@ TEST(Matmul, MatchesItsReferenceAcrossTiles) {
   expect_layer_forms_match(131, 135, 133);
   expect_layer_forms_match(1, 701, 203);
   expect_layer_forms_match(19, 21, 9001);
-  EXPECT_TRUE(matches_in_every_type(product(643, 645, 6, false, true, Start::bias)));
-  EXPECT_TRUE(matches_in_every_type(product(3, 650, 2100, false, false, Start::accumulate)));
+  // These are slow, and both half types are cut into the same tiles, so each takes one.
+  for (const DType dtype : {DType::f32, DType::bf16})
+    EXPECT_TRUE(
+        matches_reference(product(643, 645, 6, false, true, Start::bias), {}, 1, Members::all, dtype));
+  for (const DType dtype : {DType::f32, DType::f16})
+    EXPECT_TRUE(matches_reference(product(3, 650, 2100, false, false, Start::accumulate), {}, 1, Members::all,
+                                  dtype));
 }
 
 TEST(Matmul, MatchesItsReferenceInChunksOfDepthAndWithLongStrides) {
