@@ -149,9 +149,8 @@ void run(ThreadPool& pool, const kernel::CrossEntropy& call) {
     for (int64_t target = rows.begin; target < rows.end; ++target) {
       const Softmax softmax = merge_parts(call.statistics, target, targets);
       losses[block] += softmax.loss();
-      if (call.differentiate)
-        HWY_DYNAMIC_DISPATCH(differentiate_logits)
-        (call, target, static_cast<float>(softmax.largest), softmax.sum);
+      const auto largest = static_cast<float>(softmax.largest);
+      if (call.differentiate) HWY_DYNAMIC_DISPATCH(differentiate_logits)(call, target, largest, softmax.sum);
     }
   });
   if (call.loss.present()) *call.loss.as<double>() += std::accumulate(losses.begin(), losses.end(), 0.0);
