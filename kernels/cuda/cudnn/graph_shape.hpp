@@ -1,0 +1,37 @@
+// Which graphs cuDNN is asked to plan: their capacities, and how they see a call's operands.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/cudnn/call.hpp"
+
+namespace troupe::cuda::cudnn {
+
+// A graph runs any call that its capacity holds. The documents left over are empty.
+struct GraphShape {
+  Layout layout;  // An operand whose stride here is not the call's goes through a dense copy.
+  Extent capacity;
+  bool padded_log_sum = false;  // cuDNN then sees a copy: [documents, heads, longest].
+  bool deterministic = false;
+  int64_t workspace_limit = 0;  // Bytes, besides the frontend's own buffers, which follow the token count.
+};
+
+// Capacities of tokens and of lengths are multiples of this, which also keeps the frontend's buffers aligned
+// within the workspace.
+constexpr int64_t token_granule = 64;
+
+// At most four capacities for calls up to `largest`, the first of which holds them all. A graph's grid, and
+// on some GPUs its workspace, follow the padded tokens, so the others spare ordinary batches the cost of the
+// rare one.
+std::vector<Extent> capacities_up_to(const Extent& largest);
+
+// For a call that nothing prepared: powers of two, so that calls of growing size cause few plans.
+Extent capacity_around(const Extent& extent);
+
+// The graphs that could serve a layout, the preferred one first.
+std::vector<GraphShape> graph_shapes(const Layout& layout, const Extent& capacity, int architecture);
+
+// As for a call: why this graph is too large to trust, if it is.
+std::optional<std::string> objection(const GraphShape& shape);
+
+}  // namespace troupe::cuda::cudnn
