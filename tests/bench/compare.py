@@ -78,7 +78,7 @@ def measure_sharding(troupe: list[str], inputs: Inputs) -> list[dict[str, str]]:
     states = []
     for ranks in ZERO_RANKS:
         run = train([*troupe, "--zero_stage", "3", "--num_processes", str(ranks)], inputs, steps=2)
-        memory = run.state["rank_memory"]
+        memory = run.state["log_history"][-1]["rank_memory"]
         states.append(max(rank["weights"] + rank["gradients"] + rank["optimizer"] for rank in memory))
         rows.append(
             {

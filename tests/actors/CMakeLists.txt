@@ -1,0 +1,1 @@
+troupe_tests(actors job_harness)

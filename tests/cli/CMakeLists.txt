@@ -1,0 +1,1 @@
+troupe_tests(cli job_harness)

@@ -1,0 +1,1 @@
+troupe_tests(comm troupe_comm job_harness)

@@ -1,0 +1,108 @@
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <latch>
+#include <numeric>
+
+#include "comm/gloo/gloo_group.hpp"
+#include "core/cpu/cpu_device.hpp"
+#include "core/random.hpp"
+#include "tests/harness/threads.hpp"
+#include "tests/support/refusal.hpp"
+
+namespace troupe::test {
+namespace {
+
+using Floats = std::vector<float>;
+using Body = std::function<void(int64_t rank, Group&, Stream&)>;
+
+View view_of(Floats& values) { return View::vector(values.data(), DType::f32, std::ssize(values)); }
+
+Floats values_of(int64_t rank, int64_t size) {
+  Floats values(size);
+  for (int64_t i = 0; i < size; ++i) values[i] = static_cast<float>(RandomKey(rank)[i].uniform());
+  return values;
+}
+
+// Nobody disconnects until all are done.
+std::vector<std::string> in_group(int64_t ranks, const Body& body,
+                                  std::chrono::milliseconds timeout = std::chrono::minutes(1)) {
+  MemoryRendezvous rendezvous;
+  std::latch done(ranks);
+  return run_as_threads(ranks, [&](int64_t rank) {
+    GroupSpec spec{"test", std::vector<int64_t>(ranks), rank};
+    std::iota(spec.members.begin(), spec.members.end(), 10);
+    const std::unique_ptr<Group> group = connect_gloo_group(spec, rendezvous, timeout);
+    CpuDevice device;
+    const std::unique_ptr<Stream> stream = device.make_stream("test");
+    const std::shared_ptr<void> stay(nullptr, [&](void*) { done.arrive_and_wait(); });
+    body(rank, *group, *stream);
+  });
+}
+
+// Bit for bit against sums taken in rank order.
+bool collectives_are_exact(int64_t ranks, int64_t size, int64_t grain) {
+  const Partition parts{size, ranks, grain};
+  Floats sum = values_of(0, size);
+  Floats gathered = sum;
+  for (int64_t rank = 1; rank < ranks; ++rank) {
+    const Floats values = values_of(rank, size);
+    for (int64_t i = 0; i < size; ++i) sum[i] += values[i];
+    std::copy(values.begin() + parts[rank].begin, values.begin() + parts[rank].end,
+              gathered.begin() + parts[rank].begin);
+  }
+  const std::vector<std::string> errors = in_group(ranks, [&](int64_t rank, Group& group, Stream& stream) {
+    const Range own = parts[rank];
+    Floats source = values_of(rank, size);
+    std::vector<Floats> wholes(5, source);
+    Floats part(own.size());
+    group.enqueue(stream, Collective::all_reduce(view_of(wholes[0])));
+    group.enqueue(stream, Collective::broadcast(view_of(wholes[1])));
+    group.enqueue(stream,
+                  Collective::all_gather(view_of(wholes[2]).elements(own), view_of(wholes[2]), parts));
+    group.enqueue(stream,
+                  Collective::reduce_scatter(view_of(wholes[3]), view_of(wholes[3]).elements(own), parts));
+    group.enqueue(stream, Collective::reduce_scatter(view_of(source), view_of(part), parts));
+    group.enqueue(stream, Collective::all_gather(view_of(part), view_of(wholes[4]), parts));
+    stream.synchronize();
+    const bool scattered =
+        std::equal(sum.begin() + own.begin, sum.begin() + own.end, wholes[3].begin() + own.begin);
+    if (wholes[0] != sum || wholes[1] != values_of(0, size) || wholes[2] != gathered || !scattered ||
+        wholes[4] != sum)
+      throw RunError("wrong");
+  });
+  return errors == std::vector<std::string>(ranks);
+}
+
+TEST(GlooGroup, IsExactForUnevenAndEmptyParts) {
+  EXPECT_TRUE(rc::check([] {
+    RC_ASSERT(
+        collectives_are_exact(*rc::gen::inRange(2, 5), *rc::gen::inRange(0, 40), *rc::gen::inRange(1, 9)));
+  }));
+}
+
+TEST(GlooGroup, IsExactOverSeveralRounds) { EXPECT_TRUE(collectives_are_exact(3, 1'700'001, 128)); }
+
+TEST(GlooGroup, AbortWakesACallWhosePeerNeverComes) {
+  const std::vector<std::string> errors = in_group(2, [](int64_t rank, Group& group, Stream& stream) {
+    if (rank == 1) return;
+    Floats values(4);
+    group.enqueue(stream, Collective::all_reduce(view_of(values)));
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    group.abort();
+    stream.synchronize();
+  });
+  EXPECT_TRUE(mentions(errors[0], {"test group's all-reduce", "aborted"}));
+}
+
+TEST(GlooGroup, ATimeoutNamesTheSilentPeer) {
+  const auto body = [](int64_t rank, Group& group, Stream& stream) {
+    Floats values(4);
+    if (rank == 0) group.enqueue(stream, Collective::all_reduce(view_of(values)));
+    stream.synchronize();
+  };
+  EXPECT_TRUE(mentions(in_group(2, body, std::chrono::seconds(2))[0], {"rank 11", "Timed out"}));
+}
+
+}  // namespace
+}  // namespace troupe::test

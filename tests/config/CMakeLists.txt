@@ -1,0 +1,1 @@
+troupe_tests(config troupe_io)

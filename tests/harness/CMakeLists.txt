@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(job_harness STATIC ${sources})
+target_link_libraries(job_harness PUBLIC test_support troupe_actors PRIVATE spdlog::spdlog)
+target_compile_definitions(job_harness PRIVATE TROUPE_PROGRAM="$<TARGET_FILE:troupe>")
+target_compile_options(job_harness PRIVATE -O1)
+add_dependencies(job_harness troupe)

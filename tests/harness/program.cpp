@@ -1,0 +1,138 @@
+#include "tests/harness/program.hpp"
+
+#include <fcntl.h>
+#include <pty.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "core/error.hpp"
+
+namespace troupe::test {
+namespace {
+
+template <class Condition>
+bool comes_true(Condition condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return true;
+}
+
+std::vector<char*> pointers_to(Words& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+  return pointers;
+}
+
+Words environment_with(const Flags& variables) {
+  Words words;
+  for (const auto& [name, value] : variables) words.push_back(fmt::format("{}={}", name, value));
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (!variables.contains(text.substr(0, text.find('=')))) words.push_back(text);
+  }
+  return words;
+}
+
+}  // namespace
+
+Words command(const std::string& name, const Flags& flags) {
+  Words words{name};
+  for (const auto& [flag, value] : flags) words.insert(words.end(), {"--" + flag, value});
+  return words;
+}
+
+Running::Running(const Words& arguments, const Flags& variables, Errors errors, const Words& wrapper) {
+  const std::filesystem::path output = scratch_.write("output", "");
+  const std::filesystem::path messages = scratch_.write("messages", "");
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output.c_str(), O_WRONLY | O_APPEND, 0);
+  int far_end = -1;
+  if (errors == Errors::terminal) {
+    TROUPE_ASSERT(::openpty(&terminal_, &far_end, nullptr, nullptr, nullptr) == 0);
+    ::fcntl(terminal_, F_SETFL, O_NONBLOCK);
+    posix_spawn_file_actions_adddup2(&actions, far_end, STDERR_FILENO);
+  } else {
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, messages.c_str(), O_WRONLY | O_APPEND, 0);
+  }
+  Words words = wrapper;
+  words.emplace_back(TROUPE_PROGRAM);
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  // No test may reach the hub, or leave files outside its own folder.
+  Words environment = environment_with(Flags{{"HF_HUB_OFFLINE", "1"},
+                                             {"HF_HOME", scratch_ / "hub"},
+                                             {"TMPDIR", scratch_.path()},
+                                             {"TERM", "xterm"}} |
+                                       variables);
+  const int error = ::posix_spawn(&id_, words[0].c_str(), &actions, nullptr, pointers_to(words).data(),
+                                  pointers_to(environment).data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (far_end >= 0) ::close(far_end);
+  if (error != 0) throw RunError("cannot start {}", words[0]);
+}
+
+Running::~Running() {
+  if (id_ != 0) {
+    ::kill(id_, SIGKILL);
+    ::waitpid(id_, nullptr, 0);
+  }
+  if (terminal_ >= 0) ::close(terminal_);
+}
+
+std::string Running::messages() {
+  if (terminal_ < 0) return read_file(scratch_ / "messages");
+  std::array<char, 4096> chunk{};
+  for (ssize_t size = 0; (size = ::read(terminal_, chunk.data(), chunk.size())) > 0;)
+    from_terminal_.append(chunk.data(), size);
+  return from_terminal_;
+}
+
+std::string Running::await_message(std::string_view text) {
+  if (!comes_true([&] { return messages().find(text) != std::string::npos; }))
+    throw RunError("'{}' never came in: {}", text, messages());
+  return messages();
+}
+
+pid_t Running::rank_process(int64_t rank) {
+  const std::string lead = fmt::format("rank {} is process ", rank);
+  const std::string text = await_message(lead);
+  return std::stoi(text.substr(text.rfind(lead) + lead.size()));
+}
+
+Ended Running::wait() {
+  int status = 0;
+  // A terminal must be read meanwhile, or the program would block on it.
+  while (::waitpid(id_, &status, terminal_ >= 0 ? WNOHANG : 0) == 0) {
+    messages();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  id_ = 0;
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), read_file(scratch_ / "output"),
+          messages()};
+}
+
+bool ends(pid_t process) {
+  return comes_true([&] {
+    // An orphan stays a zombie where nothing reaps it.
+    std::string line;
+    return !std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), line) ||
+           line.at(line.rfind(')') + 2) == 'Z';
+  });
+}
+
+std::vector<Json> logged(const std::filesystem::path& output_dir, const std::string& key) {
+  std::vector<Json> entries = read_json_object(output_dir / "trainer_state.json").at("log_history");
+  std::erase_if(entries, [&](const Json& entry) { return !entry.contains(key); });
+  return entries;
+}
+
+}  // namespace troupe::test

@@ -1,0 +1,73 @@
+// Runs the built program as a user would.
+#pragma once
+
+#include <fmt/core.h>
+#include <sys/types.h>
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "io/json_file.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/flags.hpp"
+
+namespace troupe::test {
+
+using Words = std::vector<std::string>;
+
+// The command's name, then each flag with its value.
+Words command(const std::string& name, const Flags& flags);
+
+struct Ended {
+  int status = 0;  // Or 128 + the signal.
+  std::string output;
+  std::string messages;
+};
+
+class Running {
+ public:
+  enum class Errors { file, terminal };
+
+  // `variables` are added to the environment. A wrapper is a command that takes the program as an argument.
+  explicit Running(const Words& arguments, const Flags& variables = {}, Errors errors = Errors::file,
+                   const Words& wrapper = {});
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running();
+
+  pid_t id() const { return id_; }
+
+  // Waits until standard error has this text, and returns all of it. Throws after a minute.
+  std::string await_message(std::string_view text);
+
+  // The process of a rank. The job must run with log_level debug.
+  pid_t rank_process(int64_t rank);
+
+  Ended wait();
+
+ private:
+  std::string messages();
+
+  Scratch scratch_;
+  pid_t id_ = 0;
+  int terminal_ = -1;
+  std::string from_terminal_;
+};
+
+inline Ended run_program(const Words& arguments, const Flags& variables = {}) {
+  return Running(arguments, variables).wait();
+}
+
+// In the line, $0 is the program and $1 the argument.
+inline Ended run_in_shell(const std::string& line, const std::string& argument) {
+  return Running({argument}, {}, Running::Errors::file, {"/bin/bash", "-o", "pipefail", "-c", line}).wait();
+}
+
+// Whether the process ends, or has ended, within a minute.
+bool ends(pid_t process);
+
+// The entries of an output folder's log that have this key.
+std::vector<Json> logged(const std::filesystem::path& output_dir, const std::string& key);
+
+}  // namespace troupe::test

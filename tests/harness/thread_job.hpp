@@ -1,0 +1,43 @@
+// Runs a whole job with its ranks as threads, where a test can slow down or tamper with their parts.
+#pragma once
+
+#include <optional>
+
+#include "actors/rank/backend.hpp"
+#include "comm/control.hpp"
+#include "tests/harness/tensors.hpp"
+#include "tests/support/flags.hpp"
+
+namespace troupe::test {
+
+struct Meddling {
+  // Seeds pauses before stream work and before messages. Each stream of each rank gets a pace of its own.
+  std::optional<uint64_t> delay_seed;
+  // Called instead of group.enqueue(stream, call).
+  std::function<void(int64_t rank, GroupKind kind, Group& group, Stream& stream, const Collective& call)>
+      enqueue;
+};
+
+struct Trained {
+  std::vector<std::string> errors;  // By rank. Empty if all succeeded.
+  std::vector<control::StepDone> steps;
+  std::vector<control::EvaluationDone> evaluations;
+  std::vector<control::Ready> memory;
+  Tensors weights;
+
+  std::vector<double> losses() const;
+};
+
+// One of the tiny models, with the rows beside it.
+Flags fixture_job(const std::string& model);
+
+Trained try_training(const Flags& flags, const Meddling& meddling = {});
+
+// Throws if a rank fails.
+Trained train(const Flags& flags, const Meddling& meddling = {});
+
+// One step of plain SGD over all of the fixture's rows, so large that it leaves the gradient in the weights.
+Flags gradient_step();
+Tensors gradients_in(const std::string& model, const Tensors& after_step);
+
+}  // namespace troupe::test

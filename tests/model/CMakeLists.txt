@@ -1,0 +1,1 @@
+troupe_tests(model job_harness)

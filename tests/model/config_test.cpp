@@ -1,0 +1,95 @@
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "model/families.hpp"
+#include "model/model_folder.hpp"
+#include "model/rope_config.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/refusal.hpp"
+
+namespace troupe::test {
+namespace {
+
+// A null in `changes` removes the key.
+ModelConfig config_of(const std::string& model, const char* changes = "{}") {
+  Json json = read_json_object(fixture("models") / model / "config.json");
+  json.merge_patch(Json::parse(changes));
+  return {json, "config.json"};
+}
+
+testing::AssertionResult refuses_config(const std::string& model, const char* changes,
+                                        std::initializer_list<std::string_view> parts) {
+  return refuses(
+      [&] { check_weights(fixture("models") / model, parameters_of(make_model(config_of(model, changes)))); },
+      parts);
+}
+
+TEST(ModelConfig, WhatIsNotSupportedIsRefusedByName) {
+  EXPECT_TRUE(
+      refuses_config("llama", R"({"model_type": "mamba"})", {"config.json", "mamba", "llama, qwen2, qwen3"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"architectures": ["LlamaForQuestionAnswering"]})",
+                             {"LlamaForQuestionAnswering"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"is_causal": false})", {"is_causal"}));
+  EXPECT_TRUE(
+      refuses_config("llama", R"({"transformers_weights": "other.safetensors"})", {"transformers_weights"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"hidden_act": "gelu"})", {"hidden_act", "gelu"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"attention_dropout": 0.1})", {"attention_dropout"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"quantization_config": {"bits": 4}})", {"quantization_config"}));
+  EXPECT_TRUE(
+      refuses_config("llama", R"({"rope_parameters": {"rope_type": "dynamic"}})", {"rope_type", "dynamic"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"partial_rotary_factor": 0.5})", {"partial_rotary_factor"}));
+  EXPECT_TRUE(refuses_config("qwen2", R"({"layer_types": ["full_attention", "sliding_attention"]})",
+                             {"layer_types"}));
+  EXPECT_TRUE(refuses_config("qwen2",
+                             R"({"layer_types": null, "use_sliding_window": true, "max_window_layers": 1})",
+                             {"use_sliding_window"}));
+}
+
+TEST(ModelConfig, ABadValueIsNamed) {
+  EXPECT_TRUE(refuses_config("llama", R"({"hidden_size": null})", {"hidden_size is missing"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"vocab_size": "61"})", {"vocab_size", "whole number"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"num_hidden_layers": 0})", {"num_hidden_layers is 0"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"num_key_value_heads": 4})", {"num_key_value_heads", "divide"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"pad_token_id": 61})", {"pad_token_id", "61"}));
+}
+
+TEST(ModelConfig, MustAgreeWithTheWeights) {
+  EXPECT_TRUE(refuses_config("llama", R"({"intermediate_size": 40})", {"gate_proj", "[44, 24]", "[40, 24]"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"tie_word_embeddings": false})", {"lm_head.weight"}));
+  EXPECT_TRUE(refuses_config("qwen2", R"({"tie_word_embeddings": true})",
+                             {"lm_head.weight differs", "tie_word_embeddings"}));
+  const Parameters shallow = parameters_of(make_model(config_of("llama", R"({"num_hidden_layers": 1})")));
+  EXPECT_EQ(check_weights(fixture("models/llama"), shallow).size(), 9);
+}
+
+TEST(ModelConfig, TensorRanksCannotOutnumberKeyValueHeads) {
+  EXPECT_TRUE(refuses(
+      [] {
+        parameters_of(make_model(config_of("llama")), {0, 4});
+      },
+      {"tensor_parallel_size 4", "3 key/value heads"}));
+}
+
+TEST(ModelConfig, AnExportMeansTheSameInEitherSpellingAlone) {
+  for (const char* model : {"llama", "llama_bias", "qwen2", "qwen3"}) {
+    const Scratch scratch;
+    const ModelConfig source = config_of(model);
+    prepare_export(fixture("models") / model, source, parameters_of(make_model(source)), DType::bf16,
+                   scratch.path());
+    const Json exported = read_json_object(scratch / "config.json");
+    EXPECT_EQ(exported["dtype"], "bfloat16");
+    EXPECT_EQ(exported["torch_dtype"], "bfloat16");
+    for (const char* other_spelling :
+         {R"({"rope_parameters": null})", R"({"rope_theta": null, "rope_scaling": null})"}) {
+      Json json = exported;
+      json.merge_patch(Json::parse(other_spelling));
+      const RopeFrequencies frequencies = read_rope_frequencies({json, "export"}, 16);
+      EXPECT_EQ(frequencies.values, read_rope_frequencies(source, 16).values) << model << other_spelling;
+      EXPECT_EQ(frequencies.scale, read_rope_frequencies(source, 16).scale);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace troupe::test

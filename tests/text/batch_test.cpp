@@ -1,0 +1,85 @@
+#include "io/data/batch.hpp"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "io/data/row_order.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/flags.hpp"
+#include "tests/support/refusal.hpp"
+
+namespace troupe::test {
+namespace {
+
+using Ids = std::vector<int32_t>;
+using Rows = std::vector<int64_t>;
+
+Ids contents(View column) { return {column.as<int32_t>(), column.as<int32_t>() + column.rows}; }
+Rows contents(std::span<const int64_t> rows) { return {rows.begin(), rows.end()}; }
+
+// Row i has i + 2 tokens.
+RowOrder order_of(const Flags& flags, int rows) {
+  TokenStoreWriter writer(std::filesystem::temp_directory_path());
+  for (int row = 0; row < rows; ++row) writer.add(Ids(row + 2, 1), Ids(row + 2, 1));
+  std::vector<TokenStore> stores;
+  stores.push_back(std::move(writer).finish());
+  return {settings_of(flags), std::move(stores)};
+}
+
+TEST(Batch, HoldsRowsWithoutPaddingAndShiftsLabelsWithinEach) {
+  TokenStoreWriter writer(std::filesystem::temp_directory_path());
+  writer.add(Ids{10, 11, 12}, Ids{10, ignored_label, 12});
+  writer.add(Ids{20, 21}, Ids{20, 21});
+  const TokenStore store = std::move(writer).finish();
+  const BatchLayout layout({9, 4, 5});
+  Ids memory(layout.elements());
+  const View block = View::vector(memory.data(), DType::i32, layout.elements());
+  layout.fill(block, {.round = 3}, store, Rows{1, 0});
+
+  const BatchHeader header = BatchLayout::header_of(block);
+  EXPECT_EQ(header.shape, (BatchShape{5, 2, 2, 3}));
+  const BatchViews batch = layout.views(block, header.shape);
+  EXPECT_EQ(contents(batch.ids), (Ids{20, 21, 10, 11, 12}));
+  EXPECT_EQ(contents(batch.positions), (Ids{0, 1, 0, 1, 2}));
+  EXPECT_EQ(contents(batch.offsets), (Ids{0, 2, 5}));
+  EXPECT_EQ(contents(batch.target_tokens), (Ids{0, 3}));
+  EXPECT_EQ(contents(batch.labels), (Ids{21, 12}));
+
+  EXPECT_EQ(BatchLayout::checksum_of(block), header.checksum);
+  batch.labels.as<int32_t>()[1] ^= 1;
+  EXPECT_NE(BatchLayout::checksum_of(block), header.checksum);
+}
+
+TEST(RowOrder, ShufflesAsTransformersDoes) {
+  RowOrder order = order_of({}, 10);
+  EXPECT_EQ(contents(order.train_rows(0)), (Rows{2, 6, 1, 8, 4, 5, 0, 9, 3, 7}));
+  EXPECT_EQ(contents(order.train_rows(1)), seeded_permutation(10, 43));
+  EXPECT_EQ(contents(order_of({{"train_sampling_strategy", "sequential"}}, 3).train_rows(1)),
+            (Rows{0, 1, 2}));
+}
+
+TEST(RowOrder, HoldsOutTheSameRowsForTheSameSeedAndNeverTrainsOnThem) {
+  RowOrder order = order_of({{"eval_split", "0.25"}}, 30);
+  EXPECT_EQ(order.eval_rows().size(), 8);
+  EXPECT_EQ(contents(order.eval_rows()), contents(order_of({{"eval_split", "0.25"}}, 30).eval_rows()));
+  EXPECT_NE(contents(order.eval_rows()),
+            contents(order_of({{"eval_split", "0.25"}, {"seed", "1"}}, 30).eval_rows()));
+  std::set<int64_t> all(order.eval_rows().begin(), order.eval_rows().end());
+  for (const int64_t row : order.train_rows(0)) EXPECT_TRUE(all.insert(row).second);
+  EXPECT_EQ(all.size(), 30);
+  EXPECT_TRUE(refuses([] { order_of({{"eval_split", "0.9"}}, 3); }, {"eval_split", "all 3"}));
+}
+
+TEST(RowOrder, SizesBatchesByWhatTheRunWillMeet) {
+  const auto capacity = [](const char* steps) {
+    const Flags flags{{"per_device_train_batch_size", "2"}, {"max_steps", steps}};
+    const Settings settings = settings_of(flags);
+    return order_of(flags, 10).train_capacity(Timetable(settings, Mesh(settings), 10, 0));
+  };
+  EXPECT_EQ(capacity("1"), (BatchShape{12, 2, 10, 8}));            // Rows 2 and 6.
+  EXPECT_EQ(capacity("2000000000"), (BatchShape{21, 2, 19, 11}));  // The two longest.
+}
+
+}  // namespace
+}  // namespace troupe::test
