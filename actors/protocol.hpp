@@ -124,7 +124,7 @@ struct Failure {
   std::exception_ptr error;
 };
 
-// To the supervisor, from its channel, its process watchers and itself
+// To the supervisor, from its channel, its process watchers, itself and its owner
 struct RankSaid {
   int64_t rank = 0;
   std::string frame;
@@ -135,6 +135,7 @@ struct RankEnded {
   std::string how;  // "was killed by SIGKILL"
 };
 struct GraceOver {};
+struct Stop {};
 
 }  // namespace message
 
@@ -153,6 +154,7 @@ using CommunicatorAddress = Address<message::CollectiveRequest, message::Turn>;
 using OptimizerAddress = Address<message::Round, message::UnitSubmitted, message::LossReady,
                                  message::CollectiveEnqueued, message::Export>;
 using CheckpointerAddress = Address<message::Masters>;
-using SupervisorAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::GraceOver>;
+using SupervisorAddress =
+    Address<message::Start, message::RankSaid, message::RankEnded, message::GraceOver, message::Stop>;
 
 }  // namespace troupe

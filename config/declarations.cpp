@@ -1,6 +1,7 @@
 #include "config/declarations.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "config/spelling.hpp"
 #include "core/error.hpp"
@@ -14,6 +15,41 @@ constexpr Declaration::Bounds positive{.low_open = true};
 constexpr Declaration::Bounds below_one{.high = 1, .high_open = true};
 constexpr Declaration::Bounds any_seed{.high = std::numeric_limits<uint32_t>::max()};
 constexpr Declaration::Bounds process_count{.low = 1, .high = 1024};
+
+// Settings that users bring from transformers, TRL and accelerate, for which a nearest match would mislead.
+constexpr auto unsupported = std::to_array<std::string_view>({"adapter_name_or_path",
+                                                              "assistant_only_loss",
+                                                              "attn_implementation",
+                                                              "bf16",
+                                                              "config_file",
+                                                              "dataloader_num_workers",
+                                                              "deepspeed",
+                                                              "fp16",
+                                                              "fsdp",
+                                                              "gradient_checkpointing",
+                                                              "label_smoothing_factor",
+                                                              "load_best_model_at_end",
+                                                              "logging_dir",
+                                                              "lora_alpha",
+                                                              "lora_dropout",
+                                                              "lora_r",
+                                                              "lora_target_modules",
+                                                              "max_restarts",
+                                                              "offload_optimizer_device",
+                                                              "offload_param_device",
+                                                              "packing",
+                                                              "push_to_hub",
+                                                              "report_to",
+                                                              "resume_from_checkpoint",
+                                                              "run_name",
+                                                              "save_only_model",
+                                                              "save_steps",
+                                                              "save_strategy",
+                                                              "save_total_limit",
+                                                              "sequence_parallel_size",
+                                                              "tf32",
+                                                              "torch_compile",
+                                                              "use_peft"});
 
 // A setting's name is its field's name.
 #define SETTING(group, field, ...) \
@@ -54,7 +90,7 @@ std::vector<Declaration> declare() {
       SETTING("Optimizer", weight_decay, "Applies to everything but biases and norms"),
       SETTING("Optimizer", adam_beta1, "Decay of AdamW's first moment", below_one),
       SETTING("Optimizer", adam_beta2, "Decay of AdamW's second moment", below_one),
-      SETTING("Optimizer", adam_epsilon, "Added to AdamW's denominator", positive),
+      SETTING("Optimizer", adam_epsilon, "Added to AdamW's denominator", {.low = 1e-30}),
       SETTING("Optimizer", max_grad_norm, "Clips the global gradient norm; 0 turns clipping off"),
       SETTING("Optimizer", lr_scheduler_type, "The learning-rate schedule", {},
               {"linear", "cosine", "cosine_with_restarts", "cosine_with_min_lr", "polynomial", "constant",
@@ -70,7 +106,8 @@ std::vector<Declaration> declare() {
               {"no", "steps", "epoch"}),
       SETTING("Evaluation", eval_steps,
               "Steps between evaluations, or a fraction of the run; by default logging_steps", positive),
-      SETTING("Evaluation", eval_on_start, "Also evaluate before the first step"),
+      SETTING("Evaluation", eval_on_start,
+              "Evaluate before the first step; by default, if eval_strategy is not given"),
       SETTING("Evaluation", per_device_eval_batch_size, "Rows in an evaluation micro-batch",
               {.low = 1, .high = 1 << 20}),
 
@@ -103,6 +140,9 @@ std::span<const Declaration> declarations() {
 }
 
 const Declaration& declaration_of(std::string_view name, std::string_view origin) {
+  if (std::find(unsupported.begin(), unsupported.end(), name) != unsupported.end()) {
+    throw InputError("{} (from {}) is not supported by this version of troupe; leave it out", name, origin);
+  }
   std::vector<std::string_view> names;
   for (const Declaration& declaration : declarations()) {
     if (declaration.name == name) return declaration;

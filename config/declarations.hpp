@@ -12,9 +12,9 @@
 namespace troupe {
 
 struct Declaration {
-  using Field =
-      std::variant<bool Settings::*, int64_t Settings::*, double Settings::*, std::string Settings::*,
-                   std::optional<int64_t> Settings::*, std::optional<double> Settings::*>;
+  using Field = std::variant<bool Settings::*, int64_t Settings::*, double Settings::*,
+                             std::string Settings::*, std::optional<int64_t> Settings::*,
+                             std::optional<double> Settings::*, std::optional<bool> Settings::*>;
 
   // For numbers. Both ends are allowed unless marked open.
   struct Bounds {
@@ -30,6 +30,11 @@ struct Declaration {
   std::string_view help;
   Bounds bounds;
   std::vector<std::string_view> choices;  // For text. None means any.
+
+  bool is_switch() const {
+    return std::holds_alternative<bool Settings::*>(field) ||
+           std::holds_alternative<std::optional<bool> Settings::*>(field);
+  }
 
   // The default as text, or nothing where the help explains it.
   std::string default_text() const;

@@ -77,7 +77,7 @@ void check_evaluation(const Settings& settings) {
   }
   const bool wanted =
       settings.eval_strategy != "no" && (!settings.eval_strategy.empty() || settings.eval_steps);
-  if ((wanted || settings.eval_on_start) && !has_file && settings.eval_split == 0) {
+  if ((wanted || settings.eval_on_start.value_or(false)) && !has_file && settings.eval_split == 0) {
     throw InputError(
         "eval_strategy, eval_steps and eval_on_start need held-out rows; give eval_dataset_name or "
         "eval_split");

@@ -57,7 +57,7 @@ struct Settings {
   double eval_split = 0;
   std::string eval_strategy;
   std::optional<double> eval_steps;
-  bool eval_on_start = false;
+  std::optional<bool> eval_on_start;
   int64_t per_device_eval_batch_size = 8;
 
   std::string output_dir = "trainer_output";

@@ -37,7 +37,7 @@ Timetable::Timetable(const Settings& settings, const Mesh& mesh, int64_t train_r
                         : fraction_of(steps_, settings.warmup_ratio)),
       logging_interval_(count_or_fraction("logging_steps", settings.logging_steps, steps_)),
       logs_first_step_(settings.logging_first_step),
-      evaluates_first_(settings.eval_on_start || settings.eval_strategy.empty()) {
+      evaluates_first_(settings.eval_on_start.value_or(settings.eval_strategy.empty())) {
   if (steps_per_epoch_ == 0) {
     throw InputError(
         "dataloader_drop_last leaves no step: there are {} training rows, and the global batch is {} "

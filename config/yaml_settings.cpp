@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/declarations.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 
@@ -25,9 +26,13 @@ std::string text_of(const YAML::Node& node, const std::string& name, const std::
   return line.c_str();
 }
 
-}  // namespace
+void check_setting(const std::string& name, bool is_map, const std::string& origin) {
+  declaration_of(name, origin);
+  if (is_map && !name.ends_with("_kwargs"))
+    throw InputError("{}: {} takes one value, not a map", origin, name);
+}
 
-GivenSettings read_yaml_map(const std::string& text, const std::string& source) {
+GivenSettings read_map(const std::string& text, const std::string& source, decltype(&check_setting) check) {
   std::vector<YAML::Node> documents;
   try {
     documents = YAML::LoadAll(text);
@@ -41,10 +46,11 @@ GivenSettings read_yaml_map(const std::string& text, const std::string& source) 
 
   GivenSettings given;
   for (const auto& entry : documents[0]) {
-    if (entry.second.IsNull()) continue;
     std::string name = entry.first.Scalar();
     std::replace(name.begin(), name.end(), '-', '_');
     const std::string origin = fmt::format("{}:{}", source, entry.first.Mark().line + 1);
+    if (check != nullptr) check(name, entry.second.IsMap(), origin);
+    if (entry.second.IsNull()) continue;
     const auto [earlier, added] =
         given.emplace(name, GivenValue{text_of(entry.second, name, origin), origin});
     if (!added)
@@ -53,8 +59,14 @@ GivenSettings read_yaml_map(const std::string& text, const std::string& source) 
   return given;
 }
 
+}  // namespace
+
+GivenSettings read_yaml_map(const std::string& text, const std::string& source) {
+  return read_map(text, source, nullptr);
+}
+
 GivenSettings read_job_file(const std::filesystem::path& path) {
-  return read_yaml_map(read_file(path), path.string());
+  return read_map(read_file(path), path.string(), check_setting);
 }
 
 }  // namespace troupe

@@ -37,6 +37,8 @@ bool Environment::enabled(const std::string& name) const {
 
 std::filesystem::path Environment::temporary_folder() const { return get("TMPDIR").value_or("/tmp"); }
 
+std::filesystem::path this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
 int available_cores() {
   cpu_set_t mask;
   int64_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0

@@ -31,4 +31,6 @@ class Environment {
 // The cores that this process may use, by its affinity mask and its cgroup's quota.
 int available_cores();
 
+std::filesystem::path this_program();
+
 }  // namespace troupe

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -92,8 +94,14 @@ std::string read_file(const std::filesystem::path& path) {
   const File file(path, File::Mode::read);
   if (std::filesystem::is_directory(path))
     throw InputError("{} is a folder, where a file is needed", path.string());
-  std::string text(file.size(), '\0');
-  file.read(0, text.data(), std::ssize(text));
+  // A pipe has no size, so this reads to the end.
+  std::string text;
+  text.reserve(file.size());
+  std::array<char, 1 << 16> chunk{};
+  while (const ssize_t moved = ::read(file.descriptor(), chunk.data(), chunk.size())) {
+    if (moved < 0 && errno != EINTR) throw RunError("cannot read {}: {}", path.string(), system_reason());
+    text.append(chunk.data(), std::max<ssize_t>(moved, 0));
+  }
   return text;
 }
 

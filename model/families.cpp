@@ -28,6 +28,9 @@ Model make_model(const ModelConfig& config) {
   if (config.has("quantization_config"))
     config.refuse("quantization_config",
                   "troupe cannot train a quantised model; use its unquantised original");
+  if (config.has("transformers_weights"))
+    config.refuse("transformers_weights",
+                  "troupe reads model.safetensors or its shards; rename the file and remove the key");
   std::vector<std::string_view> types;
   for (const Family& family : families) {
     types.push_back(family.model_type);

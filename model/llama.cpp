@@ -44,6 +44,7 @@ Llama::Llama(const ModelConfig& config, const Defaults& defaults)
       rope(read_rope_frequencies(config, heads.size)) {
   config.require("hidden_act", R"("silu")");
   config.require("attention_dropout", "0");
+  config.require("is_causal", "true");
 }
 
 void Llama::operator()(Graph& graph) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "core/error.hpp"
 #include "core/file.hpp"
@@ -17,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 10> companion_files = {"generation_config.json",
+constexpr std::array<std::string_view, 11> companion_files = {"generation_config.json",
                                                               "tokenizer.json",
                                                               "tokenizer_config.json",
                                                               "special_tokens_map.json",
@@ -26,7 +27,8 @@ constexpr std::array<std::string_view, 10> companion_files = {"generation_config
                                                               "merges.txt",
                                                               "tokenizer.model",
                                                               "chat_template.jinja",
-                                                              "chat_template.json"};
+                                                              "chat_template.json",
+                                                              "additional_chat_templates"};
 
 // A file may spell out a tied head. If it differs from the embedding, tying would change the model.
 void check_tied_copy(const TensorFiles& files, const std::string& copy, const TensorInfo& embedding,
@@ -46,6 +48,15 @@ void check_tied_copy(const TensorFiles& files, const std::string& copy, const Te
     throw InputError(
         "{}: config.json ties the word embeddings, but {} differs from {}; set tie_word_embeddings to false",
         folder.string(), copy, embedding.name);
+  }
+}
+
+// The hub's cache holds links to read-only files, and a copy should be neither.
+void copy_contents(const fs::path& from, const fs::path& to) {
+  if (!fs::is_directory(from)) return write_file(to, read_file(from));
+  fs::create_directory(to);
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    if (entry.is_regular_file()) write_file(to / entry.path().filename(), read_file(entry));
   }
 }
 
@@ -102,7 +113,7 @@ void prepare_export(const fs::path& source, const ModelConfig& config, const Par
   write_json(folder / "config.json", json);
 
   for (const std::string_view name : companion_files) {
-    if (fs::exists(source / name)) write_file(folder / name, read_file(source / name));
+    if (fs::exists(source / name)) copy_contents(source / name, folder / name);
   }
 
   std::vector<TensorInfo> tensors = parameters.tensors();
@@ -111,10 +122,9 @@ void prepare_export(const fs::path& source, const ModelConfig& config, const Par
 }
 
 bool is_model_file(const std::string& name) {
-  const bool weights =
-      (name.starts_with("model") || name.starts_with("pytorch_model") || name.starts_with("adapter_model")) &&
-      (name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".index.json"));
-  return weights || name == "config.json" || name == "adapter_config.json" ||
+  static const std::regex weights(
+      R"((pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?)");
+  return std::regex_match(name, weights) || name == "config.json" || name == "adapter_config.json" ||
          std::find(companion_files.begin(), companion_files.end(), name) != companion_files.end();
 }
 

@@ -1,9 +1,29 @@
 #include "model/weight_transfer.hpp"
 
+#include <cmath>
+#include <span>
+
+#include "core/error.hpp"
+
 namespace troupe {
 namespace {
 
 constexpr int64_t staging_elements = 1 << 20;
+
+// Rounding keeps order, so the largest value is the one that could overflow the file's type.
+void check_finite(const TensorInfo& tensor, View values) {
+  float largest = 0;
+  for (const float value : std::span(values.as<float>(), values.size())) {
+    if (!std::isfinite(value))
+      throw RunError("{} is not finite after the last step; lower learning_rate", tensor.name);
+    largest = std::max(largest, std::fabs(value));
+  }
+  if (tensor.dtype == DType::f16) largest = from_f16(to_f16(largest));
+  if (tensor.dtype == DType::bf16) largest = from_bf16(to_bf16(largest));
+  if (!std::isfinite(largest))
+    throw RunError("{} is too large for {}; lower learning_rate, or use save_dtype float32", tensor.name,
+                   name_of(tensor.dtype));
+}
 
 }  // namespace
 
@@ -26,6 +46,7 @@ void WeightTransfer::store(const TensorFiles& files, const UnitSlice& slice) {
     const View staged = staging_.view().elements({0, fragment.box.size()});
     stream_.copy(slice.part(fragment.elements).memory, staged);
     stream_.synchronize();
+    check_finite(files.info(fragment.tensor->name), staged);
     files.write(fragment.tensor->name, fragment.box, staged);
   }
 }

@@ -22,6 +22,7 @@ class WeightTransfer {
   WeightTransfer(const Parameters& parameters, Device& device, Stream& stream);
 
   void load(const TensorFiles& files, const UnitSlice& slice);
+  // Throws RunError rather than write a value that is not finite.
   void store(const TensorFiles& files, const UnitSlice& slice);
 
  private:

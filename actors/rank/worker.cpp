@@ -10,6 +10,7 @@
 #include "comm/supervisor_link.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/error.hpp"
+#include "core/process.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 
 namespace troupe {
@@ -19,8 +20,8 @@ void tie_to_supervisor(pid_t supervisor) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   // It may have ended before that took effect.
   if (::getppid() != supervisor) throw RunError("the supervisor, process {}, is gone", supervisor);
-  // A terminal sends Ctrl-C to every process of the job, and the others must fail as errors, not as deaths.
-  for (const int ignored : {SIGINT, SIGPIPE, SIGXFSZ}) std::signal(ignored, SIG_IGN);
+  // A terminal sends Ctrl-C to every process of the job, and only the supervisor should act on it.
+  std::signal(SIGINT, SIG_IGN);
 }
 
 class Worker {
@@ -66,6 +67,7 @@ class Worker {
 
 void run_worker(const WorkerArguments& arguments) {
   tie_to_supervisor(arguments.supervisor);
+  schedule_as_batch_job();
   SupervisorLink link(arguments.endpoint, arguments.rank);
   std::optional<Worker> worker;
   try {

@@ -41,7 +41,15 @@ ChildProcess::ChildProcess(std::vector<std::string> command, const std::vector<i
   posix_spawn_file_actions_init(&actions);
   // Duplicating a descriptor onto itself keeps it open across exec.
   for (const int descriptor : inherited) posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
-  const int error = ::posix_spawn(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
+  // A child would inherit the signals that this thread blocks.
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  const int error = ::posix_spawn(&id_, arguments[0], &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw RunError("cannot start {}: {}", command[0], std::generic_category().message(error));
   watcher_ = std::thread(watch, id_, std::move(on_end));

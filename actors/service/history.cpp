@@ -51,10 +51,6 @@ void History::write(const std::filesystem::path& file) const {
   };
   Json log = Json::array();
   for (const auto& entry : entries_) log.push_back(std::visit(to_json, entry));
-  log.push_back(entry_at(sums_.steps, {{"train_loss", result({}).train_loss},
-                                       {"train_runtime", sums_.seconds},
-                                       {"num_tokens", sums_.tokens}}));
-
   Json memory = Json::array();
   for (const control::Ready& rank : memory_) {
     memory.push_back({{"weights", rank.weights},
@@ -63,11 +59,15 @@ void History::write(const std::filesystem::path& file) const {
                       {"slots", rank.slots},
                       {"activations", rank.activations}});
   }
+  // transformers refuses a state with top-level keys of ours, so they go in the closing entry.
+  log.push_back(entry_at(sums_.steps, {{"train_loss", result({}).train_loss},
+                                       {"train_runtime", sums_.seconds},
+                                       {"num_tokens", sums_.tokens},
+                                       {"global_batch_size", timetable_.global_batch()},
+                                       {"rank_memory", memory}}));
   write_json(file, {{"global_step", sums_.steps},
                     {"max_steps", timetable_.steps()},
                     {"epoch", timetable_.epochs_after(sums_.steps)},
-                    {"global_batch_size", timetable_.global_batch()},
-                    {"rank_memory", memory},
                     {"log_history", log}});
 }
 

@@ -24,62 +24,77 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
+bool is_output(const std::string& name) { return is_model_file(name) || name == "trainer_state.json"; }
+
 }  // namespace
 
-OutputFolder::OutputFolder(const fs::path& path, bool overwrite) : path_(fs::absolute(path)) {
+OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
+    : path_(fs::absolute(path)), overwrite_(overwrite) {
   const auto make = [&](const fs::path& folder) {
     std::error_code error;
-    const bool made = fs::create_directories(folder, error);
+    fs::create_directories(folder, error);
     if (error)
       throw InputError("cannot write to output_dir {}: {}; choose another", path.string(), error.message());
-    return made;
   };
-  created_ = make(path_);
+  std::error_code ignored;
+  for (fs::path folder = path_; folder.has_relative_path() && !fs::exists(folder, ignored);
+       folder = folder.parent_path())
+    made_.push_back(folder);
+  make(path_);
   lock_.emplace(path_, File::Mode::read);
   // Some network file systems cannot lock at all, which is no reason to refuse them.
   if (::flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw InputError("another job is writing to output_dir {}; wait for it, or choose another",
                      path.string());
   }
-  for (const std::string& name : names_in(path_)) {
-    if (overwrite || !is_model_file(name)) continue;
-    throw InputError(
-        "output_dir {} already holds a model's {}; choose another, or pass --overwrite_output_dir to replace "
-        "the model",
-        path.string(), name);
-  }
-  std::error_code ignored;
+  refuse_to_overwrite();
   fs::remove_all(staging(), ignored);
   make(staging());
 }
 
 OutputFolder::~OutputFolder() {
-  // If publishing failed, the staged files are the only copy of the trained model.
-  if (publishing_) return;
   std::error_code ignored;
   fs::remove_all(staging(), ignored);
-  if (created_) fs::remove(path_, ignored);
+  for (const fs::path& folder : made_) fs::remove(folder, ignored);
+}
+
+void OutputFolder::refuse_to_overwrite() const {
+  for (const std::string& name : names_in(path_)) {
+    if (overwrite_ || !is_output(name)) continue;
+    throw InputError(
+        "output_dir {} already holds a model's {}; choose another, or pass --overwrite_output_dir to replace "
+        "the model",
+        path_.string(), name);
+  }
 }
 
 void OutputFolder::publish() {
-  publishing_ = true;
+  // From here on the model has a name that no job cleans up.
+  fs::path whole = path_ / "trained-model";
+  for (int copy = 2; fs::exists(whole); ++copy) whole = path_ / fmt::format("trained-model-{}", copy);
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staging()))
+    File(entry, File::Mode::read).sync();
+  fs::rename(staging(), whole);
   try {
-    std::vector<std::string> staged = names_in(staging());
-    for (const std::string& name : staged) File(staging() / name, File::Mode::read).sync();
-    // Nothing loads a folder without its config, so that goes first and comes back last.
-    fs::remove(path_ / config_name);
-    for (const std::string& name : names_in(path_)) {
-      if (is_model_file(name)) fs::remove(path_ / name);
-    }
-    std::stable_partition(staged.begin(), staged.end(),
-                          [](const std::string& name) { return name != config_name; });
-    for (const std::string& name : staged) fs::rename(staging() / name, path_ / name);
-    lock_->sync();
+    refuse_to_overwrite();
+    move_in(whole);
   } catch (const std::exception& error) {
-    throw RunError("cannot move the trained model into {}: {}; what has not moved is in {}", path_.string(),
-                   error.what(), staging().string());
+    throw RunError("{}. The trained model was kept in {}", error.what(), whole.string());
   }
-  publishing_ = false;
+}
+
+// Nothing loads a folder without its config, so that goes first and comes back last.
+void OutputFolder::move_in(const fs::path& from) {
+  fs::remove(path_ / config_name);
+  for (const std::string& name : names_in(path_)) {
+    if (is_output(name)) fs::remove_all(path_ / name);
+  }
+  std::vector<std::string> names = names_in(from);
+  std::stable_partition(names.begin(), names.end(),
+                        [](const std::string& name) { return name != config_name; });
+  for (const std::string& name : names) fs::rename(from / name, path_ / name);
+  fs::remove(from);
+  lock_->sync();
 }
 
 }  // namespace troupe

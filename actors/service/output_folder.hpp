@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 #include "core/file.hpp"
 
@@ -17,19 +18,22 @@ class OutputFolder {
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
 
-  // Removes what was staged, and the folder too if this made it and it is empty.
+  // Removes what is still staged, and the folders that this made if they are empty.
   ~OutputFolder();
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path staging() const { return path_ / ".incomplete-export"; }
 
-  // Replaces any model in the folder with the staged one.
+  // Puts the staged model in the folder. If that fails, the error says where the model was kept.
   void publish();
 
  private:
+  void refuse_to_overwrite() const;
+  void move_in(const std::filesystem::path& from);
+
   std::filesystem::path path_;
-  bool created_ = false;
-  bool publishing_ = false;
+  bool overwrite_;
+  std::vector<std::filesystem::path> made_;  // Innermost first.
   std::optional<File> lock_;
 };
 

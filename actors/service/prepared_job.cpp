@@ -24,16 +24,25 @@ void check_data_exists(std::string_view setting, const std::string& path) {
       setting, path);
 }
 
+// Transfers are the slow part of preparing, so they are where a request to stop is heard.
+void report_transfer(JobObserver& observer, const std::stop_token& stop, const std::string& what,
+                     int64_t done, int64_t total) {
+  if (stop.stop_requested()) throw JobStopped();
+  observer.on_transfer(what, done, total);
+}
+
 }  // namespace
 
 fs::path find_model(const std::string& name_or_path, const std::string& revision,
-                    const Environment& environment, JobObserver& observer) {
+                    const Environment& environment, JobObserver& observer, const std::stop_token& stop) {
   return fetch_model(
       {
           .name_or_path = name_or_path,
           .revision = revision,
-          .on_progress = [&](const std::string& file, int64_t done,
-                             int64_t total) { observer.on_transfer("Downloading " + file, done, total); },
+          .on_progress =
+              [&](const std::string& file, int64_t done, int64_t total) {
+                report_transfer(observer, stop, "Downloading " + file, done, total);
+              },
           .on_warning = [&](const std::string& warning) { observer.log().warn(warning); },
           .before_download =
               [](const fs::path& folder) { make_model(ModelConfig::read(folder / "config.json")); },
@@ -41,8 +50,8 @@ fs::path find_model(const std::string& name_or_path, const std::string& revision
       environment);
 }
 
-PreparedJob::PreparedJob(const GivenSettings& given, const Environment& environment, JobObserver& observer)
-    : settings_(parse_settings(given)),
+PreparedJob::PreparedJob(const JobRequest& request, JobObserver& observer)
+    : settings_(parse_settings(request.settings)),
       mesh_(settings_),
       output_(settings_.output_dir, settings_.overwrite_output_dir),
       staging_(output_.staging()) {
@@ -50,8 +59,8 @@ PreparedJob::PreparedJob(const GivenSettings& given, const Environment& environm
   check_data_exists("eval_dataset_name", settings_.eval_dataset_name);
   make_rate_schedule(settings_, 0, 1);
 
-  const fs::path folder =
-      find_model(settings_.model_name_or_path, settings_.model_revision, environment, observer);
+  const fs::path folder = find_model(settings_.model_name_or_path, settings_.model_revision,
+                                     request.environment, observer, request.stop);
   const ModelConfig config = ModelConfig::read(folder / "config.json");
   const Model model = make_model(config);
   parameters_of(model, mesh_.axis(GroupKind::tensor, 0));
@@ -65,17 +74,17 @@ PreparedJob::PreparedJob(const GivenSettings& given, const Environment& environm
   }
 
   assignment_ = {
-      .settings = given,
+      .settings = request.settings,
       .model_folder = folder,
       .export_folder = staging_,
       .threads = settings_.cpu_threads.value_or(std::max<int64_t>(1, available_cores() / mesh_.ranks()))};
-  read_data(config.size("vocab_size"), observer);
+  read_data(config.size("vocab_size"), observer, request.stop);
   prepare_export(folder, config, parameters_, dtype_named(settings_.save_dtype).value(), staging_);
   if (!settings_.trace.empty()) trace_.emplace(settings_.trace);
   describe(observer.log());
 }
 
-void PreparedJob::read_data(int64_t vocabulary_size, JobObserver& observer) {
+void PreparedJob::read_data(int64_t vocabulary_size, JobObserver& observer, const std::stop_token& stop) {
   std::vector<TokenStore> stores;
   for (const std::string& path : {settings_.dataset_name, settings_.eval_dataset_name}) {
     if (path.empty()) continue;
@@ -88,8 +97,10 @@ void PreparedJob::read_data(int64_t vocabulary_size, JobObserver& observer) {
         .text_field = settings_.dataset_text_field,
         .completion_only_loss = settings_.completion_only_loss,
         .threads = available_cores(),
-        .on_progress = [&](int64_t done,
-                           int64_t total) { observer.on_transfer("Reading " + path, done, total); },
+        .on_progress =
+            [&](int64_t done, int64_t total) {
+              report_transfer(observer, stop, "Reading " + path, done, total);
+            },
         .on_warning = [&](const std::string& warning) { observer.log().warn(warning); },
     }));
   }

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "actors/service/job_observer.hpp"
+#include "actors/service/job_request.hpp"
 #include "actors/service/output_folder.hpp"
 #include "actors/service/trace_file.hpp"
-#include "core/environment.hpp"
 #include "io/data/row_order.hpp"
 #include "model/plan/parameters.hpp"
 
@@ -15,12 +15,13 @@ namespace troupe {
 
 // The folder of a model, which is downloaded if need be.
 std::filesystem::path find_model(const std::string& name_or_path, const std::string& revision,
-                                 const Environment& environment, JobObserver& observer);
+                                 const Environment& environment, JobObserver& observer,
+                                 const std::stop_token& stop = {});
 
 class PreparedJob {
  public:
   // Throws InputError.
-  PreparedJob(const GivenSettings& given, const Environment& environment, JobObserver& observer);
+  PreparedJob(const JobRequest& request, JobObserver& observer);
 
   const Settings& settings() const { return settings_; }
   const Mesh& mesh() const { return mesh_; }
@@ -34,7 +35,7 @@ class PreparedJob {
   void publish();
 
  private:
-  void read_data(int64_t vocabulary_size, JobObserver& observer);
+  void read_data(int64_t vocabulary_size, JobObserver& observer, const std::stop_token& stop);
   void describe(spdlog::logger& log) const;
 
   const Settings settings_;

@@ -17,6 +17,7 @@ JobResult run_job(const JobRequest& request, JobObserver& observer) {
   });
   actors.spawn(address, supervisor, Blocking::yes, outcome.setter());
   address.send(message::Start{});
+  const std::stop_callback on_stop(request.stop, [&] { address.send(message::Stop{}); });
   const std::exception_ptr error = outcome.wait();
   actors.stop();
   if (error) std::rethrow_exception(error);

@@ -2,17 +2,11 @@
 #pragma once
 
 #include "actors/service/history.hpp"
-#include "core/environment.hpp"
+#include "actors/service/job_request.hpp"
 
 namespace troupe {
 
-struct JobRequest {
-  GivenSettings settings;
-  Environment environment;
-  std::filesystem::path worker_program;  // Answers to `rank INDEX ENDPOINT SUPERVISOR`.
-};
-
-// Throws InputError if the job is refused and RunError if it fails. Either way no rank is left.
+// Throws InputError if the job is refused, RunError if it fails, or JobStopped. No rank is ever left.
 JobResult run_job(const JobRequest& request, JobObserver& observer);
 
 }  // namespace troupe

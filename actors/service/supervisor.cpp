@@ -29,7 +29,7 @@ Supervisor::~Supervisor() {
 }
 
 void Supervisor::on(message::Start /*start*/) {
-  job_.emplace(request_.settings, request_.environment, observer_);
+  job_.emplace(request_, observer_);
   history_.emplace(job_->timetable(), job_->mesh().ranks());
 
   const std::string endpoint =
@@ -56,13 +56,17 @@ void Supervisor::on(const message::RankSaid& said) {
 void Supervisor::on(const message::RankEnded& ended) {
   const pid_t id = ranks_[ended.rank]->id();
   if (!is_everyone(finished_))
-    throw RunError("rank {} (process {}) {} {}", ended.rank, id, ended.how, moment());
+    throw RunError("{}, rank {} (process {}) {}", moment(), ended.rank, id, ended.how);
   if (!ended.cleanly)
     observer_.log().warn("rank {} (process {}) {} after the model was saved", ended.rank, id, ended.how);
   if (is_everyone(++ended_)) on_success_(history_->result(job_->settings().output_dir));
 }
 
 void Supervisor::on(message::GraceOver /*over*/) { std::rethrow_exception(first_failure_); }
+
+void Supervisor::on(message::Stop /*stop*/) {
+  if (!is_everyone(finished_)) throw JobStopped();
+}
 
 void Supervisor::hear(int64_t rank, control::Hello /*hello*/) {
   tell(rank, job_->assignment(rank));

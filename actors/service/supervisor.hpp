@@ -8,7 +8,7 @@
 #include "actors/service/child_process.hpp"
 #include "actors/service/history.hpp"
 #include "actors/service/prepared_job.hpp"
-#include "actors/service/run_job.hpp"
+
 #include "comm/channel.hpp"
 
 namespace troupe {
@@ -28,6 +28,7 @@ class Supervisor {
   void on(const message::RankSaid& said);
   void on(const message::RankEnded& ended);
   void on(message::GraceOver);
+  void on(message::Stop);
 
  private:
   void hear(int64_t rank, control::Hello);

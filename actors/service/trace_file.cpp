@@ -2,18 +2,36 @@
 
 #include <fmt/format.h>
 
+#include "core/error.hpp"
+
 namespace troupe {
 namespace {
 
 // Above every process id, since a thread with the id of a process is taken for its main thread.
 constexpr size_t first_track = 10000;
 
+constexpr std::string_view opening =
+    R"({"displayTimeUnit":"ms","traceEvents":[{"ph":"M","name":"process_sort_index","pid":1,"args":{"sort_index":0}})";
+
+File open_trace(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::exists(path, ignored)) {
+    if (!std::filesystem::is_regular_file(path))
+      throw InputError("trace {} is not a plain file; name one", path.string());
+    const File earlier(path, File::Mode::read);
+    std::string start(std::min(earlier.size(), std::ssize(opening)), '\0');
+    earlier.read(0, start.data(), std::ssize(start));
+    if (!opening.starts_with(start))
+      throw InputError("trace {} would overwrite a file that is not a trace; choose another name",
+                       path.string());
+  }
+  return {path, File::Mode::replace};
+}
+
 }  // namespace
 
-TraceFile::TraceFile(const std::filesystem::path& path)
-    : file_(path, File::Mode::replace), origin_(Span::now()) {
-  append(
-      R"({"displayTimeUnit":"ms","traceEvents":[{"ph":"M","name":"process_sort_index","pid":1,"args":{"sort_index":0}})");
+TraceFile::TraceFile(const std::filesystem::path& path) : file_(open_trace(path)), origin_(Span::now()) {
+  append(std::string(opening));
 }
 
 // Track and span names are our own literals, so they need no escaping. Perfetto reserves id 0.

@@ -13,6 +13,7 @@ namespace troupe {
 // The file is valid JSON after every call, so a failed run leaves a readable trace.
 class TraceFile {
  public:
+  // Replaces an earlier trace. Throws InputError for any other file.
   explicit TraceFile(const std::filesystem::path& path);
 
   void add(int64_t rank, const std::vector<Span>& spans);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "config/declarations.hpp"
+#include "config/number.hpp"
 #include "config/spelling.hpp"
 #include "core/error.hpp"
 
@@ -12,17 +13,39 @@ namespace {
 
 constexpr const char* origin = "the command line";
 
+// The name in --name or --name=value. Text that merely starts with dashes has none.
+std::string flag_name(const std::string& argument) {
+  if (!argument.starts_with("--")) return "";
+  std::string name = argument.substr(2, argument.find('=') - 2);
+  std::replace(name.begin(), name.end(), '-', '_');
+  const bool is_word = std::all_of(name.begin(), name.end(), [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_';
+  });
+  return is_word && !name.starts_with('_') ? name : "";
+}
+
 // --max-length=512 is --max_length=512.
 void respell_flags(std::vector<std::string>& arguments) {
   for (std::string& argument : arguments) {
-    if (argument.starts_with("--"))
-      std::replace(argument.begin() + 2, std::find(argument.begin(), argument.end(), '='), '-', '_');
+    const std::string name = flag_name(argument);
+    if (!name.empty()) argument.replace(2, name.size(), name);
   }
+}
+
+// CLI11's own range check lets a NaN through.
+CLI::Validator number_up_to(double most) {
+  return {[most](const std::string& text) {
+            const std::optional<double> value = parse_number(text);
+            return value && *value >= 0 && *value <= most
+                       ? ""
+                       : fmt::format("'{}' is not a number from 0 to {}", text, most);
+          },
+          ""};
 }
 
 void add_setting(CLI::App& app, const Declaration& setting, GivenSettings& flags) {
   const std::string name(setting.name);
-  const bool is_switch = std::holds_alternative<bool Settings::*>(setting.field);
+  const bool is_switch = setting.is_switch();
   std::string help(setting.help);
   if (!setting.choices.empty())
     help += ": " +
@@ -35,7 +58,7 @@ void add_setting(CLI::App& app, const Declaration& setting, GivenSettings& flags
   };
   app.add_option("--" + name, store, help)
       ->group(std::string(setting.group))
-      ->type_name("")
+      ->type_name(is_switch ? "" : "VALUE")
       ->expected(is_switch ? 0 : 1, 1)
       ->take_last();
 }
@@ -66,17 +89,18 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
       ->default_str("");
   generate.add_option("--input_ids", command.input_ids, "Ids to continue instead, such as 1,2,3")
       ->delimiter(',')
+      ->check(number_up_to(std::numeric_limits<int32_t>::max()))
       ->default_str("");
   generate.add_option("--max_new_tokens", command.max_new_tokens, "Stop after this many tokens")
       ->check(CLI::Range(1, 1 << 20));
   generate.add_option("--temperature", command.sampling.temperature, "0 always takes the likeliest token")
-      ->check(CLI::Range(0.0, 100.0));
+      ->check(number_up_to(100));
   generate.add_option("--top_k", command.sampling.top_k, "Sample among this many tokens; 0 for all")
       ->check(CLI::Range(0, 1 << 20));
   generate
       .add_option("--top_p", command.sampling.top_p,
                   "Sample among the likeliest tokens with this much probability")
-      ->check(CLI::Range(0.0, 1.0));
+      ->check(number_up_to(1));
   generate.add_option("--seed", command.seed, "Seeds the sampling");
   generate.add_flag("--json", command.json, "Print the completions as JSON");
   generate.callback([&] { chosen = command; });
@@ -114,9 +138,9 @@ void refuse_unknown_names(CLI::App& app, const std::vector<std::string>& argumen
   for (const CLI::Option* option : (*chosen)->get_options())
     known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
   for (const std::string& argument : arguments) {
-    if (!argument.starts_with("--") || argument == "--") continue;
-    const std::string name = argument.substr(2, argument.find('=') - 2);
-    if (std::find(known.begin(), known.end(), name) != known.end()) continue;
+    const std::string name = flag_name(argument);
+    if (name.empty() || std::find(known.begin(), known.end(), name) != known.end()) continue;
+    if (arguments[0] == "train") declaration_of(name, origin);
     throw InputError(
         "--{} is not a setting of troupe {}; the nearest is --{}, and `troupe {} --help` lists all", name,
         arguments[0], nearest_spelling(name, known), arguments[0]);

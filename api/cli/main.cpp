@@ -2,8 +2,11 @@
 #include <cstdio>
 
 #include "api/cli/command_line.hpp"
+#include "api/cli/interruption.hpp"
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "core/overloaded.hpp"
+#include "core/process.hpp"
 
 namespace {
 
@@ -19,14 +22,19 @@ int fail(int status, const std::exception& error) {
 
 int main(int argc, char** argv) {
   using namespace troupe;
-  // A file-size limit should give an error that names the file.
-  std::signal(SIGXFSZ, SIG_IGN);
+  harden_process();
   try {
     std::visit(Overloaded{[](const PrintCommand& command) { fmt::print("{}", command.text); },
                           [](const WorkerArguments& arguments) { run_worker(arguments); },
                           [](const auto& command) { run_command(command, Environment::of_process()); }},
                parse_command_line({argv + 1, argv + argc}));
+    if (std::fflush(stdout) != 0) throw RunError("cannot write to standard output: {}", system_reason());
     return 0;
+  } catch (const Signalled& signalled) {
+    // Dying of the signal tells a calling script to stop too.
+    std::fputs("Interrupted; no model was saved.\n", stderr);
+    std::raise(signalled.signal);
+    return run_failed;
   } catch (const InputError& error) {
     return fail(input_refused, error);
   } catch (const std::exception& error) {

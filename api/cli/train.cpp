@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/cli/console.hpp"
+#include "api/cli/interruption.hpp"
 #include "api/cli/json_output.hpp"
 #include "config/yaml_settings.hpp"
 
@@ -13,7 +14,14 @@ namespace troupe {
 JobResult train_on_console(const GivenSettings& given, const Environment& environment) {
   const Settings settings = parse_settings(given);
   Console console(settings.log_level, !settings.disable_tqdm && environment.get("TERM") != "dumb");
-  JobResult result = run_job({given, environment, std::filesystem::read_symlink("/proc/self/exe")}, console);
+  const Interruption interruption;
+  JobResult result;
+  try {
+    result = run_job({given, environment, this_program(), interruption.token()}, console);
+  } catch (const std::exception&) {
+    interruption.check();
+    throw;
+  }
   console.log().info("Trained on {} tokens in {} ({:.0f} tokens/s). The model is in {}", result.tokens,
                      duration_text(result.seconds), static_cast<double>(result.tokens) / result.seconds,
                      result.output_dir.string());

@@ -1,0 +1,24 @@
+// What a supervisor is asked to do.
+#pragma once
+
+#include <filesystem>
+#include <stop_token>
+
+#include "config/settings.hpp"
+#include "core/environment.hpp"
+
+namespace troupe {
+
+struct JobRequest {
+  GivenSettings settings;
+  Environment environment;
+  std::filesystem::path worker_program;  // Has the commands that only a supervisor runs.
+  std::stop_token stop;
+};
+
+// The job ended early because that was requested.
+struct JobStopped : std::exception {
+  const char* what() const noexcept override { return "the job was stopped"; }
+};
+
+}  // namespace troupe

@@ -1,0 +1,46 @@
+#include "api/cli/interruption.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+namespace troupe {
+namespace {
+
+// Ignored by default, so it is harmless if it arrives late or from elsewhere.
+constexpr int wake_up = SIGURG;
+
+}  // namespace
+
+Interruption::Interruption() {
+  sigemptyset(&signals_);
+  sigaddset(&signals_, wake_up);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    // A shell starts its background jobs with Ctrl-C ignored.
+    struct sigaction action {};
+    ::sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &signals_, &earlier_mask_);
+  watcher_ = std::thread([this] { watch(); });
+}
+
+Interruption::~Interruption() {
+  closing_ = true;
+  ::pthread_kill(watcher_.native_handle(), wake_up);
+  watcher_.join();
+  ::pthread_sigmask(SIG_SETMASK, &earlier_mask_, nullptr);
+}
+
+void Interruption::check() const {
+  if (signal_ != 0) throw Signalled(signal_);
+}
+
+void Interruption::watch() {
+  for (int signal = 0; ::sigwait(&signals_, &signal) == 0 && !closing_;) {
+    if (signal == wake_up) continue;
+    if (signal_.exchange(signal) != 0) ::_exit(128 + signal);
+    source_.request_stop();
+  }
+}
+
+}  // namespace troupe
