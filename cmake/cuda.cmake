@@ -20,6 +20,9 @@ endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
+# CUDA sources inherit CMAKE_CXX_STANDARD, and CMake before 3.25.2 does not know nvcc's flag for C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 find_package(CUDAToolkit REQUIRED)
 
@@ -55,9 +58,10 @@ target_compile_definitions(troupe_cuda PRIVATE ${TROUPE_CUDA_DEFINITIONS})
 troupe_seal_module(troupe_cuda)
 add_dependencies(troupe troupe_cuda)
 
-# The project's options are g++'s, which nvcc does not take. CMake 3.25 ignores CUDA_STANDARD 20.
+# The project's options are g++'s, which nvcc does not take.
+# With TROUPE_WERROR, a kernel that spills registers or keeps an array in local memory fails the build.
 get_target_property(host_options troupe_cuda COMPILE_OPTIONS)
-set(device_options -std=c++20 --expt-relaxed-constexpr -Xptxas=--warn-on-spills)
+set(device_options --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 if(TROUPE_WERROR)
   list(APPEND device_options --Werror=all-warnings)
 endif()

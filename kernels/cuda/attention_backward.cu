@@ -1,0 +1,116 @@
+// The general attention's backward pass: one launch for the queries' gradient, then one for the keys' and
+// values'. Both work out the softmax again, so that each element of a gradient has a single owner.
+#include "kernels/cuda/attention_tiles.cuh"
+#include "kernels/cuda/bodies.hpp"
+
+namespace troupe::cuda {
+namespace {
+
+// output · output_gradient for each row of the patch: the mean of its weights' gradients under the softmax.
+__device__ __forceinline__ PatchRow mean_gradients(const kernel::AttentionBackward& call,
+                                                   const HeadTile& tile, int head_size) {
+  PatchRow means{};
+  for (int col = 0; col < head_size; col += tile_size) {
+    const Patch output = load_patch(call.forward.output, tile.window(head_size, col));
+    const Patch incoming = load_patch(call.output_gradient, tile.window(head_size, col));
+    for (int i = 0; i < patch_size; ++i)
+      for (int j = 0; j < patch_size; ++j) means[i] += output[i][j] * incoming[i][j];
+  }
+  TROUPE_UNROLL
+  for (int i = 0; i < patch_size; ++i) means[i] = reduce_in_warp(means[i], patches_across, Sum{});
+  return means;
+}
+
+// Zero past the tile's end.
+__device__ float of_token(const View& per_head, const HeadTile& tile, int index) {
+  return index < tile.count ? *at<float>(per_head, tile.first + index, tile.head) : 0;
+}
+
+// Also leaves the mean gradients in the scratch.
+template <int SliceTiles>
+__global__ void __launch_bounds__(block_size) differentiate_queries(kernel::AttentionBackward call) {
+  const kernel::Attention& forward = call.forward;
+  const auto head_size = static_cast<int>(forward.pattern.head_size);
+  const float scale = score_scale(head_size);
+  const Assignment own = assignment_in<SliceTiles>(call.query_gradient, head_size);
+  const int key_head = key_head_of(forward.pattern, own.tile.head);
+  const Partners keys = find_partners(own.tile, [&](int query) { return keys_seen_by(forward, query); });
+
+  const PatchRow means = mean_gradients(call, own.tile, head_size);
+  PatchRow log_sums;
+  TROUPE_UNROLL
+  for (int i = 0; i < patch_size; ++i) {
+    log_sums[i] = of_token(forward.log_sum, own.tile, patch_row() + i);
+    if (own.first_col == 0 && patch_lane() == 0 && patch_row() + i < own.tile.count)
+      *at<float>(call.scratch, own.tile.first + patch_row() + i, own.tile.head) = means[i];
+  }
+
+  Slice<SliceTiles> gradient{};
+  for (int first = keys.all.begin; first < keys.all.end; first += tile_size) {
+    const HeadTile key_tile{first, within_tile(keys.all.end - first), key_head};
+    const Patch scores = dot_products(forward.query, own.tile, forward.key, key_tile, head_size);
+    Patch slopes = dot_products(call.output_gradient, own.tile, forward.value, key_tile, head_size);
+    TROUPE_UNROLL
+    for (int i = 0; i < patch_size; ++i) {
+      for (int j = 0; j < patch_size; ++j) {
+        const float weight = exponential(scores[i][j] * scale - log_sums[i]);
+        slopes[i][j] =
+            keys.of_row[i].contains(first + spread_col(j)) ? weight * (slopes[i][j] - means[i]) * scale : 0;
+      }
+    }
+    add_weighted(gradient, slopes, forward.key, key_tile, head_size, own.first_col);
+  }
+  store_slice(gradient, call.query_gradient, own, head_size);
+}
+
+// Here a patch's rows are keys and its columns are queries.
+template <int SliceTiles>
+__global__ void __launch_bounds__(block_size) differentiate_keys(kernel::AttentionBackward call) {
+  const kernel::Attention& forward = call.forward;
+  const auto head_size = static_cast<int>(forward.pattern.head_size);
+  const float scale = score_scale(head_size);
+  const Assignment own = assignment_in<SliceTiles>(call.key_gradient, head_size);
+  const Partners queries = find_partners(own.tile, [&](int key) { return queries_seeing(forward, key); });
+  const auto group_start =
+      static_cast<int>(own.tile.head * forward.pattern.group_size - forward.pattern.group_offset);
+  const auto group_end = static_cast<int>(group_start + forward.pattern.group_size);
+  const auto heads = static_cast<int>(forward.query.cols / head_size);
+
+  Slice<SliceTiles> key_gradient{};
+  Slice<SliceTiles> value_gradient{};
+  for (int head = group_start > 0 ? group_start : 0; head < group_end && head < heads; ++head) {
+    for (int first = queries.all.begin; first < queries.all.end; first += tile_size) {
+      const HeadTile query_tile{first, within_tile(queries.all.end - first), head};
+      Patch weights = dot_products(forward.key, own.tile, forward.query, query_tile, head_size);
+      Patch slopes = dot_products(forward.value, own.tile, call.output_gradient, query_tile, head_size);
+      TROUPE_UNROLL
+      for (int j = 0; j < patch_size; ++j) {
+        const float log_sum = of_token(forward.log_sum, query_tile, spread_col(j));
+        const float mean = of_token(call.scratch, query_tile, spread_col(j));
+        for (int i = 0; i < patch_size; ++i) {
+          const bool seen = queries.of_row[i].contains(first + spread_col(j));
+          weights[i][j] = seen ? exponential(weights[i][j] * scale - log_sum) : 0;
+          slopes[i][j] = seen ? weights[i][j] * (slopes[i][j] - mean) * scale : 0;
+        }
+      }
+      add_weighted(value_gradient, weights, call.output_gradient, query_tile, head_size, own.first_col);
+      add_weighted(key_gradient, slopes, forward.query, query_tile, head_size, own.first_col);
+    }
+  }
+  store_slice(key_gradient, call.key_gradient, own, head_size);
+  store_slice(value_gradient, call.value_gradient, own, head_size);
+}
+
+}  // namespace
+
+void run(const Queue& queue, const kernel::AttentionBackward& call) {
+  const int64_t head_size = call.forward.pattern.head_size;
+  with_slices(call.query_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
+    launch(queue, differentiate_queries<SliceTiles>, grid, call);
+  });
+  with_slices(call.key_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
+    launch(queue, differentiate_keys<SliceTiles>, grid, call);
+  });
+}
+
+}  // namespace troupe::cuda

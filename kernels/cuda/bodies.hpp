@@ -1,0 +1,43 @@
+// Our own kernels, one entry per call. Each takes a call that has work and whose operands fit together.
+#pragma once
+
+#include "kernels/activation.hpp"
+#include "kernels/attention.hpp"
+#include "kernels/cuda/queue.hpp"
+#include "kernels/cuda/scratch.hpp"
+#include "kernels/dense.hpp"
+#include "kernels/loss.hpp"
+#include "kernels/update.hpp"
+
+namespace troupe::cuda {
+
+// For what cuBLASLt declines.
+void run(const Queue& queue, const kernel::Matmul& call);
+
+// For what cuDNN declines.
+void run(const Queue& queue, const kernel::Attention& call);
+void run(const Queue& queue, const kernel::AttentionBackward& call);
+
+void run(const Queue& queue, const kernel::Add& call);
+void run(const Queue& queue, const kernel::Copy& call);
+void run(const Queue& queue, const kernel::GatherRows& call);
+void run(const Queue& queue, const kernel::RmsNorm& call);
+void run(const Queue& queue, const kernel::RopeAngles& call);
+void run(const Queue& queue, const kernel::Rope& call);
+void run(const Queue& queue, const kernel::SwiGlu& call);
+void run(const Queue& queue, const kernel::SwiGluBackward& call);
+void run(const Queue& queue, const kernel::LogitStatistics& call);
+void run(const Queue& queue, const kernel::PrepareUpdate& call);
+void run(const Queue& queue, const kernel::AdamW& call);
+void run(const Queue& queue, const kernel::Sgd& call);
+
+void run(const Queue& queue, Scratch& scratch, const kernel::ColumnSum& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::ScatterRows& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::RmsNormBackward& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::CrossEntropy& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::SumOfSquares& call);
+
+// As ColumnSum, in one launch, for the few hundred rows that blocks leave their partial sums in.
+void add_partial_sums(const Queue& queue, const View& partial_sums, const View& sum);
+
+}  // namespace troupe::cuda

@@ -1,0 +1,86 @@
+// The optimizer's update rules, and the decision to clip or skip.
+#include "kernels/cuda/bodies.hpp"
+#include "kernels/cuda/packs.cuh"
+#include "kernels/update_rule.hpp"
+
+namespace troupe::cuda {
+namespace {
+
+constexpr int size = pack_size<float>;
+
+// Few enough that a thread's constants, which it works out in f64, serve many packs.
+constexpr int64_t most_blocks = 16 * multiprocessors;
+
+__global__ void advance_state(kernel::PrepareUpdate call) { kernel::advance(call); }
+
+// rule(gradient, its scale, col, left) returns what to subtract from a pack of weights, after their decay.
+template <class Rule>
+__device__ __forceinline__ void update(const kernel::UpdateTarget& target, Rule rule) {
+  const kernel::UpdateState& state = *target.state;
+  const bool skip = state.skip != 0;
+  const auto gradient_scale = static_cast<float>(state.gradient_scale);
+  const auto kept = static_cast<float>(1 - state.learning_rate * target.weight_decay);
+  for_each_pack<size>(1, target.weights.cols, [&](int64_t /*row*/, int64_t col, int64_t left) {
+    if (!skip) {
+      auto weights = load<size>(at<float>(target.weights, 0, col), left);
+      const auto gradient = load<size>(at<float>(target.gradient, 0, col), left);
+      const Floats<size> step = rule(gradient, gradient_scale, col, left);
+      for (int i = 0; i < size; ++i) {
+        const bool decays = col + i >= target.decayed.begin && col + i < target.decayed.end;
+        weights[i] = fmaf(weights[i], decays ? kept : 1, -step[i]);
+      }
+      store(weights, at<float>(target.weights, 0, col), left);
+      if (target.working.data != nullptr) store(weights, target.working, 0, col, left);
+    }
+    store(Floats<size>{}, at<float>(target.gradient, 0, col), left);
+  });
+}
+
+__global__ void apply_adamw(kernel::AdamW call) {
+  const kernel::UpdateState& state = *call.target.state;
+  const auto first_share = static_cast<float>(1 - call.beta1);
+  const auto beta2 = static_cast<float>(call.beta2);
+  const auto second_share = static_cast<float>(1 - call.beta2);
+  const auto root_correction = static_cast<float>(1 / sqrt(state.second_correction));
+  const auto epsilon = static_cast<float>(call.epsilon);
+  const auto step_size = static_cast<float>(state.learning_rate / state.first_correction);
+  update(call.target, [&](const Floats<size>& gradient, float scale, int64_t col, int64_t left) {
+    auto first = load<size>(at<float>(call.first_moment, 0, col), left);
+    auto second = load<size>(at<float>(call.second_moment, 0, col), left);
+    Floats<size> step;
+    for (int i = 0; i < size; ++i) {
+      const float scaled = gradient[i] * scale;
+      first[i] = fmaf(scaled - first[i], first_share, first[i]);
+      second[i] = fmaf(scaled * second_share, scaled, second[i] * beta2);
+      step[i] = step_size * (first[i] / fmaf(sqrtf(second[i]), root_correction, epsilon));
+    }
+    store(first, at<float>(call.first_moment, 0, col), left);
+    store(second, at<float>(call.second_moment, 0, col), left);
+    return step;
+  });
+}
+
+__global__ void apply_sgd(kernel::Sgd call) {
+  const auto learning_rate = static_cast<float>(call.target.state->learning_rate);
+  update(call.target, [&](const Floats<size>& gradient, float scale, int64_t /*col*/, int64_t /*left*/) {
+    Floats<size> step;
+    for (int i = 0; i < size; ++i) step[i] = learning_rate * (gradient[i] * scale);
+    return step;
+  });
+}
+
+}  // namespace
+
+void run(const Queue& queue, const kernel::PrepareUpdate& call) {
+  launch(queue, advance_state, {1, 1}, call);
+}
+
+void run(const Queue& queue, const kernel::AdamW& call) {
+  launch(queue, apply_adamw, pack_grid(1, call.target.weights.cols, size, most_blocks), call);
+}
+
+void run(const Queue& queue, const kernel::Sgd& call) {
+  launch(queue, apply_sgd, pack_grid(1, call.target.weights.cols, size, most_blocks), call);
+}
+
+}  // namespace troupe::cuda
