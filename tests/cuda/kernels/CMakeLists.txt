@@ -1,0 +1,16 @@
+# The cases that hold on any GPU: those of the CPU's kernels, and this folder's *_cases.cpp.
+file(GLOB shared_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/kernels/*.cpp)
+list(FILTER shared_sources EXCLUDE REGEX "/(backends|cpu_test)\\.cpp$")
+file(GLOB own_sources CONFIGURE_DEPENDS *_cases.cpp)
+add_library(cuda_kernel_cases OBJECT ${shared_sources} ${own_sources} backends.cpp)
+target_link_libraries(cuda_kernel_cases PUBLIC test_support)
+target_compile_options(cuda_kernel_cases PRIVATE -O1)
+
+# UndefinedBehaviorSanitizer is what finds a vector access that a GPU would refuse as misaligned.
+troupe_standin(cuda_standin_sanitized -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+troupe_cuda_tests(kernels cuda_kernel_cases cuda_standin_sanitized)
+target_sources(cuda_kernels_tests PRIVATE standin_gpu.cpp)
+
+# For a machine with a GPU, so CTest does not know it.
+add_executable(cuda_device_kernel_tests device_main.cpp)
+target_link_libraries(cuda_device_kernel_tests PRIVATE cuda_kernel_cases ${CMAKE_DL_LIBS})

@@ -1,0 +1,21 @@
+// The back end of these tests: the CUDA kernels, on whichever GPU the program provides.
+#include "tests/kernels/backends.hpp"
+
+#include "tests/cuda/kernels/gpu.hpp"
+
+namespace troupe::test {
+
+// A second run must repeat the first one's bits. The shim gives it another order of blocks and threads.
+void for_each_family(const std::function<void(std::span<const Backend>)>& visit, Members members) {
+  with_gpu([&](Device& device, Kernels& kernels) {
+    std::vector<Backend> family{{"CUDA", device, kernels}};
+    if (members == Members::all) family.push_back({"CUDA again", device, kernels});
+    visit(family);
+  });
+}
+
+void for_each_backend(const std::function<void(const Backend&)>& visit) {
+  with_gpu([&](Device& device, Kernels& kernels) { visit({"CUDA", device, kernels}); });
+}
+
+}  // namespace troupe::test
