@@ -1,0 +1,111 @@
+#include "comm/nccl/survey.hpp"
+
+#include <cublasLt.h>
+
+#include <algorithm>
+
+#include "comm/nccl/nccl_group.hpp"
+#include "core/cuda/cuda_calls.hpp"
+#include "core/error.hpp"
+#include "kernels/cuda/fused_attention.hpp"
+
+namespace troupe::cuda {
+namespace {
+
+constexpr int least_capability = 75;
+
+std::string cuda_version(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
+
+// 0 without a driver.
+int driver_version() {
+  int code = 0;
+  cudaDriverGetVersion(&code);
+  return code;
+}
+
+int count_gpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return count;
+  cudaGetLastError();
+  if (driver_version() == 0 || status == cudaErrorStubLibrary) {
+    throw InputError(
+        "no NVIDIA driver was found; install one for CUDA {} or later, or if this is a container, start it "
+        "with "
+        "access to the GPUs",
+        cuda_version(CUDART_VERSION));
+  }
+  if (status == cudaErrorInsufficientDriver) {
+    throw InputError(
+        "the NVIDIA driver supports CUDA up to {}, but troupe was built with CUDA {}; update the driver, or "
+        "build "
+        "troupe with an older toolkit",
+        cuda_version(driver_version()), cuda_version(CUDART_VERSION));
+  }
+  if (status == cudaSuccess || status == cudaErrorNoDevice) {
+    throw InputError(
+        "the NVIDIA driver shows no GPU; check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does "
+        "not "
+        "hide it");
+  }
+  throw InputError(
+      "CUDA does not start: {} ({}); check nvidia-smi, and reboot if the driver was just updated",
+      cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+Gpu describe_gpu(int index, int count) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), fmt::format("asking about GPU {}", index));
+  Gpu gpu{properties.name, properties.major * 10 + properties.minor,
+          static_cast<int64_t>(properties.totalGlobalMem)};
+  for (int peer = 0; peer < count; ++peer) {
+    int reachable = 0;
+    if (peer != index) check(cudaDeviceCanAccessPeer(&reachable, index, peer), "asking about peer access");
+    if (reachable != 0) gpu.peers.push_back(peer);
+  }
+  return gpu;
+}
+
+bool is_recent(const Gpu& gpu) { return gpu.capability >= least_capability; }
+
+std::string too_old(int index, const Gpu& gpu) {
+  return fmt::format(
+      "GPU {} ({}) is SM{}, but troupe needs SM{} (Turing) or later; choose newer GPUs with "
+      "CUDA_VISIBLE_DEVICES, "
+      "or train on the CPU",
+      index, gpu.name, gpu.capability, least_capability);
+}
+
+}  // namespace
+
+CudaSurvey survey() {
+  CudaSurvey found;
+  try {
+    if (const int driver = driver_version(); driver != 0) found.driver = cuda_version(driver);
+    found.runtime = cuda_version(CUDART_VERSION);
+    const size_t cublas = cublasLtGetVersion();
+    found.cublas = fmt::format("{}.{}.{}", cublas / 10000, cublas / 100 % 100, cublas % 100);
+    found.nccl = nccl_version();
+    found.cudnn = cudnn_version();
+    const int count = count_gpus();
+    for (int index = 0; index < count; ++index) found.gpus.push_back(describe_gpu(index, count));
+    if (std::none_of(found.gpus.begin(), found.gpus.end(), is_recent))
+      found.problem = too_old(0, found.gpus[0]);
+  } catch (const std::exception& error) {
+    found.problem = error.what();
+  }
+  return found;
+}
+
+void require_usable(int gpu) {
+  const int count = count_gpus();
+  if (gpu < 0 || gpu >= count) {
+    throw InputError(
+        "there is no GPU {}, since the driver shows {}; use fewer ranks, or check CUDA_VISIBLE_DEVICES", gpu,
+        count);
+  }
+  if (const Gpu found = describe_gpu(gpu, count); !is_recent(found))
+    throw InputError("{}", too_old(gpu, found));
+}
+
+}  // namespace troupe::cuda
