@@ -114,6 +114,3 @@ get_target_property(module_sources troupe_cuda SOURCES)
 list(FILTER module_sources EXCLUDE REGEX "/cudnn/(no_)?frontend\\.cpp$")
 set_target_properties(troupe_cuda PROPERTIES SOURCES "${module_sources}")
 target_link_libraries(troupe_cuda PRIVATE troupe_cudnn)
-
-# Otherwise staging.cu inherits C++20 as a requirement, for which CMake before 3.25.2 knows no flag of nvcc's.
-set_target_properties(troupe_cuda PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF)
