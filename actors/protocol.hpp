@@ -10,6 +10,7 @@
 #include "actors/address.hpp"
 #include "comm/group.hpp"
 #include "io/data/batch.hpp"
+#include "kernels/index_check.hpp"
 #include "kernels/update.hpp"
 #include "model/plan/plan.hpp"
 #include "model/weight_transfer.hpp"
@@ -26,7 +27,10 @@ struct Round {
   int64_t step = 0;  // For an evaluation, the step that it follows.
   int64_t micro_batches = 1;
   Ticket first_ticket = 0;
+  // As in kernel::PrepareUpdate.
+  int64_t expected_updates = 0;
   double learning_rate = 0;
+  double rate_after_skip = 0;
 };
 
 // Broadcaster -> loader -> broadcaster
@@ -101,6 +105,7 @@ struct UnitUpdated {
 // Compute -> optimizer
 struct LossReady {
   View loss;
+  View fault;  // An IndexFault.
   BatchShape round_totals;
   Fences fences;
 };
@@ -108,6 +113,8 @@ struct LossReady {
 // Optimizer -> trainer, once the device has really finished the round.
 struct RoundDone {
   kernel::StepTotals totals;
+  kernel::UpdateState update;
+  kernel::IndexFault fault;
   BatchShape round_totals;
 };
 
@@ -126,10 +133,12 @@ struct Failure {
 
 // To the supervisor, from its channel, its process watchers, itself and its owner
 struct RankSaid {
+  int64_t attempt = 0;
   int64_t rank = 0;
   std::string frame;
 };
 struct RankEnded {
+  int64_t attempt = 0;
   int64_t rank = 0;
   bool cleanly = false;
   std::string how;  // "was killed by SIGKILL"

@@ -3,7 +3,11 @@
 #include <msgpack.hpp>
 #include <tuple>
 
+#include "comm/cuda_entry.hpp"
 #include "core/error.hpp"
+
+MSGPACK_ADD_ENUM(troupe::control::Failed::Cause)
+MSGPACK_ADD_ENUM(troupe::control::Transport)
 
 // A struct travels as the array of its fields.
 #define TROUPE_WIRE(Type, ...)                                                                             \
@@ -35,18 +39,22 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
 
   TROUPE_WIRE(GivenValue, m.text, m.origin);
   TROUPE_WIRE(Span, m.track, m.name, m.begin, m.end);
+  TROUPE_WIRE(Gpu, m.name, m.capability, m.memory, m.peers);
+  TROUPE_WIRE(CudaSurvey, m.problem, m.driver, m.runtime, m.cublas, m.cudnn, m.nccl, m.gpus);
   TROUPE_WIRE(control::Hello, );
   TROUPE_WIRE(control::PutKey, m.key, m.value);
   TROUPE_WIRE(control::GetKey, m.key);
   TROUPE_WIRE(control::Ready, m.weights, m.gradients, m.optimizer, m.slots, m.activations);
-  TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds);
+  TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds,
+              m.loss_scale, m.skipped);
+  TROUPE_WIRE(control::Note, m.text);
   TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds);
   TROUPE_WIRE(control::Traced, m.spans);
   TROUPE_WIRE(control::Finished, );
-  TROUPE_WIRE(control::Failed, m.message, m.bad_input);
+  TROUPE_WIRE(control::Failed, m.message, m.cause);
   TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest);
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.export_folder, m.threads, m.train_rows,
-              m.eval_rows, m.train_capacity, m.eval_capacity, m.stores);
+              m.eval_rows, m.train_capacity, m.eval_capacity, m.stores, m.gpu, m.transport);
   TROUPE_WIRE(control::KeyValue, m.value);
   TROUPE_WIRE(control::Dismiss, );
 
@@ -98,6 +106,10 @@ Variant decode_frame(std::string_view frame) {
 
 std::string encode(const Report& report) { return encode_frame(report); }
 std::string encode(const Order& order) { return encode_frame(order); }
+std::string encode(const CudaSurvey& survey) { return encode_frame(std::variant<CudaSurvey>(survey)); }
+CudaSurvey decode_survey(std::string_view frame) {
+  return std::get<0>(decode_frame<std::variant<CudaSurvey>>(frame));
+}
 Report decode_report(std::string_view frame) { return decode_frame<Report>(frame); }
 Order decode_order(std::string_view frame) { return decode_frame<Order>(frame); }
 

@@ -1,6 +1,7 @@
 // What a supervisor and its ranks say to each other, and its form on the wire: one msgpack value per frame.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -9,6 +10,10 @@
 #include "config/settings.hpp"
 #include "core/batch_shape.hpp"
 #include "core/trace.hpp"
+
+namespace troupe {
+struct CudaSurvey;
+}
 
 namespace troupe::control {
 
@@ -43,12 +48,19 @@ struct StepDone {
   double learning_rate = 0;
   int64_t tokens = 0;
   double seconds = 0;
+  double loss_scale = 1;  // For the next step.
+  bool skipped = false;   // Its gradient overflowed, so it has no norm and made no update.
 };
 
 struct EvaluationDone {
   int64_t step = 0;
   double loss = 0;
   double seconds = 0;
+};
+
+// Something that the user should know, such as which attention path is in use.
+struct Note {
+  std::string text;
 };
 
 struct Traced {
@@ -60,13 +72,19 @@ struct Finished {};
 
 // The rank stays too, so that its peers do not fail in turn and hide the cause.
 struct Failed {
+  enum class Cause { error, bad_input, bad_link, divergence };
+
   std::string message;
-  bool bad_input = false;
+  Cause cause = Cause::error;
 };
 
-using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Traced, Finished, Failed>;
+using Report =
+    std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Note, Traced, Finished, Failed>;
 
 // From the supervisor
+
+// How GPUs exchange tensors, from the fastest to the safest.
+enum class Transport { nccl, nccl_no_p2p, host };
 
 // The answer to Hello. Everything in it has been checked.
 struct Assignment {
@@ -81,6 +99,8 @@ struct Assignment {
   // Descriptors of the token stores: dataset_name's, then eval_dataset_name's if there is one. Only the
   // leaders of batch groups inherit them.
   std::vector<int> stores;
+  std::optional<int> gpu;  // None for the CPU.
+  Transport transport = Transport::nccl;
 };
 
 struct KeyValue {
@@ -93,9 +113,11 @@ using Order = std::variant<Assignment, KeyValue, Dismiss>;
 
 std::string encode(const Report& report);
 std::string encode(const Order& order);
+std::string encode(const CudaSurvey& survey);
 
-// Both throw RunError for anything that encode() did not write.
+// All throw RunError for anything that encode() did not write.
 Report decode_report(std::string_view frame);
 Order decode_order(std::string_view frame);
+CudaSurvey decode_survey(std::string_view frame);
 
 }  // namespace troupe::control

@@ -98,6 +98,8 @@ Settings parse_settings(const GivenSettings& given) {
   }
   if (settings.dataset_name.empty())
     throw InputError("dataset_name is missing; give a JSON Lines file or a folder of them");
+  if (settings.bf16 && settings.fp16)
+    throw InputError("bf16 and fp16 are both set; keep one, and prefer bf16 where the device has it");
   check_evaluation(settings);
   return settings;
 }

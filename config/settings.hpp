@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "core/dtype.hpp"
+
 namespace troupe {
 
 // A setting as the user wrote it.
@@ -35,9 +37,20 @@ struct Settings {
   int64_t zero_stage = 0;
   int64_t per_device_train_batch_size = 8;
   int64_t gradient_accumulation_steps = 1;
-  bool use_cpu = false;
+  std::optional<bool> use_cpu;
   std::optional<int64_t> cpu_threads;
   int64_t ddp_timeout = 1800;
+  std::string gpu_transport = "auto";
+  int64_t link_test_timeout = 60;
+
+  bool bf16 = false;
+  bool fp16 = false;
+  double loss_scale = 0;
+  int64_t initial_scale_power = 16;
+  int64_t loss_scale_window = 1000;
+  int64_t hysteresis = 2;
+  bool consecutive_hysteresis = false;
+  double min_loss_scale = 1;
 
   double num_train_epochs = 3;
   int64_t max_steps = -1;
@@ -62,12 +75,15 @@ struct Settings {
 
   std::string output_dir = "trainer_output";
   bool overwrite_output_dir = false;
-  std::string save_dtype = "float32";
+  std::string save_dtype;
   double logging_steps = 10;
   bool logging_first_step = false;
   std::string log_level = "info";
   bool disable_tqdm = false;
   std::string trace;
+
+  // Of working weights and activations.
+  DType dtype() const { return bf16 ? DType::bf16 : fp16 ? DType::f16 : DType::f32; }
 };
 
 // Checks each value, and the values against each other. Throws InputError.

@@ -37,6 +37,13 @@ bool Environment::enabled(const std::string& name) const {
 
 std::filesystem::path Environment::temporary_folder() const { return get("TMPDIR").value_or("/tmp"); }
 
+std::vector<std::string> Environment::entries() const {
+  std::vector<std::string> entries;
+  entries.reserve(variables_.size());
+  for (const auto& [name, value] : variables_) entries.emplace_back(name).append("=").append(value);
+  return entries;
+}
+
 std::filesystem::path this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 int available_cores() {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace troupe {
 
@@ -23,6 +24,10 @@ class Environment {
   bool enabled(const std::string& name) const;
 
   std::filesystem::path temporary_folder() const;
+
+  // For the environment of a child: changing a variable, and all of them as NAME=value.
+  void set(const std::string& name, std::string value) { variables_[name] = std::move(value); }
+  std::vector<std::string> entries() const;
 
  private:
   std::map<std::string, std::string> variables_;

@@ -22,6 +22,11 @@ struct View {
   }
   static constexpr View vector(void* data, DType dtype, int64_t size) { return matrix(data, dtype, 1, size); }
 
+  template <class T>
+  static constexpr View bytes_of(T* object) {
+    return vector(object, DType::u8, sizeof(T));
+  }
+
   constexpr bool present() const { return data != nullptr; }
   constexpr int64_t size() const { return rows * cols; }
   constexpr int64_t bytes() const { return size() * size_of(dtype); }

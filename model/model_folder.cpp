@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <regex>
 
@@ -86,6 +87,18 @@ std::vector<std::string> check_weights(const fs::path& folder, const Parameters&
   // Old checkpoints store what the config determines.
   std::erase_if(unused, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
   return unused;
+}
+
+DType stored_dtype(const fs::path& folder, const Parameters& parameters) {
+  const TensorFiles files(folder);
+  std::map<DType, int64_t> elements;
+  for (const Parameter& parameter : parameters.all) {
+    for (const Piece& piece : parameter.pieces)
+      elements[files.info(piece.tensor.name).dtype] += piece.box.size();
+  }
+  return std::max_element(elements.begin(), elements.end(),
+                          [](const auto& a, const auto& b) { return a.second < b.second; })
+      ->first;
 }
 
 void create_random_model(const ModelConfig& config, uint64_t seed, const fs::path& folder) {

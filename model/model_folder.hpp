@@ -12,6 +12,9 @@ namespace troupe {
 // others, which the model has no use for.
 std::vector<std::string> check_weights(const std::filesystem::path& folder, const Parameters& parameters);
 
+// The type in which most of the folder's weights are stored.
+DType stored_dtype(const std::filesystem::path& folder, const Parameters& parameters);
+
 // Writes config.json and freshly initialised weights, drawn as transformers draws them.
 void create_random_model(const ModelConfig& config, uint64_t seed, const std::filesystem::path& folder);
 

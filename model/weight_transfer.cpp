@@ -34,7 +34,7 @@ WeightTransfer::WeightTransfer(const Parameters& parameters, Device& device, Str
 
 void WeightTransfer::load(const TensorFiles& files, const UnitSlice& slice) {
   for (const Fragment& fragment : parameters_.fragments(slice.unit, slice.elements, staging_elements)) {
-    const View staged = staging_.view().elements({0, fragment.box.size()});
+    const View staged = View::vector(staging_.view().data, slice.memory.dtype, fragment.box.size());
     files.read(fragment.tensor->name, fragment.box, staged);
     stream_.copy(staged, slice.part(fragment.elements).memory);
     stream_.synchronize();

@@ -18,6 +18,8 @@ struct Backend {
   Device& host;
   // Blocks until all members have called it.
   std::function<std::unique_ptr<Group>(GroupKind, const GroupSpec&)> connect;
+  // On a GPU, enqueuing a collective may block, and the link test needs large messages.
+  bool is_gpu = false;
 };
 
 }  // namespace troupe

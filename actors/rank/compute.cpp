@@ -2,17 +2,21 @@
 
 namespace troupe {
 
-Compute::Compute(const Programs& programs, Device& device, Kernels& kernels, Stream& stream,
-                 const Directory& directory)
-    : stream_(stream),
+Compute::Compute(const Programs& programs, const double* loss_scale, Device& device, Kernels& kernels,
+                 Stream& stream, const Directory& directory)
+    : loss_scale_(loss_scale),
+      stream_(stream),
       directory_(directory),
       arena_(device.allocate(Memory::device, DType::u8,
                              std::max(programs.training.arena.passing, programs.evaluation.arena.passing),
                              "activations; lower per_device_train_batch_size or max_length")),
-      losses_(device.allocate(Memory::device, DType::f64, rounds_in_flight, "the loss")),
+      tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * sizeof(Tally), "the loss")),
       training_(programs.training, arena_.view(), device, kernels, stream),
       evaluation_(programs.evaluation, arena_.view(), device, kernels, stream),
-      lane_(programs, &Plan::compute) {}
+      lane_(programs, &Plan::compute) {
+  for (Executor* executor : {&training_, &evaluation_})
+    executor->prepare(pass_into(tallies_.view().as<Tally>()));
+}
 
 void Compute::on(const message::Round& round) {
   lane_.add(round);
@@ -42,9 +46,12 @@ bool Compute::run(compute_lane::TakeBatch /*take*/) {
   if (batches_.empty()) return false;
   const message::BatchReady& batch = batches_.front();
   stream_.wait_all(batch.fences);
-  if (lane_.agenda().micro_batch() == 0) stream_.zero(round_loss());
-  executor().begin({batch.header.shape, batch.views, round_loss(),
-                    1.0F / static_cast<float>(batch.header.round_totals.targets)});
+  if (lane_.agenda().micro_batch() == 0) stream_.zero(View::bytes_of(round_tally()));
+  Pass pass = pass_into(round_tally());
+  pass.shape = batch.header.shape;
+  pass.batch = batch.views;
+  pass.target_weight = 1.0F / static_cast<float>(batch.header.round_totals.targets);
+  executor().begin(pass);
   return true;
 }
 
@@ -86,13 +93,21 @@ bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
   const message::BatchReady batch = *take(batches_);
   const Fences done{stream_.record()};
   directory_.broadcaster.send(message::BatchDone{batch.slot, done});
-  if (lane_.agenda().at_last_micro_batch())
-    directory_.optimizer.send(message::LossReady{round_loss(), batch.header.round_totals, done});
+  if (lane_.agenda().at_last_micro_batch()) {
+    const Pass pass = pass_into(round_tally());
+    directory_.optimizer.send(
+        message::LossReady{pass.loss, View::bytes_of(pass.fault), batch.header.round_totals, done});
+  }
   return true;
 }
 
-View Compute::round_loss() const {
-  return losses_.view().elements(Range{0, 1}.shifted(lane_.agenda().round().index % rounds_in_flight));
+Compute::Tally* Compute::round_tally() const {
+  return tallies_.view().as<Tally>() + lane_.agenda().round().index % rounds_in_flight;
+}
+
+Pass Compute::pass_into(Tally* tally) const {
+  return {
+      .loss = View::vector(&tally->loss, DType::f64, 1), .loss_scale = loss_scale_, .fault = &tally->fault};
 }
 
 }  // namespace troupe

@@ -12,8 +12,9 @@ namespace troupe {
 
 class Compute {
  public:
-  Compute(const Programs& programs, Device& device, Kernels& kernels, Stream& stream,
-          const Directory& directory);
+  // `loss_scale` is in device memory. The optimizer changes it only while it holds the weights.
+  Compute(const Programs& programs, const double* loss_scale, Device& device, Kernels& kernels,
+          Stream& stream, const Directory& directory);
 
   int64_t activation_bytes() const {
     return arena_.view().bytes() + training_.lasting_bytes() + evaluation_.lasting_bytes();
@@ -25,6 +26,12 @@ class Compute {
   void on(message::CollectiveEnqueued enqueued);
 
  private:
+  // What a round's micro-batches add up, in device memory.
+  struct Tally {
+    double loss;
+    kernel::IndexFault fault;
+  };
+
   void advance();
   bool run(compute_lane::TakeBatch);
   bool run(compute_lane::Borrow borrow);
@@ -35,12 +42,14 @@ class Compute {
   bool run(compute_lane::ReleaseBatch);
 
   Executor& executor() { return lane_.agenda().round().training ? training_ : evaluation_; }
-  View round_loss() const;
+  Tally* round_tally() const;
+  Pass pass_into(Tally* tally) const;
 
+  const double* loss_scale_;
   Stream& stream_;
   const Directory& directory_;
   Buffer arena_;
-  Buffer losses_;  // One for each round in flight.
+  Buffer tallies_;  // One for each round in flight.
   Executor training_;
   Executor evaluation_;
 

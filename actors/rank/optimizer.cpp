@@ -1,32 +1,65 @@
 #include "actors/rank/optimizer.hpp"
 
+#include <cmath>
+
 namespace troupe {
 namespace {
 
-constexpr int64_t totals_size = sizeof(kernel::StepTotals) / sizeof(double);
+double initial_loss_scale(const Settings& settings) {
+  if (!settings.fp16) return 1;
+  return settings.loss_scale > 0 ? settings.loss_scale
+                                 : std::ldexp(1.0, static_cast<int>(settings.initial_scale_power));
+}
+
+kernel::LossScaler scaler_of(const Settings& settings) {
+  if (!settings.fp16 || settings.loss_scale > 0) return {};
+  return {settings.loss_scale_window, settings.hysteresis, settings.consecutive_hysteresis,
+          settings.min_loss_scale};
+}
+
+View one_number(double* number) { return View::vector(number, DType::f64, 1); }
 
 }  // namespace
 
-Optimizer::Optimizer(const Settings& settings, const Programs& programs, std::vector<OptimizerShare> shares,
-                     Device& device, Kernels& kernels, Stream& stream, const Directory& directory)
+Optimizer::Optimizer(const Settings& settings, const Programs& programs,
+                     const std::vector<OptimizerShare>& shares, Device& device, Kernels& kernels,
+                     Stream& stream, const Directory& directory)
     : settings_(settings),
-      shares_(std::move(shares)),
       kernels_(kernels),
       stream_(stream),
       directory_(directory),
-      totals_(device.allocate(Memory::device, DType::f64, totals_size, "totals")),
-      host_totals_(device.allocate(Memory::host, DType::f64, rounds_in_flight * totals_size, "totals")),
-      state_(device.allocate(Memory::device, DType::u8, sizeof(kernel::UpdateState), "the update's state")),
+      ledger_(device.allocate(Memory::device, DType::u8, sizeof(Ledger), "the update's state")),
+      host_ledgers_(
+          device.allocate(Memory::host, DType::u8, rounds_in_flight * sizeof(Ledger), "the update's state")),
       lane_(programs, &Plan::optimizer) {
-  if (!has_moments()) return;
+  const Range moment_rows{0, has_moments() ? 2 : 0};
+  const Range master_rows = Range{0, has_own_masters() ? 1 : 0}.shifted(moment_rows.end);
   int64_t size = 0;
-  for (const OptimizerShare& share : shares_) size += share.weights.elements.size();
-  moments_ = device.allocate(Memory::device, DType::f32, 2 * size, "AdamW's moments");
+  for (const OptimizerShare& share : shares) size += share.weights.elements.size();
+  state_ = device.allocate(Memory::device, DType::f32, master_rows.end * size, "optimizer state");
   Range range;
-  for (const OptimizerShare& share : shares_) {
+  for (const OptimizerShare& share : shares) {
     range = {range.end, range.end + share.weights.elements.size()};
-    unit_moments_.push_back(moments_.view().reshaped(2, size).col_range(range));
+    const View state = state_.view().reshaped(master_rows.end, size).col_range(range);
+    UnitState& unit = units_.emplace_back(UnitState{share, share.weights, state.row_range(moment_rows)});
+    if (has_own_masters()) unit.masters.memory = state.row_range(master_rows);
+    kernels.prepare(stream, measure_call(unit));
+    kernels.prepare(stream, update_call(unit));
   }
+  kernels.prepare(stream, prepare_call({}));
+
+  auto* initial = host_ledgers_.view().as<Ledger>();
+  *initial = {.update = {.loss_scale = initial_loss_scale(settings)}};
+  stream.copy(View::bytes_of(initial), ledger_.view());
+  stream.synchronize();
+}
+
+std::vector<UnitSlice> Optimizer::own_masters() const {
+  std::vector<UnitSlice> slices;
+  for (const UnitState& unit : units_) {
+    if (has_own_masters()) slices.push_back(unit.masters);
+  }
+  return slices;
 }
 
 void Optimizer::on(const message::Round& round) {
@@ -52,7 +85,7 @@ void Optimizer::on(message::CollectiveEnqueued enqueued) {
 void Optimizer::on(message::Export /*request*/) {
   TROUPE_ASSERT(lane_.agenda().empty());
   message::Masters masters{.fences = {stream_.record()}};
-  for (const OptimizerShare& share : shares_) masters.slices.push_back(share.weights.part(share.counted));
+  for (const UnitState& unit : units_) masters.slices.push_back(unit.masters.part(unit.share.counted));
   directory_.checkpointer.send(std::move(masters));
 }
 
@@ -64,10 +97,8 @@ bool Optimizer::run(optimizer_lane::Measure measure) {
   const std::optional<message::UnitSubmitted> submitted = take(submitted_);
   if (!submitted) return false;
   TROUPE_ASSERT(submitted->unit == measure.unit);
-  const OptimizerShare& share = shares_[measure.unit];
   stream_.wait_all(submitted->fences);
-  kernels_.launch(stream_, kernel::SumOfSquares{share.gradient.part(share.counted).memory,
-                                                total(&kernel::StepTotals::squared_norm)});
+  kernels_.launch(stream_, measure_call(units_[measure.unit]));
   return true;
 }
 
@@ -75,7 +106,8 @@ bool Optimizer::run(optimizer_lane::TakeLoss /*take*/) {
   const std::optional<message::LossReady> ready = take(losses_);
   if (!ready) return false;
   stream_.wait_all(ready->fences);
-  stream_.copy(ready->loss, total(&kernel::StepTotals::loss));
+  stream_.copy(ready->loss, one_number(&ledger()->totals.loss));
+  stream_.copy(ready->fault, View::bytes_of(&ledger()->fault));
   round_totals_ = ready->round_totals;
   return true;
 }
@@ -84,7 +116,7 @@ bool Optimizer::run(optimizer_lane::Total total) {
   if (!std::exchange(requested_, true)) {
     directory_.communicators.at(GroupKind::world)
         .send(message::CollectiveRequest{lane_.ticket(total.ticket),
-                                         Collective::all_reduce(totals_.view()),
+                                         Collective::all_reduce(totals()),
                                          {stream_.record()},
                                          message::Requester::optimizer});
   }
@@ -96,44 +128,61 @@ bool Optimizer::run(optimizer_lane::Total total) {
 }
 
 bool Optimizer::run(optimizer_lane::Prepare /*prepare*/) {
-  kernels_.launch(
-      stream_,
-      kernel::PrepareUpdate{totals_.view().as<kernel::StepTotals>(), state_.view().as<kernel::UpdateState>(),
-                            settings_.max_grad_norm, lane_.agenda().round().learning_rate,
-                            settings_.adam_beta1, settings_.adam_beta2});
+  kernels_.launch(stream_, prepare_call(lane_.agenda().round()));
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Update update) {
-  const OptimizerShare& share = shares_[update.unit];
-  const kernel::UpdateTarget target{
-      state_.view().as<kernel::UpdateState>(), share.weights.memory, share.gradient.memory,
-      share.decayed.shifted(-share.weights.elements.begin), settings_.weight_decay};
-  if (has_moments()) {
-    const View moments = unit_moments_[update.unit];
-    kernels_.launch(stream_,
-                    kernel::AdamW{target, moments.row_range({0, 1}), moments.row_range({1, 2}),
-                                  settings_.adam_beta1, settings_.adam_beta2, settings_.adam_epsilon});
-  } else {
-    kernels_.launch(stream_, kernel::Sgd{target});
-  }
+  kernels_.launch(stream_, update_call(units_[update.unit]));
   directory_.shard_owner.send(message::UnitUpdated{update.unit, {stream_.record()}});
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Report /*report*/) {
-  const View host = host_totals_.view().elements(
-      Range{0, 1}.shifted(lane_.agenda().round().index % rounds_in_flight).scaled(totals_size));
-  stream_.copy(totals_.view(), host);
-  stream_.zero(totals_.view());
+  Ledger* host = host_ledgers_.view().as<Ledger>() + lane_.agenda().round().index % rounds_in_flight;
+  stream_.copy(ledger_.view(), View::bytes_of(host));
+  stream_.zero(totals());
   directory_.when_done(stream_, [&directory = directory_, host, round_totals = round_totals_] {
-    directory.trainer.send(message::RoundDone{*host.as<kernel::StepTotals>(), round_totals});
+    directory.trainer.send(message::RoundDone{host->totals, host->update, host->fault, round_totals});
   });
   return true;
 }
 
-View Optimizer::total(double kernel::StepTotals::*field) const {
-  return View::vector(&(totals_.view().as<kernel::StepTotals>()->*field), DType::f64, 1);
+KernelCall Optimizer::measure_call(const UnitState& unit) const {
+  return kernel::SumOfSquares{unit.share.gradient.part(unit.share.counted).memory,
+                              one_number(&ledger()->totals.squared_norm)};
+}
+
+KernelCall Optimizer::prepare_call(const message::Round& round) const {
+  return kernel::PrepareUpdate{.totals = &ledger()->totals,
+                               .state = &ledger()->update,
+                               .max_norm = settings_.max_grad_norm,
+                               .learning_rate = round.learning_rate,
+                               .beta1 = settings_.adam_beta1,
+                               .beta2 = settings_.adam_beta2,
+                               .expected_updates = round.expected_updates,
+                               .rate_after_skip = round.rate_after_skip,
+                               .scaler = scaler_of(settings_)};
+}
+
+KernelCall Optimizer::update_call(const UnitState& unit) const {
+  const kernel::UpdateTarget target{.state = &ledger()->update,
+                                    .weights = unit.masters.memory,
+                                    .gradient = unit.share.gradient.memory,
+                                    .decayed = unit.share.decayed.shifted(-unit.masters.elements.begin),
+                                    .weight_decay = settings_.weight_decay,
+                                    .working = has_own_masters() ? unit.share.weights.memory : View{}};
+  if (!has_moments()) return kernel::Sgd{target};
+  return kernel::AdamW{target,
+                       unit.moments.row_range({0, 1}),
+                       unit.moments.row_range({1, 2}),
+                       settings_.adam_beta1,
+                       settings_.adam_beta2,
+                       settings_.adam_epsilon};
+}
+
+View Optimizer::totals() const {
+  return View::vector(&ledger()->totals, DType::f64, sizeof(kernel::StepTotals) / sizeof(double));
 }
 
 }  // namespace troupe

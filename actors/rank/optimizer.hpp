@@ -1,5 +1,5 @@
-// Owns the moments, the clipping and the update, on a stream of its own. In fp32 the master weights are the
-// shard owner's working weights, on loan for each update.
+// Owns the master weights, the moments, the clipping and the loss scale, on a stream of its own. In fp32 the
+// masters are the shard owner's working weights, on loan for each update.
 #pragma once
 
 #include "actors/rank/directory.hpp"
@@ -10,10 +10,13 @@ namespace troupe {
 
 class Optimizer {
  public:
-  Optimizer(const Settings& settings, const Programs& programs, std::vector<OptimizerShare> shares,
+  Optimizer(const Settings& settings, const Programs& programs, const std::vector<OptimizerShare>& shares,
             Device& device, Kernels& kernels, Stream& stream, const Directory& directory);
 
-  int64_t state_bytes() const { return moments_.view().bytes(); }
+  // For setting up, before the first message. There are no masters of its own in fp32.
+  std::vector<UnitSlice> own_masters() const;
+  const double* loss_scale() const { return &ledger()->update.loss_scale; }
+  int64_t state_bytes() const { return state_.view().bytes(); }
 
   void on(const message::Round& round);
   void on(message::UnitSubmitted submitted);
@@ -22,6 +25,20 @@ class Optimizer {
   void on(message::Export);
 
  private:
+  // What a round comes to. The device has one, whose totals are zero between rounds, and the host gets
+  // copies.
+  struct Ledger {
+    kernel::StepTotals totals;
+    kernel::UpdateState update;
+    kernel::IndexFault fault;
+  };
+
+  struct UnitState {
+    OptimizerShare share;
+    UnitSlice masters;
+    View moments;  // Two rows.
+  };
+
   void advance();
   bool run(optimizer_lane::Measure measure);
   bool run(optimizer_lane::TakeLoss);
@@ -30,19 +47,23 @@ class Optimizer {
   bool run(optimizer_lane::Update update);
   bool run(optimizer_lane::Report);
 
+  KernelCall measure_call(const UnitState& unit) const;
+  KernelCall prepare_call(const message::Round& round) const;
+  KernelCall update_call(const UnitState& unit) const;
+
   bool has_moments() const { return settings_.optim != "sgd"; }
-  View total(double kernel::StepTotals::*field) const;
+  bool has_own_masters() const { return settings_.dtype() != DType::f32; }
+  Ledger* ledger() const { return ledger_.view().as<Ledger>(); }
+  View totals() const;
 
   const Settings& settings_;
-  const std::vector<OptimizerShare> shares_;
   Kernels& kernels_;
   Stream& stream_;
   const Directory& directory_;
-  Buffer moments_;
-  std::vector<View> unit_moments_;  // Two rows each.
-  Buffer totals_;                   // A StepTotals, all zeros between rounds.
-  Buffer host_totals_;              // One for each round in flight.
-  Buffer state_;                    // An UpdateState.
+  Buffer state_;
+  std::vector<UnitState> units_;
+  Buffer ledger_;
+  Buffer host_ledgers_;  // One for each round in flight.
 
   Lane<optimizer_lane::Instruction> lane_;
   bool requested_ = false;

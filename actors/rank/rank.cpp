@@ -10,16 +10,21 @@
 #include "actors/rank/optimizer.hpp"
 #include "actors/rank/shard_owner.hpp"
 #include "actors/rank/trainer.hpp"
+#include "comm/link_check.hpp"
 #include "model/families.hpp"
 
 namespace troupe {
 namespace {
 
-Programs build_programs(const control::Assignment& assignment, Axis tensor, const Sharding& sharding) {
+// A mebibyte from each member, which is enough for NCCL to use the protocol that gradients get.
+constexpr int64_t gpu_link_test_elements = 1 << 18;
+
+Programs build_programs(const control::Assignment& assignment, DType dtype, Axis tensor,
+                        const Sharding& sharding) {
   const Model model =
       make_model(ModelConfig::read(std::filesystem::path(assignment.model_folder) / "config.json"));
-  return {build_program(model, {Purpose::training, tensor, assignment.train_capacity}, sharding),
-          build_program(model, {Purpose::evaluation, tensor, assignment.eval_capacity}, sharding)};
+  return {build_program(model, {Purpose::training, tensor, assignment.train_capacity, dtype}, sharding),
+          build_program(model, {Purpose::evaluation, tensor, assignment.eval_capacity, dtype}, sharding)};
 }
 
 RowOrder open_rows(const control::Assignment& assignment, const Settings& settings) {
@@ -40,7 +45,8 @@ class Rank::Parts {
         mesh_(settings_),
         timetable_(settings_, mesh_, assignment.train_rows, assignment.eval_rows),
         sharding_(settings_.zero_stage, axis(GroupKind::data), axis(GroupKind::tensor)),
-        programs_(build_programs(assignment, axis(GroupKind::tensor), sharding_)),
+        programs_(build_programs(assignment, settings_.dtype(), axis(GroupKind::tensor), sharding_)),
+        communicators_block_(backend.is_gpu ? Blocking::yes : Blocking::no),
         actors_(options_.before_message) {
     connect_groups(backend);
     build_input(assignment, backend);
@@ -51,8 +57,8 @@ class Rank::Parts {
   // Streams touch every actor's memory and send to its address, so they go after the actors stop and
   // before anything else does.
   ~Parts() {
-    actors_.stop();
     for (const std::unique_ptr<Group>& group : groups_) group->abort();
+    actors_.stop();
     streams_.clear();
   }
 
@@ -73,7 +79,7 @@ class Rank::Parts {
     actors_.spawn(directory_.optimizer, *optimizer_, Blocking::no, tell_trainer);
     actors_.spawn(directory_.checkpointer, *checkpointer_, Blocking::yes, tell_trainer);
     for (auto& [kind, communicator] : communicators_)
-      actors_.spawn(directory_.communicators[kind], communicator, Blocking::no, tell_trainer);
+      actors_.spawn(directory_.communicators[kind], communicator, communicators_block_, tell_trainer);
     directory_.trainer.send(message::Start{});
     if (const std::exception_ptr error = outcome_.wait()) std::rethrow_exception(error);
   }
@@ -90,11 +96,15 @@ class Rank::Parts {
       const GroupSpec spec = mesh_.group(kind, options_.rank);
       if (spec.size() == 1) continue;
       Group& group = *groups_.emplace_back(backend.connect(kind, spec));
-      if (kind == GroupKind::batch) {
-        batch_link_ = {&group, &new_stream(backend.host, spec.name + " group")};
+      const bool on_host = kind == GroupKind::batch;
+      Device& device = on_host ? backend.host : backend.device;
+      Stream& stream = new_stream(device, spec.name + " group");
+      const int64_t largest = backend.is_gpu && !on_host ? gpu_link_test_elements : 0;
+      check_links(group, spec, device, stream, {largest, std::chrono::seconds(settings_.link_test_timeout)});
+      if (on_host) {
+        batch_link_ = {&group, &stream};
       } else {
-        communicators_.try_emplace(kind, kind, group, new_stream(backend.device, spec.name + " group"),
-                                   directory_);
+        communicators_.try_emplace(kind, kind, group, stream, directory_);
       }
     }
   }
@@ -109,14 +119,17 @@ class Rank::Parts {
 
   void build_model(const control::Assignment& assignment, const Backend& backend) {
     Device& device = backend.device;
-    compute_.emplace(programs_, device, backend.kernels, new_stream(device, "compute"), directory_);
+
     shard_owner_.emplace(programs_, sharding_, device, backend.kernels, new_stream(device, "shard owner"),
                          directory_);
     optimizer_.emplace(settings_, programs_, shard_owner_->optimizer_shares(), device, backend.kernels,
                        new_stream(device, "optimizer"), directory_);
+    compute_.emplace(programs_, optimizer_->loss_scale(), device, backend.kernels,
+                     new_stream(device, "compute"), directory_);
     checkpointer_.emplace(programs_.training.tape.parameters, assignment.export_folder, device,
                           new_stream(device, "checkpointer"), directory_);
     checkpointer_->load(assignment.model_folder, shard_owner_->resident_weights());
+    checkpointer_->load(assignment.model_folder, optimizer_->own_masters());
   }
 
   const RankOptions options_;
@@ -125,6 +138,7 @@ class Rank::Parts {
   const Timetable timetable_;
   const Sharding sharding_;
   const Programs programs_;
+  const Blocking communicators_block_;
 
   Outcome outcome_;
   ActorSystem actors_;

@@ -18,8 +18,8 @@ struct RankOptions {
 
 class Rank {
  public:
-  // Plans, connects the groups, allocates all memory and loads the weights. The backend must outlive the
-  // rank.
+  // Plans, connects and tests the groups, allocates all memory and loads the weights. Throws LinkError if a
+  // group fails its test. The backend must outlive the rank.
   Rank(const control::Assignment& assignment, const Backend& backend, RankOptions options);
 
   // Aborts whatever is still running, so peers that need this rank will fail.

@@ -26,9 +26,9 @@ ShardOwner::ShardOwner(const Programs& programs, const Sharding& sharding, Devic
       stream_(stream),
       directory_(directory),
       lane_(programs, &Plan::shards) {
-  const auto allocate = [&](std::vector<Region>& regions, const std::vector<int64_t>& sizes,
+  const auto allocate = [&](DType dtype, std::vector<Region>& regions, const std::vector<int64_t>& sizes,
                             std::string_view purpose) {
-    Buffer buffer = device.allocate(Memory::device, DType::f32,
+    Buffer buffer = device.allocate(Memory::device, dtype,
                                     std::accumulate(sizes.begin(), sizes.end(), int64_t{0}), purpose);
     Range range;
     for (const int64_t size : sizes) {
@@ -44,12 +44,15 @@ ShardOwner::ShardOwner(const Programs& programs, const Sharding& sharding, Devic
     gradient_sizes.push_back(sharding.gradients(unit).size());
   }
   const SlotSizes& slots = programs.training.last.slots;
-  weights_.resident_memory = allocate(weights_.residents, weight_sizes, "weights");
+  weights_.resident_memory =
+      allocate(programs.training.tape.dtype, weights_.residents, weight_sizes, "weights");
   weights_.slot_memory =
-      allocate(weights_.slots, larger_of_each(slots.weights, programs.evaluation.last.slots.weights),
-               "gathered weights");
-  gradients_.resident_memory = allocate(gradients_.residents, gradient_sizes, "gradients");
-  gradients_.slot_memory = allocate(gradients_.slots, slots.gradients, "unreduced gradients");
+      allocate(programs.training.tape.dtype, weights_.slots,
+               larger_of_each(slots.weights, programs.evaluation.last.slots.weights), "gathered weights");
+  gradients_.resident_memory = allocate(DType::f32, gradients_.residents, gradient_sizes, "gradients");
+  gradients_.slot_memory = allocate(DType::f32, gradients_.slots, slots.gradients, "unreduced gradients");
+  if (sharding.shards_gradients())
+    kernels.prepare(stream, kernel::Add{gradients_.slots[0].memory, gradients_.slots[0].memory});
 }
 
 std::vector<UnitSlice> ShardOwner::resident_weights() const {

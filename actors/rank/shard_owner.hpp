@@ -9,7 +9,7 @@ namespace troupe {
 
 // The part of a unit that this rank's optimizer updates. It may touch it from submission to update.
 struct OptimizerShare {
-  UnitSlice weights;
+  UnitSlice weights;  // The working ones.
   UnitSlice gradient;
   Range counted;  // See Sharding::counted.
   Range decayed;

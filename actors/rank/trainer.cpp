@@ -6,7 +6,8 @@ namespace troupe {
 
 Trainer::Trainer(const Settings& settings, const Timetable& timetable, const Programs& programs,
                  const Directory& directory, OnRound on_round, OnEnd on_end)
-    : timetable_(timetable),
+    : settings_(settings),
+      timetable_(timetable),
       rate_(make_rate_schedule(settings, timetable.warmup_steps(), timetable.steps())),
       programs_(programs),
       directory_(directory),
@@ -24,29 +25,48 @@ void Trainer::on(const message::RoundDone& done) {
   const auto now = std::chrono::steady_clock::now();
   const double seconds = std::chrono::duration<double>(now - std::exchange(last_round_end_, now)).count();
   const double loss = done.totals.loss / static_cast<double>(done.round_totals.targets);
-  const double norm = std::sqrt(done.totals.squared_norm);
-  if (!round.training && !std::isfinite(loss)) {
-    throw RunError("the held-out loss after step {} is {}; lower learning_rate, or check the model's weights",
-                   round.step, loss);
-  }
-  if (!std::isfinite(loss) || !std::isfinite(norm)) {
-    throw RunError(
-        "step {} has the loss {} and the gradient norm {}; lower learning_rate, or check the model's weights",
-        round.step, loss, norm);
-  }
+  check(round, done, loss);
+  const kernel::UpdateState& update = done.update;
+  updates_ = update.updates;
   begin_rounds();
   if (round.training) {
-    on_round_(
-        control::StepDone{round.step, loss, norm, round.learning_rate, done.round_totals.tokens, seconds});
+    on_round_(control::StepDone{round.step, loss, update.norm, update.learning_rate, done.round_totals.tokens,
+                                seconds, update.loss_scale, update.skip != 0});
   } else {
     on_round_(control::EvaluationDone{round.step, loss, seconds});
   }
-  if (in_flight_.empty()) directory_.optimizer.send(message::Export{});
+  if (!in_flight_.empty()) return;
+  if (updates_ == 0) {
+    throw Divergence("the gradient overflowed in all {} steps, so nothing was learned; lower {}, or use bf16",
+                     step_, settings_.loss_scale > 0 ? "loss_scale" : "initial_scale_power");
+  }
+  directory_.optimizer.send(message::Export{});
 }
 
 void Trainer::on(message::Exported /*exported*/) { on_end_(nullptr); }
 
 void Trainer::on(const message::Failure& failure) { on_end_(failure.error); }
+
+void Trainer::check(const message::Round& round, const message::RoundDone& done, double loss) const {
+  const std::string when =
+      fmt::format("{}step {}", round.training ? "" : "the evaluation after ", round.step);
+  if (done.fault.found != 0) {
+    throw RunError(
+        "in {} a kernel met the index {} at position {}, where the limit is {}. The data was sound on the "
+        "host, so "
+        "suspect the device's memory or links, and run `troupe doctor`",
+        when, done.fault.index, done.fault.position, done.fault.limit);
+  }
+  const char* cure = settings_.fp16 ? "use bf16, or lower learning_rate"
+                                    : "lower learning_rate, or check the model's weights";
+  // No loss scale can cure an overflow in the forward pass.
+  if (!std::isfinite(loss)) throw Divergence("the loss of {} is {}; {}", when, loss, cure);
+  if (!round.training || done.update.skip == 0) return;
+  if (!settings_.fp16) throw Divergence("the gradient norm of {} is {}; {}", when, done.update.norm, cure);
+  if (done.update.out_of_scale != 0)
+    throw Divergence("the gradient of {} overflows even at min_loss_scale {}; {}", when,
+                     settings_.min_loss_scale, cure);
+}
 
 void Trainer::begin_rounds() {
   while (std::ssize(in_flight_) < rounds_in_flight) {
@@ -62,8 +82,11 @@ void Trainer::begin_rounds() {
 }
 
 void Trainer::begin(bool training, const Deal& deal) {
-  const message::Round round{
-      rounds_++, training, step_, deal.micro_batches(), tickets_, training ? rate_(step_ - 1) : 0};
+  // Only the one round that may still be in flight can have been skipped without our knowing.
+  static_assert(rounds_in_flight == 2);
+  const int64_t expected = updates_ + (!in_flight_.empty() && in_flight_.front().training ? 1 : 0);
+  const message::Round round{rounds_++, training, step_,           deal.micro_batches(),
+                             tickets_,  expected, rate_(expected), rate_(updates_)};
   tickets_ += programs_.of(round).tickets_in_round(round.micro_batches);
   in_flight_.push_back(round);
   if (directory_.loader) directory_.loader.send(round);

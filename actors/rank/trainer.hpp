@@ -11,6 +11,12 @@
 
 namespace troupe {
 
+// The numbers went wrong, which every rank finds at the same step and is no one rank's fault.
+class Divergence : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 class Trainer {
  public:
   // Called after each round with a StepDone or an EvaluationDone.
@@ -27,9 +33,11 @@ class Trainer {
   void on(const message::Failure& failure);
 
  private:
+  void check(const message::Round& round, const message::RoundDone& done, double loss) const;
   void begin_rounds();
   void begin(bool training, const Deal& deal);
 
+  const Settings& settings_;
   const Timetable& timetable_;
   const RateSchedule rate_;
   const Programs& programs_;
@@ -39,6 +47,7 @@ class Trainer {
 
   int64_t step_ = 0;  // The last one begun.
   bool evaluation_due_;
+  int64_t updates_ = 0;  // Known to have been made.
   int64_t rounds_ = 0;
   Ticket tickets_ = 0;
   std::deque<message::Round> in_flight_;

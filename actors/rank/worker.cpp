@@ -6,7 +6,11 @@
 #include <csignal>
 
 #include "actors/rank/rank.hpp"
+#include "actors/rank/trainer.hpp"
+#include "comm/cuda_module.hpp"
 #include "comm/gloo/gloo_group.hpp"
+#include "comm/link_check.hpp"
+#include "comm/staged_group.hpp"
 #include "comm/supervisor_link.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/error.hpp"
@@ -26,29 +30,44 @@ void tie_to_supervisor(pid_t supervisor) {
 
 class Worker {
  public:
-  Worker(SupervisorLink& link, int64_t rank)
+  Worker(SupervisorLink& link, int64_t rank, const Environment& environment)
       : link_(link),
         index_(rank),
         assignment_(link.ask_for_assignment()),
         settings_(parse_settings(assignment_.settings)),
-        device_({.threads = static_cast<int>(assignment_.threads),
-                 .trace = settings_.trace.empty() ? nullptr : &trace_}) {}
+        cpu_({.threads = assignment_.gpu ? 1 : static_cast<int>(assignment_.threads), .trace = trace()}) {
+    if (!assignment_.gpu) return;
+    gpu_ = load_cuda_module(environment).open({*assignment_.gpu, trace(), [this](const std::string& text) {
+                                                 link_.report(control::Note{text});
+                                               }});
+  }
 
   void train() {
-    const auto connect = [this](GroupKind, const GroupSpec& spec) {
-      return connect_gloo_group(spec, link_, std::chrono::seconds(settings_.ddp_timeout));
-    };
     const auto on_round = [this](const control::Report& report) {
       if (index_ == 0) link_.report(report);
       send_trace();
     };
-    rank_.emplace(assignment_, Backend{device_, kernels_, device_, connect}, RankOptions{index_, on_round});
+    const Backend backend{gpu_ ? gpu_->device() : cpu_, gpu_ ? gpu_->kernels() : cpu_kernels_, cpu_,
+                          [this](GroupKind kind, const GroupSpec& spec) { return connect(kind, spec); },
+                          gpu_ != nullptr};
+    rank_.emplace(assignment_, backend, RankOptions{index_, on_round});
     link_.report(rank_->memory());
     rank_->run();
     send_trace();
   }
 
  private:
+  std::unique_ptr<Group> connect(GroupKind kind, const GroupSpec& spec) {
+    const std::chrono::seconds timeout(settings_.ddp_timeout);
+    const bool on_gpu = gpu_ && kind != GroupKind::batch;
+    if (on_gpu && assignment_.transport != control::Transport::host)
+      return gpu_->connect(spec, link_, timeout);
+    std::unique_ptr<Group> group = connect_gloo_group(spec, link_, timeout);
+    return on_gpu ? stage_through_host(std::move(group), spec, gpu_->device(), cpu_) : std::move(group);
+  }
+
+  Trace* trace() { return settings_.trace.empty() ? nullptr : &trace_; }
+
   void send_trace() {
     if (!settings_.trace.empty()) link_.report(control::Traced{trace_.take()});
   }
@@ -58,27 +77,44 @@ class Worker {
   const control::Assignment assignment_;
   const Settings settings_;
   Trace trace_;
-  CpuDevice device_;
-  CpuKernels kernels_;
+  CpuDevice cpu_;
+  CpuKernels cpu_kernels_;
+  std::unique_ptr<CudaBackend> gpu_;
   std::optional<Rank> rank_;
 };
 
 }  // namespace
 
-void run_worker(const WorkerArguments& arguments) {
+void run_worker(const WorkerArguments& arguments, const Environment& environment) {
+  using Cause = control::Failed::Cause;
   tie_to_supervisor(arguments.supervisor);
   schedule_as_batch_job();
   SupervisorLink link(arguments.endpoint, arguments.rank);
   std::optional<Worker> worker;
   try {
-    worker.emplace(link, arguments.rank).train();
+    worker.emplace(link, arguments.rank, environment).train();
     link.report(control::Finished{});
   } catch (const InputError& error) {
-    link.report(control::Failed{error.what(), true});
+    link.report(control::Failed{error.what(), Cause::bad_input});
+  } catch (const LinkError& error) {
+    link.report(control::Failed{error.what(), Cause::bad_link});
+  } catch (const Divergence& error) {
+    link.report(control::Failed{error.what(), Cause::divergence});
   } catch (const std::exception& error) {
-    link.report(control::Failed{error.what(), false});
+    link.report(control::Failed{error.what(), Cause::error});
   }
   link.await_dismissal();
+}
+
+void run_survey(const SurveyArguments& arguments, const Environment& environment) {
+  CudaSurvey survey;
+  try {
+    survey = load_cuda_module(environment).survey();
+  } catch (const RunError& error) {
+    survey.problem = error.what();
+  }
+  const std::string frame = control::encode(survey);
+  File::duplicate(arguments.descriptor, "the survey").write(0, frame.data(), std::ssize(frame));
 }
 
 }  // namespace troupe

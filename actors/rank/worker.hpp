@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string>
 
+#include "core/environment.hpp"
+
 namespace troupe {
 
 struct WorkerArguments {
@@ -15,6 +17,13 @@ struct WorkerArguments {
 };
 
 // Errors go to the supervisor, which alone decides to stop. The process is killed if the supervisor ends.
-void run_worker(const WorkerArguments& arguments);
+void run_worker(const WorkerArguments& arguments, const Environment& environment);
+
+// The life of the process that looks for GPUs, so that a supervisor never touches CUDA itself.
+struct SurveyArguments {
+  int descriptor = 0;  // Of a file for the encoded CudaSurvey.
+};
+
+void run_survey(const SurveyArguments& arguments, const Environment& environment);
 
 }  // namespace troupe

@@ -30,13 +30,17 @@ void watch(pid_t id, const ChildProcess::OnEnd& on_end) {
                             info.si_status == SIGKILL ? ", perhaps for lack of memory" : ""));
 }
 
+std::vector<char*> null_terminated(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+  return pointers;
+}
+
 }  // namespace
 
-ChildProcess::ChildProcess(std::vector<std::string> command, const std::vector<int>& inherited,
-                           OnEnd on_end) {
-  std::vector<char*> arguments(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
-
+ChildProcess::ChildProcess(std::vector<std::string> command, const Environment& environment,
+                           const std::vector<int>& inherited, OnEnd on_end) {
+  std::vector<std::string> variables = environment.entries();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   // Duplicating a descriptor onto itself keeps it open across exec.
@@ -48,7 +52,8 @@ ChildProcess::ChildProcess(std::vector<std::string> command, const std::vector<i
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  const int error = ::posix_spawn(&id_, arguments[0], &actions, &attributes, arguments.data(), environ);
+  const int error = ::posix_spawn(&id_, command[0].c_str(), &actions, &attributes,
+                                  null_terminated(command).data(), null_terminated(variables).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw RunError("cannot start {}: {}", command[0], std::generic_category().message(error));

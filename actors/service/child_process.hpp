@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "core/environment.hpp"
+
 namespace troupe {
 
 class ChildProcess {
@@ -16,7 +18,8 @@ class ChildProcess {
   using OnEnd = std::function<void(bool cleanly, std::string how)>;
 
   // Of this process's files, the child gets only the standard ones and `inherited`. Throws RunError.
-  ChildProcess(std::vector<std::string> command, const std::vector<int>& inherited, OnEnd on_end);
+  ChildProcess(std::vector<std::string> command, const Environment& environment,
+               const std::vector<int>& inherited, OnEnd on_end);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 

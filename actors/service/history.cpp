@@ -30,7 +30,7 @@ JobResult History::result(const std::filesystem::path& output_dir) const {
           eval_loss_};
 }
 
-void History::write(const std::filesystem::path& file) const {
+void History::write(const std::filesystem::path& file, bool with_loss_scale) const {
   const auto entry_at = [&](int64_t step, const Json& fields) {
     Json entry = {{"step", step}, {"epoch", timetable_.epochs_after(step)}};
     entry.update(fields);
@@ -39,11 +39,13 @@ void History::write(const std::filesystem::path& file) const {
   const auto to_json = Overloaded{
       [&](const StepEntry& entry) {
         const control::StepDone& last = entry.logged.last;
-        return entry_at(last.step, {{"loss", entry.logged.loss},
-                                    {"grad_norm", last.grad_norm},
-                                    {"learning_rate", last.learning_rate},
-                                    {"num_tokens", entry.so_far.tokens},
-                                    {"elapsed_seconds", entry.so_far.seconds}});
+        Json json = entry_at(last.step, {{"loss", entry.logged.loss},
+                                         {"grad_norm", last.grad_norm},
+                                         {"learning_rate", last.learning_rate},
+                                         {"num_tokens", entry.so_far.tokens},
+                                         {"elapsed_seconds", entry.so_far.seconds}});
+        if (with_loss_scale) json["loss_scale"] = last.loss_scale;
+        return json;
       },
       [&](const control::EvaluationDone& entry) {
         return entry_at(entry.step, {{"eval_loss", entry.loss}, {"eval_runtime", entry.seconds}});

@@ -13,9 +13,11 @@ struct JobResult {
   std::filesystem::path output_dir;
   int64_t steps = 0;
   int64_t tokens = 0;
-  double seconds = 0;               // In training steps.
-  double train_loss = 0;            // The mean over all steps.
-  std::optional<double> eval_loss;  // The latest.
+  double seconds = 0;                    // In training steps.
+  double train_loss = 0;                 // The mean over all steps.
+  std::optional<double> eval_loss;       // The latest.
+  control::Transport transport{};        // Between GPUs.
+  std::vector<std::string> link_faults;  // Why each faster one was given up.
 };
 
 class History {
@@ -29,7 +31,7 @@ class History {
 
   int64_t steps_done() const { return sums_.steps; }
   JobResult result(const std::filesystem::path& output_dir) const;
-  void write(const std::filesystem::path& file) const;
+  void write(const std::filesystem::path& file, bool with_loss_scale) const;
 
  private:
   struct Sums {

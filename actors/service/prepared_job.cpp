@@ -2,6 +2,7 @@
 
 #include <spdlog/logger.h>
 
+#include "actors/service/hardware.hpp"
 #include "config/rate_schedule.hpp"
 #include "core/error.hpp"
 #include "io/data/dataset.hpp"
@@ -22,6 +23,16 @@ void check_data_exists(std::string_view setting, const std::string& path) {
       "{} {} is neither a file nor a folder here; troupe reads local data, so save a hub dataset as JSON "
       "Lines first",
       setting, path);
+}
+
+GivenSettings with_default_ranks(GivenSettings given, int64_t gpus) {
+  if (gpus > 0) given.try_emplace("num_processes", GivenValue{std::to_string(gpus), "the number of GPUs"});
+  return given;
+}
+
+DType export_dtype(const Settings& settings, const fs::path& source, const Parameters& parameters) {
+  if (!settings.save_dtype.empty()) return dtype_named(settings.save_dtype).value();
+  return settings.dtype() == DType::f32 ? DType::f32 : stored_dtype(source, parameters);
 }
 
 // Transfers are the slow part of preparing, so they are where a request to stop is heard.
@@ -51,7 +62,9 @@ fs::path find_model(const std::string& name_or_path, const std::string& revision
 }
 
 PreparedJob::PreparedJob(const JobRequest& request, JobObserver& observer)
-    : settings_(parse_settings(request.settings)),
+    : gpus_(choose_gpus(request, observer.log())),
+      given_(with_default_ranks(request.settings, gpus())),
+      settings_(parse_settings(given_)),
       mesh_(settings_),
       output_(settings_.output_dir, settings_.overwrite_output_dir),
       staging_(output_.staging()) {
@@ -74,12 +87,12 @@ PreparedJob::PreparedJob(const JobRequest& request, JobObserver& observer)
   }
 
   assignment_ = {
-      .settings = request.settings,
+      .settings = given_,
       .model_folder = folder,
       .export_folder = staging_,
       .threads = settings_.cpu_threads.value_or(std::max<int64_t>(1, available_cores() / mesh_.ranks()))};
   read_data(config.size("vocab_size"), observer, request.stop);
-  prepare_export(folder, config, parameters_, dtype_named(settings_.save_dtype).value(), staging_);
+  prepare_export(folder, config, parameters_, export_dtype(settings_, folder, parameters_), staging_);
   if (!settings_.trace.empty()) trace_.emplace(settings_.trace);
   describe(observer.log());
 }
@@ -126,8 +139,14 @@ void PreparedJob::describe(spdlog::logger& log) const {
   log.info("Model:  {}, {:.1f}M parameters", settings_.model_name_or_path, static_cast<double>(size) / 1e6);
   log.info("Data:   {} training rows, {} held out; at most {} tokens in a micro-batch",
            assignment_.train_rows, assignment_.eval_rows, assignment_.train_capacity.tokens);
-  log.info("Layout: {} data x {} tensor ranks, ZeRO stage {}; CPU threads per rank: {}", mesh_.data_size(),
-           mesh_.tensor_size(), settings_.zero_stage, assignment_.threads);
+  if (gpus_.empty()) {
+    log.info("Device: the CPU in {}; threads per rank: {}", name_of(settings_.dtype()), assignment_.threads);
+  } else {
+    log.info("Device: {} x {} in {}", std::min(gpus(), mesh_.ranks()), gpus_[0].name,
+             name_of(settings_.dtype()));
+  }
+  log.info("Layout: {} data x {} tensor ranks, ZeRO stage {}", mesh_.data_size(), mesh_.tensor_size(),
+           settings_.zero_stage);
   log.info("Batch:  {} rows = {} per device x {} accumulated x {} data ranks; {} steps",
            timetable_->global_batch(), settings_.per_device_train_batch_size,
            settings_.gradient_accumulation_steps, mesh_.data_size(), timetable_->steps());
@@ -135,6 +154,7 @@ void PreparedJob::describe(spdlog::logger& log) const {
 
 control::Assignment PreparedJob::assignment(int64_t rank) const {
   control::Assignment assignment = assignment_;
+  if (!gpus_.empty()) assignment.gpu = static_cast<int>(rank % gpus());
   if (mesh_.axis(GroupKind::batch, rank).index == 0) {
     for (const TokenStore& store : rows_->stores()) assignment.stores.push_back(store.file().descriptor());
   }

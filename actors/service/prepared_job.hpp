@@ -8,6 +8,7 @@
 #include "actors/service/job_request.hpp"
 #include "actors/service/output_folder.hpp"
 #include "actors/service/trace_file.hpp"
+#include "comm/cuda_entry.hpp"
 #include "io/data/row_order.hpp"
 #include "model/plan/parameters.hpp"
 
@@ -24,6 +25,7 @@ class PreparedJob {
   PreparedJob(const JobRequest& request, JobObserver& observer);
 
   const Settings& settings() const { return settings_; }
+  int64_t gpus() const { return std::ssize(gpus_); }
   const Mesh& mesh() const { return mesh_; }
   const Timetable& timetable() const { return *timetable_; }
   const std::filesystem::path& staging() const { return staging_; }
@@ -38,6 +40,8 @@ class PreparedJob {
   void read_data(int64_t vocabulary_size, JobObserver& observer, const std::stop_token& stop);
   void describe(spdlog::logger& log) const;
 
+  const std::vector<Gpu> gpus_;
+  const GivenSettings given_;
   const Settings settings_;
   const Mesh mesh_;
   OutputFolder output_;

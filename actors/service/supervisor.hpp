@@ -1,28 +1,20 @@
-// Owns one job: it prepares it, starts a process for each rank, holds their rendezvous, watches them, and
-// publishes the model. It alone decides to stop.
+// Owns one job: it prepares it, starts and watches its ranks, starts them again on a safer transport if a
+// link is broken, and publishes the model. It alone decides to stop.
 #pragma once
 
-#include <map>
+#include <set>
 
-#include "actors/protocol.hpp"
-#include "actors/service/child_process.hpp"
+#include "actors/service/crew.hpp"
 #include "actors/service/history.hpp"
-#include "actors/service/prepared_job.hpp"
-
-#include "comm/channel.hpp"
 
 namespace troupe {
 
-// Its handlers block, and must all run on one thread that outlasts the ranks: a rank dies with the thread
-// that started it.
+// Its handlers block, and must all run on one thread that outlasts the ranks.
 class Supervisor {
  public:
   // `on_success` follows the publishing. Any failure is thrown from a handler.
   Supervisor(const JobRequest& request, JobObserver& observer, const SupervisorAddress& self,
              std::function<void(JobResult)> on_success);
-
-  // Ends the ranks that are left.
-  ~Supervisor();
 
   void on(message::Start);
   void on(const message::RankSaid& said);
@@ -31,17 +23,26 @@ class Supervisor {
   void on(message::Stop);
 
  private:
-  void hear(int64_t rank, control::Hello);
-  void hear(int64_t rank, const control::PutKey& put);
-  void hear(int64_t rank, const control::GetKey& get);
+  // How far the current attempt has come.
+  struct Progress {
+    int64_t ready = 0;
+    int64_t finished = 0;
+    int64_t ended = 0;
+    std::exception_ptr first_failure;
+    std::vector<std::string> link_faults;
+  };
+
+  void start_ranks();
+
   void hear(int64_t rank, const control::Ready& memory);
   void hear(int64_t rank, const control::StepDone& step);
   void hear(int64_t rank, const control::EvaluationDone& evaluation);
+  void hear(int64_t rank, const control::Note& note);
   void hear(int64_t rank, const control::Traced& traced);
   void hear(int64_t rank, control::Finished);
   void hear(int64_t rank, const control::Failed& failed);
 
-  void tell(int64_t rank, const control::Order& order) { channel_->send(rank, control::encode(order)); }
+  std::exception_ptr error_for(int64_t rank, const control::Failed& failed) const;
   bool is_everyone(int64_t count) const { return count == job_->mesh().ranks(); }
   std::string moment() const;
 
@@ -52,17 +53,12 @@ class Supervisor {
 
   std::optional<PreparedJob> job_;
   std::optional<History> history_;
-  std::optional<TemporaryFolder> socket_folder_;
-  std::unique_ptr<Channel> channel_;
-  std::vector<std::unique_ptr<ChildProcess>> ranks_;
-
-  std::map<std::string, std::string> keys_;
-  std::multimap<std::string, int64_t> awaited_keys_;
-  int64_t greeted_ = 0;
-  int64_t ready_ = 0;
-  int64_t finished_ = 0;
-  int64_t ended_ = 0;
-  std::exception_ptr first_failure_;
+  std::vector<control::Transport> transports_;  // One for each attempt.
+  std::vector<std::string> link_faults_;        // One for each failed attempt.
+  std::set<std::string> notes_;
+  int64_t attempt_ = 0;
+  Progress progress_;
+  std::optional<Crew> crew_;
 };
 
 }  // namespace troupe

@@ -116,7 +116,20 @@ void add_demo(CLI::App& app, DemoCommand& command, Command& chosen) {
   demo.callback([&] { chosen = command; });
 }
 
-// Only a supervisor runs this, so the help leaves it out.
+void add_doctor(CLI::App& app, DoctorCommand& command, Command& chosen) {
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Check the driver, the libraries, the GPUs and their links");
+  doctor.add_flag("--json", command.json, "Print the findings as JSON");
+  doctor.callback([&] { chosen = command; });
+}
+
+// Only a supervisor runs these two, so the help leaves them out.
+void add_survey(CLI::App& app, SurveyArguments& command, Command& chosen) {
+  CLI::App& survey = *app.add_subcommand("survey")->group("");
+  survey.add_option("descriptor", command.descriptor)->required();
+  survey.callback([&] { chosen = command; });
+}
+
 void add_rank(CLI::App& app, WorkerArguments& command, Command& chosen) {
   CLI::App& rank = *app.add_subcommand("rank")->group("");
   rank.add_option("index", command.rank)->required();
@@ -132,7 +145,7 @@ void refuse_unknown_names(CLI::App& app, const std::vector<std::string>& argumen
   const auto chosen = std::find_if(commands.begin(), commands.end(),
                                    [&](CLI::App* command) { return command->get_name() == arguments[0]; });
   if (chosen == commands.end())
-    throw InputError("'{}' is not a command; use demo, train or generate", arguments[0]);
+    throw InputError("'{}' is not a command; use demo, train, generate or doctor", arguments[0]);
 
   std::vector<std::string_view> known;
   for (const CLI::Option* option : (*chosen)->get_options())
@@ -160,9 +173,13 @@ Command parse_command_line(std::vector<std::string> arguments) {
   TrainCommand train;
   GenerateCommand generate;
   WorkerArguments rank;
+  DoctorCommand doctor;
+  SurveyArguments survey;
   add_demo(app, demo, chosen);
   add_train(app, train, chosen);
   add_generate(app, generate, chosen);
+  add_doctor(app, doctor, chosen);
+  add_survey(app, survey, chosen);
   add_rank(app, rank, chosen);
   if (arguments.empty()) return PrintCommand{app.help()};
 

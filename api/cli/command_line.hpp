@@ -5,6 +5,7 @@
 
 #include "actors/rank/worker.hpp"
 #include "api/cli/demo.hpp"
+#include "api/cli/doctor.hpp"
 #include "api/cli/generate.hpp"
 #include "api/cli/train.hpp"
 
@@ -15,7 +16,8 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, TrainCommand, GenerateCommand, DemoCommand, WorkerArguments>;
+using Command = std::variant<PrintCommand, TrainCommand, GenerateCommand, DemoCommand, DoctorCommand,
+                             WorkerArguments, SurveyArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

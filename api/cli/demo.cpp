@@ -31,6 +31,7 @@ GivenSettings demo_settings(const DemoCommand& command, const fs::path& work) {
   set("eval_dataset_name", (work / "held_out.jsonl").string());
   set("output_dir", command.output_dir.empty() ? (work / "trained").string() : command.output_dir);
   set("overwrite_output_dir", command.overwrite_output_dir);
+  set("use_cpu", true);
   set("num_processes", data_ranks * tensor_ranks);
   set("tensor_parallel_size", tensor_ranks);
   set("zero_stage", 1);

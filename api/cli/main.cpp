@@ -23,10 +23,12 @@ int fail(int status, const std::exception& error) {
 int main(int argc, char** argv) {
   using namespace troupe;
   harden_process();
+  const Environment environment = Environment::of_process();
   try {
     std::visit(Overloaded{[](const PrintCommand& command) { fmt::print("{}", command.text); },
-                          [](const WorkerArguments& arguments) { run_worker(arguments); },
-                          [](const auto& command) { run_command(command, Environment::of_process()); }},
+                          [&](const WorkerArguments& arguments) { run_worker(arguments, environment); },
+                          [&](const SurveyArguments& arguments) { run_survey(arguments, environment); },
+                          [&](const auto& command) { run_command(command, environment); }},
                parse_command_line({argv + 1, argv + argc}));
     if (std::fflush(stdout) != 0) throw RunError("cannot write to standard output: {}", system_reason());
     return 0;

@@ -17,26 +17,27 @@ constexpr int64_t round_bytes = 1 << 20;
 // Up to this size an all-reduce sends everything to everyone, to take one round instead of two.
 constexpr int64_t direct_bytes = 1 << 16;
 
-// The output may be one of the terms.
+// Sums in type T, and rounds once. The output may be one of the terms.
 template <class T>
-void add_up_as(const std::vector<View>& terms, View output) {
-  constexpr int64_t block = 512;
-  std::array<T, block> sums{};
-  for (int64_t first = 0; first < output.size(); first += block) {
-    const int64_t count = std::min(block, output.size() - first);
-    std::copy_n(terms[0].as<T>() + first, count, sums.begin());
-    for (size_t term = 1; term < terms.size(); ++term) {
-      const T* values = terms[term].as<T>() + first;
-      for (int64_t i = 0; i < count; ++i) sums[i] += values[i];
+void add_up_as(DType wide, const std::vector<View>& terms, View output) {
+  std::array<T, 1024> sums{};
+  std::array<T, sums.size()> widened{};
+  for (Range block{0, sums.size()}; block.begin < output.size(); block = block.shifted(sums.size())) {
+    const Range range = block.within({0, output.size()});
+    convert(terms[0].elements(range).data, output.dtype, sums.data(), wide, range.size());
+    for (size_t index = 1; index < terms.size(); ++index) {
+      const View term = terms[index].elements(range);
+      if (term.dtype != wide) convert(term.data, term.dtype, widened.data(), wide, range.size());
+      const T* values = term.dtype == wide ? term.as<T>() : widened.data();
+      for (int64_t i = 0; i < range.size(); ++i) sums[i] += values[i];
     }
-    std::copy_n(sums.begin(), count, output.as<T>() + first);
+    convert(sums.data(), wide, output.elements(range).data, output.dtype, range.size());
   }
 }
 
 void add_up(const std::vector<View>& terms, View output) {
-  if (output.dtype == DType::f64) return add_up_as<double>(terms, output);
-  TROUPE_ASSERT(output.dtype == DType::f32);
-  add_up_as<float>(terms, output);
+  if (output.dtype == DType::f64) return add_up_as<double>(DType::f64, terms, output);
+  add_up_as<float>(DType::f32, terms, output);
 }
 
 class GlooGroup final : public Group {

@@ -1,6 +1,7 @@
 // Collectives on host memory, over Gloo's TCP transport on loopback, for CPU streams.
 //
-// Sums are taken in the order of the members, so their bits depend on neither timing nor an element's index.
+// Sums are taken in f32 or better and in the order of the members, so their bits depend on neither timing nor
+// an element's index.
 #pragma once
 
 #include <chrono>

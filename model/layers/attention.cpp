@@ -23,8 +23,10 @@ Value cached(Graph& graph, Value fresh) {
 kernel::Attention attention_call(const Pass& pass, const Heads& heads, View query, View key, View value,
                                  View output, View log_sum) {
   const Range seen{0, pass.past + pass.shape.tokens};
-  const kernel::AttentionPattern pattern{
-      .offsets = pass.batch.offsets, .head_size = heads.size, .group_size = heads.query / heads.key_value};
+  const kernel::AttentionPattern pattern{.offsets = pass.batch.offsets,
+                                         .head_size = heads.size,
+                                         .group_size = heads.query / heads.key_value,
+                                         .longest = pass.shape.longest};
   return {pattern, query, key.row_range(seen), value.row_range(seen), output, log_sum};
 }
 
@@ -38,7 +40,7 @@ HeadFeatures split_heads(const Graph& graph, const Heads& heads) {
 
 Value rope_angles(Graph& graph, const RopeFrequencies& frequencies) {
   const Value constant = graph.constant(frequencies.values);
-  const Value angles = graph.per_token(2 * constant.width(), Placement::replicated);
+  const Value angles = graph.per_token(2 * constant.width(), Placement::replicated, DType::f32);
   graph.emit(launch({reads(constant), writes(angles)},
                     [scale = frequencies.scale](const Pass& pass, View values, View table) {
                       return kernel::RopeAngles{pass.batch.positions, values, scale, table};
@@ -58,7 +60,7 @@ Value attend(Graph& graph, Value query, Value key, Value value, const Heads& hea
     value = cached(graph, value);
   }
   const Value output = graph.like(query);
-  const Value log_sum = graph.per_token(query.width() / heads.size, query.placement);
+  const Value log_sum = graph.per_token(query.width() / heads.size, query.placement, DType::f32);
   graph.emit(launch({reads(query), reads(key), reads(value), writes(output), writes(log_sum)},
                     [=](const Pass& pass, View q, View k, View v, View y, View sums) {
                       return attention_call(pass, heads, q, k, v, y, sums);

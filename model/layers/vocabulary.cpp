@@ -18,30 +18,31 @@ struct Chunk {
   View tokens(const Pass& pass) const { return pass.batch.target_tokens.row_range(in(pass.shape)); }
   View labels(const Pass& pass) const { return pass.batch.labels.row_range(in(pass.shape)); }
 
-  Value value(Graph& graph, int64_t cols, Placement placement, int64_t copies = 1) const {
-    return graph.value(
-        [chunk = *this, copies](const BatchShape& shape) { return copies * chunk.in(shape).size(); }, cols,
-        placement);
+  Extent rows(int64_t copies = 1) const {
+    return [chunk = *this, copies](const BatchShape& shape) { return copies * chunk.in(shape).size(); };
   }
 };
 
 Value select_targets(Graph& graph, Value hidden, const Chunk& chunk) {
-  const Value selected = chunk.value(graph, hidden.width(), hidden.placement);
+  const Value selected = graph.value(chunk.rows(), hidden.width(), hidden.placement);
   graph.emit(launch({reads(hidden), writes(selected)}, [=](const Pass& pass, View all, View some) {
-    return kernel::GatherRows{.table = all, .indices = chunk.tokens(pass), .output = some};
+    return kernel::GatherRows{
+        .table = all, .indices = chunk.tokens(pass), .output = some, .check = {all.rows, pass.fault}};
   }));
   return selected;
 }
 
 // Every rank's statistics of its own ids, from which each can work out the whole softmax.
-Value softmax_statistics(Graph& graph, Value logits, int64_t first_id, const Chunk& chunk) {
-  const Value own = chunk.value(graph, kernel::logit_statistics_width, Placement::split_columns);
+Value softmax_statistics(Graph& graph, Value logits, Features ids, const Chunk& chunk) {
+  const Value own =
+      graph.value(chunk.rows(), kernel::logit_statistics_width, Placement::split_columns, DType::f32);
   graph.emit(launch({reads(logits), writes(own)}, [=](const Pass& pass, View scores, View statistics) {
-    return kernel::LogitStatistics{scores, first_id, chunk.labels(pass), statistics};
+    return kernel::LogitStatistics{
+        scores, ids.own.begin, chunk.labels(pass), statistics, {ids.total, pass.fault}};
   }));
   const int64_t ranks = graph.tensor().size;
   if (ranks == 1) return own;
-  const Value all = chunk.value(graph, own.width(), Placement::replicated, ranks);
+  const Value all = graph.value(chunk.rows(ranks), own.width(), Placement::replicated, DType::f32);
   graph.emit(exchange(GroupKind::tensor, {reads(own), writes(all)}, [=](const Pass&, View part, View whole) {
     return Collective::all_gather(part, whole, {whole.size(), ranks});
   }));
@@ -52,16 +53,16 @@ Value softmax_statistics(Graph& graph, Value logits, int64_t first_id, const Chu
 void add_chunk_loss(Graph& graph, Value hidden, const TokenTable& head, const Chunk& chunk) {
   const int64_t first_id = head.ids.own.begin;
   const Value selected = select_targets(graph, hidden, chunk);
-  const Value logits = chunk.value(graph, head.ids.own.size(), Placement::split_columns);
+  const Value logits = graph.value(chunk.rows(), head.ids.own.size(), Placement::split_columns);
   graph.emit(project(selected, head.weight, std::nullopt, logits));
-  const Value statistics = softmax_statistics(graph, logits, first_id, chunk);
+  const Value statistics = softmax_statistics(graph, logits, head.ids, chunk);
   // Every tensor rank can work out the same loss, and one counts it.
   const bool counts_loss = graph.tensor().index == 0;
   const bool training = graph.training();
   graph.emit(launch({writes(logits), reads(statistics)}, [=](const Pass& pass, View scores, View all) {
     return kernel::CrossEntropy{
-        scores,   first_id,       chunk.labels(pass), all, counts_loss ? pass.loss : View{},
-        training, pass.loss_scale};
+        scores,   first_id,           chunk.labels(pass), all, counts_loss ? pass.loss : View{},
+        training, pass.target_weight, pass.loss_scale};
   }));
   if (!training) return;
 
@@ -87,7 +88,7 @@ Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> paddin
   const int64_t first_id = table.ids.own.begin;
   const Value output = graph.per_token(graph[table.weight].cols, Placement::partial);
   graph.emit(launch({reads(table.weight), writes(output)}, [=](const Pass& pass, View rows, View y) {
-    return kernel::GatherRows{rows, first_id, pass.batch.ids, y};
+    return kernel::GatherRows{rows, first_id, pass.batch.ids, y, {table.ids.total, pass.fault}};
   }));
   graph.on_backward([=, &graph] {
     graph.emit(launch(

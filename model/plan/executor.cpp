@@ -25,6 +25,22 @@ Executor::Executor(const Program& program, View arena, Device& device, Kernels& 
   }
 }
 
+void Executor::prepare(Pass pass) {
+  if (tape_.capacity.tokens == 0) return;
+  // Nothing is lent yet. The kernels look only at alignment, so the arena's address stands in.
+  pass.shape = tape_.capacity;
+  pass.batch = BatchLayout(pass.shape).views(View::vector(arena_.data, DType::i32, 0), pass.shape);
+  begin(pass);
+  std::fill(weights_.begin(), weights_.end(), View::vector(arena_.data, tape_.dtype, 0));
+  std::fill(gradients_.begin(), gradients_.end(), View::vector(arena_.data, DType::f32, 0));
+  for (const Task& task : tape_.tasks) {
+    if (const auto* action = std::get_if<Task::Launch>(&task.action))
+      kernels_.prepare(stream_, action->bind(pass_, bind(task)));
+  }
+  std::fill(weights_.begin(), weights_.end(), View{});
+  std::fill(gradients_.begin(), gradients_.end(), View{});
+}
+
 void Executor::set_unit(Lent what, int unit, View memory) {
   (what == Lent::weights ? weights_ : gradients_)[unit] = memory;
 }

@@ -13,6 +13,9 @@ class Executor {
 
   int64_t lasting_bytes() const { return lasting_.view().bytes(); }
 
+  // Shows the kernels every call at its largest. Of the pass, only the loss, scale and fault count.
+  void prepare(Pass pass);
+
   void begin(const Pass& pass) { pass_ = pass; }
 
   // Says where a whole unit is for the time being. An absent view ends the loan.

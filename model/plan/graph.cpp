@@ -23,25 +23,31 @@ Weight Graph::parameter(Parameter parameter) {
   return {static_cast<int>(tape_.parameters.all.size()) - 1};
 }
 
-Value Graph::value(Extent rows, int64_t cols, Placement placement) {
-  tape_.activations.push_back({.rows = std::move(rows), .cols = cols});
+Value Graph::value(Extent rows, int64_t cols, Placement placement, std::optional<DType> dtype) {
+  tape_.activations.push_back(
+      {.rows = std::move(rows), .cols = cols, .dtype = dtype.value_or(options_.dtype)});
   return {static_cast<int>(tape_.activations.size()) - 1, {0, cols}, placement};
 }
 
-Value Graph::per_token(int64_t cols, Placement placement) {
+Value Graph::per_token(int64_t cols, Placement placement, std::optional<DType> dtype) {
   const Axis axis = placement == Placement::split_tokens ? tensor() : Axis{};
   return value([axis](const BatchShape& shape) { return axis.share_of(shape.tokens).size(); }, cols,
-               placement);
+               placement, dtype);
 }
 
-Value Graph::lasting(int64_t rows, int64_t cols) {
-  const Value result = value([rows](const BatchShape&) { return rows; }, cols, Placement::replicated);
+Value Graph::like(Value other) {
+  const Activation& model = tape_.activations[other.id];
+  return value(model.rows, other.width(), other.placement, model.dtype);
+}
+
+Value Graph::lasting(int64_t rows, int64_t cols, std::optional<DType> dtype) {
+  const Value result = value([rows](const BatchShape&) { return rows; }, cols, Placement::replicated, dtype);
   tape_.activations.back().lasting = true;
   return result;
 }
 
 Value Graph::constant(std::vector<float> row) {
-  const Value result = lasting(1, std::ssize(row));
+  const Value result = lasting(1, std::ssize(row), DType::f32);
   tape_.activations.back().initial = std::move(row);
   return result;
 }
@@ -68,7 +74,7 @@ Value Graph::gradient(Value value) const { return gradient_if_any(value).value()
 Value Graph::new_gradient(Value of) {
   if (!gradients_.contains(of.id)) {
     const Activation& whole = tape_.activations[of.id];
-    gradients_[of.id] = value(whole.rows, whole.cols, of.placement).id;
+    gradients_[of.id] = value(whole.rows, whole.cols, of.placement, whole.dtype).id;
   }
   return gradient(of);
 }

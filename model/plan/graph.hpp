@@ -17,12 +17,16 @@ struct RecordingOptions {
   Purpose purpose = Purpose::training;
   Axis tensor;
   BatchShape capacity;
-  int64_t context = 0;  // In generation, the tokens that the cache holds.
+  DType dtype = DType::f32;  // Of weights, and of activations unless they say otherwise.
+  int64_t context = 0;       // In generation, the tokens that the cache holds.
 };
 
 class Graph {
  public:
-  explicit Graph(const RecordingOptions& options) : options_(options) { tape_.capacity = options.capacity; }
+  explicit Graph(const RecordingOptions& options) : options_(options) {
+    tape_.capacity = options.capacity;
+    tape_.dtype = options.dtype;
+  }
 
   const RecordingOptions& options() const { return options_; }
   const Axis& tensor() const { return options_.tensor; }
@@ -34,11 +38,11 @@ class Graph {
   Weight parameter(Parameter parameter);
   const Parameter& operator[](Weight weight) const { return tape_.parameters.all[weight.id]; }
 
-  Value value(Extent rows, int64_t cols, Placement placement);
+  Value value(Extent rows, int64_t cols, Placement placement, std::optional<DType> dtype = {});
   // One row for each token of the batch, or for this rank's share of them if the placement splits tokens.
-  Value per_token(int64_t cols, Placement placement);
-  Value like(Value other) { return value(tape_.activations[other.id].rows, other.width(), other.placement); }
-  Value lasting(int64_t rows, int64_t cols);
+  Value per_token(int64_t cols, Placement placement, std::optional<DType> dtype = {});
+  Value like(Value other);
+  Value lasting(int64_t rows, int64_t cols, std::optional<DType> dtype = {});
   Value constant(std::vector<float> row);
 
   void emit(Task task);

@@ -31,6 +31,7 @@ struct Tape {
   std::vector<Task> tasks;
   size_t forward_tasks = 0;
   BatchShape capacity;
+  DType dtype = DType::f32;     // Of the working weights. Their gradients are f32.
   std::optional<Value> logits;  // In generation.
 };
 

@@ -60,9 +60,12 @@ Operand reads(const std::optional<T>& source) {
 struct Pass {
   BatchShape shape;
   BatchViews batch;
-  View loss;             // One f64, which the pass adds to.
-  float loss_scale = 1;  // One over the step's targets on all ranks.
-  int64_t past = 0;      // In generation, the tokens already in the cache.
+  View loss;                // One f64, which the pass adds to.
+  float target_weight = 1;  // One over the step's targets on all ranks.
+  // Both in device memory, and optional.
+  const double* loss_scale = nullptr;
+  kernel::IndexFault* fault = nullptr;
+  int64_t past = 0;  // In generation, the tokens already in the cache.
 };
 
 struct Task {

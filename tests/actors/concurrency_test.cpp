@@ -84,6 +84,21 @@ TEST(Broadcast, ACorruptedBatchIsCaughtByTheRankThatGotIt) {
   EXPECT_LT(trained.steps.size(), 2);
 }
 
+TEST(Broadcast, ABadIdThatPassesTheChecksumIsReportedByTheKernel) {
+  const auto enqueue = [](int64_t rank, GroupKind kind, Group& group, Stream& stream,
+                          const Collective& call) {
+    group.enqueue(stream, call);
+    if (rank != 1 || kind != GroupKind::batch) return;
+    CpuStream::from(stream).enqueue("forge", [block = call.whole] {
+      block.as<int32_t>()[sizeof(BatchHeader) / sizeof(int32_t) + 1] = 9000;
+      *block.as<uint64_t>() = BatchLayout::checksum_of(block);
+    });
+  };
+  const Trained trained =
+      try_training(four_ranks(0) | Flags{{"eval_on_start", "false"}}, {.enqueue = enqueue});
+  EXPECT_TRUE(mentions(trained.errors.at(1), {"step 1", "index 9000 at position 1", "limit is 61"}));
+}
+
 // On rank 0, the first gradient reduction is held open until a tensor collective with a later ticket has
 // both started and finished. Compute must run in between, so this shows that it overlaps too.
 TEST(Groups, TwoOfThemHaveCollectivesInFlightAtOnce) {

@@ -115,6 +115,34 @@ TEST_F(Train, SavesInTheTypeAskedFor) {
   EXPECT_TRUE(read_tensors(out_) == rounded);
 }
 
+TEST_F(Train, HalfPrecisionKeepsTheSourcesType) {
+  ASSERT_EQ(run({{"model_name_or_path", fixture("models/qwen2")},
+                 {"fp16", "true"},
+                 {"initial_scale_power", "8"},
+                 {"logging_steps", "1"}})
+                .status,
+            0);
+  EXPECT_EQ(read_json_object(out_ / "config.json")["dtype"], "bfloat16");
+  EXPECT_EQ(logged(out_, "loss").at(0)["loss_scale"], 256);
+}
+
+TEST_F(Train, WithoutAGpuTheCpuIsTheDefaultAndInsistingIsRefused) {
+  const Flags no_module{{"TROUPE_CUDA_MODULE", scratch_ / "missing.so"}};
+  const Ended insisting = run_program(command("train", job({{"use_cpu", "false"}})), no_module);
+  EXPECT_EQ(insisting.status, 2);
+  EXPECT_TRUE(mentions(insisting.messages, {"no GPU can be used", "missing.so"}));
+
+  Flags silent = job();
+  silent.erase("use_cpu");
+  const Ended by_default = run_program(command("train", silent), no_module);
+  EXPECT_EQ(by_default.status, 0);
+  EXPECT_TRUE(mentions(by_default.messages, {"Device: the CPU"}));
+
+  const Ended doctor = run_program({"doctor"}, no_module);
+  EXPECT_EQ(doctor.status, 0);
+  EXPECT_TRUE(mentions(doctor.output, {"jobs run on the CPU", "install the CUDA toolkit"}));
+}
+
 TEST_F(Train, ADivergedRunFailsAndSavesNothing) {
   const Ended ended = run({{"optim", "sgd"},
                            {"learning_rate", "2e9"},
@@ -122,7 +150,7 @@ TEST_F(Train, ADivergedRunFailsAndSavesNothing) {
                            {"max_steps", "20"},
                            {"num_processes", "2"}});
   EXPECT_EQ(ended.status, 1);
-  EXPECT_TRUE(mentions(ended.messages, {"nan", "lower learning_rate"}));
+  EXPECT_TRUE(mentions(ended.messages, {"error: the ", "of step ", "lower learning_rate"}));
   EXPECT_FALSE(fs::exists(out_));
 }
 

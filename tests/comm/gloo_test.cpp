@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "comm/gloo/gloo_group.hpp"
+#include "comm/staged_group.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/random.hpp"
 #include "tests/harness/threads.hpp"
@@ -24,16 +25,19 @@ Floats values_of(int64_t rank, int64_t size) {
   return values;
 }
 
-// Nobody disconnects until all are done.
+// Nobody disconnects until all are done. With `staging_bytes`, the group is staged through buffers that
+// large.
 std::vector<std::string> in_group(int64_t ranks, const Body& body,
-                                  std::chrono::milliseconds timeout = std::chrono::minutes(1)) {
+                                  std::chrono::milliseconds timeout = std::chrono::minutes(1),
+                                  int64_t staging_bytes = 0) {
   MemoryRendezvous rendezvous;
   std::latch done(ranks);
   return run_as_threads(ranks, [&](int64_t rank) {
     GroupSpec spec{"test", std::vector<int64_t>(ranks), rank};
     std::iota(spec.members.begin(), spec.members.end(), 10);
-    const std::unique_ptr<Group> group = connect_gloo_group(spec, rendezvous, timeout);
     CpuDevice device;
+    std::unique_ptr<Group> group = connect_gloo_group(spec, rendezvous, timeout);
+    if (staging_bytes > 0) group = stage_through_host(std::move(group), spec, device, device, staging_bytes);
     const std::unique_ptr<Stream> stream = device.make_stream("test");
     const std::shared_ptr<void> stay(nullptr, [&](void*) { done.arrive_and_wait(); });
     body(rank, *group, *stream);
@@ -41,7 +45,7 @@ std::vector<std::string> in_group(int64_t ranks, const Body& body,
 }
 
 // Bit for bit against sums taken in rank order.
-bool collectives_are_exact(int64_t ranks, int64_t size, int64_t grain) {
+bool collectives_are_exact(int64_t ranks, int64_t size, int64_t grain, int64_t staging_bytes = 0) {
   const Partition parts{size, ranks, grain};
   Floats sum = values_of(0, size);
   Floats gathered = sum;
@@ -51,7 +55,7 @@ bool collectives_are_exact(int64_t ranks, int64_t size, int64_t grain) {
     std::copy(values.begin() + parts[rank].begin, values.begin() + parts[rank].end,
               gathered.begin() + parts[rank].begin);
   }
-  const std::vector<std::string> errors = in_group(ranks, [&](int64_t rank, Group& group, Stream& stream) {
+  const auto body = [&](int64_t rank, Group& group, Stream& stream) {
     const Range own = parts[rank];
     Floats source = values_of(rank, size);
     std::vector<Floats> wholes(5, source);
@@ -70,8 +74,8 @@ bool collectives_are_exact(int64_t ranks, int64_t size, int64_t grain) {
     if (wholes[0] != sum || wholes[1] != values_of(0, size) || wholes[2] != gathered || !scattered ||
         wholes[4] != sum)
       throw RunError("wrong");
-  });
-  return errors == std::vector<std::string>(ranks);
+  };
+  return in_group(ranks, body, std::chrono::minutes(1), staging_bytes) == std::vector<std::string>(ranks);
 }
 
 TEST(GlooGroup, IsExactForUnevenAndEmptyParts) {
@@ -82,6 +86,23 @@ TEST(GlooGroup, IsExactForUnevenAndEmptyParts) {
 }
 
 TEST(GlooGroup, IsExactOverSeveralRounds) { EXPECT_TRUE(collectives_are_exact(3, 1'700'001, 128)); }
+
+TEST(StagedGroup, IsExactWhateverTheSizeOfItsBuffer) {
+  EXPECT_TRUE(rc::check([] {
+    RC_ASSERT(collectives_are_exact(*rc::gen::inRange(2, 4), *rc::gen::inRange(0, 40),
+                                    *rc::gen::inRange(1, 9), 8 * *rc::gen::inRange(1, 6)));
+  }));
+}
+
+TEST(GlooGroup, SumsHalfTypesInF32AndRoundsOnce) {
+  // In bf16, 256 + 1 is 256.
+  std::vector<uint16_t> values{to_bf16(256), to_bf16(1), to_bf16(1)};
+  in_group(3, [&](int64_t rank, Group& group, Stream& stream) {
+    group.enqueue(stream, Collective::all_reduce(View::vector(&values[rank], DType::bf16, 1)));
+    stream.synchronize();
+  });
+  EXPECT_EQ(values, std::vector<uint16_t>(3, to_bf16(258)));
+}
 
 TEST(GlooGroup, AbortWakesACallWhosePeerNeverComes) {
   const std::vector<std::string> errors = in_group(2, [](int64_t rank, Group& group, Stream& stream) {

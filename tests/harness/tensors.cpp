@@ -41,6 +41,7 @@ testing::AssertionResult tensors_near(const Tensors& actual, const Tensors& expe
     return testing::AssertionFailure() << actual.size() << " tensors, not " << expected.size();
   double largest = 0;
   for (const auto& [name, values] : expected) largest = std::max(largest, norm_of(values));
+  if (largest == 0) return testing::AssertionFailure() << "the expected tensors are all zeros";
   for (const auto& [name, difference] : change_between(actual, expected)) {
     const double scale = std::max(norm_of(expected.at(name)), largest / 100);
     if (!(norm_of(difference) <= tolerance * scale))

@@ -55,12 +55,13 @@ class Delays {
 
 class MeddledGroup final : public Group {
  public:
-  MeddledGroup(std::unique_ptr<Group> group, int64_t rank, GroupKind kind, const Meddling& meddling)
-      : group_(std::move(group)), rank_(rank), kind_(kind), meddling_(meddling) {}
+  MeddledGroup(std::unique_ptr<Group> group, int64_t rank, GroupKind kind, const Meddling& meddling,
+               const bool& training)
+      : group_(std::move(group)), rank_(rank), kind_(kind), meddling_(meddling), training_(training) {}
 
   void enqueue(Stream& stream, const Collective& call) override {
-    meddling_.enqueue ? meddling_.enqueue(rank_, kind_, *group_, stream, call)
-                      : group_->enqueue(stream, call);
+    const bool meddles = meddling_.enqueue && (training_ || meddling_.from_the_start);
+    meddles ? meddling_.enqueue(rank_, kind_, *group_, stream, call) : group_->enqueue(stream, call);
   }
   void abort() override { group_->abort(); }
 
@@ -69,6 +70,7 @@ class MeddledGroup final : public Group {
   int64_t rank_;
   GroupKind kind_;
   const Meddling& meddling_;
+  const bool& training_;
 };
 
 }  // namespace
@@ -102,9 +104,10 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
     CpuDevice device({.threads = static_cast<int>(assignment.threads),
                       .before_work = [&](std::string_view stream) { delays.pause(stream); }});
     CpuKernels kernels;
+    bool training = false;
     const auto connect = [&](GroupKind kind, const GroupSpec& spec) {
       return std::make_unique<MeddledGroup>(connect_gloo_group(spec, rendezvous, std::chrono::seconds(60)),
-                                            index, kind, meddling);
+                                            index, kind, meddling, training);
     };
     const auto on_round = [&](const control::Report& report) {
       if (index != 0) return;
@@ -117,6 +120,7 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
       rank.emplace(assignment, Backend{device, kernels, device, connect},
                    RankOptions{index, on_round, [&] { delays.pause("actors"); }});
       trained.memory[index] = rank->memory();
+      training = true;
       rank->run();
     } catch (...) {
       // Leaving at once breaks this rank's connections, which ends the others.

@@ -13,9 +13,10 @@ namespace troupe::test {
 struct Meddling {
   // Seeds pauses before stream work and before messages. Each stream of each rank gets a pace of its own.
   std::optional<uint64_t> delay_seed;
-  // Called instead of group.enqueue(stream, call).
+  // Called instead of group.enqueue(stream, call), once training has begun unless `from_the_start`.
   std::function<void(int64_t rank, GroupKind kind, Group& group, Stream& stream, const Collective& call)>
       enqueue;
+  bool from_the_start = false;
 };
 
 struct Trained {

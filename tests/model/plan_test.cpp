@@ -152,11 +152,14 @@ TEST(Plan, EveryElementOfTheModelIsCountedByExactlyOneRank) {
 TEST(Plan, BackwardHasWorkBetweenACollectiveAndItsAwait) {
   const Plan plan = Layout{.tensor = {0, 2}}.program().last;
   int overlapped = 0;
-  for (size_t i = 0; i + 1 < plan.compute.size(); ++i) {
-    overlapped += std::holds_alternative<compute_lane::Request>(plan.compute[i]) &&
-                          std::holds_alternative<compute_lane::Launch>(plan.compute[i + 1])
-                      ? 1
-                      : 0;
+  int launches = 0;
+  std::map<Ticket, int> launches_before;
+  for (const compute_lane::Instruction& instruction : plan.compute) {
+    if (std::holds_alternative<compute_lane::Launch>(instruction)) ++launches;
+    if (const auto* request = std::get_if<compute_lane::Request>(&instruction))
+      launches_before[request->ticket] = launches;
+    if (const auto* await = std::get_if<compute_lane::Await>(&instruction))
+      overlapped += launches > launches_before.at(await->ticket) ? 1 : 0;
   }
   EXPECT_GE(overlapped, 4 * 4);  // A gather and a scatter in both column layers of each block.
 }

@@ -1,0 +1,126 @@
+#include "api/cli/doctor.hpp"
+
+#include <fmt/format.h>
+
+#include "actors/service/hardware.hpp"
+#include "api/cli/demo_task.hpp"
+#include "api/cli/json_output.hpp"
+#include "api/cli/train.hpp"
+#include "core/error.hpp"
+#include "core/file.hpp"
+
+namespace troupe {
+namespace {
+
+struct Finding {
+  std::string subject;
+  std::string state;
+  std::string problem;  // With what to do about it. Empty if there is none.
+};
+
+using Findings = std::vector<Finding>;
+
+void describe(const CudaSurvey& survey, Findings& findings) {
+  const auto version = [](const std::string& text) { return text.empty() ? "not found" : text; };
+  findings.push_back({"Driver", survey.driver.empty() ? "not found" : "supports CUDA " + survey.driver});
+  findings.push_back({"CUDA", version(survey.runtime)});
+  findings.push_back({"cuBLASLt", version(survey.cublas)});
+  findings.push_back({"NCCL", version(survey.nccl)});
+  findings.push_back(
+      {"cuDNN", version(survey.cudnn),
+       survey.cudnn.empty() && survey.problem.empty()
+           ? "attention will take the slower general path; install cuDNN 9 and build troupe again"
+           : ""});
+  for (size_t index = 0; index < survey.gpus.size(); ++index) {
+    const Gpu& gpu = survey.gpus[index];
+    const std::string peers =
+        gpu.peers.empty() ? "" : fmt::format(", claims peer access to {}", fmt::join(gpu.peers, ", "));
+    findings.push_back(
+        {fmt::format("GPU {}", index), fmt::format("{}, sm_{}, {:.1f} GiB{}", gpu.name, gpu.capability,
+                                                   static_cast<double>(gpu.memory) / 0x1p30, peers)});
+  }
+  if (!survey.problem.empty())
+    findings.push_back({"GPUs", "none can be used, so jobs run on the CPU", survey.problem});
+}
+
+// Two steps of the demo's model with ZeRO-3 use every kernel, and every link is tested on the way.
+JobResult try_job(bool use_cpu, const Environment& environment) {
+  const TemporaryFolder work(environment.temporary_folder());
+  write_untrained_model(work.path() / "model");
+  write_rows(work.path() / "rows.jsonl", date_rows(8));
+  GivenSettings given;
+  const auto set = [&](const char* name, const std::string& value) {
+    given[name] = {value, "troupe doctor"};
+  };
+  set("model_name_or_path", work.path() / "model");
+  set("dataset_name", work.path() / "rows.jsonl");
+  set("output_dir", work.path() / "out");
+  set("use_cpu", use_cpu ? "true" : "false");
+  set("zero_stage", "3");
+  set("per_device_train_batch_size", "1");
+  set("gradient_accumulation_steps", "8");
+  set("max_steps", "2");
+  set("log_level", "error");
+  set("disable_tqdm", "true");
+  return train_on_console(given, environment);
+}
+
+// Returns whether the GPUs can train.
+bool try_gpus(size_t gpus, const Environment& environment, Findings& findings) {
+  constexpr double tolerance = 1e-4;
+  const JobResult on_cpu = try_job(true, environment);
+  JobResult on_gpus;
+  try {
+    on_gpus = try_job(false, environment);
+  } catch (const RunError& error) {
+    findings.push_back({"Training", "a small job failed",
+                        fmt::format("{}. NCCL_DEBUG=INFO and nvidia-smi -q may show more", error.what())});
+    return false;
+  }
+  if (gpus > 1) {
+    Finding& links =
+        findings.emplace_back(Finding{"Links", fmt::format("work {}", description_of(on_gpus.transport))});
+    if (!on_gpus.link_faults.empty()) {
+      links.problem = fmt::format(
+          "{}. Jobs fall back by themselves, and --gpu_transport {} saves them the wait. For full speed, "
+          "update "
+          "the driver, and turn off PCIe ACS and the IOMMU's translation",
+          fmt::join(on_gpus.link_faults, "; then "),
+          on_gpus.transport == control::Transport::host ? "host" : "nccl_no_p2p");
+    }
+  }
+  const bool agrees = std::abs(on_gpus.train_loss / on_cpu.train_loss - 1) <= tolerance;
+  findings.push_back(
+      {"Training",
+       fmt::format("a small job has the loss {:.6f} on GPUs and {:.6f} on the CPU", on_gpus.train_loss,
+                   on_cpu.train_loss),
+       agrees ? ""
+              : "they should agree; try each GPU alone with CUDA_VISIBLE_DEVICES, and use_cpu meanwhile"});
+  return agrees;
+}
+
+void print(const Findings& findings, bool json) {
+  Json all = Json::array();
+  for (const Finding& finding : findings) {
+    all.push_back({{"subject", finding.subject},
+                   {"state", finding.state},
+                   {"problem", finding.problem.empty() ? Json() : Json(finding.problem)}});
+    if (json) continue;
+    fmt::print("{:<10}{}\n", finding.subject, finding.state);
+    if (!finding.problem.empty()) fmt::print("{:<10}problem: {}\n", "", finding.problem);
+  }
+  if (json) print_json({{"findings", all}});
+}
+
+}  // namespace
+
+void run_command(const DoctorCommand& command, const Environment& environment) {
+  Findings findings{{"CPU", fmt::format("cores available: {}", available_cores())}};
+  const CudaSurvey survey = survey_gpus(this_program(), environment);
+  describe(survey, findings);
+  const bool sound = !survey.problem.empty() || try_gpus(survey.gpus.size(), environment, findings);
+  print(findings, command.json);
+  if (!sound) throw RunError("the GPUs cannot be trusted to train");
+}
+
+}  // namespace troupe

@@ -1,0 +1,111 @@
+#include "comm/link_check.hpp"
+
+#include <fmt/format.h>
+
+#include <future>
+
+namespace troupe {
+namespace {
+
+constexpr int64_t smallest = 16;
+constexpr float poison = -7777;
+
+// Never zero, different for every rank, and small enough that sums are exact in any order.
+float pattern(int64_t rank, int64_t element) { return static_cast<float>(1 + rank + element % 251); }
+
+class Tester {
+ public:
+  Tester(Group& group, const GroupSpec& spec, Device& device, Stream& stream, int64_t largest)
+      : group_(group),
+        spec_(spec),
+        stream_(stream),
+        largest_(largest),
+        host_(device.allocate(Memory::host, DType::f32, spec.size() * largest, "the link test")),
+        input_(device.allocate(Memory::device, DType::f32, spec.size() * largest, "the link test")),
+        output_(device.allocate(Memory::device, DType::f32, spec.size() * largest, "the link test")) {}
+
+  // Gathering comes first, since it can tell whose bytes are wrong. Even and uneven parts take different
+  // paths.
+  void run() {
+    for (const int64_t total :
+         {spec_.size() * smallest, spec_.size() * smallest - 1, spec_.size() * largest_}) {
+      const Partition parts{total, spec_.size()};
+      const View input = input_.view().elements({0, total});
+      const View output = output_.view().elements({0, total});
+      const Range own = parts[spec_.index];
+      exchange(Collective::all_gather(input.elements(own), output, parts), output);
+      for (int64_t member = 0; member < spec_.size(); ++member) expect(parts[member], member);
+      exchange(Collective::reduce_scatter(input, output.elements(own), parts), output);
+      expect(own, std::nullopt);
+      exchange(Collective::all_reduce(input), input);
+      expect({0, total}, std::nullopt);
+      exchange(Collective::broadcast(input), input);
+      expect({0, total}, 0);
+    }
+  }
+
+ private:
+  // Leaves `result` in the host buffer.
+  void exchange(const Collective& call, View result) {
+    kind_ = call.kind;
+    const View host = host_.view().elements({0, result.size()});
+    const auto upload = [&](const Buffer& to, auto value_at) {
+      for (int64_t i = 0; i < host.size(); ++i) host.as<float>()[i] = value_at(i);
+      stream_.copy(host, to.view().elements({0, host.size()}));
+      stream_.synchronize();
+    };
+    upload(input_, [&](int64_t i) { return pattern(spec_.members[spec_.index], i); });
+    upload(output_, [](int64_t) { return poison; });
+    group_.enqueue(stream_, call);
+    stream_.copy(result, host);
+    stream_.synchronize();
+  }
+
+  // The values of one member, or the sum of all members'.
+  void expect(Range range, std::optional<int64_t> member) const {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      float expected = 0;
+      for (int64_t other = 0; other < spec_.size(); ++other)
+        expected += member.value_or(other) == other ? pattern(spec_.members[other], i) : 0;
+      const float got = host_.view().as<float>()[i];
+      if (got == expected) continue;
+      const std::string source = member ? fmt::format("rank {}", spec_.members[*member]) : "its peers";
+      throw RunError("rank {} got wrong bytes from {} in a test {}: {} instead of {}",
+                     spec_.members[spec_.index], source, name_of(kind_), got, expected);
+    }
+  }
+
+  Group& group_;
+  const GroupSpec& spec_;
+  Stream& stream_;
+  const int64_t largest_;
+  const Buffer host_;
+  const Buffer input_;
+  const Buffer output_;
+  Collective::Kind kind_{};
+};
+
+}  // namespace
+
+void check_links(Group& group, const GroupSpec& spec, Device& device, Stream& stream,
+                 const LinkCheck& check) {
+  Tester tester(group, spec, device, stream, std::max(check.largest, smallest));
+  // Even enqueuing can hang, so the test has a thread of its own.
+  std::future<void> done = std::async(std::launch::async, [&] { tester.run(); });
+  std::string fault;
+  if (done.wait_for(check.deadline) == std::future_status::timeout) {
+    fault = fmt::format("a test collective hung for {:g} s",
+                        std::chrono::duration<double>(check.deadline).count());
+    group.abort();
+  }
+  try {
+    done.get();
+  } catch (const RunError& error) {
+    if (fault.empty()) fault = error.what();
+    group.abort();
+  }
+  if (!fault.empty())
+    throw LinkError("in the {} group of ranks {}, {}", spec.name, fmt::join(spec.members, ", "), fault);
+}
+
+}  // namespace troupe

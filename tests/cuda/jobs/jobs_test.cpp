@@ -1,0 +1,197 @@
+// Whole jobs of the real program, with the CUDA module's sources running on the stand-in.
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <sstream>
+
+#include "tests/harness/program.hpp"
+#include "tests/harness/thread_job.hpp"
+#include "tests/support/refusal.hpp"
+
+namespace troupe::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Some hundred roundings of f32. The weights' change also inherits the rounding of the weights themselves.
+constexpr double tolerance = 2e-5;
+constexpr double change_tolerance = 10 * tolerance;
+
+class CudaJob : public testing::Test {
+ protected:
+  // SGD with clipping shows a wrongly scaled gradient, which Adam would hide.
+  static Flags job(const std::string& model, const Flags& more = {}) {
+    return fixture_job(model) |
+           Flags{{"num_processes", "4"},
+                 {"tensor_parallel_size", "2"},
+                 {"zero_stage", "3"},
+                 {"per_device_train_batch_size", "1"},
+                 {"gradient_accumulation_steps", "2"},
+                 {"optim", "sgd"},
+                 {"learning_rate", "0.2"},
+                 {"max_steps", "3"},
+                 {"logging_steps", "1"},
+                 {"save_dtype", "float32"},
+                 {"ddp_timeout", "60"}} |
+           more;
+  }
+
+  static Flags standin(const Flags& more = {}) {
+    return Flags{{"TROUPE_CUDA_MODULE", TROUPE_STANDIN}} | more;
+  }
+
+  Ended run(const Flags& flags, const Flags& variables = {}) const {
+    return run_program(
+        command("train",
+                flags | Flags{{"use_cpu", "false"}, {"output_dir", out_}, {"overwrite_output_dir", "true"}}),
+        standin(variables));
+  }
+
+  testing::AssertionResult matches_cpu(const Flags& flags, const Flags& variables = {},
+                                       double logged_within = tolerance,
+                                       double change_within = change_tolerance) {
+    ended_ = run(flags, variables);
+    if (ended_.status != 0) return testing::AssertionFailure() << ended_.messages;
+    const Trained cpu = train(flags);
+    const std::vector<Json> steps = logged(out_, "loss");
+    const std::vector<Json> evaluations = logged(out_, "eval_loss");
+    const auto near = [&](const Json& got, double expected) {
+      return std::abs(got.get<double>() / expected - 1) <= logged_within;
+    };
+    for (size_t i = 0; i < cpu.steps.size(); ++i) {
+      const bool same_norm = cpu.steps[i].skipped ? steps.at(i)["grad_norm"].is_null()
+                                                  : near(steps.at(i)["grad_norm"], cpu.steps[i].grad_norm);
+      if (!same_norm || !near(steps[i]["loss"], cpu.steps[i].loss)) {
+        return testing::AssertionFailure()
+               << steps[i] << " is not " << cpu.steps[i].loss << ", " << cpu.steps[i].grad_norm;
+      }
+    }
+    for (size_t i = 0; i < cpu.evaluations.size(); ++i) {
+      if (!near(evaluations.at(i)["eval_loss"], cpu.evaluations[i].loss))
+        return testing::AssertionFailure() << evaluations[i];
+    }
+    const Tensors start = read_tensors(flags.at("model_name_or_path"));
+    return tensors_near(change_between(start, read_tensors(out_)), change_between(start, cpu.weights),
+                        change_within);
+  }
+
+  Scratch scratch_;
+  fs::path out_ = scratch_ / "out";
+  Ended ended_;
+};
+
+class Seeded : public CudaJob, public testing::WithParamInterface<int> {};
+
+// Each seed gives the streams other priorities. Most go to ZeRO-3, which has the most fences.
+TEST_P(Seeded, FourRanksMatchTheCpu) {
+  const int seed = GetParam();
+  const char* model = std::array{"llama", "llama_bias", "qwen2", "qwen3"}[seed % 4];
+  const int stage = seed < 11 ? 3 : seed % 3;
+  EXPECT_TRUE(matches_cpu(job(model, {{"zero_stage", std::to_string(stage)}, {"max_steps", "2"}}),
+                          {{"TROUPE_STANDIN_SEED", std::to_string(seed)}}));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Seeded, testing::Range(0, 20));
+
+TEST_F(CudaJob, TakesEveryGpuByDefaultAndSaysWhatItUses) {
+  Flags flags = job("qwen3", {{"max_steps", "1"}, {"trace", scratch_ / "trace.json"}});
+  flags.erase("num_processes");
+  const Ended ended = run(flags);
+  ASSERT_EQ(ended.status, 0) << ended.messages;
+  EXPECT_TRUE(mentions(ended.messages, {"Device: 4 x ", "2 data x 2 tensor", "general"}));
+  EXPECT_TRUE(
+      mentions(read_file(scratch_ / "trace.json"), {"tensor group", "data group", "matmul", "all-gather"}));
+}
+
+TEST_F(CudaJob, AdamWAndEvaluationMatchTheCpuOnOneGpu) {
+  EXPECT_TRUE(matches_cpu(job("qwen2", {{"num_processes", "1"},
+                                        {"tensor_parallel_size", "1"},
+                                        {"optim", "adamw_torch"},
+                                        {"adam_epsilon", "1e-2"},
+                                        {"learning_rate", "0.02"},
+                                        {"weight_decay", "0.1"},
+                                        {"eval_split", "0.3"}})));
+}
+
+// The back ends round differently, so they agree as each does with fp32: to sixteen units of rounding.
+TEST_F(CudaJob, HalfPrecisionMatchesTheCpu) {
+  EXPECT_TRUE(
+      matches_cpu(job("qwen3", {{"bf16", "true"}, {"max_steps", "1"}}), {}, 16 * 0x1p-8, 16 * 0x1p-8));
+  const Flags overflowing{{"fp16", "true"},
+                          {"initial_scale_power", "19"},
+                          {"hysteresis", "1"},
+                          {"max_steps", "5"},
+                          {"learning_rate", "0.02"}};
+  EXPECT_TRUE(matches_cpu(job("llama", overflowing), {}, 16 * 0x1p-11, 16 * 0x1p-11));
+  EXPECT_TRUE(mentions(ended_.messages, {"step 1 overflowed"}));
+}
+
+TEST_F(CudaJob, AStepAllocatesNothingAndNeverWaitsForTheDevice) {
+  const auto counts = [&](const std::string& steps) {
+    fs::create_directory(scratch_ / steps);
+    EXPECT_EQ(
+        run(job("llama", {{"max_steps", steps}}), {{"TROUPE_STANDIN_COUNTS", scratch_ / steps / "counts"}})
+            .status,
+        0);
+    std::map<std::string, int64_t> totals;
+    for (const fs::directory_entry& file : fs::directory_iterator(scratch_ / steps)) {
+      std::istringstream lines(read_file(file));
+      std::string name;
+      for (int64_t count = 0; lines >> name >> count;) totals[name] += count;
+    }
+    return totals;
+  };
+  std::map<std::string, int64_t> shorter = counts("2");
+  std::map<std::string, int64_t> longer = counts("4");
+  for (const char* work : {"kernel_launches", "collectives"})
+    EXPECT_GT(longer.extract(work).mapped(), shorter.extract(work).mapped());
+  EXPECT_GT(shorter.at("allocations"), 0);
+  EXPECT_EQ(longer, shorter);
+}
+
+TEST_F(CudaJob, RanksThatShareAGpuGoThroughTheHost) {
+  EXPECT_TRUE(matches_cpu(job("llama"), {{"TROUPE_STANDIN_GPUS", "1"}}));
+  EXPECT_TRUE(mentions(ended_.messages, {"4 ranks share GPUs", "through host memory"}));
+}
+
+TEST_F(CudaJob, ABrokenPeerLinkIsNamedAndAvoided) {
+  EXPECT_TRUE(
+      matches_cpu(job("llama", {{"max_steps", "1"}}), {{"TROUPE_STANDIN_BROKEN_LINK", "1-3:zeros:p2p"}}));
+  EXPECT_TRUE(mentions(ended_.messages, {"got wrong bytes from rank", "without peer-to-peer"}));
+  const bool names_the_pair = mentions(ended_.messages, {"rank 1 got wrong bytes from rank 3"}) ||
+                              mentions(ended_.messages, {"rank 3 got wrong bytes from rank 1"});
+  EXPECT_TRUE(names_the_pair) << ended_.messages;
+  EXPECT_FALSE(mentions(ended_.messages, {"through host memory"}));
+}
+
+TEST_F(CudaJob, ALinkThatAlwaysHangsLeavesHostStaging) {
+  const Flags two_ranks{{"num_processes", "2"}, {"max_steps", "1"}, {"link_test_timeout", "4"}};
+  EXPECT_TRUE(matches_cpu(job("llama", two_ranks), {{"TROUPE_STANDIN_BROKEN_LINK", "0-1:hang"}}));
+  EXPECT_TRUE(
+      mentions(ended_.messages, {"ranks 0, 1", "hung", "without peer-to-peer", "through host memory"}));
+}
+
+TEST_F(CudaJob, AChosenTransportIsNotLeft) {
+  const Ended ended =
+      run(job("llama", {{"gpu_transport", "nccl"}}), {{"TROUPE_STANDIN_BROKEN_LINK", "0-1:zeros"}});
+  EXPECT_EQ(ended.status, 1);
+  EXPECT_TRUE(mentions(ended.messages, {"the link test failed", "gpu_transport auto"}));
+}
+
+TEST_F(CudaJob, WithNoDriverARequestForAGpuIsRefused) {
+  const Ended ended = run(job("llama"), {{"TROUPE_STANDIN_GPUS", "0"}});
+  EXPECT_EQ(ended.status, 2);
+  EXPECT_TRUE(mentions(ended.messages, {"no GPU can be used", "driver"}));
+}
+
+TEST_F(CudaJob, TheDoctorFindsABrokenLinkAndSaysWhatToDo) {
+  const Ended ended = run_program(
+      {"doctor"}, standin({{"TROUPE_STANDIN_GPUS", "2"}, {"TROUPE_STANDIN_BROKEN_LINK", "0-1:zeros:p2p"}}));
+  EXPECT_EQ(ended.status, 0) << ended.messages;
+  EXPECT_TRUE(mentions(ended.output, {"GPU 1", "without peer-to-peer", "wrong bytes",
+                                      "--gpu_transport nccl_no_p2p", "on GPUs and"}));
+}
+
+}  // namespace
+}  // namespace troupe::test
