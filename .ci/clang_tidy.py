@@ -32,6 +32,11 @@ class Source:
     directory: str
 
 
+def is_cpp(entry: dict[str, str]) -> bool:
+    """A .cu file counts where the tests compile it as C++, under their shim."""
+    return entry["file"].endswith((".cpp", ".cu")) and "-x cu " not in entry["command"]
+
+
 def parse_entry(entry: dict[str, str]) -> Source:
     compiler, *words = shlex.split(entry["command"])
     flags = []
@@ -96,9 +101,11 @@ def main() -> int:
     options = parser.parse_args()
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
+    # Several targets may compile one file, and checking it once is enough.
+    by_path = {source.path: source for source in map(parse_entry, filter(is_cpp, reversed(entries)))}
     sources = [
         source
-        for source in (parse_entry(entry) for entry in entries if entry["file"].endswith(".cpp"))
+        for source in by_path.values()
         if not source.path.is_relative_to(BUILD)
         and any(source.path.is_relative_to(path.resolve()) for path in options.paths)
     ]
