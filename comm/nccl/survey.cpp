@@ -31,22 +31,19 @@ int count_gpus() {
   if (driver_version() == 0 || status == cudaErrorStubLibrary) {
     throw InputError(
         "no NVIDIA driver was found; install one for CUDA {} or later, or if this is a container, start it "
-        "with "
-        "access to the GPUs",
+        "with access to the GPUs",
         cuda_version(CUDART_VERSION));
   }
   if (status == cudaErrorInsufficientDriver) {
     throw InputError(
         "the NVIDIA driver supports CUDA up to {}, but troupe was built with CUDA {}; update the driver, or "
-        "build "
-        "troupe with an older toolkit",
+        "build troupe with an older toolkit",
         cuda_version(driver_version()), cuda_version(CUDART_VERSION));
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
     throw InputError(
         "the NVIDIA driver shows no GPU; check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does "
-        "not "
-        "hide it");
+        "not hide it");
   }
   throw InputError(
       "CUDA does not start: {} ({}); check nvidia-smi, and reboot if the driver was just updated",
@@ -71,8 +68,7 @@ bool is_recent(const Gpu& gpu) { return gpu.capability >= least_capability; }
 std::string too_old(int index, const Gpu& gpu) {
   return fmt::format(
       "GPU {} ({}) is SM{}, but troupe needs SM{} (Turing) or later; choose newer GPUs with "
-      "CUDA_VISIBLE_DEVICES, "
-      "or train on the CPU",
+      "CUDA_VISIBLE_DEVICES, or train on the CPU",
       index, gpu.name, gpu.capability, least_capability);
 }
 
