@@ -1,10 +1,11 @@
 # A thin layer over the CMake presets.
-#   make          installs missing packages and builds build/troupe
-#   make demo     trains a small model
-#   make test     builds and runs the tests
-#   make bench    measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
-#   make lint     checks format, static analysis, types and the order of the folders
-#   make format   reformats the C++ and Python sources
+#   make            installs missing packages and builds build/troupe
+#   make demo       trains a small model
+#   make test       builds and runs the tests
+#   make bench      measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
+#   make gpu-check  packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
+#   make lint       checks format, static analysis, types and the order of the folders
+#   make format     reformats the C++ and Python sources
 
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
@@ -21,7 +22,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
-.PHONY: all configure demo test bench lint format linters
+.PHONY: all configure demo test bench gpu-check lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -39,6 +40,10 @@ test: configure
 
 bench: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(BENCH_OPTIONS)
+
+gpu-check: configure
+	@test -d build/tests/cuda/check || { echo "This needs a build with nvcc, NCCL and the tests." >&2; exit 1; }
+	$(BUILD) --target gpu_check_archive
 
 lint: configure linters
 	bash .ci/lint $(LINT_BIN) check $(JOBS)

@@ -1,0 +1,26 @@
+// Watches the driver's count of used GPU memory, which measures any program alike, context and libraries
+// included.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+namespace troupe::gpu_check {
+
+class MemoryGauge {
+ public:
+  // Waits a moment for a first reading.
+  MemoryGauge();
+  MemoryGauge(const MemoryGauge&) = delete;
+  MemoryGauge& operator=(const MemoryGauge&) = delete;
+
+  // The most bytes that any one GPU has gained since construction. 0 if the driver's NVML does not answer.
+  int64_t peak() const { return *peak_; }
+
+ private:
+  // Shared with a thread that ends once it is the only owner. Nothing joins it, since a driver can hang.
+  const std::shared_ptr<std::atomic<int64_t>> peak_ = std::make_shared<std::atomic<int64_t>>(0);
+};
+
+}  // namespace troupe::gpu_check
