@@ -202,7 +202,7 @@ TEST_F(NcclGroups, SwappingTwoCallsOnOneRankIsReportedForEverySeed) {
     standin::reset({.seed = seed});
     const std::string error = first_error(4, [](TestRank& rank) {
       const int64_t leader = rank.index / 2 * 2;
-      const std::vector links{rank.connect_world(), rank.connect("tensor", {leader, leader + 1})};
+      std::vector links{rank.connect_world(), rank.connect("tensor", {leader, leader + 1})};
       const std::array values{rank.put({1}), rank.put({2})};
       const int first = rank.index == 3 ? 1 : 0;
       for (const int index : {first, 1 - first}) links[index].enqueue(Collective::all_reduce(values[index]));
@@ -222,7 +222,7 @@ TEST_F(NcclGroups, ACycleIsReportedThoughEveryPairAgrees) {
       if (rank.index == first || rank.index == second)
         pairs.emplace(first, rank.connect("pair", {first, second}));
     }
-    const std::vector links{pairs.at(rank.index), pairs.at((rank.index + 2) % 3)};
+    std::vector links{pairs.at(rank.index), pairs.at((rank.index + 2) % 3)};
     const std::array values{rank.put({1}), rank.put({2})};
     for (const int index : {0, 1}) links[index].enqueue(Collective::all_reduce(values[index]));
     return links;
