@@ -16,7 +16,9 @@ class StagedGroup final : public Group {
 
   void enqueue(Stream& stream, const Collective& call) override {
     const int64_t cell = cell_bytes_ / size_of(call.whole.dtype);
-    const bool by_parts = call.part.present();
+    // By the kind, since an empty part may have no memory and yet all members must take the same rounds.
+    const bool by_parts =
+        call.kind == Collective::Kind::all_gather || call.kind == Collective::Kind::reduce_scatter;
     const Range all{0, by_parts ? call.parts.largest() : call.whole.size()};
     const int64_t step = by_parts ? cell : cell * own_.size;
     for (Range round{0, step}; round.begin < all.end; round = round.shifted(step)) {
