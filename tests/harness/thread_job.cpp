@@ -124,6 +124,7 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
       rank->run();
     } catch (...) {
       // Leaving at once breaks this rank's connections, which ends the others.
+      rendezvous.abandon();
       all_done.count_down();
       throw;
     }

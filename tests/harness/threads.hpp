@@ -24,15 +24,23 @@ class MemoryRendezvous final : public Rendezvous {
 
   std::string get(const std::string& key) override {
     std::unique_lock lock(mutex_);
-    if (!changed_.wait_for(lock, std::chrono::seconds(60), [&] { return values_.contains(key); }))
-      throw RunError("nobody put {}", key);
+    changed_.wait_for(lock, std::chrono::seconds(60), [&] { return abandoned_ || values_.contains(key); });
+    if (!values_.contains(key)) throw RunError("nobody put {}", key);
     return values_[key];
+  }
+
+  // Ends every wait, as the supervisor would once a rank has failed.
+  void abandon() {
+    const std::lock_guard lock(mutex_);
+    abandoned_ = true;
+    changed_.notify_all();
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<std::string, std::string> values_;
+  bool abandoned_ = false;
 };
 
 // Returns what each rank threw, or an empty text.
