@@ -18,6 +18,13 @@ class Address {
   Address() = default;
   explicit Address(Deliver<Messages>... deliver) : deliver_(std::move(deliver)...) {}
 
+  // The same actor, for a sender that needs only some of its messages.
+  template <class... More>
+  explicit Address(const Address<More...>& wider)
+      : deliver_([wider](Messages message, std::chrono::milliseconds delay) {
+          wider.send(std::move(message), delay);
+        }...) {}
+
   explicit operator bool() const { return std::get<0>(deliver_) != nullptr; }
 
   // Does not compile for a message that the actor does not take.

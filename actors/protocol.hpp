@@ -9,6 +9,7 @@
 
 #include "actors/address.hpp"
 #include "comm/group.hpp"
+#include "config/mesh.hpp"
 #include "io/data/batch.hpp"
 #include "kernels/index_check.hpp"
 #include "kernels/update.hpp"
@@ -27,6 +28,7 @@ struct Round {
   int64_t step = 0;  // For an evaluation, the step that it follows.
   int64_t micro_batches = 1;
   Ticket first_ticket = 0;
+  Ticket first_hook_ticket = 0;
   // As in kernel::PrepareUpdate.
   int64_t expected_updates = 0;
   double learning_rate = 0;
@@ -75,7 +77,7 @@ struct LoanReturned {
 };
 
 // Requester -> communicator -> requester
-enum class Requester { compute, shard_owner, optimizer };
+enum class Requester { compute, shard_owner, optimizer, hooks };
 struct CollectiveRequest {
   Ticket ticket = 0;
   Collective call;
@@ -92,13 +94,27 @@ struct Turn {
   Ticket ticket = 0;
 };
 
-// Shard owner -> optimizer -> shard owner
+// Shard owner -> optimizer -> shard owner. With offloaded state these cross between device and host, whose
+// streams share no fences, so they are sent when the work is finished.
 struct UnitSubmitted {
   int unit = 0;
   Fences fences;
 };
 struct UnitUpdated {
   int unit = 0;
+  Fences fences;
+};
+
+// Optimizer -> itself, from its streams
+struct Settled {};
+
+// Hook runner -> optimizer -> hook runner
+struct EmptySnapshot {
+  std::vector<UnitSlice> slices;
+};
+
+struct Snapshot {
+  Ticket first_ticket = 0;
   Fences fences;
 };
 
@@ -110,8 +126,9 @@ struct LossReady {
   Fences fences;
 };
 
-// Optimizer -> trainer, once the device has really finished the round.
+// Optimizer -> hook runner, if there is one -> trainer, once the device has really finished the round.
 struct RoundDone {
+  Round round;
   kernel::StepTotals totals;
   kernel::UpdateState update;
   kernel::IndexFault fault;
@@ -131,7 +148,7 @@ struct Failure {
   std::exception_ptr error;
 };
 
-// To the supervisor, from its channel, its process watchers, itself and its owner
+// To the supervisor or a deputy, from its channels, its process watchers, itself and its owner
 struct RankSaid {
   int64_t attempt = 0;
   int64_t rank = 0;
@@ -143,6 +160,16 @@ struct RankEnded {
   bool cleanly = false;
   std::string how;  // "was killed by SIGKILL"
 };
+struct MachineSaid {
+  int64_t machine = 0;
+  std::string frame;
+};
+
+struct MachineSilent {
+  int64_t machine = 0;
+};
+
+struct RendezvousOver {};
 struct GraceOver {};
 struct Stop {};
 
@@ -160,10 +187,18 @@ using ComputeAddress =
 using ShardOwnerAddress =
     Address<message::Round, message::LoanReturned, message::CollectiveEnqueued, message::UnitUpdated>;
 using CommunicatorAddress = Address<message::CollectiveRequest, message::Turn>;
-using OptimizerAddress = Address<message::Round, message::UnitSubmitted, message::LossReady,
-                                 message::CollectiveEnqueued, message::Export>;
+using OptimizerAddress =
+    Address<message::Round, message::UnitSubmitted, message::LossReady, message::CollectiveEnqueued,
+            message::Settled, message::EmptySnapshot, message::Export>;
+using HookRunnerAddress =
+    Address<message::Start, message::Snapshot, message::CollectiveEnqueued, message::RoundDone>;
 using CheckpointerAddress = Address<message::Masters>;
+using CrewListener = Address<message::RankSaid, message::RankEnded>;
+using MachineListener = Address<message::MachineSaid, message::MachineSilent>;
+using DeputyAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
+                              message::MachineSilent, message::Stop>;
 using SupervisorAddress =
-    Address<message::Start, message::RankSaid, message::RankEnded, message::GraceOver, message::Stop>;
+    Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
+            message::MachineSilent, message::RendezvousOver, message::GraceOver, message::Stop>;
 
 }  // namespace troupe

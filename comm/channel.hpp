@@ -1,26 +1,42 @@
-// A ZeroMQ socket between a supervisor and its ranks, with the one thread that may touch it.
+// A ZeroMQ socket between a supervisor and its numbered peers, with the one thread that may touch it.
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace troupe {
 
+// With these, frames are encrypted, and only a peer that has both keys is admitted.
+struct ChannelKeys {
+  using Secret = std::array<uint8_t, 32>;
+
+  Secret listener{};
+  Secret peer{};
+};
+
 class Channel {
  public:
   // Called on the channel's thread, so it should only pass the frame on. It must not throw.
-  using Receiver = std::function<void(int64_t rank, std::string frame)>;
+  using Receiver = std::function<void(int64_t peer, std::string frame)>;
 
-  // The supervisor's end, and a rank's end. Both throw RunError.
-  static std::unique_ptr<Channel> listen(const std::string& endpoint, Receiver receiver);
-  static std::unique_ptr<Channel> connect(const std::string& endpoint, int64_t rank, Receiver receiver);
+  // The supervisor's end, and a peer's end. Both throw RunError.
+  static std::unique_ptr<Channel> listen(const std::string& endpoint, Receiver receiver,
+                                         const std::optional<ChannelKeys>& keys = {});
+  static std::unique_ptr<Channel> connect(const std::string& endpoint, int64_t peer, Receiver receiver,
+                                          const std::optional<ChannelKeys>& keys = {});
 
-  // Frames that have not left yet are dropped.
+  // Frames that have not left yet get a moment if the channel has keys, and are otherwise dropped.
   virtual ~Channel() = default;
 
-  // Never blocks, and any thread may call it. `rank` is the one at the rank's end, whichever end sends.
-  virtual void send(int64_t rank, const std::string& frame) = 0;
+  // Where it listens, with the port that a wildcard became.
+  virtual const std::string& endpoint() const = 0;
+
+  // Never blocks, and any thread may call it. `peer` is the one at the peer's end, whichever end sends.
+  virtual void send(int64_t peer, const std::string& frame) = 0;
 };
 
 }  // namespace troupe

@@ -9,11 +9,13 @@
 
 #include "config/settings.hpp"
 #include "core/batch_shape.hpp"
+#include "core/memory_use.hpp"
 #include "core/trace.hpp"
 
 namespace troupe {
+struct CallList;
 struct CudaSurvey;
-}
+}  // namespace troupe
 
 namespace troupe::control {
 
@@ -32,13 +34,7 @@ struct GetKey {
 };
 
 // The rank has its weights and its groups. These are the bytes that it allocated.
-struct Ready {
-  int64_t weights = 0;
-  int64_t gradients = 0;
-  int64_t optimizer = 0;
-  int64_t slots = 0;  // Whole units, gathered or awaiting reduction.
-  int64_t activations = 0;
-};
+using Ready = MemoryUse;
 
 // Only rank 0 reports steps and evaluations.
 struct StepDone {
@@ -67,6 +63,12 @@ struct Traced {
   std::vector<Span> spans;
 };
 
+// A sign of life, at each beat of a Metronome.
+struct Pulse {
+  std::vector<std::string> calls;  // The rank's recent collectives.
+  double seconds_waited = 0;       // By the one that has been running longest.
+};
+
 // The rank's share of the model is written. It stays connected, for its peers' sake, until it is dismissed.
 struct Finished {};
 
@@ -78,8 +80,8 @@ struct Failed {
   Cause cause = Cause::error;
 };
 
-using Report =
-    std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Note, Traced, Finished, Failed>;
+using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Note, Traced, Pulse,
+                            Finished, Failed>;
 
 // From the supervisor
 
@@ -90,17 +92,17 @@ enum class Transport { nccl, nccl_no_p2p, host };
 struct Assignment {
   GivenSettings settings;
   std::string model_folder;
-  std::string export_folder;  // Holds tensor files that await their contents.
+  std::string model_config;     // JSON.
+  std::string export_folder;    // Holds tensor files that await their contents.
+  std::string gradient_folder;  // If not empty, it holds such files for the gradient of each step.
   int64_t threads = 1;
-  int64_t train_rows = 0;
-  int64_t eval_rows = 0;
-  BatchShape train_capacity;
-  BatchShape eval_capacity;
+  Workload workload;
   // Descriptors of the token stores: dataset_name's, then eval_dataset_name's if there is one. Only the
   // leaders of batch groups inherit them.
   std::vector<int> stores;
   std::optional<int> gpu;  // None for the CPU.
   Transport transport = Transport::nccl;
+  std::string address = "127.0.0.1";  // Of this host, as the others reach it.
 };
 
 struct KeyValue {
@@ -114,10 +116,12 @@ using Order = std::variant<Assignment, KeyValue, Dismiss>;
 std::string encode(const Report& report);
 std::string encode(const Order& order);
 std::string encode(const CudaSurvey& survey);
+std::string encode(const CallList& calls);
 
 // All throw RunError for anything that encode() did not write.
 Report decode_report(std::string_view frame);
 Order decode_order(std::string_view frame);
 CudaSurvey decode_survey(std::string_view frame);
+CallList decode_calls(std::string_view frame);
 
 }  // namespace troupe::control

@@ -21,6 +21,7 @@ struct Gpu {
   int capability = 0;      // 90 for sm_90.
   int64_t memory = 0;      // Bytes.
   std::vector<int> peers;  // The GPUs whose memory the driver claims this one can reach.
+  std::string id;          // The same in every process that sees this GPU, and for no other.
 };
 
 // What the module finds on this machine. Versions read like "13.0", and are empty for what is missing.

@@ -44,6 +44,19 @@ class Tester {
     }
   }
 
+  void run_all_to_all() {
+    for (const int64_t piece : {smallest, largest_}) {
+      const Range all{0, spec_.size() * piece};
+      const View output = output_.view().elements(all);
+      exchange(
+          Collective::all_to_all(input_.view().elements(all), output, std::vector<int64_t>(spec_.size(), 1),
+                                 std::vector<int64_t>(spec_.size(), piece)),
+          output);
+      for (int64_t member = 0; member < spec_.size(); ++member)
+        expect(Range{member, member + 1}.scaled(piece), member, (spec_.index - member) * piece);
+    }
+  }
+
  private:
   // Leaves `result` in the host buffer.
   void exchange(const Collective& call, View result) {
@@ -61,12 +74,12 @@ class Tester {
     stream_.synchronize();
   }
 
-  // The values of one member, or the sum of all members'.
-  void expect(Range range, std::optional<int64_t> member) const {
+  // The values of one member, or the sum of all members'. They lay `shift` further on at their source.
+  void expect(Range range, std::optional<int64_t> member, int64_t shift = 0) const {
     for (int64_t i = range.begin; i < range.end; ++i) {
       float expected = 0;
       for (int64_t other = 0; other < spec_.size(); ++other)
-        expected += member.value_or(other) == other ? pattern(spec_.members[other], i) : 0;
+        expected += member.value_or(other) == other ? pattern(spec_.members[other], i + shift) : 0;
       const float got = host_.view().as<float>()[i];
       if (got == expected) continue;
       const std::string source = member ? fmt::format("rank {}", spec_.members[*member]) : "its peers";
@@ -91,7 +104,10 @@ void check_links(Group& group, const GroupSpec& spec, Device& device, Stream& st
                  const LinkCheck& check) {
   Tester tester(group, spec, device, stream, std::max(check.largest, smallest));
   // Even enqueuing can hang, so the test has a thread of its own.
-  std::future<void> done = std::async(std::launch::async, [&] { tester.run(); });
+  std::future<void> done = std::async(std::launch::async, [&] {
+    tester.run();
+    if (check.all_to_all) tester.run_all_to_all();
+  });
   std::string fault;
   if (done.wait_for(check.deadline) == std::future_status::timeout) {
     fault = fmt::format("a test collective hung for {:g} s",

@@ -20,6 +20,7 @@ class LinkError : public RunError {
 struct LinkCheck {
   int64_t largest = 0;  // Elements per member. NCCL picks its protocol by size, so GPUs need a large one too.
   std::chrono::milliseconds deadline{};
+  bool all_to_all = false;  // It connects every pair of members, which only some groups need.
 };
 
 // All members call it, and it blocks. It also opens every connection that a step will use. If it throws

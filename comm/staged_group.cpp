@@ -16,9 +16,8 @@ class StagedGroup final : public Group {
 
   void enqueue(Stream& stream, const Collective& call) override {
     const int64_t cell = cell_bytes_ / size_of(call.whole.dtype);
-    // By the kind, since an empty part may have no memory and yet all members must take the same rounds.
-    const bool by_parts =
-        call.kind == Collective::Kind::all_gather || call.kind == Collective::Kind::reduce_scatter;
+    if (call.kind == Collective::Kind::all_to_all) return exchange_pieces(stream, call, cell / 2);
+    const bool by_parts = call.is_by_parts();
     const Range all{0, by_parts ? call.parts.largest() : call.whole.size()};
     const int64_t step = by_parts ? cell : cell * own_.size;
     for (Range round{0, step}; round.begin < all.end; round = round.shifted(step)) {
@@ -64,6 +63,28 @@ class StagedGroup final : public Group {
     gathering ? move(own_.index, call.part, true) : move_whole(true);
     run_on_host(stream, {call.kind, cells, cells.elements(even[own_.index]), even});
     gathering ? move_whole(false) : move(own_.index, call.part, false);
+  }
+
+  // Half of the buffer is for what leaves, and half for what comes.
+  void exchange_pieces(Stream& stream, const Collective& call, int64_t most) {
+    const int64_t largest = std::ranges::max(call.senders) * std::ranges::max(call.receivers);
+    for (Range next{0, most}; next.begin < largest; next = next.shifted(most)) {
+      const Range round = next.within({0, largest});
+      const View cells =
+          staged(call.whole.dtype, 2 * own_.size * round.size()).reshaped(2 * own_.size, round.size());
+      const auto move = [&](View whole_piece, int64_t row, bool to_host) {
+        const View piece = whole_piece.elements(round.within({0, whole_piece.size()}));
+        const View cell = cells.row_range({row, row + 1}).elements({0, piece.size()});
+        to_host ? stream.copy(piece, cell) : stream.copy(cell, piece);
+      };
+      for (int64_t peer = 0; peer < own_.size; ++peer) move(call.piece_for(peer, own_.index), peer, true);
+      run_on_host(stream, Collective::all_to_all(cells.row_range({0, own_.size}),
+                                                 cells.row_range({own_.size, cells.rows}),
+                                                 std::vector<int64_t>(own_.size, 1),
+                                                 std::vector<int64_t>(own_.size, round.size())));
+      for (int64_t peer = 0; peer < own_.size; ++peer)
+        move(call.piece_from(peer, own_.index), own_.size + peer, false);
+    }
   }
 
   const std::unique_ptr<Group> inner_;

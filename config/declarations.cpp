@@ -26,7 +26,7 @@ constexpr auto unsupported = std::to_array<std::string_view>({"adapter_name_or_p
                                                               "deepspeed",
 
                                                               "fsdp",
-                                                              "gradient_checkpointing",
+
                                                               "label_smoothing_factor",
                                                               "load_best_model_at_end",
                                                               "logging_dir",
@@ -35,9 +35,7 @@ constexpr auto unsupported = std::to_array<std::string_view>({"adapter_name_or_p
                                                               "lora_r",
                                                               "lora_target_modules",
                                                               "max_restarts",
-                                                              "offload_optimizer_device",
-                                                              "offload_param_device",
-                                                              "packing",
+
                                                               "push_to_hub",
                                                               "report_to",
                                                               "resume_from_checkpoint",
@@ -46,7 +44,7 @@ constexpr auto unsupported = std::to_array<std::string_view>({"adapter_name_or_p
                                                               "save_steps",
                                                               "save_strategy",
                                                               "save_total_limit",
-                                                              "sequence_parallel_size",
+
                                                               "tf32",
                                                               "torch_compile",
                                                               "use_peft"});
@@ -64,6 +62,8 @@ std::vector<Declaration> declare() {
       SETTING("Data", dataset_text_field, "The column that holds plain text"),
       SETTING("Data", completion_only_loss, "Leave prompts out of the loss"),
       SETTING("Data", max_length, "Longer rows are cut to this many tokens", {.low = 2}),
+      SETTING("Data", packing,
+              "Join rows into packs of up to max_length tokens, each of which counts as a row"),
       SETTING("Data", train_sampling_strategy, "The order of rows in an epoch", {}, {"random", "sequential"}),
       SETTING("Data", dataloader_drop_last, "Drop an epoch's last global batch if it is short"),
       SETTING("Data", seed, "Seeds the order of rows and eval_split", any_seed),
@@ -72,6 +72,8 @@ std::vector<Declaration> declare() {
       SETTING("Layout", num_processes, "Ranks in all, each a process; on GPUs the default is one for each",
               process_count),
       SETTING("Layout", tensor_parallel_size, "Ranks that split each layer and share a batch", process_count),
+      SETTING("Layout", sequence_parallel_size, "Ranks that split a batch's tokens, and attention's heads",
+              process_count),
       SETTING("Layout", zero_stage, "Shard optimizer state (1), gradients too (2), weights too (3)",
               {.high = 3}),
       SETTING("Layout", per_device_train_batch_size, "Rows in a micro-batch", {.low = 1, .high = 1 << 20}),
@@ -80,13 +82,29 @@ std::vector<Declaration> declare() {
               "True for the CPU, false to insist on GPUs; by default GPUs where there are any"),
       SETTING("Layout", cpu_threads, "Threads per rank; by default the ranks share the cores evenly",
               process_count),
-      SETTING("Layout", ddp_timeout, "Seconds that a rank waits for another in a collective",
+      SETTING("Layout", ddp_timeout,
+              "Seconds that a rank waits for another in a collective, and a machine for another to join",
               {.low = 1, .high = 1e6}),
       SETTING("Layout", gpu_transport,
               "How GPUs exchange tensors; auto takes the first that passes the link test", {},
               {"auto", "nccl", "nccl_no_p2p", "host"}),
       SETTING("Layout", link_test_timeout, "Seconds after which a group's link test counts as hung",
               {.low = 1, .high = 1e6}),
+
+      SETTING("Memory", gradient_checkpointing,
+              "Keep only each block's input, and compute the rest again in backward"),
+      SETTING("Memory", offload_optimizer_device,
+              "Where optimizer state lies and is updated, if not on the device", {}, {"none", "cpu"}),
+      SETTING("Memory", offload_param_device, "At zero_stage 3, the same for the weights", {},
+              {"none", "cpu"}),
+      SETTING("Memory", device_memory,
+              "What each rank may use, such as 96GB; by default its share of its device"),
+
+      SETTING("Hosts", num_machines, "Hosts in the job, unless Slurm, mpirun or torchrun starts it",
+              process_count),
+      SETTING("Hosts", machine_rank, "This host's place among them, from 0", {.high = 1023}),
+      SETTING("Hosts", main_process_ip, "How the others reach machine 0; by default its host name"),
+      SETTING("Hosts", main_process_port, "Where machine 0 listens; 0 takes any free port", {.high = 65535}),
 
       SETTING("Precision", bf16, "Compute in bfloat16, with fp32 master weights and gradients"),
       SETTING("Precision", fp16,
@@ -146,11 +164,11 @@ std::vector<Declaration> declare() {
 
 }  // namespace
 
-std::string Declaration::default_text() const {
-  const Settings defaults;
-  const auto text = Overloaded{[]<class T>(const std::optional<T>&) { return std::string(); },
-                               [](const auto& value) { return fmt::format("{}", value); }};
-  return std::visit([&](auto member) { return text(defaults.*member); }, field);
+std::string Declaration::text_in(const Settings& settings) const {
+  const auto text = Overloaded{
+      []<class T>(const std::optional<T>& value) { return value ? fmt::format("{}", *value) : ""; },
+      [](const auto& value) { return fmt::format("{}", value); }};
+  return std::visit([&](auto member) { return text(settings.*member); }, field);
 }
 
 std::span<const Declaration> declarations() {

@@ -36,8 +36,9 @@ struct Declaration {
            std::holds_alternative<std::optional<bool> Settings::*>(field);
   }
 
-  // The default as text, or nothing where the help explains it.
-  std::string default_text() const;
+  // Nothing stands for a default that the help explains.
+  std::string text_in(const Settings& settings) const;
+  std::string default_text() const { return text_in({}); }
 };
 
 std::span<const Declaration> declarations();

@@ -6,33 +6,48 @@
 
 namespace troupe {
 
+const char* name_of(GroupKind kind) {
+  constexpr std::array names{"world", "tensor", "sequence", "data", "batch", "custom"};
+  return names.at(static_cast<size_t>(kind));
+}
+
 Mesh::Mesh(const Settings& settings)
-    : tensor_size_(settings.tensor_parallel_size), data_size_(settings.num_processes / tensor_size_) {
+    : tensor_size_(settings.tensor_parallel_size),
+      sequence_size_(settings.sequence_parallel_size),
+      data_size_(settings.num_processes / (tensor_size_ * sequence_size_)) {
   if (ranks() == settings.num_processes) return;
   std::vector<int64_t> divisors;
   for (int64_t size = 1; size <= settings.num_processes; ++size) {
     if (settings.num_processes % size == 0) divisors.push_back(size);
   }
-  throw InputError(
-      "tensor_parallel_size {} does not divide num_processes {}; use num_processes {}, or "
-      "tensor_parallel_size {}",
-      tensor_size_, settings.num_processes, round_up(settings.num_processes, tensor_size_),
-      fmt::join(divisors, " or "));
+  std::vector<std::string> names;
+  std::vector<std::string> sizes;
+  for (const auto& [name, size] :
+       {std::pair{"tensor_parallel_size", tensor_size_}, {"sequence_parallel_size", sequence_size_}}) {
+    if (size == 1) continue;
+    names.emplace_back(name);
+    sizes.push_back(fmt::format("{} {}", name, size));
+  }
+  throw InputError("{} does not divide num_processes {}; use num_processes {}, or {} {}",
+                   fmt::join(sizes, " x "), settings.num_processes,
+                   round_up(settings.num_processes, tensor_size_ * sequence_size_),
+                   names.size() == 1 ? names[0] : "a product of", fmt::join(divisors, " or "));
 }
 
 GroupSpec Mesh::group(GroupKind kind, int64_t rank) const {
-  const auto spaced = [rank](const char* name, int64_t size, int64_t step) {
-    GroupSpec spec{.name = name, .index = rank / step % size};
+  const auto spaced = [=](int64_t size, int64_t step) {
+    GroupSpec spec{.name = name_of(kind), .index = rank / step % size};
     for (int64_t i = 0; i < size; ++i) spec.members.push_back(rank + (i - spec.index) * step);
     return spec;
   };
   switch (kind) {
-    case GroupKind::tensor: return spaced("tensor", tensor_size_, 1);
-    case GroupKind::data: return spaced("data", data_size_, tensor_size_);
-    case GroupKind::batch: return spaced("batch", tensor_size_, 1);
-    case GroupKind::world: break;
+    case GroupKind::tensor: return spaced(tensor_size_, 1);
+    case GroupKind::sequence: return spaced(sequence_size_, tensor_size_);
+    case GroupKind::data: return spaced(data_size_ * sequence_size_, tensor_size_);
+    case GroupKind::batch: return spaced(tensor_size_ * sequence_size_, 1);
+    default: TROUPE_ASSERT(kind == GroupKind::world);
   }
-  return spaced("world", ranks(), 1);
+  return spaced(ranks(), 1);
 }
 
 }  // namespace troupe

@@ -1,6 +1,8 @@
 // How the ranks are arranged, and which groups each belongs to.
 #pragma once
 
+#include <array>
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -19,11 +21,27 @@ struct Axis {
 };
 
 enum class GroupKind {
-  world,   // All ranks: adds up each step's loss and gradient norm.
-  tensor,  // Ranks that split each layer.
-  data,    // Ranks with the same share of each layer and different rows. ZeRO shards over them.
-  batch,   // Ranks that must see the same batch. It works in host memory, and its first member reads.
+  world,     // All ranks: adds up each step's loss and gradient norm.
+  tensor,    // Ranks that split each layer.
+  sequence,  // Ranks with the same share of each layer and different tokens of one batch.
+  data,      // All ranks with the same share of each layer, whatever their tokens. ZeRO shards over them.
+  batch,     // Ranks that must see the same batch. It works in host memory, and its first member reads.
+  custom,    // A hook's.
 };
+
+const char* name_of(GroupKind kind);
+
+// Tells a rank's groups apart.
+struct GroupId {
+  GroupKind kind = GroupKind::world;
+  int custom = 0;
+
+  auto operator<=>(const GroupId&) const = default;
+};
+
+// In the order in which every rank connects them.
+inline constexpr std::array built_in_groups{GroupKind::world, GroupKind::tensor, GroupKind::sequence,
+                                            GroupKind::data, GroupKind::batch};
 
 // A group's identity. Its members alone create it.
 struct GroupSpec {
@@ -33,23 +51,29 @@ struct GroupSpec {
 
   int64_t size() const { return std::ssize(members); }
   Axis axis() const { return {index, size()}; }
+  bool operator==(const GroupSpec&) const = default;
 };
 
-// The ranks of a tensor group are neighbours, since they talk the most.
+// The ranks of a tensor group are neighbours, since they talk the most, and sequence groups come next.
 class Mesh {
  public:
   // Throws InputError if the sizes do not fit together.
   explicit Mesh(const Settings& settings);
 
-  int64_t ranks() const { return tensor_size_ * data_size_; }
+  int64_t ranks() const { return tensor_size_ * sequence_size_ * data_size_; }
   int64_t tensor_size() const { return tensor_size_; }
+  int64_t sequence_size() const { return sequence_size_; }
+
+  // How many batches are trained on side by side, and which of them a rank has.
   int64_t data_size() const { return data_size_; }
+  Axis replica(int64_t rank) const { return {rank / (tensor_size_ * sequence_size_), data_size_}; }
 
   GroupSpec group(GroupKind kind, int64_t rank) const;
   Axis axis(GroupKind kind, int64_t rank) const { return group(kind, rank).axis(); }
 
  private:
   int64_t tensor_size_;
+  int64_t sequence_size_;
   int64_t data_size_;
 };
 

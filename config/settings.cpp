@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "config/byte_count.hpp"
 #include "config/declarations.hpp"
 #include "config/number.hpp"
 #include "core/error.hpp"
@@ -86,6 +87,11 @@ void check_evaluation(const Settings& settings) {
 
 }  // namespace
 
+double Settings::initial_loss_scale() const {
+  if (!fp16) return 1;
+  return loss_scale > 0 ? loss_scale : std::ldexp(1.0, static_cast<int>(initial_scale_power));
+}
+
 Settings parse_settings(const GivenSettings& given) {
   Settings settings;
   for (const auto& [name, value] : given) {
@@ -96,8 +102,7 @@ Settings parse_settings(const GivenSettings& given) {
   if (settings.model_name_or_path.empty()) {
     throw InputError("model_name_or_path is missing; give a Hugging Face model folder or a name on the hub");
   }
-  if (settings.dataset_name.empty())
-    throw InputError("dataset_name is missing; give a JSON Lines file or a folder of them");
+  if (!settings.device_memory.empty()) parse_bytes("device_memory", settings.device_memory);
   if (settings.bf16 && settings.fp16)
     throw InputError("bf16 and fp16 are both set; keep one, and prefer bf16 where the device has it");
   check_evaluation(settings);

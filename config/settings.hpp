@@ -27,6 +27,7 @@ struct Settings {
   std::string dataset_text_field = "text";
   bool completion_only_loss = true;
   int64_t max_length = 1024;
+  bool packing = false;
   std::string train_sampling_strategy = "random";
   bool dataloader_drop_last = false;
   int64_t seed = 42;
@@ -34,6 +35,7 @@ struct Settings {
 
   int64_t num_processes = 1;
   int64_t tensor_parallel_size = 1;
+  int64_t sequence_parallel_size = 1;
   int64_t zero_stage = 0;
   int64_t per_device_train_batch_size = 8;
   int64_t gradient_accumulation_steps = 1;
@@ -42,6 +44,16 @@ struct Settings {
   int64_t ddp_timeout = 1800;
   std::string gpu_transport = "auto";
   int64_t link_test_timeout = 60;
+
+  bool gradient_checkpointing = false;
+  std::string offload_optimizer_device = "none";
+  std::string offload_param_device = "none";
+  std::string device_memory;
+
+  int64_t num_machines = 1;
+  std::optional<int64_t> machine_rank;
+  std::string main_process_ip;
+  int64_t main_process_port = 0;
 
   bool bf16 = false;
   bool fp16 = false;
@@ -84,6 +96,16 @@ struct Settings {
 
   // Of working weights and activations.
   DType dtype() const { return bf16 ? DType::bf16 : fp16 ? DType::f16 : DType::f32; }
+
+  // As in DeepSpeed, weights can be offloaded only at stage 3. They are updated where they lie.
+  bool offloads_weights() const { return offload_param_device == "cpu" && zero_stage == 3; }
+  bool offloads_state() const { return offload_optimizer_device == "cpu" || offloads_weights(); }
+
+  // The f32 numbers that the optimizer keeps for each weight.
+  int64_t moments() const { return optim == "sgd" ? 0 : 2; }
+  int64_t masters() const { return dtype() == DType::f32 ? 0 : 1; }
+
+  double initial_loss_scale() const;
 };
 
 // Checks each value, and the values against each other. Throws InputError.

@@ -22,4 +22,12 @@ struct BatchShape {
   bool operator==(const BatchShape&) const = default;
 };
 
+// All that planning needs to know of a job's data.
+struct Workload {
+  int64_t train_rows = 0;
+  int64_t eval_rows = 0;
+  BatchShape train_capacity;
+  BatchShape eval_capacity;
+};
+
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #include "core/environment.hpp"
 
 #include <sched.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -42,6 +43,16 @@ std::vector<std::string> Environment::entries() const {
   entries.reserve(variables_.size());
   for (const auto& [name, value] : variables_) entries.emplace_back(name).append("=").append(value);
   return entries;
+}
+
+int64_t host_memory() {
+  struct sysinfo info {};
+  ::sysinfo(&info);
+  auto bytes = static_cast<int64_t>((info.totalram + info.totalswap) * info.mem_unit);
+  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (int64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
 }
 
 std::filesystem::path this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }

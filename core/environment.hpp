@@ -36,6 +36,9 @@ class Environment {
 // The cores that this process may use, by its affinity mask and its cgroup's quota.
 int available_cores();
 
+// The bytes of memory, swap included, that this host has, or that its cgroup allows if that is less.
+int64_t host_memory();
+
 std::filesystem::path this_program();
 
 }  // namespace troupe

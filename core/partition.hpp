@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 
 namespace troupe {
 
@@ -28,6 +29,13 @@ struct Range {
 
   bool operator==(const Range&) const = default;
 };
+
+// Where one of several runs lies, if they have these sizes and follow each other from 0.
+constexpr Range run_of(std::span<const int64_t> sizes, int64_t index) {
+  Range run;
+  for (const int64_t size : sizes.first(index + 1)) run = {run.end, run.end + size};
+  return run;
+}
 
 // A rectangle of a tensor. A one-dimensional tensor is a single row.
 struct Box {

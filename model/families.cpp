@@ -44,8 +44,8 @@ Model make_model(const ModelConfig& config) {
   config.refuse("model_type", fmt::format("troupe supports {}", fmt::join(types, ", ")));
 }
 
-Parameters parameters_of(const Model& model, Axis tensor) {
-  return record(model, {.purpose = Purpose::evaluation, .tensor = tensor}).parameters;
+Parameters parameters_of(const Model& model, Axis tensor, Axis sequence) {
+  return record(model, {.purpose = Purpose::evaluation, .tensor = tensor, .sequence = sequence}).parameters;
 }
 
 }  // namespace troupe

@@ -40,11 +40,11 @@ Llama::Llama(const ModelConfig& config, const Defaults& defaults)
       heads(read_heads(config, defaults)),
       epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-6))),
       tied(config.flag("tie_word_embeddings", false)),
+      causal(config.flag("is_causal", true)),
       padding_id(read_padding_id(config, vocabulary_size)),
       rope(read_rope_frequencies(config, heads.size)) {
   config.require("hidden_act", R"("silu")");
   config.require("attention_dropout", "0");
-  config.require("is_causal", "true");
 }
 
 void Llama::operator()(Graph& graph) const {
@@ -87,7 +87,7 @@ Value Llama::self_attention(Graph& graph, Value input, Value angles, const std::
   }
   rotate(graph, query, angles);
   rotate(graph, key, angles);
-  return row_linear(graph, attend(graph, query, key, value, heads), name + "o_proj", features.query,
+  return row_linear(graph, attend(graph, query, key, value, heads, causal), name + "o_proj", features.query,
                     hidden_size, output_bias);
 }
 

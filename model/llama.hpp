@@ -26,6 +26,7 @@ struct Llama {
   Heads heads;
   float epsilon;
   bool tied;
+  bool causal;
   std::optional<int64_t> padding_id;
   RopeFrequencies rope;
 

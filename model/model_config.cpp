@@ -19,6 +19,16 @@ ModelConfig ModelConfig::read(const std::filesystem::path& file) {
   return {read_json_object(file), file.string()};
 }
 
+ModelConfig ModelConfig::with_layers(int64_t layers) const {
+  Json json = *json_;
+  json["num_hidden_layers"] = layers;
+  if (std::vector<std::string> types = texts("layer_types"); std::ssize(types) > layers) {
+    types.resize(layers);
+    json["layer_types"] = types;
+  }
+  return {std::move(json), source_};
+}
+
 bool ModelConfig::has(const std::string& key) const {
   return json_->contains(key) && !json_->at(key).is_null();
 }

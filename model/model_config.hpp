@@ -20,6 +20,9 @@ class ModelConfig {
 
   const Json& json() const { return *json_; }
   const std::string& source() const { return source_; }
+  // The same model, cut short.
+  ModelConfig with_layers(int64_t layers) const;
+
   bool has(const std::string& key) const;
 
   // Without a fallback the key must be there. Sizes and numbers are positive.

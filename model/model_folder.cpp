@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/random.hpp"
+#include "io/hub/sha256.hpp"
 #include "model/families.hpp"
 #include "model/rope_config.hpp"
 
@@ -99,6 +100,20 @@ DType stored_dtype(const fs::path& folder, const Parameters& parameters) {
   return std::max_element(elements.begin(), elements.end(),
                           [](const auto& a, const auto& b) { return a.second < b.second; })
       ->first;
+}
+
+std::string sample_fingerprint(const fs::path& folder, const Parameters& parameters) {
+  const TensorFiles files(folder);
+  std::string sample;
+  for (const TensorInfo& tensor : parameters.tensors()) {
+    std::vector<float> values(tensor.shape.back());
+    const View view = View::vector(values.data(), DType::f32, std::ssize(values));
+    for (const int64_t row : {int64_t{0}, tensor.shape.size() == 2 ? tensor.shape[0] - 1 : 0}) {
+      files.read(tensor.name, {{row, row + 1}, {0, view.cols}}, view);
+      sample.append(view.as<char>(), view.bytes());
+    }
+  }
+  return fmt::format("{:02x}", fmt::join(sha256_digest(sample), ""));
 }
 
 void create_random_model(const ModelConfig& config, uint64_t seed, const fs::path& folder) {

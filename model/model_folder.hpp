@@ -15,6 +15,9 @@ std::vector<std::string> check_weights(const std::filesystem::path& folder, cons
 // The type in which most of the folder's weights are stored.
 DType stored_dtype(const std::filesystem::path& folder, const Parameters& parameters);
 
+// Tells models apart by the first and the last row of each tensor.
+std::string sample_fingerprint(const std::filesystem::path& folder, const Parameters& parameters);
+
 // Writes config.json and freshly initialised weights, drawn as transformers draws them.
 void create_random_model(const ModelConfig& config, uint64_t seed, const std::filesystem::path& folder);
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "comm/group.hpp"
+#include "comm/rendezvous.hpp"
 #include "config/mesh.hpp"
 #include "core/device.hpp"
 #include "kernels/kernels.hpp"
@@ -14,8 +15,11 @@ namespace troupe {
 struct Backend {
   Device& device;
   Kernels& kernels;
-  // The batch group works on host memory whatever the device is, on a stream from here.
+  // The batch group and offloaded updates work on host memory whatever the device is, on streams from here.
   Device& host;
+  Kernels& host_kernels;
+
+  Rendezvous& rendezvous;
   // Blocks until all members have called it.
   std::function<std::unique_ptr<Group>(GroupKind, const GroupSpec&)> connect;
   // On a GPU, enqueuing a collective may block, and the link test needs large messages.

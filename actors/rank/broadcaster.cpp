@@ -8,9 +8,9 @@ constexpr int device_slots = 2;
 
 }  // namespace
 
-Broadcaster::Broadcaster(BatchLayout layout, Link link, Device& device, Stream& copy_stream,
+Broadcaster::Broadcaster(BatchLayout layout, Axis sequence, Link link, Device& device, Stream& copy_stream,
                          const Directory& directory)
-    : layout_(layout), link_(link), copy_stream_(copy_stream), directory_(directory) {
+    : layout_(layout), sequence_(sequence), link_(link), copy_stream_(copy_stream), directory_(directory) {
   const auto allocate = [&](Memory memory) {
     return memory_.emplace_back(device.allocate(memory, DType::i32, layout.elements(), "batches")).view();
   };
@@ -76,11 +76,16 @@ void Broadcaster::verify(View block) const {
 }
 
 void Broadcaster::deliver(View block, const message::BatchDone& slot) {
-  const BatchHeader header = BatchLayout::header_of(block);
+  BatchHeader header = BatchLayout::header_of(block);
+  BatchViews views = layout_.views(slot.slot, header.shape);
+  const Range own = layout_.targets_among(block, sequence_.share_of(header.shape.tokens));
+  views.target_tokens = views.target_tokens.row_range(own);
+  views.labels = views.labels.row_range(own);
+  header.shape.targets = own.size();
+
   copy_stream_.wait_all(slot.fences);
   copy_stream_.copy(block, slot.slot);
-  directory_.compute.send(message::BatchReady{
-      slot.slot, header, layout_.views(slot.slot, header.shape), {copy_stream_.record()}});
+  directory_.compute.send(message::BatchReady{slot.slot, header, views, {copy_stream_.record()}});
   directory_.when_done(copy_stream_, [&directory = directory_, block] {
     directory.broadcaster.send(message::BlockCopied{block});
   });

@@ -15,7 +15,8 @@ class Broadcaster {
     Stream* stream = nullptr;
   };
 
-  Broadcaster(BatchLayout layout, Link link, Device& device, Stream& copy_stream, const Directory& directory);
+  Broadcaster(BatchLayout layout, Axis sequence, Link link, Device& device, Stream& copy_stream,
+              const Directory& directory);
 
   void on(const message::Round& round);
   void on(const message::FilledBlock& filled);
@@ -30,6 +31,7 @@ class Broadcaster {
   void deliver(View block, const message::BatchDone& slot);
 
   const BatchLayout layout_;
+  const Axis sequence_;
   const Link link_;
   Stream& copy_stream_;
   const Directory& directory_;

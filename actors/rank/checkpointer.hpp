@@ -5,13 +5,22 @@
 #include <filesystem>
 
 #include "actors/rank/directory.hpp"
+#include "comm/rendezvous.hpp"
 
 namespace troupe {
 
 class Checkpointer {
  public:
-  Checkpointer(const Parameters& parameters, std::filesystem::path export_folder, Device& device,
-               Stream& stream, const Directory& directory);
+  // With a rendezvous, the ranks write one after another. Hosts that write into the same page of a network
+  // file at once can undo each other's bytes.
+  struct Destination {
+    std::filesystem::path folder;
+    int64_t rank = 0;
+    Rendezvous* turns = nullptr;
+  };
+
+  Checkpointer(const Parameters& parameters, Destination destination, Device& device, Stream& stream,
+               const Directory& directory);
 
   // For setting up, before the first message.
   void load(const std::filesystem::path& model_folder, const std::vector<UnitSlice>& slices);
@@ -19,7 +28,9 @@ class Checkpointer {
   void on(const message::Masters& masters);
 
  private:
-  const std::filesystem::path export_folder_;
+  void write(const std::vector<UnitSlice>& slices);
+
+  const Destination destination_;
   Stream& stream_;
   const Directory& directory_;
   WeightTransfer transfer_;

@@ -25,8 +25,8 @@ void Communicator::advance() {
     reply(request.mapped());
   }
   if (turn_ == first) return;
-  for (const auto& [kind, address] : directory_.communicators) {
-    if (kind != kind_) address.send(message::Turn{turn_});
+  for (const auto& [id, address] : directory_.communicators) {
+    if (id != id_) address.send(message::Turn{turn_});
   }
 }
 
@@ -36,6 +36,7 @@ void Communicator::reply(const message::CollectiveRequest& request) {
     case message::Requester::compute: return directory_.compute.send(enqueued);
     case message::Requester::shard_owner: return directory_.shard_owner.send(enqueued);
     case message::Requester::optimizer: return directory_.optimizer.send(enqueued);
+    case message::Requester::hooks: return directory_.hook_runner.send(enqueued);
   }
 }
 

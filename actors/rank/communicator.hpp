@@ -13,8 +13,8 @@ namespace troupe {
 
 class Communicator {
  public:
-  Communicator(GroupKind kind, Group& group, Stream& stream, const Directory& directory)
-      : kind_(kind), group_(group), stream_(stream), directory_(directory) {}
+  Communicator(GroupId id, Group& group, Stream& stream, const Directory& directory)
+      : id_(id), group_(group), stream_(stream), directory_(directory) {}
 
   void on(message::CollectiveRequest request);
   void on(message::Turn turn);
@@ -23,7 +23,7 @@ class Communicator {
   void advance();
   void reply(const message::CollectiveRequest& request);
 
-  const GroupKind kind_;
+  const GroupId id_;
   Group& group_;
   Stream& stream_;
   const Directory& directory_;

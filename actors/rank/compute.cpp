@@ -2,18 +2,17 @@
 
 namespace troupe {
 
-Compute::Compute(const Programs& programs, const double* loss_scale, Device& device, Kernels& kernels,
+Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device, Kernels& kernels,
                  Stream& stream, const Directory& directory)
     : loss_scale_(loss_scale),
       stream_(stream),
       directory_(directory),
-      arena_(device.allocate(Memory::device, DType::u8,
-                             std::max(programs.training.arena.passing, programs.evaluation.arena.passing),
-                             "activations; lower per_device_train_batch_size or max_length")),
+      arena_(device.allocate(Memory::device, DType::u8, plan.arena_bytes(),
+                             "activations; `troupe plan` proposes layouts that fit")),
       tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * sizeof(Tally), "the loss")),
-      training_(programs.training, arena_.view(), device, kernels, stream),
-      evaluation_(programs.evaluation, arena_.view(), device, kernels, stream),
-      lane_(programs, &Plan::compute) {
+      training_(plan.training, arena_.view(), device, kernels, stream),
+      evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
+      lane_(plan, &Plan::compute) {
   for (Executor* executor : {&training_, &evaluation_})
     executor->prepare(pass_into(tallies_.view().as<Tally>()));
 }
@@ -71,7 +70,7 @@ bool Compute::run(compute_lane::Launch launch) {
 
 bool Compute::run(compute_lane::Request request) {
   const auto [group, call] = executor().bind_exchange(request.task);
-  directory_.communicators.at(group).send(message::CollectiveRequest{
+  directory_.communicators.at({group}).send(message::CollectiveRequest{
       lane_.ticket(request.ticket), call, {stream_.record()}, message::Requester::compute});
   return true;
 }

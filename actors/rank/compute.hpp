@@ -13,8 +13,8 @@ namespace troupe {
 class Compute {
  public:
   // `loss_scale` is in device memory. The optimizer changes it only while it holds the weights.
-  Compute(const Programs& programs, const double* loss_scale, Device& device, Kernels& kernels,
-          Stream& stream, const Directory& directory);
+  Compute(const RankPlan& plan, const double* loss_scale, Device& device, Kernels& kernels, Stream& stream,
+          const Directory& directory);
 
   int64_t activation_bytes() const {
     return arena_.view().bytes() + training_.lasting_bytes() + evaluation_.lasting_bytes();

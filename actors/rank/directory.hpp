@@ -16,7 +16,8 @@ struct Directory {
   ShardOwnerAddress shard_owner;
   OptimizerAddress optimizer;
   CheckpointerAddress checkpointer;
-  std::map<GroupKind, CommunicatorAddress> communicators;  // A group of one has none.
+  HookRunnerAddress hook_runner;                         // Only if there are hooks.
+  std::map<GroupId, CommunicatorAddress> communicators;  // A group of one has none.
 
   // Runs `then` once the stream's work so far is done, or tells the trainer why it failed.
   template <class Then>

@@ -6,16 +6,13 @@
 
 #include "actors/protocol.hpp"
 #include "core/error.hpp"
-#include "model/plan/program.hpp"
+#include "model/plan/rank_plan.hpp"
 
 namespace troupe {
 
-struct Programs {
-  Program training;
-  Program evaluation;
-
-  const Program& of(const message::Round& round) const { return round.training ? training : evaluation; }
-};
+inline const Program& program_for(const message::Round& round, const RankPlan& plan) {
+  return round.training ? plan.training : plan.evaluation;
+}
 
 // The micro-batches that an actor has yet to get through.
 class Agenda {
@@ -41,7 +38,7 @@ class Agenda {
 template <class Instruction>
 class Lane {
  public:
-  Lane(const Programs& programs, std::vector<Instruction> Plan::*lane) : programs_(programs), lane_(lane) {}
+  Lane(const RankPlan& plan, std::vector<Instruction> Plan::*lane) : plan_(plan), lane_(lane) {}
 
   void add(const message::Round& round) { agenda_.add(round); }
   const Agenda& agenda() const { return agenda_; }
@@ -49,7 +46,7 @@ class Lane {
   // The number in the whole run of one of the current plan's tickets.
   Ticket ticket(Ticket in_plan) const {
     return agenda_.round().first_ticket +
-           agenda_.micro_batch() * programs_.of(agenda_.round()).earlier.tickets + in_plan;
+           agenda_.micro_batch() * program_for(agenda_.round(), plan_).earlier.tickets + in_plan;
   }
 
   // Runs instructions until `run` returns false, as it does for one that lacks a message. The next call
@@ -57,7 +54,7 @@ class Lane {
   template <class Run>
   void advance(Run run) {
     for (; !agenda_.empty(); agenda_.next(), position_ = 0) {
-      const Program& program = programs_.of(agenda_.round());
+      const Program& program = program_for(agenda_.round(), plan_);
       const std::vector<Instruction>& lane =
           (agenda_.at_last_micro_batch() ? program.last : program.earlier).*lane_;
       for (; position_ < lane.size(); ++position_) {
@@ -67,7 +64,7 @@ class Lane {
   }
 
  private:
-  const Programs& programs_;
+  const RankPlan& plan_;
   std::vector<Instruction> Plan::*lane_;
   Agenda agenda_;
   size_t position_ = 0;

@@ -30,11 +30,16 @@ void Loader::fill(View block) {
   const std::span<const int64_t> rows =
       round.training ? order_.train_rows(timetable_.epoch_of(round.step)) : order_.eval_rows();
   const Deal deal = round.training ? timetable_.training_deal(round.step) : timetable_.evaluation_deal();
+  const auto documents = [&](Range positions) {
+    const std::span<const int64_t> some = slice(rows, positions);
+    return round.training ? order_.documents(some) : std::vector(some.begin(), some.end());
+  };
+
   // The index gives the totals of all ranks, so nobody has to exchange them before backward.
-  if (agenda_.micro_batch() == 0) round_totals_ = shape_of(store, slice(rows, deal.rows));
+  if (agenda_.micro_batch() == 0) round_totals_ = shape_of(store, documents(deal.rows));
   const BatchHeader header{
       .round = round.index, .micro_batch = agenda_.micro_batch(), .round_totals = round_totals_};
-  layout_.fill(block, header, store, slice(rows, deal.hand(agenda_.micro_batch(), data_.index)));
+  layout_.fill(block, header, store, documents(deal.hand(agenda_.micro_batch(), data_.index)));
 }
 
 }  // namespace troupe

@@ -1,15 +1,7 @@
 #include "actors/rank/optimizer.hpp"
 
-#include <cmath>
-
 namespace troupe {
 namespace {
-
-double initial_loss_scale(const Settings& settings) {
-  if (!settings.fp16) return 1;
-  return settings.loss_scale > 0 ? settings.loss_scale
-                                 : std::ldexp(1.0, static_cast<int>(settings.initial_scale_power));
-}
 
 kernel::LossScaler scaler_of(const Settings& settings) {
   if (!settings.fp16 || settings.loss_scale > 0) return {};
@@ -21,45 +13,37 @@ View one_number(double* number) { return View::vector(number, DType::f64, 1); }
 
 }  // namespace
 
-Optimizer::Optimizer(const Settings& settings, const Programs& programs,
-                     const std::vector<OptimizerShare>& shares, Device& device, Kernels& kernels,
-                     Stream& stream, const Directory& directory)
+Optimizer::Optimizer(const Settings& settings, const RankPlan& plan,
+                     const std::vector<OptimizerShare>& shares, Device& device, Processor decider,
+                     Processor updater, const Directory& directory)
     : settings_(settings),
-      kernels_(kernels),
-      stream_(stream),
+      decider_(decider),
+      updater_(updater),
       directory_(directory),
+      state_(settings, shares, device),
       ledger_(device.allocate(Memory::device, DType::u8, sizeof(Ledger), "the update's state")),
-      host_ledgers_(
-          device.allocate(Memory::host, DType::u8, rounds_in_flight * sizeof(Ledger), "the update's state")),
-      lane_(programs, &Plan::optimizer) {
-  const Range moment_rows{0, has_moments() ? 2 : 0};
-  const Range master_rows = Range{0, has_own_masters() ? 1 : 0}.shifted(moment_rows.end);
-  int64_t size = 0;
-  for (const OptimizerShare& share : shares) size += share.weights.elements.size();
-  state_ = device.allocate(Memory::device, DType::f32, master_rows.end * size, "optimizer state");
-  Range range;
-  for (const OptimizerShare& share : shares) {
-    range = {range.end, range.end + share.weights.elements.size()};
-    const View state = state_.view().reshaped(master_rows.end, size).col_range(range);
-    UnitState& unit = units_.emplace_back(UnitState{share, share.weights, state.row_range(moment_rows)});
-    if (has_own_masters()) unit.masters.memory = state.row_range(master_rows);
-    kernels.prepare(stream, measure_call(unit));
-    kernels.prepare(stream, update_call(unit));
+      host_ledgers_(device.allocate(Memory::host, DType::u8, (rounds_in_flight + 1) * sizeof(Ledger),
+                                    "the update's state")),
+      lane_(plan, &Plan::optimizer) {
+  for (int unit = 0; unit < state_.units(); ++unit) {
+    updater.kernels.prepare(updater.stream,
+                            state_.measure_call(unit, &updater_ledger()->totals.squared_norm));
+    updater.kernels.prepare(updater.stream, state_.update_call(unit, &updater_ledger()->update));
   }
-  kernels.prepare(stream, prepare_call({}));
+  decider.kernels.prepare(decider.stream, prepare_call({}));
 
   auto* initial = host_ledgers_.view().as<Ledger>();
-  *initial = {.update = {.loss_scale = initial_loss_scale(settings)}};
-  stream.copy(View::bytes_of(initial), ledger_.view());
-  stream.synchronize();
+  *initial = {.update = {.loss_scale = settings.initial_loss_scale()}};
+  decider.stream.copy(View::bytes_of(initial), ledger_.view());
+  decider.stream.synchronize();
 }
 
-std::vector<UnitSlice> Optimizer::own_masters() const {
-  std::vector<UnitSlice> slices;
-  for (const UnitState& unit : units_) {
-    if (has_own_masters()) slices.push_back(unit.masters);
-  }
-  return slices;
+template <class Recipient, class Message>
+void Optimizer::send_after_updates(const Recipient& recipient, Message message) {
+  if (settings_.offloads_state())
+    return directory_.when_done(updater_.stream, [&recipient, message] { recipient.send(message); });
+  message.fences = {updater_.stream.record()};
+  recipient.send(std::move(message));
 }
 
 void Optimizer::on(const message::Round& round) {
@@ -82,11 +66,19 @@ void Optimizer::on(message::CollectiveEnqueued enqueued) {
   advance();
 }
 
+void Optimizer::on(message::Settled /*settled*/) {
+  settled_ = true;
+  advance();
+}
+
+void Optimizer::on(message::EmptySnapshot snapshot) {
+  snapshots_.push_back(std::move(snapshot));
+  advance();
+}
+
 void Optimizer::on(message::Export /*request*/) {
   TROUPE_ASSERT(lane_.agenda().empty());
-  message::Masters masters{.fences = {stream_.record()}};
-  for (const UnitState& unit : units_) masters.slices.push_back(unit.masters.part(unit.share.counted));
-  directory_.checkpointer.send(std::move(masters));
+  send_after_updates(directory_.checkpointer, message::Masters{state_.counted_masters()});
 }
 
 void Optimizer::advance() {
@@ -97,60 +89,90 @@ bool Optimizer::run(optimizer_lane::Measure measure) {
   const std::optional<message::UnitSubmitted> submitted = take(submitted_);
   if (!submitted) return false;
   TROUPE_ASSERT(submitted->unit == measure.unit);
-  stream_.wait_all(submitted->fences);
-  kernels_.launch(stream_, measure_call(units_[measure.unit]));
+  updater_.stream.wait_all(submitted->fences);
+  updater_.kernels.launch(updater_.stream,
+                          state_.measure_call(measure.unit, &updater_ledger()->totals.squared_norm));
+  return true;
+}
+
+bool Optimizer::run(optimizer_lane::Upload /*upload*/) {
+  if (!settle(updater_.stream)) return false;
+  decider_.stream.copy(one_number(&updater_ledger()->totals.squared_norm),
+                       one_number(&ledger()->totals.squared_norm));
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::TakeLoss /*take*/) {
   const std::optional<message::LossReady> ready = take(losses_);
   if (!ready) return false;
-  stream_.wait_all(ready->fences);
-  stream_.copy(ready->loss, one_number(&ledger()->totals.loss));
-  stream_.copy(ready->fault, View::bytes_of(&ledger()->fault));
+  decider_.stream.wait_all(ready->fences);
+  decider_.stream.copy(ready->loss, one_number(&ledger()->totals.loss));
+  decider_.stream.copy(ready->fault, View::bytes_of(&ledger()->fault));
   round_totals_ = ready->round_totals;
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Total total) {
   if (!std::exchange(requested_, true)) {
-    directory_.communicators.at(GroupKind::world)
+    directory_.communicators.at({GroupKind::world})
         .send(message::CollectiveRequest{lane_.ticket(total.ticket),
                                          Collective::all_reduce(totals()),
-                                         {stream_.record()},
+                                         {decider_.stream.record()},
                                          message::Requester::optimizer});
   }
   const std::optional<message::CollectiveEnqueued> enqueued = take(enqueued_);
   if (!enqueued) return false;
-  stream_.wait_all(enqueued->fences);
+  decider_.stream.wait_all(enqueued->fences);
   requested_ = false;
   return true;
 }
 
+// Hooks get a copy of the gradient, since the update zeroes it.
 bool Optimizer::run(optimizer_lane::Prepare /*prepare*/) {
-  kernels_.launch(stream_, prepare_call(lane_.agenda().round()));
+  const message::Round& round = lane_.agenda().round();
+  if (directory_.hook_runner) {
+    const std::optional<message::EmptySnapshot> snapshot = take(snapshots_);
+    if (!snapshot) return false;
+    for (const UnitSlice& slice : snapshot->slices)
+      decider_.stream.copy(state_.gradient(slice.unit).part(slice.elements).memory, slice.memory);
+    directory_.hook_runner.send(message::Snapshot{round.first_hook_ticket, {decider_.stream.record()}});
+  }
+  decider_.kernels.launch(decider_.stream, prepare_call(round));
+  return true;
+}
+
+bool Optimizer::run(optimizer_lane::Download /*download*/) {
+  if (!requested_)
+    decider_.stream.copy(View::bytes_of(&ledger()->update), View::bytes_of(&updater_ledger()->update));
+  if (!settle(decider_.stream)) return false;
+  updater_.stream.zero(one_number(&updater_ledger()->totals.squared_norm));
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Update update) {
-  kernels_.launch(stream_, update_call(units_[update.unit]));
-  directory_.shard_owner.send(message::UnitUpdated{update.unit, {stream_.record()}});
+  updater_.kernels.launch(updater_.stream, state_.update_call(update.unit, &updater_ledger()->update));
+  send_after_updates(directory_.shard_owner, message::UnitUpdated{update.unit});
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Report /*report*/) {
   Ledger* host = host_ledgers_.view().as<Ledger>() + lane_.agenda().round().index % rounds_in_flight;
-  stream_.copy(ledger_.view(), View::bytes_of(host));
-  stream_.zero(totals());
-  directory_.when_done(stream_, [&directory = directory_, host, round_totals = round_totals_] {
-    directory.trainer.send(message::RoundDone{host->totals, host->update, host->fault, round_totals});
+  decider_.stream.copy(ledger_.view(), View::bytes_of(host));
+  decider_.stream.zero(totals());
+  directory_.when_done(decider_.stream, [&directory = directory_, host, round = lane_.agenda().round(),
+                                         round_totals = round_totals_] {
+    const message::RoundDone done{round, host->totals, host->update, host->fault, round_totals};
+    directory.hook_runner ? directory.hook_runner.send(done) : directory.trainer.send(done);
   });
   return true;
 }
 
-KernelCall Optimizer::measure_call(const UnitState& unit) const {
-  return kernel::SumOfSquares{unit.share.gradient.part(unit.share.counted).memory,
-                              one_number(&ledger()->totals.squared_norm)};
+bool Optimizer::settle(Stream& stream) {
+  if (!std::exchange(requested_, true))
+    directory_.when_done(stream, [&directory = directory_] { directory.optimizer.send(message::Settled{}); });
+  if (!std::exchange(settled_, false)) return false;
+  requested_ = false;
+  return true;
 }
 
 KernelCall Optimizer::prepare_call(const message::Round& round) const {
@@ -165,20 +187,8 @@ KernelCall Optimizer::prepare_call(const message::Round& round) const {
                                .scaler = scaler_of(settings_)};
 }
 
-KernelCall Optimizer::update_call(const UnitState& unit) const {
-  const kernel::UpdateTarget target{.state = &ledger()->update,
-                                    .weights = unit.masters.memory,
-                                    .gradient = unit.share.gradient.memory,
-                                    .decayed = unit.share.decayed.shifted(-unit.masters.elements.begin),
-                                    .weight_decay = settings_.weight_decay,
-                                    .working = has_own_masters() ? unit.share.weights.memory : View{}};
-  if (!has_moments()) return kernel::Sgd{target};
-  return kernel::AdamW{target,
-                       unit.moments.row_range({0, 1}),
-                       unit.moments.row_range({1, 2}),
-                       settings_.adam_beta1,
-                       settings_.adam_beta2,
-                       settings_.adam_epsilon};
+Optimizer::Ledger* Optimizer::updater_ledger() const {
+  return settings_.offloads_state() ? host_ledgers_.view().as<Ledger>() + rounds_in_flight : ledger();
 }
 
 View Optimizer::totals() const {

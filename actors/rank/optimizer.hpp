@@ -1,27 +1,34 @@
-// Owns the master weights, the moments, the clipping and the loss scale, on a stream of its own. In fp32 the
-// masters are the shard owner's working weights, on loan for each update.
+// Owns the optimizer's state, the clipping and the loss scale, on a stream of its own. Offloaded state is
+// measured and updated on a second stream, the host's, while the device still totals and decides.
 #pragma once
 
 #include "actors/rank/directory.hpp"
 #include "actors/rank/lane.hpp"
-#include "actors/rank/shard_owner.hpp"
+#include "actors/rank/optimizer_state.hpp"
 
 namespace troupe {
 
 class Optimizer {
  public:
-  Optimizer(const Settings& settings, const Programs& programs, const std::vector<OptimizerShare>& shares,
-            Device& device, Kernels& kernels, Stream& stream, const Directory& directory);
+  struct Processor {
+    Kernels& kernels;
+    Stream& stream;
+  };
 
-  // For setting up, before the first message. There are no masters of its own in fp32.
-  std::vector<UnitSlice> own_masters() const;
+  // `updater` is the host if state is offloaded, and otherwise the same as `decider`.
+  Optimizer(const Settings& settings, const RankPlan& plan, const std::vector<OptimizerShare>& shares,
+            Device& device, Processor decider, Processor updater, const Directory& directory);
+
+  // For setting up, before the first message.
+  const OptimizerState& state() const { return state_; }
   const double* loss_scale() const { return &ledger()->update.loss_scale; }
-  int64_t state_bytes() const { return state_.view().bytes(); }
 
   void on(const message::Round& round);
   void on(message::UnitSubmitted submitted);
   void on(message::LossReady loss);
   void on(message::CollectiveEnqueued enqueued);
+  void on(message::Settled);
+  void on(message::EmptySnapshot snapshot);
   void on(message::Export);
 
  private:
@@ -33,44 +40,44 @@ class Optimizer {
     kernel::IndexFault fault;
   };
 
-  struct UnitState {
-    OptimizerShare share;
-    UnitSlice masters;
-    View moments;  // Two rows.
-  };
-
   void advance();
   bool run(optimizer_lane::Measure measure);
+  bool run(optimizer_lane::Upload);
   bool run(optimizer_lane::TakeLoss);
   bool run(optimizer_lane::Total total);
   bool run(optimizer_lane::Prepare);
+  bool run(optimizer_lane::Download);
   bool run(optimizer_lane::Update update);
   bool run(optimizer_lane::Report);
 
-  KernelCall measure_call(const UnitState& unit) const;
-  KernelCall prepare_call(const message::Round& round) const;
-  KernelCall update_call(const UnitState& unit) const;
+  // Starts to wait for the stream's work the first time, and returns true once that is finished.
+  bool settle(Stream& stream);
 
-  bool has_moments() const { return settings_.optim != "sgd"; }
-  bool has_own_masters() const { return settings_.dtype() != DType::f32; }
+  // Sends with a fence, or if state is offloaded, once the host has finished.
+  template <class Recipient, class Message>
+  void send_after_updates(const Recipient& recipient, Message message);
+
+  KernelCall prepare_call(const message::Round& round) const;
   Ledger* ledger() const { return ledger_.view().as<Ledger>(); }
+  Ledger* updater_ledger() const;
   View totals() const;
 
   const Settings& settings_;
-  Kernels& kernels_;
-  Stream& stream_;
+  const Processor decider_;
+  const Processor updater_;
   const Directory& directory_;
-  Buffer state_;
-  std::vector<UnitState> units_;
+  OptimizerState state_;
   Buffer ledger_;
-  Buffer host_ledgers_;  // One for each round in flight.
+  Buffer host_ledgers_;  // One for each round in flight, then the one that offloaded updates use.
 
   Lane<optimizer_lane::Instruction> lane_;
   bool requested_ = false;
+  bool settled_ = false;
   BatchShape round_totals_;
   std::deque<message::UnitSubmitted> submitted_;
   std::deque<message::LossReady> losses_;
   std::deque<message::CollectiveEnqueued> enqueued_;
+  std::deque<message::EmptySnapshot> snapshots_;
 };
 
 }  // namespace troupe

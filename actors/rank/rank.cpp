@@ -1,17 +1,23 @@
 #include "actors/rank/rank.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "actors/actor_system.hpp"
 #include "actors/outcome.hpp"
 #include "actors/rank/broadcaster.hpp"
 #include "actors/rank/checkpointer.hpp"
 #include "actors/rank/communicator.hpp"
 #include "actors/rank/compute.hpp"
+#include "actors/rank/hook_runner.hpp"
 #include "actors/rank/loader.hpp"
 #include "actors/rank/optimizer.hpp"
 #include "actors/rank/shard_owner.hpp"
 #include "actors/rank/trainer.hpp"
+#include "comm/addresses.hpp"
+#include "comm/call_check.hpp"
 #include "comm/link_check.hpp"
 #include "model/families.hpp"
+#include "model/plan/traffic.hpp"
 
 namespace troupe {
 namespace {
@@ -19,12 +25,8 @@ namespace {
 // A mebibyte from each member, which is enough for NCCL to use the protocol that gradients get.
 constexpr int64_t gpu_link_test_elements = 1 << 18;
 
-Programs build_programs(const control::Assignment& assignment, DType dtype, Axis tensor,
-                        const Sharding& sharding) {
-  const Model model =
-      make_model(ModelConfig::read(std::filesystem::path(assignment.model_folder) / "config.json"));
-  return {build_program(model, {Purpose::training, tensor, assignment.train_capacity, dtype}, sharding),
-          build_program(model, {Purpose::evaluation, tensor, assignment.eval_capacity, dtype}, sharding)};
+Model model_of(const control::Assignment& assignment) {
+  return make_model({Json::parse(assignment.model_config), "config.json"});
 }
 
 RowOrder open_rows(const control::Assignment& assignment, const Settings& settings) {
@@ -43,15 +45,19 @@ class Rank::Parts {
       : options_(std::move(options)),
         settings_(parse_settings(assignment.settings)),
         mesh_(settings_),
-        timetable_(settings_, mesh_, assignment.train_rows, assignment.eval_rows),
-        sharding_(settings_.zero_stage, axis(GroupKind::data), axis(GroupKind::tensor)),
-        programs_(build_programs(assignment, settings_.dtype(), axis(GroupKind::tensor), sharding_)),
+        timetable_(settings_, mesh_, assignment.workload.train_rows, assignment.workload.eval_rows),
+        plan_(model_of(assignment), settings_, assignment.workload, options_.rank),
         communicators_block_(backend.is_gpu ? Blocking::yes : Blocking::no),
         actors_(options_.before_message) {
+    if (!options_.hooks.empty())
+      hook_runner_.emplace(options_.hooks, settings_, plan_, axis(GroupKind::world), backend.device,
+                           new_stream(backend.device, "hooks"), directory_);
+    check_calls(list_calls(), axis(GroupKind::world), backend.rendezvous);
     connect_groups(backend);
     build_input(assignment, backend);
     build_model(assignment, backend);
-    trainer_.emplace(settings_, timetable_, programs_, directory_, options_.on_round, outcome_.setter());
+    trainer_.emplace(settings_, timetable_, plan_, hook_runner_ ? std::ssize(hook_runner_->calls()) : 0,
+                     directory_, options_.on_round, outcome_.setter());
   }
 
   // Streams touch every actor's memory and send to its address, so they go after the actors stop and
@@ -63,8 +69,10 @@ class Rank::Parts {
   }
 
   control::Ready memory() const {
-    return {shard_owner_->resident_bytes(Lent::weights), shard_owner_->resident_bytes(Lent::gradient),
-            optimizer_->state_bytes(), shard_owner_->slot_bytes(), compute_->activation_bytes()};
+    MemoryUse use = shard_owner_->memory().use();
+    (settings_.offloads_state() ? use.offloaded : use.optimizer) += optimizer_->state().bytes();
+    use.activations = compute_->activation_bytes();
+    return use;
   }
 
   void run() {
@@ -78,8 +86,12 @@ class Rank::Parts {
     actors_.spawn(directory_.shard_owner, *shard_owner_, Blocking::no, tell_trainer);
     actors_.spawn(directory_.optimizer, *optimizer_, Blocking::no, tell_trainer);
     actors_.spawn(directory_.checkpointer, *checkpointer_, Blocking::yes, tell_trainer);
-    for (auto& [kind, communicator] : communicators_)
-      actors_.spawn(directory_.communicators[kind], communicator, communicators_block_, tell_trainer);
+    for (auto& [id, communicator] : communicators_)
+      actors_.spawn(directory_.communicators[id], communicator, communicators_block_, tell_trainer);
+    if (hook_runner_) {
+      actors_.spawn(directory_.hook_runner, *hook_runner_, Blocking::yes, tell_trainer);
+      directory_.hook_runner.send(message::Start{});
+    }
     directory_.trainer.send(message::Start{});
     if (const std::exception_ptr error = outcome_.wait()) std::rethrow_exception(error);
   }
@@ -90,54 +102,85 @@ class Rank::Parts {
     return *streams_.emplace_back(device.make_stream(std::move(name)));
   }
 
-  // Every rank connects its groups in this order.
-  void connect_groups(const Backend& backend) {
-    for (const GroupKind kind : {GroupKind::world, GroupKind::tensor, GroupKind::data, GroupKind::batch}) {
-      const GroupSpec spec = mesh_.group(kind, options_.rank);
-      if (spec.size() == 1) continue;
-      Group& group = *groups_.emplace_back(backend.connect(kind, spec));
-      const bool on_host = kind == GroupKind::batch;
-      Device& device = on_host ? backend.host : backend.device;
-      Stream& stream = new_stream(device, spec.name + " group");
-      const int64_t largest = backend.is_gpu && !on_host ? gpu_link_test_elements : 0;
-      check_links(group, spec, device, stream, {largest, std::chrono::seconds(settings_.link_test_timeout)});
-      if (on_host) {
-        batch_link_ = {&group, &stream};
-      } else {
-        communicators_.try_emplace(kind, kind, group, stream, directory_);
+  CallList list_calls() const {
+    CallList list;
+    const auto add_program = [&](const Program& program) {
+      for (const Plan* plan : {&program.earlier, &program.last}) {
+        for (const PlannedCall& planned : planned_calls(program.tape, *plan, plan_.sharding))
+          list.add(mesh_.group(planned.group, options_.rank), planned.call);
       }
+    };
+    add_program(plan_.training);
+    if (hook_runner_) {
+      for (const HookRunner::Call& call : hook_runner_->calls())
+        list.add(hook_runner_->groups()[call.group], call.call);
+    }
+    add_program(plan_.evaluation);
+    return list;
+  }
+
+  // Custom groups follow in the order of their first calls, on which the ranks were found to agree.
+  void connect_groups(const Backend& backend) {
+    for (const GroupKind kind : built_in_groups) connect({kind}, mesh_.group(kind, options_.rank), backend);
+    for (int index = 0; hook_runner_ && index < std::ssize(hook_runner_->groups()); ++index)
+      connect({GroupKind::custom, index}, hook_runner_->groups()[index], backend);
+  }
+
+  void connect(GroupId id, const GroupSpec& spec, const Backend& backend) {
+    if (spec.size() == 1) return;
+    Group& group = *groups_.emplace_back(backend.connect(id.kind, spec));
+    const bool on_host = id.kind == GroupKind::batch;
+    Device& device = on_host ? backend.host : backend.device;
+    Stream& stream = new_stream(device, spec.name + " group");
+    check_links(group, spec, device, stream,
+                {backend.is_gpu && !on_host ? gpu_link_test_elements : 0,
+                 std::chrono::seconds(settings_.link_test_timeout),
+                 id.kind == GroupKind::sequence || id.kind == GroupKind::custom});
+    if (on_host) {
+      batch_link_ = {&group, &stream};
+    } else {
+      communicators_.try_emplace(id, id, group, stream, directory_);
     }
   }
 
   void build_input(const control::Assignment& assignment, const Backend& backend) {
-    const BatchLayout layout(assignment.train_capacity.widened(assignment.eval_capacity));
+    const BatchLayout layout(assignment.workload.train_capacity.widened(assignment.workload.eval_capacity));
     if (axis(GroupKind::batch).index == 0)
-      loader_.emplace(open_rows(assignment, settings_), timetable_, axis(GroupKind::data), layout,
+      loader_.emplace(open_rows(assignment, settings_), timetable_, mesh_.replica(options_.rank), layout,
                       directory_);
-    broadcaster_.emplace(layout, batch_link_, backend.device, new_stream(backend.device, "copy"), directory_);
+    broadcaster_.emplace(layout, axis(GroupKind::sequence), batch_link_, backend.device,
+                         new_stream(backend.device, "copy"), directory_);
   }
 
   void build_model(const control::Assignment& assignment, const Backend& backend) {
     Device& device = backend.device;
-
-    shard_owner_.emplace(programs_, sharding_, device, backend.kernels, new_stream(device, "shard owner"),
-                         directory_);
-    optimizer_.emplace(settings_, programs_, shard_owner_->optimizer_shares(), device, backend.kernels,
-                       new_stream(device, "optimizer"), directory_);
-    compute_.emplace(programs_, optimizer_->loss_scale(), device, backend.kernels,
-                     new_stream(device, "compute"), directory_);
-    checkpointer_.emplace(programs_.training.tape.parameters, assignment.export_folder, device,
+    const bool offloads = settings_.offloads_state();
+    Stream& shard_stream = new_stream(device, "shard owner");
+    shard_owner_.emplace(plan_, device, backend.kernels, shard_stream,
+                         offloads ? new_stream(device, "upload") : shard_stream, directory_);
+    const Optimizer::Processor decider{backend.kernels, new_stream(device, "optimizer")};
+    optimizer_.emplace(
+        settings_, plan_, shard_owner_->memory().optimizer_shares(), device, decider,
+        offloads ? Optimizer::Processor{backend.host_kernels, new_stream(backend.host, "host optimizer")}
+                 : decider,
+        directory_);
+    compute_.emplace(plan_, optimizer_->loss_scale(), device, backend.kernels, new_stream(device, "compute"),
+                     directory_);
+    const Checkpointer::Destination destination{
+        assignment.export_folder, options_.rank,
+        is_loopback(assignment.address) ? nullptr : &backend.rendezvous};
+    checkpointer_.emplace(plan_.training.tape.parameters, destination, device,
                           new_stream(device, "checkpointer"), directory_);
-    checkpointer_->load(assignment.model_folder, shard_owner_->resident_weights());
-    checkpointer_->load(assignment.model_folder, optimizer_->own_masters());
+    checkpointer_->load(assignment.model_folder, shard_owner_->memory().weights_to_load());
+    checkpointer_->load(assignment.model_folder, optimizer_->state().own_masters());
   }
 
   const RankOptions options_;
   const Settings settings_;
   const Mesh mesh_;
   const Timetable timetable_;
-  const Sharding sharding_;
-  const Programs programs_;
+
+  const RankPlan plan_;
   const Blocking communicators_block_;
 
   Outcome outcome_;
@@ -146,13 +189,14 @@ class Rank::Parts {
 
   std::vector<std::unique_ptr<Group>> groups_;
   Broadcaster::Link batch_link_;
-  std::map<GroupKind, Communicator> communicators_;
+  std::map<GroupId, Communicator> communicators_;
   std::optional<Loader> loader_;
   std::optional<Broadcaster> broadcaster_;
   std::optional<Compute> compute_;
   std::optional<ShardOwner> shard_owner_;
   std::optional<Optimizer> optimizer_;
   std::optional<Checkpointer> checkpointer_;
+  std::optional<HookRunner> hook_runner_;
   std::optional<Trainer> trainer_;
   std::vector<std::unique_ptr<Stream>> streams_;
 };

@@ -1,4 +1,4 @@
-// One rank: its programs, streams, groups and actors. It has no globals, so a process may hold several.
+// One rank: its plan, streams, groups and actors. It has no globals, so a process may hold several.
 #pragma once
 
 #include <memory>
@@ -8,18 +8,23 @@
 
 namespace troupe {
 
+class Hook;
+
 struct RankOptions {
   int64_t rank = 0;
   // Called after each round with a StepDone or an EvaluationDone.
   std::function<void(const control::Report&)> on_round;
   // Called before an actor handles a message. Tests put delays here.
   std::function<void()> before_message;
+
+  std::vector<Hook*> hooks;  // They must outlive the rank.
 };
 
 class Rank {
  public:
-  // Plans, connects and tests the groups, allocates all memory and loads the weights. Throws LinkError if a
-  // group fails its test. The backend must outlive the rank.
+  // Plans, compares its collectives with the other ranks', connects and tests the groups, allocates all
+  // memory and loads the weights. Throws LinkError if a group fails its test. The backend must outlive the
+  // rank.
   Rank(const control::Assignment& assignment, const Backend& backend, RankOptions options);
 
   // Aborts whatever is still running, so peers that need this rank will fail.

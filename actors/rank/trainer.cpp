@@ -4,12 +4,13 @@
 
 namespace troupe {
 
-Trainer::Trainer(const Settings& settings, const Timetable& timetable, const Programs& programs,
-                 const Directory& directory, OnRound on_round, OnEnd on_end)
+Trainer::Trainer(const Settings& settings, const Timetable& timetable, const RankPlan& plan,
+                 Ticket hook_tickets, const Directory& directory, OnRound on_round, OnEnd on_end)
     : settings_(settings),
       timetable_(timetable),
       rate_(make_rate_schedule(settings, timetable.warmup_steps(), timetable.steps())),
-      programs_(programs),
+      plan_(plan),
+      hook_tickets_(hook_tickets),
       directory_(directory),
       on_round_(std::move(on_round)),
       on_end_(std::move(on_end)),
@@ -85,9 +86,16 @@ void Trainer::begin(bool training, const Deal& deal) {
   // Only the one round that may still be in flight can have been skipped without our knowing.
   static_assert(rounds_in_flight == 2);
   const int64_t expected = updates_ + (!in_flight_.empty() && in_flight_.front().training ? 1 : 0);
-  const message::Round round{rounds_++, training, step_,           deal.micro_batches(),
-                             tickets_,  expected, rate_(expected), rate_(updates_)};
-  tickets_ += programs_.of(round).tickets_in_round(round.micro_batches);
+  message::Round round{.index = rounds_++,
+                       .training = training,
+                       .step = step_,
+                       .micro_batches = deal.micro_batches(),
+                       .first_ticket = tickets_,
+                       .expected_updates = expected,
+                       .learning_rate = rate_(expected),
+                       .rate_after_skip = rate_(updates_)};
+  round.first_hook_ticket = tickets_ + program_for(round, plan_).tickets_in_round(round.micro_batches);
+  tickets_ = round.first_hook_ticket + (training ? hook_tickets_ : 0);
   in_flight_.push_back(round);
   if (directory_.loader) directory_.loader.send(round);
   directory_.broadcaster.send(round);

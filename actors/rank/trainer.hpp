@@ -24,7 +24,7 @@ class Trainer {
   // Gets null on success. Only its first call counts.
   using OnEnd = std::function<void(std::exception_ptr)>;
 
-  Trainer(const Settings& settings, const Timetable& timetable, const Programs& programs,
+  Trainer(const Settings& settings, const Timetable& timetable, const RankPlan& plan, Ticket hook_tickets,
           const Directory& directory, OnRound on_round, OnEnd on_end);
 
   void on(message::Start);
@@ -40,7 +40,8 @@ class Trainer {
   const Settings& settings_;
   const Timetable& timetable_;
   const RateSchedule rate_;
-  const Programs& programs_;
+  const RankPlan& plan_;
+  const Ticket hook_tickets_;  // They follow those of each training step.
   const Directory& directory_;
   const OnRound on_round_;
   const OnEnd on_end_;

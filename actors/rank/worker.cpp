@@ -5,8 +5,10 @@
 
 #include <csignal>
 
+#include "actors/rank/gradient_dump.hpp"
 #include "actors/rank/rank.hpp"
 #include "actors/rank/trainer.hpp"
+#include "comm/call_log.hpp"
 #include "comm/cuda_module.hpp"
 #include "comm/gloo/gloo_group.hpp"
 #include "comm/link_check.hpp"
@@ -14,6 +16,7 @@
 #include "comm/supervisor_link.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/error.hpp"
+#include "core/metronome.hpp"
 #include "core/process.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 
@@ -35,7 +38,9 @@ class Worker {
         index_(rank),
         assignment_(link.ask_for_assignment()),
         settings_(parse_settings(assignment_.settings)),
-        cpu_({.threads = assignment_.gpu ? 1 : static_cast<int>(assignment_.threads), .trace = trace()}) {
+        cpu_({.threads =
+                  assignment_.gpu && !settings_.offloads_state() ? 1 : static_cast<int>(assignment_.threads),
+              .trace = trace()}) {
     if (!assignment_.gpu) return;
     gpu_ = load_cuda_module(environment).open({*assignment_.gpu, trace(), [this](const std::string& text) {
                                                  link_.report(control::Note{text});
@@ -47,22 +52,33 @@ class Worker {
       if (index_ == 0) link_.report(report);
       send_trace();
     };
-    const Backend backend{gpu_ ? gpu_->device() : cpu_, gpu_ ? gpu_->kernels() : cpu_kernels_, cpu_,
-                          [this](GroupKind kind, const GroupSpec& spec) { return connect(kind, spec); },
+    const Backend backend{gpu_ ? gpu_->device() : cpu_,
+                          gpu_ ? gpu_->kernels() : cpu_kernels_,
+                          cpu_,
+                          cpu_kernels_,
+                          link_,
+                          [this](GroupKind kind, const GroupSpec& spec) {
+                            return calls_.watch(connect(kind, spec), spec.name);
+                          },
                           gpu_ != nullptr};
-    rank_.emplace(assignment_, backend, RankOptions{index_, on_round});
+    RankOptions options{index_, on_round};
+    if (!assignment_.gradient_folder.empty())
+      options.hooks.push_back(&dump_.emplace(assignment_.gradient_folder));
+    rank_.emplace(assignment_, backend, std::move(options));
     link_.report(rank_->memory());
+    const Metronome pulse([this] { link_.report(calls_.take_pulse()); });
     rank_->run();
     send_trace();
   }
 
  private:
   std::unique_ptr<Group> connect(GroupKind kind, const GroupSpec& spec) {
-    const std::chrono::seconds timeout(settings_.ddp_timeout);
+    // The watchdog acts first, since it can tell what every rank is doing.
+    const std::chrono::seconds timeout(settings_.ddp_timeout + 10);
     const bool on_gpu = gpu_ && kind != GroupKind::batch;
     if (on_gpu && assignment_.transport != control::Transport::host)
       return gpu_->connect(spec, link_, timeout);
-    std::unique_ptr<Group> group = connect_gloo_group(spec, link_, timeout);
+    std::unique_ptr<Group> group = connect_gloo_group(spec, link_, timeout, assignment_.address);
     return on_gpu ? stage_through_host(std::move(group), spec, gpu_->device(), cpu_) : std::move(group);
   }
 
@@ -77,9 +93,11 @@ class Worker {
   const control::Assignment assignment_;
   const Settings settings_;
   Trace trace_;
+  CallLog calls_;
   CpuDevice cpu_;
   CpuKernels cpu_kernels_;
   std::unique_ptr<CudaBackend> gpu_;
+  std::optional<GradientDump> dump_;
   std::optional<Rank> rank_;
 };
 

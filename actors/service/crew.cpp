@@ -1,8 +1,10 @@
 #include "actors/service/crew.hpp"
 
+#include <spdlog/logger.h>
 #include <unistd.h>
 
 #include "actors/service/hardware.hpp"
+#include "comm/addresses.hpp"
 
 namespace troupe {
 namespace {
@@ -16,54 +18,43 @@ std::filesystem::path socket_parent(const Environment& environment) {
 
 }  // namespace
 
-Crew::Crew(const JobRequest& request, const PreparedJob& job, int64_t attempt, control::Transport transport,
-           const SupervisorAddress& supervisor)
-    : job_(job), transport_(transport), socket_folder_(socket_parent(request.environment)) {
+Crew::Crew(const JobRequest& request, const PreparedJob& job, const machines::StartRanks& start,
+           const CrewListener& listener, spdlog::logger& log)
+    : launch_(request.launch), socket_folder_(socket_parent(request.environment)) {
+  const int64_t attempt = start.attempt;
   const std::string endpoint = "ipc://" + (socket_folder_->path() / "control").string();
-  channel_ = Channel::listen(endpoint, [&supervisor, attempt](int64_t rank, std::string frame) {
-    supervisor.send(message::RankSaid{attempt, rank, std::move(frame)});
+  channel_ = Channel::listen(endpoint, [listener, attempt](int64_t rank, std::string frame) {
+    listener.send(message::RankSaid{attempt, rank, std::move(frame)});
   });
-  const int64_t ranks = job.mesh().ranks();
-  for (int64_t rank = 0; rank < ranks; ++rank) {
+  const Range own = job.setup().own_ranks();
+  for (int64_t rank = own.begin; rank < own.end; ++rank) {
     const std::vector<std::string> command{request.worker_program, "rank", std::to_string(rank), endpoint,
                                            std::to_string(::getpid())};
     const Environment environment =
-        job.gpus() > 0 ? nccl_environment(request.environment, transport, rank, ranks > job.gpus())
-                       : request.environment;
-    const auto on_end = [&supervisor, attempt, rank](bool cleanly, std::string how) {
-      supervisor.send(message::RankEnded{attempt, rank, cleanly, std::move(how)});
+        start.gpus.empty() ? request.environment : nccl_environment(request.environment, start, rank);
+    const auto on_end = [listener, attempt, rank](bool cleanly, std::string how) {
+      listener.send(message::RankEnded{attempt, rank, cleanly, std::move(how)});
     };
-    ranks_.push_back(
-        std::make_unique<ChildProcess>(command, environment, job.assignment(rank).stores, on_end));
+    const control::Assignment& assignment = ungreeted_[rank] = job.assignment(rank, start);
+    ranks_[rank] = std::make_unique<ChildProcess>(command, environment, assignment.stores, on_end);
+    log.debug("rank {} is process {}", rank, ranks_[rank]->id());
   }
 }
 
 Crew::~Crew() {
-  for (const std::unique_ptr<ChildProcess>& rank : ranks_) rank->kill();
+  for (const auto& [rank, process] : ranks_) process->kill();
 }
 
-void Crew::answer(int64_t rank, control::Hello /*hello*/) {
-  control::Assignment assignment = job_.assignment(rank);
-  assignment.transport = transport_;
-  tell(rank, assignment);
+void Crew::greet(int64_t rank) {
+  tell(rank, control::encode(ungreeted_.at(rank)));
+  ungreeted_.erase(rank);
   // With everyone connected the socket needs no name, and so none is left behind if this process is killed.
-  if (++greeted_ == std::ssize(ranks_)) socket_folder_.reset();
+  if (ungreeted_.empty()) socket_folder_.reset();
 }
 
-void Crew::answer(int64_t /*rank*/, const control::PutKey& put) {
-  keys_[put.key] = put.value;
-  while (const auto waiting = awaited_keys_.extract(put.key))
-    tell(waiting.mapped(), control::KeyValue{put.value});
-}
-
-void Crew::answer(int64_t rank, const control::GetKey& get) {
-  const auto found = keys_.find(get.key);
-  if (found != keys_.end()) return tell(rank, control::KeyValue{found->second});
-  awaited_keys_.emplace(get.key, rank);
-}
-
-void Crew::dismiss() {
-  for (int64_t rank = 0; rank < std::ssize(ranks_); ++rank) tell(rank, control::Dismiss{});
+std::string Crew::account_of(const message::RankEnded& ended) const {
+  return fmt::format("(process {}{}) {}", ranks_.at(ended.rank)->id(),
+                     launch_.is_one_host() ? "" : " on " + host_name(), ended.how);
 }
 
 }  // namespace troupe

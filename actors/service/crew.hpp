@@ -1,7 +1,5 @@
-// One attempt's ranks: their processes, the channel to them, and their rendezvous.
+// One attempt's ranks on this machine: their processes, and the channel to them.
 #pragma once
-
-#include <map>
 
 #include "actors/protocol.hpp"
 #include "actors/service/child_process.hpp"
@@ -10,35 +8,29 @@
 
 namespace troupe {
 
-// What the ranks say, and their ends, reach the supervisor as messages that carry the attempt's number.
+// What the ranks say, and their ends, reach the listener as messages that carry the attempt's number.
 class Crew {
  public:
   // A rank dies with the thread that calls this.
-  Crew(const JobRequest& request, const PreparedJob& job, int64_t attempt, control::Transport transport,
-       const SupervisorAddress& supervisor);
+  Crew(const JobRequest& request, const PreparedJob& job, const machines::StartRanks& start,
+       const CrewListener& listener, spdlog::logger& log);
 
   // Ends the ranks that are left.
   ~Crew();
 
-  pid_t process_of(int64_t rank) const { return ranks_.at(rank)->id(); }
+  // Answers a rank's Hello.
+  void greet(int64_t rank);
+  void tell(int64_t rank, const std::string& frame) { channel_->send(rank, frame); }
 
-  void answer(int64_t rank, control::Hello);
-  void answer(int64_t rank, const control::PutKey& put);
-  void answer(int64_t rank, const control::GetKey& get);
-  void dismiss();
+  // "(process 7) was killed by SIGKILL"
+  std::string account_of(const message::RankEnded& ended) const;
 
  private:
-  void tell(int64_t rank, const control::Order& order) { channel_->send(rank, control::encode(order)); }
-
-  const PreparedJob& job_;
-  const control::Transport transport_;
+  const Launch launch_;
   std::optional<TemporaryFolder> socket_folder_;
   std::unique_ptr<Channel> channel_;
-  std::vector<std::unique_ptr<ChildProcess>> ranks_;
-
-  int64_t greeted_ = 0;
-  std::map<std::string, std::string> keys_;
-  std::multimap<std::string, int64_t> awaited_keys_;
+  std::map<int64_t, control::Assignment> ungreeted_;
+  std::map<int64_t, std::unique_ptr<ChildProcess>> ranks_;
 };
 
 }  // namespace troupe

@@ -2,9 +2,11 @@
 
 #include <spdlog/logger.h>
 
+#include <algorithm>
 #include <future>
 
 #include "actors/service/child_process.hpp"
+#include "comm/addresses.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 
@@ -46,10 +48,23 @@ std::vector<Gpu> choose_gpus(const JobRequest& request, spdlog::logger& log) {
   return {};
 }
 
-std::vector<Transport> transports_for(const Settings& settings, int64_t gpus) {
+machines::StartRanks deal_gpus(const std::vector<std::vector<std::string>>& ids, int64_t ranks_per_machine) {
+  machines::StartRanks start;
+  std::map<std::string, int64_t> users;
+  for (const std::vector<std::string>& seen : ids) {
+    for (int64_t rank = 0; rank < ranks_per_machine && !seen.empty(); ++rank) {
+      const auto gpu = std::ranges::min_element(seen, {}, [&](const std::string& id) { return users[id]; });
+      if (users[*gpu]++ > 0) start.gpus_shared = true;
+      start.gpus.push_back(static_cast<int>(gpu - seen.begin()));
+    }
+  }
+  return start;
+}
+
+std::vector<Transport> transports_for(const Settings& settings, const machines::StartRanks& start) {
   if (settings.gpu_transport == "nccl") return {Transport::nccl};
   if (settings.gpu_transport == "nccl_no_p2p") return {Transport::nccl_no_p2p};
-  if (settings.gpu_transport == "host" || settings.num_processes > gpus) return {Transport::host};
+  if (settings.gpu_transport == "host" || start.gpus_shared || start.gpus.empty()) return {Transport::host};
   return {Transport::nccl, Transport::nccl_no_p2p, Transport::host};
 }
 
@@ -62,14 +77,15 @@ std::string_view description_of(Transport transport) {
   return "through host memory";
 }
 
-Environment nccl_environment(Environment environment, Transport transport, int64_t rank, bool gpus_shared) {
+Environment nccl_environment(Environment environment, const machines::StartRanks& start, int64_t rank) {
   // Given one launch order, this lets communicators overlap safely.
   if (!environment.get("NCCL_LAUNCH_ORDER_IMPLICIT")) environment.set("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
-  // All ranks are on this host, so nothing need listen beyond it.
-  if (!environment.get("NCCL_SOCKET_IFNAME")) environment.set("NCCL_SOCKET_IFNAME", "lo");
-  if (transport == Transport::nccl_no_p2p) environment.set("NCCL_P2P_DISABLE", "1");
+  // If all ranks are on this host, nothing need listen beyond it.
+  if (is_loopback(start.main_address) && !environment.get("NCCL_SOCKET_IFNAME"))
+    environment.set("NCCL_SOCKET_IFNAME", "lo");
+  if (start.transport == Transport::nccl_no_p2p) environment.set("NCCL_P2P_DISABLE", "1");
   // Ranks that pass for separate hosts may share a GPU. NVIDIA does not support this; it is for tests.
-  if (gpus_shared) environment.set("NCCL_HOSTID", fmt::format("troupe-rank-{}", rank));
+  if (start.gpus_shared) environment.set("NCCL_HOSTID", fmt::format("troupe-rank-{}", rank));
   return environment;
 }
 

@@ -4,6 +4,7 @@
 #include "actors/service/job_observer.hpp"
 #include "actors/service/job_request.hpp"
 #include "comm/cuda_entry.hpp"
+#include "comm/machine_protocol.hpp"
 
 namespace troupe {
 
@@ -14,14 +15,17 @@ CudaSurvey survey_gpus(const std::filesystem::path& worker_program, const Enviro
 // none.
 std::vector<Gpu> choose_gpus(const JobRequest& request, spdlog::logger& log);
 
+// Takes the ids of each machine's GPUs, and gives each rank the least used of its machine's. Machines on one
+// host may see the same ones.
+machines::StartRanks deal_gpus(const std::vector<std::vector<std::string>>& ids, int64_t ranks_per_machine);
+
 // The transports to try, in order. NCCL refuses two ranks on one GPU.
-std::vector<control::Transport> transports_for(const Settings& settings, int64_t gpus);
+std::vector<control::Transport> transports_for(const Settings& settings, const machines::StartRanks& start);
 
 // Continues "exchanging tensors ...".
 std::string_view description_of(control::Transport transport);
 
 // The environment of a rank on a GPU, which is the only way to configure NCCL.
-Environment nccl_environment(Environment environment, control::Transport transport, int64_t rank,
-                             bool gpus_shared);
+Environment nccl_environment(Environment environment, const machines::StartRanks& start, int64_t rank);
 
 }  // namespace troupe

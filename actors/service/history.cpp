@@ -59,7 +59,8 @@ void History::write(const std::filesystem::path& file, bool with_loss_scale) con
                       {"gradients", rank.gradients},
                       {"optimizer", rank.optimizer},
                       {"slots", rank.slots},
-                      {"activations", rank.activations}});
+                      {"activations", rank.activations},
+                      {"offloaded", rank.offloaded}});
   }
   // transformers refuses a state with top-level keys of ours, so they go in the closing entry.
   log.push_back(entry_at(sums_.steps, {{"train_loss", result({}).train_loss},

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <stop_token>
 
+#include "config/launch.hpp"
 #include "config/settings.hpp"
 #include "core/environment.hpp"
 
@@ -14,6 +15,11 @@ struct JobRequest {
   Environment environment;
   std::filesystem::path worker_program;  // Has the commands that only a supervisor runs.
   std::stop_token stop;
+  Launch launch;
+
+  // For verifying: a model cut short, and a folder for GradientDump.
+  std::optional<int64_t> layers;
+  std::filesystem::path gradient_folder;
 };
 
 // The job ended early because that was requested.

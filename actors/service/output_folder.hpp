@@ -22,7 +22,10 @@ class OutputFolder {
   ~OutputFolder();
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path staging() const { return path_ / ".incomplete-export"; }
+  std::filesystem::path staging() const { return staging_in(path_); }
+  static std::filesystem::path staging_in(const std::filesystem::path& path) {
+    return absolute(path) / ".incomplete-export";
+  }
 
   // Puts the staged model in the folder. If that fails, the error says where the model was kept.
   void publish();

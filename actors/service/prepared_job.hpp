@@ -1,56 +1,39 @@
-// A job that has passed every check, with its model fetched, its data tokenised and its output reserved.
-// All that can be refused is refused here, before any rank starts.
+// A job that has passed every check on this machine, with its model fetched and its data tokenised. All that
+// can be refused without its ranks is refused here.
 #pragma once
 
-#include <optional>
-
-#include "actors/service/job_observer.hpp"
-#include "actors/service/job_request.hpp"
-#include "actors/service/output_folder.hpp"
-#include "actors/service/trace_file.hpp"
-#include "comm/cuda_entry.hpp"
-#include "io/data/row_order.hpp"
-#include "model/plan/parameters.hpp"
+#include "actors/service/job_inputs.hpp"
+#include "actors/service/job_setup.hpp"
 
 namespace troupe {
 
-// The folder of a model, which is downloaded if need be.
-std::filesystem::path find_model(const std::string& name_or_path, const std::string& revision,
-                                 const Environment& environment, JobObserver& observer,
-                                 const std::stop_token& stop = {});
-
 class PreparedJob {
  public:
-  // Throws InputError.
-  PreparedJob(const JobRequest& request, JobObserver& observer);
+  // The model will be assembled in `staging`. Throws InputError, also if the job cannot fit in memory.
+  PreparedJob(const JobSetup& setup, const JobRequest& request, const std::filesystem::path& staging,
+              JobObserver& observer);
 
-  const Settings& settings() const { return settings_; }
-  int64_t gpus() const { return std::ssize(gpus_); }
-  const Mesh& mesh() const { return mesh_; }
-  const Timetable& timetable() const { return *timetable_; }
-  const std::filesystem::path& staging() const { return staging_; }
-  TraceFile* trace() { return trace_ ? &*trace_ : nullptr; }
+  const JobSetup& setup() const { return setup_; }
+  const Timetable& timetable() const { return timetable_; }
 
-  control::Assignment assignment(int64_t rank) const;
+  // Fingerprints of the model and the data.
+  machines::Facts facts() const;
 
-  // Once every rank has written its share: checks the staged model and moves it into the output folder.
-  void publish();
+  control::Assignment assignment(int64_t rank, const machines::StartRanks& start = {}) const;
 
- private:
-  void read_data(int64_t vocabulary_size, JobObserver& observer, const std::stop_token& stop);
+  // For machine 0: before the ranks start, and once each has written its share.
+  void lay_out_export() const;
+  void check_export() const;
+
   void describe(spdlog::logger& log) const;
 
-  const std::vector<Gpu> gpus_;
-  const GivenSettings given_;
-  const Settings settings_;
-  const Mesh mesh_;
-  OutputFolder output_;
-  const std::filesystem::path staging_;
-  control::Assignment assignment_;
-  Parameters parameters_;
-  std::optional<RowOrder> rows_;
-  std::optional<Timetable> timetable_;
-  std::optional<TraceFile> trace_;
+ private:
+  void check_fit() const;
+
+  const JobSetup& setup_;
+  JobInputs inputs_;
+  const control::Assignment common_;
+  const Timetable timetable_;
 };
 
 }  // namespace troupe

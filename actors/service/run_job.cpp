@@ -2,26 +2,37 @@
 
 #include "actors/actor_system.hpp"
 #include "actors/outcome.hpp"
+#include "actors/service/deputy.hpp"
 #include "actors/service/supervisor.hpp"
 
 namespace troupe {
+namespace {
 
-JobResult run_job(const JobRequest& request, JobObserver& observer) {
+template <class Logic, class OwnAddress>
+JobResult run_as(const JobRequest& request, JobObserver& observer) {
   JobResult result;
   Outcome outcome;
   ActorSystem actors;
-  SupervisorAddress address;
-  Supervisor supervisor(request, observer, address, [&](JobResult success) {
-    result = std::move(success);
+  OwnAddress address;
+  Logic logic(request, observer, address, [&](auto... success) {
+    result = JobResult{std::move(success)...};
     outcome.setter()(nullptr);
   });
-  actors.spawn(address, supervisor, Blocking::yes, outcome.setter());
+  actors.spawn(address, logic, Blocking::yes, outcome.setter());
   address.send(message::Start{});
   const std::stop_callback on_stop(request.stop, [&] { address.send(message::Stop{}); });
   const std::exception_ptr error = outcome.wait();
   actors.stop();
+  logic.conclude(error);
   if (error) std::rethrow_exception(error);
   return result;
+}
+
+}  // namespace
+
+JobResult run_job(const JobRequest& request, JobObserver& observer) {
+  if (request.launch.machine != 0) return run_as<Deputy, DeputyAddress>(request, observer);
+  return run_as<Supervisor, SupervisorAddress>(request, observer);
 }
 
 }  // namespace troupe

@@ -7,6 +7,7 @@
 namespace troupe {
 
 // Throws InputError if the job is refused, RunError if it fails, or JobStopped. No rank is ever left.
+// Only machine 0 gets a result that is not empty.
 JobResult run_job(const JobRequest& request, JobObserver& observer);
 
 }  // namespace troupe

@@ -1,11 +1,17 @@
 // Owns one job: it prepares it, starts and watches its ranks, starts them again on a safer transport if a
-// link is broken, and publishes the model. It alone decides to stop.
+// link is broken, and publishes the model. It alone decides to stop. It runs on machine 0, and reaches the
+// ranks of other machines through their deputies.
 #pragma once
 
 #include <set>
 
 #include "actors/service/crew.hpp"
+#include "actors/service/deputies.hpp"
 #include "actors/service/history.hpp"
+#include "actors/service/key_store.hpp"
+#include "actors/service/output_folder.hpp"
+#include "actors/service/trace_file.hpp"
+#include "actors/service/watchdog.hpp"
 
 namespace troupe {
 
@@ -19,12 +25,20 @@ class Supervisor {
   void on(message::Start);
   void on(const message::RankSaid& said);
   void on(const message::RankEnded& ended);
+  void on(const message::MachineSaid& said);
+  void on(message::MachineSilent silent);
+  void on(message::RendezvousOver);
   void on(message::GraceOver);
   void on(message::Stop);
+
+  // After the last message: tells the deputies how the job ended.
+  void conclude(const std::exception_ptr& error);
 
  private:
   // How far the current attempt has come.
   struct Progress {
+    KeyStore keys;
+    Watchdog watchdog;
     int64_t ready = 0;
     int64_t finished = 0;
     int64_t ended = 0;
@@ -32,7 +46,21 @@ class Supervisor {
     std::vector<std::string> link_faults;
   };
 
+  void prepare();
+  void launch();
   void start_ranks();
+  void tell(int64_t rank, const control::Order& order);
+
+  void hear_from(int64_t machine, const machines::Join& join);
+  void hear_from(int64_t machine, const machines::Prepared& prepared);
+  void hear_from(int64_t machine, const machines::FromRank& said);
+  void hear_from(int64_t machine, const machines::RankGone& gone);
+  static void hear_from(int64_t machine, const machines::End& end);
+
+  void hear(int64_t rank, control::Hello);
+  void hear(int64_t rank, const control::PutKey& put);
+  void hear(int64_t rank, const control::GetKey& get);
+  void hear(int64_t rank, const control::Pulse& pulse);
 
   void hear(int64_t rank, const control::Ready& memory);
   void hear(int64_t rank, const control::StepDone& step);
@@ -43,7 +71,7 @@ class Supervisor {
   void hear(int64_t rank, const control::Failed& failed);
 
   std::exception_ptr error_for(int64_t rank, const control::Failed& failed) const;
-  bool is_everyone(int64_t count) const { return count == job_->mesh().ranks(); }
+  bool is_everyone(int64_t count) const { return count == setup_->mesh.ranks(); }
   std::string moment() const;
 
   const JobRequest& request_;
@@ -51,13 +79,20 @@ class Supervisor {
   const SupervisorAddress& self_;
   const std::function<void(JobResult)> on_success_;
 
+  std::optional<JobSetup> setup_;
+  std::optional<OutputFolder> output_;
+  std::optional<Deputies> deputies_;
+  std::optional<std::string> refusal_;  // It waits for the other machines, so that they hear it too.
+  machines::Facts prepared_facts_;
+  int64_t machines_prepared_ = 1;
   std::optional<PreparedJob> job_;
+  std::optional<TraceFile> trace_;
   std::optional<History> history_;
   std::vector<control::Transport> transports_;  // One for each attempt.
   std::vector<std::string> link_faults_;        // One for each failed attempt.
   std::set<std::string> notes_;
-  int64_t attempt_ = 0;
-  Progress progress_;
+  machines::StartRanks start_;  // Of the current attempt.
+  std::optional<Progress> progress_;
   std::optional<Crew> crew_;
 };
 

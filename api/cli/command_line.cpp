@@ -63,17 +63,36 @@ void add_setting(CLI::App& app, const Declaration& setting, GivenSettings& flags
       ->take_last();
 }
 
-void add_train(CLI::App& app, TrainCommand& command, Command& chosen) {
-  CLI::App& train = *app.add_subcommand("train", "Fine-tune a model");
-  train.add_option("job_file", command.job_file, "A YAML file of the settings below; flags override it")
+constexpr const char* job_file_option = "job_file";
+
+template <class JobCommand>
+CLI::App& add_job_command(CLI::App& app, const char* name, const char* help, JobCommand& command,
+                          Command& chosen) {
+  CLI::App& job = *app.add_subcommand(name, help);
+  job.add_option(job_file_option, command.job_file, "A YAML file of the settings below; flags override it")
       ->type_name("");
-  train.add_flag("--json", command.json, "Print the result as JSON");
-  for (const Declaration& setting : declarations()) add_setting(train, setting, command.flags);
+  job.add_flag("--json", command.json, "Print the result as JSON");
+  for (const Declaration& setting : declarations()) add_setting(job, setting, command.flags);
+  job.callback([&] { chosen = command; });
+  return job;
+}
+
+void add_verify(CLI::App& app, VerifyCommand& command, Command& chosen) {
+  CLI::App& verify =
+      add_job_command(app, "verify", "Check that a job's layout gives the one-rank result", command, chosen);
+  verify.add_option("--steps", command.options.steps, "Steps to compare [3]")->check(CLI::Range(1, 100));
+  verify
+      .add_option("--tolerance", command.options.tolerance,
+                  "The relative difference allowed; by default it follows from the precision")
+      ->check(number_up_to(1));
+}
+
+void add_train(CLI::App& app, TrainCommand& command, Command& chosen) {
+  CLI::App& train = add_job_command(app, "train", "Fine-tune a model", command, chosen);
   train.footer(
       "Example:\n  troupe train --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct --dataset_name "
       "rows.jsonl \\\n"
       "      --num_processes 2 --tensor_parallel_size 2 --output_dir out");
-  train.callback([&] { chosen = command; });
 }
 
 void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
@@ -145,7 +164,8 @@ void refuse_unknown_names(CLI::App& app, const std::vector<std::string>& argumen
   const auto chosen = std::find_if(commands.begin(), commands.end(),
                                    [&](CLI::App* command) { return command->get_name() == arguments[0]; });
   if (chosen == commands.end())
-    throw InputError("'{}' is not a command; use demo, train, generate or doctor", arguments[0]);
+    throw InputError("'{}' is not a command; use demo, train, plan, verify, generate or doctor",
+                     arguments[0]);
 
   std::vector<std::string_view> known;
   for (const CLI::Option* option : (*chosen)->get_options())
@@ -153,7 +173,7 @@ void refuse_unknown_names(CLI::App& app, const std::vector<std::string>& argumen
   for (const std::string& argument : arguments) {
     const std::string name = flag_name(argument);
     if (name.empty() || std::find(known.begin(), known.end(), name) != known.end()) continue;
-    if (arguments[0] == "train") declaration_of(name, origin);
+    if ((*chosen)->get_option_no_throw(job_file_option) != nullptr) declaration_of(name, origin);
     throw InputError(
         "--{} is not a setting of troupe {}; the nearest is --{}, and `troupe {} --help` lists all", name,
         arguments[0], nearest_spelling(name, known), arguments[0]);
@@ -171,12 +191,17 @@ Command parse_command_line(std::vector<std::string> arguments) {
   Command chosen;
   DemoCommand demo;
   TrainCommand train;
+  PlanCommand plan;
+  VerifyCommand verify;
   GenerateCommand generate;
   WorkerArguments rank;
   DoctorCommand doctor;
   SurveyArguments survey;
   add_demo(app, demo, chosen);
   add_train(app, train, chosen);
+  add_job_command(app, "plan", "Show a job's layout, memory and traffic, with no GPU and no weights", plan,
+                  chosen);
+  add_verify(app, verify, chosen);
   add_generate(app, generate, chosen);
   add_doctor(app, doctor, chosen);
   add_survey(app, survey, chosen);

@@ -7,7 +7,9 @@
 #include "api/cli/demo.hpp"
 #include "api/cli/doctor.hpp"
 #include "api/cli/generate.hpp"
+#include "api/cli/plan.hpp"
 #include "api/cli/train.hpp"
+#include "api/cli/verify.hpp"
 
 namespace troupe {
 
@@ -16,8 +18,8 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, TrainCommand, GenerateCommand, DemoCommand, DoctorCommand,
-                             WorkerArguments, SurveyArguments>;
+using Command = std::variant<PrintCommand, TrainCommand, PlanCommand, VerifyCommand, GenerateCommand,
+                             DemoCommand, DoctorCommand, WorkerArguments, SurveyArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

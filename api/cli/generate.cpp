@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "actors/service/prepared_job.hpp"
+#include "actors/service/job_inputs.hpp"
 #include "api/cli/console.hpp"
 #include "api/cli/json_output.hpp"
 #include "core/cpu/cpu_device.hpp"

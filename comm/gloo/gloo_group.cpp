@@ -42,17 +42,14 @@ void add_up(const std::vector<View>& terms, View output) {
 
 class GlooGroup final : public Group {
  public:
-  GlooGroup(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout)
+  GlooGroup(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout,
+            const std::string& address)
       : spec_(spec),
-        links_(spec, rendezvous, timeout),
+        links_(spec, rendezvous, timeout, address),
         scratch_(spec.size() * round_bytes / sizeof(double)) {}
 
   void enqueue(Stream& stream, const Collective& call) override {
-    TROUPE_ASSERT(call.whole.contiguous() && call.part.contiguous());
-    if (call.part.present()) {
-      TROUPE_ASSERT(call.parts.total == call.whole.size() &&
-                    call.parts[spec_.index].size() == call.part.size());
-    }
+    TROUPE_ASSERT(call.suits(spec_.index, spec_.size()));
     CpuStream::from(stream).enqueue(name_of(call.kind), [this, call] {
       try {
         run(call);
@@ -72,6 +69,7 @@ class GlooGroup final : public Group {
       case Collective::Kind::all_gather: return all_gather(call.part, call.whole, call.parts);
       case Collective::Kind::reduce_scatter: return reduce_scatter(call.whole, call.part, call.parts);
       case Collective::Kind::broadcast: return broadcast(call.whole);
+      case Collective::Kind::all_to_all: return all_to_all(call);
     }
   }
 
@@ -122,6 +120,15 @@ class GlooGroup final : public Group {
     if (own.data != part.data && part.size() > 0) std::memcpy(own.data, part.data, part.bytes());
   }
 
+  void all_to_all(const Collective& call) {
+    const int64_t own = spec_.index;
+    exchange([&](int64_t peer) {
+      return GlooLinks::Transfer{peer, call.piece_for(peer, own), call.piece_from(peer, own)};
+    });
+    const View kept = call.piece_for(own, own);
+    if (kept.size() > 0) std::memcpy(call.piece_from(own, own).data, kept.data, kept.bytes());
+  }
+
   void broadcast(View whole) {
     exchange([&](int64_t peer) {
       return GlooLinks::Transfer{peer, spec_.index == 0 ? whole : View{}, peer == 0 ? whole : View{}};
@@ -136,8 +143,8 @@ class GlooGroup final : public Group {
 }  // namespace
 
 std::unique_ptr<Group> connect_gloo_group(const GroupSpec& spec, Rendezvous& rendezvous,
-                                          std::chrono::milliseconds timeout) {
-  return std::make_unique<GlooGroup>(spec, rendezvous, timeout);
+                                          std::chrono::milliseconds timeout, const std::string& address) {
+  return std::make_unique<GlooGroup>(spec, rendezvous, timeout, address);
 }
 
 }  // namespace troupe

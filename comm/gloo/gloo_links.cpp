@@ -43,10 +43,11 @@ std::string_view reason_of(const std::exception& error) {
 
 }  // namespace
 
-GlooLinks::GlooLinks(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout)
+GlooLinks::GlooLinks(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout,
+                     const std::string& address)
     : members_(spec.members) {
   try {
-    std::shared_ptr<gloo::transport::Device> device = gloo::transport::tcp::CreateDevice("127.0.0.1");
+    std::shared_ptr<gloo::transport::Device> device = gloo::transport::tcp::CreateDevice(address.c_str());
     auto context = std::make_shared<gloo::rendezvous::Context>(spec.index, spec.size());
     context->setTimeout(timeout);
     GroupStore store(spec, rendezvous);

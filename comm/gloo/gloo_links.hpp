@@ -27,7 +27,8 @@ class GlooLinks {
     View receive;
   };
 
-  GlooLinks(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout);
+  GlooLinks(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout,
+            const std::string& address);
   ~GlooLinks();
 
   // Starts every transfer and waits for all. Each member calls it in every round, even with nothing to move.

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -57,6 +58,15 @@ void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store,
   std::memcpy(block.data, &header, sizeof header);
   header.checksum = checksum_of(block);
   std::memcpy(block.data, &header, sizeof header);
+}
+
+Range BatchLayout::targets_among(View block, Range tokens) const {
+  const View all = views(block, header_of(block).shape).target_tokens;
+  const std::span targets(all.as<const int32_t>(), all.size());
+  const auto first_from = [&](int64_t token) {
+    return std::ranges::lower_bound(targets, token) - targets.begin();
+  };
+  return {first_from(tokens.begin), first_from(tokens.end)};
 }
 
 BatchHeader BatchLayout::header_of(View block) {

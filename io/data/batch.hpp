@@ -39,6 +39,9 @@ class BatchLayout {
   // Fills a host block from these rows, and completes the header with their shape and the checksum.
   void fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows) const;
 
+  // Which of a host block's targets lie among these tokens.
+  Range targets_among(View block, Range tokens) const;
+
   static BatchHeader header_of(View block);
   static uint64_t checksum_of(View block);
 

@@ -20,10 +20,11 @@ std::vector<int64_t> first_rows(int64_t count) {
   return rows;
 }
 
-void widen(BatchShape& capacity, const TokenStore& store, std::span<const int64_t> rows, const Deal& deal) {
+template <class ShapeOf>
+void widen(BatchShape& capacity, std::span<const int64_t> rows, const Deal& deal, ShapeOf shape) {
   for (int64_t micro_batch = 0; micro_batch < deal.micro_batches(); ++micro_batch) {
     for (int64_t rank = 0; rank < deal.ranks; ++rank) {
-      capacity = capacity.widened(shape_of(store, slice(rows, deal.hand(micro_batch, rank))));
+      capacity = capacity.widened(shape(slice(rows, deal.hand(micro_batch, rank))));
     }
   }
 }
@@ -42,6 +43,13 @@ RowOrder::RowOrder(const Settings& settings, std::vector<TokenStore> stores)
     : stores_(std::move(stores)),
       seed_(settings.data_seed.value_or(settings.seed)),
       shuffled_(settings.train_sampling_strategy == "random") {
+  hold_out(settings);
+  if (!settings.packing) return;
+  packs_.emplace(train_store(), train_rows_, settings.max_length);
+  train_rows_ = first_rows(packs_->size());
+}
+
+void RowOrder::hold_out(const Settings& settings) {
   const int64_t rows = train_store().rows();
   if (settings.eval_split == 0) {
     train_rows_ = first_rows(rows);
@@ -70,6 +78,14 @@ std::span<const int64_t> RowOrder::train_rows(int64_t epoch) {
   return epoch_rows_;
 }
 
+std::vector<int64_t> RowOrder::documents(std::span<const int64_t> train_rows) const {
+  if (!packs_) return {train_rows.begin(), train_rows.end()};
+  std::vector<int64_t> rows;
+  for (const int64_t pack : train_rows)
+    rows.insert(rows.end(), (*packs_)[pack].begin(), (*packs_)[pack].end());
+  return rows;
+}
+
 BatchShape RowOrder::train_capacity(const Timetable& timetable) {
   const int64_t steps =
       shuffled_ ? timetable.steps() : std::min(timetable.steps(), timetable.steps_per_epoch());
@@ -80,27 +96,32 @@ BatchShape RowOrder::train_capacity(const Timetable& timetable) {
   }
   BatchShape capacity;
   for (int64_t step = 1; step <= steps; ++step) {
-    widen(capacity, train_store(), train_rows(timetable.epoch_of(step)), timetable.training_deal(step));
+    widen(capacity, train_rows(timetable.epoch_of(step)), timetable.training_deal(step),
+          [&](std::span<const int64_t> hand) { return shape_of(train_store(), documents(hand)); });
   }
   return capacity;
 }
 
 BatchShape RowOrder::eval_capacity(const Timetable& timetable) const {
   BatchShape capacity;
-  widen(capacity, eval_store(), eval_rows_, timetable.evaluation_deal());
+  widen(capacity, eval_rows_, timetable.evaluation_deal(),
+        [&](std::span<const int64_t> hand) { return shape_of(eval_store(), hand); });
   return capacity;
 }
 
 BatchShape RowOrder::capacity_in_any_order(int64_t micro_batch_size) const {
-  const int64_t documents = std::min(micro_batch_size, train_row_count());
-  std::vector<int64_t> rows = train_rows_;
-  const auto largest_by = [&](int32_t RowSize::*measure) {
-    std::partial_sort(rows.begin(), rows.begin() + documents, rows.end(), [&](int64_t a, int64_t b) {
-      return train_store().size(a).*measure > train_store().size(b).*measure;
-    });
-    return shape_of(train_store(), slice(rows, {0, documents}));
+  const auto sum_of_largest = [&](int64_t count, int64_t BatchShape::*measure) {
+    std::vector<int64_t> sizes;
+    sizes.reserve(train_rows_.size());
+    for (const int64_t& row : train_rows_)
+      sizes.push_back(shape_of(train_store(), packs_ ? (*packs_)[row] : std::span(&row, 1)).*measure);
+    const auto end = sizes.begin() + std::min(count, train_row_count());
+    std::partial_sort(sizes.begin(), end, sizes.end(), std::greater());
+    return std::accumulate(sizes.begin(), end, int64_t{0});
   };
-  return largest_by(&RowSize::tokens).widened(largest_by(&RowSize::targets));
+  return {sum_of_largest(micro_batch_size, &BatchShape::tokens),
+          sum_of_largest(micro_batch_size, &BatchShape::documents),
+          sum_of_largest(micro_batch_size, &BatchShape::targets), sum_of_largest(1, &BatchShape::longest)};
 }
 
 }  // namespace troupe

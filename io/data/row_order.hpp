@@ -1,5 +1,7 @@
 // Which rows train, which are held out, and their order in each epoch. Everyone who has the same stores
 // and settings gets the same answers, whatever the layout.
+//
+// With packing, a training row is a pack, and its documents are rows of the store.
 #pragma once
 
 #include <span>
@@ -7,6 +9,7 @@
 
 #include "config/timetable.hpp"
 #include "core/batch_shape.hpp"
+#include "io/data/packing.hpp"
 #include "io/data/token_store.hpp"
 
 namespace troupe {
@@ -34,16 +37,22 @@ class RowOrder {
   // Valid until a call for another epoch.
   std::span<const int64_t> train_rows(int64_t epoch);
 
+  // The store's rows that make up these training rows.
+  std::vector<int64_t> documents(std::span<const int64_t> train_rows) const;
+
   // The most that any micro-batch will hold.
   BatchShape train_capacity(const Timetable& timetable);
   BatchShape eval_capacity(const Timetable& timetable) const;
 
- private:
   BatchShape capacity_in_any_order(int64_t micro_batch_size) const;
+
+ private:
+  void hold_out(const Settings& settings);
 
   std::vector<TokenStore> stores_;
   int64_t seed_;
   bool shuffled_;
+  std::optional<Packs> packs_;
   std::vector<int64_t> train_rows_;
   std::vector<int64_t> eval_rows_;
   int64_t epoch_ = -1;

@@ -66,6 +66,7 @@ class SnapshotDownload {
     if (!cache_.has(commit_, "tokenizer.json")) {
       for (const char* name : vocabulary_names) fetch(name);
     }
+    if (!request_.with_weights) return cache_.snapshot(commit_);
     fetch_weights();
     // Last, so that a failed update leaves the revision on its earlier, whole snapshot.
     cache_.set_commit(request_.revision, commit_);
@@ -136,7 +137,8 @@ fs::path fetch_named(const HubRequest& request, const HubSettings& settings, con
   const std::string& model = request.name_or_path;
   const ModelCache cache(settings.cache, model);
   const std::optional<std::string> commit = cache.commit_of(request.revision);
-  const std::optional<std::string> missing = commit ? first_missing(cache, *commit) : "a whole copy";
+  std::optional<std::string> missing = commit ? first_missing(cache, *commit) : "a whole copy";
+  if (commit && !request.with_weights && missing != config_name) missing.reset();
 
   if (settings.offline_variable) {
     if (!missing) return cache.snapshot(*commit);

@@ -13,6 +13,7 @@ namespace troupe {
 struct HubRequest {
   std::string name_or_path;
   std::string revision = "main";
+  bool with_weights = true;
   // Called as a file downloads, the last time with done == total. Both may be empty.
   std::function<void(const std::string& file, int64_t done, int64_t total)> on_progress;
   std::function<void(const std::string& message)> on_warning;

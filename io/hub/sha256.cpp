@@ -31,4 +31,11 @@ std::string sha256_of(const File& file) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
+std::array<uint8_t, 32> sha256_digest(std::string_view bytes) {
+  std::array<uint8_t, 32> digest{};
+  if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) != 1)
+    throw RunError("OpenSSL cannot compute a SHA-256");
+  return digest;
+}
+
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #include "model/layers/attention.hpp"
 
 #include "core/error.hpp"
+#include "model/layers/head_split.hpp"
 
 namespace troupe {
 namespace {
@@ -20,50 +21,22 @@ Value cached(Graph& graph, Value fresh) {
   return cache;
 }
 
-kernel::Attention attention_call(const Pass& pass, const Heads& heads, View query, View key, View value,
-                                 View output, View log_sum) {
+kernel::Attention attention_call(const Pass& pass, kernel::AttentionPattern pattern, View query, View key,
+                                 View value, View output, View log_sum) {
   const Range seen{0, pass.past + pass.shape.tokens};
-  const kernel::AttentionPattern pattern{.offsets = pass.batch.offsets,
-                                         .head_size = heads.size,
-                                         .group_size = heads.query / heads.key_value,
-                                         .longest = pass.shape.longest};
+  pattern.offsets = pass.batch.offsets;
+  pattern.longest = pass.shape.longest;
   return {pattern, query, key.row_range(seen), value.row_range(seen), output, log_sum};
 }
 
-}  // namespace
-
-HeadFeatures split_heads(const Graph& graph, const Heads& heads) {
-  const Range groups = split_features(graph, heads.key_value, "key/value heads").own;
-  return {{heads.query * heads.size, groups.scaled(heads.query / heads.key_value * heads.size)},
-          {heads.key_value * heads.size, groups.scaled(heads.size)}};
-}
-
-Value rope_angles(Graph& graph, const RopeFrequencies& frequencies) {
-  const Value constant = graph.constant(frequencies.values);
-  const Value angles = graph.per_token(2 * constant.width(), Placement::replicated, DType::f32);
-  graph.emit(launch({reads(constant), writes(angles)},
-                    [scale = frequencies.scale](const Pass& pass, View values, View table) {
-                      return kernel::RopeAngles{pass.batch.positions, values, scale, table};
-                    }));
-  return angles;
-}
-
-void rotate(Graph& graph, Value heads, Value angles) {
-  graph.emit(rope(heads, angles, false));
-  graph.on_backward([=, &graph] { graph.emit(rope(graph.gradient(heads), angles, true)); });
-}
-
-Value attend(Graph& graph, Value query, Value key, Value value, const Heads& heads) {
-  TROUPE_ASSERT(query.placement == Placement::split_columns);
-  if (graph.options().purpose == Purpose::generation) {
-    key = cached(graph, key);
-    value = cached(graph, value);
-  }
+// On all tokens.
+Value attend_here(Graph& graph, Value query, Value key, Value value,
+                  const kernel::AttentionPattern& pattern) {
   const Value output = graph.like(query);
-  const Value log_sum = graph.per_token(query.width() / heads.size, query.placement, DType::f32);
+  const Value log_sum = graph.like(query, query.width() / pattern.head_size, DType::f32);
   graph.emit(launch({reads(query), reads(key), reads(value), writes(output), writes(log_sum)},
                     [=](const Pass& pass, View q, View k, View v, View y, View sums) {
-                      return attention_call(pass, heads, q, k, v, y, sums);
+                      return attention_call(pass, pattern, q, k, v, y, sums);
                     }));
   graph.on_backward([=, &graph] {
     graph.emit(launch(
@@ -73,10 +46,82 @@ Value attend(Graph& graph, Value query, Value key, Value value, const Heads& hea
         [=](const Pass& pass, View q, View k, View v, View y, View sums, View dy, View dq, View dk, View dv,
             View scratch) {
           return kernel::AttentionBackward{
-              attention_call(pass, heads, q, k, v, y, sums), dy, dq, dk, dv, scratch};
+              attention_call(pass, pattern, q, k, v, y, sums), dy, dq, dk, dv, scratch};
         }));
   });
   return output;
+}
+
+Value attend_across_ranks(Graph& graph, Value query, Value key, Value value,
+                          kernel::AttentionPattern pattern) {
+  const Partition dealt{query.width() / pattern.head_size, graph.sequence().size};
+  std::vector<Range> query_columns;
+  std::vector<Range> key_columns;
+  for (int64_t rank = 0; rank < dealt.parts; ++rank) {
+    query_columns.push_back(dealt[rank].scaled(pattern.head_size));
+    key_columns.push_back(
+        Range{dealt[rank].begin / pattern.group_size, ceil_div(dealt[rank].end, pattern.group_size)}.scaled(
+            pattern.head_size));
+  }
+  const std::vector<Value> own =
+      scatter_heads(graph, {{query, query_columns}, {key, key_columns}, {value, key_columns}});
+
+  // Part of one group is a whole smaller one, which cuDNN can take.
+  const Range own_heads = dealt[graph.sequence().index];
+  if (own[1].width() == pattern.head_size) {
+    pattern.group_size = own_heads.size();
+  } else {
+    pattern.group_offset = own_heads.begin % pattern.group_size;
+  }
+  return gather_heads(graph, attend_here(graph, own[0], own[1], own[2], pattern), query_columns);
+}
+
+}  // namespace
+
+HeadFeatures split_heads(const Graph& graph, const Heads& heads) {
+  const Range groups = split_features(graph, heads.key_value, "key/value heads").own;
+  const int64_t fewest = heads.key_value / graph.tensor().size * (heads.query / heads.key_value);
+  if (graph.sequence().size > fewest) {
+    throw InputError("sequence_parallel_size {} exceeds the {} attention heads {}; use {} or fewer",
+                     graph.sequence().size, fewest,
+                     graph.tensor().size == 1
+                         ? "of the model"
+                         : fmt::format("that tensor_parallel_size {} leaves to a rank", graph.tensor().size),
+                     fewest);
+  }
+  return {{heads.query * heads.size, groups.scaled(heads.query / heads.key_value * heads.size)},
+          {heads.key_value * heads.size, groups.scaled(heads.size)}};
+}
+
+Value rope_angles(Graph& graph, const RopeFrequencies& frequencies) {
+  const Value constant = graph.constant(frequencies.values);
+  const Value angles = graph.per_token(2 * constant.width(), Placement::replicated, DType::f32);
+  graph.emit(launch(
+      {reads(constant), writes(angles)},
+      [scale = frequencies.scale, sequence = graph.sequence()](const Pass& pass, View values, View table) {
+        return kernel::RopeAngles{pass.batch.positions.row_range(sequence.share_of(pass.shape.tokens)),
+                                  values, scale, table};
+      }));
+  return angles;
+}
+
+void rotate(Graph& graph, Value heads, Value angles) {
+  graph.emit(rope(heads, angles, false));
+  graph.on_backward([=, &graph] { graph.emit(rope(graph.gradient(heads), angles, true)); });
+}
+
+Value attend(Graph& graph, Value query, Value key, Value value, const Heads& heads, bool causal) {
+  TROUPE_ASSERT(query.placement == Placement::split_columns);
+  if (graph.options().purpose == Purpose::generation) {
+    if (!causal)
+      throw InputError("the model's is_causal is false, so it cannot continue a text token by token");
+    key = cached(graph, key);
+    value = cached(graph, value);
+  }
+  const kernel::AttentionPattern pattern{
+      .head_size = heads.size, .group_size = heads.query / heads.key_value, .causal = causal};
+  if (graph.sequence().size > 1) return attend_across_ranks(graph, query, key, value, pattern);
+  return attend_here(graph, query, key, value, pattern);
 }
 
 }  // namespace troupe

@@ -1,5 +1,5 @@
-// Causal attention with rotary positions. A tensor rank gets whole groups: a key/value head with its query
-// heads.
+// Attention with rotary positions. A tensor rank gets whole groups: a key/value head with its query heads.
+// Its sequence ranks deal out those query heads, and share key/value heads where they must.
 #pragma once
 
 #include "model/layers/linear.hpp"
@@ -17,7 +17,7 @@ struct HeadFeatures {
   Features key_value;
 };
 
-// Throws InputError if there are more ranks than key/value heads.
+// Throws InputError if a rank would get no head.
 HeadFeatures split_heads(const Graph& graph, const Heads& heads);
 
 struct RopeFrequencies {
@@ -32,6 +32,6 @@ Value rope_angles(Graph& graph, const RopeFrequencies& frequencies);
 void rotate(Graph& graph, Value heads, Value angles);
 
 // All split_columns. In generation, keys and values also go into a cache.
-Value attend(Graph& graph, Value query, Value key, Value value, const Heads& heads);
+Value attend(Graph& graph, Value query, Value key, Value value, const Heads& heads, bool causal);
 
 }  // namespace troupe

@@ -37,8 +37,8 @@ Features all_of(int64_t total) { return {total, {0, total}}; }
 Features split_features(const Graph& graph, int64_t total, std::string_view what) {
   if (graph.tensor().size > total) {
     throw InputError(
-        "tensor_parallel_size {} exceeds the model's {} {}; use {} or fewer, and zero_stage 3 to save more "
-        "memory",
+        "tensor_parallel_size {} exceeds the model's {} {}; use {} or fewer, and raise "
+        "sequence_parallel_size",
         graph.tensor().size, total, what, total);
   }
   return {total, graph.tensor().share_of(total)};

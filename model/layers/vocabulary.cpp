@@ -13,8 +13,10 @@ constexpr int64_t most_chunk_targets = 1024;
 // A fixed range of the targets. In a small batch it is cut short or empty, and its tasks do nothing.
 struct Chunk {
   Range targets;
+  Axis sequence;
 
   Range in(const BatchShape& shape) const { return targets.within({0, shape.targets}); }
+  int64_t first_token(const Pass& pass) const { return sequence.share_of(pass.shape.tokens).begin; }
   View tokens(const Pass& pass) const { return pass.batch.target_tokens.row_range(in(pass.shape)); }
   View labels(const Pass& pass) const { return pass.batch.labels.row_range(in(pass.shape)); }
 
@@ -27,7 +29,7 @@ Value select_targets(Graph& graph, Value hidden, const Chunk& chunk) {
   const Value selected = graph.value(chunk.rows(), hidden.width(), hidden.placement);
   graph.emit(launch({reads(hidden), writes(selected)}, [=](const Pass& pass, View all, View some) {
     return kernel::GatherRows{
-        .table = all, .indices = chunk.tokens(pass), .output = some, .check = {all.rows, pass.fault}};
+        all, chunk.first_token(pass), chunk.tokens(pass), some, {pass.shape.tokens, pass.fault}};
   }));
   return selected;
 }
@@ -68,10 +70,11 @@ void add_chunk_loss(Graph& graph, Value hidden, const TokenTable& head, const Ch
 
   const Value selected_gradient = graph.like(selected);
   graph.emit(project_back(logits, head.weight, selected_gradient));
-  graph.emit(launch({reads(selected_gradient), writes(graph.gradient(hidden))},
-                    [=](const Pass& pass, View some, View all) {
-                      return kernel::ScatterRows{.input = some, .indices = chunk.tokens(pass), .table = all};
-                    }));
+  graph.emit(launch(
+      {reads(selected_gradient), writes(graph.gradient(hidden))}, [=](const Pass& pass, View some, View all) {
+        return kernel::ScatterRows{
+            .input = some, .indices = chunk.tokens(pass), .table = all, .first = chunk.first_token(pass)};
+      }));
   graph.emit(add_weight_gradient(logits, selected, head.weight));
 }
 
@@ -86,15 +89,18 @@ TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary
 
 Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> padding_id) {
   const int64_t first_id = table.ids.own.begin;
+  const auto ids = [sequence = graph.sequence()](const Pass& pass) {
+    return pass.batch.ids.row_range(sequence.share_of(pass.shape.tokens));
+  };
   const Value output = graph.per_token(graph[table.weight].cols, Placement::partial);
   graph.emit(launch({reads(table.weight), writes(output)}, [=](const Pass& pass, View rows, View y) {
-    return kernel::GatherRows{rows, first_id, pass.batch.ids, y, {table.ids.total, pass.fault}};
+    return kernel::GatherRows{rows, first_id, ids(pass), y, {table.ids.total, pass.fault}};
   }));
   graph.on_backward([=, &graph] {
-    graph.emit(launch(
-        {reads(graph.gradient(output)), adds_to(table.weight)}, [=](const Pass& pass, View dy, View rows) {
-          return kernel::ScatterRows{dy, pass.batch.ids, padding_id.value_or(-1), rows, first_id};
-        }));
+    graph.emit(launch({reads(graph.gradient(output)), adds_to(table.weight)},
+                      [=](const Pass& pass, View dy, View rows) {
+                        return kernel::ScatterRows{dy, ids(pass), padding_id.value_or(-1), rows, first_id};
+                      }));
   });
   return scatter_tokens(graph, output);
 }
@@ -113,7 +119,8 @@ void predict_tokens(Graph& graph, Value hidden, const TokenTable& head) {
   const int64_t largest = std::clamp(chunk_elements / widest, fewest_chunk_targets, most_chunk_targets);
   const int64_t targets = std::max<int64_t>(graph.options().capacity.targets, 1);
   const Partition chunks{targets, ceil_div(targets, largest)};
-  for (int64_t index = 0; index < chunks.parts; ++index) add_chunk_loss(graph, hidden, head, {chunks[index]});
+  for (int64_t index = 0; index < chunks.parts; ++index)
+    add_chunk_loss(graph, hidden, head, {chunks[index], graph.sequence()});
 }
 
 }  // namespace troupe

@@ -1,16 +1,30 @@
 #include "model/plan/graph.hpp"
 
+#include <utility>
+
 #include "core/error.hpp"
 #include "model/plan/recompute.hpp"
 
 namespace troupe {
 
+Graph::Graph(const RecordingOptions& options) : options_(options) {
+  // A sequence rank has only the targets among its own tokens.
+  BatchShape& capacity = options_.capacity;
+  capacity.targets = std::min(capacity.targets, Partition{capacity.tokens, sequence().size}.largest());
+  tape_.capacity = capacity;
+  tape_.dtype = options.dtype;
+}
+
 void Graph::begin_unit() {
   unit_ = static_cast<int>(tape_.parameters.units.size());
   tape_.parameters.units.emplace_back();
+  unit_has_checkpoint_ = false;
 }
 
-void Graph::resume_unit_of(Weight weight) { unit_ = (*this)[weight].unit; }
+void Graph::resume_unit_of(Weight weight) {
+  unit_ = (*this)[weight].unit;
+  unit_has_checkpoint_ = false;
+}
 
 Weight Graph::parameter(Parameter parameter) {
   TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
@@ -31,13 +45,16 @@ Value Graph::value(Extent rows, int64_t cols, Placement placement, std::optional
 
 Value Graph::per_token(int64_t cols, Placement placement, std::optional<DType> dtype) {
   const Axis axis = placement == Placement::split_tokens ? tensor() : Axis{};
-  return value([axis](const BatchShape& shape) { return axis.share_of(shape.tokens).size(); }, cols,
-               placement, dtype);
+  return value(
+      [axis, outer = sequence()](const BatchShape& shape) {
+        return axis.share_of(outer.share_of(shape.tokens).size()).size();
+      },
+      cols, placement, dtype);
 }
 
-Value Graph::like(Value other) {
+Value Graph::like(Value other, std::optional<int64_t> cols, std::optional<DType> dtype) {
   const Activation& model = tape_.activations[other.id];
-  return value(model.rows, other.width(), other.placement, model.dtype);
+  return value(model.rows, cols.value_or(other.width()), other.placement, dtype.value_or(model.dtype));
 }
 
 Value Graph::lasting(int64_t rows, int64_t cols, std::optional<DType> dtype) {
@@ -61,6 +78,10 @@ void Graph::recompute_with(Value value, Task recipe) {
   tape_.activations[value.id].recipe = std::move(recipe);
 }
 
+void Graph::offer_checkpoint(Value value) {
+  if (!std::exchange(unit_has_checkpoint_, true)) tape_.activations[value.id].kept = true;
+}
+
 void Graph::on_backward(std::function<void()> derivative) { derivatives_.push_back(std::move(derivative)); }
 
 std::optional<Value> Graph::gradient_if_any(Value value) const {
@@ -75,6 +96,7 @@ Value Graph::new_gradient(Value of) {
   if (!gradients_.contains(of.id)) {
     const Activation& whole = tape_.activations[of.id];
     gradients_[of.id] = value(whole.rows, whole.cols, of.placement, whole.dtype).id;
+    tape_.activations.back().kept = true;
   }
   return gradient(of);
 }
@@ -99,7 +121,7 @@ Tape record(const Model& model, const RecordingOptions& options) {
   Graph graph(options);
   model(graph);
   Tape tape = graph.finish();
-  insert_recomputation(tape);
+  insert_recomputation(tape, options.checkpointing);
   return tape;
 }
 

@@ -16,20 +16,20 @@ enum class Purpose { training, evaluation, generation };
 struct RecordingOptions {
   Purpose purpose = Purpose::training;
   Axis tensor;
+  Axis sequence;
   BatchShape capacity;
-  DType dtype = DType::f32;  // Of weights, and of activations unless they say otherwise.
-  int64_t context = 0;       // In generation, the tokens that the cache holds.
+  DType dtype = DType::f32;    // Of weights, and of activations unless they say otherwise.
+  bool checkpointing = false;  // Backward computes each block again from its input.
+  int64_t context = 0;         // In generation, the tokens that the cache holds.
 };
 
 class Graph {
  public:
-  explicit Graph(const RecordingOptions& options) : options_(options) {
-    tape_.capacity = options.capacity;
-    tape_.dtype = options.dtype;
-  }
+  explicit Graph(const RecordingOptions& options);
 
   const RecordingOptions& options() const { return options_; }
   const Axis& tensor() const { return options_.tensor; }
+  const Axis& sequence() const { return options_.sequence; }
   bool training() const { return options_.purpose == Purpose::training; }
 
   // Parameters declared from now on go into a new unit, or into the one that holds `weight`.
@@ -39,15 +39,21 @@ class Graph {
   const Parameter& operator[](Weight weight) const { return tape_.parameters.all[weight.id]; }
 
   Value value(Extent rows, int64_t cols, Placement placement, std::optional<DType> dtype = {});
-  // One row for each token of the batch, or for this rank's share of them if the placement splits tokens.
+  // One row for each of this sequence rank's tokens, or for this tensor rank's share of those if the
+  // placement splits tokens.
   Value per_token(int64_t cols, Placement placement, std::optional<DType> dtype = {});
-  Value like(Value other);
+  // With the rows and the placement of another value, and by default its width and type.
+  Value like(Value other, std::optional<int64_t> cols = {}, std::optional<DType> dtype = {});
   Value lasting(int64_t rows, int64_t cols, std::optional<DType> dtype = {});
   Value constant(std::vector<float> row);
 
   void emit(Task task);
   // Backward will run `recipe` when it needs the value, which forward then need not keep.
   void recompute_with(Value value, Task recipe);
+
+  // Offers a value from which all that follows can be computed again. Each unit's first offer is taken.
+  void offer_checkpoint(Value value);
+
   void set_logits(Value logits) { tape_.logits = logits; }
 
   // Derivatives run in reverse order, and only for training.
@@ -66,6 +72,7 @@ class Graph {
   RecordingOptions options_;
   Tape tape_;
   int unit_ = -1;
+  bool unit_has_checkpoint_ = false;
   int op_ = 0;
   std::vector<std::function<void()>> derivatives_;
   std::map<int, int> gradients_;  // Both are ids of whole activations.

@@ -21,6 +21,12 @@ void Parameters::lay_out() {
   }
 }
 
+int64_t Parameters::count() const {
+  int64_t size = 0;
+  for (const Parameter& parameter : all) size += parameter.rows * parameter.cols;
+  return size;
+}
+
 std::vector<TensorInfo> Parameters::tensors() const {
   std::vector<TensorInfo> tensors;
   for (const Parameter& parameter : all) {

@@ -62,6 +62,8 @@ struct Parameters {
   // Gives every parameter its offset, and every unit its size and ranges.
   void lay_out();
 
+  int64_t count() const;
+
   // The model's whole tensors, in order of first use.
   std::vector<TensorInfo> tensors() const;
 

@@ -50,6 +50,12 @@ using Instruction = std::variant<TakeBatch, Borrow, Launch, Request, Await, Give
 
 namespace shard_lane {
 
+// Copies this rank's share of a unit's weights from host memory to the device.
+struct Fetch {
+  int unit;
+  int slot;
+};
+
 // All-gathers a unit's weights over the data group.
 struct Gather {
   int unit;
@@ -91,7 +97,7 @@ struct Reclaim {
   int unit;
 };
 
-using Instruction = std::variant<Gather, Lend, Recall, SumReplicas, Reduce, Drain, Submit, Reclaim>;
+using Instruction = std::variant<Fetch, Gather, Lend, Recall, SumReplicas, Reduce, Drain, Submit, Reclaim>;
 
 }  // namespace shard_lane
 
@@ -101,6 +107,10 @@ namespace optimizer_lane {
 struct Measure {
   int unit;
 };
+// With offloaded state: brings the squared norm from the host, and later takes the decision there.
+struct Upload {};
+struct Download {};
+
 struct TakeLoss {};
 // Sums the loss and the squared norm over the world.
 struct Total {
@@ -113,7 +123,7 @@ struct Update {
 };
 struct Report {};
 
-using Instruction = std::variant<Measure, TakeLoss, Total, Prepare, Update, Report>;
+using Instruction = std::variant<Measure, Upload, TakeLoss, Total, Prepare, Download, Update, Report>;
 
 }  // namespace optimizer_lane
 

@@ -20,7 +20,7 @@ struct Program {
 };
 
 // Records, differentiates, recomputes, schedules and places, then rehearses the result. Throws InputError
-// if the model cannot be split over the tensor group.
+// if the model cannot be split over the groups.
 Program build_program(const Model& model, const RecordingOptions& options, const Sharding& sharding);
 
 }  // namespace troupe

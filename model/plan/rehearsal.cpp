@@ -67,11 +67,15 @@ class Rehearsal {
   bool step(compute_lane::Await call) const { return enqueued(call.ticket); }
   bool step(compute_lane::ReleaseBatch) { return post(Note::loss); }
 
+  bool step(shard_lane::Fetch fetch) {
+    require(!busy_.contains({Lent::weights, fetch.slot}), "weights are put into a slot that is lent",
+            fetch.unit, fetch.slot);
+    gathered_[fetch.slot] = fetch.unit;
+    return true;
+  }
+
   bool step(shard_lane::Gather gather) {
-    require(!busy_.contains({Lent::weights, gather.slot}), "weights are gathered into a slot that is lent",
-            gather.unit, gather.slot);
-    gathered_[gather.slot] = gather.unit;
-    return collective(gather.ticket);
+    return step(shard_lane::Fetch{gather.unit, gather.slot}) && collective(gather.ticket);
   }
 
   bool step(shard_lane::Lend loan) {
@@ -106,6 +110,8 @@ class Rehearsal {
   bool step(optimizer_lane::TakeLoss) { return take(Note::loss); }
   bool step(optimizer_lane::Total call) { return collective(call.ticket); }
   bool step(optimizer_lane::Update update) { return post(Note::updated, update.unit); }
+  static bool step(optimizer_lane::Upload) { return true; }
+  static bool step(optimizer_lane::Download) { return true; }
   static bool step(optimizer_lane::Prepare) { return true; }
   static bool step(optimizer_lane::Report) { return true; }
 

@@ -123,7 +123,13 @@ class Scheduler {
     loan.slot = weight_slots_.take(loan.unit, unit_of(loan).size, [&](int slot) {
       return index > 0 && weight_loans_[index - 1].slot == slot;
     });
-    plan_.shards.emplace_back(shard_lane::Gather{loan.unit, loan.slot, plan_.tickets++});
+    if (sharding_.offloads_weights()) plan_.shards.emplace_back(shard_lane::Fetch{loan.unit, loan.slot});
+    gather(loan.unit, loan.slot);
+  }
+
+  void gather(int unit, int slot) {
+    if (sharding_.has_data_peers())
+      plan_.shards.emplace_back(shard_lane::Gather{unit, slot, plan_.tickets++});
   }
 
   // The slot that was last given back counts as busy, since its reduction is meant to overlap this loan.
@@ -189,6 +195,8 @@ class Scheduler {
 
   // Units are updated in forward order, so the next step can start on the first while the last is pending.
   void end_round() {
+    const bool updates_on_host = sharding_.offloads_state() && !gradient_loans_.empty();
+    if (updates_on_host) plan_.optimizer.emplace_back(optimizer_lane::Upload{});
     plan_.optimizer.emplace_back(optimizer_lane::TakeLoss{});
     if (sharding_.has_data_peers() || sharding_.has_tensor_peers())
       plan_.optimizer.emplace_back(optimizer_lane::Total{plan_.tickets++});
@@ -196,12 +204,13 @@ class Scheduler {
       TROUPE_ASSERT(gradient_loans_.size() == tape_.parameters.units.size());
       plan_.optimizer.emplace_back(optimizer_lane::Prepare{});
     }
+    if (updates_on_host) plan_.optimizer.emplace_back(optimizer_lane::Download{});
     for (int unit = 0; unit < std::ssize(gradient_loans_); ++unit) {
       plan_.optimizer.emplace_back(optimizer_lane::Update{unit});
       plan_.shards.emplace_back(shard_lane::Reclaim{unit});
-      if (sharding_.shards_state() && !sharding_.shards_weights()) {
-        plan_.shards.emplace_back(shard_lane::Gather{unit, resident, plan_.tickets++});
-      }
+      if (updates_on_host && !sharding_.offloads_weights())
+        plan_.shards.emplace_back(shard_lane::Fetch{unit, resident});
+      if (sharding_.shards_state() && !sharding_.shards_weights()) gather(unit, resident);
     }
     plan_.optimizer.emplace_back(optimizer_lane::Report{});
   }

@@ -21,6 +21,9 @@ struct Activation {
   // If there is one, backward runs this again instead of keeping the activation. It writes nothing else.
   std::optional<Task> recipe;
 
+  // Even gradient checkpointing keeps it: it is a block's input, or a gradient.
+  bool kept = false;
+
   // In the arena, once placed.
   int64_t offset = 0;
 };

@@ -58,6 +58,7 @@ Operand reads(const std::optional<T>& source) {
 
 // What is known only when a micro-batch runs.
 struct Pass {
+  // A sequence rank has all of the batch's tokens here, and only its own targets.
   BatchShape shape;
   BatchViews batch;
   View loss;                // One f64, which the pass adds to.

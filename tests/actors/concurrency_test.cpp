@@ -3,10 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <future>
 
 #include "actors/rank/communicator.hpp"
 #include "core/cpu/cpu_stream.hpp"
+#include "tests/harness/meeting.hpp"
 #include "tests/harness/thread_job.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
@@ -25,20 +25,6 @@ Flags four_ranks(int stage) {
                                       {"eval_steps", "3"},
                                       {"eval_dataset_name", fixture("models/rows.jsonl")}};
 }
-
-// One stream's work waits here for another's. A false result means that the other never came.
-class Meeting {
- public:
-  void arrive() {
-    std::call_once(once_, [&] { arrival_.set_value(); });
-  }
-  bool await() const { return arrived_.wait_for(std::chrono::seconds(30)) == std::future_status::ready; }
-
- private:
-  std::once_flag once_;
-  std::promise<void> arrival_;
-  std::shared_future<void> arrived_ = arrival_.get_future();
-};
 
 class Stage : public testing::TestWithParam<int> {};
 
@@ -146,12 +132,12 @@ TEST(Communicator, EnqueuesOnlyInItsTurnAndPassesItOnAtOnce) {
   std::vector<std::string> log;
   Directory directory;
   record_into(directory.compute, log, "enqueued");
-  record_into(directory.communicators[GroupKind::data], log, "turn");
+  record_into(directory.communicators[{GroupKind::data}], log, "turn");
   CpuDevice device;
   Meeting end_of_test;
   CpuStream stream(device, "tensor group");
   stream.enqueue("unfinished", [&] { end_of_test.await(); });
-  Communicator communicator(GroupKind::tensor, group, stream, directory);
+  Communicator communicator({GroupKind::tensor}, group, stream, directory);
 
   communicator.on(message::CollectiveRequest{.ticket = 2});
   communicator.on(message::CollectiveRequest{.ticket = 1});

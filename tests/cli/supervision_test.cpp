@@ -72,5 +72,23 @@ TEST_F(Supervision, OnlyTheLeadersOfTensorGroupsCanReadTheData) {
   }
 }
 
+TEST(Watchdog, AFrozenRankEndsTheRunWithEveryRanksCalls) {
+  const Scratch scratch;
+  Running running(command("train", fixture_job("llama") | Flags{{"output_dir", scratch / "out"},
+                                                                {"max_steps", "1e7"},
+                                                                {"num_processes", "2"},
+                                                                {"zero_stage", "3"},
+                                                                {"ddp_timeout", "3"},
+                                                                {"log_level", "debug"}}));
+  running.await_message("step 10/");
+  const pid_t frozen = running.rank_process(1);
+  ::kill(frozen, SIGSTOP);
+  const Ended ended = running.wait();
+  EXPECT_EQ(ended.status, 1);
+  EXPECT_TRUE(mentions(ended.messages, {"stalled in step", "rank 0 has waited", "data group, all-",
+                                        ": running", ": done", "rank 1: silent"}));
+  EXPECT_TRUE(ends(frozen));
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -80,6 +80,9 @@ TEST_F(Train, BadInputIsRefusedAndLeavesNothing) {
   EXPECT_TRUE(is_refused({{"dataset_name", rows}}, {"rows.jsonl:2", "99", "61"}));
   EXPECT_TRUE(is_refused({{"eval_dataset_name", rows}}, {"rows.jsonl:2"}));
   EXPECT_TRUE(is_refused({{"dataset_name", "nowhere.jsonl"}}, {"dataset_name nowhere.jsonl"}));
+  EXPECT_TRUE(is_refused({{"dataset_name", ""}}, {"dataset_name is missing"}));
+  EXPECT_TRUE(is_refused({{"num_processes", "7"}, {"sequence_parallel_size", "7"}},
+                         {"sequence_parallel_size 7", "6 attention heads"}));
   EXPECT_TRUE(is_refused({{"model_name_or_path", scratch_ / "nowhere"}}, {"nowhere"}));
   EXPECT_TRUE(is_refused({{"num_processes", "4"}, {"tensor_parallel_size", "4"}}, {"3 key/value heads"}));
   EXPECT_TRUE(is_refused({{"max_lenght", "9"}}, {"max_lenght", "nearest is max_length"}));

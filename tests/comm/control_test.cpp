@@ -1,8 +1,9 @@
-#include "comm/control.hpp"
-
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <future>
+
+#include "comm/control.hpp"
 #include "comm/supervisor_link.hpp"
 #include "core/error.hpp"
 #include "tests/support/files.hpp"
@@ -13,11 +14,11 @@ namespace {
 TEST(Control, MessagesSurviveTheWire) {
   const control::Assignment sent{.settings = {{"seed", {"7", "job.yaml:2"}}},
                                  .model_folder = "model",
-                                 .train_capacity = {9, 2, 5, 6},
+                                 .workload = {.train_capacity = {9, 2, 5, 6}},
                                  .stores = {4, 5}};
   const auto assignment = std::get<control::Assignment>(control::decode_order(control::encode(sent)));
   EXPECT_EQ(assignment.settings.at("seed").origin, "job.yaml:2");
-  EXPECT_EQ(assignment.train_capacity, sent.train_capacity);
+  EXPECT_EQ(assignment.workload.train_capacity, sent.workload.train_capacity);
   EXPECT_EQ(assignment.stores, sent.stores);
 
   const auto step = std::get<control::StepDone>(
@@ -59,6 +60,59 @@ TEST(Channel, CarriesAQuestionToTheSupervisorAndTheAnswerToThatRank) {
   SupervisorLink second(endpoint, 12);
   EXPECT_EQ(second.get("a"), "a12");
   EXPECT_EQ(first.get("b"), "b0");
+}
+
+TEST(Channel, WithKeysItAdmitsOnlyAPeerThatHasBoth) {
+  // The curve ignores the lowest bits of a secret.
+  const ChannelKeys keys{{8}, {16}};
+  std::mutex mutex;
+  std::vector<int64_t> heard;
+  std::unique_ptr<Channel> channel;
+  channel = Channel::listen(
+      "tcp://127.0.0.1:*",
+      [&](int64_t peer, const std::string& frame) {
+        const std::lock_guard lock(mutex);
+        heard.push_back(peer);
+        channel->send(peer, frame);
+      },
+      keys);
+  std::vector<std::unique_ptr<Channel>> strangers;
+  for (const auto& wrong : std::vector<std::optional<ChannelKeys>>{std::nullopt, ChannelKeys{{24}, {16}},
+                                                                   ChannelKeys{{8}, {24}}}) {
+    strangers.push_back(Channel::connect(
+        channel->endpoint(), 7 + std::ssize(strangers), [](int64_t, const std::string&) {}, wrong));
+    strangers.back()->send(0, "hello");
+  }
+  // Closing waits for their frames to leave, if they can.
+  strangers.clear();
+  std::promise<std::string> echo;
+  const auto member = Channel::connect(
+      channel->endpoint(), 1, [&](int64_t, const std::string& frame) { echo.set_value(frame); }, keys);
+  member->send(1, "hello");
+  EXPECT_EQ(echo.get_future().get(), "hello");
+  const std::lock_guard lock(mutex);
+  EXPECT_EQ(heard, std::vector<int64_t>{1});
+}
+
+TEST(Channel, WithKeysTheLastFrameArrivesThoughItsSenderHasGone) {
+  const ChannelKeys keys{{8}, {16}};
+  for (int round = 0; round < 20; ++round) {
+    std::promise<void> greeted;
+    std::promise<void> gone;
+    std::promise<void> last_came;
+    auto channel = Channel::listen(
+        "tcp://127.0.0.1:*", [&](int64_t, const std::string&) { greeted.set_value(); }, keys);
+    const auto receive = [&](int64_t, const std::string& frame) {
+      frame == "first" ? gone.get_future().wait() : last_came.set_value();
+    };
+    const auto peer = Channel::connect(channel->endpoint(), 1, receive, keys);
+    peer->send(1, "hello");
+    greeted.get_future().wait();
+    for (const char* frame : {"first", "last"}) channel->send(1, frame);
+    channel.reset();
+    gone.set_value();
+    ASSERT_EQ(last_came.get_future().wait_for(std::chrono::seconds(30)), std::future_status::ready);
+  }
 }
 
 }  // namespace

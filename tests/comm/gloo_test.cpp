@@ -94,6 +94,33 @@ TEST(StagedGroup, IsExactWhateverTheSizeOfItsBuffer) {
   }));
 }
 
+TEST(AllToAll, DeliversUnevenAndEmptyPiecesDirectlyOrStaged) {
+  EXPECT_TRUE(rc::check([] {
+    const int64_t ranks = *rc::gen::inRange(2, 5);
+    const auto any_sizes = rc::gen::container<std::vector<int64_t>>(
+        ranks, rc::gen::resize(100, rc::gen::inRange<int64_t>(0, 5)));
+    const std::vector<int64_t> senders = *any_sizes;
+    const std::vector<int64_t> receivers = *any_sizes;
+    const auto piece = [&](int64_t from, int64_t to) {
+      return values_of(10 * from + to, senders[from] * receivers[to]);
+    };
+    const auto body = [&](int64_t rank, Group& group, Stream& stream) {
+      Floats sent;
+      Floats expected;
+      for (int64_t peer = 0; peer < ranks; ++peer) {
+        std::ranges::copy(piece(rank, peer), std::back_inserter(sent));
+        std::ranges::copy(piece(peer, rank), std::back_inserter(expected));
+      }
+      Floats received(expected.size());
+      group.enqueue(stream, Collective::all_to_all(view_of(sent), view_of(received), senders, receivers));
+      stream.synchronize();
+      if (received != expected) throw RunError("wrong");
+    };
+    RC_ASSERT(in_group(ranks, body, std::chrono::minutes(1), *rc::gen::element(0, 8, 40)) ==
+              std::vector<std::string>(ranks));
+  }));
+}
+
 TEST(GlooGroup, SumsHalfTypesInF32AndRoundsOnce) {
   // In bf16, 256 + 1 is 256.
   std::vector<uint16_t> values{to_bf16(256), to_bf16(1), to_bf16(1)};

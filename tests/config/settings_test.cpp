@@ -53,7 +53,7 @@ TEST(Settings, ABadValueIsNamedWithItsOriginAndItsLimit) {
   EXPECT_TRUE(refuses_flags({{"optim", "lion"}}, {"lion", "adamw_torch", "sgd"}));
   EXPECT_TRUE(refuses_flags({{"use_cpu", "maybe"}}, {"true or false"}));
   EXPECT_TRUE(refuses_flags({{"output_dir", ""}}, {"output_dir"}));
-  EXPECT_TRUE(refuses_flags({{"dataset_name", ""}}, {"dataset_name is missing"}));
+  EXPECT_TRUE(refuses_flags({{"device_memory", "lots"}}, {"device_memory", "96GB"}));
 }
 
 TEST(Settings, EvaluationNeedsExactlyOneSourceOfRows) {

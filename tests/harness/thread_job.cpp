@@ -4,13 +4,16 @@
 
 #include <atomic>
 #include <latch>
+#include <nlohmann/json.hpp>
 
 #include "actors/rank/rank.hpp"
+#include "actors/service/output_folder.hpp"
 #include "actors/service/prepared_job.hpp"
 #include "comm/gloo/gloo_group.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/random.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
+#include "model/model_folder.hpp"
 #include "tests/harness/threads.hpp"
 #include "tests/support/files.hpp"
 
@@ -89,11 +92,36 @@ Flags fixture_job(const std::string& model) {
           {"cpu_threads", "1"}};
 }
 
+Flags random_job(const Scratch& scratch, const Json& config, const std::vector<int64_t>& lengths) {
+  constexpr int64_t vocabulary_size = 37;
+  Json whole = {{"model_type", "llama"},   {"vocab_size", vocabulary_size}, {"hidden_size", 16},
+                {"intermediate_size", 20}, {"num_hidden_layers", 2},        {"num_attention_heads", 2},
+                {"initializer_range", 0.2}};
+  whole.update(config);
+  std::filesystem::create_directory(scratch / "model");
+  create_random_model({whole, "the test"}, 1, scratch / "model");
+  std::string rows;
+  for (size_t row = 0; row < lengths.size(); ++row) {
+    std::vector<int64_t> ids(lengths[row]);
+    for (size_t i = 0; i < ids.size(); ++i) ids[i] = RandomKey(row)[i].below(vocabulary_size);
+    // Every other row has a prompt, so that ranks get unequal numbers of targets.
+    std::vector<int64_t> labels = ids;
+    std::fill_n(labels.begin(), row % 2 * ids.size() / 2, ignored_label);
+    rows += Json{{"input_ids", ids}, {"labels", labels}}.dump() + "\n";
+  }
+  return fixture_job("llama") | Flags{{"model_name_or_path", scratch / "model"},
+                                      {"dataset_name", scratch.write("rows.jsonl", rows)}};
+}
+
 Trained try_training(const Flags& flags, const Meddling& meddling) {
   const Scratch scratch;
   SilentObserver observer;
-  PreparedJob job({given(flags | Flags{{"output_dir", scratch / "out"}})}, observer);
-  const int64_t ranks = job.mesh().ranks();
+  const JobRequest request{given(flags)};
+  const JobSetup setup(request, observer.log());
+  OutputFolder output(scratch / "out", false);
+  const PreparedJob job(setup, request, output.staging(), observer);
+  job.lay_out_export();
+  const int64_t ranks = setup.mesh.ranks();
   MemoryRendezvous rendezvous;
   std::latch all_done(ranks);
   Trained trained{.memory = std::vector<control::Ready>(ranks)};
@@ -117,8 +145,9 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
     };
     std::optional<Rank> rank;
     try {
-      rank.emplace(assignment, Backend{device, kernels, device, connect},
-                   RankOptions{index, on_round, [&] { delays.pause("actors"); }});
+      rank.emplace(assignment, Backend{device, kernels, device, kernels, rendezvous, connect},
+                   RankOptions{index, on_round, [&] { delays.pause("actors"); },
+                               meddling.hooks ? meddling.hooks(index) : std::vector<Hook*>()});
       trained.memory[index] = rank->memory();
       training = true;
       rank->run();
@@ -133,7 +162,7 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
 
   if (trained.errors != std::vector<std::string>(ranks)) return trained;
   trained.errors.clear();
-  job.publish();
+  output.publish();
   trained.weights = read_tensors(scratch / "out");
   return trained;
 }

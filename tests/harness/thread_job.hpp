@@ -4,8 +4,11 @@
 #include <optional>
 
 #include "actors/rank/backend.hpp"
+#include "actors/rank/hook.hpp"
 #include "comm/control.hpp"
+#include "io/json_file.hpp"
 #include "tests/harness/tensors.hpp"
+#include "tests/support/files.hpp"
 #include "tests/support/flags.hpp"
 
 namespace troupe::test {
@@ -17,6 +20,9 @@ struct Meddling {
   std::function<void(int64_t rank, GroupKind kind, Group& group, Stream& stream, const Collective& call)>
       enqueue;
   bool from_the_start = false;
+
+  // Gives a rank its hooks.
+  std::function<std::vector<Hook*>(int64_t rank)> hooks;
 };
 
 struct Trained {
@@ -31,6 +37,9 @@ struct Trained {
 
 // One of the tiny models, with the rows beside it.
 Flags fixture_job(const std::string& model);
+
+// A Llama with these changes to a tiny config, and rows of these lengths, both random.
+Flags random_job(const Scratch& scratch, const Json& config, const std::vector<int64_t>& lengths);
 
 Trained try_training(const Flags& flags, const Meddling& meddling = {});
 

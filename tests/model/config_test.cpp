@@ -30,7 +30,7 @@ TEST(ModelConfig, WhatIsNotSupportedIsRefusedByName) {
       refuses_config("llama", R"({"model_type": "mamba"})", {"config.json", "mamba", "llama, qwen2, qwen3"}));
   EXPECT_TRUE(refuses_config("llama", R"({"architectures": ["LlamaForQuestionAnswering"]})",
                              {"LlamaForQuestionAnswering"}));
-  EXPECT_TRUE(refuses_config("llama", R"({"is_causal": false})", {"is_causal"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"is_causal": "no"})", {"is_causal"}));
   EXPECT_TRUE(
       refuses_config("llama", R"({"transformers_weights": "other.safetensors"})", {"transformers_weights"}));
   EXPECT_TRUE(refuses_config("llama", R"({"hidden_act": "gelu"})", {"hidden_act", "gelu"}));

@@ -1,9 +1,9 @@
-#include "io/data/batch.hpp"
-
 #include <gtest/gtest.h>
+#include <rapidcheck.h>
 
 #include <set>
 
+#include "io/data/batch.hpp"
 #include "io/data/row_order.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/flags.hpp"
@@ -79,6 +79,28 @@ TEST(RowOrder, SizesBatchesByWhatTheRunWillMeet) {
   };
   EXPECT_EQ(capacity("1"), (BatchShape{12, 2, 10, 8}));            // Rows 2 and 6.
   EXPECT_EQ(capacity("2000000000"), (BatchShape{21, 2, 19, 11}));  // The two longest.
+}
+
+TEST(Packing, PutsEachRowInTheFullestPackThatTakesIt) {
+  // Rows of 2 to 8 tokens.
+  RowOrder order =
+      order_of({{"packing", "true"}, {"max_length", "11"}, {"train_sampling_strategy", "sequential"}}, 7);
+  ASSERT_EQ(order.train_row_count(), 4);
+  EXPECT_EQ(order.documents(order.train_rows(0)), (Rows{6, 1, 5, 2, 4, 3, 0}));
+  EXPECT_EQ(order.capacity_in_any_order(2), (BatchShape{22, 4, 18, 8}));
+}
+
+TEST(Packing, KeepsEveryTrainingRowOnceAndNoPackTooLong) {
+  EXPECT_TRUE(rc::check([] {
+    const int rows = *rc::gen::inRange(2, 1300);
+    const int64_t length = rows + *rc::gen::inRange(1, 3000);
+    RowOrder order =
+        order_of({{"packing", "true"}, {"max_length", std::to_string(length)}, {"eval_split", "0.1"}}, rows);
+    Rows all = order.documents(order.train_rows(0));
+    all.insert(all.end(), order.eval_rows().begin(), order.eval_rows().end());
+    RC_ASSERT(std::ssize(all) == rows && std::ssize(std::set(all.begin(), all.end())) == rows);
+    RC_ASSERT(order.capacity_in_any_order(1).tokens <= length);
+  }));
 }
 
 }  // namespace

@@ -1,0 +1,48 @@
+// Owns the copy of the gradient that hooks see. It requests their collectives, and calls them after each
+// step.
+#pragma once
+
+#include "actors/rank/directory.hpp"
+#include "actors/rank/hook.hpp"
+#include "actors/rank/lane.hpp"
+
+namespace troupe {
+
+class HookRunner {
+ public:
+  struct Call {
+    int group = 0;  // Into groups().
+    Collective call;
+  };
+
+  // Asks the hooks for their calls. Throws InputError for one that is not sound.
+  HookRunner(std::vector<Hook*> hooks, const Settings& settings, const RankPlan& plan, Axis world,
+             Device& device, Stream& stream, const Directory& directory);
+
+  // For setting up, before the first message.
+  const std::vector<GroupSpec>& groups() const { return groups_; }
+  const std::vector<Call>& calls() const { return calls_; }
+
+  void on(message::Start);
+  void on(const message::Snapshot& snapshot);
+  void on(const message::CollectiveEnqueued& enqueued);
+  void on(const message::RoundDone& done);
+
+ private:
+  void add(const HookCall& call, Axis world);
+  void advance();
+
+  const std::vector<Hook*> hooks_;
+  Stream& stream_;
+  const Directory& directory_;
+  Buffer gradient_;
+  std::vector<UnitSlice> slices_;
+  std::vector<GroupSpec> groups_;
+  std::vector<Call> calls_;
+
+  double loss_scale_;
+  size_t enqueued_ = 0;
+  std::deque<message::RoundDone> done_;
+};
+
+}  // namespace troupe

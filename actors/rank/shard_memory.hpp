@@ -1,0 +1,62 @@
+// Where a rank's working weights and gradients lie, and the last use of each part.
+#pragma once
+
+#include "actors/rank/backend.hpp"
+#include "model/plan/rank_plan.hpp"
+#include "model/weight_transfer.hpp"
+
+namespace troupe {
+
+struct Region {
+  View memory;
+  Fences fences;  // Of its last use.
+};
+
+// The part of a unit that this rank's optimizer updates. It may touch it from submission to update.
+struct OptimizerShare {
+  UnitSlice weights;  // The working ones.
+  UnitSlice gradient;
+  Range counted;  // See Sharding::counted.
+  Range decayed;
+};
+
+// A gradient region is all zeros when it holds nothing.
+class ShardMemory {
+ public:
+  ShardMemory(const RankPlan& plan, Device& device);
+
+  // A resident region is in host memory if the sharding offloads its kind.
+  Region& region(Lent what, int unit, int slot);
+  UnitSlice resident_slice(Lent what, int unit) const;
+
+  // What the optimizer works on. If state is offloaded and the resident is not, this is a mirror on the host.
+  UnitSlice updated_slice(Lent what, int unit) const;
+
+  // See Sharding::drain_elements.
+  View drain_scratch() const { return drain_scratch_; }
+
+  // For setting up: everything that holds weights, and the optimizer's share of each unit.
+  std::vector<UnitSlice> weights_to_load() const;
+  std::vector<OptimizerShare> optimizer_shares() const;
+
+  const MemoryUse& use() const { return use_; }
+
+ private:
+  struct Store {
+    std::vector<Region> residents;  // By unit.
+    std::vector<Region> mirrors;    // By unit, if there are any.
+    std::vector<Region> slots;
+  };
+
+  const Store& store(Lent what) const { return what == Lent::weights ? weights_ : gradients_; }
+
+  const std::vector<Unit>& units_;
+  const Sharding sharding_;
+  std::vector<Buffer> buffers_;
+  MemoryUse use_;
+  Store weights_;
+  Store gradients_;
+  View drain_scratch_;
+};
+
+}  // namespace troupe

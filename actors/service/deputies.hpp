@@ -1,0 +1,39 @@
+// The other machines as machine 0 sees them: it invites them, compares them with itself, and gives them
+// orders.
+#pragma once
+
+#include "actors/protocol.hpp"
+#include "actors/service/invitation.hpp"
+#include "actors/service/job_setup.hpp"
+#include "comm/machine_link.hpp"
+
+namespace troupe {
+
+// Says how another machine's facts differ from machine 0's, if they do.
+std::optional<std::string> find_difference(const machines::Facts& own, int64_t machine,
+                                           const machines::Facts& theirs);
+
+class Deputies {
+ public:
+  // Listens on loopback alone if all machines are on this host. Throws InputError or RunError.
+  Deputies(const JobSetup& setup, const Environment& environment, const MachineListener& listener);
+
+  // Notes the machine, and says why the job must be refused, if it must.
+  std::optional<std::string> admit(int64_t machine, const machines::Join& join);
+  std::vector<int64_t> missing() const;
+
+  // Once none is missing: the ids of their GPUs, and where they reach this machine.
+  std::vector<std::vector<std::string>> gpu_ids() const;
+  std::string main_address() const;
+
+  void tell(int64_t machine, const machines::Order& order) { link_->send(machine, machines::encode(order)); }
+  void tell_all(const machines::Order& order);
+
+ private:
+  const JobSetup& setup_;
+  std::optional<InvitationFile> invitation_;
+  std::optional<MachineLink> link_;
+  std::map<int64_t, machines::Join> joined_;
+};
+
+}  // namespace troupe

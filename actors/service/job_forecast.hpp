@@ -1,0 +1,26 @@
+// What a job would take, worked out with no device and no weights.
+#pragma once
+
+#include "actors/service/layout_search.hpp"
+
+namespace troupe {
+
+struct JobForecast {
+  // Throws InputError for all that training would refuse, except the weights and a lack of memory.
+  JobForecast(const JobRequest& request, JobObserver& observer);
+
+  Settings settings;
+  std::vector<std::string> summary;  // Lines for a person.
+  int64_t parameters = 0;
+  int64_t global_batch = 0;
+  std::optional<int64_t> steps;
+
+  // Of rank 0, which has the largest shares, if every micro-batch is as large as the largest.
+  MemoryUse memory;
+  std::map<GroupKind, int64_t> bytes_per_step;
+
+  std::optional<std::string> objection;            // Why it does not fit.
+  std::optional<std::vector<Proposal>> proposals;  // If it does not, or if device_memory is given.
+};
+
+}  // namespace troupe

@@ -1,0 +1,40 @@
+// A job's model and data: fetched, checked and tokenised.
+#pragma once
+
+#include <optional>
+
+#include "actors/service/job_observer.hpp"
+#include "actors/service/job_request.hpp"
+#include "io/data/row_order.hpp"
+#include "model/model_config.hpp"
+#include "model/plan/graph.hpp"
+
+namespace troupe {
+
+// Planning needs no weights, and can do without data.
+enum class Need { everything, shapes };
+
+// The folder of a model, which is downloaded if need be.
+std::filesystem::path find_model(const std::string& name_or_path, const std::string& revision,
+                                 const Environment& environment, JobObserver& observer,
+                                 const std::stop_token& stop = {}, Need need = Need::everything);
+
+struct JobInputs {
+  // The tokenised data goes into unnamed files in `scratch`. Throws InputError.
+  JobInputs(const Settings& settings, const JobRequest& request, const std::filesystem::path& scratch,
+            JobObserver& observer, Need need = Need::everything);
+
+  // The settings may have another layout than those above. Without data, every row is taken to be full.
+  Workload workload_for(const Settings& settings);
+
+  // The same, or somewhat more, without going through the run's order of rows.
+  Workload workload_bound_for(const Settings& settings) const;
+
+  const std::filesystem::path folder;
+  const ModelConfig config;
+  const Model model;
+  const Parameters parameters;  // Of the whole model.
+  std::optional<RowOrder> rows;
+};
+
+}  // namespace troupe

@@ -1,0 +1,31 @@
+// What a job is to run on. It is settled before any model or data is touched.
+#pragma once
+
+#include "actors/service/job_observer.hpp"
+#include "actors/service/job_request.hpp"
+#include "comm/cuda_entry.hpp"
+#include "comm/machine_protocol.hpp"
+
+namespace troupe {
+
+struct JobSetup {
+  // Throws InputError.
+  JobSetup(const JobRequest& request, spdlog::logger& log);
+
+  int64_t ranks_per_machine() const { return mesh.ranks() / launch.machines; }
+  int64_t ranks_on_host() const { return ranks_per_machine() * launch.machines_on_host; }
+  Range own_ranks() const { return Range{launch.machine, launch.machine + 1}.scaled(ranks_per_machine()); }
+
+  std::vector<std::string> gpu_ids() const;
+
+  // The version, the kind of device, and every setting that could change a result or a collective.
+  machines::Facts facts() const;
+
+  const Launch launch;
+  const std::vector<Gpu> gpus;  // None for the CPU.
+  const GivenSettings given;
+  const Settings settings;
+  const Mesh mesh;
+};
+
+}  // namespace troupe

@@ -1,0 +1,38 @@
+#include "actors/service/job_summary.hpp"
+
+#include <fmt/format.h>
+
+namespace troupe {
+
+std::string model_line(const Settings& settings, const JobInputs& inputs) {
+  const auto size = static_cast<double>(inputs.parameters.count());
+  return fmt::format("Model:  {}, {:.1f}{} parameters", settings.model_name_or_path,
+                     size / (size < 1e9 ? 1e6 : 1e9), size < 1e9 ? "M" : "B");
+}
+
+std::string data_line(const Settings& settings, const Workload& workload) {
+  return fmt::format("Data:   {} training {}, {} held out; at most {} tokens in a micro-batch",
+                     workload.train_rows, settings.packing ? "packs" : "rows", workload.eval_rows,
+                     workload.train_capacity.tokens);
+}
+
+std::string layout_line(const Settings& settings) {
+  const Mesh mesh(settings);
+  return fmt::format("Layout: {} data x {}{} tensor ranks, ZeRO stage {}{}{}", mesh.data_size(),
+                     mesh.sequence_size() > 1 ? fmt::format("{} sequence x ", mesh.sequence_size()) : "",
+                     mesh.tensor_size(), settings.zero_stage,
+                     settings.gradient_checkpointing ? ", recomputation" : "",
+                     settings.offloads_weights() ? ", state and weights offloaded"
+                     : settings.offloads_state() ? ", state offloaded"
+                                                 : "");
+}
+
+std::string batch_line(const Settings& settings, const Timetable& timetable, bool knows_steps) {
+  return fmt::format("Batch:  {} {} = {} per device x {} accumulated x {} data ranks{}",
+                     timetable.global_batch(), settings.packing ? "packs" : "rows",
+                     settings.per_device_train_batch_size, settings.gradient_accumulation_steps,
+                     Mesh(settings).data_size(),
+                     knows_steps ? fmt::format("; {} steps", timetable.steps()) : "");
+}
+
+}  // namespace troupe

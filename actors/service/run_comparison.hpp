@@ -1,0 +1,44 @@
+// Compares what two runs left behind: each step's loss and gradients, and then the weights.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "io/weights/tensor_files.hpp"
+
+namespace troupe {
+
+// A folder with a job's output in `model`, logged at every step, and a GradientDump's in `gradients`.
+struct RunRecord {
+  std::filesystem::path folder;
+
+  std::filesystem::path model() const { return folder / "model"; }
+  std::filesystem::path gradients() const { return folder / "gradients"; }
+};
+
+// Errors are relative.
+struct Discrepancy {
+  int64_t step = 0;
+  std::string what;  // "the gradient of model.norm.weight"
+  double error = 0;
+  double allowed = 0;
+};
+
+struct Comparison {
+  int64_t steps = 0;  // Those whose gradients were compared.
+  std::optional<Discrepancy> first_beyond;
+  Discrepancy largest;  // Among the losses and gradients.
+};
+
+struct ComparisonRules {
+  std::vector<TensorInfo> tensors;  // In order of first use.
+  std::filesystem::path start;      // The model before training.
+  double tolerance = 0;
+  bool normalising = false;  // Whether the optimizer scales each element's step, as AdamW does.
+};
+
+// Gradients are taken in the order that backward finishes them, so the first to differ is nearest to the
+// cause.
+Comparison compare_runs(const RunRecord& actual, const RunRecord& expected, const ComparisonRules& rules);
+
+}  // namespace troupe

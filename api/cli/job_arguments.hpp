@@ -1,0 +1,25 @@
+// What the commands that take a job have in common.
+#pragma once
+
+#include <functional>
+
+#include "actors/service/job_observer.hpp"
+#include "actors/service/job_request.hpp"
+
+namespace troupe {
+
+struct JobArguments {
+  std::string job_file;  // May be empty.
+  GivenSettings flags;
+  bool json = false;
+
+  // Flags override the file.
+  GivenSettings settings() const;
+};
+
+// Calls `work` with a console on standard error, and with a request that Ctrl-C stops and whose ranks are
+// this program.
+void on_console(const GivenSettings& given, const Environment& environment,
+                const std::function<void(JobRequest&, JobObserver&)>& work);
+
+}  // namespace troupe

@@ -1,0 +1,30 @@
+#include "comm/machine_protocol.hpp"
+
+#include "comm/wire.hpp"
+
+namespace msgpack {
+MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
+  namespace adaptor {
+
+  TROUPE_WIRE(machines::Join, m.facts, m.gpus, m.main_address);
+  TROUPE_WIRE(machines::Prepared, m.facts);
+  TROUPE_WIRE(machines::FromRank, m.attempt, m.rank, m.frame);
+  TROUPE_WIRE(machines::RankGone, m.attempt, m.rank, m.cleanly, m.how);
+  TROUPE_WIRE(machines::End, m.error, m.bad_input);
+  TROUPE_WIRE(machines::Prepare, );
+  TROUPE_WIRE(machines::StartRanks, m.attempt, m.transport, m.gpus, m.gpus_shared, m.main_address);
+  TROUPE_WIRE(machines::ToRank, m.rank, m.frame);
+
+  }  // namespace adaptor
+}
+}  // namespace msgpack
+
+namespace troupe::machines {
+
+std::string encode(const Report& report) { return encode_frame(report); }
+std::string encode(const Order& order) { return encode_frame(order); }
+
+Report decode_report(std::string_view frame) { return decode_frame<Report>(frame); }
+Order decode_order(std::string_view frame) { return decode_frame<Order>(frame); }
+
+}  // namespace troupe::machines

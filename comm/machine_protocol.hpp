@@ -1,0 +1,76 @@
+// What the supervisor on machine 0 and its deputies on the other machines say to each other.
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "comm/control.hpp"
+
+namespace troupe::machines {
+
+// What all machines must have in common, by name.
+using Facts = std::map<std::string, std::string>;
+
+// From a deputy
+
+struct Join {
+  Facts facts;
+  std::vector<std::string> gpus;  // Their ids.
+  std::string main_address;       // As this machine resolves it.
+};
+
+// The machine has the model and the data.
+struct Prepared {
+  Facts facts;
+};
+
+struct FromRank {
+  int64_t attempt = 0;
+  int64_t rank = 0;
+  std::string frame;
+};
+
+struct RankGone {
+  int64_t attempt = 0;
+  int64_t rank = 0;
+  bool cleanly = false;
+  std::string how;
+};
+
+// From either. It is the sender's last word.
+struct End {
+  std::string error;  // Empty on success.
+  bool bad_input = false;
+};
+
+using Report = std::variant<Join, End, Prepared, FromRank, RankGone>;
+
+// From the supervisor
+
+struct Prepare {};
+
+struct StartRanks {
+  int64_t attempt = 0;
+  control::Transport transport = control::Transport::nccl;
+  std::vector<int> gpus;  // For each rank of the job, among those of its machine. Empty for the CPU.
+  bool gpus_shared = false;
+  std::string main_address = "127.0.0.1";
+};
+
+struct ToRank {
+  int64_t rank = 0;
+  std::string frame;
+};
+
+using Order = std::variant<Prepare, End, StartRanks, ToRank>;
+
+std::string encode(const Report& report);
+std::string encode(const Order& order);
+
+// Both throw RunError for anything that encode() did not write.
+Report decode_report(std::string_view frame);
+Order decode_order(std::string_view frame);
+
+}  // namespace troupe::machines

@@ -1,0 +1,24 @@
+// The Ulysses exchange. Outside attention each sequence rank has some tokens of all heads, and inside it all
+// tokens of some heads. Each crossing is one all-to-all, and the other's derivative.
+#pragma once
+
+#include <vector>
+
+#include "model/plan/graph.hpp"
+
+namespace troupe {
+
+// A value, and the columns of it that each sequence rank attends with. They ascend, cover the value, and may
+// overlap, as they do where ranks share a key/value head.
+struct DealtValue {
+  Value value;
+  std::vector<Range> columns;
+};
+
+// Returns all tokens of this rank's columns of each value.
+std::vector<Value> scatter_heads(Graph& graph, const std::vector<DealtValue>& values);
+
+// Takes all tokens of this rank's columns, and returns its own tokens of all columns.
+Value gather_heads(Graph& graph, Value heads, const std::vector<Range>& columns);
+
+}  // namespace troupe

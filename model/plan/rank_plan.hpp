@@ -1,0 +1,32 @@
+// All that one rank will do in a job, and the memory that it will take. It needs no device and no weights.
+#pragma once
+
+#include "config/settings.hpp"
+#include "core/memory_use.hpp"
+#include "model/plan/program.hpp"
+
+namespace troupe {
+
+struct RankPlan {
+  // Throws InputError if the model cannot be split over the mesh.
+  RankPlan(const Model& model, const Settings& settings, const Workload& workload, int64_t rank);
+
+  const std::vector<Unit>& units() const { return training.tape.parameters.units; }
+
+  // Training and evaluation share these.
+  int64_t arena_bytes() const { return std::max(training.arena.passing, evaluation.arena.passing); }
+  std::vector<int64_t> weight_slots() const;
+
+  Sharding sharding;
+  Program training;
+  Program evaluation;
+};
+
+Sharding sharding_of(const Settings& settings, int64_t rank);
+
+// What a rank has whatever its batches are: all but slots and activations.
+MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& sharding, const Settings& settings);
+
+MemoryUse planned_memory(const RankPlan& plan, const Settings& settings);
+
+}  // namespace troupe
