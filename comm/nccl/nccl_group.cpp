@@ -42,12 +42,7 @@ class NcclGroups::NcclGroup final : public Group {
   ~NcclGroup() override { watch_->fail("the group was closed"); }
 
   void enqueue(Stream& stream, const Collective& call) override {
-    TROUPE_ASSERT(call.whole.contiguous() && call.part.contiguous());
-    if (call.kind == Collective::Kind::all_gather || call.kind == Collective::Kind::reduce_scatter) {
-      TROUPE_ASSERT(call.parts.parts == place_.size && call.parts.total == call.whole.size() &&
-                    call.parts[place_.index].size() == call.part.size() &&
-                    (call.part.size() == 0 || call.part.dtype == call.whole.dtype));
-    }
+    TROUPE_ASSERT(call.suits(place_.index, place_.size));
     CudaStream& own = CudaStream::from(stream);
     const std::lock_guard lock(shared_.launch_mutex_);
     if (shared_.last_end_) own.wait_for(*shared_.last_end_);
@@ -63,7 +58,7 @@ class NcclGroups::NcclGroup final : public Group {
     std::shared_ptr<Event> begin = stream.mark();
     try {
       const Work work(stream, name_of(call.kind));
-      if (call.whole.size() > 0) {
+      if (call.whole.size() > 0 || call.part.size() > 0) {
         communicator_.run([&](ncclComm_t handle) { return issue(call, place_.index, handle, work.handle()); },
                           timeout_);
       }

@@ -55,6 +55,7 @@ Gpu describe_gpu(int index, int count) {
   check(cudaGetDeviceProperties(&properties, index), fmt::format("asking about GPU {}", index));
   Gpu gpu{properties.name, properties.major * 10 + properties.minor,
           static_cast<int64_t>(properties.totalGlobalMem)};
+  for (const unsigned char byte : properties.uuid.bytes) gpu.id += fmt::format("{:02x}", byte);
   for (int peer = 0; peer < count; ++peer) {
     int reachable = 0;
     if (peer != index) check(cudaDeviceCanAccessPeer(&reachable, index, peer), "asking about peer access");

@@ -48,13 +48,13 @@ TEST_F(GpuCheck, GoesOnPastACrash) {
 
 TEST_F(GpuCheck, FindsParityOnOneGpu) {
   const Ended ended = check({{"only", "parity"}});
-  EXPECT_TRUE(mentions(ended.output, {"Stand-in GPU", "4 passed, 0 failed"}));
+  EXPECT_TRUE(mentions(ended.output, {"Stand-in GPU", "5 passed, 0 failed"}));
   EXPECT_EQ(ended.status, 0);
 }
 
 TEST_F(GpuCheck, TracesGroups) {
   EXPECT_TRUE(mentions(check({{"only", "groups"}}).output,
-                       {"tensor group: busy", "data group: busy", "4 passed, 0 failed"}));
+                       {"tensor group: busy", "data group: busy", "5 passed, 0 failed"}));
 }
 
 TEST_F(GpuCheck, ClaimsNoSpeedFromARehearsal) {

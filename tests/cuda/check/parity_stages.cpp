@@ -132,6 +132,10 @@ void check_parity(const Stage& stage) {
                     {"eval_split", "0.2"}};
   stage.report.item("fp32, SGD", [&] { return jobs.compare({}, {}); });
   stage.report.item("fp32, AdamW and evaluation", [&] { return jobs.compare(adamw, {}); });
+  stage.report.item("fp32 with recomputation and offload", [&] {
+    return jobs.compare(
+        adamw, {{"gradient_checkpointing", "true"}, {"zero_stage", "3"}, {"offload_param_device", "cpu"}});
+  });
   stage.report.item("bf16", [&] {
     return jobs.compare({{"bf16", "true"}, {"max_steps", "1"}}, {}, in_bf16);
   });
@@ -161,6 +165,10 @@ void check_groups(const Stage& stage) {
   traced("NCCL, 2 ranks in a tensor and a world group", 2, 1);
   // The world's one collective in a step waits for all others, so two in flight at once need four ranks.
   traced("NCCL, 2 tensor x 2 data ranks, ZeRO-3", 2, 2);
+  stage.report.item("NCCL, 3 sequence ranks with unequal heads", [&] {
+    return jobs.compare(
+        {}, layout(1, 1, "nccl") | Flags{{"num_processes", "3"}, {"sequence_parallel_size", "3"}});
+  });
   stage.report.item("host memory, 2 ranks, ZeRO-3", [&] { return jobs.compare({}, layout(1, 2, "host")); });
 }
 

@@ -94,6 +94,63 @@ TEST_P(Seeded, FourRanksMatchTheCpu) {
 
 INSTANTIATE_TEST_SUITE_P(, Seeded, testing::Range(0, 20));
 
+class LongContext : public CudaJob, public testing::WithParamInterface<int> {};
+
+// Three sequence ranks share key/value heads, and get unequal numbers of heads and tokens.
+TEST_P(LongContext, SequenceRanksRecomputationAndOffloadMatchTheCpu) {
+  const int seed = GetParam();
+  const bool uneven = seed % 2 == 0;
+  const Flags layout{{"num_processes", uneven ? "3" : "4"},
+                     {"sequence_parallel_size", uneven ? "3" : "2"},
+                     {"tensor_parallel_size", uneven || seed % 4 == 1 ? "1" : "2"},
+                     {"zero_stage", std::to_string(std::min(seed / 2, 3))},
+                     {"gradient_checkpointing", seed % 3 == 0 ? "true" : "false"},
+                     {"offload_optimizer_device", seed < 14 ? "cpu" : "none"},
+                     {"offload_param_device", seed >= 9 && seed < 14 ? "cpu" : "none"},
+                     {"eval_split", "0.2"}};
+  EXPECT_TRUE(
+      matches_cpu(job(uneven ? "qwen2" : "qwen3", layout), {{"TROUPE_STANDIN_SEED", std::to_string(seed)}}));
+}
+
+INSTANTIATE_TEST_SUITE_P(, LongContext, testing::Range(0, 16));
+
+TEST_F(CudaJob, SequenceRanksMayHaveNoTokenOnEitherTransport) {
+  const Flags flags =
+      job("qwen3", {{"tensor_parallel_size", "1"},
+                    {"sequence_parallel_size", "4"},
+                    {"max_steps", "1"},
+                    {"dataset_name",
+                     scratch_.write("rows.jsonl", "{\"input_ids\": [5, 6]}\n{\"input_ids\": [7, 8, 9]}")}});
+  EXPECT_TRUE(matches_cpu(flags));
+  EXPECT_TRUE(matches_cpu(flags | Flags{{"gpu_transport", "host"}}));
+}
+
+TEST_F(CudaJob, VerifyAcceptsAnOffloadedJobInHalfPrecision) {
+  const Flags flags = job("qwen2", {{"use_cpu", "false"},
+                                    {"bf16", "true"},
+                                    {"sequence_parallel_size", "2"},
+                                    {"offload_param_device", "cpu"},
+                                    {"steps", "2"}});
+  const Ended ended = run_program(command("verify", flags), standin());
+  EXPECT_EQ(ended.status, 0) << ended.messages;
+  EXPECT_TRUE(mentions(ended.messages, {"Device: 4 x ", "Device: 1 x "}));
+}
+
+TEST_F(CudaJob, LaunchedProcessesTakeAGpuEachAndLeaveABrokenLinkTogether) {
+  const Flags flags = job("llama", {{"num_processes", "2"}, {"max_steps", "1"}});
+  const auto variables = [](const char* rank) {
+    return Flags{{"RANK", rank},
+                 {"WORLD_SIZE", "2"},
+                 {"LOCAL_WORLD_SIZE", "2"},
+                 {"TROUPE_STANDIN_BROKEN_LINK", "0-1:zeros:p2p"}};
+  };
+  Running second(command("train", flags | Flags{{"use_cpu", "false"}, {"output_dir", out_}}),
+                 standin(variables("1")));
+  EXPECT_TRUE(matches_cpu(flags, variables("0")));
+  EXPECT_TRUE(mentions(ended_.messages, {"without peer-to-peer"}));
+  EXPECT_EQ(second.wait().status, 0);
+}
+
 TEST_F(CudaJob, TakesEveryGpuByDefaultAndSaysWhatItUses) {
   Flags flags = job("qwen3", {{"max_steps", "1"}, {"trace", scratch_ / "trace.json"}});
   flags.erase("num_processes");

@@ -46,7 +46,8 @@ struct Seat {
   int64_t arrivals = 0;  // Calls that it has reached.
   int64_t rounds = 0;    // Rounds of data that it has posted, over all calls.
   uint64_t call_hash = 0;
-  Label<120> call;  // The latest that it has reached.
+  Label<120> call;                         // The latest that it has reached.
+  std::array<int64_t, most_gpus> sends{};  // The elements that it sends to each member in that call.
   Trail trail;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace troupe::standin {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 using Kind = Transfer::Kind;
 
 std::string describe(const std::vector<Transfer>& transfers) {
+  if (transfers.front().is_point_to_point())
+    return fmt::format("sends and receives of {}", name_of(transfers.front().dtype));
   constexpr std::array names{"all-reduce", "all-gather", "reduce-scatter", "broadcast", "reduce"};
   std::string text;
   for (const Transfer& transfer : transfers) {
@@ -56,12 +59,12 @@ std::string name_of(const Stop& stop) {
 }  // namespace
 
 View Transfer::sent(const Member& member) const {
-  if (kind == Kind::broadcast && member.rank != root) return {};
+  if (kind == Kind::receive || (kind == Kind::broadcast && member.rank != root)) return {};
   return View::vector(const_cast<void*>(send), dtype, length_of(*this, member));
 }
 
 View Transfer::received(const Member& member) const {
-  if (kind == Kind::reduce && member.rank != root) return {};
+  if (kind == Kind::send || (kind == Kind::reduce && member.rank != root)) return {};
   return View::vector(receive, dtype, kind == Kind::all_gather ? count * member.size : count);
 }
 
@@ -106,6 +109,10 @@ bool Launch::arrive() {
     seat.arrivals = number_ + 1;
     seat.call = decltype(seat.call)(description_);
     seat.call_hash = std::hash<std::string>()(description_);
+    seat.sends = {};
+    for (const Transfer& transfer : transfers_) {
+      if (transfer.kind == Kind::send) seat.sends[transfer.root] += transfer.count;
+    }
   });
   stage_ = Stage::arrived;
   return true;
@@ -128,8 +135,9 @@ bool Launch::meet() {
           std::minmax(link->first, link->second) == std::minmax(member_->gpu, seat.gpu))
         unreachable_ = rank;
     }
-    if (missing.empty()) return std::nullopt;
-    return *missing[looks_++ % missing.size()];
+    if (!missing.empty()) return *missing[looks_++ % missing.size()];
+    if (transfers_.front().is_point_to_point()) pair_up(seats);
+    return std::nullopt;
   });
   if (trail) {
     follow_trail(*trail);
@@ -137,6 +145,32 @@ bool Launch::meet() {
   }
   stage_ = Stage::posting;
   return true;
+}
+
+// Makes every send of every member a broadcast that only its peer keeps.
+void Launch::pair_up(const Seats& seats) {
+  const std::vector<Transfer> own = std::exchange(transfers_, {});
+  const auto find = [&](bool takes_part, Kind kind, int peer, int64_t count) {
+    const auto found = std::ranges::find_if(
+        own, [&](const Transfer& transfer) { return transfer.kind == kind && transfer.root == peer; });
+    const Transfer transfer = takes_part && found != own.end() ? *found : Transfer{};
+    if (takes_part && transfer.count != count)
+      throw Misuse{fmt::format("in {}, members {} and {} disagree on a piece: {} or {} elements",
+                               name_of(stop()), member_->rank, peer, transfer.count, count)};
+    return transfer;
+  };
+  for (int from = 0; from < member_->size; ++from) {
+    for (int to = 0; to < member_->size; ++to) {
+      const int64_t count = seats[from].sends[to];
+      const Transfer piece{Kind::broadcast,
+                           find(from == member_->rank, Kind::send, to, count).send,
+                           find(to == member_->rank, Kind::receive, from, count).receive,
+                           count,
+                           own.front().dtype,
+                           from};
+      if (count > 0) transfers_.push_back(piece);
+    }
+  }
 }
 
 // Puts this call in front of a missing member's trail, and shows the result to all of this GPU's peers.

@@ -2,6 +2,7 @@
 //
 // It first meets the other members. A GPU meets for one call at a time, in the order of launch, so orders
 // that could deadlock always do, and are then reported. Data moves afterwards, beside that of other calls.
+// Every member must take part in a group of sends and receives.
 #pragma once
 
 #include <atomic>
@@ -29,14 +30,16 @@ struct Member {
 
 // One NCCL function call. A launch has several if they are grouped.
 struct Transfer {
-  enum class Kind { all_reduce, all_gather, reduce_scatter, broadcast, reduce };
+  enum class Kind { all_reduce, all_gather, reduce_scatter, broadcast, reduce, send, receive };
 
   Kind kind = Kind::all_reduce;
   const void* send = nullptr;
   void* receive = nullptr;
   int64_t count = 0;
   DType dtype = DType::f32;
-  int root = 0;
+  int root = 0;  // Or the peer.
+
+  bool is_point_to_point() const { return kind >= Kind::send; }
 
   // The elements that a member reads and writes.
   View sent(const Member& member) const;
@@ -68,6 +71,7 @@ class Launch {
 
   bool arrive();
   bool meet();
+  void pair_up(const Seats& seats);
   void follow_trail(const Trail& trail);
   bool post();
   bool collect();
@@ -78,7 +82,7 @@ class Launch {
   Progress retire();
 
   const std::shared_ptr<Member> member_;
-  const std::vector<Transfer> transfers_;
+  std::vector<Transfer> transfers_;
   const int64_t number_;
   const std::string description_;
 

@@ -131,6 +131,8 @@ ncclResult_t request(const char* name, Kind kind, const void* send, void* receiv
         (open_group.communicator != communicator || open_group.stream != stream))
       throw Misuse{"the stand-in groups calls on one communicator and stream only"};
     const Transfer transfer{kind, send, receive, static_cast<int64_t>(count), dtype_of(type), root};
+    if (transfer.is_point_to_point() && open_group.depth == 0)
+      throw Misuse{"a send or receive outside a group can deadlock"};
     check_buffers(machine, member, transfer);
     open_group.communicator = communicator;
     open_group.stream = stream;
@@ -316,4 +318,14 @@ ncclResult_t ncclBroadcast(const void* sendbuff, void* recvbuff, size_t count, n
 ncclResult_t ncclReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
   return request(__func__, Kind::reduce, sendbuff, recvbuff, count, datatype, op, root, comm, stream);
+}
+
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return request(__func__, Kind::send, sendbuff, nullptr, count, datatype, ncclSum, peer, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return request(__func__, Kind::receive, nullptr, recvbuff, count, datatype, ncclSum, peer, comm, stream);
 }

@@ -86,7 +86,10 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
-  return ask_about(__func__, device, [&](const Options& options) { *prop = properties_of(options); });
+  return ask_about(__func__, device, [&](const Options& options) {
+    *prop = properties_of(options);
+    prop->uuid.bytes[0] = static_cast<char>(device);
+  });
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
