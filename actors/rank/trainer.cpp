@@ -54,8 +54,7 @@ void Trainer::check(const message::Round& round, const message::RoundDone& done,
   if (done.fault.found != 0) {
     throw RunError(
         "in {} a kernel met the index {} at position {}, where the limit is {}. The data was sound on the "
-        "host, so "
-        "suspect the device's memory or links, and run `troupe doctor`",
+        "host, so suspect the device's memory or links, and run `troupe doctor`",
         when, done.fault.index, done.fault.position, done.fault.limit);
   }
   const char* cure = settings_.fp16 ? "use bf16, or lower learning_rate"

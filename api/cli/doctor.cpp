@@ -26,11 +26,11 @@ void describe(const CudaSurvey& survey, Findings& findings) {
   findings.push_back({"CUDA", version(survey.runtime)});
   findings.push_back({"cuBLASLt", version(survey.cublas)});
   findings.push_back({"NCCL", version(survey.nccl)});
-  findings.push_back(
-      {"cuDNN", version(survey.cudnn),
-       survey.cudnn.empty() && survey.problem.empty()
-           ? "attention will take the slower general path; install cuDNN 9 and build troupe again"
-           : ""});
+  findings.push_back({"cuDNN", version(survey.cudnn),
+                      survey.cudnn.empty() && survey.problem.empty()
+                          ? "attention will take the slower general path; put cuDNN 9 on the library path, "
+                            "and build troupe again if it was built without"
+                          : ""});
   for (size_t index = 0; index < survey.gpus.size(); ++index) {
     const Gpu& gpu = survey.gpus[index];
     const std::string peers =
@@ -83,8 +83,7 @@ bool try_gpus(size_t gpus, const Environment& environment, Findings& findings) {
     if (!on_gpus.link_faults.empty()) {
       links.problem = fmt::format(
           "{}. Jobs fall back by themselves, and --gpu_transport {} saves them the wait. For full speed, "
-          "update "
-          "the driver, and turn off PCIe ACS and the IOMMU's translation",
+          "update the driver, and turn off PCIe ACS and the IOMMU's translation",
           fmt::join(on_gpus.link_faults, "; then "),
           on_gpus.transport == control::Transport::host ? "host" : "nccl_no_p2p");
     }

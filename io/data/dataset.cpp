@@ -122,8 +122,7 @@ class Conversion {
     if (merged_.rows > 0) {
       request_.on_warning(fmt::format(
           "in {} of {} rows, the first at {}, the prompt's tokens change when the completion follows, so the "
-          "loss "
-          "may start a token off; move a space that ends the prompt to the start of the completion",
+          "loss may start a token off; move a space that ends the prompt to the start of the completion",
           merged_.rows, rows, merged_.first_place));
     }
   }

@@ -144,8 +144,7 @@ void RemoteModel::check_status(const HttpResponse& response, const std::string& 
   if (code == "RepoNotFound" || response.status == 401) {
     throw InputError(
         "{} is neither a folder nor a model that {} shows you (HTTP {}); check the spelling, and if the "
-        "model "
-        "is private, {}",
+        "model is private, {}",
         model, settings_.endpoint, response.status, about_token);
   }
   throw InputError("{} answered HTTP {} for {} of {}; check HF_ENDPOINT, or try again later",

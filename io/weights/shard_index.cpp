@@ -45,11 +45,9 @@ bool stays_inside_folder(std::string_view path) {
 void refuse_pickled_weights(const std::string& model) {
   throw InputError(
       "{0} has only pickled weights (pytorch_model.bin), and troupe reads safetensors. Convert them, with "
-      "the "
-      "Auto class that suits the model, and train from the folder `converted`:\n"
-      "  python -c \"import transformers as t; "
-      "[c.from_pretrained('{0}').save_pretrained('converted') for c in (t.AutoModelForCausalLM, "
-      "t.AutoTokenizer)]\"",
+      "the Auto class that suits the model, and train from the folder `converted`:\n"
+      "  python -c \"import transformers as t; [c.from_pretrained('{0}').save_pretrained('converted') for c "
+      "in (t.AutoModelForCausalLM, t.AutoTokenizer)]\"",
       model);
 }
 
