@@ -2,7 +2,9 @@
 #   make            installs missing packages and builds build/troupe
 #   make demo       trains a small model
 #   make test       builds and runs the tests
+#   make soak       injects 200 faults into running jobs; FAULTS and SEED change how many and which
 #   make bench      measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
+#   make bench-long measures the memory of long rows and long runs, and the stall of a save
 #   make gpu-check  packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
 #   make lint       checks format, static analysis, types and the order of the folders
 #   make format     reformats the C++ and Python sources
@@ -10,6 +12,8 @@
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
 BENCH_OPTIONS ?=
+FAULTS ?= 200
+SEED ?= 1
 
 # To use an environment of your own, set BENCH_PYTHON to its interpreter, or LINT_BIN to its bin folder.
 BENCH_PYTHON ?= .cache/bench/bin/python
@@ -22,7 +26,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
-.PHONY: all configure demo test bench gpu-check lint format linters
+.PHONY: all configure demo test soak bench bench-long gpu-check lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -38,8 +42,15 @@ test: configure
 	$(BUILD)
 	ctest --preset release --parallel $(JOBS)
 
+soak: configure
+	$(BUILD) --target troupe soak_tests
+	TROUPE_SOAK_FAULTS=$(FAULTS) TROUPE_SOAK_SEED=$(SEED) build/tests/soak/soak_tests
+
 bench: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(BENCH_OPTIONS)
+
+bench-long: all $(call environment_of,$(BENCH_PYTHON))
+	$(BENCH_PYTHON) tests/bench/long_runs.py --troupe build/troupe $(BENCH_OPTIONS)
 
 gpu-check: configure
 	@test -d build/tests/cuda/check || { echo "This needs a build with nvcc, NCCL and the tests." >&2; exit 1; }

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "actors/address.hpp"
+#include "comm/control.hpp"
 #include "comm/group.hpp"
 #include "config/mesh.hpp"
 #include "io/data/batch.hpp"
@@ -17,6 +18,12 @@
 #include "model/weight_transfer.hpp"
 
 namespace troupe {
+// This rank's share of the master weights, or of one of their moments.
+struct StateSlices {
+  std::string state;
+  std::vector<UnitSlice> slices;
+};
+
 namespace message {
 
 struct Start {};
@@ -29,6 +36,7 @@ struct Round {
   int64_t micro_batches = 1;
   Ticket first_ticket = 0;
   Ticket first_hook_ticket = 0;
+  std::optional<SaveId> save;  // To be made after the step.
   // As in kernel::PrepareUpdate.
   int64_t expected_updates = 0;
   double learning_rate = 0;
@@ -121,6 +129,7 @@ struct Snapshot {
 // Compute -> optimizer
 struct LossReady {
   View loss;
+  View probes;
   View fault;  // An IndexFault.
   BatchShape round_totals;
   Fences fences;
@@ -133,14 +142,27 @@ struct RoundDone {
   kernel::UpdateState update;
   kernel::IndexFault fault;
   BatchShape round_totals;
+
+  // Where values first were not finite, if they were: as places among the tape's probes and units.
+  std::optional<int64_t> bad_output;
+  std::optional<int64_t> bad_gradient;
 };
 
-// Trainer -> optimizer -> checkpointer -> trainer
-struct Export {};
-struct Masters {
-  std::vector<UnitSlice> slices;
+// Trainer -> optimizer, when no round is in flight. Without an id, it is for the trained model.
+struct Save {
+  std::optional<SaveId> id;
+};
+
+// Optimizer -> checkpointer -> optimizer. There is no update meanwhile.
+struct StateLent {
+  std::optional<SaveId> id;
+  std::vector<StateSlices> states;
   Fences fences;
 };
+
+struct StateReturned {};
+
+// Checkpointer -> trainer, beside control::Saved
 struct Exported {};
 
 // Any actor or stream -> trainer
@@ -170,7 +192,12 @@ struct MachineSilent {
 };
 
 struct RendezvousOver {};
-struct GraceOver {};
+struct Beat {};
+
+struct GraceOver {
+  int64_t attempt = 0;
+};
+
 struct Stop {};
 
 }  // namespace message
@@ -178,7 +205,8 @@ struct Stop {};
 // With this many rounds begun, the trainer waits for the first to be done.
 constexpr int64_t rounds_in_flight = 2;
 
-using TrainerAddress = Address<message::Start, message::RoundDone, message::Exported, message::Failure>;
+using TrainerAddress = Address<message::Start, message::RoundDone, control::Saved, message::Exported,
+                               control::Pause, control::StopAfter, message::Failure>;
 using LoaderAddress = Address<message::Round, message::EmptyBlock>;
 using BroadcasterAddress = Address<message::Round, message::FilledBlock, message::BlockShared,
                                    message::BlockCopied, message::BatchDone>;
@@ -189,16 +217,16 @@ using ShardOwnerAddress =
 using CommunicatorAddress = Address<message::CollectiveRequest, message::Turn>;
 using OptimizerAddress =
     Address<message::Round, message::UnitSubmitted, message::LossReady, message::CollectiveEnqueued,
-            message::Settled, message::EmptySnapshot, message::Export>;
+            message::Settled, message::EmptySnapshot, message::Save, message::StateReturned>;
 using HookRunnerAddress =
     Address<message::Start, message::Snapshot, message::CollectiveEnqueued, message::RoundDone>;
-using CheckpointerAddress = Address<message::Masters>;
+using CheckpointerAddress = Address<message::StateLent>;
 using CrewListener = Address<message::RankSaid, message::RankEnded>;
 using MachineListener = Address<message::MachineSaid, message::MachineSilent>;
 using DeputyAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
                               message::MachineSilent, message::Stop>;
-using SupervisorAddress =
-    Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
-            message::MachineSilent, message::RendezvousOver, message::GraceOver, message::Stop>;
+using SupervisorAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
+                                  message::MachineSilent, message::RendezvousOver, message::Beat,
+                                  message::GraceOver, message::Stop>;
 
 }  // namespace troupe

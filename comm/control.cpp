@@ -25,13 +25,21 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Note, m.text);
   TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds);
   TROUPE_WIRE(control::Traced, m.spans);
-  TROUPE_WIRE(control::Finished, );
-  TROUPE_WIRE(control::Failed, m.message, m.cause);
-  TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest);
-  TROUPE_WIRE(Workload, m.train_rows, m.eval_rows, m.train_capacity, m.eval_capacity);
+  TROUPE_WIRE(SaveId, m.step, m.only_model);
+  TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
+              m.box.cols.end, m.checksum, m.writer);
+  TROUPE_WIRE(control::Saving, m.save, m.updates);
+  TROUPE_WIRE(control::Saved, m.save, m.pieces);
+  TROUPE_WIRE(control::Paused, m.rounds_begun);
+  TROUPE_WIRE(control::Finished, m.exported);
+  TROUPE_WIRE(control::Failed, m.message, m.cause, m.step);
+
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.export_folder,
-              m.gradient_folder, m.threads, m.workload, m.stores, m.gpu, m.transport, m.address);
+              m.saving_folder, m.gradient_folder, m.threads, m.workload, m.resumption, m.stores, m.gpu,
+              m.transport, m.address);
   TROUPE_WIRE(control::KeyValue, m.value);
+  TROUPE_WIRE(control::Pause, );
+  TROUPE_WIRE(control::StopAfter, m.rounds);
   TROUPE_WIRE(control::Dismiss, );
 
   }  // namespace adaptor

@@ -10,6 +10,7 @@
 #include "config/settings.hpp"
 #include "core/batch_shape.hpp"
 #include "core/memory_use.hpp"
+#include "core/saved_state.hpp"
 #include "core/trace.hpp"
 
 namespace troupe {
@@ -69,8 +70,28 @@ struct Pulse {
   double seconds_waited = 0;       // By the one that has been running longest.
 };
 
-// The rank's share of the model is written. It stays connected, for its peers' sake, until it is dismissed.
-struct Finished {};
+// From rank 0, in order with its steps and evaluations: a save holds the run as it is now.
+struct Saving {
+  SaveId save;
+  UpdateHistory updates;
+};
+
+// This rank's part of a save is on the disk, and has been read back.
+struct Saved {
+  SaveId save;
+  std::vector<SavedPiece> pieces;
+};
+
+// The answer to Pause.
+struct Paused {
+  int64_t rounds_begun = 0;
+};
+
+// The rank has written its share of the model, or has stopped early as it was told. It stays connected, for
+// its peers' sake, until it is dismissed.
+struct Finished {
+  bool exported = true;
+};
 
 // The rank stays too, so that its peers do not fail in turn and hide the cause.
 struct Failed {
@@ -78,15 +99,24 @@ struct Failed {
 
   std::string message;
   Cause cause = Cause::error;
+  int64_t step = 0;  // The training step whose numbers were not finite, if there is one.
 };
 
 using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Note, Traced, Pulse,
-                            Finished, Failed>;
+                            Saving, Saved, Paused, Finished, Failed>;
 
 // From the supervisor
 
 // How GPUs exchange tensors, from the fastest to the safest.
 enum class Transport { nccl, nccl_no_p2p, host };
+
+// Where an attempt takes up the run.
+struct Resumption {
+  std::string checkpoint;  // Empty at the start of a run. A relative path is within output_dir.
+  int64_t step = 0;
+  bool evaluated = false;  // An evaluation after that step is done.
+  UpdateHistory updates;
+};
 
 // The answer to Hello. Everything in it has been checked.
 struct Assignment {
@@ -94,9 +124,11 @@ struct Assignment {
   std::string model_folder;
   std::string model_config;     // JSON.
   std::string export_folder;    // Holds tensor files that await their contents.
+  std::string saving_folder;    // Gets a folder for each save in progress.
   std::string gradient_folder;  // If not empty, it holds such files for the gradient of each step.
   int64_t threads = 1;
   Workload workload;
+  Resumption resumption;
   // Descriptors of the token stores: dataset_name's, then eval_dataset_name's if there is one. Only the
   // leaders of batch groups inherit them.
   std::vector<int> stores;
@@ -109,9 +141,17 @@ struct KeyValue {
   std::string value;
 };
 
+// To stop early, all ranks must end on the same round. Each begins no more and says how many it has begun,
+// and is then told the most.
+struct Pause {};
+
+struct StopAfter {
+  int64_t rounds = 0;
+};
+
 struct Dismiss {};
 
-using Order = std::variant<Assignment, KeyValue, Dismiss>;
+using Order = std::variant<Assignment, KeyValue, Pause, StopAfter, Dismiss>;
 
 std::string encode(const Report& report);
 std::string encode(const Order& order);

@@ -2,6 +2,8 @@
 
 #include "comm/wire.hpp"
 
+MSGPACK_ADD_ENUM(troupe::machines::End::Cause)
+
 namespace msgpack {
 MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   namespace adaptor {
@@ -10,9 +12,11 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(machines::Prepared, m.facts);
   TROUPE_WIRE(machines::FromRank, m.attempt, m.rank, m.frame);
   TROUPE_WIRE(machines::RankGone, m.attempt, m.rank, m.cleanly, m.how);
-  TROUPE_WIRE(machines::End, m.error, m.bad_input);
+  TROUPE_WIRE(machines::End, m.cause, m.error);
+  TROUPE_WIRE(machines::StopRequested, );
   TROUPE_WIRE(machines::Prepare, );
-  TROUPE_WIRE(machines::StartRanks, m.attempt, m.transport, m.gpus, m.gpus_shared, m.main_address);
+  TROUPE_WIRE(machines::StartRanks, m.attempt, m.transport, m.gpus, m.gpus_shared, m.main_address, m.workload,
+              m.resumption);
   TROUPE_WIRE(machines::ToRank, m.rank, m.frame);
 
   }  // namespace adaptor

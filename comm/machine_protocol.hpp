@@ -39,13 +39,18 @@ struct RankGone {
   std::string how;
 };
 
+// The machine got a signal while its ranks were running.
+struct StopRequested {};
+
 // From either. It is the sender's last word.
 struct End {
-  std::string error;  // Empty on success.
-  bool bad_input = false;
+  enum class Cause { success, bad_input, error, stopped };
+
+  Cause cause = Cause::success;
+  std::string error;
 };
 
-using Report = std::variant<Join, End, Prepared, FromRank, RankGone>;
+using Report = std::variant<Join, End, Prepared, FromRank, RankGone, StopRequested>;
 
 // From the supervisor
 
@@ -57,6 +62,8 @@ struct StartRanks {
   std::vector<int> gpus;  // For each rank of the job, among those of its machine. Empty for the CPU.
   bool gpus_shared = false;
   std::string main_address = "127.0.0.1";
+  Workload workload;
+  control::Resumption resumption;
 };
 
 struct ToRank {

@@ -1,6 +1,7 @@
 // Where the members of a group leave their addresses for each other.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace troupe {
@@ -13,6 +14,15 @@ class Rendezvous {
 
   // Blocks until some rank has put the key.
   virtual std::string get(const std::string& key) = 0;
+
+  // Blocks until all ranks have come to the meeting of this name. It has no time limit, so ranks wait for a
+  // busy one here rather than in a collective.
+  void meet(const std::string& name, int64_t rank, int64_t ranks) {
+    const auto key_of = [&](int64_t member) { return name + "/" + std::to_string(member); };
+    for (int64_t other = 1; rank == 0 && other < ranks; ++other) get(key_of(other));
+    put(key_of(rank), "");
+    get(key_of(0));
+  }
 };
 
 }  // namespace troupe

@@ -1,22 +1,52 @@
 #include "comm/supervisor_link.hpp"
 
+#include <algorithm>
+
 namespace troupe {
 
 SupervisorLink::SupervisorLink(const std::string& endpoint, int64_t rank)
-    : rank_(rank), channel_(Channel::connect(endpoint, rank, [this](int64_t, std::string frame) {
-        const std::lock_guard lock(mutex_);
-        frames_.push_back(std::move(frame));
-        arrived_.notify_one();
-      })) {}
+    : rank_(rank),
+      channel_(
+          Channel::connect(endpoint, rank, [this](int64_t, const std::string& frame) { receive(frame); })) {}
+
+void SupervisorLink::receive(const std::string& frame) {
+  control::Order order = control::decode_order(frame);
+  const std::lock_guard lock(mutex_);
+  if (std::holds_alternative<control::Pause>(order) || std::holds_alternative<control::StopAfter>(order)) {
+    if (on_stopping_) on_stopping_(order);
+    return;
+  }
+  orders_.push_back(std::move(order));
+  arrived_.notify_all();
+}
+
+template <class Order>
+Order SupervisorLink::await() {
+  const auto find = [&] {
+    return std::ranges::find_if(
+        orders_, [](const control::Order& order) { return std::holds_alternative<Order>(order); });
+  };
+  std::unique_lock lock(mutex_);
+  arrived_.wait(lock, [&] { return find() != orders_.end(); });
+  const auto found = find();
+  Order order = std::get<Order>(std::move(*found));
+  orders_.erase(found);
+  return order;
+}
 
 void SupervisorLink::report(const control::Report& report) { channel_->send(rank_, control::encode(report)); }
 
 control::Assignment SupervisorLink::ask_for_assignment() {
   report(control::Hello{});
-  return std::get<control::Assignment>(next_order());
+  return await<control::Assignment>();
 }
 
-void SupervisorLink::await_dismissal() { std::get<control::Dismiss>(next_order()); }
+void SupervisorLink::await_dismissal() { await<control::Dismiss>(); }
+
+void SupervisorLink::on_stopping(std::function<void(const control::Order&)> handler) {
+  const std::lock_guard lock(mutex_);
+  on_stopping_ = std::move(handler);
+}
 
 void SupervisorLink::put(const std::string& key, const std::string& value) {
   report(control::PutKey{key, value});
@@ -24,15 +54,7 @@ void SupervisorLink::put(const std::string& key, const std::string& value) {
 
 std::string SupervisorLink::get(const std::string& key) {
   report(control::GetKey{key});
-  return std::get<control::KeyValue>(next_order()).value;
-}
-
-control::Order SupervisorLink::next_order() {
-  std::unique_lock lock(mutex_);
-  arrived_.wait(lock, [&] { return !frames_.empty(); });
-  const std::string frame = std::move(frames_.front());
-  frames_.pop_front();
-  return control::decode_order(frame);
+  return await<control::KeyValue>().value;
 }
 
 }  // namespace troupe

@@ -11,7 +11,8 @@
 
 namespace troupe {
 
-// The waiting calls have no deadline, since a rank dies with its supervisor. One thread makes them.
+// The waiting calls have no deadline, since a rank dies with its supervisor. One thread at a time
+// may wait for each kind of answer.
 class SupervisorLink final : public Rendezvous {
  public:
   SupervisorLink(const std::string& endpoint, int64_t rank);
@@ -22,16 +23,23 @@ class SupervisorLink final : public Rendezvous {
   control::Assignment ask_for_assignment();
   void await_dismissal();
 
+  // The handler gets Pause and StopAfter, on the channel's thread.
+  void on_stopping(std::function<void(const control::Order&)> handler);
+
   void put(const std::string& key, const std::string& value) override;
   std::string get(const std::string& key) override;
 
  private:
-  control::Order next_order();
+  void receive(const std::string& frame);
+
+  template <class Order>
+  Order await();
 
   const int64_t rank_;
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<std::string> frames_;
+  std::deque<control::Order> orders_;
+  std::function<void(const control::Order&)> on_stopping_;
   std::unique_ptr<Channel> channel_;  // Last, so that its thread stops first.
 };
 

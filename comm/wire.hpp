@@ -40,6 +40,13 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
     return in;
   }
 
+  // Both protocols carry these.
+  TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest);
+  TROUPE_WIRE(Cursor, m.step, m.epoch, m.rows);
+  TROUPE_WIRE(Workload, m.train_rows, m.eval_rows, m.train_capacity, m.eval_capacity, m.origin);
+  TROUPE_WIRE(UpdateHistory, m.updates, m.loss_scale, m.spent_credit, m.clean_steps);
+  TROUPE_WIRE(control::Resumption, m.checkpoint, m.step, m.evaluated, m.updates);
+
   }  // namespace adaptor
 }
 }  // namespace msgpack

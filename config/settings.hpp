@@ -85,6 +85,15 @@ struct Settings {
   std::optional<bool> eval_on_start;
   int64_t per_device_eval_batch_size = 8;
 
+  std::string save_strategy = "steps";
+  double save_steps = 500;
+  int64_t save_total_limit = 0;
+  bool save_only_model = false;
+  std::string resume_from_checkpoint;
+  bool resume_with_changes = false;
+  int64_t max_restarts = 3;
+  int64_t heartbeat_timeout = 20;
+
   std::string output_dir = "trainer_output";
   bool overwrite_output_dir = false;
   std::string save_dtype;
@@ -106,6 +115,7 @@ struct Settings {
   int64_t masters() const { return dtype() == DType::f32 ? 0 : 1; }
 
   double initial_loss_scale() const;
+  bool scales_loss_dynamically() const { return fp16 && loss_scale == 0; }
 };
 
 // Checks each value, and the values against each other. Throws InputError.

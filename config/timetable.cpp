@@ -21,17 +21,24 @@ int64_t count_or_fraction(std::string_view name, double value, int64_t steps) {
   return static_cast<int64_t>(value);
 }
 
+int64_t batches_in(int64_t rows, int64_t global_batch, const Settings& settings) {
+  return settings.dataloader_drop_last ? rows / global_batch : ceil_div(rows, global_batch);
+}
+
 }  // namespace
 
-Timetable::Timetable(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows)
-    : epoch_{{0, train_rows}, settings.per_device_train_batch_size, mesh.data_size()},
+Timetable::Timetable(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows,
+                     Cursor origin)
+    : origin_(origin),
+      epoch_{{0, train_rows}, settings.per_device_train_batch_size, mesh.data_size()},
       evaluation_{{0, eval_rows}, settings.per_device_eval_batch_size, mesh.data_size()},
       global_batch_(settings.per_device_train_batch_size * settings.gradient_accumulation_steps *
                     mesh.data_size()),
-      steps_per_epoch_(settings.dataloader_drop_last ? train_rows / global_batch_
-                                                     : ceil_div(train_rows, global_batch_)),
+      steps_per_epoch_(batches_in(train_rows, global_batch_, settings)),
+      shift_((origin.epoch + 1) * steps_per_epoch_ -
+             batches_in(train_rows - origin.rows, global_batch_, settings) - origin.step),
       steps_(settings.max_steps > 0 ? settings.max_steps
-                                    : fraction_of(steps_per_epoch_, settings.num_train_epochs)),
+                                    : fraction_of(steps_per_epoch_, settings.num_train_epochs) - shift_),
       warmup_steps_(settings.warmup_steps > 0
                         ? count_or_fraction("warmup_steps", settings.warmup_steps, steps_)
                         : fraction_of(steps_, settings.warmup_ratio)),
@@ -47,20 +54,42 @@ Timetable::Timetable(const Settings& settings, const Mesh& mesh, int64_t train_r
         mesh.data_size());
   }
   if (settings.eval_strategy == "epoch") {
-    evaluation_interval_ = steps_per_epoch_;
+    evaluating_ = {steps_per_epoch_, shift_};
   } else if (settings.eval_strategy == "steps" || (settings.eval_strategy.empty() && settings.eval_steps)) {
-    evaluation_interval_ =
+    evaluating_.interval =
         count_or_fraction("eval_steps", settings.eval_steps.value_or(settings.logging_steps), steps_);
   } else if (settings.eval_strategy.empty()) {
-    evaluation_interval_ = steps_;
+    evaluating_.interval = steps_;
   }
+  if (settings.save_strategy == "epoch") saving_ = {steps_per_epoch_, shift_};
+  if (settings.save_strategy == "steps")
+    saving_.interval = count_or_fraction("save_steps", settings.save_steps, steps_);
 }
 
 Deal Timetable::training_deal(int64_t step) const {
-  const int64_t batch = (step - 1) % steps_per_epoch_;
+  // The origin need not lie between two batches of this size.
+  const int64_t first_row = epoch_of(step) == origin_.epoch
+                                ? origin_.rows + (step - first_step()) * global_batch_
+                                : (step - 1 + shift_) % steps_per_epoch_ * global_batch_;
   Deal deal = epoch_;
-  deal.rows = Range{batch, batch + 1}.scaled(global_batch_).within(epoch_.rows);
+  deal.rows = Range{0, global_batch_}.shifted(first_row).within(epoch_.rows);
   return deal;
+}
+
+Cursor Timetable::cursor_after(int64_t step) const {
+  return {step, epoch_of(step + 1), training_deal(step + 1).rows.begin};
+}
+
+bool Timetable::is_due(Rhythm rhythm, int64_t step) const {
+  return rhythm.interval > 0 && ((step + rhythm.shift) % rhythm.interval == 0 || step == steps_);
+}
+
+bool Timetable::saves_after(int64_t step) const { return is_due(saving_, step); }
+
+int64_t Timetable::saves() const {
+  if (saving_.interval == 0 || steps_ <= origin_.step) return 0;
+  return ceil_div(steps_ + saving_.shift, saving_.interval) -
+         (origin_.step + saving_.shift) / saving_.interval;
 }
 
 bool Timetable::logs_after(int64_t step) const {
@@ -70,7 +99,7 @@ bool Timetable::logs_after(int64_t step) const {
 bool Timetable::evaluates_after(int64_t step) const {
   if (evaluation_.rows.empty()) return false;
   if (step == 0) return evaluates_first_;
-  return evaluation_interval_ > 0 && (step % evaluation_interval_ == 0 || step == steps_);
+  return is_due(evaluating_, step);
 }
 
 }  // namespace troupe

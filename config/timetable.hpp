@@ -4,6 +4,7 @@
 
 #include "config/mesh.hpp"
 #include "config/settings.hpp"
+#include "core/batch_shape.hpp"
 
 namespace troupe {
 
@@ -24,37 +25,56 @@ struct Deal {
 
 class Timetable {
  public:
-  // Throws InputError if there would be no step.
-  Timetable(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows);
+  // A resumed job has the steps after `origin`. Throws InputError if an epoch would have no step.
+  Timetable(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows,
+            Cursor origin = {});
+  Timetable(const Settings& settings, const Workload& workload)
+      : Timetable(settings, Mesh(settings), workload.train_rows, workload.eval_rows, workload.origin) {}
 
   int64_t global_batch() const { return global_batch_; }
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  int64_t first_step() const { return origin_.step + 1; }
   int64_t steps() const { return steps_; }
   int64_t warmup_steps() const { return warmup_steps_; }
 
   // The epoch that a step is in, from 0; and the epochs done after it, as transformers logs them.
-  int64_t epoch_of(int64_t step) const { return (step - 1) / steps_per_epoch_; }
+  int64_t epoch_of(int64_t step) const { return (step - 1 + shift_) / steps_per_epoch_; }
   double epochs_after(int64_t step) const {
-    return static_cast<double>(step) / static_cast<double>(steps_per_epoch_);
+    return static_cast<double>(step + shift_) / static_cast<double>(steps_per_epoch_);
   }
 
   // Positions in the order of the step's epoch, and in the held-out rows.
   Deal training_deal(int64_t step) const;
   const Deal& evaluation_deal() const { return evaluation_; }
 
+  Cursor cursor_after(int64_t step) const;
+
   bool logs_after(int64_t step) const;
+  bool saves_after(int64_t step) const;
+  int64_t saves() const;
   bool evaluates_after(int64_t step) const;  // Step 0 stands for the start.
 
  private:
+  // Every so many steps, or at the end of each epoch; and after the last step.
+  struct Rhythm {
+    int64_t interval = 0;  // Zero for never.
+    int64_t shift = 0;
+  };
+
+  bool is_due(Rhythm rhythm, int64_t step) const;
+
+  Cursor origin_;
   Deal epoch_;
   Deal evaluation_;
   int64_t global_batch_;
   int64_t steps_per_epoch_;
+  int64_t shift_;  // A step is this many batches further into the data than its number says.
   int64_t steps_;
   int64_t warmup_steps_;
   int64_t logging_interval_;
   bool logs_first_step_;
-  int64_t evaluation_interval_ = 0;  // Zero for never.
+  Rhythm evaluating_;
+  Rhythm saving_;
   bool evaluates_first_;
 };
 

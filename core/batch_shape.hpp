@@ -22,12 +22,22 @@ struct BatchShape {
   bool operator==(const BatchShape&) const = default;
 };
 
+// Where the data stands after a step.
+struct Cursor {
+  int64_t step = 0;
+  int64_t epoch = 0;
+  int64_t rows = 0;  // Consumed of that epoch's order.
+
+  bool operator==(const Cursor&) const = default;
+};
+
 // All that planning needs to know of a job's data.
 struct Workload {
   int64_t train_rows = 0;
   int64_t eval_rows = 0;
   BatchShape train_capacity;
   BatchShape eval_capacity;
+  Cursor origin;  // Where the job takes up its data.
 };
 
 }  // namespace troupe

@@ -24,6 +24,12 @@ class RunError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// The numbers went wrong, as they would again after a restart.
+class Divergence : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 [[noreturn]] void assertion_failed(const char* condition, const char* file, int line);
 
 }  // namespace troupe

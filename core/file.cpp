@@ -109,6 +109,12 @@ void write_file(const std::filesystem::path& path, std::string_view text) {
   File(path, File::Mode::replace).write(0, text.data(), std::ssize(text));
 }
 
+void sync_contents(const std::filesystem::path& folder) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder))
+    File(entry, File::Mode::read).sync();
+  File(folder, File::Mode::read).sync();
+}
+
 TemporaryFolder::TemporaryFolder(const std::filesystem::path& parent) {
   std::string name = parent / "troupe-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) {

@@ -52,6 +52,9 @@ class File {
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view text);
 
+// Puts a folder's files and their names on the disk.
+void sync_contents(const std::filesystem::path& folder);
+
 // A new folder with mode 0700, removed with its contents on destruction.
 class TemporaryFolder {
  public:

@@ -16,14 +16,27 @@ struct UnitSlice {
   UnitSlice part(Range range) const { return {unit, range, memory.elements(range.shifted(-elements.begin))}; }
 };
 
-// Both calls block, on the stream and on the files.
+// Its calls block, on the stream and on the files.
 class WeightTransfer {
  public:
+  // Gets a fragment's values in host memory, to fill or to read.
+  using Visitor = std::function<void(const Fragment& fragment, View values)>;
+
   WeightTransfer(const Parameters& parameters, Device& device, Stream& stream);
 
+  // The pieces in which a slice moves.
+  std::vector<Fragment> fragments(const UnitSlice& slice) const;
+
+  void load(const UnitSlice& slice, const Visitor& fill);
   void load(const TensorFiles& files, const UnitSlice& slice);
-  // Throws RunError rather than write a value that is not finite.
-  void store(const TensorFiles& files, const UnitSlice& slice);
+
+  // These take f32, and throw Divergence rather than pass on a value that is not finite, also in the files'
+  // type.
+  void store(const UnitSlice& slice, const Visitor& take);
+  uint64_t store(const TensorFiles& files, const UnitSlice& slice);
+
+  // What store() returned, if the files hold what it wrote.
+  uint64_t checksum_in(const TensorFiles& files, const UnitSlice& slice);
 
  private:
   const Parameters& parameters_;

@@ -1,5 +1,5 @@
-// Owns the staging memory and the files. It writes this rank's share of the weights, box by box, so no
-// rank ever holds a whole model.
+// Owns the staging memory and the files. It reads and writes this rank's share of the state box by box, so no
+// rank ever holds a whole model, and a save takes no second copy.
 #pragma once
 
 #include <filesystem>
@@ -11,29 +11,32 @@ namespace troupe {
 
 class Checkpointer {
  public:
-  // With a rendezvous, the ranks write one after another. Hosts that write into the same page of a network
-  // file at once can undo each other's bytes.
-  struct Destination {
-    std::filesystem::path folder;
-    int64_t rank = 0;
-    Rendezvous* turns = nullptr;
-  };
+  Checkpointer(const Parameters& parameters, const control::Assignment& assignment, Axis world,
+               Rendezvous& rendezvous, Device& device, Stream& stream, const Directory& directory);
 
-  Checkpointer(const Parameters& parameters, Destination destination, Device& device, Stream& stream,
-               const Directory& directory);
+  // For setting up, before the first message. Without a checkpoint the moments stay zero.
+  void load(const std::vector<StateSlices>& states);
 
-  // For setting up, before the first message.
-  void load(const std::filesystem::path& model_folder, const std::vector<UnitSlice>& slices);
-
-  void on(const message::Masters& masters);
+  void on(const message::StateLent& lent);
 
  private:
-  void write(const std::vector<UnitSlice>& slices);
+  void save_pieces(const SaveId& id, const std::vector<StateSlices>& states);
+  void write_model(const std::filesystem::path& folder, const std::string& occasion,
+                   const std::vector<UnitSlice>& weights);
+  void return_state(const SaveId& id);
+  std::filesystem::path folder_for(const SaveId& id) const {
+    return std::filesystem::path(assignment_.saving_folder) / id.text();
+  }
 
-  const Destination destination_;
+  const control::Assignment assignment_;
+  const Axis world_;
+  Rendezvous& rendezvous_;
   Stream& stream_;
   const Directory& directory_;
   WeightTransfer transfer_;
 };
+
+// The key that the supervisor puts once it has laid out the model files of a save.
+inline std::string laid_out_key(const SaveId& id) { return "laid out/" + id.text(); }
 
 }  // namespace troupe

@@ -5,11 +5,12 @@ namespace troupe {
 Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device, Kernels& kernels,
                  Stream& stream, const Directory& directory)
     : loss_scale_(loss_scale),
+      probes_(std::ssize(plan.training.tape.probes)),
       stream_(stream),
       directory_(directory),
       arena_(device.allocate(Memory::device, DType::u8, plan.arena_bytes(),
                              "activations; `troupe plan` proposes layouts that fit")),
-      tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * sizeof(Tally), "the loss")),
+      tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * tally_bytes(), "the loss")),
       training_(plan.training, arena_.view(), device, kernels, stream),
       evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
       lane_(plan, &Plan::compute) {
@@ -45,7 +46,7 @@ bool Compute::run(compute_lane::TakeBatch /*take*/) {
   if (batches_.empty()) return false;
   const message::BatchReady& batch = batches_.front();
   stream_.wait_all(batch.fences);
-  if (lane_.agenda().micro_batch() == 0) stream_.zero(View::bytes_of(round_tally()));
+  if (lane_.agenda().micro_batch() == 0) stream_.zero(View::vector(round_tally(), DType::u8, tally_bytes()));
   Pass pass = pass_into(round_tally());
   pass.shape = batch.header.shape;
   pass.batch = batch.views;
@@ -94,19 +95,22 @@ bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
   directory_.broadcaster.send(message::BatchDone{batch.slot, done});
   if (lane_.agenda().at_last_micro_batch()) {
     const Pass pass = pass_into(round_tally());
-    directory_.optimizer.send(
-        message::LossReady{pass.loss, View::bytes_of(pass.fault), batch.header.round_totals, done});
+    directory_.optimizer.send(message::LossReady{pass.loss, pass.probes, View::bytes_of(pass.fault),
+                                                 batch.header.round_totals, done});
   }
   return true;
 }
 
 Compute::Tally* Compute::round_tally() const {
-  return tallies_.view().as<Tally>() + lane_.agenda().round().index % rounds_in_flight;
+  const int64_t slot = lane_.agenda().round().index % rounds_in_flight;
+  return tallies_.view().elements(Range{slot, slot + 1}.scaled(tally_bytes())).as<Tally>();
 }
 
 Pass Compute::pass_into(Tally* tally) const {
-  return {
-      .loss = View::vector(&tally->loss, DType::f64, 1), .loss_scale = loss_scale_, .fault = &tally->fault};
+  return {.loss = View::vector(&tally->loss, DType::f64, 1),
+          .probes = View::vector(tally + 1, DType::f64, probes_),
+          .loss_scale = loss_scale_,
+          .fault = &tally->fault};
 }
 
 }  // namespace troupe

@@ -26,7 +26,7 @@ class Compute {
   void on(message::CollectiveEnqueued enqueued);
 
  private:
-  // What a round's micro-batches add up, in device memory.
+  // What a round's micro-batches add up, in device memory. The probes follow it.
   struct Tally {
     double loss;
     kernel::IndexFault fault;
@@ -43,9 +43,11 @@ class Compute {
 
   Executor& executor() { return lane_.agenda().round().training ? training_ : evaluation_; }
   Tally* round_tally() const;
+  int64_t tally_bytes() const { return static_cast<int64_t>(sizeof(Tally)) + probes_ * size_of(DType::f64); }
   Pass pass_into(Tally* tally) const;
 
   const double* loss_scale_;
+  const int64_t probes_;
   Stream& stream_;
   const Directory& directory_;
   Buffer arena_;

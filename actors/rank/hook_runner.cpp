@@ -38,12 +38,9 @@ GroupSpec checked_group(const HookCall& call, Axis world) {
 
 }  // namespace
 
-HookRunner::HookRunner(std::vector<Hook*> hooks, const Settings& settings, const RankPlan& plan, Axis world,
+HookRunner::HookRunner(std::vector<Hook*> hooks, double loss_scale, const RankPlan& plan, Axis world,
                        Device& device, Stream& stream, const Directory& directory)
-    : hooks_(std::move(hooks)),
-      stream_(stream),
-      directory_(directory),
-      loss_scale_(settings.initial_loss_scale()) {
+    : hooks_(std::move(hooks)), stream_(stream), directory_(directory), loss_scale_(loss_scale) {
   int64_t size = 0;
   for (const Unit& unit : plan.units()) size += plan.sharding.parts(unit).largest();
   gradient_ = device.allocate(Memory::device, DType::f32, size, "the gradient that hooks see");

@@ -16,8 +16,8 @@ class HookRunner {
   };
 
   // Asks the hooks for their calls. Throws InputError for one that is not sound.
-  HookRunner(std::vector<Hook*> hooks, const Settings& settings, const RankPlan& plan, Axis world,
-             Device& device, Stream& stream, const Directory& directory);
+  HookRunner(std::vector<Hook*> hooks, double loss_scale, const RankPlan& plan, Axis world, Device& device,
+             Stream& stream, const Directory& directory);
 
   // For setting up, before the first message.
   const std::vector<GroupSpec>& groups() const { return groups_; }

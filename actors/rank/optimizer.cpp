@@ -4,37 +4,37 @@ namespace troupe {
 namespace {
 
 kernel::LossScaler scaler_of(const Settings& settings) {
-  if (!settings.fp16 || settings.loss_scale > 0) return {};
+  if (!settings.scales_loss_dynamically()) return {};
   return {settings.loss_scale_window, settings.hysteresis, settings.consecutive_hysteresis,
           settings.min_loss_scale};
 }
 
-View one_number(double* number) { return View::vector(number, DType::f64, 1); }
-
 }  // namespace
 
 Optimizer::Optimizer(const Settings& settings, const RankPlan& plan,
-                     const std::vector<OptimizerShare>& shares, Device& device, Processor decider,
-                     Processor updater, const Directory& directory)
+                     const std::vector<OptimizerShare>& shares, const UpdateHistory& history, Device& device,
+                     Processor decider, Processor updater, const Directory& directory)
     : settings_(settings),
+      tape_(plan.training.tape),
       decider_(decider),
       updater_(updater),
       directory_(directory),
       state_(settings, shares, device),
-      ledger_(device.allocate(Memory::device, DType::u8, sizeof(Ledger), "the update's state")),
-      host_ledgers_(device.allocate(Memory::host, DType::u8, (rounds_in_flight + 1) * sizeof(Ledger),
-                                    "the update's state")),
+      ledger_(device.allocate(Memory::device, DType::u8, Ledger::bytes_for(tape_), "the update's state")),
+      host_ledgers_(device.allocate(Memory::host, DType::u8,
+                                    (rounds_in_flight + 1) * Ledger::bytes_for(tape_), "the update's state")),
       lane_(plan, &Plan::optimizer) {
   for (int unit = 0; unit < state_.units(); ++unit) {
-    updater.kernels.prepare(updater.stream,
-                            state_.measure_call(unit, &updater_ledger()->totals.squared_norm));
-    updater.kernels.prepare(updater.stream, state_.update_call(unit, &updater_ledger()->update));
+    for (const KernelCall& call : measure_calls(unit)) updater.kernels.prepare(updater.stream, call);
+    updater.kernels.prepare(updater.stream, state_.update_call(unit, updater_ledger().update()));
   }
   decider.kernels.prepare(decider.stream, prepare_call({}));
 
-  auto* initial = host_ledgers_.view().as<Ledger>();
-  *initial = {.update = {.loss_scale = settings.initial_loss_scale()}};
-  decider.stream.copy(View::bytes_of(initial), ledger_.view());
+  *host_ledger(0).update() = {.updates = history.updates,
+                              .loss_scale = history.loss_scale,
+                              .spent_credit = history.spent_credit,
+                              .clean_steps = history.clean_steps};
+  decider.stream.copy(host_ledger(0).memory(), ledger().memory());
   decider.stream.synchronize();
 }
 
@@ -76,9 +76,16 @@ void Optimizer::on(message::EmptySnapshot snapshot) {
   advance();
 }
 
-void Optimizer::on(message::Export /*request*/) {
-  TROUPE_ASSERT(lane_.agenda().empty());
-  send_after_updates(directory_.checkpointer, message::Masters{state_.counted_masters()});
+void Optimizer::on(const message::Save& save) {
+  ++loans_;
+  message::StateLent lent{save.id, state_.counted_states()};
+  if (!save.id || save.id->only_model) lent.states.resize(1);
+  send_after_updates(directory_.checkpointer, std::move(lent));
+}
+
+void Optimizer::on(message::StateReturned /*returned*/) {
+  --loans_;
+  advance();
 }
 
 void Optimizer::advance() {
@@ -90,15 +97,13 @@ bool Optimizer::run(optimizer_lane::Measure measure) {
   if (!submitted) return false;
   TROUPE_ASSERT(submitted->unit == measure.unit);
   updater_.stream.wait_all(submitted->fences);
-  updater_.kernels.launch(updater_.stream,
-                          state_.measure_call(measure.unit, &updater_ledger()->totals.squared_norm));
+  for (const KernelCall& call : measure_calls(measure.unit)) updater_.kernels.launch(updater_.stream, call);
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Upload /*upload*/) {
   if (!settle(updater_.stream)) return false;
-  decider_.stream.copy(one_number(&updater_ledger()->totals.squared_norm),
-                       one_number(&ledger()->totals.squared_norm));
+  decider_.stream.copy(updater_ledger().summed(), ledger().summed());
   return true;
 }
 
@@ -106,8 +111,9 @@ bool Optimizer::run(optimizer_lane::TakeLoss /*take*/) {
   const std::optional<message::LossReady> ready = take(losses_);
   if (!ready) return false;
   decider_.stream.wait_all(ready->fences);
-  decider_.stream.copy(ready->loss, one_number(&ledger()->totals.loss));
-  decider_.stream.copy(ready->fault, View::bytes_of(&ledger()->fault));
+  decider_.stream.copy(ready->loss, ledger().loss());
+  decider_.stream.copy(ready->probes, ledger().probes());
+  decider_.stream.copy(ready->fault, View::bytes_of(ledger().fault()));
   round_totals_ = ready->round_totals;
   return true;
 }
@@ -116,7 +122,7 @@ bool Optimizer::run(optimizer_lane::Total total) {
   if (!std::exchange(requested_, true)) {
     directory_.communicators.at({GroupKind::world})
         .send(message::CollectiveRequest{lane_.ticket(total.ticket),
-                                         Collective::all_reduce(totals()),
+                                         Collective::all_reduce(ledger().summed()),
                                          {decider_.stream.record()},
                                          message::Requester::optimizer});
   }
@@ -130,6 +136,7 @@ bool Optimizer::run(optimizer_lane::Total total) {
 // Hooks get a copy of the gradient, since the update zeroes it.
 bool Optimizer::run(optimizer_lane::Prepare /*prepare*/) {
   const message::Round& round = lane_.agenda().round();
+  if (loans_ > 0) return false;
   if (directory_.hook_runner) {
     const std::optional<message::EmptySnapshot> snapshot = take(snapshots_);
     if (!snapshot) return false;
@@ -143,25 +150,26 @@ bool Optimizer::run(optimizer_lane::Prepare /*prepare*/) {
 
 bool Optimizer::run(optimizer_lane::Download /*download*/) {
   if (!requested_)
-    decider_.stream.copy(View::bytes_of(&ledger()->update), View::bytes_of(&updater_ledger()->update));
+    decider_.stream.copy(View::bytes_of(ledger().update()), View::bytes_of(updater_ledger().update()));
   if (!settle(decider_.stream)) return false;
-  updater_.stream.zero(one_number(&updater_ledger()->totals.squared_norm));
+  updater_.stream.zero(updater_ledger().summed());
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Update update) {
-  updater_.kernels.launch(updater_.stream, state_.update_call(update.unit, &updater_ledger()->update));
+  updater_.kernels.launch(updater_.stream, state_.update_call(update.unit, updater_ledger().update()));
   send_after_updates(directory_.shard_owner, message::UnitUpdated{update.unit});
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Report /*report*/) {
-  Ledger* host = host_ledgers_.view().as<Ledger>() + lane_.agenda().round().index % rounds_in_flight;
-  decider_.stream.copy(ledger_.view(), View::bytes_of(host));
-  decider_.stream.zero(totals());
-  directory_.when_done(decider_.stream, [&directory = directory_, host, round = lane_.agenda().round(),
-                                         round_totals = round_totals_] {
-    const message::RoundDone done{round, host->totals, host->update, host->fault, round_totals};
+  const message::Round& round = lane_.agenda().round();
+  if (round.save) on(message::Save{round.save});
+  const Ledger host = host_ledger(round.index % rounds_in_flight);
+  decider_.stream.copy(ledger().memory(), host.memory());
+  decider_.stream.zero(ledger().summed());
+  directory_.when_done(decider_.stream, [&directory = directory_, host, round, round_totals = round_totals_] {
+    const message::RoundDone done = host.read(round, round_totals);
     directory.hook_runner ? directory.hook_runner.send(done) : directory.trainer.send(done);
   });
   return true;
@@ -176,8 +184,8 @@ bool Optimizer::settle(Stream& stream) {
 }
 
 KernelCall Optimizer::prepare_call(const message::Round& round) const {
-  return kernel::PrepareUpdate{.totals = &ledger()->totals,
-                               .state = &ledger()->update,
+  return kernel::PrepareUpdate{.totals = ledger().totals(),
+                               .state = ledger().update(),
                                .max_norm = settings_.max_grad_norm,
                                .learning_rate = round.learning_rate,
                                .beta1 = settings_.adam_beta1,
@@ -187,12 +195,9 @@ KernelCall Optimizer::prepare_call(const message::Round& round) const {
                                .scaler = scaler_of(settings_)};
 }
 
-Optimizer::Ledger* Optimizer::updater_ledger() const {
-  return settings_.offloads_state() ? host_ledgers_.view().as<Ledger>() + rounds_in_flight : ledger();
-}
-
-View Optimizer::totals() const {
-  return View::vector(&ledger()->totals, DType::f64, sizeof(kernel::StepTotals) / sizeof(double));
+std::array<KernelCall, 2> Optimizer::measure_calls(int unit) const {
+  const View own = updater_ledger().unit_norms().elements({unit, unit + 1});
+  return {state_.measure_call(unit, own), kernel::Add{own, updater_ledger().squared_norm()}};
 }
 
 }  // namespace troupe

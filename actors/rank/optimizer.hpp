@@ -4,6 +4,7 @@
 
 #include "actors/rank/directory.hpp"
 #include "actors/rank/lane.hpp"
+#include "actors/rank/ledger.hpp"
 #include "actors/rank/optimizer_state.hpp"
 
 namespace troupe {
@@ -17,11 +18,12 @@ class Optimizer {
 
   // `updater` is the host if state is offloaded, and otherwise the same as `decider`.
   Optimizer(const Settings& settings, const RankPlan& plan, const std::vector<OptimizerShare>& shares,
-            Device& device, Processor decider, Processor updater, const Directory& directory);
+            const UpdateHistory& history, Device& device, Processor decider, Processor updater,
+            const Directory& directory);
 
   // For setting up, before the first message.
   const OptimizerState& state() const { return state_; }
-  const double* loss_scale() const { return &ledger()->update.loss_scale; }
+  const double* loss_scale() const { return &ledger().update()->loss_scale; }
 
   void on(const message::Round& round);
   void on(message::UnitSubmitted submitted);
@@ -29,17 +31,10 @@ class Optimizer {
   void on(message::CollectiveEnqueued enqueued);
   void on(message::Settled);
   void on(message::EmptySnapshot snapshot);
-  void on(message::Export);
+  void on(const message::Save& save);
+  void on(message::StateReturned);
 
  private:
-  // What a round comes to. The device has one, whose totals are zero between rounds, and the host gets
-  // copies.
-  struct Ledger {
-    kernel::StepTotals totals;
-    kernel::UpdateState update;
-    kernel::IndexFault fault;
-  };
-
   void advance();
   bool run(optimizer_lane::Measure measure);
   bool run(optimizer_lane::Upload);
@@ -58,21 +53,26 @@ class Optimizer {
   void send_after_updates(const Recipient& recipient, Message message);
 
   KernelCall prepare_call(const message::Round& round) const;
-  Ledger* ledger() const { return ledger_.view().as<Ledger>(); }
-  Ledger* updater_ledger() const;
-  View totals() const;
+  Ledger ledger() const { return {tape_, ledger_.view(), 0}; }
+  Ledger host_ledger(int64_t place) const { return {tape_, host_ledgers_.view(), place}; }
+  Ledger updater_ledger() const {
+    return settings_.offloads_state() ? host_ledger(rounds_in_flight) : ledger();
+  }
+  std::array<KernelCall, 2> measure_calls(int unit) const;
 
   const Settings& settings_;
+  const Tape& tape_;
   const Processor decider_;
   const Processor updater_;
   const Directory& directory_;
   OptimizerState state_;
-  Buffer ledger_;
+  Buffer ledger_;        // Its sums are zero between rounds.
   Buffer host_ledgers_;  // One for each round in flight, then the one that offloaded updates use.
 
   Lane<optimizer_lane::Instruction> lane_;
   bool requested_ = false;
   bool settled_ = false;
+  int64_t loans_ = 0;  // Of the state, to the checkpointer.
   BatchShape round_totals_;
   std::deque<message::UnitSubmitted> submitted_;
   std::deque<message::LossReady> losses_;

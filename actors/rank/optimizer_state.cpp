@@ -1,5 +1,7 @@
 #include "actors/rank/optimizer_state.hpp"
 
+#include "io/checkpoint/piece_files.hpp"
+
 namespace troupe {
 
 OptimizerState::OptimizerState(const Settings& settings, const std::vector<OptimizerShare>& shares,
@@ -21,25 +23,30 @@ OptimizerState::OptimizerState(const Settings& settings, const std::vector<Optim
   }
 }
 
-std::vector<UnitSlice> OptimizerState::own_masters() const {
-  std::vector<UnitSlice> slices;
+std::vector<StateSlices> OptimizerState::own_states() const {
+  std::vector<StateSlices> all = states(false);
+  if (settings_.masters() == 0) all.erase(all.begin());
+  return all;
+}
+
+std::vector<StateSlices> OptimizerState::counted_states() const { return states(true); }
+
+std::vector<StateSlices> OptimizerState::states(bool counted) const {
+  std::vector<StateSlices> all{{weights_state}};
+  for (int64_t moment = 0; moment < settings_.moments(); ++moment) all.push_back({moment_states.at(moment)});
   for (const UnitState& unit : units_) {
-    if (settings_.masters() > 0) slices.push_back(unit.masters);
+    for (int64_t state = 0; state < std::ssize(all); ++state) {
+      UnitSlice slice = unit.masters;
+      if (state > 0) slice.memory = unit.moments.row_range({state - 1, state});
+      all[state].slices.push_back(counted ? slice.part(unit.share.counted) : slice);
+    }
   }
-  return slices;
+  return all;
 }
 
-std::vector<UnitSlice> OptimizerState::counted_masters() const {
-  std::vector<UnitSlice> slices;
-  slices.reserve(units_.size());
-  for (const UnitState& unit : units_) slices.push_back(unit.masters.part(unit.share.counted));
-  return slices;
-}
-
-KernelCall OptimizerState::measure_call(int unit, double* squared_norm) const {
+KernelCall OptimizerState::measure_call(int unit, View squared_norm) const {
   const OptimizerShare& share = units_[unit].share;
-  return kernel::SumOfSquares{share.gradient.part(share.counted).memory,
-                              View::vector(squared_norm, DType::f64, 1)};
+  return kernel::SumOfSquares{share.gradient.part(share.counted).memory, squared_norm};
 }
 
 KernelCall OptimizerState::update_call(int unit, const kernel::UpdateState* decision) const {

@@ -2,6 +2,7 @@
 // working weights themselves.
 #pragma once
 
+#include "actors/protocol.hpp"
 #include "actors/rank/shard_memory.hpp"
 
 namespace troupe {
@@ -13,14 +14,14 @@ class OptimizerState {
   int units() const { return static_cast<int>(units_.size()); }
   int64_t bytes() const { return memory_.view().bytes(); }
 
-  // Those that must be loaded, of which there are none in fp32; and those that this rank writes to files.
-  std::vector<UnitSlice> own_masters() const;
-  std::vector<UnitSlice> counted_masters() const;
+  // All that must be loaded, which has no masters in fp32; and what this rank answers for in files.
+  std::vector<StateSlices> own_states() const;
+  std::vector<StateSlices> counted_states() const;
 
   const UnitSlice& gradient(int unit) const { return units_[unit].share.gradient; }
 
-  // The pointers lie in the same kind of memory as the state.
-  KernelCall measure_call(int unit, double* squared_norm) const;
+  // The last arguments lie in the same kind of memory as the state.
+  KernelCall measure_call(int unit, View squared_norm) const;
   KernelCall update_call(int unit, const kernel::UpdateState* decision) const;
 
  private:
@@ -29,6 +30,8 @@ class OptimizerState {
     UnitSlice masters;
     View moments;  // Two rows.
   };
+
+  std::vector<StateSlices> states(bool counted) const;
 
   const Settings& settings_;
   Buffer memory_;

@@ -13,9 +13,9 @@
 #include "actors/rank/optimizer.hpp"
 #include "actors/rank/shard_owner.hpp"
 #include "actors/rank/trainer.hpp"
-#include "comm/addresses.hpp"
 #include "comm/call_check.hpp"
 #include "comm/link_check.hpp"
+#include "io/checkpoint/piece_files.hpp"
 #include "model/families.hpp"
 #include "model/plan/traffic.hpp"
 
@@ -45,19 +45,22 @@ class Rank::Parts {
       : options_(std::move(options)),
         settings_(parse_settings(assignment.settings)),
         mesh_(settings_),
-        timetable_(settings_, mesh_, assignment.workload.train_rows, assignment.workload.eval_rows),
+        timetable_(settings_, assignment.workload),
         plan_(model_of(assignment), settings_, assignment.workload, options_.rank),
         communicators_block_(backend.is_gpu ? Blocking::yes : Blocking::no),
         actors_(options_.before_message) {
     if (!options_.hooks.empty())
-      hook_runner_.emplace(options_.hooks, settings_, plan_, axis(GroupKind::world), backend.device,
-                           new_stream(backend.device, "hooks"), directory_);
+      hook_runner_.emplace(options_.hooks, assignment.resumption.updates.loss_scale, plan_,
+                           axis(GroupKind::world), backend.device, new_stream(backend.device, "hooks"),
+                           directory_);
     check_calls(list_calls(), axis(GroupKind::world), backend.rendezvous);
     connect_groups(backend);
     build_input(assignment, backend);
     build_model(assignment, backend);
     trainer_.emplace(settings_, timetable_, plan_, hook_runner_ ? std::ssize(hook_runner_->calls()) : 0,
-                     directory_, options_.on_round, outcome_.setter());
+                     assignment.resumption, directory_, options_.on_report, outcome_.setter());
+    backend.rendezvous.meet("loaded", options_.rank, mesh_.ranks());
+    spawn_actors();
   }
 
   // Streams touch every actor's memory and send to its address, so they go after the actors stop and
@@ -75,7 +78,19 @@ class Rank::Parts {
     return use;
   }
 
-  void run() {
+  control::Finished run() {
+    directory_.trainer.send(message::Start{});
+    if (const std::exception_ptr error = outcome_.wait()) std::rethrow_exception(error);
+    return {trainer_->exported()};
+  }
+
+  void obey(const control::Order& order) const {
+    if (const auto* stop = std::get_if<control::StopAfter>(&order)) return directory_.trainer.send(*stop);
+    directory_.trainer.send(std::get<control::Pause>(order));
+  }
+
+ private:
+  void spawn_actors() {
     const ActorSystem::OnFailure tell_trainer = [this](const std::exception_ptr& error) {
       directory_.trainer.send(message::Failure{error});
     };
@@ -92,11 +107,8 @@ class Rank::Parts {
       actors_.spawn(directory_.hook_runner, *hook_runner_, Blocking::yes, tell_trainer);
       directory_.hook_runner.send(message::Start{});
     }
-    directory_.trainer.send(message::Start{});
-    if (const std::exception_ptr error = outcome_.wait()) std::rethrow_exception(error);
   }
 
- private:
   Axis axis(GroupKind kind) const { return mesh_.axis(kind, options_.rank); }
   Stream& new_stream(Device& device, std::string name) {
     return *streams_.emplace_back(device.make_stream(std::move(name)));
@@ -160,19 +172,18 @@ class Rank::Parts {
                          offloads ? new_stream(device, "upload") : shard_stream, directory_);
     const Optimizer::Processor decider{backend.kernels, new_stream(device, "optimizer")};
     optimizer_.emplace(
-        settings_, plan_, shard_owner_->memory().optimizer_shares(), device, decider,
+        settings_, plan_, shard_owner_->memory().optimizer_shares(), assignment.resumption.updates, device,
+        decider,
         offloads ? Optimizer::Processor{backend.host_kernels, new_stream(backend.host, "host optimizer")}
                  : decider,
         directory_);
     compute_.emplace(plan_, optimizer_->loss_scale(), device, backend.kernels, new_stream(device, "compute"),
                      directory_);
-    const Checkpointer::Destination destination{
-        assignment.export_folder, options_.rank,
-        is_loopback(assignment.address) ? nullptr : &backend.rendezvous};
-    checkpointer_.emplace(plan_.training.tape.parameters, destination, device,
-                          new_stream(device, "checkpointer"), directory_);
-    checkpointer_->load(assignment.model_folder, shard_owner_->memory().weights_to_load());
-    checkpointer_->load(assignment.model_folder, optimizer_->state().own_masters());
+    checkpointer_.emplace(plan_.training.tape.parameters, assignment, axis(GroupKind::world),
+                          backend.rendezvous, device, new_stream(device, "checkpointer"), directory_);
+    std::vector<StateSlices> states = optimizer_->state().own_states();
+    states.push_back({weights_state, shard_owner_->memory().weights_to_load()});
+    checkpointer_->load(states);
   }
 
   const RankOptions options_;
@@ -208,6 +219,8 @@ Rank::~Rank() = default;
 
 control::Ready Rank::memory() const { return parts_->memory(); }
 
-void Rank::run() { parts_->run(); }
+control::Finished Rank::run() { return parts_->run(); }
+
+void Rank::obey(const control::Order& order) const { parts_->obey(order); }
 
 }  // namespace troupe

@@ -12,8 +12,9 @@ class Hook;
 
 struct RankOptions {
   int64_t rank = 0;
-  // Called after each round with a StepDone or an EvaluationDone.
-  std::function<void(const control::Report&)> on_round;
+  // Gets what there is to tell of rounds, saves and pausing. All ranks tell the same of rounds, and of
+  // Saving.
+  std::function<void(const control::Report&)> on_report;
   // Called before an actor handles a message. Tests put delays here.
   std::function<void()> before_message;
 
@@ -32,8 +33,12 @@ class Rank {
 
   control::Ready memory() const;
 
-  // Trains, and writes this rank's share of the model. Throws the first error of any actor or stream.
-  void run();
+  // Trains, and writes this rank's share of the model, unless it is stopped early. Throws the first error of
+  // any actor or stream.
+  control::Finished run();
+
+  // Takes Pause and StopAfter, from any thread.
+  void obey(const control::Order& order) const;
 
  private:
   class Parts;

@@ -11,31 +11,40 @@
 
 namespace troupe {
 
-// The numbers went wrong, which every rank finds at the same step and is no one rank's fault.
-class Divergence : public RunError {
- public:
-  using RunError::RunError;
+// A training step's numbers are not finite. The supervisor knows its rows.
+struct BadStep : Divergence {
+  BadStep(int64_t number, const std::string& message) : Divergence("{}", message), step(number) {}
+  int64_t step;
 };
 
 class Trainer {
  public:
-  // Called after each round with a StepDone or an EvaluationDone.
+  // Gets what there is to tell of rounds, saves and pausing.
   using OnRound = std::function<void(const control::Report&)>;
   // Gets null on success. Only its first call counts.
   using OnEnd = std::function<void(std::exception_ptr)>;
 
   Trainer(const Settings& settings, const Timetable& timetable, const RankPlan& plan, Ticket hook_tickets,
-          const Directory& directory, OnRound on_round, OnEnd on_end);
+          const control::Resumption& resumption, const Directory& directory, OnRound on_round, OnEnd on_end);
+
+  // Once it has ended without an error: whether it wrote the model, and did not stop early.
+  bool exported() const { return !has_rounds_left(); }
 
   void on(message::Start);
   void on(const message::RoundDone& done);
   void on(message::Exported);
+  void on(const control::Saved& saved);
+  void on(control::Pause);
+  void on(control::StopAfter stop);
   void on(const message::Failure& failure);
 
  private:
   void check(const message::Round& round, const message::RoundDone& done, double loss) const;
   void begin_rounds();
   void begin(bool training, const Deal& deal);
+  void announce(const SaveId& save);
+  void end_if_idle();
+  bool has_rounds_left() const { return evaluation_due_ || step_ < timetable_.steps(); }
 
   const Settings& settings_;
   const Timetable& timetable_;
@@ -46,10 +55,15 @@ class Trainer {
   const OnRound on_round_;
   const OnEnd on_end_;
 
-  int64_t step_ = 0;  // The last one begun.
+  int64_t step_;  // The last one begun.
   bool evaluation_due_;
-  int64_t updates_ = 0;  // Known to have been made.
+  UpdateHistory updates_;  // As of the last round that is done.
   int64_t rounds_ = 0;
+  std::optional<int64_t> round_limit_;
+  bool stopping_ = false;  // The limit is final.
+  bool ending_ = false;
+  int64_t step_saved_;  // The last one from which the run could resume.
+  int64_t saves_pending_ = 0;
   Ticket tickets_ = 0;
   std::deque<message::Round> in_flight_;
   std::chrono::steady_clock::time_point last_round_end_;

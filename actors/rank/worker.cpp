@@ -27,14 +27,15 @@ void tie_to_supervisor(pid_t supervisor) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   // It may have ended before that took effect.
   if (::getppid() != supervisor) throw RunError("the supervisor, process {}, is gone", supervisor);
-  // A terminal sends Ctrl-C to every process of the job, and only the supervisor should act on it.
-  std::signal(SIGINT, SIG_IGN);
+  // Terminals and schedulers signal every process of a job, and only the supervisor should act on that.
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
 }
 
 class Worker {
  public:
-  Worker(SupervisorLink& link, int64_t rank, const Environment& environment)
+  Worker(SupervisorLink& link, CallLog& calls, int64_t rank, const Environment& environment)
       : link_(link),
+        calls_(calls),
         index_(rank),
         assignment_(link.ask_for_assignment()),
         settings_(parse_settings(assignment_.settings)),
@@ -47,9 +48,11 @@ class Worker {
                                                }});
   }
 
-  void train() {
-    const auto on_round = [this](const control::Report& report) {
-      if (index_ == 0) link_.report(report);
+  control::Finished train() {
+    const auto on_report = [this](const control::Report& report) {
+      const bool is_own =
+          std::holds_alternative<control::Saved>(report) || std::holds_alternative<control::Paused>(report);
+      if (index_ == 0 || is_own) link_.report(report);
       send_trace();
     };
     const Backend backend{gpu_ ? gpu_->device() : cpu_,
@@ -61,14 +64,15 @@ class Worker {
                             return calls_.watch(connect(kind, spec), spec.name);
                           },
                           gpu_ != nullptr};
-    RankOptions options{index_, on_round};
+    RankOptions options{index_, on_report};
     if (!assignment_.gradient_folder.empty())
       options.hooks.push_back(&dump_.emplace(assignment_.gradient_folder));
     rank_.emplace(assignment_, backend, std::move(options));
+    link_.on_stopping([this](const control::Order& order) { rank_->obey(order); });
     link_.report(rank_->memory());
-    const Metronome pulse([this] { link_.report(calls_.take_pulse()); });
-    rank_->run();
+    const control::Finished finished = rank_->run();
     send_trace();
+    return finished;
   }
 
  private:
@@ -89,11 +93,12 @@ class Worker {
   }
 
   SupervisorLink& link_;
+  CallLog& calls_;
   const int64_t index_;
   const control::Assignment assignment_;
   const Settings settings_;
   Trace trace_;
-  CallLog calls_;
+
   CpuDevice cpu_;
   CpuKernels cpu_kernels_;
   std::unique_ptr<CudaBackend> gpu_;
@@ -108,14 +113,17 @@ void run_worker(const WorkerArguments& arguments, const Environment& environment
   tie_to_supervisor(arguments.supervisor);
   schedule_as_batch_job();
   SupervisorLink link(arguments.endpoint, arguments.rank);
+  CallLog calls;
+  const Metronome pulse([&] { link.report(calls.take_pulse()); });
   std::optional<Worker> worker;
   try {
-    worker.emplace(link, arguments.rank, environment).train();
-    link.report(control::Finished{});
+    link.report(worker.emplace(link, calls, arguments.rank, environment).train());
   } catch (const InputError& error) {
     link.report(control::Failed{error.what(), Cause::bad_input});
   } catch (const LinkError& error) {
     link.report(control::Failed{error.what(), Cause::bad_link});
+  } catch (const BadStep& error) {
+    link.report(control::Failed{error.what(), Cause::divergence, error.step});
   } catch (const Divergence& error) {
     link.report(control::Failed{error.what(), Cause::divergence});
   } catch (const std::exception& error) {

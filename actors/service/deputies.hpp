@@ -20,6 +20,7 @@ class Deputies {
 
   // Notes the machine, and says why the job must be refused, if it must.
   std::optional<std::string> admit(int64_t machine, const machines::Join& join);
+  void note_gone(int64_t machine) { joined_.try_emplace(machine); }
   std::vector<int64_t> missing() const;
 
   // Once none is missing: the ids of their GPUs, and where they reach this machine.

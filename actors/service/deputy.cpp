@@ -4,28 +4,40 @@
 
 #include "actors/service/farewell.hpp"
 #include "actors/service/invitation.hpp"
-#include "actors/service/output_folder.hpp"
 #include "comm/addresses.hpp"
 
 namespace troupe {
 
 void Deputy::on(message::Start /*start*/) {
-  const Launch& launch = request_.launch;
   const Settings settings = parse_settings(request_.settings);
+  try {
+    setup_.emplace(request_, observer_.log());
+  } catch (const InputError&) {
+    // Machine 0 should hear of this, unless it has refused the job for the same reason and is gone.
+    constexpr std::chrono::seconds patience{10};
+    try {
+      connect(settings.output_dir, patience);
+    } catch (const InputError& absent) {
+      observer_.log().debug(absent.what());
+    }
+    throw;
+  }
   observer_.log().info("Machine {} of {} is waiting for machine 0, which shows the job's progress",
-                       launch.machine, launch.machines);
-  const Invitation invitation = await_invitation(settings.output_dir, request_.environment,
-                                                 std::chrono::seconds(settings.ddp_timeout), request_.stop);
-  const std::string address =
-      resolve_address(launch.main_address.empty() ? invitation.host : launch.main_address);
+                       request_.launch.machine, request_.launch.machines);
+  const std::string address = connect(settings.output_dir, std::chrono::seconds(settings.ddp_timeout));
+  report(machines::Join{setup_->facts(), setup_->gpu_ids(), address});
+}
+
+std::string Deputy::connect(const std::string& output_dir, std::chrono::seconds limit) {
+  const Launch& launch = request_.launch;
+  const Invitation invitation = await_invitation(output_dir, request_.environment, limit, request_.stop);
+  std::string address = resolve_address(launch.main_address.empty() ? invitation.host : launch.main_address);
   link_.emplace(launch.machine, fmt::format("tcp://{}:{}", address, invitation.port), invitation.keys,
                 MachineLink::Listener{[this](int64_t, std::string frame) {
                                         self_.send(message::MachineSaid{0, std::move(frame)});
                                       },
                                       [this](int64_t) { self_.send(message::MachineSilent{}); }});
-  // With the link open, machine 0 hears of a refusal here.
-  setup_.emplace(request_, observer_.log());
-  report(machines::Join{setup_->facts(), setup_->gpu_ids(), address});
+  return address;
 }
 
 void Deputy::on(const message::MachineSaid& said) {
@@ -53,7 +65,8 @@ void Deputy::on(const message::RankEnded& ended) {
 }
 
 void Deputy::on(message::Stop /*stop*/) {
-  if (!dismissed_) throw JobStopped();
+  if (!crew_) throw JobStopped();
+  report(machines::StopRequested{});
 }
 
 void Deputy::conclude(const std::exception_ptr& error) {
@@ -61,7 +74,7 @@ void Deputy::conclude(const std::exception_ptr& error) {
 }
 
 void Deputy::obey(machines::Prepare /*prepare*/) {
-  job_.emplace(*setup_, request_, OutputFolder::staging_in(setup_->settings.output_dir), observer_);
+  job_.emplace(*setup_, request_, std::filesystem::absolute(setup_->settings.output_dir), observer_);
   report(machines::Prepared{job_->facts()});
 }
 
@@ -74,7 +87,7 @@ void Deputy::obey(const machines::ToRank& order) { crew_->tell(order.rank, order
 
 void Deputy::obey(const machines::End& end) {
   dismissed_ = true;
-  if (!end.error.empty()) throw_failure_of(0, end);
+  if (end.cause != machines::End::Cause::success) throw_failure_of(0, end);
   on_success_();
 }
 

@@ -26,6 +26,9 @@ class Deputy {
   void conclude(const std::exception_ptr& error);
 
  private:
+  // Returns machine 0's address.
+  std::string connect(const std::string& output_dir, std::chrono::seconds limit);
+
   void obey(machines::Prepare);
   void obey(const machines::StartRanks& start);
   void obey(const machines::ToRank& order);

@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "actors/service/job_request.hpp"
 #include "comm/machine_protocol.hpp"
 #include "core/error.hpp"
 
@@ -14,14 +15,17 @@ inline machines::End farewell_for(const std::exception_ptr& error) {
     if (error) std::rethrow_exception(error);
     return {};
   } catch (const InputError& refusal) {
-    return {refusal.what(), true};
+    return {machines::End::Cause::bad_input, refusal.what()};
+  } catch (const JobStopped& stop) {
+    return {machines::End::Cause::stopped, stop.what()};
   } catch (const std::exception& failure) {
-    return {failure.what(), false};
+    return {machines::End::Cause::error, failure.what()};
   }
 }
 
 [[noreturn]] inline void throw_failure_of(int64_t machine, const machines::End& end) {
-  if (end.bad_input) throw InputError("on machine {}: {}", machine, end.error);
+  if (end.cause == machines::End::Cause::stopped) throw JobStopped();
+  if (end.cause == machines::End::Cause::bad_input) throw InputError("on machine {}: {}", machine, end.error);
   throw RunError("on machine {}: {}", machine, end.error);
 }
 

@@ -1,11 +1,24 @@
 #include "actors/service/history.hpp"
 
 #include <nlohmann/json.hpp>
-
-#include "core/overloaded.hpp"
-#include "io/json_file.hpp"
+#include <utility>
 
 namespace troupe {
+
+History::History(const Timetable& timetable, int64_t ranks, bool with_loss_scale, const std::string& earlier)
+    : timetable_(timetable), with_loss_scale_(with_loss_scale), memory_(ranks) {
+  if (earlier.empty()) return;
+  const Json state = Json::parse(earlier);
+  const auto sums_in = [](const Json& json) {
+    return Sums{json.at("steps"), json.at("tokens"), json.at("seconds"), json.at("loss")};
+  };
+  sums_ = sums_in(state.at("sums"));
+  since_entry_ = sums_in(state.at("sums_since_entry"));
+  for (const Json& entry : state.at("log_history")) {
+    entries_.push_back(entry.dump());
+    if (entry.contains("eval_loss")) eval_loss_ = entry["eval_loss"];
+  }
+}
 
 std::optional<LoggedStep> History::add(const control::StepDone& step) {
   for (Sums* sums : {&sums_, &since_entry_}) {
@@ -16,13 +29,27 @@ std::optional<LoggedStep> History::add(const control::StepDone& step) {
   const Sums covered = std::exchange(since_entry_, {});
   const LoggedStep logged{step, covered.loss / static_cast<double>(covered.steps),
                           static_cast<double>(covered.tokens) / covered.seconds};
-  entries_.emplace_back(StepEntry{logged, sums_});
+  Json entry = entry_at(step.step, {{"loss", logged.loss},
+                                    {"grad_norm", step.grad_norm},
+                                    {"learning_rate", step.learning_rate},
+                                    {"num_tokens", sums_.tokens},
+                                    {"elapsed_seconds", sums_.seconds}});
+  if (with_loss_scale_) entry["loss_scale"] = step.loss_scale;
+  entries_.push_back(entry.dump());
   return logged;
 }
 
 void History::add(const control::EvaluationDone& evaluation) {
-  entries_.emplace_back(evaluation);
+  entries_.push_back(
+      entry_at(evaluation.step, {{"eval_loss", evaluation.loss}, {"eval_runtime", evaluation.seconds}})
+          .dump());
   eval_loss_ = evaluation.loss;
+}
+
+bool History::ends_with_evaluation() const {
+  if (entries_.empty()) return false;
+  const Json last = Json::parse(entries_.back());
+  return last.contains("eval_loss") && last["step"] == sums_.steps;
 }
 
 JobResult History::result(const std::filesystem::path& output_dir) const {
@@ -30,29 +57,16 @@ JobResult History::result(const std::filesystem::path& output_dir) const {
           eval_loss_};
 }
 
-void History::write(const std::filesystem::path& file, bool with_loss_scale) const {
-  const auto entry_at = [&](int64_t step, const Json& fields) {
-    Json entry = {{"step", step}, {"epoch", timetable_.epochs_after(step)}};
-    entry.update(fields);
-    return entry;
+std::string History::state() const {
+  const auto to_json = [](const Sums& sums) {
+    return Json{
+        {"steps", sums.steps}, {"tokens", sums.tokens}, {"seconds", sums.seconds}, {"loss", sums.loss}};
   };
-  const auto to_json = Overloaded{
-      [&](const StepEntry& entry) {
-        const control::StepDone& last = entry.logged.last;
-        Json json = entry_at(last.step, {{"loss", entry.logged.loss},
-                                         {"grad_norm", last.grad_norm},
-                                         {"learning_rate", last.learning_rate},
-                                         {"num_tokens", entry.so_far.tokens},
-                                         {"elapsed_seconds", entry.so_far.seconds}});
-        if (with_loss_scale) json["loss_scale"] = last.loss_scale;
-        return json;
-      },
-      [&](const control::EvaluationDone& entry) {
-        return entry_at(entry.step, {{"eval_loss", entry.loss}, {"eval_runtime", entry.seconds}});
-      },
-  };
-  Json log = Json::array();
-  for (const auto& entry : entries_) log.push_back(std::visit(to_json, entry));
+  return Json{{"sums", to_json(sums_)}, {"sums_since_entry", to_json(since_entry_)}, {"log_history", log()}}
+      .dump();
+}
+
+void History::write(const std::filesystem::path& folder, bool finished) const {
   Json memory = Json::array();
   for (const control::Ready& rank : memory_) {
     memory.push_back({{"weights", rank.weights},
@@ -62,16 +76,31 @@ void History::write(const std::filesystem::path& file, bool with_loss_scale) con
                       {"activations", rank.activations},
                       {"offloaded", rank.offloaded}});
   }
+  Json entries = log();
   // transformers refuses a state with top-level keys of ours, so they go in the closing entry.
-  log.push_back(entry_at(sums_.steps, {{"train_loss", result({}).train_loss},
-                                       {"train_runtime", sums_.seconds},
-                                       {"num_tokens", sums_.tokens},
-                                       {"global_batch_size", timetable_.global_batch()},
-                                       {"rank_memory", memory}}));
-  write_json(file, {{"global_step", sums_.steps},
-                    {"max_steps", timetable_.steps()},
-                    {"epoch", timetable_.epochs_after(sums_.steps)},
-                    {"log_history", log}});
+  if (finished) {
+    entries.push_back(entry_at(sums_.steps, {{"train_loss", result({}).train_loss},
+                                             {"train_runtime", sums_.seconds},
+                                             {"num_tokens", sums_.tokens},
+                                             {"global_batch_size", timetable_.global_batch()},
+                                             {"rank_memory", memory}}));
+  }
+  write_json(folder / "trainer_state.json", {{"global_step", sums_.steps},
+                                             {"max_steps", timetable_.steps()},
+                                             {"epoch", timetable_.epochs_after(sums_.steps)},
+                                             {"log_history", std::move(entries)}});
+}
+
+Json History::entry_at(int64_t step, const Json& fields) const {
+  Json entry = {{"step", step}, {"epoch", timetable_.epochs_after(step)}};
+  entry.update(fields);
+  return entry;
+}
+
+Json History::log() const {
+  Json entries = Json::array();
+  for (const std::string& entry : entries_) entries.push_back(Json::parse(entry));
+  return entries;
 }
 
 }  // namespace troupe

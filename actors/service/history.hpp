@@ -3,9 +3,9 @@
 
 #include <filesystem>
 #include <optional>
-#include <variant>
 
 #include "actors/service/job_observer.hpp"
+#include "io/json_file.hpp"
 
 namespace troupe {
 
@@ -22,7 +22,8 @@ struct JobResult {
 
 class History {
  public:
-  History(const Timetable& timetable, int64_t ranks) : timetable_(timetable), memory_(ranks) {}
+  // `earlier` is what state() gave, or empty.
+  History(const Timetable& timetable, int64_t ranks, bool with_loss_scale, const std::string& earlier);
 
   // Returns the log entry that the step completes, if any.
   std::optional<LoggedStep> add(const control::StepDone& step);
@@ -30,8 +31,12 @@ class History {
   void add(int64_t rank, const control::Ready& memory) { memory_[rank] = memory; }
 
   int64_t steps_done() const { return sums_.steps; }
+  bool ends_with_evaluation() const;
   JobResult result(const std::filesystem::path& output_dir) const;
-  void write(const std::filesystem::path& file, bool with_loss_scale) const;
+  std::string state() const;  // As JSON.
+
+  // Writes trainer_state.json. That of a finished job has a closing entry.
+  void write(const std::filesystem::path& folder, bool finished) const;
 
  private:
   struct Sums {
@@ -40,16 +45,16 @@ class History {
     double seconds = 0;
     double loss = 0;
   };
-  struct StepEntry {
-    LoggedStep logged;
-    Sums so_far;
-  };
+  Json entry_at(int64_t step, const Json& fields) const;
+  Json log() const;
 
   const Timetable& timetable_;
+  bool with_loss_scale_;
   Sums sums_;
   Sums since_entry_;
+
   std::optional<double> eval_loss_;
-  std::vector<std::variant<StepEntry, control::EvaluationDone>> entries_;
+  std::vector<std::string> entries_;  // As text, which takes the least memory.
   std::vector<control::Ready> memory_;
 };
 

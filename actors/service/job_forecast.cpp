@@ -43,7 +43,7 @@ JobForecast::JobForecast(const JobRequest& request, JobObserver& observer) {
   settings = setup.settings;
   JobInputs inputs(settings, request, request.environment.temporary_folder(), observer, Need::shapes);
   const Workload workload = inputs.workload_for(settings);
-  const Timetable timetable(settings, setup.mesh, workload.train_rows, workload.eval_rows);
+  const Timetable timetable(settings, workload);
   parameters = inputs.parameters.count();
   global_batch = timetable.global_batch();
   if (inputs.rows || settings.max_steps > 0) steps = timetable.steps();
@@ -54,7 +54,7 @@ JobForecast::JobForecast(const JobRequest& request, JobObserver& observer) {
              layout_line(settings), batch_line(settings, timetable, steps.has_value())};
 
   const RankPlan plan(inputs.model, settings, workload, 0);
-  memory = planned_memory(plan, settings);
+  memory = largest_memory(inputs.model, settings, workload);
   bytes_per_step = traffic_of(plan, setup.mesh, workload, timetable.training_deal(1).micro_batches());
 
   // A job that describes its devices may be meant for another host.

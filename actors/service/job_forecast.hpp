@@ -15,7 +15,7 @@ struct JobForecast {
   int64_t global_batch = 0;
   std::optional<int64_t> steps;
 
-  // Of rank 0, which has the largest shares, if every micro-batch is as large as the largest.
+  // Of the fullest rank, and of rank 0, if every micro-batch is as large as the largest.
   MemoryUse memory;
   std::map<GroupKind, int64_t> bytes_per_step;
 

@@ -101,6 +101,7 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
         .text_field = settings.dataset_text_field,
         .completion_only_loss = settings.completion_only_loss,
         .threads = available_cores(),
+        .places = stores.empty() ? &places : nullptr,
         .on_progress =
             [&](int64_t done, int64_t total) {
               report_transfer(observer, request.stop, "Reading " + path, done, total);
@@ -111,18 +112,18 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
   rows.emplace(settings, std::move(stores));
 }
 
-Workload JobInputs::workload_for(const Settings& settings) {
+Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
   Workload workload = workload_bound_for(settings);
-  if (rows)
-    workload.train_capacity =
-        rows->train_capacity({settings, Mesh(settings), workload.train_rows, workload.eval_rows});
-  // Kernels index a micro-batch's tokens with 32 bits.
+  workload.origin = origin;
+  if (rows) workload.train_capacity = rows->train_capacity({settings, workload});
+  // Planning takes time in proportion to the tokens, and kernels index them with 32 bits.
+  constexpr int64_t most_tokens = 1 << 24;
   const int64_t tokens = workload.train_capacity.widened(workload.eval_capacity).tokens;
-  if (tokens > std::numeric_limits<int32_t>::max()) {
+  if (tokens > most_tokens) {
     throw InputError(
-        "a micro-batch would have {} tokens; lower per_device_train_batch_size and raise "
-        "gradient_accumulation_steps",
-        tokens);
+        "a micro-batch would have {} tokens, and {} is the most; lower max_length, or lower "
+        "per_device_train_batch_size and raise gradient_accumulation_steps",
+        tokens, most_tokens);
   }
   return workload;
 }

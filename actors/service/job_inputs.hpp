@@ -6,6 +6,7 @@
 #include "actors/service/job_observer.hpp"
 #include "actors/service/job_request.hpp"
 #include "io/data/row_order.hpp"
+#include "io/data/row_places.hpp"
 #include "model/model_config.hpp"
 #include "model/plan/graph.hpp"
 
@@ -25,7 +26,7 @@ struct JobInputs {
             JobObserver& observer, Need need = Need::everything);
 
   // The settings may have another layout than those above. Without data, every row is taken to be full.
-  Workload workload_for(const Settings& settings);
+  Workload workload_for(const Settings& settings, Cursor origin = {});
 
   // The same, or somewhat more, without going through the run's order of rows.
   Workload workload_bound_for(const Settings& settings) const;
@@ -35,6 +36,7 @@ struct JobInputs {
   const Model model;
   const Parameters parameters;  // Of the whole model.
   std::optional<RowOrder> rows;
+  RowPlaces places;  // Of dataset_name's.
 };
 
 }  // namespace troupe

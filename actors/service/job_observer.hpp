@@ -28,7 +28,7 @@ class JobObserver {
   // Downloading or reading, with the last call at done == total.
   virtual void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) = 0;
 
-  virtual void on_start(const Timetable& timetable) = 0;
+  virtual void on_start(const Timetable& timetable, int64_t steps_done) = 0;
   virtual void on_step(const control::StepDone& step) = 0;
   virtual void on_logged(const LoggedStep& entry) = 0;
   virtual void on_evaluation(const control::EvaluationDone& evaluation) = 0;

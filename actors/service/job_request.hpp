@@ -16,6 +16,7 @@ struct JobRequest {
   std::filesystem::path worker_program;  // Has the commands that only a supervisor runs.
   std::stop_token stop;
   Launch launch;
+  bool saves_when_stopped = false;
 
   // For verifying: a model cut short, and a folder for GradientDump.
   std::optional<int64_t> layers;

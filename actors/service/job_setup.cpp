@@ -48,11 +48,22 @@ std::vector<std::string> JobSetup::gpu_ids() const {
 
 machines::Facts JobSetup::facts() const {
   // Paths may differ from host to host. What they hold is compared later.
-  const std::set<std::string_view> local{"model_name_or_path", "dataset_name",         "eval_dataset_name",
-                                         "output_dir",         "overwrite_output_dir", "trace",
-                                         "log_level",          "disable_tqdm",         "use_cpu",
-                                         "cpu_threads",        "device_memory",        "num_machines",
-                                         "machine_rank",       "main_process_ip",      "main_process_port"};
+  const std::set<std::string_view> local{"model_name_or_path",
+                                         "dataset_name",
+                                         "eval_dataset_name",
+                                         "output_dir",
+                                         "overwrite_output_dir",
+                                         "resume_from_checkpoint",
+                                         "trace",
+                                         "log_level",
+                                         "disable_tqdm",
+                                         "use_cpu",
+                                         "cpu_threads",
+                                         "device_memory",
+                                         "num_machines",
+                                         "machine_rank",
+                                         "main_process_ip",
+                                         "main_process_port"};
   machines::Facts facts{{"troupe's version", TROUPE_VERSION},
                         {"the device", gpus.empty() ? "the CPU" : "a GPU"},
                         {"the number of machines", std::to_string(launch.machines)}};

@@ -106,8 +106,10 @@ class Search {
                                          layout.per_device_train_batch_size, layout.gradient_checkpointing}];
     least.activations = activations;
     if (!limit_.admits(least)) return std::nullopt;
-    const MemoryUse memory = planned_memory({inputs_.model, layout, workload, 0}, layout);
-    activations = memory.activations;
+    const MemoryUse first_rank = planned_memory({inputs_.model, layout, workload, 0}, layout);
+    activations = first_rank.activations;
+    if (!limit_.admits(first_rank)) return std::nullopt;
+    const MemoryUse memory = largest_memory(inputs_.model, layout, workload);
     return limit_.admits(memory) ? std::optional(memory) : std::nullopt;
   }
 

@@ -48,13 +48,13 @@ OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
                      path.string());
   }
   refuse_to_overwrite();
-  fs::remove_all(staging(), ignored);
+  for (const fs::path& folder : {staging(), saving_in(path_)}) fs::remove_all(folder, ignored);
   make(staging());
 }
 
 OutputFolder::~OutputFolder() {
   std::error_code ignored;
-  fs::remove_all(staging(), ignored);
+  for (const fs::path& folder : {staging(), saving_in(path_)}) fs::remove_all(folder, ignored);
   for (const fs::path& folder : made_) fs::remove(folder, ignored);
 }
 
@@ -72,8 +72,7 @@ void OutputFolder::publish() {
   // From here on the model has a name that no job cleans up.
   fs::path whole = path_ / "trained-model";
   for (int copy = 2; fs::exists(whole); ++copy) whole = path_ / fmt::format("trained-model-{}", copy);
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staging()))
-    File(entry, File::Mode::read).sync();
+  sync_contents(staging());
   fs::rename(staging(), whole);
   try {
     refuse_to_overwrite();

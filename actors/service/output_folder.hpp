@@ -26,6 +26,9 @@ class OutputFolder {
   static std::filesystem::path staging_in(const std::filesystem::path& path) {
     return absolute(path) / ".incomplete-export";
   }
+  static std::filesystem::path saving_in(const std::filesystem::path& path) {
+    return absolute(path) / ".incomplete-checkpoints";
+  }
 
   // Puts the staged model in the folder. If that fails, the error says where the model was kept.
   void publish();

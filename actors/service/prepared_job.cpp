@@ -6,8 +6,11 @@
 
 #include "actors/service/job_summary.hpp"
 #include "actors/service/layout_search.hpp"
+#include "actors/service/output_folder.hpp"
+#include "actors/service/resumption.hpp"
 #include "comm/addresses.hpp"
 #include "core/error.hpp"
+#include "io/checksum.hpp"
 #include "io/hub/sha256.hpp"
 #include "model/model_folder.hpp"
 #include "model/plan/rank_plan.hpp"
@@ -24,29 +27,40 @@ DType export_dtype(const Settings& settings, const fs::path& source, const Param
 
 }  // namespace
 
-PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const fs::path& staging,
-                         JobObserver& observer)
+PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const fs::path& output,
+                         JobObserver& observer, const Manifest* checkpoint)
     : setup_(setup),
-      inputs_(setup.settings, request, staging, observer),
+      inputs_(setup.settings, request, OutputFolder::staging_in(output), observer),
+      output_(output),
+      workload_(inputs_.workload_for(setup.settings,
+                                     checkpoint != nullptr
+                                         ? origin_in(*checkpoint, setup.settings, inputs_, observer.log())
+                                         : Cursor{})),
       common_{.settings = setup.given,
               .model_folder = inputs_.folder,
               .model_config = inputs_.config.json().dump(),
-              .export_folder = staging,
+              .export_folder = OutputFolder::staging_in(output),
+              .saving_folder = OutputFolder::saving_in(output),
               .gradient_folder = request.gradient_folder,
               .threads = setup.settings.cpu_threads.value_or(
-                  std::max<int64_t>(1, available_cores() / setup.ranks_on_host())),
-              .workload = inputs_.workload_for(setup.settings)},
-      timetable_(setup.settings, setup.mesh, common_.workload.train_rows, common_.workload.eval_rows) {
+                  std::max<int64_t>(1, available_cores() / setup.ranks_on_host()))},
+      timetable_(setup.settings, workload_) {
+  if (workload_.origin.step > timetable_.steps()) {
+    throw InputError(
+        "the checkpoint is at step {}, but the job ends at step {}; raise max_steps or num_train_epochs",
+        workload_.origin.step, timetable_.steps());
+  }
   check_fit();
 }
 
 void PreparedJob::check_fit() const {
   const Settings& settings = setup_.settings;
   const MemoryLimit limit = MemoryLimit::of(setup_);
-  const RankPlan plan(inputs_.model, settings, common_.workload, setup_.own_ranks().begin);
-  if (const std::optional<std::string> objection = limit.objection_to(planned_memory(plan, settings)))
+
+  if (const std::optional<std::string> objection =
+          limit.objection_to(largest_memory(inputs_.model, settings, workload_)))
     throw InputError("the job cannot fit: {}. {}", *objection,
-                     advice_from(propose_layouts(inputs_, settings, common_.workload, limit)));
+                     advice_from(propose_layouts(inputs_, settings, workload_, limit)));
 }
 
 machines::Facts PreparedJob::facts() const {
@@ -54,7 +68,7 @@ machines::Facts PreparedJob::facts() const {
   const auto data = [&](size_t index) -> std::string {
     const std::vector<TokenStore>& stores = inputs_.rows->stores();
     return index < stores.size() ? fmt::format("{} rows with the fingerprint {}", stores[index].rows(),
-                                               brief(sha256_of(stores[index].file())))
+                                               checksum_text(stores[index].fingerprint()))
                                  : "absent";
   };
   return {{"the fingerprint of config.json",
@@ -68,6 +82,10 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
   control::Assignment assignment = common_;
   if (!start.gpus.empty()) assignment.gpu = start.gpus.at(rank);
   assignment.transport = start.transport;
+  assignment.workload = start.workload;
+  assignment.resumption = start.resumption;
+  if (!start.resumption.checkpoint.empty())
+    assignment.resumption.checkpoint = output_ / start.resumption.checkpoint;
   assignment.address = own_address_towards(start.main_address);
   if (setup_.mesh.axis(GroupKind::batch, rank).index == 0) {
     for (const TokenStore& store : inputs_.rows->stores())
@@ -76,17 +94,30 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
   return assignment;
 }
 
-void PreparedJob::lay_out_export() const {
+void PreparedJob::lay_out_model(const fs::path& folder) const {
   prepare_export(inputs_.folder, inputs_.config, inputs_.parameters,
-                 export_dtype(setup_.settings, inputs_.folder, inputs_.parameters), common_.export_folder);
+                 export_dtype(setup_.settings, inputs_.folder, inputs_.parameters), folder);
 }
 
 void PreparedJob::check_export() const { check_weights(common_.export_folder, inputs_.parameters); }
 
+int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
+  const Settings& settings = setup_.settings;
+  const int64_t each = only_model ? size_of(export_dtype(settings, inputs_.folder, inputs_.parameters))
+                                  : (1 + settings.moments()) * size_of(DType::f32);
+  return each * inputs_.parameters.count();
+}
+
+std::string PreparedJob::rows_of(int64_t step) {
+  RowOrder& order = *inputs_.rows;
+  return inputs_.places.describe(order.documents(
+      slice(order.train_rows(timetable_.epoch_of(step)), timetable_.training_deal(step).rows)));
+}
+
 void PreparedJob::describe(spdlog::logger& log) const {
   const Settings& settings = setup_.settings;
   log.info(model_line(settings, inputs_));
-  log.info(data_line(settings, common_.workload));
+  log.info(data_line(settings, workload_));
   const std::string where =
       setup_.launch.machines > 1 ? fmt::format(" on each of {} machines", setup_.launch.machines) : "";
   if (setup_.gpus.empty()) {

@@ -4,26 +4,38 @@
 
 #include "actors/service/job_inputs.hpp"
 #include "actors/service/job_setup.hpp"
+#include "io/checkpoint/manifest.hpp"
 
 namespace troupe {
 
 class PreparedJob {
  public:
-  // The model will be assembled in `staging`. Throws InputError, also if the job cannot fit in memory.
-  PreparedJob(const JobSetup& setup, const JobRequest& request, const std::filesystem::path& staging,
-              JobObserver& observer);
+  // The output folder must be claimed already. Throws InputError, also if the job cannot fit in memory or
+  // take up the checkpoint.
+  PreparedJob(const JobSetup& setup, const JobRequest& request, const std::filesystem::path& output,
+              JobObserver& observer, const Manifest* checkpoint = nullptr);
 
   const JobSetup& setup() const { return setup_; }
   const Timetable& timetable() const { return timetable_; }
+  const Workload& workload() const { return workload_; }
+  const JobInputs& inputs() const { return inputs_; }
+  control::Resumption fresh_start() const {
+    return {.updates = {.loss_scale = setup_.settings.initial_loss_scale()}};
+  }
 
   // Fingerprints of the model and the data.
   machines::Facts facts() const;
 
-  control::Assignment assignment(int64_t rank, const machines::StartRanks& start = {}) const;
+  control::Assignment assignment(int64_t rank, const machines::StartRanks& start) const;
 
-  // For machine 0: before the ranks start, and once each has written its share.
-  void lay_out_export() const;
+  // Fills a folder with all of the trained model but its weights' values.
+  void lay_out_model(const std::filesystem::path& folder) const;
   void check_export() const;
+
+  int64_t checkpoint_bytes(bool only_model) const;
+
+  // "rows.jsonl:3, 4, 9"
+  std::string rows_of(int64_t step);
 
   void describe(spdlog::logger& log) const;
 
@@ -32,6 +44,8 @@ class PreparedJob {
 
   const JobSetup& setup_;
   JobInputs inputs_;
+  const std::filesystem::path output_;
+  const Workload workload_;
   const control::Assignment common_;
   const Timetable timetable_;
 };

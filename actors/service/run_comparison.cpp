@@ -46,6 +46,7 @@ class Comparer {
       if (!skipped) compare_gradients(step);
     }
     compare_weights(std::ssize(wanted));
+    result_.cut_short = false;
     return result_;
   }
 

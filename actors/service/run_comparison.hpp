@@ -25,7 +25,8 @@ struct Discrepancy {
 };
 
 struct Comparison {
-  int64_t steps = 0;  // Those whose gradients were compared.
+  int64_t steps = 0;      // Those whose gradients were compared.
+  bool cut_short = true;  // A step overflowed in one run only, so the weights were not compared.
   std::optional<Discrepancy> first_beyond;
   Discrepancy largest;  // Among the losses and gradients.
 };

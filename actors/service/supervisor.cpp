@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "actors/rank/checkpointer.hpp"
 #include "actors/service/farewell.hpp"
 #include "actors/service/hardware.hpp"
 #include "core/error.hpp"
@@ -13,13 +14,12 @@ namespace troupe {
 namespace {
 
 using Cause = control::Failed::Cause;
+using Kind = PostMortem::Kind;
 
-// When a rank dies its peers report broken connections. Waiting this long lets the death be the cause named.
-constexpr std::chrono::milliseconds grace{300};
+// Time for the cause of a failure to arrive, and for a fresh pulse from each rank that lives.
+constexpr std::chrono::milliseconds grace = Metronome::interval + std::chrono::milliseconds(100);
 
-constexpr size_t most_link_faults_named = 4;
-
-constexpr std::chrono::seconds wait_before_refusing{5};
+constexpr std::chrono::seconds wait_before_refusing{10};
 
 }  // namespace
 
@@ -29,7 +29,7 @@ Supervisor::Supervisor(const JobRequest& request, JobObserver& observer, const S
 
 void Supervisor::on(message::Start /*start*/) {
   const Settings& settings = setup_.emplace(request_, observer_.log()).settings;
-  output_.emplace(settings.output_dir, settings.overwrite_output_dir);
+  claim_output();
   if (request_.launch.machines == 1) {
     prepare();
     return launch();
@@ -39,12 +39,33 @@ void Supervisor::on(message::Start /*start*/) {
   self_.send(message::RendezvousOver{}, std::chrono::seconds(settings.ddp_timeout));
 }
 
+void Supervisor::claim_output() {
+  const Settings& settings = setup_->settings;
+  try {
+    output_.emplace(settings.output_dir,
+                    settings.overwrite_output_dir || CheckpointShelf::continues_in_place(settings));
+  } catch (const InputError& error) {
+    if (request_.launch.machines == 1) throw;
+    // Only through the folder can the other machines hear of this. Nothing will be published.
+    output_.emplace(settings.output_dir, true);
+    refuse_at_rendezvous(error.what());
+  }
+}
+
+void Supervisor::refuse_at_rendezvous(std::string reason) {
+  if (refusal_) return;
+  refusal_ = std::move(reason);
+  self_.send(message::RendezvousOver{}, wait_before_refusing);
+}
+
 void Supervisor::prepare() {
-  job_.emplace(*setup_, request_, output_->staging(), observer_);
-  job_->lay_out_export();
-  if (!setup_->settings.trace.empty()) trace_.emplace(setup_->settings.trace);
+  const Settings& settings = setup_->settings;
+  source_ = shelf_.emplace(settings, output_->path(), observer_, request_.stop).take_source();
+  job_.emplace(*setup_, request_, output_->path(), observer_, source_ ? &source_->manifest : nullptr);
+  job_->lay_out_model(output_->staging());
+  shelf_->check_space(job_->timetable(), job_->checkpoint_bytes(settings.save_only_model));
+  if (!settings.trace.empty()) trace_.emplace(settings.trace);
   job_->describe(observer_.log());
-  history_.emplace(job_->timetable(), setup_->mesh.ranks());
 }
 
 void Supervisor::launch() {
@@ -60,16 +81,40 @@ void Supervisor::launch() {
         "would be faster",
         setup_->mesh.ranks(), setup_->gpus.size(), description_of(transports_[0]));
   }
-  start_ranks();
+  start_.workload = job_->workload();
+  start_ranks(std::exchange(source_, std::nullopt));
+  metronome_.emplace([this] { self_.send(message::Beat{}); });
 }
 
-void Supervisor::start_ranks() {
-  const KeyStore keys(
-      [this](int64_t rank, const std::string& value) { tell(rank, control::KeyValue{value}); });
-  progress_.emplace(Progress{keys, {setup_->mesh.ranks(), setup_->settings.ddp_timeout}});
-  start_.transport = transports_[start_.attempt];
+void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
+  const Settings& settings = setup_->settings;
+  attempt_.emplace(Attempt{
+      KeyStore([this](int64_t rank, const std::string& value) { tell(rank, control::KeyValue{value}); }),
+      Watchdog(settings),
+      History(job_->timetable(), setup_->mesh.ranks(), settings.fp16,
+              checkpoint ? checkpoint->manifest.history : ""),
+      PendingSaves(*job_, OutputFolder::saving_in(output_->path()), *shelf_, observer_.log())});
+  start_.resumption = job_->fresh_start();
+  if (checkpoint) {
+    const Manifest& manifest = checkpoint->manifest;
+    // The scaler's state means nothing to a run in another precision.
+    UpdateHistory updates = manifest.dynamic_loss_scale && settings.scales_loss_dynamically()
+                                ? manifest.updates
+                                : start_.resumption.updates;
+    updates.updates = manifest.updates.updates;
+    start_.resumption = {checkpoint->path, manifest.cursor.step, attempt_->history.ends_with_evaluation(),
+                         updates};
+    observer_.log().info("Resuming from {}, after step {}", checkpoint->path.string(), manifest.cursor.step);
+  }
+  if (start_.resumption.step < job_->workload().origin.step)
+    throw RunError("the checkpoint that the job resumed from is no longer sound");
+  start_.transport = transports_[link_faults_.size()];
   if (deputies_) deputies_->tell_all(start_);
   crew_.emplace(request_, *job_, start_, CrewListener(self_), observer_.log());
+}
+
+void Supervisor::tell_all(const control::Order& order) {
+  for (int64_t rank = 0; rank < setup_->mesh.ranks(); ++rank) tell(rank, order);
 }
 
 void Supervisor::tell(int64_t rank, const control::Order& order) {
@@ -102,20 +147,23 @@ void Supervisor::on(message::RendezvousOver /*over*/) {
   if (refusal_) throw InputError("{}", *refusal_);
   if (job_) return;
   throw InputError(
-      "machine {} did not join within ddp_timeout, {} s; check that all machines run, share output_dir, and "
+      "machine {} did not join within ddp_timeout, {} s; check that all machines run, share output_dir and "
+      "the token, and "
       "can reach this one",
       fmt::join(deputies_->missing(), ", "), setup_->settings.ddp_timeout);
 }
 
 void Supervisor::conclude(const std::exception_ptr& error) {
   if (deputies_) deputies_->tell_all(farewell_for(error));
+  if (!error || !attempt_ || !shelf_->newest_step()) return;
+  observer_.log().error(
+      "The run is saved up to step {}. To go on, run the same command with --resume_from_checkpoint latest",
+      *shelf_->newest_step());
 }
 
 void Supervisor::hear_from(int64_t machine, const machines::Join& join) {
-  if (const std::optional<std::string> refusal = deputies_->admit(machine, join); refusal && !refusal_) {
-    refusal_ = refusal;
-    self_.send(message::RendezvousOver{}, wait_before_refusing);
-  }
+  if (const std::optional<std::string> refusal = deputies_->admit(machine, join))
+    refuse_at_rendezvous(*refusal);
   if (!deputies_->missing().empty()) return;
   if (refusal_) throw InputError("{}", *refusal_);
   deputies_->tell_all(machines::Prepare{});
@@ -135,49 +183,97 @@ void Supervisor::hear_from(int64_t /*machine*/, const machines::FromRank& said) 
 
 void Supervisor::hear_from(int64_t /*machine*/, const machines::RankGone& gone) {
   if (gone.attempt != start_.attempt) return;
-  if (!is_everyone(progress_->finished)) throw RunError("{}, rank {} {}", moment(), gone.rank, gone.how);
+  if (!is_everyone(attempt_->finished))
+    return note(Kind::death, fmt::format("{}, rank {} {}", moment(), gone.rank, gone.how));
   if (!gone.cleanly) observer_.log().warn("rank {} {} after the model was saved", gone.rank, gone.how);
-  if (!is_everyone(++progress_->ended)) return;
-  JobResult result = history_->result(setup_->settings.output_dir);
-  result.transport = start_.transport;
-  result.link_faults = link_faults_;
-  on_success_(std::move(result));
+  if (is_everyone(++attempt_->ended)) succeed();
 }
 
-void Supervisor::hear_from(int64_t machine, const machines::End& end) { throw_failure_of(machine, end); }
+void Supervisor::hear_from(int64_t machine, const machines::End& end) {
+  if (job_ || end.cause != machines::End::Cause::bad_input) throw_failure_of(machine, end);
+  refuse_at_rendezvous(fmt::format("on machine {}: {}", machine, end.error));
+  deputies_->note_gone(machine);
+  if (deputies_->missing().empty()) on(message::RendezvousOver{});
+}
 
-void Supervisor::on(message::GraceOver /*over*/) {
-  if (progress_->link_faults.empty()) std::rethrow_exception(progress_->first_failure);
-  link_faults_.push_back(fmt::format("{}", fmt::join(progress_->link_faults, "; ")));
-  if (++start_.attempt == std::ssize(transports_)) {
+void Supervisor::hear_from(int64_t /*machine*/, machines::StopRequested /*request*/) { on(message::Stop{}); }
+
+void Supervisor::on(message::Beat /*beat*/) {
+  const std::optional<std::string> complaint = attempt_->watchdog.beat();
+  if (!complaint) return;
+  // With the model in place, a rank that does not leave is only in the way.
+  if (is_everyone(attempt_->finished)) return succeed();
+  note(Kind::stall, fmt::format("{}, {}", moment(), *complaint));
+}
+
+void Supervisor::note(Kind kind, std::string text) {
+  if (attempt_->post_mortem.add({kind, std::move(text)}))
+    self_.send(message::GraceOver{start_.attempt}, grace);
+}
+
+void Supervisor::on(message::GraceOver over) {
+  if (over.attempt != start_.attempt || is_everyone(attempt_->finished)) return;
+  const auto [kind, text] = *attempt_->post_mortem.cause();
+  if (kind == Kind::bad_input) throw InputError("{}", text);
+  if (kind == Kind::divergence) throw RunError("{}", text);
+  if (kind == Kind::bad_link) {
+    try_safer_transport();
+  } else {
+    count_restart(kind == Kind::error
+                      ? text
+                      : fmt::format("{}. Each rank's recent calls:{}", text, attempt_->watchdog.account()));
+  }
+  crew_.reset();
+  ++start_.attempt;
+  start_ranks(shelf_->newest_sound());
+}
+
+void Supervisor::try_safer_transport() {
+  link_faults_.push_back(fmt::format("{}", fmt::join(attempt_->post_mortem.bad_links(), "; ")));
+  if (link_faults_.size() == transports_.size()) {
     const bool has_safer = !start_.gpus.empty() && transports_.back() != control::Transport::host;
     throw RunError("the link test failed: {}{}", link_faults_.back(),
                    has_safer ? ". With gpu_transport auto, the job would try a safer way" : "");
   }
   observer_.log().warn("the link test failed: {}. Starting again, exchanging tensors {}", link_faults_.back(),
-                       description_of(transports_[start_.attempt]));
-  start_ranks();
+                       description_of(transports_[link_faults_.size()]));
+}
+
+void Supervisor::count_restart(const std::string& failure) {
+  const int64_t most = setup_->settings.max_restarts;
+  if (stopping_ || restarts_ == most)
+    throw RunError(
+        "{}{}", failure,
+        restarts_ > 0 && !stopping_ ? fmt::format("\nThat was after max_restarts, {}.", most) : "");
+  observer_.log().warn("{}\nRestart {} of {}", failure, ++restarts_, most);
 }
 
 void Supervisor::on(message::Stop /*stop*/) {
-  if (!progress_ || !is_everyone(progress_->finished)) throw JobStopped();
+  if (attempt_ && (stopping_ || is_everyone(attempt_->finished))) return;
+  if (!attempt_ || !request_.saves_when_stopped || !is_everyone(attempt_->ready) ||
+      attempt_->post_mortem.cause())
+    throw JobStopped();
+  stopping_ = true;
+  observer_.log().warn(
+      "stopping once the steps in progress are done and saved; a second signal ends the job at once");
+  tell_all(control::Pause{});
 }
 
 void Supervisor::hear(int64_t rank, control::Hello /*hello*/) { crew_->greet(rank); }
 
 void Supervisor::hear(int64_t /*rank*/, const control::PutKey& put) {
-  progress_->keys.put(put.key, put.value);
+  attempt_->keys.put(put.key, put.value);
 }
 
-void Supervisor::hear(int64_t rank, const control::GetKey& get) { progress_->keys.get(rank, get.key); }
+void Supervisor::hear(int64_t rank, const control::GetKey& get) { attempt_->keys.get(rank, get.key); }
 
 void Supervisor::hear(int64_t rank, const control::Pulse& pulse) {
-  const std::optional<std::string> stall = progress_->watchdog.hear(rank, pulse);
-  if (stall && !progress_->first_failure) throw RunError("the job stalled {}: {}", moment(), *stall);
+  if (const std::optional<std::string> complaint = attempt_->watchdog.hear(rank, pulse))
+    note(Kind::stall, fmt::format("{}, {}", moment(), *complaint));
 }
 
 void Supervisor::hear(int64_t rank, const control::Ready& memory) {
-  history_->add(rank, memory);
+  attempt_->history.add(rank, memory);
   const auto mebibytes = [](int64_t bytes) { return ceil_div(bytes, 1 << 20); };
   observer_.log().log(
       rank == 0 ? spdlog::level::info : spdlog::level::debug,
@@ -186,9 +282,10 @@ void Supervisor::hear(int64_t rank, const control::Ready& memory) {
       rank, mebibytes(memory.weights), mebibytes(memory.gradients), mebibytes(memory.optimizer),
       mebibytes(memory.slots), mebibytes(memory.activations),
       memory.offloaded > 0 ? fmt::format(", and {} offloaded", mebibytes(memory.offloaded)) : "");
-  ++progress_->ready;
+  ++attempt_->ready;
+  attempt_->watchdog.note_ready(rank);
   // Rank 0 reports the rounds, and may do so before another rank's readiness arrives.
-  if (rank == 0) observer_.on_start(job_->timetable());
+  if (rank == 0) observer_.on_start(job_->timetable(), start_.resumption.step);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
@@ -196,11 +293,11 @@ void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
     observer_.log().info("step {} overflowed in fp16 and was skipped; the loss scale is now {}", step.step,
                          step.loss_scale);
   observer_.on_step(step);
-  if (const std::optional<LoggedStep> entry = history_->add(step)) observer_.on_logged(*entry);
+  if (const std::optional<LoggedStep> entry = attempt_->history.add(step)) observer_.on_logged(*entry);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::EvaluationDone& evaluation) {
-  history_->add(evaluation);
+  attempt_->history.add(evaluation);
   observer_.on_evaluation(evaluation);
 }
 
@@ -212,36 +309,53 @@ void Supervisor::hear(int64_t rank, const control::Traced& traced) {
   if (trace_) trace_->add(rank, traced.spans);
 }
 
-void Supervisor::hear(int64_t /*rank*/, control::Finished /*finished*/) {
-  if (!is_everyone(++progress_->finished)) return;
-  history_->write(output_->staging() / "trainer_state.json", setup_->settings.fp16);
+void Supervisor::hear(int64_t /*rank*/, const control::Saving& saving) {
+  attempt_->saves.begin(saving, attempt_->history);
+  if (saving.save.only_model) attempt_->keys.put(laid_out_key(saving.save), "");
+}
+
+void Supervisor::hear(int64_t /*rank*/, const control::Saved& saved) { attempt_->saves.add(saved); }
+
+void Supervisor::hear(int64_t /*rank*/, control::Paused paused) {
+  attempt_->rounds_begun = std::max(attempt_->rounds_begun, paused.rounds_begun);
+  if (is_everyone(++attempt_->paused)) tell_all(control::StopAfter{attempt_->rounds_begun});
+}
+
+void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
+  if (!is_everyone(++attempt_->finished)) return;
+  if (!finished.exported) throw JobStopped();
+  attempt_->history.write(output_->staging(), true);
   job_->check_export();
   output_->publish();
-  for (int64_t rank = 0; rank < setup_->mesh.ranks(); ++rank) tell(rank, control::Dismiss{});
+  shelf_->remove_foreign();
+  tell_all(control::Dismiss{});
+  // A rank that died just now will not be heard of again.
+  if (attempt_->post_mortem.cause()) succeed();
 }
 
 void Supervisor::hear(int64_t rank, const control::Failed& failed) {
-  std::vector<std::string>& faults = progress_->link_faults;
-  if (failed.cause == Cause::bad_link && faults.size() < most_link_faults_named &&
-      std::count(faults.begin(), faults.end(), failed.message) == 0) {
-    faults.push_back(failed.message);
-  }
-  if (progress_->first_failure) return;
-  progress_->first_failure = error_for(rank, failed);
-  self_.send(message::GraceOver{}, grace);
+  if (failed.cause == Cause::bad_link) return note(Kind::bad_link, failed.message);
+  if (failed.cause == Cause::bad_input && !is_everyone(attempt_->ready))
+    return note(Kind::bad_input, failed.message);
+  if (failed.cause != Cause::divergence)
+    return note(Kind::error, fmt::format("rank {} failed {}: {}", rank, moment(), failed.message));
+  if (attempt_->post_mortem.cause() && attempt_->post_mortem.cause()->kind == Kind::divergence) return;
+  note(Kind::divergence, failed.step == 0 ? failed.message
+                                          : fmt::format("{}. The step's rows are {}", failed.message,
+                                                        job_->rows_of(failed.step)));
 }
 
-std::exception_ptr Supervisor::error_for(int64_t rank, const control::Failed& failed) const {
-  if (failed.cause == Cause::divergence) return std::make_exception_ptr(RunError("{}", failed.message));
-  if (failed.cause == Cause::bad_input && !is_everyone(progress_->ready))
-    return std::make_exception_ptr(InputError("{}", failed.message));
-  return std::make_exception_ptr(RunError("rank {} failed {}: {}", rank, moment(), failed.message));
+void Supervisor::succeed() {
+  JobResult result = attempt_->history.result(setup_->settings.output_dir);
+  result.transport = start_.transport;
+  result.link_faults = link_faults_;
+  on_success_(std::move(result));
 }
 
 std::string Supervisor::moment() const {
-  if (!progress_ || !is_everyone(progress_->ready)) return "while the job was starting";
-  if (history_->steps_done() == job_->timetable().steps()) return "after the last step";
-  return fmt::format("in step {}", history_->steps_done() + 1);
+  if (!attempt_ || !is_everyone(attempt_->ready)) return "while the job was starting";
+  if (attempt_->history.steps_done() == job_->timetable().steps()) return "after the last step";
+  return fmt::format("in step {}", attempt_->history.steps_done() + 1);
 }
 
 }  // namespace troupe

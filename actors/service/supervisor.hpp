@@ -1,6 +1,6 @@
-// Owns one job: it prepares it, starts and watches its ranks, starts them again on a safer transport if a
-// link is broken, and publishes the model. It alone decides to stop. It runs on machine 0, and reaches the
-// ranks of other machines through their deputies.
+// Owns one job: it prepares it, starts and watches its ranks, starts them again after a failure or on a safer
+// transport, and publishes the model. It alone decides to stop. It runs on machine 0, and reaches the ranks
+// of other machines through their deputies.
 #pragma once
 
 #include <set>
@@ -10,6 +10,8 @@
 #include "actors/service/history.hpp"
 #include "actors/service/key_store.hpp"
 #include "actors/service/output_folder.hpp"
+#include "actors/service/pending_saves.hpp"
+#include "actors/service/post_mortem.hpp"
 #include "actors/service/trace_file.hpp"
 #include "actors/service/watchdog.hpp"
 
@@ -28,34 +30,46 @@ class Supervisor {
   void on(const message::MachineSaid& said);
   void on(message::MachineSilent silent);
   void on(message::RendezvousOver);
-  void on(message::GraceOver);
+  void on(message::Beat);
+  void on(message::GraceOver over);
   void on(message::Stop);
 
-  // After the last message: tells the deputies how the job ended.
+  // After the last message: tells the deputies how the job ended, and the user how to go on.
   void conclude(const std::exception_ptr& error);
 
  private:
   // How far the current attempt has come.
-  struct Progress {
+  struct Attempt {
     KeyStore keys;
     Watchdog watchdog;
+    History history;
+    PendingSaves saves;
+    PostMortem post_mortem;
     int64_t ready = 0;
+    int64_t paused = 0;
+    int64_t rounds_begun = 0;  // By the furthest rank that has paused.
     int64_t finished = 0;
     int64_t ended = 0;
-    std::exception_ptr first_failure;
-    std::vector<std::string> link_faults;
   };
 
+  void claim_output();
+  void refuse_at_rendezvous(std::string reason);
   void prepare();
   void launch();
-  void start_ranks();
+  void start_ranks(const std::optional<Checkpoint>& checkpoint);
+  void try_safer_transport();
+  void count_restart(const std::string& failure);
+  void succeed();
+  void note(PostMortem::Kind kind, std::string text);
   void tell(int64_t rank, const control::Order& order);
+  void tell_all(const control::Order& order);
 
   void hear_from(int64_t machine, const machines::Join& join);
   void hear_from(int64_t machine, const machines::Prepared& prepared);
   void hear_from(int64_t machine, const machines::FromRank& said);
   void hear_from(int64_t machine, const machines::RankGone& gone);
-  static void hear_from(int64_t machine, const machines::End& end);
+  void hear_from(int64_t machine, machines::StopRequested);
+  void hear_from(int64_t machine, const machines::End& end);
 
   void hear(int64_t rank, control::Hello);
   void hear(int64_t rank, const control::PutKey& put);
@@ -67,10 +81,12 @@ class Supervisor {
   void hear(int64_t rank, const control::EvaluationDone& evaluation);
   void hear(int64_t rank, const control::Note& note);
   void hear(int64_t rank, const control::Traced& traced);
-  void hear(int64_t rank, control::Finished);
+  void hear(int64_t rank, const control::Saving& saving);
+  void hear(int64_t rank, const control::Saved& saved);
+  void hear(int64_t rank, control::Paused paused);
+  void hear(int64_t rank, control::Finished finished);
   void hear(int64_t rank, const control::Failed& failed);
 
-  std::exception_ptr error_for(int64_t rank, const control::Failed& failed) const;
   bool is_everyone(int64_t count) const { return count == setup_->mesh.ranks(); }
   std::string moment() const;
 
@@ -81,19 +97,24 @@ class Supervisor {
 
   std::optional<JobSetup> setup_;
   std::optional<OutputFolder> output_;
+  std::optional<CheckpointShelf> shelf_;
+  std::optional<Checkpoint> source_;  // Until the first attempt has it.
   std::optional<Deputies> deputies_;
   std::optional<std::string> refusal_;  // It waits for the other machines, so that they hear it too.
   machines::Facts prepared_facts_;
   int64_t machines_prepared_ = 1;
   std::optional<PreparedJob> job_;
   std::optional<TraceFile> trace_;
-  std::optional<History> history_;
-  std::vector<control::Transport> transports_;  // One for each attempt.
-  std::vector<std::string> link_faults_;        // One for each failed attempt.
+
+  std::vector<control::Transport> transports_;  // From the fastest.
+  std::vector<std::string> link_faults_;        // One for each transport that was given up.
   std::set<std::string> notes_;
   machines::StartRanks start_;  // Of the current attempt.
-  std::optional<Progress> progress_;
+  int64_t restarts_ = 0;
+  bool stopping_ = false;
+  std::optional<Attempt> attempt_;
   std::optional<Crew> crew_;
+  std::optional<Metronome> metronome_;
 };
 
 }  // namespace troupe

@@ -22,12 +22,16 @@ JobRequest changed(JobRequest request, const Changes& changes) {
   return request;
 }
 
+// A warm-up would leave the weights almost where they are, and so the update unchecked.
 JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
   request.settings = setup.given;
-  for (const char* name : {"eval_dataset_name", "eval_steps", "eval_on_start", "trace"})
+  for (const char* name : {"eval_dataset_name", "eval_steps", "eval_on_start", "trace",
+                           "resume_from_checkpoint", "warmup_steps", "warmup_ratio"})
     request.settings.erase(name);
   return changed(request, {{"max_steps", std::to_string(steps)},
                            {"eval_strategy", "no"},
+                           {"save_strategy", "no"},
+                           {"max_restarts", "0"},
                            {"logging_steps", "1"},
                            {"save_dtype", "float32"}});
 }
@@ -36,6 +40,9 @@ JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
 JobRequest on_one_rank(const JobRequest& request, const JobSetup& setup) {
   const int64_t global_batch = setup.settings.per_device_train_batch_size *
                                setup.settings.gradient_accumulation_steps * setup.mesh.data_size();
+  if (global_batch > 1 << 20)
+    throw InputError("a global batch of {} rows is too large to verify; lower gradient_accumulation_steps",
+                     global_batch);
   return changed(request, {{"num_processes", "1"},
                            {"tensor_parallel_size", "1"},
                            {"sequence_parallel_size", "1"},
@@ -91,6 +98,9 @@ Verdict verify_job(const JobRequest& request, const VerifyOptions& options, JobO
   JobRequest plain = on_one_rank(own, given);
   const std::vector<JobSetup> runs{{own, observer.log()}, {plain, observer.log()}};
   JobInputs inputs(runs[0].settings, own, work.path(), observer);
+
+  if (given.settings.scales_loss_dynamically())
+    observer.log().info("If every step overflows, raise --steps or lower initial_scale_power");
 
   Verdict verdict;
   verdict.layers = verdict.model_layers = inputs.config.size("num_hidden_layers");

@@ -1,32 +1,40 @@
-// Keeps each rank's latest pulse, so that a stall can be told with what every rank was doing.
+// Keeps each rank's latest pulse. It tells busy ranks from frozen ones, and can say what each was waiting
+// for.
 #pragma once
 
-#include <chrono>
 #include <optional>
 
 #include "comm/control.hpp"
+#include "config/settings.hpp"
 
 namespace troupe {
 
+// A complaint continues "in step 7, ...".
 class Watchdog {
  public:
-  Watchdog(int64_t ranks, int64_t seconds_allowed) : ranks_(ranks), seconds_allowed_(seconds_allowed) {}
+  explicit Watchdog(const Settings& settings) : settings_(settings), ranks_(settings.num_processes) {}
 
-  // If the rank has waited too long in a collective, returns the account of all ranks.
+  // Until then the link test has its own time limit.
+  void note_ready(int64_t rank) { ranks_.at(rank).ready = true; }
+
+  // Complains if the rank has waited too long in a collective.
   std::optional<std::string> hear(int64_t rank, const control::Pulse& pulse);
 
- private:
-  using Clock = std::chrono::steady_clock;
+  // To be called at each beat of a Metronome. Complains of a rank that has been silent for too long.
+  std::optional<std::string> beat();
 
-  struct Heard {
+  // Lines with each rank's recent calls.
+  std::string account() const;
+
+ private:
+  struct Watched {
     control::Pulse pulse;
-    Clock::time_point when;
+    int64_t silent_beats = 0;
+    bool ready = false;
   };
 
-  std::string account_of(int64_t rank) const;
-
-  std::vector<std::optional<Heard>> ranks_;
-  const int64_t seconds_allowed_;
+  const Settings& settings_;
+  std::vector<Watched> ranks_;
 };
 
 }  // namespace troupe

@@ -85,16 +85,18 @@ void Console::on_transfer(const std::string& what, int64_t bytes_done, int64_t b
   log_->info("{}: {}", what, amount);
 }
 
-void Console::on_start(const Timetable& timetable) {
+void Console::on_start(const Timetable& timetable, int64_t steps_done) {
   steps_ = timetable.steps();
-  sink_->show_bar(bar_line(fmt::format("0/{}", steps_), 0, steps_,
-                           timetable.evaluates_after(0) ? "evaluating" : "starting"));
+  first_step_ = steps_done + 1;
+  sink_->show_bar(bar_line(fmt::format("{}/{}", steps_done, steps_), steps_done, steps_,
+                           timetable.evaluates_after(steps_done) ? "evaluating" : "starting"));
 }
 
 void Console::on_step(const control::StepDone& step) {
   steps_done_ = step.step;
   // The first step also pays for touching fresh memory, so the second replaces it.
-  const double weight = std::max(0.05, 1.0 / static_cast<double>(std::max<int64_t>(1, step.step - 1)));
+  const double weight =
+      std::max(0.05, 1.0 / static_cast<double>(std::max<int64_t>(1, step.step - first_step_)));
   step_seconds_ += weight * (step.seconds - step_seconds_);
   step_tokens_ += weight * (static_cast<double>(step.tokens) - step_tokens_);
   if (!sink_->has_bar() || !(is_due(100ms) || step.step == steps_)) return;

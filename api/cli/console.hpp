@@ -19,7 +19,7 @@ class Console final : public JobObserver {
   spdlog::logger& log() override { return *log_; }
 
   void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) override;
-  void on_start(const Timetable& timetable) override;
+  void on_start(const Timetable& timetable, int64_t steps_done) override;
   void on_step(const control::StepDone& step) override;
   void on_logged(const LoggedStep& entry) override;
   void on_evaluation(const control::EvaluationDone& evaluation) override;
@@ -36,6 +36,7 @@ class Console final : public JobObserver {
   std::string transfer_;
   int64_t steps_ = 0;
   int64_t steps_done_ = 0;
+  int64_t first_step_ = 1;
   // Moving averages over recent steps.
   double step_seconds_ = 0;
   double step_tokens_ = 0;

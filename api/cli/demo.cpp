@@ -32,6 +32,7 @@ GivenSettings demo_settings(const DemoCommand& command, const fs::path& work) {
   set("output_dir", command.output_dir.empty() ? (work / "trained").string() : command.output_dir);
   set("overwrite_output_dir", command.overwrite_output_dir);
   set("use_cpu", true);
+  set("save_strategy", "no");
   set("num_processes", data_ranks * tensor_ranks);
   set("tensor_parallel_size", tensor_ranks);
   set("zero_stage", 1);

@@ -60,6 +60,8 @@ JobResult try_job(bool use_cpu, const Environment& environment) {
   set("per_device_train_batch_size", "1");
   set("gradient_accumulation_steps", "8");
   set("max_steps", "2");
+  set("save_strategy", "no");
+  set("max_restarts", "0");
   set("log_level", "error");
   set("disable_tqdm", "true");
   return train_on_console(given, environment);

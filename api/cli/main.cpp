@@ -34,7 +34,7 @@ int main(int argc, char** argv) {
     return 0;
   } catch (const Signalled& signalled) {
     // Dying of the signal tells a calling script to stop too.
-    std::fputs("Interrupted; no model was saved.\n", stderr);
+    std::fputs("Interrupted.\n", stderr);
     std::raise(signalled.signal);
     return run_failed;
   } catch (const InputError& error) {

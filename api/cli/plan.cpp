@@ -40,7 +40,7 @@ void print(const JobForecast& forecast) {
     fmt::print("  {:<18}{:>10}\n", what, bytes_text(bytes));
   };
   const MemoryUse& use = forecast.memory;
-  fmt::print("{}\n\nMemory of rank 0, which has the largest shares:\n", fmt::join(forecast.summary, "\n"));
+  fmt::print("{}\n\nMemory of the fullest rank:\n", fmt::join(forecast.summary, "\n"));
   print_amount("weights", use.weights);
   print_amount("gradients", use.gradients);
   print_amount("optimizer state", use.optimizer);

@@ -9,12 +9,14 @@
 
 namespace troupe {
 
-JobResult train_on_console(const GivenSettings& given, const Environment& environment, const Launch& launch) {
+JobResult train_on_console(const GivenSettings& given, const Environment& environment,
+                           const std::optional<Launch>& launch) {
   JobResult result;
   on_console(given, environment, [&](JobRequest& request, JobObserver& observer) {
-    request.launch = launch;
+    request.launch = launch.value_or(Launch{});
+    request.saves_when_stopped = launch.has_value();
     result = run_job(request, observer);
-    if (launch.machine != 0) return;
+    if (request.launch.machine != 0) return;
     observer.log().info("Trained on {} tokens in {} ({:.0f} tokens/s). The model is in {}", result.tokens,
                         duration_text(result.seconds), static_cast<double>(result.tokens) / result.seconds,
                         result.output_dir.string());

@@ -16,7 +16,8 @@ Json to_json(const Discrepancy& found) {
 
 void run_command(const VerifyCommand& command, const Environment& environment) {
   const GivenSettings given = command.settings();
-  if (find_launch(parse_settings(given), environment).machines > 1)
+  const Settings settings = parse_settings(given);
+  if (settings.num_machines > 1 || find_launch(settings, environment).machines > 1)
     throw InputError(
         "troupe verify runs all ranks on one host, sharing its devices if need be; start it once, without a "
         "launcher or num_machines");
@@ -25,10 +26,11 @@ void run_command(const VerifyCommand& command, const Environment& environment) {
     verdict = verify_job(request, command.options, observer);
   });
 
-  const auto& [steps, first, largest] = verdict.comparison;
+  const auto& [steps, cut_short, first, largest] = verdict.comparison;
   if (command.json) {
     print_json({{"agrees", !first},
                 {"steps", steps},
+                {"cut_short", cut_short},
                 {"layers", verdict.layers},
                 {"largest_difference", to_json(largest)},
                 {"first_beyond_tolerance", first ? to_json(*first) : Json()}});
@@ -45,6 +47,10 @@ void run_command(const VerifyCommand& command, const Environment& environment) {
       "{:.2g}, in step {} in {}; {:.2g} is allowed.\n",
       steps, verdict.layers, verdict.model_layers, largest.error, largest.step, largest.what,
       largest.allowed);
+  if (cut_short)
+    fmt::print(
+        "The next step overflowed in only one run, so the weights were not compared; a lower "
+        "initial_scale_power avoids that.\n");
 }
 
 }  // namespace troupe

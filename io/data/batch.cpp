@@ -1,12 +1,11 @@
 #include "io/data/batch.hpp"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 
 #include "core/error.hpp"
+#include "io/checksum.hpp"
 
 namespace troupe {
 namespace {
@@ -76,7 +75,7 @@ BatchHeader BatchLayout::header_of(View block) {
 }
 
 uint64_t BatchLayout::checksum_of(View block) {
-  return XXH3_64bits(block.as<char>() + sizeof(uint64_t), block.bytes() - sizeof(uint64_t));
+  return troupe::checksum_of(std::span(block.as<const std::byte>(), block.bytes()).subspan(sizeof(uint64_t)));
 }
 
 BatchShape shape_of(const TokenStore& store, std::span<const int64_t> rows) {

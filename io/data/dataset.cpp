@@ -97,6 +97,7 @@ class Conversion {
     if (task.row.seam_merged) merged_.add(task.record);
     if (count_targets(task.row.labels) > 0) {
       writer_.add(task.row.ids, task.row.labels);
+      if (request_.places != nullptr) request_.places->add(*task.record.file, task.record.line);
       return;
     }
     dropped_.add(task.record);

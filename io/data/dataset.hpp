@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "io/data/row_places.hpp"
 #include "io/data/token_store.hpp"
 
 namespace troupe {
@@ -19,6 +20,7 @@ struct DatasetRequest {
   std::string text_field = "text";
   bool completion_only_loss = true;
   int threads = 1;
+  RowPlaces* places = nullptr;  // Optional: it receives the place of each row that is kept.
   // Both may be empty.
   std::function<void(int64_t bytes_done, int64_t bytes_total)> on_progress;
   std::function<void(const std::string& message)> on_warning;

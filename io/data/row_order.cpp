@@ -87,15 +87,16 @@ std::vector<int64_t> RowOrder::documents(std::span<const int64_t> train_rows) co
 }
 
 BatchShape RowOrder::train_capacity(const Timetable& timetable) {
+  const int64_t first = timetable.first_step();
   const int64_t steps =
-      shuffled_ ? timetable.steps() : std::min(timetable.steps(), timetable.steps_per_epoch());
+      shuffled_ ? timetable.steps() : std::min(timetable.steps(), first + 2 * timetable.steps_per_epoch());
   // Reshuffling a small dataset costs about as much as replaying a thousand rows.
-  const int64_t epochs = timetable.epoch_of(steps) + 1;
+  const int64_t epochs = timetable.epoch_of(steps) - timetable.epoch_of(first) + 1;
   if (epochs > 3 && epochs > most_rows_replayed / (train_row_count() + 1000)) {
-    return capacity_in_any_order(timetable.training_deal(1).micro_batch_size);
+    return capacity_in_any_order(timetable.training_deal(first).micro_batch_size);
   }
   BatchShape capacity;
-  for (int64_t step = 1; step <= steps; ++step) {
+  for (int64_t step = first; step <= steps; ++step) {
     widen(capacity, train_rows(timetable.epoch_of(step)), timetable.training_deal(step),
           [&](std::span<const int64_t> hand) { return shape_of(train_store(), documents(hand)); });
   }

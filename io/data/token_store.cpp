@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "io/checksum.hpp"
 
 namespace troupe {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 // The file holds each row's ids and then its labels, then every row's RowSize, then this.
 struct Footer {
   int64_t rows = 0;
+  uint64_t fingerprint = 0;
   uint64_t mark = 0;
 };
 
@@ -38,6 +40,7 @@ TokenStore::TokenStore(File file) : file_(std::move(file)) {
   file_.read(footer_offset, &footer, footer_bytes);
   require(footer.mark == store_mark && footer.rows >= 0 && footer.rows <= footer_offset / size_bytes);
 
+  fingerprint_ = footer.fingerprint;
   const int64_t index_offset = footer_offset - footer.rows * size_bytes;
   sizes_.resize(footer.rows);
   file_.read(index_offset, sizes_.data(), footer.rows * size_bytes);
@@ -65,6 +68,7 @@ TokenStoreWriter::TokenStoreWriter(const std::filesystem::path& scratch_folder)
 void TokenStoreWriter::add(std::span<const int32_t> ids, std::span<const int32_t> labels) {
   TROUPE_ASSERT(ids.size() == labels.size() && std::ssize(ids) <= std::numeric_limits<int32_t>::max());
   sizes_.push_back({static_cast<int32_t>(ids.size()), count_targets(labels)});
+  fingerprint_ = checksum_of(std::as_bytes(labels), checksum_of(std::as_bytes(ids), fingerprint_));
   buffer_.insert(buffer_.end(), ids.begin(), ids.end());
   buffer_.insert(buffer_.end(), labels.begin(), labels.end());
   if (buffer_.size() >= buffered_values) flush();
@@ -78,7 +82,7 @@ void TokenStoreWriter::flush() {
 
 TokenStore TokenStoreWriter::finish() && {
   flush();
-  const Footer footer{rows(), store_mark};
+  const Footer footer{rows(), fingerprint_, store_mark};
   file_.write(written_, sizes_.data(), rows() * size_bytes);
   file_.write(written_ + rows() * size_bytes, &footer, footer_bytes);
   sizes_ = std::vector<RowSize>();  // Frees the index before the store reads its own copy.

@@ -27,6 +27,9 @@ class TokenStore {
   int64_t rows() const { return std::ssize(sizes_); }
   RowSize size(int64_t row) const { return sizes_[row]; }
 
+  // The chained checksums of each row's ids and labels. Checkpoints store it.
+  uint64_t fingerprint() const { return fingerprint_; }
+
   // Fills size(row).tokens elements of each. Labels are unshifted: labels[i] is what position i - 1 predicts.
   void read(int64_t row, std::span<int32_t> ids, std::span<int32_t> labels) const;
 
@@ -34,6 +37,7 @@ class TokenStore {
   File file_;
   std::vector<RowSize> sizes_;
   std::vector<int64_t> offsets_;
+  uint64_t fingerprint_ = 0;
 };
 
 // Makes a store row by row, in an unnamed file. It checks no range: read_dataset does.
@@ -53,6 +57,7 @@ class TokenStoreWriter {
 
   File file_;
   int64_t written_ = 0;  // Bytes.
+  uint64_t fingerprint_ = 0;
   std::vector<int32_t> buffer_;
   std::vector<RowSize> sizes_;
 };

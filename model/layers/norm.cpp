@@ -41,7 +41,7 @@ Value Residual::rms_norm(Graph& graph, const std::string& name, float epsilon) {
   } else {
     graph.emit(normalise(before, weight, epsilon, output));
   }
-  graph.offer_checkpoint(sum);
+  graph.offer_input(sum);
   graph.recompute_with(output, normalise(sum, weight, epsilon, output));
   graph.on_backward([=, &graph] {
     const Value gradient = graph.like(sum);

@@ -118,9 +118,9 @@ void predict_tokens(Graph& graph, Value hidden, const TokenTable& head) {
   const int64_t widest = Partition{head.ids.total, graph.tensor().size}.largest();
   const int64_t largest = std::clamp(chunk_elements / widest, fewest_chunk_targets, most_chunk_targets);
   const int64_t targets = std::max<int64_t>(graph.options().capacity.targets, 1);
-  const Partition chunks{targets, ceil_div(targets, largest)};
-  for (int64_t index = 0; index < chunks.parts; ++index)
-    add_chunk_loss(graph, hidden, head, {chunks[index], graph.sequence()});
+  // Chunks start at the same targets whatever the capacity, so that it has no part in any sum's rounding.
+  for (Range chunk{0, largest}; chunk.begin < targets; chunk = chunk.shifted(largest))
+    add_chunk_loss(graph, hidden, head, {chunk, graph.sequence()});
 }
 
 }  // namespace troupe

@@ -16,15 +16,11 @@ Graph::Graph(const RecordingOptions& options) : options_(options) {
 }
 
 void Graph::begin_unit() {
-  unit_ = static_cast<int>(tape_.parameters.units.size());
+  unit_before_ = std::exchange(unit_, static_cast<int>(tape_.parameters.units.size()));
   tape_.parameters.units.emplace_back();
-  unit_has_checkpoint_ = false;
 }
 
-void Graph::resume_unit_of(Weight weight) {
-  unit_ = (*this)[weight].unit;
-  unit_has_checkpoint_ = false;
-}
+void Graph::resume_unit_of(Weight weight) { unit_before_ = std::exchange(unit_, (*this)[weight].unit); }
 
 Weight Graph::parameter(Parameter parameter) {
   TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
@@ -78,8 +74,23 @@ void Graph::recompute_with(Value value, Task recipe) {
   tape_.activations[value.id].recipe = std::move(recipe);
 }
 
-void Graph::offer_checkpoint(Value value) {
-  if (!std::exchange(unit_has_checkpoint_, true)) tape_.activations[value.id].kept = true;
+void Graph::offer_input(Value value) {
+  const std::optional<int> source = std::exchange(unit_before_, std::nullopt);
+  if (!source) return;
+  tape_.activations[value.id].kept = true;
+  if (options_.purpose == Purpose::generation || source < 0) return;
+
+  const int64_t probe = std::ssize(tape_.probes);
+  tape_.probes.push_back(*source);
+  const Value sums =
+      this->value([](const BatchShape&) { return 1; }, value.width(), value.placement, DType::f32);
+  emit(zero(sums));
+  emit(launch({reads(value), writes(sums)}, [](const Pass&, View x, View y) {
+    return kernel::ColumnSum{x, y};
+  }));
+  emit(launch({reads(sums)}, [probe](const Pass& pass, View x) {
+    return kernel::SumOfSquares{x, pass.probes.elements({probe, probe + 1})};
+  }));
 }
 
 void Graph::on_backward(std::function<void()> derivative) { derivatives_.push_back(std::move(derivative)); }

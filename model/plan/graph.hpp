@@ -51,8 +51,9 @@ class Graph {
   // Backward will run `recipe` when it needs the value, which forward then need not keep.
   void recompute_with(Value value, Task recipe);
 
-  // Offers a value from which all that follows can be computed again. Each unit's first offer is taken.
-  void offer_checkpoint(Value value);
+  // Offers a value from which all that follows can be computed again. Each unit's first offer is taken as its
+  // input, which checkpointing keeps and a probe watches.
+  void offer_input(Value value);
 
   void set_logits(Value logits) { tape_.logits = logits; }
 
@@ -72,7 +73,7 @@ class Graph {
   RecordingOptions options_;
   Tape tape_;
   int unit_ = -1;
-  bool unit_has_checkpoint_ = false;
+  std::optional<int> unit_before_;  // Until the current one has its input.
   int op_ = 0;
   std::vector<std::function<void()>> derivatives_;
   std::map<int, int> gradients_;  // Both are ids of whole activations.

@@ -1,5 +1,7 @@
 #include "model/plan/parameters.hpp"
 
+#include <algorithm>
+
 namespace troupe {
 
 void Parameters::lay_out() {
@@ -25,6 +27,15 @@ int64_t Parameters::count() const {
   int64_t size = 0;
   for (const Parameter& parameter : all) size += parameter.rows * parameter.cols;
   return size;
+}
+
+std::string Parameters::name_of(int unit) const {
+  const auto in_unit = [&](const Parameter& parameter) { return parameter.unit == unit; };
+  const std::string& first = std::find_if(all.begin(), all.end(), in_unit)->pieces[0].tensor.name;
+  const std::string& last = std::find_if(all.rbegin(), all.rend(), in_unit)->pieces[0].tensor.name;
+  const std::string shared(first.begin(), std::ranges::mismatch(first, last).in1);
+  const std::string& name = std::ranges::count(shared, '.') >= 2 ? shared : first;
+  return name.substr(0, name.rfind('.'));
 }
 
 std::vector<TensorInfo> Parameters::tensors() const {

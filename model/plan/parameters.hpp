@@ -64,6 +64,9 @@ struct Parameters {
 
   int64_t count() const;
 
+  // The module that holds the unit's tensors, or else its first one: "model.layers.3".
+  std::string name_of(int unit) const;
+
   // The model's whole tensors, in order of first use.
   std::vector<TensorInfo> tensors() const;
 

@@ -68,4 +68,15 @@ MemoryUse planned_memory(const RankPlan& plan, const Settings& settings) {
   return use;
 }
 
+MemoryUse largest_memory(const Model& model, const Settings& settings, const Workload& workload) {
+  MemoryUse use = planned_memory({model, settings, workload, 0}, settings);
+  const GroupSpec sequence = Mesh(settings).group(GroupKind::sequence, 0);
+  for (const int64_t rank : sequence.members) {
+    if (rank > 0)
+      use.activations =
+          std::max(use.activations, planned_memory({model, settings, workload, rank}, settings).activations);
+  }
+  return use;
+}
+
 }  // namespace troupe

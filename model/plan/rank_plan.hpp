@@ -29,4 +29,8 @@ MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& shardi
 
 MemoryUse planned_memory(const RankPlan& plan, const Settings& settings);
 
+// The most of each kind that any rank has. The first of every group has the largest share, except that a
+// later sequence rank may attend with more key/value heads.
+MemoryUse largest_memory(const Model& model, const Settings& settings, const Workload& workload);
+
 }  // namespace troupe

@@ -33,9 +33,18 @@ struct Tape {
   std::vector<Activation> activations;
   std::vector<Task> tasks;
   size_t forward_tasks = 0;
+  // In forward order, the units whose output is probed. A probe is a number that is finite if all of that is.
+  std::vector<int> probes;
   BatchShape capacity;
   DType dtype = DType::f32;     // Of the working weights. Their gradients are f32.
   std::optional<Value> logits;  // In generation.
+
+  // The f64 numbers that the world sums in each round: kernel::StepTotals, the probes, and each unit's share
+  // of the squared norm.
+  Range probe_totals() const {
+    return Range{0, std::ssize(probes)}.shifted(sizeof(kernel::StepTotals) / sizeof(double));
+  }
+  Range unit_totals() const { return Range{0, std::ssize(parameters.units)}.shifted(probe_totals().end); }
 };
 
 }  // namespace troupe

@@ -42,9 +42,8 @@ std::vector<PlannedCall> planned_calls(const Tape& tape, const Plan& plan, const
                              Collective::all_reduce(unbacked(DType::f32, units[sum.unit].replicated.size()))};
       },
       [&](optimizer_lane::Total total) {
-        calls[total.ticket] = {
-            GroupKind::world,
-            Collective::all_reduce(unbacked(DType::f64, sizeof(kernel::StepTotals) / sizeof(double)))};
+        calls[total.ticket] = {GroupKind::world,
+                               Collective::all_reduce(unbacked(DType::f64, tape.unit_totals().end))};
       },
       [](const auto& /*local*/) {},
   };

@@ -109,6 +109,18 @@ TEST_P(HooksAtStage, PairsGatherTheirShardsOfEachStepsGradient) {
 
 INSTANTIATE_TEST_SUITE_P(, HooksAtStage, testing::Range(0, 8));
 
+TEST_F(Hooks, InterleavedGroupsAreNotCrossed) {
+  const std::vector<Members> groups{{0, 2}, {1, 3}};
+  ASSERT_EQ(run(groups).errors, std::vector<std::string>());
+  expect_gathered(groups);
+}
+
+TEST_F(Hooks, ARankThatSkipsACallIsNamedAtOnce) {
+  hooks_[1].tamper = [](std::vector<HookCall>& calls) { calls.clear(); };
+  EXPECT_TRUE(
+      mentions(run(pairs_).errors.at(0), {"rank 0: call", "all-gather of", "rank 1: call", "all-reduce of"}));
+}
+
 TEST_F(Hooks, GroupsOfOneNameMayOverlap) {
   const std::vector<Members> groups{{1, 2, 3}, {0, 1}, {0, 2}, {1, 2, 3}};
   ASSERT_EQ(run(groups, {{"sequence_parallel_size", "2"}}, {.delay_seed = 1}).errors,

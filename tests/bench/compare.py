@@ -130,6 +130,8 @@ def main() -> None:
         "train",
         "--overwrite_output_dir",
         "--use_cpu",
+        "--save_strategy",
+        "no",
         "--logging_steps",
         "1",
     ]

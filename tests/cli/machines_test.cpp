@@ -1,4 +1,5 @@
 // Jobs of several launched processes, all on this host.
+#include <fcntl.h>
 #include <gtest/gtest.h>
 
 #include <csignal>
@@ -100,6 +101,15 @@ TEST_F(Machines, OtherSettingsAreRefusedOnBoth) {
   EXPECT_TRUE(both_refuse({{"num_processes", "3"}}, {"does not divide num_processes 3"}));
 }
 
+TEST_F(Machines, AFolderThatHoldsAModelIsRefusedOnBoth) {
+  fs::copy(fixture("models/llama"), out_, fs::copy_options::recursive);
+  Running second = start(1);
+  second.await_message("waiting for machine 0");
+  EXPECT_EQ(start(0).wait().status, 2);
+  EXPECT_TRUE(mentions(second.wait().messages, {"on machine 0", "already holds a model"}));
+  EXPECT_EQ(names_in(out_), names_in(fixture("models/llama")));
+}
+
 TEST_F(Machines, OtherDataOrWeightsAreRefusedOnBoth) {
   const std::string rows = read_file(fixture("models/rows.jsonl"));
   const size_t second_row = rows.find('\n') + 1;
@@ -132,8 +142,8 @@ TEST_F(Machines, AFolderThatIsNotSharedIsNamed) {
 }
 
 TEST_F(Machines, OnOneHostNothingListensBeyondLoopbackAndADeathEndsAll) {
-  Running first = start(0, {{"max_steps", "1e7"}});
-  Running second = start(1, {{"max_steps", "1e7"}});
+  Running first = start(0, {{"max_steps", "1e7"}, {"max_restarts", "0"}});
+  Running second = start(1, {{"max_steps", "1e7"}, {"max_restarts", "0"}});
   first.await_message("step 10/");
   const pid_t far_rank = second.rank_process(3);
   for (const pid_t process : {first.id(), second.id(), first.rank_process(0), far_rank})
@@ -144,6 +154,43 @@ TEST_F(Machines, OnOneHostNothingListensBeyondLoopbackAndADeathEndsAll) {
     EXPECT_EQ(ended.status, 1);
     EXPECT_TRUE(mentions(ended.messages, {fmt::format("rank 3 (process {}) was killed", far_rank)}));
   }
+}
+
+TEST_F(Machines, AFarRankIsReplacedAndASignalToEitherMachineSaves) {
+  const Flags run{
+      {"max_steps", "500"}, {"save_strategy", "steps"}, {"save_steps", "10"}, {"save_total_limit", "1"}};
+  {
+    Running first = start(0, run);
+    Running second = start(1, run);
+    first.await_message("Saved checkpoint-10");
+    ::kill(second.rank_process(2), SIGKILL);
+    first.await_message("Saved checkpoint-60");
+    ::kill(second.id(), SIGTERM);
+    EXPECT_TRUE(mentions(first.wait().messages,
+                         {"rank 2 (process", "Restart 1 of 3", "--resume_from_checkpoint latest"}));
+    EXPECT_EQ(second.wait().status, 128 + SIGTERM);
+  }
+  Running first = start(0, run | Flags{{"resume_from_checkpoint", "latest"}});
+  EXPECT_EQ(start(1, run).wait().status, 0);
+  EXPECT_EQ(first.wait().status, 0);
+  EXPECT_TRUE(read_tensors(out_) == train(job({{"max_steps", "500"}})).weights);
+}
+
+TEST_F(Machines, SlowPreparationOutlastsEveryTimeLimit) {
+  // Machine 1 waits in its tokenising for longer than any limit, as another process holds a lease on its
+  // data.
+  const fs::path rows = scratch_.write("rows.jsonl", read_file(fixture("models/rows.jsonl")));
+  std::optional<File> held(std::in_place, rows, File::Mode::update);
+  std::signal(SIGIO, SIG_IGN);
+  if (::fcntl(held->descriptor(), F_SETLEASE, F_WRLCK) != 0) GTEST_SKIP() << "this file system has no leases";
+  const Flags impatient{{"ddp_timeout", "4"}, {"heartbeat_timeout", "4"}};
+  Running second = start(1, impatient | Flags{{"dataset_name", rows}});
+  Running first = start(0, impatient);
+  first.await_message("Batch:");
+  EXPECT_FALSE(first.ends_within(std::chrono::seconds(5)));
+  held.reset();
+  EXPECT_EQ(first.wait().status, 0);
+  EXPECT_EQ(second.wait().status, 0);
 }
 
 }  // namespace

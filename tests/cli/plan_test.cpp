@@ -57,8 +57,15 @@ TEST(PlanCommand, CountsStepsAndTraffic) {
                                                          {"per_device_train_batch_size", "1"},
                                                          {"gradient_accumulation_steps", "2"}});
   EXPECT_EQ(plan["steps"], 6);
-  // Between two ranks, an all-reduce sends as much as it sums.
-  EXPECT_EQ(plan["bytes_per_step"], (Json{{"world", 16}, {"data", plan["memory"]["gradients"]}}));
+  // Between two ranks, an all-reduce sends as much as it sums. The world sums eight doubles for this model.
+  EXPECT_EQ(plan["bytes_per_step"], (Json{{"world", 64}, {"data", plan["memory"]["gradients"]}}));
+}
+
+TEST(PlanCommand, RefusesAnAbsurdLength) {
+  const Ended ended =
+      run_program(command("plan", {{"model_name_or_path", fixture("models/llama")}, {"max_length", "2e9"}}));
+  EXPECT_EQ(ended.status, 2);
+  EXPECT_TRUE(mentions(ended.messages, {"lower max_length"}));
 }
 
 TEST(PlanCommand, AJobThatCannotFitIsRefusedWithALayoutThatTrains) {

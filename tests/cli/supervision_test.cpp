@@ -18,9 +18,13 @@ class Supervision : public testing::Test {
   }
 
   Scratch scratch_;
-  Flags job_ = fixture_job("llama") |
-               Flags{{"output_dir", scratch_ / "out"}, {"max_steps", "1e7"}, {"num_processes", "4"},
-                     {"tensor_parallel_size", "2"},    {"zero_stage", "3"},  {"log_level", "debug"}};
+  Flags job_ = fixture_job("llama") | Flags{{"output_dir", scratch_ / "out"},
+                                            {"max_steps", "1e7"},
+                                            {"num_processes", "4"},
+                                            {"tensor_parallel_size", "2"},
+                                            {"zero_stage", "3"},
+                                            {"log_level", "debug"},
+                                            {"max_restarts", "0"}};
   Running running_{command("train", job_)};
   std::vector<pid_t> ranks_;
 };
@@ -29,8 +33,8 @@ TEST_F(Supervision, AKilledRankIsNamedAndTheOthersEnd) {
   ::kill(ranks_[2], SIGKILL);
   const Ended ended = running_.wait();
   EXPECT_EQ(ended.status, 1);
-  EXPECT_TRUE(mentions(ended.messages,
-                       {fmt::format(", rank 2 (process {}) was killed by SIGKILL", ranks_[2]), "in step"}));
+  EXPECT_TRUE(mentions(ended.messages, {fmt::format(", rank 2 (process {}) was killed by SIGKILL", ranks_[2]),
+                                        "in step", "recent calls", "rank 3:\n    call "}));
   for (const pid_t rank : ranks_) EXPECT_NE(::kill(rank, 0), 0);
   EXPECT_FALSE(std::filesystem::exists(scratch_ / "out"));
 }
@@ -43,13 +47,13 @@ TEST_F(Supervision, NoRankOutlivesAKilledSupervisorEvenIfFrozen) {
   EXPECT_EQ(run_program(command("train", job_ | Flags{{"max_steps", "1"}})).status, 0);
 }
 
-TEST_F(Supervision, ASignalEndsTheJobAndLeavesNothing) {
+TEST_F(Supervision, ASecondSignalEndsAJobThatCannotStop) {
+  ::kill(ranks_[1], SIGSTOP);
   ::kill(running_.id(), SIGTERM);
-  const Ended ended = running_.wait();
-  EXPECT_EQ(ended.status, 128 + SIGTERM);
-  EXPECT_TRUE(mentions(ended.messages, {"Interrupted"}));
-  for (const pid_t rank : ranks_) EXPECT_NE(::kill(rank, 0), 0);
-  EXPECT_FALSE(std::filesystem::exists(scratch_ / "out"));
+  running_.await_message("a second signal");
+  ::kill(running_.id(), SIGTERM);
+  EXPECT_EQ(running_.wait().status, 128 + SIGTERM);
+  for (const pid_t rank : ranks_) EXPECT_TRUE(ends(rank));
 }
 
 TEST_F(Supervision, ASecondJobCannotUseTheSameFolder) {
@@ -79,13 +83,14 @@ TEST(Watchdog, AFrozenRankEndsTheRunWithEveryRanksCalls) {
                                                                 {"num_processes", "2"},
                                                                 {"zero_stage", "3"},
                                                                 {"ddp_timeout", "3"},
+                                                                {"max_restarts", "0"},
                                                                 {"log_level", "debug"}}));
   running.await_message("step 10/");
   const pid_t frozen = running.rank_process(1);
   ::kill(frozen, SIGSTOP);
   const Ended ended = running.wait();
   EXPECT_EQ(ended.status, 1);
-  EXPECT_TRUE(mentions(ended.messages, {"stalled in step", "rank 0 has waited", "data group, all-",
+  EXPECT_TRUE(mentions(ended.messages, {"in step", "the job stalled", "rank 0 has waited", "data group, all-",
                                         ": running", ": done", "rank 1: silent"}));
   EXPECT_TRUE(ends(frozen));
 }

@@ -26,12 +26,7 @@ class Train : public testing::Test {
     return mentions(ended.messages, parts);
   }
 
-  std::set<std::string> files() const {
-    std::set<std::string> names;
-    for (const fs::directory_entry& entry : fs::directory_iterator(out_))
-      names.insert(entry.path().filename());
-    return names;
-  }
+  std::set<std::string> files() const { return names_in(out_); }
 
   Scratch scratch_;
   fs::path out_ = scratch_ / "out";

@@ -40,6 +40,11 @@ TEST(Verify, NamesTheFirstTensorBeyondTheTolerance) {
   EXPECT_TRUE(mentions(ended.messages, {"first in step 1 in the gradient of ", ".weight"}));
 }
 
+TEST(Verify, LeavesOutTheWarmUpSoThatTheWeightsMove) {
+  const Ended ended = run_program(command("verify", job({{"warmup_steps", "500"}, {"steps", "1"}})));
+  EXPECT_TRUE(mentions(ended.messages, {"lr 5e-05"}));
+}
+
 TEST(Verify, TakesFewerLayersIfOneRankCannotHoldThemAll) {
   const Scratch scratch;
   const Flags deep =

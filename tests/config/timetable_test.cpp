@@ -1,11 +1,10 @@
-#include "config/timetable.hpp"
-
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
 #include <nlohmann/json.hpp>
 
 #include "config/rate_schedule.hpp"
+#include "config/timetable.hpp"
 #include "io/json_file.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/flags.hpp"
@@ -130,6 +129,38 @@ TEST(RateSchedule, RefusesOptionsThatItWouldIgnoreOrLacks) {
   EXPECT_TRUE(refuses(making("cosine_with_min_lr", ""), {"min_lr_rate"}));
   EXPECT_TRUE(refuses(making("warmup_stable_decay", ""), {"num_decay_steps"}));
   EXPECT_TRUE(refuses(making("polynomial", R"({"lr_end": 1})"), {"lr_end"}));
+}
+
+TEST(Timetable, FromAnyCursorItDealsEachRemainingRowOnceAndCountsItsSaves) {
+  EXPECT_TRUE(rc::check([] {
+    const auto any = [](int64_t least, int64_t most) {
+      return *rc::gen::resize(100, rc::gen::inRange(least, most + 1));
+    };
+    const int64_t rows = any(1, 30);
+    const auto timetable = [&](int64_t batch, Cursor origin) {
+      const Settings settings = settings_of({{"per_device_train_batch_size", std::to_string(batch)},
+                                             {"save_steps", std::to_string(any(1, 5))},
+                                             {"save_strategy", any(0, 1) == 0 ? "steps" : "epoch"}});
+      return Timetable(settings, {.train_rows = rows, .origin = origin});
+    };
+    int64_t dealt = 0;
+    Cursor cursor;
+    for (int leg = 0; leg < 3; ++leg) {
+      const Timetable current = timetable(any(1, 9), cursor);
+      const int64_t last = leg == 2 ? current.steps() : any(cursor.step, current.steps());
+      int64_t saves = 0;
+      for (int64_t step = current.first_step(); step <= current.steps(); ++step)
+        saves += current.saves_after(step) ? 1 : 0;
+      RC_ASSERT(saves == current.saves());
+      for (int64_t step = current.first_step(); step <= last; ++step) {
+        const Range deal = current.training_deal(step).rows;
+        RC_ASSERT(!deal.empty() && current.epoch_of(step) * rows + deal.begin == dealt);
+        dealt += deal.size();
+      }
+      cursor = current.cursor_after(last);
+    }
+    RC_ASSERT(dealt == 3 * rows);
+  }));
 }
 
 }  // namespace

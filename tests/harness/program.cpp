@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pty.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -108,6 +109,29 @@ pid_t Running::rank_process(int64_t rank) {
   return std::stoi(text.substr(text.rfind(lead) + lead.size()));
 }
 
+std::vector<pid_t> Running::children() const {
+  std::vector<pid_t> found;
+  std::error_code ended;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ended)) {
+    std::string line;
+    if (!std::getline(std::ifstream(entry.path() / "stat"), line) || line.rfind(") ") == std::string::npos)
+      continue;
+    // The state and the parent follow the name.
+    if (std::stoi(line.substr(line.rfind(") ") + 4)) == id_) found.push_back(std::stoi(line));
+  }
+  return found;
+}
+
+bool Running::ends_within(std::chrono::milliseconds time) const {
+  for (const auto deadline = std::chrono::steady_clock::now() + time;;
+       std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    siginfo_t info{};
+    ::waitid(P_PID, id_, &info, WEXITED | WNOHANG | WNOWAIT);
+    if (info.si_pid != 0) return true;
+    if (std::chrono::steady_clock::now() >= deadline) return false;
+  }
+}
+
 Ended Running::wait() {
   int status = 0;
   // A terminal must be read meanwhile, or the program would block on it.
@@ -133,6 +157,28 @@ std::vector<Json> logged(const std::filesystem::path& output_dir, const std::str
   std::vector<Json> entries = read_json_object(output_dir / "trainer_state.json").at("log_history");
   std::erase_if(entries, [&](const Json& entry) { return !entry.contains(key); });
   return entries;
+}
+
+Json timeless_log(const std::filesystem::path& output_dir) {
+  Json log = read_json_object(output_dir / "trainer_state.json").at("log_history");
+  for (Json& entry : log) {
+    for (const char* key : {"elapsed_seconds", "eval_runtime", "train_runtime", "rank_memory"})
+      entry.erase(key);
+  }
+  return log;
+}
+
+std::set<std::string> names_in(const std::filesystem::path& folder) {
+  std::set<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) names.insert(entry.path().filename());
+  return names;
+}
+
+void fail_writes(pid_t process, bool failing) {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_FSIZE, &limit);
+  if (failing) limit.rlim_cur = 1;
+  ::prlimit(process, RLIMIT_FSIZE, &limit, nullptr);
 }
 
 }  // namespace troupe::test

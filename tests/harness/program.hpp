@@ -4,7 +4,9 @@
 #include <fmt/core.h>
 #include <sys/types.h>
 
+#include <chrono>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,6 +46,12 @@ class Running {
   // The process of a rank. The job must run with log_level debug.
   pid_t rank_process(int64_t rank);
 
+  // Its ranks, and whatever else it has started.
+  std::vector<pid_t> children() const;
+
+  // Whether it ends within this time. It must still be waited for.
+  bool ends_within(std::chrono::milliseconds time) const;
+
   Ended wait();
 
  private:
@@ -69,5 +77,13 @@ bool ends(pid_t process);
 
 // The entries of an output folder's log that have this key.
 std::vector<Json> logged(const std::filesystem::path& output_dir, const std::string& key);
+
+// Its whole log without what depends on the clock or the layout.
+Json timeless_log(const std::filesystem::path& output_dir);
+
+std::set<std::string> names_in(const std::filesystem::path& folder);
+
+// Makes a process's writes to files fail, or work again.
+void fail_writes(pid_t process, bool failing = true);
 
 }  // namespace troupe::test

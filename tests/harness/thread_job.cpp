@@ -27,7 +27,7 @@ class SilentObserver final : public JobObserver {
  public:
   spdlog::logger& log() override { return log_; }
   void on_transfer(const std::string& /*what*/, int64_t /*done*/, int64_t /*total*/) override {}
-  void on_start(const Timetable& /*timetable*/) override {}
+  void on_start(const Timetable& /*timetable*/, int64_t /*steps_done*/) override {}
   void on_step(const control::StepDone& /*step*/) override {}
   void on_logged(const LoggedStep& /*entry*/) override {}
   void on_evaluation(const control::EvaluationDone& /*evaluation*/) override {}
@@ -89,7 +89,8 @@ Flags fixture_job(const std::string& model) {
   return {{"model_name_or_path", fixture("models") / model},
           {"dataset_name", fixture("models/rows.jsonl")},
           {"use_cpu", "true"},
-          {"cpu_threads", "1"}};
+          {"cpu_threads", "1"},
+          {"save_strategy", "no"}};
 }
 
 Flags random_job(const Scratch& scratch, const Json& config, const std::vector<int64_t>& lengths) {
@@ -119,22 +120,26 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
   const JobRequest request{given(flags)};
   const JobSetup setup(request, observer.log());
   OutputFolder output(scratch / "out", false);
-  const PreparedJob job(setup, request, output.staging(), observer);
-  job.lay_out_export();
+  const PreparedJob job(setup, request, output.path(), observer);
+  job.lay_out_model(output.staging());
   const int64_t ranks = setup.mesh.ranks();
   MemoryRendezvous rendezvous;
   std::latch all_done(ranks);
   Trained trained{.memory = std::vector<control::Ready>(ranks)};
 
   trained.errors = run_as_threads(ranks, [&](int64_t index) {
-    const control::Assignment assignment = job.assignment(index);
+    const control::Assignment assignment =
+        job.assignment(index, {.workload = job.workload(), .resumption = job.fresh_start()});
     Delays delays(meddling.delay_seed, index);
-    CpuDevice device({.threads = static_cast<int>(assignment.threads),
-                      .before_work = [&](std::string_view stream) { delays.pause(stream); }});
+    CpuDevice device(
+        {.threads = static_cast<int>(assignment.threads), .before_work = [&](std::string_view stream) {
+           delays.pause(stream);
+           if (meddling.before_work) meddling.before_work(index, stream);
+         }});
     CpuKernels kernels;
     bool training = false;
     const auto connect = [&](GroupKind kind, const GroupSpec& spec) {
-      return std::make_unique<MeddledGroup>(connect_gloo_group(spec, rendezvous, std::chrono::seconds(60)),
+      return std::make_unique<MeddledGroup>(connect_gloo_group(spec, rendezvous, meddling.collective_timeout),
                                             index, kind, meddling, training);
     };
     const auto on_round = [&](const control::Report& report) {

@@ -23,6 +23,10 @@ struct Meddling {
 
   // Gives a rank its hooks.
   std::function<std::vector<Hook*>(int64_t rank)> hooks;
+
+  // Called on a stream's thread before each piece of its work.
+  std::function<void(int64_t rank, std::string_view stream)> before_work;
+  std::chrono::seconds collective_timeout{60};
 };
 
 struct Trained {

@@ -45,6 +45,20 @@ TEST(Activations, GrowLinearlyWithTheTokens) {
   EXPECT_LT(activations(40'960, sequence_ranks(1, "true")), 1.25 * 0x1p30);
 }
 
+TEST(Activations, TheFullestRankIsOneThatStraddlesTwoKeyValueHeads) {
+  const Json config = {{"model_type", "llama"},   {"vocab_size", 50},       {"hidden_size", 96},
+                       {"intermediate_size", 8},  {"num_hidden_layers", 4}, {"num_attention_heads", 6},
+                       {"num_key_value_heads", 2}};
+  const Model model = make_model({config, "test"});
+  const Settings settings = settings_of(sequence_ranks(3, "false"));
+  const Workload workload{1, 0, {300, 1, 299, 300}};
+  const auto of_rank = [&](int64_t rank) {
+    return planned_memory({model, settings, workload, rank}, settings).activations;
+  };
+  EXPECT_GT(of_rank(1), of_rank(0));
+  EXPECT_EQ(largest_memory(model, settings, workload).activations, of_rank(1));
+}
+
 TEST(Activations, WithCheckpointingABlockAddsOnlyItsInput) {
   EXPECT_EQ(
       activations(4096, sequence_ranks(1, "true"), 14) - activations(4096, sequence_ranks(1, "true"), 4),

@@ -18,7 +18,8 @@ struct Stage {
   // Runs `troupe train`, logging every step, and returns its messages.
   std::string train(const test::Flags& flags, std::chrono::seconds limit) const {
     using test::operator|;
-    test::Words words = test::command("train", flags | test::Flags{{"logging_steps", "1"}});
+    test::Words words = test::command(
+        "train", flags | test::Flags{{"logging_steps", "1"}, {"save_strategy", "no"}, {"max_restarts", "0"}});
     words.insert(words.begin(), options.troupe);
     return runner.run(std::move(words), limit);
   }

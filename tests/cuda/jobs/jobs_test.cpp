@@ -151,6 +151,27 @@ TEST_F(CudaJob, LaunchedProcessesTakeAGpuEachAndLeaveABrokenLinkTogether) {
   EXPECT_EQ(second.wait().status, 0);
 }
 
+class Checkpointed : public CudaJob, public testing::WithParamInterface<int> {};
+
+// The save runs beside the next step, so a missing wait would show in what the CPU then resumes from.
+TEST_P(Checkpointed, EachBackEndResumesFromTheOthersCheckpoint) {
+  const int seed = GetParam();
+  const Flags flags = job("qwen3", {{"optim", "adamw_torch"},
+                                    {"adam_epsilon", "1e-2"},
+                                    {"learning_rate", "0.02"},
+                                    {"save_strategy", "steps"},
+                                    {"save_steps", "1"},
+                                    {"zero_stage", std::to_string(seed % 4)},
+                                    {"offload_optimizer_device", seed >= 4 ? "cpu" : "none"}});
+  const Flags seeded{{"TROUPE_STANDIN_SEED", std::to_string(seed)}};
+  ASSERT_EQ(run(flags, seeded).status, 0);
+  const Flags on_cpu{{"output_dir", scratch_ / "cpu"}, {"resume_from_checkpoint", out_ / "checkpoint-1"}};
+  ASSERT_EQ(run_program(command("train", flags | on_cpu)).status, 0);
+  EXPECT_TRUE(matches_cpu(flags | Flags{{"resume_from_checkpoint", scratch_ / "cpu/checkpoint-2"}}, seeded));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Checkpointed, testing::Range(0, 6));
+
 TEST_F(CudaJob, TakesEveryGpuByDefaultAndSaysWhatItUses) {
   Flags flags = job("qwen3", {{"max_steps", "1"}, {"trace", scratch_ / "trace.json"}});
   flags.erase("num_processes");

@@ -1,0 +1,91 @@
+#include "io/checkpoint/piece_files.hpp"
+
+#include <cstring>
+
+#include "core/error.hpp"
+#include "io/checksum.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path path_of(const fs::path& folder, int64_t writer) {
+  return folder / fmt::format("rank-{:05}.safetensors", writer);
+}
+
+std::string name_of(const SavedPiece& piece) {
+  return fmt::format("{}/{}/{},{}", piece.state, piece.tensor, piece.box.rows.begin, piece.box.cols.begin);
+}
+
+// The box as seen from the corner of another.
+Box relative_to(const Box& box, const Box& frame) {
+  return {box.rows.shifted(-frame.rows.begin), box.cols.shifted(-frame.cols.begin)};
+}
+
+SafetensorsFile create(const fs::path& path, std::span<const SavedPiece> pieces) {
+  std::vector<TensorInfo> tensors;
+  for (const SavedPiece& piece : pieces)
+    tensors.push_back({name_of(piece), DType::f32, {piece.box.rows.size(), piece.box.cols.size()}});
+  SafetensorsFile::create(path, tensors);
+  return SafetensorsFile(path, SafetensorsFile::Access::write);
+}
+
+}  // namespace
+
+PieceWriter::PieceWriter(const fs::path& folder, int64_t writer, std::span<const SavedPiece> pieces)
+    : file_(create(path_of(folder, writer), pieces)) {}
+
+uint64_t PieceWriter::write(const SavedPiece& piece, View values) const {
+  file_.write(name_of(piece), relative_to(piece.box, piece.box), values);
+  return checksum_of(values);
+}
+
+PieceReader::PieceReader(fs::path folder, std::span<const SavedPiece> pieces) : folder_(std::move(folder)) {
+  for (const SavedPiece& piece : pieces) pieces_.emplace(std::pair(piece.state, piece.tensor), piece);
+}
+
+const SafetensorsFile& PieceReader::file_of(const SavedPiece& piece) {
+  return files_.try_emplace(piece.writer, path_of(folder_, piece.writer)).first->second;
+}
+
+void PieceReader::verify(const std::function<void(int64_t, int64_t)>& on_progress) {
+  int64_t total = 0;
+  for (const auto& [key, piece] : pieces_) total += piece.box.size() * size_of(DType::f32);
+  int64_t done = 0;
+  std::vector<float> buffer;
+  for (const auto& [key, piece] : pieces_) {
+    buffer.resize(std::max<size_t>(buffer.size(), piece.box.size()));
+    const View values = View::vector(buffer.data(), DType::f32, piece.box.size());
+    const SafetensorsFile& file = file_of(piece);
+    file.read(name_of(piece), relative_to(piece.box, piece.box), values);
+    if (checksum_of(values) != piece.checksum)
+      throw InputError("{} is damaged: the checksum of {} is wrong", file.path().string(), name_of(piece));
+    done += values.bytes();
+    if (on_progress) on_progress(done, total);
+  }
+}
+
+void PieceReader::read(const std::string& state, const std::string& tensor, const Box& box, View to) {
+  const View rows = to.reshaped(box.rows.size(), box.cols.size());
+  int64_t found = 0;
+  std::vector<std::byte> buffer;
+  for (auto [entry, end] = pieces_.equal_range({state, tensor}); entry != end; ++entry) {
+    const SavedPiece& piece = entry->second;
+    const Box shared{box.rows.within(piece.box.rows), box.cols.within(piece.box.cols)};
+    if (shared.size() == 0) continue;
+    buffer.resize(shared.size() * size_of(to.dtype));
+    const View values = View::matrix(buffer.data(), to.dtype, shared.rows.size(), shared.cols.size());
+    file_of(piece).read(name_of(piece), relative_to(shared, piece.box), values);
+    const Box place = relative_to(shared, box);
+    for (int64_t row = 0; row < values.rows; ++row) {
+      const View from = values.row_range({row, row + 1});
+      std::memcpy(rows.row_range(Range{row, row + 1}.shifted(place.rows.begin)).col_range(place.cols).data,
+                  from.data, from.bytes());
+    }
+    found += shared.size();
+  }
+  if (found != box.size()) throw InputError("{} lacks part of the {} of {}", folder_.string(), state, tensor);
+}
+
+}  // namespace troupe

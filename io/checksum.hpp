@@ -1,0 +1,23 @@
+// XXH3, the 64-bit checksum of batches, datasets and checkpoints.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "core/view.hpp"
+
+namespace troupe {
+
+// Passing one checksum as the seed of the next chains them.
+uint64_t checksum_of(std::span<const std::byte> bytes, uint64_t seed = 0);
+
+// Of contiguous host memory.
+inline uint64_t checksum_of(View view, uint64_t seed = 0) {
+  return checksum_of({view.as<const std::byte>(), static_cast<size_t>(view.bytes())}, seed);
+}
+
+// Sixteen hexadecimal digits.
+std::string checksum_text(uint64_t checksum);
+
+}  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_tests(soak job_harness)
