@@ -81,7 +81,7 @@ def measure_drift(troupe: str, folder: Path) -> Rows:
     inputs = write_inputs(Case("tiny", 32, 2, 4, 2, 64, 64, rows=2, length=16, steps=50), folder / "tiny")
     output = folder / "drift"
     job = ["--model_name_or_path", inputs.model, "--dataset_name", inputs.dataset, "--output_dir", output]
-    flags = "--use_cpu --num_processes 2 --zero_stage 3 --max_steps 20500 --log_level error".split()
+    flags = ["--use_cpu", "--num_processes=2", "--zero_stage=3", "--max_steps=20500", "--log_level=error"]
     rows = []
     with psutil.Popen([troupe, "train", *map(str, job), *flags]) as supervisor:
         for step in (1000, 5000, 10000, 20000):
