@@ -102,6 +102,10 @@ Settings parse_settings(const GivenSettings& given) {
   if (settings.model_name_or_path.empty()) {
     throw InputError("model_name_or_path is missing; give a Hugging Face model folder or a name on the hub");
   }
+  // transformers takes a truth value here too.
+  std::string& resume = settings.resume_from_checkpoint;
+  if (resume == "true" || resume == "True") resume = "latest";
+  if (resume == "false" || resume == "False") resume.clear();
   if (!settings.device_memory.empty()) parse_bytes("device_memory", settings.device_memory);
   if (settings.bf16 && settings.fp16)
     throw InputError("bf16 and fp16 are both set; keep one, and prefer bf16 where the device has it");

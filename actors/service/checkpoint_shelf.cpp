@@ -13,9 +13,31 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// transformers takes `true` for the same.
-bool wants_latest(const Settings& settings) {
-  return std::set<std::string>{"latest", "true", "True"}.contains(settings.resume_from_checkpoint);
+// An empty file in each checkpoint that a job has leave to remove. If that job dies first, `latest` must not
+// take the checkpoint for its own.
+constexpr std::string_view superseded_mark = "superseded";
+
+bool wants_latest(const Settings& settings) { return settings.resume_from_checkpoint == "latest"; }
+
+bool has_pieces(const fs::path& checkpoint) { return fs::exists(piece_file(checkpoint, 0)); }
+
+bool is_superseded(const fs::path& checkpoint) { return fs::exists(checkpoint / superseded_mark); }
+
+// Even a damaged checkpoint of troupe's is told from, say, one of transformers'.
+bool is_another_programs(const fs::path& checkpoint) {
+  return !fs::exists(checkpoint / Manifest::file_name) && !has_pieces(checkpoint) &&
+         !fs::is_empty(checkpoint);
+}
+
+// Adds the files that `to` lacks.
+void link_missing(const fs::path& from, const fs::path& to) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    const fs::path target = to / entry.path().filename();
+    std::error_code no_link;
+    if (!fs::exists(target)) fs::create_hard_link(entry, target, no_link);
+    if (no_link) fs::copy(entry, target);
+  }
+  sync_contents(to);
 }
 
 std::optional<int64_t> step_in(const std::string& name) {
@@ -34,12 +56,11 @@ std::set<int64_t> steps_in(const fs::path& folder) {
   return steps;
 }
 
-// The step of the named checkpoint, if it lies in the output folder.
-std::optional<int64_t> named_step(const Settings& settings) {
+// If the folder is a checkpoint in output_dir.
+std::optional<int64_t> step_of(const fs::path& folder, const Settings& settings) {
   std::error_code absent;
   for (const int64_t step : steps_in(settings.output_dir)) {
-    if (fs::equivalent(settings.resume_from_checkpoint,
-                       fs::path(settings.output_dir) / CheckpointShelf::name_for(step), absent))
+    if (fs::equivalent(folder, fs::path(settings.output_dir) / CheckpointShelf::name_for(step), absent))
       return step;
   }
   return std::nullopt;
@@ -48,25 +69,30 @@ std::optional<int64_t> named_step(const Settings& settings) {
 }  // namespace
 
 bool CheckpointShelf::continues_in_place(const Settings& settings) {
-  return wants_latest(settings) ? !steps_in(settings.output_dir).empty() : named_step(settings).has_value();
+  return wants_latest(settings) ? !steps_in(settings.output_dir).empty()
+                                : step_of(settings.resume_from_checkpoint, settings).has_value();
 }
 
 CheckpointShelf::CheckpointShelf(const Settings& settings, fs::path output, JobObserver& observer,
                                  std::stop_token stop)
     : settings_(settings), output_(std::move(output)), observer_(observer), stop_(std::move(stop)) {
+  if (step_of(settings.model_name_or_path, settings))
+    throw InputError(
+        "model_name_or_path {} is a checkpoint in output_dir, which this job might remove; choose another "
+        "output_dir",
+        settings.model_name_or_path);
   const std::set<int64_t> steps = steps_in(output_);
   const std::string& asked = settings.resume_from_checkpoint;
   if (wants_latest(settings)) {
-    source_ = find_latest(steps);
-    if (steps.empty())
-      observer.log().warn("output_dir {} has no checkpoint yet, so the run starts from its beginning",
-                          settings.output_dir);
-    if (!source_ && !steps.empty())
+    std::set<int64_t> current = steps;
+    std::erase_if(current, [&](int64_t step) { return is_superseded(folder_of(step)); });
+    source_ = find_latest(current);
+    if (!source_ && !current.empty())
       throw InputError(
           "no run can resume from any checkpoint in {}; to start over, pass --overwrite_output_dir instead "
           "of resume_from_checkpoint",
           settings.output_dir);
-  } else if (const std::optional<int64_t> step = named_step(settings)) {
+  } else if (const std::optional<int64_t> step = step_of(asked, settings)) {
     source_ = open(name_for(*step));
   } else if (!asked.empty()) {
     if (!fs::is_directory(asked))
@@ -74,21 +100,51 @@ CheckpointShelf::CheckpointShelf(const Settings& settings, fs::path output, JobO
     source_ = open(outside_source_.emplace(fs::absolute(asked)));
   }
   sort_out(steps);
+  if (!foreign_.empty() && !settings.overwrite_output_dir) refuse_foreign();
+  if (wants_latest(settings) && !source_)
+    observer.log().warn("output_dir {} has no checkpoint yet of this run, which starts from its beginning",
+                        settings.output_dir);
 }
 
 // Those that `latest` passed over are neither this run's nor another's. Only one of the same name replaces
 // them.
 void CheckpointShelf::sort_out(const std::set<int64_t>& steps) {
   const int64_t last_own = source_ && !outside_source_ ? step_in(source_->path).value() : 0;
+  // Naming a superseded checkpoint takes its run up again.
+  const bool revives = last_own > 0 && is_superseded(folder_of(last_own));
   for (const int64_t step : steps) {
-    if (step <= last_own) own_[step] = !fs::exists(output_ / name_for(step) / "config.json");
-    if (step > last_own && !wants_latest(settings_)) foreign_.insert(step);
+    const fs::path folder = folder_of(step);
+    if (is_another_programs(folder) || is_superseded(folder) != revives ||
+        (step > last_own && !wants_latest(settings_))) {
+      foreign_.insert(step);
+    } else if (step <= last_own) {
+      own_[step] = has_pieces(folder);
+    }
   }
-  if (foreign_.empty() || settings_.overwrite_output_dir) return;
+}
+
+void CheckpointShelf::refuse_foreign() const {
+  const int64_t newest = *foreign_.rbegin();
+  const char* way_on = ". Go on from it with --resume_from_checkpoint latest";
+  if (is_superseded(folder_of(newest)))
+    way_on =
+        ", of a run that a later job began to overwrite. Go on from it by naming it in "
+        "resume_from_checkpoint";
+  if (is_another_programs(folder_of(newest))) way_on = ", which troupe did not write. Move it";
   throw InputError(
-      "output_dir {} already holds {}; go on from it with --resume_from_checkpoint latest, choose another "
-      "folder, or pass --overwrite_output_dir to replace it",
-      settings_.output_dir, name_for(*foreign_.rbegin()));
+      "output_dir {} already holds {}{}, choose another folder, or pass --overwrite_output_dir to remove "
+      "it{}",
+      settings_.output_dir, name_for(newest), way_on,
+      foreign_.size() > 1 ? fmt::format(" and {} more", foreign_.size() - 1) : "");
+}
+
+void CheckpointShelf::mark_foreign() const {
+  for (const int64_t step : foreign_) {
+    if (!is_another_programs(folder_of(step))) write_file(folder_of(step) / superseded_mark, "");
+  }
+  for (const auto& [step, resumable] : own_) {
+    if (is_superseded(folder_of(step))) fs::remove(folder_of(step) / superseded_mark);
+  }
 }
 
 Checkpoint CheckpointShelf::open(const fs::path& path) const {
@@ -150,9 +206,11 @@ void CheckpointShelf::check_space(const Timetable& timetable, int64_t bytes_each
 }
 
 void CheckpointShelf::add(const fs::path& whole, const SaveId& save) {
+  // A stop saves in full, perhaps at a step whose model has just been saved.
+  if (own_.contains(save.step) && !own_.at(save.step)) link_missing(folder_of(save.step), whole);
   remove(save.step);
   foreign_.erase(save.step);
-  fs::rename(whole, output_ / name_for(save.step));
+  fs::rename(whole, folder_of(save.step));
   File(output_, File::Mode::read).sync();
   own_[save.step] = !save.only_model;
   remove_foreign();
@@ -176,10 +234,10 @@ void CheckpointShelf::remove_foreign() {
 
 // It loses its name first, so that no half of a checkpoint ever has one.
 void CheckpointShelf::remove(int64_t step) const {
-  if (!fs::exists(output_ / name_for(step))) return;
+  if (!fs::exists(folder_of(step))) return;
   const fs::path bin = OutputFolder::saving_in(output_) / "removed";
   fs::create_directories(bin);
-  fs::rename(output_ / name_for(step), bin / name_for(step));
+  fs::rename(folder_of(step), bin / name_for(step));
   fs::remove_all(bin);
 }
 

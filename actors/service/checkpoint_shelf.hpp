@@ -38,6 +38,9 @@ class CheckpointShelf {
   // Gives a whole, synced folder its name, and then removes what is no longer to be kept.
   void add(const std::filesystem::path& whole, const SaveId& save);
 
+  // Leaves word in the checkpoints of another run that this one is replacing them.
+  void mark_foreign() const;
+
   // Removes the checkpoints of another run, once this one has something to show.
   void remove_foreign();
 
@@ -52,7 +55,9 @@ class CheckpointShelf {
 
   std::optional<Checkpoint> find_latest(const std::set<int64_t>& steps);
   void sort_out(const std::set<int64_t>& steps);
+  [[noreturn]] void refuse_foreign() const;
   void remove(int64_t step) const;
+  std::filesystem::path folder_of(int64_t step) const { return output_ / name_for(step); }
 
   const Settings& settings_;
   const std::filesystem::path output_;

@@ -46,6 +46,7 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
                {"packing", settings.packing ? std::to_string(settings.max_length) : "false"}},
       .global_batch = settings.per_device_train_batch_size * settings.gradient_accumulation_steps *
                       Mesh(settings).data_size(),
+      .drop_last = settings.dataloader_drop_last,
       .dynamic_loss_scale = settings.scales_loss_dynamically()};
   for (const TensorInfo& tensor : inputs.parameters.tensors()) run.shapes[tensor.name] = tensor.shape;
   return run;
@@ -65,6 +66,8 @@ Cursor origin_in(const Manifest& checkpoint, const Settings& settings, const Job
   if (checkpoint.global_batch != run.global_batch)
     changes.push_back(
         fmt::format("the global batch from {} to {}", checkpoint.global_batch, run.global_batch));
+  if (checkpoint.drop_last != run.drop_last)
+    changes.push_back(fmt::format("dataloader_drop_last from {} to {}", checkpoint.drop_last, run.drop_last));
   if (changes.empty()) return checkpoint.cursor;
 
   const std::string changed =

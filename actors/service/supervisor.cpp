@@ -66,6 +66,8 @@ void Supervisor::prepare() {
   shelf_->check_space(job_->timetable(), job_->checkpoint_bytes(settings.save_only_model));
   if (!settings.trace.empty()) trace_.emplace(settings.trace);
   job_->describe(observer_.log());
+  if (job_->workload().origin.step == job_->timetable().steps())
+    observer_.log().warn("the checkpoint is at the job's last step, so nothing is left to train");
 }
 
 void Supervisor::launch() {
@@ -82,8 +84,12 @@ void Supervisor::launch() {
         setup_->mesh.ranks(), setup_->gpus.size(), description_of(transports_[0]));
   }
   start_.workload = job_->workload();
+  shelf_->mark_foreign();
   start_ranks(std::exchange(source_, std::nullopt));
-  metronome_.emplace([this] { self_.send(message::Beat{}); });
+  // Beats must not pile up behind a slow handler, whose time would then count as the ranks' silence.
+  metronome_.emplace([this] {
+    if (!beat_waiting_.exchange(true)) self_.send(message::Beat{});
+  });
 }
 
 void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
@@ -199,6 +205,7 @@ void Supervisor::hear_from(int64_t machine, const machines::End& end) {
 void Supervisor::hear_from(int64_t /*machine*/, machines::StopRequested /*request*/) { on(message::Stop{}); }
 
 void Supervisor::on(message::Beat /*beat*/) {
+  beat_waiting_ = false;
   const std::optional<std::string> complaint = attempt_->watchdog.beat();
   if (!complaint) return;
   // With the model in place, a rank that does not leave is only in the way.

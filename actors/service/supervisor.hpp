@@ -3,6 +3,7 @@
 // of other machines through their deputies.
 #pragma once
 
+#include <atomic>
 #include <set>
 
 #include "actors/service/crew.hpp"
@@ -114,6 +115,7 @@ class Supervisor {
   bool stopping_ = false;
   std::optional<Attempt> attempt_;
   std::optional<Crew> crew_;
+  std::atomic<bool> beat_waiting_ = false;
   std::optional<Metronome> metronome_;
 };
 

@@ -3,11 +3,16 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <chrono>
+
 namespace troupe {
 namespace {
 
 // Ignored by default, so it is harmless if it arrives late or from elsewhere.
 constexpr int wake_up = SIGURG;
+
+// One request may arrive twice: `timeout`, for one, signals both its child and the child's process group.
+constexpr std::chrono::milliseconds echo_time{250};
 
 }  // namespace
 
@@ -36,10 +41,17 @@ void Interruption::check() const {
 }
 
 void Interruption::watch() {
+  std::chrono::steady_clock::time_point first;
   for (int signal = 0; ::sigwait(&signals_, &signal) == 0 && !closing_;) {
     if (signal == wake_up) continue;
-    if (signal_.exchange(signal) != 0) ::_exit(128 + signal);
-    source_.request_stop();
+    const auto now = std::chrono::steady_clock::now();
+    if (signal_ == 0) {
+      first = now;
+      signal_ = signal;
+      source_.request_stop();
+    } else if (now - first > echo_time) {
+      ::_exit(128 + signal);
+    }
   }
 }
 

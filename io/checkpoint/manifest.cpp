@@ -22,6 +22,7 @@ Manifest decode(const Json& json) {
   const Json& updates = json.at("updates");
   Manifest manifest{.data = json.at("data"),
                     .global_batch = json.at("global_batch"),
+                    .drop_last = json.value("drop_last", false),
                     .dynamic_loss_scale = updates.at("dynamic_loss_scale"),
                     .cursor = {json.at("step"), cursor.at("epoch"), cursor.at("rows")},
                     .updates = {updates.at("count"), updates.at("loss_scale"),
@@ -78,6 +79,7 @@ void Manifest::write(const std::filesystem::path& folder) const {
                {"only_model", only_model},
                {"data", data},
                {"global_batch", global_batch},
+               {"drop_last", drop_last},
                {"cursor", {{"epoch", cursor.epoch}, {"rows", cursor.rows}}},
                {"updates",
                 {{"count", updates.updates},

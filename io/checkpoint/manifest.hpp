@@ -29,6 +29,7 @@ struct Manifest {
   // What the run was.
   std::map<std::string, std::string> data;  // All that decides which rows it meets, in which order.
   int64_t global_batch = 0;
+  bool drop_last = false;
   bool dynamic_loss_scale = false;
 
   // How far it had come.

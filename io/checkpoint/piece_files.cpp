@@ -10,10 +10,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path path_of(const fs::path& folder, int64_t writer) {
-  return folder / fmt::format("rank-{:05}.safetensors", writer);
-}
-
 std::string name_of(const SavedPiece& piece) {
   return fmt::format("{}/{}/{},{}", piece.state, piece.tensor, piece.box.rows.begin, piece.box.cols.begin);
 }
@@ -33,8 +29,12 @@ SafetensorsFile create(const fs::path& path, std::span<const SavedPiece> pieces)
 
 }  // namespace
 
+fs::path piece_file(const fs::path& folder, int64_t writer) {
+  return folder / fmt::format("rank-{:05}.safetensors", writer);
+}
+
 PieceWriter::PieceWriter(const fs::path& folder, int64_t writer, std::span<const SavedPiece> pieces)
-    : file_(create(path_of(folder, writer), pieces)) {}
+    : file_(create(piece_file(folder, writer), pieces)) {}
 
 uint64_t PieceWriter::write(const SavedPiece& piece, View values) const {
   file_.write(name_of(piece), relative_to(piece.box, piece.box), values);
@@ -46,7 +46,7 @@ PieceReader::PieceReader(fs::path folder, std::span<const SavedPiece> pieces) : 
 }
 
 const SafetensorsFile& PieceReader::file_of(const SavedPiece& piece) {
-  return files_.try_emplace(piece.writer, path_of(folder_, piece.writer)).first->second;
+  return files_.try_emplace(piece.writer, piece_file(folder_, piece.writer)).first->second;
 }
 
 void PieceReader::verify(const std::function<void(int64_t, int64_t)>& on_progress) {

@@ -14,6 +14,8 @@ namespace troupe {
 constexpr const char* weights_state = "weights";
 inline constexpr std::array moment_states{"first_moment", "second_moment"};
 
+std::filesystem::path piece_file(const std::filesystem::path& folder, int64_t writer);
+
 // One writer's file.
 class PieceWriter {
  public:

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <csignal>
 #include <thread>
 
@@ -32,6 +34,63 @@ TEST_F(Restart, AFrozenRankIsNamedAndReplaced) {
       0, running.wait(),
       {"rank 1 froze", "rank 0:\n    call", ": running", "Restart 1 of 3", "Resuming from checkpoint-"}));
   EXPECT_TRUE(ends(frozen));
+  EXPECT_TRUE(ends_as_if_unbroken());
+}
+
+TEST_F(Restart, ASlowCheckOfTheCheckpointIsNotTakenForSilence) {
+  Running running = start({{"heartbeat_timeout", "4"}, {"max_steps", "1e7"}, {"save_steps", "1e6"}});
+  running.await_message("step 10/");
+  ::kill(running.id(), SIGTERM);
+  running.wait();
+  const std::string saved = *checkpoints("out").begin();
+
+  Running resumed =
+      start(latest_ | Flags{{"heartbeat_timeout", "4"}, {"max_steps", "1e7"}, {"save_steps", "1e6"}});
+  resumed.await_message("tokens/s");
+  // Whoever opens the file waits while another process holds a lease on it.
+  std::optional<File> held(std::in_place, scratch_ / "out" / saved / "manifest.json", File::Mode::update);
+  std::signal(SIGIO, SIG_IGN);
+  if (::fcntl(held->descriptor(), F_SETLEASE, F_WRLCK) != 0) GTEST_SKIP() << "this file system has no leases";
+  const pid_t killed = resumed.rank_process(0);
+  ::kill(killed, SIGKILL);
+  resumed.await_message("Restart 1 of 3");
+  EXPECT_FALSE(resumed.ends_within(std::chrono::seconds(6)));
+  held.reset();
+  while (resumed.rank_process(0) == killed) std::this_thread::yield();
+  EXPECT_FALSE(resumed.ends_within(std::chrono::seconds(2)));
+  EXPECT_FALSE(mentions(resumed.await_message(""), {"froze"}));
+}
+
+TEST_F(Restart, LatestNeverTakesUpTheRunThatWasBeingOverwritten) {
+  ASSERT_TRUE(succeeds("out"));
+  ASSERT_TRUE(succeeds("first"));
+  const auto overwrite_and_die = [&] {
+    Running running = start({{"overwrite_output_dir", "true"}, {"max_steps", "1e7"}, {"save_steps", "1e6"}});
+    running.await_message("step 10/");
+    ::kill(running.id(), SIGKILL);
+    running.wait();
+  };
+  overwrite_and_die();
+  EXPECT_TRUE(is_refused("out", latest_,
+                         {"checkpoint-10, of a run that a later job began to overwrite", "and 1 more"}));
+  ASSERT_TRUE(succeeds("out", from("out/checkpoint-10")));
+  EXPECT_TRUE(succeeds("out", latest_, {"Resuming from checkpoint-10", "nothing is left to train"}));
+  EXPECT_TRUE(are_identical("out", "first"));
+
+  overwrite_and_die();
+  EXPECT_TRUE(succeeds("out", latest_ | Flags{{"overwrite_output_dir", "true"}, {"max_steps", "3"}},
+                       {"no checkpoint yet"}));
+  EXPECT_EQ(checkpoints("out"), Names{"checkpoint-3"});
+}
+
+TEST_F(Restart, AStopKeepsTheModelThatWasSavedAtTheSameStep) {
+  Running running = start({{"save_only_model", "true"}, {"save_steps", "1"}, {"save_total_limit", "1"}});
+  running.await_message("Saved checkpoint-2");
+  ::kill(running.id(), SIGTERM);
+  running.wait();
+  const Flags model{{"model_name_or_path", scratch_ / "out" / *checkpoints("out").begin()}};
+  EXPECT_TRUE(succeeds("tuned", model));
+  ASSERT_TRUE(succeeds("out", long_run_ | latest_, {"Resuming from"}));
   EXPECT_TRUE(ends_as_if_unbroken());
 }
 

@@ -86,6 +86,8 @@ TEST_F(Resume, ChangesAreRefusedUnlessAskedFor) {
   EXPECT_TRUE(is_refused("next", resumed | Flags{{"max_length", "4"}}, {"fingerprint"}));
   EXPECT_TRUE(is_refused("next", resumed | Flags{{"seed", "1"}}, {"seed from 42 to 1"}));
   EXPECT_TRUE(is_refused("next", resumed | larger_batch, {"global batch from 2 to 4"}));
+  EXPECT_TRUE(is_refused("next", resumed | Flags{{"dataloader_drop_last", "true"}},
+                         {"dataloader_drop_last from false to true"}));
   const Flags asked = resumed | Flags{{"resume_with_changes", "true"},
                                       {"max_steps", "-1"},
                                       {"num_train_epochs", "2"},
@@ -131,6 +133,11 @@ TEST_F(Resume, LatestStartsAfreshOnlyIfThereIsNoCheckpointAtAll) {
   ASSERT_TRUE(succeeds("out", latest_ | Flags{{"save_steps", "10"}}, {"no checkpoint yet"}));
   damage("out/checkpoint-10/rank-00000.safetensors");
   EXPECT_TRUE(is_refused("out", latest_, {"no run can resume"}));
+}
+
+TEST_F(Resume, ATruthValueMeansLatestOrNone) {
+  ASSERT_TRUE(succeeds("out", {{"resume_from_checkpoint", "false"}}));
+  EXPECT_TRUE(succeeds("out", {{"resume_from_checkpoint", "True"}}, {"Resuming from checkpoint-10"}));
 }
 
 TEST_F(Resume, ALaterFormatIsNeverPassedOver) {

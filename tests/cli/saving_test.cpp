@@ -34,6 +34,9 @@ TEST_F(Saving, OnlyTheModelGivesModelFoldersAndSparesTheLastFullCheckpoint) {
   EXPECT_TRUE(read_tensors(scratch_ / "out/checkpoint-8") == read_tensors(scratch_ / "eight"));
   EXPECT_TRUE(succeeds("tuned", {{"model_name_or_path", scratch_ / "out/checkpoint-8"}}));
   EXPECT_TRUE(is_refused("other", from("out/checkpoint-8"), {"save_only_model"}));
+  EXPECT_TRUE(is_refused(
+      "out", {{"model_name_or_path", scratch_ / "out/checkpoint-8"}, {"overwrite_output_dir", "true"}},
+      {"is a checkpoint in output_dir"}));
 }
 
 TEST_F(Saving, AnotherRunsCheckpointsGoOnlyWhenAskedAndReplaced) {
@@ -48,6 +51,17 @@ TEST_F(Saving, AnotherRunsCheckpointsGoOnlyWhenAskedAndReplaced) {
   EXPECT_EQ(checkpoints("out"), (Names{"checkpoint-5", "checkpoint-10"}));
   ASSERT_TRUE(succeeds("out", overwrite));
   EXPECT_EQ(checkpoints("out"), Names{"checkpoint-3"});
+}
+
+TEST_F(Saving, AnotherProgramsCheckpointsGoOnlyWhenAsked) {
+  ASSERT_TRUE(succeeds("out", {{"max_steps", "5"}}));
+  for (const std::string name : {"checkpoint-2", "checkpoint-10"}) {
+    fs::create_directory(scratch_ / "out" / name);
+    scratch_.write("out/" + name + "/optimizer.pt", "moments");
+    EXPECT_TRUE(is_refused("out", latest_, {name + ", which troupe did not write"}));
+  }
+  ASSERT_TRUE(succeeds("out", latest_ | Flags{{"overwrite_output_dir", "true"}}, {"from checkpoint-5"}));
+  EXPECT_EQ(checkpoints("out"), (Names{"checkpoint-5", "checkpoint-10"}));
 }
 
 TEST_F(Saving, MoreCheckpointsThanTheDiskHoldsAreRefusedAtTheStart) {

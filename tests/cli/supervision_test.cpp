@@ -51,9 +51,15 @@ TEST_F(Supervision, ASecondSignalEndsAJobThatCannotStop) {
   ::kill(ranks_[1], SIGSTOP);
   ::kill(running_.id(), SIGTERM);
   running_.await_message("a second signal");
+  EXPECT_FALSE(running_.ends_within(std::chrono::milliseconds(300)));
   ::kill(running_.id(), SIGTERM);
   EXPECT_EQ(running_.wait().status, 128 + SIGTERM);
   for (const pid_t rank : ranks_) EXPECT_TRUE(ends(rank));
+}
+
+TEST_F(Supervision, SignalsThatArriveTogetherAreOneRequest) {
+  for (const int signal : {SIGSTOP, SIGINT, SIGTERM, SIGCONT}) ::kill(running_.id(), signal);
+  EXPECT_TRUE(mentions(running_.wait().messages, {"Saved checkpoint-"}));
 }
 
 TEST_F(Supervision, ASecondJobCannotUseTheSameFolder) {
