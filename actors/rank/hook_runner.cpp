@@ -25,7 +25,7 @@ GroupSpec checked_group(const HookCall& call, Axis world) {
   require(std::ranges::adjacent_find(members, std::greater_equal()) == members.end(), "members must ascend");
   require(members.front() >= 0 && members.back() < world.size,
           fmt::format("the ranks are 0 to {}", world.size - 1));
-  const GroupSpec spec{call.group, members, std::ranges::find(members, world.index) - members.begin()};
+  GroupSpec spec{call.group, members, std::ranges::find(members, world.index) - members.begin()};
   require(spec.index < spec.size(), "only members make a group's calls");
   require(call.call.suits(spec.index, spec.size()),
           fmt::format("the sizes of its {} do not fit together", name_of(call.call.kind)));

@@ -168,14 +168,14 @@ Checkpoint CheckpointShelf::open(const fs::path& path) const {
 }
 
 std::optional<Checkpoint> CheckpointShelf::find_latest(const std::set<int64_t>& steps) {
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+  for (const int64_t step : std::vector(steps.rbegin(), steps.rend())) {
     try {
-      return open(name_for(*step));
+      return open(name_for(step));
     } catch (const NewerFormat&) {
       throw;
     } catch (const InputError& error) {
-      observer_.log().warn("passing over {}: {}", name_for(*step), error.what());
-      own_.erase(*step);
+      observer_.log().warn("passing over {}: {}", name_for(step), error.what());
+      own_.erase(step);
     }
   }
   return std::nullopt;

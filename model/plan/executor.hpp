@@ -22,8 +22,8 @@ class Executor {
   void set_unit(Lent what, int unit, View memory);
 
   // For a task that is not an exchange, and for one that is.
-  void launch(int task);
-  std::pair<GroupKind, Collective> bind_exchange(int task);
+  void launch(int index);
+  std::pair<GroupKind, Collective> bind_exchange(int index);
 
   View view_of(const Operand& operand) const;
 

@@ -63,7 +63,7 @@ class Graph {
   // For derivatives: a gradient that has been written, the place to write one, and a value that is one.
   std::optional<Value> gradient_if_any(Value value) const;
   Value gradient(Value value) const;
-  Value new_gradient(Value value);
+  Value new_gradient(Value of);
   void set_gradient(Value value, Value gradient);
 
   // Differentiates if the purpose is training, and gives up the tape.
