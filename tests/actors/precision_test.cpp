@@ -80,8 +80,9 @@ TEST(HalfPrecision, NoDelayChangesABit) {
 }
 
 TEST(LossScaler, AnOverflowOnOneRankSkipsTheStepOnAllAndHoldsTheSchedule) {
-  const Flags job = fixture_job("llama") | half("fp16") | four_ranks(1) |
-                    Flags{{"learning_rate", "0.006"}, {"max_steps", "6"}};
+  const Flags job =
+      fixture_job("llama") | half("fp16") | four_ranks(1) |
+      Flags{{"learning_rate", "0.006"}, {"max_steps", "6"}, {"train_sampling_strategy", "sequential"}};
   int64_t step = 1;
   const Trained trained = train(job, overflow_in({2, 3, 5}, step));
   std::vector<double> scales;
@@ -93,8 +94,8 @@ TEST(LossScaler, AnOverflowOnOneRankSkipsTheStepOnAllAndHoldsTheSchedule) {
   }
   EXPECT_EQ(scales, (std::vector<double>{256, 256, 128, 128, 64, 64}));
   EXPECT_EQ(rates, (std::vector<long>{6, 5, 5, 5, 4, 4}));
-  // Every step sees all seven rows, so a skipped one leaves the next with the same loss.
-  EXPECT_NEAR(trained.steps[3].loss, trained.steps[1].loss, 1e-6);
+  // Every step sees all seven rows in the same order, so a skipped one leaves the next with the same loss.
+  EXPECT_EQ(trained.steps[3].loss, trained.steps[1].loss);
   EXPECT_LT(trained.steps[4].loss, trained.steps[3].loss - 0.1);
 }
 
