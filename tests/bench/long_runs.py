@@ -18,6 +18,9 @@ from compare import MIB, describe_machine, print_table, train
 
 Rows = list[dict[str, str]]
 
+# Memory is sampled, so a job must last long enough for its ranks to be seen.
+IDLE_STEPS = 1000
+
 
 def train_command(troupe: str, *flags: object) -> list[str]:
     return [troupe, "train", "--use_cpu", "--logging_steps", "1", *map(str, flags)]
@@ -44,7 +47,9 @@ def measure_memory(troupe: str, folder: Path) -> Rows:
         flags = f"--num_processes {ranks} --sequence_parallel_size {ranks} --save_strategy no".split()
         flags += ["--gradient_checkpointing", str(recompute)]
         planned = plan(troupe, inputs, flags)
-        peak, idle = (train(train_command(troupe, *flags), each, 1).peak_bytes for each in (inputs, speck))
+        command = [troupe, "train", "--use_cpu", *flags]
+        peak = train(command, inputs, 1).peak_bytes
+        idle = train(command, speck, IDLE_STEPS).peak_bytes
         rows.append(
             {
                 "Tokens": str(tokens),
