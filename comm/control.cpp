@@ -23,7 +23,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds,
               m.loss_scale, m.skipped);
   TROUPE_WIRE(control::Note, m.text);
-  TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds);
+  TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.accuracy, m.f1);
   TROUPE_WIRE(control::Traced, m.spans);
   TROUPE_WIRE(SaveId, m.step, m.only_model);
   TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,

@@ -53,6 +53,9 @@ struct EvaluationDone {
   int64_t step = 0;
   double loss = 0;
   double seconds = 0;
+  // A classifier's. F1 is that of class 1 if there are two, and otherwise the mean over the classes.
+  std::optional<double> accuracy;
+  std::optional<double> f1;
 };
 
 // Something that the user should know, such as which attention path is in use.

@@ -1,5 +1,7 @@
 #include "config/declarations.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -17,32 +19,9 @@ constexpr Declaration::Bounds any_seed{.high = std::numeric_limits<uint32_t>::ma
 constexpr Declaration::Bounds process_count{.low = 1, .high = 1024};
 
 // Settings that users bring from transformers, TRL and accelerate, for which a nearest match would mislead.
-constexpr auto unsupported = std::to_array<std::string_view>({"adapter_name_or_path",
-                                                              "assistant_only_loss",
-                                                              "attn_implementation",
-
-                                                              "config_file",
-                                                              "dataloader_num_workers",
-                                                              "deepspeed",
-
-                                                              "fsdp",
-
-                                                              "label_smoothing_factor",
-                                                              "load_best_model_at_end",
-                                                              "logging_dir",
-                                                              "lora_alpha",
-                                                              "lora_dropout",
-                                                              "lora_r",
-                                                              "lora_target_modules",
-
-                                                              "push_to_hub",
-                                                              "report_to",
-
-                                                              "run_name",
-
-                                                              "tf32",
-                                                              "torch_compile",
-                                                              "use_peft"});
+constexpr auto unsupported = std::to_array<std::string_view>(
+    {"attn_implementation", "config_file", "dataloader_num_workers", "deepspeed", "fsdp",
+     "label_smoothing_factor", "push_to_hub", "tf32", "torch_compile"});
 
 // A setting's name is its field's name.
 #define SETTING(group, field, ...) \
@@ -52,16 +31,37 @@ std::vector<Declaration> declare() {
   return {
       SETTING("Model", model_name_or_path, "A Hugging Face model folder, or a name on the hub"),
       SETTING("Model", model_revision, "The branch, tag or commit to fetch from the hub"),
+      SETTING("Model", ignore_mismatched_sizes,
+              "Start a new classifier head if the stored one has other labels"),
 
-      SETTING("Data", dataset_name, "A JSON Lines file, or a folder of them"),
+      SETTING("LoRA", use_peft, "Train a LoRA adapter, and leave the model's weights as they are"),
+      SETTING("LoRA", adapter_name_or_path, "A PEFT adapter to go on training"),
+      SETTING("LoRA", lora_r, "The adapter's rank", {.low = 1, .high = 4096}),
+      SETTING("LoRA", lora_alpha, "The adapter's output is scaled by lora_alpha / lora_r", positive),
+      SETTING("LoRA", lora_dropout, "Dropout on the adapter's input", below_one),
+      SETTING("LoRA", lora_target_modules,
+              "The linear layers to adapt, or all-linear; by default as in PEFT"),
+      SETTING("LoRA", lora_modules_to_save, "Modules to train in full, and to save with the adapter"),
+      SETTING("LoRA", use_rslora, "Scale by lora_alpha / sqrt(lora_r) instead"),
+
+      SETTING("Tokenizer", chat_template_path, "A Jinja file or a model folder whose chat template to use"),
+      SETTING("Tokenizer", eos_token, "Takes the place of the tokenizer's end-of-sequence token"),
+      SETTING("Tokenizer", pad_token, "The padding token of the saved tokenizer; training pads nothing"),
+      SETTING("Tokenizer", add_tokens, "Tokens to add; the embedding grows if it must"),
+      SETTING("Tokenizer", add_special_tokens, "The same, for special tokens"),
+      SETTING("Tokenizer", resize_token_embeddings, "Give the embedding exactly one row for each token"),
+
+      SETTING("Data", dataset_name, "A JSON, JSON Lines, CSV, TSV or text file, or a folder of them"),
       SETTING("Data", dataset_text_field, "The column that holds plain text"),
+      SETTING("Data", dataset_columns, "Other names for columns, such as prompt=question completion=answer"),
       SETTING("Data", completion_only_loss, "Leave prompts out of the loss"),
+      SETTING("Data", assistant_only_loss, "In conversations, train on the assistant's turns alone"),
       SETTING("Data", max_length, "Longer rows are cut to this many tokens", {.low = 2}),
       SETTING("Data", packing,
               "Join rows into packs of up to max_length tokens, each of which counts as a row"),
       SETTING("Data", train_sampling_strategy, "The order of rows in an epoch", {}, {"random", "sequential"}),
       SETTING("Data", dataloader_drop_last, "Drop an epoch's last global batch if it is short"),
-      SETTING("Data", seed, "Seeds the order of rows and eval_split", any_seed),
+      SETTING("Data", seed, "Seeds the order of rows, eval_split, dropout and new weights", any_seed),
       SETTING("Data", data_seed, "Takes the place of seed for the data", any_seed),
 
       SETTING("Layout", num_processes, "Ranks in all, each a process; on GPUs the default is one for each",
@@ -118,6 +118,8 @@ std::vector<Declaration> declare() {
               {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused", "adamw_hf", "adamw", "sgd"}),
       SETTING("Optimizer", learning_rate, "The schedule's peak"),
       SETTING("Optimizer", weight_decay, "Applies to everything but biases and norms"),
+      SETTING("Optimizer", decay_all_weights,
+              "Decay biases and norms too, as DeepSpeed's optimizer block does"),
       SETTING("Optimizer", adam_beta1, "Decay of AdamW's first moment", below_one),
       SETTING("Optimizer", adam_beta2, "Decay of AdamW's second moment", below_one),
       SETTING("Optimizer", adam_epsilon, "Added to AdamW's denominator", {.low = 1e-30}),
@@ -140,6 +142,9 @@ std::vector<Declaration> declare() {
               "Evaluate before the first step; by default, if eval_strategy is not given"),
       SETTING("Evaluation", per_device_eval_batch_size, "Rows in an evaluation micro-batch",
               {.low = 1, .high = 1 << 20}),
+      SETTING("Evaluation", load_best_model_at_end, "Save the model of the best evaluation, not the last"),
+      SETTING("Evaluation", metric_for_best_model, "What best means; by default loss"),
+      SETTING("Evaluation", greater_is_better, "By default, unless the metric is a loss"),
 
       SETTING("Recovery", save_strategy, "When to save a checkpoint, besides after the last step", {},
               {"no", "steps", "epoch"}),
@@ -164,6 +169,9 @@ std::vector<Declaration> declare() {
               {"debug", "info", "warning", "error"}),
       SETTING("Output", disable_tqdm, "Print plain lines even on a terminal"),
       SETTING("Output", trace, "Write a Perfetto timeline of every stream to this file"),
+      SETTING("Output", report_to, "Where else the log goes: tensorboard or none"),
+      SETTING("Output", logging_dir, "Receives TensorBoard's files; by default a folder in output_dir/runs"),
+      SETTING("Output", run_name, "A name for the run"),
   };
 }
 
@@ -174,6 +182,7 @@ std::vector<Declaration> declare() {
 std::string Declaration::text_in(const Settings& settings) const {
   const auto text = Overloaded{
       []<class T>(const std::optional<T>& value) { return value ? fmt::format("{}", *value) : ""; },
+      [](const std::vector<std::string>& items) { return fmt::format("{}", fmt::join(items, ", ")); },
       [](const auto& value) { return fmt::format("{}", value); }};
   return std::visit([&](auto member) { return text(settings.*member); }, field);
 }

@@ -12,9 +12,10 @@
 namespace troupe {
 
 struct Declaration {
-  using Field = std::variant<bool Settings::*, int64_t Settings::*, double Settings::*,
-                             std::string Settings::*, std::optional<int64_t> Settings::*,
-                             std::optional<double> Settings::*, std::optional<bool> Settings::*>;
+  using Field =
+      std::variant<bool Settings::*, int64_t Settings::*, double Settings::*, std::string Settings::*,
+                   std::optional<int64_t> Settings::*, std::optional<double> Settings::*,
+                   std::optional<bool> Settings::*, std::vector<std::string> Settings::*>;
 
   // For numbers. Both ends are allowed unless marked open.
   struct Bounds {

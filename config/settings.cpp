@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <sstream>
 
 #include "config/byte_count.hpp"
 #include "config/declarations.hpp"
@@ -41,6 +42,11 @@ class ValueReader {
     }
     if (given_.text.empty() && !declaration_.default_text().empty()) refuse("a value");
     field = given_.text;
+  }
+
+  void read(std::vector<std::string>& field) const {
+    std::istringstream items(given_.text);
+    for (std::string item; std::getline(items, item, ',');) field.push_back(item);
   }
 
   template <class T>

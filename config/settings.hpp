@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/dtype.hpp"
 
@@ -22,10 +23,29 @@ using GivenSettings = std::map<std::string, GivenValue>;
 struct Settings {
   std::string model_name_or_path;
   std::string model_revision = "main";
+  bool ignore_mismatched_sizes = false;
+
+  bool use_peft = false;
+  std::string adapter_name_or_path;
+  int64_t lora_r = 16;
+  double lora_alpha = 32;
+  double lora_dropout = 0.05;
+  std::vector<std::string> lora_target_modules;
+  std::vector<std::string> lora_modules_to_save;
+  bool use_rslora = false;
+
+  std::string chat_template_path;
+  std::string eos_token;
+  std::string pad_token;
+  std::vector<std::string> add_tokens;
+  std::vector<std::string> add_special_tokens;
+  bool resize_token_embeddings = false;
 
   std::string dataset_name;
   std::string dataset_text_field = "text";
+  std::vector<std::string> dataset_columns;
   bool completion_only_loss = true;
+  bool assistant_only_loss = false;
   int64_t max_length = 1024;
   bool packing = false;
   std::string train_sampling_strategy = "random";
@@ -69,6 +89,7 @@ struct Settings {
   std::string optim = "adamw_torch";
   double learning_rate = 5e-5;
   double weight_decay = 0;
+  bool decay_all_weights = false;
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.999;
   double adam_epsilon = 1e-8;
@@ -84,6 +105,9 @@ struct Settings {
   std::optional<double> eval_steps;
   std::optional<bool> eval_on_start;
   int64_t per_device_eval_batch_size = 8;
+  bool load_best_model_at_end = false;
+  std::string metric_for_best_model;
+  std::optional<bool> greater_is_better;
 
   std::string save_strategy = "steps";
   double save_steps = 500;
@@ -102,6 +126,11 @@ struct Settings {
   std::string log_level = "info";
   bool disable_tqdm = false;
   std::string trace;
+  std::vector<std::string> report_to;
+  std::string logging_dir;
+  std::string run_name;
+
+  bool trains_adapter() const { return use_peft || !adapter_name_or_path.empty(); }
 
   // Of working weights and activations.
   DType dtype() const { return bf16 ? DType::bf16 : fp16 ? DType::f16 : DType::f32; }

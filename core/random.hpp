@@ -16,6 +16,8 @@ class RandomKey {
     return static_cast<int64_t>(bits_ % static_cast<uint64_t>(limit));
   }
 
+  constexpr uint32_t bits() const { return static_cast<uint32_t>(bits_ >> 32); }
+
   // In [0, 1).
   constexpr double uniform() const { return static_cast<double>(bits_ >> 11) * 0x1p-53; }
 

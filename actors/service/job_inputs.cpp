@@ -92,22 +92,17 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
   std::vector<TokenStore> stores;
   for (const std::string& path : {settings.dataset_name, settings.eval_dataset_name}) {
     if (path.empty()) continue;
-    stores.push_back(read_dataset({
-        .path = path,
-        .model_folder = folder,
-        .scratch_folder = scratch,
-        .vocabulary_size = config.size("vocab_size"),
-        .max_length = settings.max_length,
-        .text_field = settings.dataset_text_field,
-        .completion_only_loss = settings.completion_only_loss,
-        .threads = available_cores(),
-        .places = stores.empty() ? &places : nullptr,
-        .on_progress =
-            [&](int64_t done, int64_t total) {
-              report_transfer(observer, request.stop, "Reading " + path, done, total);
-            },
-        .on_warning = [&](const std::string& warning) { observer.log().warn(warning); },
-    }));
+    DatasetRequest data = request_for(settings, path);
+    data.model_folder = folder;
+    data.scratch_folder = scratch;
+    data.vocabulary_size = config.size("vocab_size");
+    data.threads = available_cores();
+    data.places = stores.empty() ? &places : nullptr;
+    data.on_progress = [&](int64_t done, int64_t total) {
+      report_transfer(observer, request.stop, "Reading " + path, done, total);
+    };
+    data.on_warning = [&](const std::string& warning) { observer.log().warn(warning); };
+    stores.push_back(read_dataset(data));
   }
   rows.emplace(settings, std::move(stores));
 }

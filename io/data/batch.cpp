@@ -15,7 +15,7 @@ constexpr int64_t header_elements = sizeof(BatchHeader) / sizeof(int32_t);
 }  // namespace
 
 int64_t BatchLayout::elements() const {
-  return header_elements + 2 * capacity_.tokens + capacity_.documents + 1 + 2 * capacity_.targets;
+  return header_elements + 4 * capacity_.tokens + capacity_.documents + 1 + 2 * capacity_.targets;
 }
 
 BatchViews BatchLayout::views(View block, BatchShape shape) const {
@@ -26,12 +26,12 @@ BatchViews BatchLayout::views(View block, BatchShape shape) const {
     taken = {taken.end, taken.end + rows};
     return block.elements(taken).reshaped(rows, 1);
   };
-  return {next(shape.tokens), next(shape.tokens), next(shape.documents + 1), next(shape.targets),
-          next(shape.targets)};
+  return {next(shape.tokens),  next(shape.tokens), next(shape.documents + 1), next(shape.targets),
+          next(shape.targets), next(shape.tokens), next(shape.tokens)};
 }
 
-void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store,
-                       std::span<const int64_t> rows) const {
+void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows,
+                       RandomKey step_key) const {
   header.shape = shape_of(store, rows);
   const BatchViews batch = views(block, header.shape);
   auto* offset = batch.offsets.as<int32_t>();
@@ -39,15 +39,27 @@ void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store,
   int32_t first = 0;
   for (const int64_t row : rows) {
     const int32_t length = store.size(row).tokens;
-    // The positions' place holds the row's labels until the targets have been picked from them.
-    const std::span<int32_t> labels(batch.positions.as<int32_t>() + first, length);
-    store.read(row, std::span(batch.ids.as<int32_t>() + first, length), labels);
-    for (int32_t i = 1; i < length; ++i) {
-      if (labels[i] == ignored_label) continue;
-      batch.target_tokens.as<int32_t>()[target] = first + i - 1;
-      batch.labels.as<int32_t>()[target++] = labels[i];
+    const auto part = [&](View column) { return std::span(column.as<int32_t>() + first, length); };
+    const auto add_target = [&](int32_t position, int32_t label) {
+      batch.target_tokens.as<int32_t>()[target] = first + position;
+      batch.labels.as<int32_t>()[target++] = label;
+    };
+    const std::span<int32_t> types = part(batch.types);
+    if (store.classifies()) {
+      add_target(0, store.read_classified(row, part(batch.ids), types));
+    } else {
+      // The types' place holds the row's labels until the targets have been picked from them.
+      store.read(row, part(batch.ids), types);
+      for (int32_t i = 1; i < length; ++i) {
+        if (types[i] != ignored_label) add_target(i - 1, types[i]);
+      }
+      std::ranges::fill(types, 0);
     }
-    std::iota(labels.begin(), labels.end(), 0);
+    const RandomKey row_key = step_key[row];
+    for (int32_t i = 0; i < length; ++i) {
+      part(batch.positions)[i] = i;
+      part(batch.keys)[i] = static_cast<int32_t>(row_key[i].bits());
+    }
     *offset++ = first;
     first += length;
   }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/batch_shape.hpp"
+#include "core/random.hpp"
 #include "core/view.hpp"
 #include "io/data/token_store.hpp"
 
@@ -23,7 +24,9 @@ struct BatchViews {
   View positions;      // [tokens]: from 0 in each document.
   View offsets;        // [documents + 1]: where each document starts, then the token count.
   View target_tokens;  // [targets]: the tokens whose next token is predicted, ascending.
-  View labels;         // [targets]: what they predict.
+  View labels;         // [targets]: what they predict. A classifier's targets are its rows' first tokens.
+  View types;          // [tokens]: which sentence of a pair each is in.
+  View keys;           // [tokens]: random bits for dropout, from the step, the row and the position alone.
 };
 
 // Where the parts lie in a block of i32, for a given capacity.
@@ -37,7 +40,8 @@ class BatchLayout {
   BatchViews views(View block, BatchShape shape) const;
 
   // Fills a host block from these rows, and completes the header with their shape and the checksum.
-  void fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows) const;
+  void fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows,
+            RandomKey step_key = RandomKey(0)) const;
 
   // Which of a host block's targets lie among these tokens.
   Range targets_among(View block, Range tokens) const;

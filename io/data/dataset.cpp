@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "config/settings.hpp"
 #include "core/cpu/thread_pool.hpp"
 #include "core/error.hpp"
 #include "io/data/data_files.hpp"
@@ -139,6 +140,15 @@ class Conversion {
 };
 
 }  // namespace
+
+DatasetRequest request_for(const Settings& settings, const std::filesystem::path& path) {
+  return {.path = path,
+          .max_length = settings.max_length,
+          .text_field = settings.dataset_text_field,
+          .columns = settings.dataset_columns,
+          .completion_only_loss = settings.completion_only_loss,
+          .assistant_only_loss = settings.assistant_only_loss};
+}
 
 TokenStore read_dataset(const DatasetRequest& request) {
   TROUPE_ASSERT(request.vocabulary_size > 0 && request.max_length > 0);

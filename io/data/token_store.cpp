@@ -9,10 +9,12 @@
 namespace troupe {
 namespace {
 
-// The file holds each row's ids and then its labels, then every row's RowSize, then this.
+// The file holds each row's ids and then its labels (or its token types and its class), then every row's
+// RowSize, then this.
 struct Footer {
   int64_t rows = 0;
   uint64_t fingerprint = 0;
+  int64_t classifies = 0;
   uint64_t mark = 0;
 };
 
@@ -41,6 +43,7 @@ TokenStore::TokenStore(File file) : file_(std::move(file)) {
   require(footer.mark == store_mark && footer.rows >= 0 && footer.rows <= footer_offset / size_bytes);
 
   fingerprint_ = footer.fingerprint;
+  classifies_ = footer.classifies != 0;
   const int64_t index_offset = footer_offset - footer.rows * size_bytes;
   sizes_.resize(footer.rows);
   file_.read(index_offset, sizes_.data(), footer.rows * size_bytes);
@@ -48,7 +51,7 @@ TokenStore::TokenStore(File file) : file_(std::move(file)) {
   int64_t offset = 0;
   for (const RowSize& row : sizes_) {
     offsets_.push_back(offset);
-    offset += 2 * id_bytes * row.tokens;
+    offset += id_bytes * (2 * int64_t{row.tokens} + (classifies_ ? 1 : 0));
     require(row.tokens >= 0 && offset <= index_offset);
   }
   require(offset == index_offset);
@@ -62,15 +65,39 @@ void TokenStore::read(int64_t row, std::span<int32_t> ids, std::span<int32_t> la
   file_.read(offsets_[row] + tokens * id_bytes, labels.data(), tokens * id_bytes);
 }
 
+int32_t TokenStore::read_classified(int64_t row, std::span<int32_t> ids,
+                                    std::span<int32_t> token_types) const {
+  TROUPE_ASSERT(classifies_);
+  read(row, ids, token_types);
+  int32_t label = 0;
+  file_.read(offsets_[row] + 2 * id_bytes * sizes_[row].tokens, &label, id_bytes);
+  return label;
+}
+
 TokenStoreWriter::TokenStoreWriter(const std::filesystem::path& scratch_folder)
     : file_(File::unnamed(scratch_folder)) {}
 
 void TokenStoreWriter::add(std::span<const int32_t> ids, std::span<const int32_t> labels) {
   TROUPE_ASSERT(ids.size() == labels.size() && std::ssize(ids) <= std::numeric_limits<int32_t>::max());
+  TROUPE_ASSERT(!classifies_);
   sizes_.push_back({static_cast<int32_t>(ids.size()), count_targets(labels)});
-  fingerprint_ = checksum_of(std::as_bytes(labels), checksum_of(std::as_bytes(ids), fingerprint_));
-  buffer_.insert(buffer_.end(), ids.begin(), ids.end());
-  buffer_.insert(buffer_.end(), labels.begin(), labels.end());
+  append(ids);
+  append(labels);
+}
+
+void TokenStoreWriter::add_classified(std::span<const int32_t> ids, std::span<const int32_t> token_types,
+                                      int32_t label) {
+  TROUPE_ASSERT(!ids.empty() && ids.size() == token_types.size() && (classifies_ || sizes_.empty()));
+  classifies_ = true;
+  sizes_.push_back({static_cast<int32_t>(ids.size()), 1});
+  append(ids);
+  append(token_types);
+  append({&label, 1});
+}
+
+void TokenStoreWriter::append(std::span<const int32_t> values) {
+  fingerprint_ = checksum_of(std::as_bytes(values), fingerprint_);
+  buffer_.insert(buffer_.end(), values.begin(), values.end());
   if (buffer_.size() >= buffered_values) flush();
 }
 
@@ -82,7 +109,7 @@ void TokenStoreWriter::flush() {
 
 TokenStore TokenStoreWriter::finish() && {
   flush();
-  const Footer footer{rows(), fingerprint_, store_mark};
+  const Footer footer{rows(), fingerprint_, classifies_ ? 1 : 0, store_mark};
   file_.write(written_, sizes_.data(), rows() * size_bytes);
   file_.write(written_ + rows() * size_bytes, &footer, footer_bytes);
   sizes_ = std::vector<RowSize>();  // Frees the index before the store reads its own copy.

@@ -27,16 +27,23 @@ class TokenStore {
   int64_t rows() const { return std::ssize(sizes_); }
   RowSize size(int64_t row) const { return sizes_[row]; }
 
+  // Whether each row has one class, and not a label for each token.
+  bool classifies() const { return classifies_; }
+
   // The chained checksums of each row's ids and labels. Checkpoints store it.
   uint64_t fingerprint() const { return fingerprint_; }
 
   // Fills size(row).tokens elements of each. Labels are unshifted: labels[i] is what position i - 1 predicts.
   void read(int64_t row, std::span<int32_t> ids, std::span<int32_t> labels) const;
 
+  // Likewise for a store that classifies. Returns the row's class.
+  int32_t read_classified(int64_t row, std::span<int32_t> ids, std::span<int32_t> token_types) const;
+
  private:
   File file_;
   std::vector<RowSize> sizes_;
   std::vector<int64_t> offsets_;
+  bool classifies_ = false;
   uint64_t fingerprint_ = 0;
 };
 
@@ -50,13 +57,18 @@ class TokenStoreWriter {
   // Takes one label for each id.
   void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
 
+  // Takes one token type for each id. A store's rows are all of one kind.
+  void add_classified(std::span<const int32_t> ids, std::span<const int32_t> token_types, int32_t label);
+
   TokenStore finish() &&;
 
  private:
+  void append(std::span<const int32_t> values);
   void flush();
 
   File file_;
   int64_t written_ = 0;  // Bytes.
+  bool classifies_ = false;
   uint64_t fingerprint_ = 0;
   std::vector<int32_t> buffer_;
   std::vector<RowSize> sizes_;
