@@ -1,28 +1,17 @@
 #include "api/cli/command_line.hpp"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "config/declarations.hpp"
+#include "api/cli/job_flags.hpp"
 #include "config/number.hpp"
 #include "config/spelling.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
 namespace {
-
-constexpr const char* origin = "the command line";
-
-// The name in --name or --name=value. Text that merely starts with dashes has none.
-std::string flag_name(const std::string& argument) {
-  if (!argument.starts_with("--")) return "";
-  std::string name = argument.substr(2, argument.find('=') - 2);
-  std::replace(name.begin(), name.end(), '-', '_');
-  const bool is_word = std::all_of(name.begin(), name.end(), [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_';
-  });
-  return is_word && !name.starts_with('_') ? name : "";
-}
 
 // --max-length=512 is --max_length=512.
 void respell_flags(std::vector<std::string>& arguments) {
@@ -43,36 +32,11 @@ CLI::Validator number_up_to(double most) {
           ""};
 }
 
-void add_setting(CLI::App& app, const Declaration& setting, GivenSettings& flags) {
-  const std::string name(setting.name);
-  const bool is_switch = setting.is_switch();
-  std::string help(setting.help);
-  if (!setting.choices.empty())
-    help += ": " +
-            CLI::detail::join(std::vector<std::string>(setting.choices.begin(), setting.choices.end()), ", ");
-  if (!setting.default_text().empty()) help += " [" + setting.default_text() + "]";
-  const auto store = [&flags, name, is_switch](const CLI::results_t& values) {
-    const bool bare = values.empty() || values.back().empty();
-    flags[name] = {bare ? (is_switch ? "true" : "") : values.back(), origin};
-    return true;
-  };
-  app.add_option("--" + name, store, help)
-      ->group(std::string(setting.group))
-      ->type_name(is_switch ? "" : "VALUE")
-      ->expected(is_switch ? 0 : 1, 1)
-      ->take_last();
-}
-
-constexpr const char* job_file_option = "job_file";
-
 template <class JobCommand>
 CLI::App& add_job_command(CLI::App& app, const char* name, const char* help, JobCommand& command,
                           Command& chosen) {
   CLI::App& job = *app.add_subcommand(name, help);
-  job.add_option(job_file_option, command.job_file, "A YAML file of the settings below; flags override it")
-      ->type_name("");
-  job.add_flag("--json", command.json, "Print the result as JSON");
-  for (const Declaration& setting : declarations()) add_setting(job, setting, command.flags);
+  add_job_options(job, command);
   job.callback([&] { chosen = command; });
   return job;
 }
@@ -158,25 +122,26 @@ void add_rank(CLI::App& app, WorkerArguments& command, Command& chosen) {
 }
 
 // CLI11 would only list what it could not place.
-void refuse_unknown_names(CLI::App& app, const std::vector<std::string>& arguments) {
-  if (arguments[0].starts_with('-')) return;
-  const std::vector<CLI::App*> commands = app.get_subcommands([](CLI::App*) { return true; });
-  const auto chosen = std::find_if(commands.begin(), commands.end(),
-                                   [&](CLI::App* command) { return command->get_name() == arguments[0]; });
-  if (chosen == commands.end())
-    throw InputError("'{}' is not a command; use demo, train, plan, verify, generate or doctor",
-                     arguments[0]);
+const CLI::App& command_named(const CLI::App& app, const std::string& name) {
+  std::vector<std::string> shown;
+  for (const CLI::App* command : app.get_subcommands([](const CLI::App*) { return true; })) {
+    if (command->get_name() == name) return *command;
+    if (!command->get_group().empty()) shown.push_back(command->get_name());
+  }
+  throw InputError("'{}' is not a command; use {} or {}", name,
+                   fmt::join(shown.begin(), shown.end() - 1, ", "), shown.back());
+}
 
+void refuse_unknown_flags(const CLI::App& command, const std::vector<std::string>& arguments) {
   std::vector<std::string_view> known;
-  for (const CLI::Option* option : (*chosen)->get_options())
+  for (const CLI::Option* option : command.get_options())
     known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
   for (const std::string& argument : arguments) {
     const std::string name = flag_name(argument);
     if (name.empty() || std::find(known.begin(), known.end(), name) != known.end()) continue;
-    if ((*chosen)->get_option_no_throw(job_file_option) != nullptr) declaration_of(name, origin);
     throw InputError(
         "--{} is not a setting of troupe {}; the nearest is --{}, and `troupe {} --help` lists all", name,
-        arguments[0], nearest_spelling(name, known), arguments[0]);
+        command.get_name(), nearest_spelling(name, known), command.get_name());
   }
 }
 
@@ -208,8 +173,13 @@ Command parse_command_line(std::vector<std::string> arguments) {
   add_rank(app, rank, chosen);
   if (arguments.empty()) return PrintCommand{app.help()};
 
-  respell_flags(arguments);
-  refuse_unknown_names(app, arguments);
+  GivenSettings flags;
+  if (!arguments[0].starts_with('-')) {
+    const CLI::App& command = command_named(app, arguments[0]);
+    flags = take_settings(command, arguments);
+    respell_flags(arguments);
+    refuse_unknown_flags(command, arguments);
+  }
   std::reverse(arguments.begin(), arguments.end());
   try {
     app.parse(arguments);
@@ -220,6 +190,11 @@ Command parse_command_line(std::vector<std::string> arguments) {
   } catch (const CLI::Error& error) {
     throw InputError("{}; --help shows the usage", error.what());
   }
+  std::visit(
+      [&]<class Chosen>(Chosen& command) {
+        if constexpr (std::is_base_of_v<JobArguments, Chosen>) command.flags = std::move(flags);
+      },
+      chosen);
   return chosen;
 }
 
