@@ -1,0 +1,37 @@
+// Turns text as editors and spreadsheets save it into one form: valid UTF-8 without zeros or byte-order
+// marks, in which every line ends with \n. It reads UTF-8, UTF-16 and UTF-32, and CRLF and lone CR.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+// Throws InputError, naming file:line and the cause, for bytes that are not such text.
+std::string read_text_file(const std::filesystem::path& path);
+
+// The same for bytes that come in blocks of any size.
+class TextDecoder {
+ public:
+  // `start` holds the first 64 bytes or more, if there are so many. They must still be decoded.
+  explicit TextDecoder(std::string_view start);
+
+  // Appends to `text`, as far as the first fault.
+  void decode(std::string_view bytes, bool is_last, std::string& text);
+
+  // What is wrong right after the text so far, and a way out; or empty.
+  const std::string& fault() const { return fault_; }
+
+ private:
+  void append_plainly(std::string_view characters, std::string& text);
+
+  std::string_view encoding_;
+  std::unique_ptr<void, int (*)(void*)> converter_;
+  std::string pending_;  // The start of a character.
+  char previous_ = '\n';
+  std::string fault_;
+};
+
+}  // namespace troupe
