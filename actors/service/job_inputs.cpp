@@ -3,9 +3,9 @@
 #include <spdlog/logger.h>
 
 #include "core/error.hpp"
-#include "io/data/dataset.hpp"
 #include "io/hub/hub.hpp"
 #include "model/families.hpp"
+#include "model/generator.hpp"
 #include "model/model_folder.hpp"
 
 namespace troupe {
@@ -76,6 +76,7 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
       config(read_config(folder, request.layers)),
       model(make_model(config)),
       parameters(parameters_of(model)) {
+  if (need == Need::no_rows) return;
   const Mesh mesh(settings);
   parameters_of(model, mesh.axis(GroupKind::tensor, 0), mesh.axis(GroupKind::sequence, 0));
   if (need == Need::everything) {
@@ -92,19 +93,27 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
   std::vector<TokenStore> stores;
   for (const std::string& path : {settings.dataset_name, settings.eval_dataset_name}) {
     if (path.empty()) continue;
-    DatasetRequest data = request_for(settings, path);
-    data.model_folder = folder;
+    DatasetRequest data = data_request(settings, path, request, observer);
     data.scratch_folder = scratch;
-    data.vocabulary_size = config.size("vocab_size");
-    data.threads = available_cores();
     data.places = stores.empty() ? &places : nullptr;
-    data.on_progress = [&](int64_t done, int64_t total) {
-      report_transfer(observer, request.stop, "Reading " + path, done, total);
-    };
-    data.on_warning = [&](const std::string& warning) { observer.log().warn(warning); };
     stores.push_back(read_dataset(data));
   }
   rows.emplace(settings, std::move(stores));
+}
+
+DatasetRequest JobInputs::data_request(const Settings& settings, const std::string& path,
+                                       const JobRequest& request, JobObserver& observer) const {
+  DatasetRequest data = request_for(settings, path);
+  data.model_folder = folder;
+  data.vocabulary_size = config.size("vocab_size");
+  data.end_ids = stop_ids(folder, nullptr);
+  data.threads = available_cores();
+  data.on_progress = [&observer, &request, path](int64_t done, int64_t total) {
+    report_transfer(observer, request.stop, "Reading " + path, done, total);
+  };
+  data.on_warning = [&observer](const std::string& warning) { observer.log().warn(warning); };
+  data.on_counts = [&observer](const std::string& line) { observer.log().info(line); };
+  return data;
 }
 
 Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {

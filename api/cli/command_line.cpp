@@ -51,6 +51,13 @@ void add_verify(CLI::App& app, VerifyCommand& command, Command& chosen) {
       ->check(number_up_to(1));
 }
 
+void add_data(CLI::App& app, DataCommand& command, Command& chosen) {
+  add_job_command(app, "data", "Show a job's rows as the model sees them, and count their faults", command,
+                  chosen)
+      .add_option("--rows", command.rows, "How many rows to show, or all [3]")
+      ->type_name("N");
+}
+
 void add_train(CLI::App& app, TrainCommand& command, Command& chosen) {
   CLI::App& train = add_job_command(app, "train", "Fine-tune a model", command, chosen);
   train.footer(
@@ -157,6 +164,7 @@ Command parse_command_line(std::vector<std::string> arguments) {
   DemoCommand demo;
   TrainCommand train;
   PlanCommand plan;
+  DataCommand data;
   VerifyCommand verify;
   GenerateCommand generate;
   WorkerArguments rank;
@@ -166,6 +174,7 @@ Command parse_command_line(std::vector<std::string> arguments) {
   add_train(app, train, chosen);
   add_job_command(app, "plan", "Show a job's layout, memory and traffic, with no GPU and no weights", plan,
                   chosen);
+  add_data(app, data, chosen);
   add_verify(app, verify, chosen);
   add_generate(app, generate, chosen);
   add_doctor(app, doctor, chosen);

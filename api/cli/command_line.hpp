@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "actors/rank/worker.hpp"
+#include "api/cli/data.hpp"
 #include "api/cli/demo.hpp"
 #include "api/cli/doctor.hpp"
 #include "api/cli/generate.hpp"
@@ -18,8 +19,8 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, TrainCommand, PlanCommand, VerifyCommand, GenerateCommand,
-                             DemoCommand, DoctorCommand, WorkerArguments, SurveyArguments>;
+using Command = std::variant<PrintCommand, TrainCommand, PlanCommand, DataCommand, VerifyCommand,
+                             GenerateCommand, DemoCommand, DoctorCommand, WorkerArguments, SurveyArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

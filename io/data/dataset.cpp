@@ -32,32 +32,34 @@ struct Tally {
   }
 };
 
-template <class Action>
-auto at_place_of(const Record& record, Action action) {
-  try {
-    return action();
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", record.place(), error.what());
-  }
-}
-
-// Works in rounds: one thread reads records, all threads encode them, and one stores them in order.
+// Works in rounds: one thread reads records, all threads encode them, and one passes them on in order.
 class Conversion {
  public:
-  explicit Conversion(const DatasetRequest& request)
+  Conversion(const DatasetRequest& request, const RowVisitor& visit)
       : request_(request),
+        visit_(visit),
+        encoder_(request),
         reader_(find_data_files(request.path)),
-        writer_(request.scratch_folder),
         pool_(request.threads) {}
 
-  TokenStore run() && {
+  RowCounts run() && {
     for (std::vector<Task> tasks = read_round(); !tasks.empty(); tasks = read_round()) {
       encode(tasks);
-      for (const Task& task : tasks) store(task);
+      for (const Task& task : tasks) pass_on(task);
       if (request_.on_progress) request_.on_progress(reader_.bytes_done(), reader_.bytes_total());
     }
-    report();
-    return std::move(writer_).finish();
+    if (counts_.rows == 0) throw InputError("{} has no rows", request_.path.string());
+    counts_.format = encoder_.format();
+    counts_.no_target = dropped_.rows;
+    if (!encoder_.knows_end_token()) counts_.no_end_token.reset();
+    if (dropped_.rows == counts_.rows) {
+      counts_.objection =
+          fmt::format("{}: this row has no token to predict, and neither has any other ({} in all); {}",
+                      dropped_.first_place, counts_.rows, advice_on_targets());
+    } else if (request_.on_warning) {
+      warn();
+    }
+    return counts_;
   }
 
  private:
@@ -78,68 +80,95 @@ class Conversion {
   }
 
   void encode(std::vector<Task>& tasks) {
-    if (!encoder_ && !tasks.front().error) {
-      const Record& first = tasks.front().record;
-      at_place_of(first, [&] { encoder_.emplace(request_, first.json); });
-    }
+    if (counts_.rows == 0 && !tasks.front().error) encoder_.choose_format(tasks.front().record);
     pool_.for_each(std::ssize(tasks), [&](int64_t index) {
       Task& task = tasks[index];
       if (task.error) return;
       try {
-        task.row = at_place_of(task.record, [&] { return encoder_->encode(task.record.json); });
+        task.row = encoder_.encode(task.record);
       } catch (const InputError&) {
         task.error = std::current_exception();
       }
     });
   }
 
-  void store(const Task& task) {
+  void pass_on(const Task& task) {
     if (task.error) std::rethrow_exception(task.error);
-    if (task.row.seam_merged) merged_.add(task.record);
-    if (count_targets(task.row.labels) > 0) {
-      writer_.add(task.row.ids, task.row.labels);
-      if (request_.places != nullptr) request_.places->add(*task.record.file, task.record.line);
-      return;
+    const EncodedRow& row = task.row;
+    ++counts_.rows;
+    if (row.truncated) ++counts_.truncated;
+    if (row.seam_merged) merged_.add(task.record);
+    if (row.lost_turn) lost_.add(task.record);
+    if (row.lacks_end) ++*counts_.no_end_token;
+    if (row.lacks_end && !row.truncated) endless_.add(task.record);
+    if (row.has_target()) {
+      counts_.tokens += std::ssize(row.ids);
+      counts_.targets += row.class_id ? 1 : count_targets(row.labels);
+    } else {
+      dropped_.add(task.record);
+      if (row.truncated) ++dropped_after_truncation_;
     }
-    dropped_.add(task.record);
-    if (task.row.truncated) ++dropped_after_truncation_;
+    visit_(*task.record.file, task.record.line, row);
   }
 
-  void report() const {
-    const int64_t rows = writer_.rows() + dropped_.rows;
-    const std::string advice = dropped_after_truncation_ > 0
-                                   ? fmt::format("max_length {} cut {} of them short, so raise it",
-                                                 request_.max_length, dropped_after_truncation_)
-                                   : "a row needs a label other than -100 after its first token";
-    if (writer_.rows() == 0) {
-      throw InputError("{}: this row has no token to predict, and neither has any other ({} in all); {}",
-                       dropped_.first_place, rows, advice);
+  std::string advice_on_targets() const {
+    if (dropped_after_truncation_ == 0) {
+      return request_.assistant_only_loss ? "with assistant_only_loss, a row needs an assistant's turn"
+                                          : "a row needs a label other than -100 after its first token";
     }
-    if (!request_.on_warning) return;
+    if (request_.positions > 0 && request_.positions <= request_.max_length) {
+      return fmt::format("the model's {} positions cut {} of them short, so shorten their prompts",
+                         request_.positions, dropped_after_truncation_);
+    }
+    return fmt::format("max_length {} cut {} of them short, so raise it", request_.max_length,
+                       dropped_after_truncation_);
+  }
+
+  void warn() const {
     if (dropped_.rows > 0) {
       request_.on_warning(
           fmt::format("dropped {} of {} rows that have no token to predict, the first at {}; {}",
-                      dropped_.rows, rows, dropped_.first_place, advice));
+                      dropped_.rows, counts_.rows, dropped_.first_place, advice_on_targets()));
     }
-    if (merged_.rows > 0) {
-      request_.on_warning(fmt::format(
-          "in {} of {} rows, the first at {}, the prompt's tokens change when the completion follows, so the "
-          "loss may start a token off; move a space that ends the prompt to the start of the completion",
-          merged_.rows, rows, merged_.first_place));
-    }
+    const auto warn_of = [&](const Tally& tally, std::string_view fault) {
+      if (tally.rows == 0) return;
+      request_.on_warning(fmt::format("in {} of {} rows, the first at {}, {}", tally.rows, counts_.rows,
+                                      tally.first_place, fault));
+    };
+    warn_of(merged_,
+            encoder_.uses_template()
+                ? "the chat template writes the prompt differently when the completion follows, so the "
+                  "loss starts where the two differ; `troupe data` shows it"
+                : "the prompt's tokens change when the completion follows, so the loss may start a "
+                  "token off; move a space that ends the prompt to the start of the completion");
+    warn_of(lost_,
+            "the chat template leaves a message out, so the model never sees it; `troupe data` shows what is "
+            "left, and chat_template_path gives another template");
+    if (const std::string advice = encoder_.advice_on_end_token(); !advice.empty())
+      warn_of(endless_,
+              "the trained tokens do not finish with an end token, so the model may not learn to stop; " +
+                  advice);
   }
 
   const DatasetRequest& request_;
+  const RowVisitor& visit_;
+  RowEncoder encoder_;
   RecordReader reader_;
-  TokenStoreWriter writer_;
   ThreadPool pool_;
-  std::optional<RowEncoder> encoder_;
+  RowCounts counts_{.no_end_token = 0};
   Tally dropped_;
   Tally merged_;
+  Tally lost_;
+  Tally endless_;  // Though whole.
   int64_t dropped_after_truncation_ = 0;
 };
 
 }  // namespace
+
+std::string RowCounts::faults() const {
+  return fmt::format("{} truncated, {} with no target{}", truncated, no_target,
+                     no_end_token ? fmt::format(", {} with no end token", *no_end_token) : "");
+}
 
 DatasetRequest request_for(const Settings& settings, const std::filesystem::path& path) {
   return {.path = path,
@@ -150,9 +179,26 @@ DatasetRequest request_for(const Settings& settings, const std::filesystem::path
           .assistant_only_loss = settings.assistant_only_loss};
 }
 
-TokenStore read_dataset(const DatasetRequest& request) {
+RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit) {
   TROUPE_ASSERT(request.vocabulary_size > 0 && request.max_length > 0);
-  return Conversion(request).run();
+  return Conversion(request, visit).run();
+}
+
+TokenStore read_dataset(const DatasetRequest& request) {
+  TokenStoreWriter writer(request.scratch_folder);
+  const RowCounts counts =
+      scan_dataset(request, [&](const std::filesystem::path& file, int64_t line, const EncodedRow& row) {
+        if (!row.has_target()) return;
+        row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id)
+                     : writer.add(row.ids, row.labels);
+        if (request.places != nullptr) request.places->add(file, line);
+      });
+  if (counts.objection) throw InputError("{}", *counts.objection);
+  if (request.on_counts) {
+    request.on_counts(fmt::format("Rows:   {} in {}, as {}: {}", counts.rows, request.path.string(),
+                                  counts.format, counts.faults()));
+  }
+  return std::move(writer).finish();
 }
 
 }  // namespace troupe

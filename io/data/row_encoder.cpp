@@ -1,202 +1,227 @@
 #include "io/data/row_encoder.hpp"
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
+#include <fmt/format.h>
 
-#include "core/error.hpp"
-#include "io/data/row_json.hpp"
+#include <algorithm>
+
+#include "io/data/class_labels.hpp"
+#include "io/data/row_formats.hpp"
+#include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
 namespace {
 
-using nlohmann::json;
+using tokenizer::excerpt;
 
-// A null counts as absent: tables write one where a row lacks a column.
-const json* find_column(const json& row, const std::string& name) {
-  const auto column = row.find(name);
-  return column == row.end() || column->is_null() ? nullptr : &*column;
+enum class Content { ids, text, chat };
+
+struct Format {
+  std::string words;
+  Content content;
+  EncodedRow (*encode)(RowColumns&, const RowContext&);
+  std::vector<std::string> needed;
+  std::vector<std::string> optional;
+  bool (*suits)(RowColumns&, const RowContext&) = nullptr;  // If the names of the columns do not decide.
+};
+
+// A row has the first format that fits.
+std::vector<Format> causal_formats(const std::string& text_field) {
+  return {
+      {"input_ids",
+       Content::ids,
+       encode_ids,
+       {"input_ids"},
+       {"labels", "attention_mask", "completion_mask", "assistant_masks"}},
+      {"prompt and completion", Content::text, encode_prompt_completion, {"prompt", "completion"}},
+      {"text", Content::text, encode_text, {text_field}},
+  };
 }
 
-const json& required_column(const json& row, const std::string& name) {
-  const json* column = find_column(row, name);
-  if (column == nullptr) {
+std::vector<Format> classifier_formats() {
+  std::vector<Format> formats{{"input_ids",
+                               Content::ids,
+                               encode_ids_to_classify,
+                               {"input_ids"},
+                               {"token_type_ids", "attention_mask"}}};
+  for (Format& format : formats) {
+    format.words += " to classify";
+    format.optional.insert(format.optional.end(), {"label", "labels"});
+  }
+  return formats;
+}
+
+bool reads(const Format& format, const std::string& name) {
+  return std::ranges::count(format.needed, name) + std::ranges::count(format.optional, name) > 0;
+}
+
+void check_names_are_read(const ColumnNames& names, const std::vector<Format>& formats) {
+  for (const auto& pair : names) {
+    if (std::ranges::any_of(formats, [&](const Format& format) { return reads(format, pair.first); }))
+      continue;
+    std::vector<std::string> known;
+    for (const Format& format : formats)
+      known.insert(known.end(), format.needed.begin(), format.needed.end());
+    for (const Format& format : formats)
+      known.insert(known.end(), format.optional.begin(), format.optional.end());
+    std::sort(known.begin(), known.end());
+    known.erase(std::unique(known.begin(), known.end()), known.end());
     throw InputError(
-        "the row has no '{}', which the first row has (it has {}); give every row the same format", name,
-        describe_columns(row));
+        "dataset_columns has {0}={1}, but this model reads no column '{0}'; put troupe's name first and the "
+        "file's second, and choose from {2}",
+        excerpt(pair.first), excerpt(pair.second), fmt::join(known, ", "));
   }
-  return *column;
 }
 
-[[noreturn]] void refuse_chat(std::string_view column) {
+// A guess from the kinds of the row's values, as an example.
+std::string suggest_names(const RowColumns& row, bool classifies) {
+  std::vector<std::string> strings;
+  for (const Column& column : row.columns()) {
+    const Json& value = column.value;
+    const bool is_list = value.is_array() && !value.empty();
+    if (is_list && !classifies && (value[0].contains("role") || value[0].contains("from")))
+      return "messages=" + excerpt(column.name);
+    const bool is_aside = equal_but_for_case(column.name, "id") || equal_but_for_case(column.name, "label");
+    if (value.is_string() && !is_aside) strings.push_back(excerpt(column.name));
+  }
+  if (strings.empty()) return "text=NAME";
+  if (classifies || strings.size() == 1) return "text=" + strings[0];
+  return fmt::format("prompt={} completion={}", strings[0], strings[1]);
+}
+
+[[noreturn]] void refuse_format(const RowColumns& row, const DatasetRequest& request) {
   throw InputError(
-      "'{}' holds a conversation, and chat rows are not supported; apply the chat template yourself and give "
-      "'text', or 'prompt' and 'completion' strings",
-      column);
-}
-
-void check_not_chat(std::string_view name, const json& column) {
-  if (column.is_array() && !column.empty() && column.front().is_object()) refuse_chat(name);
-}
-
-const std::string& string_column(const json& row, const std::string& name) {
-  const json& column = required_column(row, name);
-  check_not_chat(name, column);
-  if (!column.is_string())
-    throw InputError("'{}' is {}, where a string is needed; fix or remove the row", name,
-                     describe_value(column));
-  return column.get_ref<const std::string&>();
-}
-
-const json::array_t& as_list(std::string_view name, const json& column) {
-  if (!column.is_array())
-    throw InputError("'{}' is {}, where a list of whole numbers is needed; fix or remove the row", name,
-                     describe_value(column));
-  return column.get_ref<const json::array_t&>();
-}
-
-// A column with one entry for each token, or null if the row lacks it.
-const json::array_t* token_column(const json& row, const std::string& name, size_t tokens) {
-  const json* column = find_column(row, name);
-  if (column == nullptr) return nullptr;
-  const json::array_t& list = as_list(name, *column);
-  if (list.size() != tokens) {
-    throw InputError("'{}' has length {}, but 'input_ids' has length {}; give one entry for each id", name,
-                     list.size(), tokens);
-  }
-  return &list;
-}
-
-std::vector<int32_t> read_ids(std::string_view name, const json::array_t& list, int64_t vocabulary_size) {
-  const bool are_labels = name == "labels";
-  std::vector<int32_t> ids;
-  ids.reserve(list.size());
-  for (const json& value : list) {
-    // A negative number wraps around, beyond any vocabulary.
-    const bool is_id =
-        value.is_number_integer() && value.get<uint64_t>() < static_cast<uint64_t>(vocabulary_size);
-    const bool is_ignored =
-        value.type() == json::value_t::number_integer && value.get<int64_t>() == ignored_label;
-    if (!is_id && !(are_labels && is_ignored)) {
-      throw InputError(
-          "{}[{}] is {}, but the model's vocabulary size is {}, so {} must be whole numbers from 0 to {}; {}",
-          name, ids.size(), describe_value(value), vocabulary_size, are_labels ? "labels" : "ids",
-          vocabulary_size - 1,
-          are_labels ? "use -100 for a token that is not to be predicted"
-                     : "tokenise the data with this model's tokenizer");
-    }
-    ids.push_back(value.get<int32_t>());
-  }
-  return ids;
-}
-
-void apply_mask(const json& row, const std::string& name, std::vector<int32_t>& labels) {
-  const json::array_t* mask = token_column(row, name, labels.size());
-  if (mask == nullptr) return;
-  for (size_t i = 0; i < labels.size(); ++i) {
-    const json& value = (*mask)[i];
-    if (!value.is_boolean() && !(value.is_number_unsigned() && value.get<uint64_t>() <= 1)) {
-      throw InputError("{}[{}] is {}, where 0 or 1 is needed; use 1 for a token that is to be predicted",
-                       name, i, describe_value(value));
-    }
-    if (value.get<int>() == 0) labels[i] = ignored_label;
-  }
+      "the row has {}, but needs '{}', {}, or 'input_ids'; map its columns to one of these, as in "
+      "--dataset_columns {}, or name one with dataset_text_field",
+      row.describe(), excerpt(request.text_field),
+      request.classes ? "a pair such as 'text' and 'text_pair'"
+                      : "'prompt' and 'completion', 'messages', 'instruction' and 'output'",
+      suggest_names(row, request.classes.has_value()));
 }
 
 }  // namespace
 
-RowEncoder::RowEncoder(const DatasetRequest& request, std::string_view first_record)
-    : request_(request), format_(format_of(parse_row(first_record))) {
-  if (format_ != Format::input_ids) tokenizer_.emplace(request.model_folder);
-}
+struct RowEncoder::State {
+  const DatasetRequest& request;
+  const ColumnNames names = parse_column_names(request.columns);
+  const std::vector<Format> formats =
+      request.classes ? classifier_formats() : causal_formats(request.text_field);
+  std::vector<int32_t> end_ids = request.end_ids;
+  const Format* format = nullptr;
+  std::optional<ClassIds> class_ids;
+  std::optional<Tokenizer> tokenizer;
 
-RowEncoder::Format RowEncoder::format_of(const json& row) const {
-  if (find_column(row, "input_ids")) return Format::input_ids;
-  if (find_column(row, "prompt") && find_column(row, "completion")) return Format::prompt_completion;
-  // TRL prefers a conversation to a text column beside it.
-  for (const char* name : {"messages", "conversations"}) {
-    if (const json* column = find_column(row, name)) check_not_chat(name, *column);
+  RowContext context(const Format& chosen) const {
+    return {request, chosen.needed, tokenizer ? &*tokenizer : nullptr};
   }
-  if (find_column(row, request_.text_field)) return Format::text;
-  for (auto column = row.begin(); column != row.end(); ++column) {
-    const bool has_roles = column->is_array() && !column->empty() && column->front().contains("role");
-    if (has_roles || column.key() == "messages") refuse_chat(tokenizer::excerpt(column.key()));
+
+  bool fits(const Format& candidate, RowColumns& row) const {
+    return std::ranges::all_of(names, [&](const auto& pair) { return reads(candidate, pair.first); }) &&
+           std::ranges::all_of(candidate.needed,
+                               [&](const std::string& name) { return row.find(name) != nullptr; }) &&
+           (candidate.suits == nullptr || candidate.suits(row, context(candidate)));
   }
-  throw InputError(
-      "the row has {}, but needs '{}', or 'prompt' and 'completion', or 'input_ids'; rename its columns, or "
-      "name the one to train on with dataset_text_field",
-      describe_columns(row), request_.text_field);
-}
 
-EncodedRow RowEncoder::encode(std::string_view record) const {
-  const json row = parse_row(record);
-  EncodedRow encoded = format_ == Format::text        ? encode_text(row)
-                       : format_ == Format::input_ids ? encode_input_ids(row)
-                                                      : encode_prompt_completion(row);
-  if (std::ssize(encoded.ids) > request_.max_length) {
-    encoded.ids.resize(request_.max_length);
-    encoded.labels.resize(request_.max_length);
-    encoded.truncated = true;
+  void choose_format(RowColumns& row) {
+    row.check_names();
+    const auto chosen = std::ranges::find_if(formats, [&](const Format& each) { return fits(each, row); });
+    if (chosen == formats.end()) refuse_format(row, request);
+    format = &*chosen;
+    const bool has_masks = format->encode == encode_ids && row.find("assistant_masks") != nullptr;
+    if (request.assistant_only_loss && format->content != Content::chat && !has_masks) {
+      throw InputError(
+          "assistant_only_loss needs conversations, but the rows are read as {}; turn it off, or give "
+          "'messages'",
+          format->words);
+    }
+    if (format->content == Content::ids) return;
+    tokenizer.emplace(request.model_folder);
+    if (!tokenizer->eos_token()) return;
+    const std::vector<int32_t> eos = tokenizer->encode(*tokenizer->eos_token(), false);
+    if (eos.size() == 1) end_ids.push_back(eos[0]);
   }
-  return encoded;
-}
 
-EncodedRow RowEncoder::encode_text(const json& row) const {
-  const std::string& text = string_column(row, request_.text_field);
-  // TRL adds the end-of-sequence token only to a column of this very name.
-  const std::vector<int32_t> ids = request_.text_field == "text" ? tokenize(with_eos(text)) : tokenize(text);
-  return {ids, ids};
-}
-
-EncodedRow RowEncoder::encode_prompt_completion(const json& row) const {
-  const std::string& prompt = string_column(row, "prompt");
-  const std::vector<int32_t> ids = tokenize(prompt + with_eos(string_column(row, "completion")));
-  EncodedRow encoded{ids, ids};
-  if (request_.completion_only_loss) {
-    const std::vector<int32_t> prompt_ids = tokenizer_->encode(prompt);
-    const size_t masked = std::min(prompt_ids.size(), ids.size());
-    std::fill_n(encoded.labels.begin(), masked, ignored_label);
-    encoded.seam_merged =
-        masked < prompt_ids.size() || !std::equal(prompt_ids.begin(), prompt_ids.end(), ids.begin());
+  void check_tokenized(const std::vector<int32_t>& ids) const {
+    for (const int32_t id : ids) {
+      if (id < request.vocabulary_size) continue;
+      throw InputError(
+          "the tokenizer gives id {} for '{}', but the model's vocabulary size is {}; use the model's own "
+          "tokenizer, or set resize_token_embeddings",
+          id, excerpt(tokenizer->decode({&id, 1})), request.vocabulary_size);
+    }
   }
-  return encoded;
-}
 
-EncodedRow RowEncoder::encode_input_ids(const json& row) const {
-  EncodedRow encoded;
-  encoded.ids = read_ids("input_ids", as_list("input_ids", required_column(row, "input_ids")),
-                         request_.vocabulary_size);
-  if (const json::array_t* labels = token_column(row, "labels", encoded.ids.size())) {
-    encoded.labels = read_ids("labels", *labels, request_.vocabulary_size);
+  void truncate(EncodedRow& row) const {
+    const int64_t longest = tokenizer ? context(*format).longest() : request.max_length;
+    for (std::vector<int32_t>* column : {&row.ids, &row.labels, &row.token_types}) {
+      if (std::ssize(*column) <= longest) continue;
+      column->resize(longest);
+      row.truncated = true;
+    }
+    if (request.positions > 0 && std::ssize(row.ids) > request.positions) {
+      throw InputError(
+          "the row has {0} tokens, but the model has {1} positions; set max_length to {1} or less",
+          row.ids.size(), request.positions);
+    }
+  }
+
+  // Chat templates put white space after the end token. Without a tokenizer, any one token may be that.
+  bool lacks_end(const std::vector<int32_t>& labels) const {
+    int64_t passed = 0;
+    for (int64_t i = std::ssize(labels) - 1; i > 0; --i) {
+      if (labels[i] == ignored_label) continue;
+      if (std::ranges::count(end_ids, labels[i]) > 0) return false;
+      ++passed;
+      if (tokenizer ? !without_spaces_around(tokenizer->decode({&labels[i], 1})).empty() : passed > 1) break;
+    }
+    return passed > 0;
+  }
+
+  EncodedRow encode(RowColumns& row) const {
+    EncodedRow encoded = format->encode(row, context(*format));
+    if (tokenizer) check_tokenized(encoded.ids);
+    truncate(encoded);
+    encoded.lacks_end = !end_ids.empty() && lacks_end(encoded.labels);
+    if (!class_ids) return encoded;
+    if (encoded.ids.empty()) throw InputError("the row has no token to classify; fix or remove it");
+    encoded.class_id = class_ids->of(row);
     return encoded;
   }
-  encoded.labels = encoded.ids;
-  if (request_.completion_only_loss) apply_mask(row, "completion_mask", encoded.labels);
-  apply_mask(row, "assistant_masks", encoded.labels);
-  return encoded;
+};
+
+RowEncoder::RowEncoder(const DatasetRequest& request) : state_(new State{request}) {
+  check_names_are_read(state_->names, state_->formats);
+  if (request.classes) state_->class_ids.emplace(*request.classes);
 }
 
-std::string RowEncoder::with_eos(const std::string& text) const {
-  const std::optional<std::string>& eos = tokenizer_->eos_token();
-  if (!eos) {
-    throw InputError(
-        "the row needs an end-of-sequence token, and {} names none; set eos_token in its "
-        "tokenizer_config.json",
-        request_.model_folder.string());
-  }
-  return text.ends_with(*eos) ? text : text + *eos;
+RowEncoder::~RowEncoder() = default;
+
+void RowEncoder::choose_format(const Record& first) {
+  at_place_of(first, [&] {
+    RowColumns row(first.json, state_->names);
+    state_->choose_format(row);
+  });
 }
 
-std::vector<int32_t> RowEncoder::tokenize(std::string_view text) const {
-  std::vector<int32_t> ids = tokenizer_->encode(text);
-  for (const int32_t id : ids) {
-    if (id < request_.vocabulary_size) continue;
-    throw InputError(
-        "the tokenizer gives id {} for '{}', but the model's vocabulary size is {}; use the model's own "
-        "tokenizer, or resize the model's embeddings",
-        id, tokenizer::excerpt(tokenizer_->decode({&id, 1})), request_.vocabulary_size);
-  }
-  return ids;
+EncodedRow RowEncoder::encode(const Record& record) const {
+  return at_place_of(record, [&] {
+    RowColumns row(record.json, state_->names);
+    return state_->encode(row);
+  });
+}
+
+std::string RowEncoder::format() const { return state_->format->words; }
+
+bool RowEncoder::uses_template() const { return state_->format->content == Content::chat; }
+
+bool RowEncoder::knows_end_token() const { return !state_->class_ids && !state_->end_ids.empty(); }
+
+std::string RowEncoder::advice_on_end_token() const {
+  if (uses_template()) return "set eos_token to the token that ends a turn in the chat template";
+  const std::string& field = state_->request.text_field;
+  if (state_->format->encode != encode_text || field == "text") return "";
+  return fmt::format("--dataset_columns text={} adds one, in the place of dataset_text_field",
+                     excerpt(field));
 }
 
 }  // namespace troupe

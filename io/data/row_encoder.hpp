@@ -1,46 +1,37 @@
-// Turns a record into ids and labels as TRL's SFTTrainer does, and checks their ranges.
+// Chooses the format of a dataset's rows, and turns each record into checked, truncated ids and labels.
 #pragma once
 
-#include <cstdint>
-#include <nlohmann/json_fwd.hpp>
-#include <optional>
+#include <memory>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "io/data/dataset.hpp"
-#include "io/tokenizer/tokenizer.hpp"
+#include "io/data/record_reader.hpp"
 
 namespace troupe {
 
-struct EncodedRow {
-  std::vector<int32_t> ids;
-  std::vector<int32_t> labels;  // One for each id, unshifted.
-  bool truncated = false;
-  bool seam_merged = false;  // The prompt's own tokens are not how the joined text begins.
-};
-
-// Any number of threads may encode at once. Bad rows throw InputError, to which the caller adds the place.
+// Bad rows throw InputError with their place.
 class RowEncoder {
  public:
-  // The first record decides the format of all. The request must outlive the encoder.
-  RowEncoder(const DatasetRequest& request, std::string_view first_record);
+  // The request must outlive the encoder.
+  explicit RowEncoder(const DatasetRequest& request);
+  ~RowEncoder();
 
-  EncodedRow encode(std::string_view record) const;
+  // The first record decides the format of all. The members below need it.
+  void choose_format(const Record& first);
+
+  // Any number of threads may encode at once.
+  EncodedRow encode(const Record& record) const;
+
+  // In words.
+  std::string format() const;
+  bool uses_template() const;
+  bool knows_end_token() const;
+  // What to change if whole rows lack an end token. Empty if that is the data's own choice.
+  std::string advice_on_end_token() const;
 
  private:
-  enum class Format { text, prompt_completion, input_ids };
-
-  Format format_of(const nlohmann::json& row) const;
-  EncodedRow encode_text(const nlohmann::json& row) const;
-  EncodedRow encode_prompt_completion(const nlohmann::json& row) const;
-  EncodedRow encode_input_ids(const nlohmann::json& row) const;
-  std::string with_eos(const std::string& text) const;
-  std::vector<int32_t> tokenize(std::string_view text) const;
-
-  const DatasetRequest& request_;
-  Format format_;
-  std::optional<Tokenizer> tokenizer_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace troupe

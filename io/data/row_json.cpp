@@ -1,17 +1,91 @@
 #include "io/data/row_json.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "core/error.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
 namespace {
 
-using nlohmann::json;
 using tokenizer::excerpt;
 
 constexpr size_t npos = std::string_view::npos;
+
+// Receives the parser's events. The members of an outermost object become columns, and any other outermost
+// value becomes one column.
+class ColumnBuilder {
+ public:
+  explicit ColumnBuilder(bool splits_object) : splits_object_(splits_object) {}
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string&) { return add(value); }
+  bool string(std::string& value) { return add(std::move(value)); }
+  bool binary(Json::binary_t&) { return false; }
+  bool start_array(size_t) { return open(Json::array()); }
+  bool end_array() { return close(); }
+  bool end_object() { return close(); }
+
+  bool start_object(size_t) {
+    if (!splits_object_ || is_row || !columns.empty()) return open(Json::object());
+    return is_row = true;
+  }
+
+  bool key(std::string& name) {
+    key_ = std::move(name);
+    return true;
+  }
+
+  bool parse_error(size_t byte, const std::string&, const Json::exception& exception) {
+    error = exception.what();
+    error_byte = byte;
+    return false;
+  }
+
+  std::vector<Column> columns;
+  bool is_row = false;
+  std::string error;
+  size_t error_byte = 0;
+
+ private:
+  // Returns null if the value is left out.
+  Json* place(Json value) {
+    if (open_.empty()) return &columns.emplace_back(Column{std::move(key_), std::move(value)}).value;
+    Json& parent = *open_.back();
+    if (skipped_levels_ > 0 || open_.size() > deepest_value ||
+        (parent.is_object() && parent.size() == most_keys)) {
+      columns.back().is_cut = true;
+      return nullptr;
+    }
+    return parent.is_array() ? &parent.emplace_back(std::move(value)) : &(parent[key_] = std::move(value));
+  }
+
+  bool add(Json value) {
+    place(std::move(value));
+    return true;
+  }
+
+  bool open(Json empty) {
+    Json* const placed = place(std::move(empty));
+    placed != nullptr ? open_.push_back(placed) : void(++skipped_levels_);
+    return true;
+  }
+
+  bool close() {
+    if (skipped_levels_ > 0) {
+      --skipped_levels_;
+    } else if (!open_.empty()) {
+      open_.pop_back();
+    }
+    return true;
+  }
+
+  bool splits_object_;
+  std::string key_;
+  std::vector<Json*> open_;  // Only the last grows, so none moves.
+  size_t skipped_levels_ = 0;
+};
 
 // Python writes NaN and Infinity, which JSON lacks, and mostly for a missing value. They become null.
 std::string without_python_numbers(std::string_view record) {
@@ -32,58 +106,57 @@ std::string without_python_numbers(std::string_view record) {
   return text;
 }
 
-[[noreturn]] void refuse_syntax(std::string_view record, const json::exception& error) {
+ColumnBuilder parse(std::string_view text, bool splits_object) {
+  ColumnBuilder first(splits_object);
+  if (Json::sax_parse(text, &first)) return first;
+  ColumnBuilder second(splits_object);
+  const std::string mended = without_python_numbers(text);
+  Json::sax_parse(std::string_view(mended), &second);
+  return second;
+}
+
+[[noreturn]] void refuse_syntax(std::string_view record, const ColumnBuilder& parsed) {
   if (const size_t offset = tokenizer::find_invalid_utf8(record); offset != npos) {
-    throw InputError("byte {} of the line, {}, is not valid UTF-8; save the file as UTF-8", offset + 1,
+    throw InputError("byte {} of the row, {}, is not valid UTF-8; save the file as UTF-8", offset + 1,
                      excerpt(record.substr(offset, 1)));
   }
   // The library's message opens with its error code and a line number of its own.
-  std::string_view reason = error.what();
+  std::string_view reason = parsed.error;
   reason.remove_prefix(reason.find("] ") + 2);
   if (const size_t dash = reason.find(" - "); dash != npos) reason.remove_prefix(dash + 3);
   reason = reason.substr(0, reason.find("; last read"));
-  const auto* syntax = dynamic_cast<const json::parse_error*>(&error);
-  throw InputError("not valid JSON{} ({}); each line must hold one whole JSON object",
-                   syntax ? fmt::format(" at byte {} of the line", syntax->byte) : "", excerpt(reason, 120));
+  throw InputError("not valid JSON at byte {} of the row ({}); each row must be one whole JSON object",
+                   parsed.error_byte, excerpt(reason, 120));
 }
 
 }  // namespace
 
-json parse_row(std::string_view record) {
-  // The parser would take it for the end of the line, and skip the rest.
+std::vector<Column> parse_row(std::string_view record) {
+  // The parser would take it for the end of the row, and skip the rest.
   if (const size_t offset = record.find('\0'); offset != npos)
-    throw InputError("byte {} of the line is zero, which JSON text never holds; save the file as UTF-8",
+    throw InputError("byte {} of the row is zero, which JSON text never holds; save the file as UTF-8",
                      offset + 1);
-  json row = json::parse(record, nullptr, /*allow_exceptions=*/false);
-  if (row.is_discarded()) {
-    try {
-      row = json::parse(without_python_numbers(record));
-    } catch (const json::exception& error) {
-      refuse_syntax(record, error);
-    }
-  }
-  if (!row.is_object())
-    throw InputError(R"(the row is {}; each line must hold an object, such as {{"text": "..."}})",
-                     describe_value(row));
-  return row;
+  ColumnBuilder parsed = parse(record, true);
+  if (!parsed.error.empty()) refuse_syntax(record, parsed);
+  if (!parsed.is_row)
+    throw InputError(R"(the row is {}; each row must be an object, such as {{"text": "..."}})",
+                     describe_value(parsed.columns.front().value));
+  return std::move(parsed.columns);
 }
 
-std::string describe_value(const json& value) {
+std::optional<Column> parse_cell(std::string_view text) {
+  if (text.find('\0') != npos) return std::nullopt;
+  ColumnBuilder parsed = parse(text, false);
+  if (!parsed.error.empty()) return std::nullopt;
+  return std::move(parsed.columns.front());
+}
+
+std::string describe_value(const Json& value) {
   if (value.is_array()) return "a list";
   if (value.is_object()) return "an object";
   if (value.is_string())
     return fmt::format("the string \"{}\"", excerpt(value.get_ref<const std::string&>(), 40));
   return value.dump();
-}
-
-std::string describe_columns(const json& row) {
-  std::string names;
-  for (auto column = row.begin(); column != row.end(); ++column) {
-    if (names.size() > 200) return names + ", ...";
-    names += fmt::format("{}'{}'{}", names.empty() ? "" : ", ", excerpt(column.key()),
-                         column->is_null() ? " (null)" : "");
-  }
-  return names.empty() ? "no columns" : names;
 }
 
 }  // namespace troupe

@@ -1,4 +1,7 @@
 // What each format of row becomes, and which rows are refused.
+#include <fmt/format.h>
+#include <rapidcheck.h>
+
 #include <algorithm>
 
 #include "io/tokenizer/tokenizer.hpp"
@@ -31,6 +34,8 @@ TEST_F(DatasetRows, TextGetsOneFirstAndOneLastToken) {
 TEST_F(DatasetRows, AnotherTextFieldGetsNoLastToken) {
   request.text_field = "body";
   EXPECT_EQ(read(R"({"body": "the tide", "text": "unused"})"), Rows{row_for("the tide")});
+  ASSERT_EQ(warnings.size(), 1);
+  EXPECT_TRUE(mentions(warnings[0], {"end token", "text=body"}));
 }
 
 TEST_F(DatasetRows, OnlyTheCompletionIsPredicted) {
@@ -108,13 +113,95 @@ TEST_F(DatasetRows, RefusesColumnsOfTheWrongShape) {
   EXPECT_TRUE(refuses_file("{\"text\": \"a\"}\n{\"input_ids\": [1, 2]}", {"rows.jsonl:2", "same format"}));
 }
 
-TEST_F(DatasetRows, RefusesChatRows) {
-  const std::string turns = R"([{"role": "user", "content": "hello"}])";
-  EXPECT_TRUE(
-      refuses_file(R"({"text": "a", "messages": )" + turns + "}", {"rows.jsonl:1", "'messages'", "chat"}));
-  EXPECT_TRUE(refuses_file(R"({"completion": "a", "prompt": )" + turns + "}", {"'prompt'", "chat"}));
-  EXPECT_TRUE(refuses_file(R"({"dialog": )" + turns + "}", {"'dialog'", "chat"}));
-  EXPECT_TRUE(refuses_file(R"({"conversations": [{"from": "human"}]})", {"'conversations'", "chat"}));
+TEST_F(DatasetRows, PaddingIsStrippedWhereverItLies) {
+  EXPECT_TRUE(rc::check([&] {
+    auto ids = *rc::gen::container<Ids>(rc::gen::inRange(0, 500));
+    ids.insert(ids.end(), {0, 0});
+    Ids padded(*rc::gen::inRange(0, 4));
+    Ids mask = padded;
+    padded.insert(padded.end(), ids.begin(), ids.end());
+    mask.resize(padded.size(), 1);
+    padded.resize(padded.size() + *rc::gen::inRange(0, 4));
+    mask.resize(padded.size());
+    request.max_length = std::ssize(ids);
+    RC_ASSERT(read(fmt::format(R"({{"input_ids": [{}], "attention_mask": [{}]}})", fmt::join(padded, ","),
+                               fmt::join(mask, ","))) == (Rows{{ids, ids}}));
+  }));
+  EXPECT_TRUE(refuses_file(R"({"input_ids": [1, 2, 3], "attention_mask": [1, 0, 1]})",
+                           {"rows.jsonl:1", "attention_mask[1]"}));
+}
+
+TEST_F(DatasetRows, TextIsCutToTheModelsPositionsAndIdsAreRefused) {
+  request.positions = 3;
+  EXPECT_EQ(read(R"({"text": "one two three four"})").at(0).ids.size(), 3);
+  const std::string_view line = R"({"input_ids": [1, 2, 3, 4]})";
+  EXPECT_TRUE(refuses_file(line, {"rows.jsonl:1", "4 tokens", "3 positions", "max_length"}));
+  request.max_length = 3;
+  EXPECT_EQ(read(line), (Rows{{{1, 2, 3}, {1, 2, 3}}}));
+}
+
+TEST_F(DatasetRows, ListsMayBeJsonText) {
+  EXPECT_EQ(read(R"({"input_ids": "[1, 2]", "labels": " [-100, 3]", "attention_mask": ""})"),
+            (Rows{{{1, 2}, {-100, 3}}}));
+  EXPECT_TRUE(refuses_file(R"({"input_ids": "[1 2]"})", {"rows.jsonl:1", "[1 2]", "json.dumps"}));
+}
+
+TEST_F(DatasetRows, HeadersMatchInAnyCaseUnlessTwoDo) {
+  const Rows clean = read(R"({"prompt": "a", "completion": " b"})");
+  EXPECT_EQ(read(R"({" PROMPT": "a", "Completion ": " b"})"), clean);
+  EXPECT_EQ(read(R"({"Prompt": "unused", "prompt": "a", "completion": " b"})"), clean);
+  EXPECT_TRUE(refuses_file(R"({"Text": "a", "TEXT": "b"})", {"rows.jsonl:1", "'Text'", "'TEXT'"}));
+  EXPECT_TRUE(refuses_file(R"({"text": "a", "text": "b"})", {"rows.jsonl:1", "both"}));
+}
+
+TEST_F(DatasetRows, MappedColumnsDecideTheFormat) {
+  const Rows pair = read(R"({"prompt": "a", "completion": " b"})");
+  const std::string_view line = R"({"Question": "a", "answer": " b", "prompt": "c", "input_ids": [1, 2]})";
+  request.columns = {"prompt=question", "completion=answer"};
+  EXPECT_EQ(read(line), pair);
+  request.columns = {"text=prompt"};
+  EXPECT_EQ(read(line), Rows{row_for("c<|end|>")});
+  request.columns = {"prompt=completion", "completion=prompt"};
+  EXPECT_EQ(read(R"({"completion": "a", "prompt": " b"})"), pair);
+}
+
+TEST_F(DatasetRows, RefusesMappingsThatDoNotFit) {
+  const std::string_view line = R"({"id": "7", "question": "a", "answer": "b"})";
+  EXPECT_TRUE(refuses_file(line, {"rows.jsonl:1", "'id'", "prompt=question completion=answer"}));
+  request.columns = {"question=prompt"};
+  EXPECT_TRUE(refuses_file(line, {"question=prompt", "first", "completion"}));
+  request.columns = {"text=qestion"};
+  EXPECT_TRUE(refuses_file(line, {"rows.jsonl:1", "'qestion'", "'question'"}));
+  request.columns = {"text"};
+  EXPECT_TRUE(refuses_file(line, {"dataset_columns", "prompt=question"}));
+  request.columns = {"text=question", "text=answer"};
+  EXPECT_TRUE(refuses_file(line, {"'text' twice"}));
+  request.columns = {"prompt=question"};
+  EXPECT_TRUE(refuses_file(R"({"question": "a", "text": "b"})", {"rows.jsonl:1", "'completion'"}));
+}
+
+TEST_F(DatasetRows, UnusedColumnsMayBeDeepOrWide) {
+  std::string wide;
+  for (int key = 0; key < 5000; ++key) wide += fmt::format(R"("{}": [0], )", key);
+  EXPECT_EQ(read(R"({"deep": )" + repeated(R"({"a": [)", 100'000) + repeated(R"(], "b": 1})", 100'000) +
+                 R"(, "wide": {)" + wide + R"("": 0}, "input_ids": [1, 2]})"),
+            (Rows{{{1, 2}, {1, 2}}}));
+}
+
+TEST_F(DatasetRows, FaultsAreCounted) {
+  std::string line;
+  request.on_counts = [&](const std::string& text) { line = text; };
+  request.max_length = 4;
+  const std::string_view rows = R"({"input_ids": [5, 6, 7, 9]}
+                                   {"input_ids": [5, 9, 7]}
+                                   {"input_ids": [5, 6, 7, 8, 9]}
+                                   {"input_ids": [5, 6, 7, 9], "labels": [5, 6, 7, -100]}
+                                   {"input_ids": [5]})";
+  read(rows);
+  EXPECT_TRUE(line.ends_with("1 truncated, 1 with no target")) << line;
+  request.end_ids = {9};
+  read(rows);
+  EXPECT_TRUE(mentions(line, {"5 in", "1 truncated, 1 with no target, 2 with no end token"}));
 }
 
 TEST_F(DatasetRows, TextNeedsATokenizerWithALastToken) {

@@ -1,0 +1,139 @@
+#include "api/cli/data.hpp"
+
+#include <spdlog/logger.h>
+#include <unistd.h>
+
+#include <charconv>
+
+#include "actors/service/job_inputs.hpp"
+#include "api/cli/json_output.hpp"
+#include "api/cli/row_display.hpp"
+#include "core/error.hpp"
+#include "io/tokenizer/tokenizer.hpp"
+
+namespace troupe {
+namespace {
+
+struct ShownRow {
+  std::string place;
+  EncodedRow row;
+};
+
+struct Findings {
+  std::vector<ShownRow> rows;
+  RowCounts counts;
+  std::optional<RowCounts> held_out;
+  std::optional<Classes> classes;
+  std::optional<Tokenizer> tokenizer;
+};
+
+int64_t rows_to_show(std::string_view text) {
+  if (text == "all") return std::numeric_limits<int64_t>::max();
+  int64_t rows = 0;
+  const std::from_chars_result result = std::from_chars(text.begin(), text.end(), rows);
+  if (result.ec != std::errc() || result.ptr != text.end() || rows < 0)
+    throw InputError("--rows is '{}'; give a whole number, or all", text);
+  return rows;
+}
+
+void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows, Findings& findings) {
+  const Settings settings = parse_settings(request.settings);
+  if (settings.dataset_name.empty())
+    throw InputError("dataset_name is missing; give the file or folder to show");
+  const JobInputs inputs(settings, request, request.environment.temporary_folder(), observer, Need::no_rows);
+  const DatasetRequest data = inputs.data_request(settings, settings.dataset_name, request, observer);
+  findings.classes = data.classes;
+  findings.counts =
+      scan_dataset(data, [&](const std::filesystem::path& file, int64_t line, const EncodedRow& row) {
+        if (std::ssize(findings.rows) < most_rows)
+          findings.rows.push_back({fmt::format("{}:{}", file.string(), line), row});
+      });
+  if (!settings.eval_dataset_name.empty()) {
+    findings.held_out = scan_dataset(
+        inputs.data_request(settings, settings.eval_dataset_name, request, observer), [](const auto&...) {});
+  }
+  for (const std::optional<std::string>& objection :
+       {findings.counts.objection, findings.held_out.value_or(RowCounts()).objection}) {
+    if (objection) observer.log().warn("training would refuse this data: {}", *objection);
+  }
+  try {
+    findings.tokenizer.emplace(data.model_folder);
+  } catch (const InputError& error) {
+    // Only rows of input_ids get this far without one.
+    observer.log().info("Showing ids, not text: {}", error.what());
+  }
+}
+
+Json to_json(const RowCounts& counts) {
+  return {{"format", counts.format},
+          {"rows", counts.rows},
+          {"tokens", counts.tokens},
+          {"targets", counts.targets},
+          {"truncated", counts.truncated},
+          {"no_target", counts.no_target},
+          {"no_end_token", counts.no_end_token ? Json(*counts.no_end_token) : Json()}};
+}
+
+Json to_json(const Findings& findings) {
+  Json rows = Json::array();
+  for (const auto& [place, row] : findings.rows) {
+    Json& entry = rows.emplace_back();
+    entry["place"] = place;
+    entry["text"] = findings.tokenizer ? Json(findings.tokenizer->decode(row.ids)) : Json();
+    entry["input_ids"] = row.ids;
+    if (row.class_id) {
+      entry["token_type_ids"] = row.token_types;
+      entry["label"] = *row.class_id;
+    } else {
+      entry["labels"] = row.labels;
+    }
+  }
+  Json result;
+  result["rows"] = std::move(rows);
+  result["counts"] = to_json(findings.counts);
+  if (findings.held_out) result["eval_counts"] = to_json(*findings.held_out);
+  if (findings.classes) result["classes"] = findings.classes->names;
+  return result;
+}
+
+std::string heading_of(const ShownRow& shown, const std::optional<Classes>& classes) {
+  const EncodedRow& row = shown.row;
+  std::string heading = fmt::format("{}: {} tokens, ", shown.place, row.ids.size());
+  heading += row.class_id ? fmt::format("class {} ({})", *row.class_id, classes->names[*row.class_id])
+                          : fmt::format("{} trained", count_targets(row.labels));
+  if (row.truncated) heading += ", truncated";
+  if (!row.has_target()) heading += ", dropped";
+  if (row.lacks_end) heading += ", no end token";
+  return printable(heading);
+}
+
+void print(std::string_view title, const RowCounts& counts) {
+  fmt::print("{}{} rows, read as {}\n  {} tokens, with {} targets\n  {}\n", title, counts.rows, counts.format,
+             counts.tokens, counts.targets, counts.faults());
+}
+
+void print(const Findings& findings, Marks marks) {
+  if (!findings.classes && !findings.rows.empty())
+    fmt::print("Trained tokens look {}like this{}.\n\n", marks.open, marks.close);
+  for (const ShownRow& shown : findings.rows) {
+    fmt::print("{}\n{}\n\n", heading_of(shown, findings.classes),
+               marked_text(shown.row, findings.tokenizer ? &*findings.tokenizer : nullptr, marks));
+  }
+  print("", findings.counts);
+  if (findings.held_out) print("Held out: ", *findings.held_out);
+}
+
+}  // namespace
+
+void run_command(const DataCommand& command, const Environment& environment) {
+  const int64_t most_rows = rows_to_show(command.rows);
+  Findings findings;
+  on_console(command.settings(), environment, [&](JobRequest& request, JobObserver& observer) {
+    examine(request, observer, most_rows, findings);
+  });
+  const bool has_colour =
+      ::isatty(STDOUT_FILENO) != 0 && environment.get("TERM") != "dumb" && !environment.get("NO_COLOR");
+  command.json ? print_json(to_json(findings)) : print(findings, has_colour ? colour_marks : plain_marks);
+}
+
+}  // namespace troupe
