@@ -1,7 +1,8 @@
-// Kernels that treat each token alone: normalisation, rotary positions and gating.
+// Kernels that treat each token alone: normalisation, rotary positions, gating and dropout.
 #pragma once
 
 #include "core/view.hpp"
+#include "kernels/noise.hpp"
 
 namespace troupe::kernel {
 
@@ -26,7 +27,32 @@ struct RmsNormBackward {
   View output_gradient;
   View carried_gradient;  // Optional: what reaches x along the residual stream.
   View input_gradient;
-  View weight_gradient;  // [1, width] f32
+  View weight_gradient;  // [1, width] f32; optional.
+};
+
+// x = input + addend; output = (x - mean(x)) / sqrt(variance(x) + epsilon) · weight + bias
+struct LayerNorm {
+  static constexpr const char* name = "layer norm";
+  View input;   // [tokens, width]
+  View addend;  // Optional.
+  View sum;     // Receives x, rounded before it is normalised. Present exactly when `addend` is.
+  View weight;  // [1, width]
+  View bias;    // [1, width]
+  float epsilon = 0;
+  View output;  // The same bits, whether x came in one operand or two.
+};
+
+// input_gradient = the norm's derivative + carried_gradient; the other two gradients += their shares.
+struct LayerNormBackward {
+  static constexpr const char* name = "layer norm backward";
+  View input;  // The forward kernel's x.
+  View weight;
+  float epsilon = 0;
+  View output_gradient;
+  View carried_gradient;  // Optional.
+  View input_gradient;
+  View weight_gradient;  // [1, width] f32; optional.
+  View bias_gradient;    // Present exactly when `weight_gradient` is.
 };
 
 // angles[t] = scale · (cos a | sin a), where a[i] = positions[t] · frequencies[i], rounded to f32.
@@ -58,6 +84,37 @@ struct SwiGluBackward {
   View gate_up;
   View output_gradient;
   View gate_up_gradient;
+};
+
+// gelu is exact, by erf, and gelu_tanh is GPT-2's approximation of it.
+enum class Function { gelu, gelu_tanh, relu, tanh };
+
+// output = function(input)
+struct Activate {
+  static constexpr const char* name = "activate";
+  Function function = Function::gelu;
+  View input;
+  View output;
+};
+
+struct ActivateBackward {
+  static constexpr const char* name = "activate backward";
+  Function function = Function::gelu;
+  View input;
+  View output_gradient;
+  View input_gradient;
+};
+
+// output = scale · dropout(input) + addend, where dropout gives 0 or input / (1 - rate). It is its own
+// derivative. `output` may be `input` or `addend`.
+struct Blend {
+  static constexpr const char* name = "blend";
+  View input;  // [tokens, width]
+  float scale = 1;
+  Noise noise;
+  int64_t first_column = 0;  // Of these columns among all that the site has.
+  View addend;               // Optional.
+  View output;
 };
 
 }  // namespace troupe::kernel

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/view.hpp"
+#include "kernels/noise.hpp"
 
 namespace troupe::kernel {
 
@@ -15,6 +16,11 @@ struct AttentionPattern {
   int64_t group_offset = 0;
   bool causal = true;
   int64_t longest = 0;  // If not zero, no document has more tokens.
+  int64_t window = 0;   // If not zero, query i sees only the keys j with i - j < window. It needs `causal`.
+  // Drops attention weights, after the softmax. A choice depends on the query's key, on first_head + the head
+  // and on the key's position in its document.
+  Noise noise;
+  int64_t first_head = 0;
 };
 
 // For generation, a single document may have more keys than queries. The queries are then its last tokens.

@@ -19,9 +19,11 @@ namespace troupe {
 using KernelCall =
     std::variant<kernel::Matmul, kernel::ColumnSum, kernel::Add, kernel::Copy, kernel::GatherRows,
                  kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward, kernel::RopeAngles,
-                 kernel::Rope, kernel::SwiGlu, kernel::SwiGluBackward, kernel::Attention,
-                 kernel::AttentionBackward, kernel::LogitStatistics, kernel::CrossEntropy,
-                 kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::Sgd>;
+                 kernel::Rope, kernel::SwiGlu, kernel::SwiGluBackward, kernel::LayerNorm,
+                 kernel::LayerNormBackward, kernel::Activate, kernel::ActivateBackward, kernel::Blend,
+                 kernel::Attention, kernel::AttentionBackward, kernel::LogitStatistics, kernel::CrossEntropy,
+                 kernel::CountPredictions, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW,
+                 kernel::Sgd>;
 
 class Kernels {
  public:

@@ -32,4 +32,13 @@ struct CrossEntropy {
   const double* loss_scale = nullptr;  // Optional, in device memory. It multiplies `scale`.
 };
 
+// A row predicts the first of its largest logits. For each class, `counts` gains the rows that are labelled
+// so, those that predict it, and those that do both. A NaN is passed over, and a row of them predicts 0.
+struct CountPredictions {
+  static constexpr const char* name = "count predictions";
+  View logits;  // [targets, classes]
+  View labels;  // [targets, 1] i32. One that is no class counts nowhere as a label.
+  View counts;  // [3, classes] f64, in that order.
+};
+
 }  // namespace troupe::kernel

@@ -79,29 +79,37 @@ void start_panel(const kernel::AttentionBackward& call, HeadShape shape, PanelSt
   }
 }
 
-// Scores become weights, and the weights' gradients become the scores'.
-void differentiate_softmax(const PanelState& state, int64_t keys, float* scores, float* gradients) {
+// Scores become the weights that met the values, and those weights' gradients become the scores'.
+template <bool Drops>
+void differentiate_softmax(const Encounter& encounter, const PanelState& state, kernel::Dropout dropout,
+                           float* scores, float* gradients) {
+  const int64_t keys = encounter.keys.size();
   for (int64_t lane = 0; lane < state.panel.size; lane += lanes) {
     const Vector log_sum = load(&state.log_sum[lane]);
     const Vector mean = load(&state.mean[lane]);
+    States states = encounter.noise(lane);
 #pragma GCC unroll 4
-    for (int64_t key = 0; key < keys; ++key) {
+    for (int64_t key = 0; key < keys; ++key, states = advanced(states, 1)) {
       const int64_t at = key * panel_width + lane;
       const Vector weight = exp2(hn::Sub(load(scores + at), log_sum));
-      store(weight, scores + at);
-      store(hn::Mul(weight, hn::Sub(load(gradients + at), mean)), gradients + at);
+      const Vector factor =
+          Drops ? hn::IfThenZeroElse(dropped(states, dropout), splat(dropout.boost)) : splat(1);
+      const Vector gradient = load(gradients + at);
+      store(Drops ? hn::Mul(weight, factor) : weight, scores + at);
+      store(hn::Mul(weight, hn::Sub(Drops ? hn::Mul(gradient, factor) : gradient, mean)), gradients + at);
     }
   }
 }
 
 // `scores` has room for two tiles of them.
 void differentiate_encounter(const Encounter& encounter, const PanelState& state, const KeyTile& tile,
-                             float* scores) {
+                             float rate, float* scores) {
   float* gradients = scores + score_floats;
   encounter.score(tile.keys, state.query_columns, scores);
   encounter.mask(scores);
   encounter.score(tile.values, state.incoming_columns, gradients);
-  differentiate_softmax(state, encounter.keys.size(), scores, gradients);
+  const auto differentiate = rate > 0 ? differentiate_softmax<true> : differentiate_softmax<false>;
+  differentiate(encounter, state, kernel::Dropout(rate), scores, gradients);
   encounter.sum_over_queries(scores, state.incoming_rows, tile.value_gradients);
   encounter.sum_over_queries(gradients, state.query_rows, tile.key_gradients);
   encounter.sum_over_keys(tile.keys, gradients, state.outgoing_columns);
@@ -129,6 +137,7 @@ HWY_INLINE void prefetch_share(const kernel::AttentionBackward& call, const Quer
 void differentiate_attention(const kernel::AttentionBackward& call, const AttentionLayout& layout,
                              int64_t task, Progress* progress) {
   const HeadShape shape(call.forward.pattern.head_size);
+  const float rate = call.forward.pattern.noise.rate;
   const QueryBlock block = layout.block(task);
   const int64_t panels = block.panels();
   const int64_t shared_floats = 2 * score_floats + KeyTile::tile_count * shape.tile_floats();
@@ -155,7 +164,7 @@ void differentiate_attention(const kernel::AttentionBackward& call, const Attent
     for (int64_t index = 0; index < panels; ++index) {
       prefetch_share(call, block, shape, Partition{keys.size(), panels}[index].shifted(keys.begin));
       const Encounter encounter(states[index].panel, keys, shape);
-      if (!encounter.keys.empty()) differentiate_encounter(encounter, states[index], tile, scores);
+      if (!encounter.keys.empty()) differentiate_encounter(encounter, states[index], tile, rate, scores);
     }
     const bool follows = leader_tiles.contains(number);
     const auto next = static_cast<int32_t>(number + 1);
@@ -193,12 +202,12 @@ void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
     const Progress::Scope scope(progress[task]);
     HWY_DYNAMIC_DISPATCH(differentiate_attention)(call, layout, task, progress.data());
   });
-  // No task writes the gradients of a key/value head that no query head reads.
+  // No task writes the gradients of keys before every window, or of a head that no query head reads.
   const int64_t size = forward.pattern.head_size;
   for (int64_t key_head = 0; key_head < layout.key_heads(); ++key_head) {
-    if (!layout.query_heads(key_head).empty()) continue;
+    const int64_t unseen = layout.query_heads(key_head).empty() ? forward.key.rows : layout.first_key_seen();
     for (const View& gradient : {call.key_gradient, call.value_gradient})
-      for (int64_t row = 0; row < gradient.rows; ++row)
+      for (int64_t row = 0; row < unseen; ++row)
         std::fill_n(gradient.row<float>(row) + key_head * size, size, 0.0F);
   }
 }

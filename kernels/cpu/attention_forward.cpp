@@ -63,11 +63,24 @@ void advance_softmax(PanelState& state, int64_t keys, HeadShape shape, float* sc
   }
 }
 
+// Those that stay get their boost in finish_panel.
+void drop_weights(const Encounter& encounter, kernel::Dropout dropout, float* weights) {
+  const int64_t keys = encounter.keys.size();
+  for (int64_t lane = 0; lane < encounter.panel.size; lane += lanes) {
+    States states = encounter.noise(lane);
+    for (int64_t key = 0; key < keys; ++key, states = advanced(states, 1)) {
+      float* weight = weights + key * panel_width + lane;
+      store(hn::IfThenZeroElse(dropped(states, dropout), load(weight)), weight);
+    }
+  }
+}
+
 void finish_panel(const kernel::Attention& call, HeadShape shape, const PanelState& state, float* rows) {
   const Panel& panel = state.panel;
   prefetch_queries(call.output, panel, shape);
+  const float boost = kernel::Dropout(call.pattern.noise.rate).boost;
   for (int64_t lane = 0; lane < panel.size; lane += lanes) {
-    const Vector share = hn::Div(splat(1), load(&state.sum[lane]));
+    const Vector share = hn::Div(splat(boost), load(&state.sum[lane]));
     float* output = state.output_columns + lane;
     for (int64_t i = 0; i < shape.size; ++i, output += panel_width)
       store(hn::Mul(load(output), share), output);
@@ -82,6 +95,7 @@ void finish_panel(const kernel::Attention& call, HeadShape shape, const PanelSta
 
 void attend(const kernel::Attention& call, const AttentionLayout& layout, const QueryBlock& block) {
   const HeadShape shape(call.pattern.head_size);
+  const float rate = call.pattern.noise.rate;
   const int64_t panels = block.panels();
   float* scores =
       thread_scratch(score_floats + 2 * shape.tile_floats() + (1 + 2 * panels) * shape.panel_floats());
@@ -111,6 +125,7 @@ void attend(const kernel::Attention& call, const AttentionLayout& layout, const 
       encounter.score(key_rows, state.query_columns, scores);
       encounter.mask(scores);
       advance_softmax(state, encounter.keys.size(), shape, scores);
+      if (rate > 0) drop_weights(encounter, kernel::Dropout(rate), scores);
       encounter.sum_over_keys(value_rows, scores, state.output_columns);
     }
   }

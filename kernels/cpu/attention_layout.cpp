@@ -1,6 +1,7 @@
 #include "kernels/cpu/attention_layout.hpp"
 
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/random_bits.hpp"
 
 namespace troupe::cpu {
 namespace {
@@ -30,6 +31,8 @@ AttentionLayout::AttentionLayout(const kernel::Attention& call)
   TROUPE_ASSERT(is_matrix(call.log_sum, call.query.rows, heads_));
   TROUPE_ASSERT(heads_ == 0 || (heads_ - 1 + pattern.group_offset) / pattern.group_size < key_heads_);
   TROUPE_ASSERT(documents > 0 && is_matrix(pattern.offsets, documents + 1, 1, DType::i32));
+  TROUPE_ASSERT(pattern.window == 0 || (pattern.window > 0 && pattern.causal));
+  TROUPE_ASSERT(suits(pattern.noise, call.query.rows));
   if (call.key.rows == call.query.rows) {
     TROUPE_ASSERT(offset(0) == 0 && offset(documents) == call.query.rows);
   } else {
@@ -56,6 +59,7 @@ QueryBlock AttentionLayout::block(int64_t task) const {
 Panel AttentionLayout::panel(const QueryBlock& block, int64_t index) const {
   const Range queries =
       Range{index, index + 1}.scaled(panel_width).shifted(block.queries.begin).within(block.queries);
+  const kernel::Noise& noise = call_.pattern.noise;
   Panel panel{.size = queries.size()};
   int64_t token = queries.begin / block.heads.size();
   int64_t head = block.heads.begin + queries.begin % block.heads.size();
@@ -70,6 +74,10 @@ Panel AttentionLayout::panel(const QueryBlock& block, int64_t index) const {
     panel.head[lane] = static_cast<int32_t>(head);
     panel.first_key[lane] = static_cast<int32_t>(keys.begin);
     panel.end_key[lane] = static_cast<int32_t>(keys.end);
+    if (noise.rate == 0) continue;
+    const kernel::RandomBits bits =
+        kernel::random_bits(*noise.keys.row<int32_t>(token), noise.site, call_.pattern.first_head + head);
+    panel.noise[lane] = bits.from(-keys_of_document(document).begin).state;
   }
   panel.keys = {panel.first_key[0], panel.end_key[panel.size - 1]};
   panel.common_keys = {panel.first_key[panel.size - 1], panel.end_key[0]};
@@ -98,11 +106,16 @@ int64_t AttentionLayout::document_of(int64_t token) const {
   return candidates.begin;
 }
 
+Range AttentionLayout::keys_of_document(int64_t document) const {
+  if (call_.key.rows > call_.query.rows) return {0, call_.key.rows};
+  return {offset(document), offset(document + 1)};
+}
+
 Range AttentionLayout::keys_seen(int64_t token, int64_t document) const {
-  const int64_t earlier_keys = call_.key.rows - call_.query.rows;
-  const Range keys =
-      earlier_keys > 0 ? Range{0, call_.key.rows} : Range{offset(document), offset(document + 1)};
-  return {keys.begin, call_.pattern.causal ? earlier_keys + token + 1 : keys.end};
+  Range keys = keys_of_document(document);
+  if (call_.pattern.causal) keys.end = call_.key.rows - call_.query.rows + token + 1;
+  if (call_.pattern.window > 0) keys.begin = std::max(keys.begin, keys.end - call_.pattern.window);
+  return keys;
 }
 
 }  // namespace troupe::cpu

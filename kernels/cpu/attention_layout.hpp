@@ -27,6 +27,7 @@ struct Panel {
   std::array<int32_t, panel_width> head{};
   std::array<int32_t, panel_width> first_key{};
   std::array<int32_t, panel_width> end_key{};
+  std::array<uint32_t, panel_width> noise{};  // Only with dropout: the state of RandomBits indexed by key.
 };
 
 // One task's queries. Its panels share each tile of keys while that is in the cache.
@@ -54,9 +55,13 @@ class AttentionLayout {
   Range tiles(const QueryBlock& block) const;
   Range keys_of_tile(int64_t tile) const;
 
+  // The keys before this one lie outside every query's window.
+  int64_t first_key_seen() const { return keys_seen(0, document_of(0)).begin; }
+
  private:
   int64_t offset(int64_t document) const { return *call_.pattern.offsets.row<int32_t>(document); }
   int64_t document_of(int64_t token) const;
+  Range keys_of_document(int64_t document) const;
   Range keys_seen(int64_t token, int64_t document) const;
 
   const kernel::Attention& call_;

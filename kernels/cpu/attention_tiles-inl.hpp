@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "kernels/cpu/attention_layout.hpp"
+#include "kernels/cpu/dropout-inl.hpp"
 #include "kernels/cpu/tile_product-inl.hpp"
 #include "kernels/cpu/transpose-inl.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
@@ -173,6 +174,11 @@ struct Encounter {
     const Range common = panel.common_keys.within(keys);
     mask_rows({keys.begin, common.begin}, scores);
     mask_rows({common.end, keys.end}, scores + (common.end - keys.begin) * panel_width);
+  }
+
+  // The random bits of the queries from `lane` on, at the first key.
+  HWY_INLINE States noise(int64_t lane) const {
+    return advanced(hn::LoadU(Words(), &panel.noise[lane]), keys.begin);
   }
 
   const Panel& panel;

@@ -66,6 +66,7 @@ void differentiate_run(const kernel::RmsNormBackward& call, int64_t row, int64_t
     const Vector centred = hn::NegMulAdd(normal, mean, hn::Mul(gradient, load(weight + i, left)));
     const Vector rest = carried != nullptr ? load(carried + i, left) : zeros();
     store(hn::MulAdd(centred, splat(factor), rest), outgoing + i, left);
+    if (weight_gradient == nullptr) continue;
     store(hn::MulAdd(gradient, normal, load(weight_gradient + i, left)), weight_gradient + i, left);
   }
 }
@@ -110,9 +111,9 @@ void run(ThreadPool& pool, const kernel::RmsNormBackward& call) {
   if (call.input.size() == 0) return;
   TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
   TROUPE_ASSERT(call.weight.dtype == call.input.dtype && call.input.cols % call.weight.cols == 0);
-  TROUPE_ASSERT(is_matrix(call.weight_gradient, 1, call.weight.cols));
+  TROUPE_ASSERT(!call.weight_gradient.present() || is_matrix(call.weight_gradient, 1, call.weight.cols));
   TROUPE_ASSERT(!call.carried_gradient.present() || alike(call.input, call.carried_gradient));
-  sum_over_row_blocks(pool, call.input.rows, call.input.cols, call.weight_gradient,
+  sum_over_row_blocks(pool, call.input.rows, call.input.cols, {call.weight_gradient},
                       [&](Range rows, float* partial) {
                         HWY_DYNAMIC_DISPATCH(differentiate_norm)(call, rows, partial);
                       });

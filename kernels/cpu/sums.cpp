@@ -78,25 +78,34 @@ void add_matrix(const View& input, const View& sum) {
     for (int64_t col = 0; col < input.cols; ++col) sum.row<double>(row)[col] += input.row<double>(row)[col];
 }
 
-void sum_over_row_blocks(ThreadPool& pool, int64_t rows, int64_t cols, const View& sum,
+void sum_over_row_blocks(ThreadPool& pool, int64_t rows, int64_t cols, std::initializer_list<View> sums,
                          const std::function<void(Range, float*)>& body) {
+  int64_t width = 0;
+  for (const View& sum : sums) width += sum.present() ? sum.cols : 0;
+  if (width == 0) return for_each_row_block(pool, rows, cols, [&](Range block) { body(block, nullptr); });
+
   // Two threads that shared a cache line would fight over it on every row.
   constexpr int64_t cache_line_floats = 16;
   const Partition blocks = row_blocks(rows, cols);
-  const int64_t stride = round_up(sum.cols, cache_line_floats);
-  const View partials{thread_scratch(blocks.parts * stride), DType::f32, blocks.parts, sum.cols, stride};
+  const int64_t stride = round_up(width, cache_line_floats);
+  const View partials{thread_scratch(blocks.parts * stride), DType::f32, blocks.parts, width, stride};
   for_each_task(pool, blocks.parts, [&](int64_t block) {
-    std::fill_n(partials.row<float>(block), sum.cols, 0.0F);
+    std::fill_n(partials.row<float>(block), width, 0.0F);
     body(blocks[block], partials.row<float>(block));
   });
-  for_each_row_block(pool, sum.cols, blocks.parts, [&](Range part) {
-    add_into_row(partials.col_range(part), sum.as<float>() + part.begin);
-  });
+  int64_t start = 0;
+  for (const View& sum : sums) {
+    for_each_row_block(pool, sum.cols, blocks.parts, [&](Range part) {
+      add_into_row(partials.col_range(part.shifted(start)), sum.as<float>() + part.begin);
+    });
+    start += sum.cols;
+  }
 }
 
 void run(ThreadPool& pool, const kernel::ColumnSum& call) {
+  if (call.input.size() == 0) return;
   TROUPE_ASSERT(call.input.dtype != DType::f64 && is_matrix(call.sum, 1, call.input.cols));
-  sum_over_row_blocks(pool, call.input.rows, call.input.cols, call.sum,
+  sum_over_row_blocks(pool, call.input.rows, call.input.cols, {call.sum},
                       [&](Range rows, float* partial) { add_into_row(call.input.row_range(rows), partial); });
 }
 

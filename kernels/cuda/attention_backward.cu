@@ -27,7 +27,7 @@ __device__ float of_token(const View& per_head, const HeadTile& tile, int index)
 }
 
 // Also leaves the mean gradients in the scratch.
-template <int SliceTiles>
+template <int SliceTiles, bool Drops>
 __global__ void __launch_bounds__(block_size) differentiate_queries(kernel::AttentionBackward call) {
   const kernel::Attention& forward = call.forward;
   const auto head_size = static_cast<int>(forward.pattern.head_size);
@@ -35,6 +35,7 @@ __global__ void __launch_bounds__(block_size) differentiate_queries(kernel::Atte
   const Assignment own = assignment_in<SliceTiles>(call.query_gradient, head_size);
   const int key_head = key_head_of(forward.pattern, own.tile.head);
   const Partners keys = find_partners(own.tile, [&](int query) { return keys_seen_by(forward, query); });
+  const QueryNoise<Drops> noise(forward, own.tile);
 
   const PatchRow means = mean_gradients(call, own.tile, head_size);
   PatchRow log_sums;
@@ -52,10 +53,12 @@ __global__ void __launch_bounds__(block_size) differentiate_queries(kernel::Atte
     Patch slopes = dot_products(call.output_gradient, own.tile, forward.value, key_tile, head_size);
     TROUPE_UNROLL
     for (int i = 0; i < patch_size; ++i) {
+      TROUPE_UNROLL
       for (int j = 0; j < patch_size; ++j) {
+        const int key = first + spread_col(j);
         const float weight = exponential(scores[i][j] * scale - log_sums[i]);
-        slopes[i][j] =
-            keys.of_row[i].contains(first + spread_col(j)) ? weight * (slopes[i][j] - means[i]) * scale : 0;
+        const float slope = slopes[i][j] * noise.factor(i, key);
+        slopes[i][j] = keys.of_row[i].contains(key) ? weight * (slope - means[i]) * scale : 0;
       }
     }
     add_weighted(gradient, slopes, forward.key, key_tile, head_size, own.first_col);
@@ -64,7 +67,7 @@ __global__ void __launch_bounds__(block_size) differentiate_queries(kernel::Atte
 }
 
 // Here a patch's rows are keys and its columns are queries.
-template <int SliceTiles>
+template <int SliceTiles, bool Drops>
 __global__ void __launch_bounds__(block_size) differentiate_keys(kernel::AttentionBackward call) {
   const kernel::Attention& forward = call.forward;
   const auto head_size = static_cast<int>(forward.pattern.head_size);
@@ -75,6 +78,15 @@ __global__ void __launch_bounds__(block_size) differentiate_keys(kernel::Attenti
       static_cast<int>(own.tile.head * forward.pattern.group_size - forward.pattern.group_offset);
   const auto group_end = static_cast<int>(group_start + forward.pattern.group_size);
   const auto heads = static_cast<int>(forward.query.cols / head_size);
+  const kernel::Dropout dropout(Drops ? forward.pattern.noise.rate : 0);
+  int positions[patch_size] = {};  // Of the keys in their documents.
+  if constexpr (Drops) {
+    TROUPE_UNROLL
+    for (int i = 0; i < patch_size; ++i) {
+      const int key = own.tile.first + patch_row() + i;
+      positions[i] = key - document_start(forward, key);
+    }
+  }
 
   Slice<SliceTiles> key_gradient{};
   Slice<SliceTiles> value_gradient{};
@@ -87,10 +99,14 @@ __global__ void __launch_bounds__(block_size) differentiate_keys(kernel::Attenti
       for (int j = 0; j < patch_size; ++j) {
         const float log_sum = of_token(forward.log_sum, query_tile, spread_col(j));
         const float mean = of_token(call.scratch, query_tile, spread_col(j));
+        const auto bits = Drops ? bits_of(forward.pattern, query_tile, spread_col(j)) : kernel::RandomBits{};
+        TROUPE_UNROLL
         for (int i = 0; i < patch_size; ++i) {
           const bool seen = queries.of_row[i].contains(first + spread_col(j));
-          weights[i][j] = seen ? exponential(weights[i][j] * scale - log_sum) : 0;
-          slopes[i][j] = seen ? weights[i][j] * (slopes[i][j] - mean) * scale : 0;
+          const float weight = seen ? exponential(weights[i][j] * scale - log_sum) : 0;
+          const float factor = Drops && dropout.drops(bits[positions[i]]) ? 0 : dropout.boost;
+          weights[i][j] = weight * factor;
+          slopes[i][j] = seen ? weight * (slopes[i][j] * factor - mean) * scale : 0;
         }
       }
       add_weighted(value_gradient, weights, call.output_gradient, query_tile, head_size, own.first_col);
@@ -101,16 +117,21 @@ __global__ void __launch_bounds__(block_size) differentiate_keys(kernel::Attenti
   store_slice(value_gradient, call.value_gradient, own, head_size);
 }
 
+template <bool Drops>
+void differentiate(const Queue& queue, const kernel::AttentionBackward& call) {
+  const int64_t head_size = call.forward.pattern.head_size;
+  with_slices(call.query_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
+    launch(queue, differentiate_queries<SliceTiles, Drops>, grid, call);
+  });
+  with_slices(call.key_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
+    launch(queue, differentiate_keys<SliceTiles, Drops>, grid, call);
+  });
+}
+
 }  // namespace
 
 void run(const Queue& queue, const kernel::AttentionBackward& call) {
-  const int64_t head_size = call.forward.pattern.head_size;
-  with_slices(call.query_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
-    launch(queue, differentiate_queries<SliceTiles>, grid, call);
-  });
-  with_slices(call.key_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
-    launch(queue, differentiate_keys<SliceTiles>, grid, call);
-  });
+  (call.forward.pattern.noise.rate > 0 ? differentiate<true> : differentiate<false>)(queue, call);
 }
 
 }  // namespace troupe::cuda

@@ -6,13 +6,14 @@
 namespace troupe::cuda {
 namespace {
 
-template <int SliceTiles>
+template <int SliceTiles, bool Drops>
 __global__ void __launch_bounds__(block_size) attend(kernel::Attention call) {
   const auto head_size = static_cast<int>(call.pattern.head_size);
   const float scale = score_scale(head_size);
   const Assignment own = assignment_in<SliceTiles>(call.output, head_size);
   const int key_head = key_head_of(call.pattern, own.tile.head);
   const Partners keys = find_partners(own.tile, [&](int query) { return keys_seen_by(call, query); });
+  const QueryNoise<Drops> noise(call, own.tile);
 
   Slice<SliceTiles> output{};
   float largest[patch_size] = {lowest_score, lowest_score, lowest_score, lowest_score};
@@ -34,6 +35,8 @@ __global__ void __launch_bounds__(block_size) attend(kernel::Attention call) {
       largest[i] = peak;
       sums[i] = sums[i] * fade + ((row[0] + row[1]) + (row[2] + row[3]));
       scale_row(output, i, fade);
+      TROUPE_UNROLL
+      for (int j = 0; j < patch_size; ++j) row[j] *= noise.factor(i, first + spread_col(j));
     }
     add_weighted(output, weights, call.value, key_tile, head_size, own.first_col);
   }
@@ -52,7 +55,8 @@ __global__ void __launch_bounds__(block_size) attend(kernel::Attention call) {
 
 void run(const Queue& queue, const kernel::Attention& call) {
   with_slices(call.output, call.pattern.head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
-    launch(queue, attend<SliceTiles>, grid, call);
+    launch(queue, call.pattern.noise.rate > 0 ? attend<SliceTiles, true> : attend<SliceTiles, false>, grid,
+           call);
   });
 }
 

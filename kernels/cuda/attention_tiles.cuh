@@ -9,6 +9,7 @@
 #include "kernels/cuda/exponential.cuh"
 #include "kernels/cuda/reductions.cuh"
 #include "kernels/cuda/tiles.cuh"
+#include "kernels/random_bits.hpp"
 
 namespace troupe::cuda {
 
@@ -86,19 +87,59 @@ __device__ inline Tokens document_of(const View& offsets, int token) {
 // Both ends of these two grow with the token.
 __device__ inline Tokens keys_seen_by(const kernel::Attention& call, int query) {
   const auto earlier = static_cast<int>(call.key.rows - call.query.rows);
+  const int64_t window = call.pattern.window;
   Tokens keys =
       earlier > 0 ? Tokens{0, static_cast<int>(call.key.rows)} : document_of(call.pattern.offsets, query);
   if (call.pattern.causal) keys.end = earlier + query + 1;
+  if (window > 0 && window < keys.end - keys.begin) keys.begin = keys.end - static_cast<int>(window);
   return keys;
 }
 
+// A key before every window gets an end that is not positive.
 __device__ inline Tokens queries_seeing(const kernel::Attention& call, int key) {
   const auto earlier = static_cast<int>(call.key.rows - call.query.rows);
+  const int64_t window = call.pattern.window;
   Tokens queries =
       earlier > 0 ? Tokens{0, static_cast<int>(call.query.rows)} : document_of(call.pattern.offsets, key);
   if (call.pattern.causal) queries.begin = key > earlier ? key - earlier : 0;
+  if (window > 0 && window < queries.end - (key - earlier))
+    queries.end = key - earlier + static_cast<int>(window);
   return queries;
 }
+
+// The first key of the document that holds a query or a key.
+__device__ inline int document_start(const kernel::Attention& call, int token) {
+  return call.key.rows > call.query.rows ? 0 : document_of(call.pattern.offsets, token).begin;
+}
+
+// One query's random bits, indexed by the position in its document. Past the tile's end, any will do.
+__device__ inline kernel::RandomBits bits_of(const kernel::AttentionPattern& pattern, const HeadTile& queries,
+                                             int index) {
+  const int32_t key = index < queries.count ? *at<int32_t>(pattern.noise.keys, queries.first + index) : 0;
+  return kernel::random_bits(key, pattern.noise.site, pattern.first_head + queries.head);
+}
+
+// Dropout's factors for a patch whose rows are queries. The kernels that do not drop are built without them.
+template <bool Drops>
+struct QueryNoise {
+  __device__ __forceinline__ QueryNoise(const kernel::Attention& call, const HeadTile& queries)
+      : dropout(Drops ? call.pattern.noise.rate : 0) {
+    if constexpr (Drops) {
+      TROUPE_UNROLL
+      for (int i = 0; i < patch_size; ++i) {
+        const int index = patch_row() + i;
+        rows[i] = bits_of(call.pattern, queries, index).from(-document_start(call, queries.first + index));
+      }
+    }
+  }
+
+  __device__ float factor(int row, int key) const {
+    return Drops && dropout.drops(rows[row][key]) ? 0 : dropout.boost;
+  }
+
+  kernel::Dropout dropout;
+  kernel::RandomBits rows[patch_size];  // Indexed by key.
+};
 
 // Whom the rows of a thread's patch meet, and whom any row of the block's tile does.
 struct Partners {

@@ -26,6 +26,10 @@ void run(const Queue& queue, const kernel::RopeAngles& call);
 void run(const Queue& queue, const kernel::Rope& call);
 void run(const Queue& queue, const kernel::SwiGlu& call);
 void run(const Queue& queue, const kernel::SwiGluBackward& call);
+void run(const Queue& queue, const kernel::LayerNorm& call);
+void run(const Queue& queue, const kernel::Activate& call);
+void run(const Queue& queue, const kernel::ActivateBackward& call);
+void run(const Queue& queue, const kernel::Blend& call);
 void run(const Queue& queue, const kernel::LogitStatistics& call);
 void run(const Queue& queue, const kernel::PrepareUpdate& call);
 void run(const Queue& queue, const kernel::AdamW& call);
@@ -34,7 +38,9 @@ void run(const Queue& queue, const kernel::Sgd& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::ColumnSum& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::ScatterRows& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::RmsNormBackward& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::LayerNormBackward& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::CrossEntropy& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::CountPredictions& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::SumOfSquares& call);
 
 // As ColumnSum, in one launch, for the few hundred rows that blocks leave their partial sums in.

@@ -1,6 +1,7 @@
 #include "kernels/cuda/operands.hpp"
 
 #include "core/error.hpp"
+#include "kernels/random_bits.hpp"
 
 namespace troupe::cuda {
 namespace {
@@ -24,6 +25,10 @@ bool is_index_list(const View& view, int64_t count) {
 
 bool is_norm_weight(const View& weight, const View& input) {
   return weight.rows == 1 && weight.dtype == input.dtype && weight.cols > 0 && input.cols % weight.cols == 0;
+}
+
+bool is_optional_gradient(const View& gradient, const View& weight) {
+  return !gradient.present() || is_matrix(gradient, 1, weight.cols, DType::f32);
 }
 
 bool works(const kernel::Matmul& call) {
@@ -85,7 +90,45 @@ bool works(const kernel::RmsNormBackward& call) {
   TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
   TROUPE_ASSERT(!call.carried_gradient.present() || alike(call.input, call.carried_gradient));
   TROUPE_ASSERT(is_norm_weight(call.weight, call.input));
-  TROUPE_ASSERT(is_matrix(call.weight_gradient, 1, call.weight.cols, DType::f32));
+  TROUPE_ASSERT(is_optional_gradient(call.weight_gradient, call.weight));
+  return true;
+}
+
+bool works(const kernel::LayerNorm& call) {
+  if (call.input.size() == 0) return false;
+  TROUPE_ASSERT(alike(call.input, call.output) &&
+                alike(call.input.row_range({0, 1}), call.weight, call.bias));
+  TROUPE_ASSERT(call.addend.present() ? alike(call.input, call.addend, call.sum) : !call.sum.present());
+  return true;
+}
+
+bool works(const kernel::LayerNormBackward& call) {
+  if (call.input.size() == 0) return false;
+  TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
+  TROUPE_ASSERT(!call.carried_gradient.present() || alike(call.input, call.carried_gradient));
+  TROUPE_ASSERT(is_matrix(call.weight, 1, call.input.cols, call.input.dtype));
+  TROUPE_ASSERT(call.weight_gradient.present() == call.bias_gradient.present());
+  TROUPE_ASSERT(is_optional_gradient(call.weight_gradient, call.weight) &&
+                is_optional_gradient(call.bias_gradient, call.weight));
+  return true;
+}
+
+bool works(const kernel::Activate& call) {
+  if (call.input.size() == 0) return false;
+  TROUPE_ASSERT(alike(call.input, call.output));
+  return true;
+}
+
+bool works(const kernel::ActivateBackward& call) {
+  if (call.input.size() == 0) return false;
+  TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
+  return true;
+}
+
+bool works(const kernel::Blend& call) {
+  if (call.input.size() == 0) return false;
+  TROUPE_ASSERT(alike(call.input, call.output) && suits(call.noise, call.input.rows));
+  TROUPE_ASSERT(!call.addend.present() || alike(call.input, call.addend));
   return true;
 }
 
@@ -123,6 +166,8 @@ bool works(const kernel::SwiGluBackward& call) {
 void check_attention(const kernel::Attention& call) {
   const kernel::AttentionPattern& pattern = call.pattern;
   TROUPE_ASSERT(pattern.head_size > 0 && pattern.group_size > 0 && pattern.group_offset >= 0);
+  TROUPE_ASSERT(pattern.window == 0 || (pattern.window > 0 && pattern.causal));
+  TROUPE_ASSERT(suits(pattern.noise, call.query.rows));
   TROUPE_ASSERT(alike(call.query, call.output) && alike(call.key, call.value));
   TROUPE_ASSERT(call.key.dtype == call.query.dtype);
   TROUPE_ASSERT(call.query.cols % pattern.head_size == 0 && call.key.cols % pattern.head_size == 0);
@@ -168,6 +213,15 @@ bool works(const kernel::CrossEntropy& call) {
   TROUPE_ASSERT(is_matrix(statistics, statistics.rows, kernel::logit_statistics_width, DType::f32));
   TROUPE_ASSERT(statistics.rows % targets == 0);
   TROUPE_ASSERT(!call.loss.present() || is_matrix(call.loss, 1, 1, DType::f64));
+  return true;
+}
+
+bool works(const kernel::CountPredictions& call) {
+  const View& logits = call.logits;
+  if (logits.rows == 0) return false;
+  TROUPE_ASSERT(is_float(logits) && logits.cols > 0 && logits.cols <= INT32_MAX / 2);
+  TROUPE_ASSERT(is_index_list(call.labels, logits.rows) &&
+                is_matrix(call.counts, 3, logits.cols, DType::f64));
   return true;
 }
 

@@ -11,6 +11,9 @@ inline int64_t index_at(const View& view, int64_t row) { return *view.row<int32_
 // Notes the index if it is the first that is out of range, and returns one that no part has in its place.
 int64_t checked_index_at(const View& view, int64_t row, const kernel::IndexCheck& check);
 
+// 0, or 1 / (1 - rate).
+double dropout_factor(const kernel::Noise& noise, int64_t row, int64_t head, int64_t coordinate);
+
 void run(const kernel::Matmul& call);
 void run(const kernel::ColumnSum& call);
 void run(const kernel::Add& call);
@@ -23,10 +26,16 @@ void run(const kernel::RopeAngles& call);
 void run(const kernel::Rope& call);
 void run(const kernel::SwiGlu& call);
 void run(const kernel::SwiGluBackward& call);
+void run(const kernel::LayerNorm& call, DType dtype);
+void run(const kernel::LayerNormBackward& call);
+void run(const kernel::Activate& call);
+void run(const kernel::ActivateBackward& call);
+void run(const kernel::Blend& call);
 void run(const kernel::Attention& call);
 void run(const kernel::AttentionBackward& call);
 void run(const kernel::LogitStatistics& call);
 void run(const kernel::CrossEntropy& call);
+void run(const kernel::CountPredictions& call);
 void run(const kernel::SumOfSquares& call);
 void run(const kernel::PrepareUpdate& call);
 void run(const kernel::AdamW& call);

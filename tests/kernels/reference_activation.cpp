@@ -1,5 +1,9 @@
 #include <cmath>
+#include <numbers>
+#include <numeric>
+#include <vector>
 
+#include "kernels/random_bits.hpp"
 #include "tests/kernels/reference.hpp"
 #include "tests/kernels/rounding.hpp"
 
@@ -15,13 +19,53 @@ double root_mean_square(const double* x, int64_t width, double epsilon) {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
-}  // namespace
-
-void run(const kernel::RmsNorm& call, DType dtype) {
+// Stores a norm's sum if it has one, and returns its x.
+template <class Norm>
+View x_of(const Norm& call, DType dtype) {
   for (int64_t row = 0; row < call.sum.rows; ++row)
     for (int64_t col = 0; col < call.sum.cols; ++col)
       at(call.sum, row, col) = rounded(at(call.input, row, col) + at(call.addend, row, col), dtype);
-  const View& x = call.addend.present() ? call.sum : call.input;
+  return call.addend.present() ? call.sum : call.input;
+}
+
+std::vector<double> centred(std::vector<double> values) {
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+  for (double& value : values) value -= mean;
+  return values;
+}
+
+std::vector<double> row_of(const View& view, int64_t row) {
+  return {view.row<double>(row), view.row<double>(row) + view.cols};
+}
+
+struct Tangent {
+  double value = 0;
+  double slope = 0;
+};
+
+Tangent tangent(kernel::Function function, double x) {
+  using std::numbers::pi;
+  if (function == kernel::Function::relu) return x <= 0 ? Tangent{0, 0} : Tangent{x, 1};
+  if (function == kernel::Function::tanh) return {std::tanh(x), 1 - std::tanh(x) * std::tanh(x)};
+  if (function == kernel::Function::gelu) {
+    const double below = std::erfc(-x / std::numbers::sqrt2) / 2;
+    return {x * below, below + x * std::exp(-x * x / 2) / std::sqrt(2 * pi)};
+  }
+  const double bend = std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x));
+  const double bend_slope = (1 - bend * bend) * std::sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x);
+  return {x * (1 + bend) / 2, (1 + bend + x * bend_slope) / 2};
+}
+
+}  // namespace
+
+double dropout_factor(const kernel::Noise& noise, int64_t row, int64_t head, int64_t coordinate) {
+  if (noise.rate == 0) return 1;
+  const uint32_t word = kernel::random_bits(*noise.keys.row<int32_t>(row), noise.site, head)[coordinate];
+  return kernel::Dropout(noise.rate).drops(word) ? 0 : 1 / (1 - double{noise.rate});
+}
+
+void run(const kernel::RmsNorm& call, DType dtype) {
+  const View x = x_of(call, dtype);
   const int64_t width = call.weight.cols;
   for (int64_t row = 0; row < x.rows; ++row) {
     for (int64_t start = 0; start < x.cols; start += width) {
@@ -47,7 +91,7 @@ void run(const kernel::RmsNormBackward& call) {
         outgoing = incoming[i] * at(call.weight, 0, i) / root +
                    root_gradient * x[i] / (root * static_cast<double>(width));
         if (call.carried_gradient.present()) outgoing += at(call.carried_gradient, row, start + i);
-        at(call.weight_gradient, 0, i) += incoming[i] * x[i] / root;
+        if (call.weight_gradient.present()) at(call.weight_gradient, 0, i) += incoming[i] * x[i] / root;
       }
     }
   }
@@ -100,6 +144,60 @@ void run(const kernel::SwiGluBackward& call) {
       const double incoming = at(call.output_gradient, row, i);
       at(call.gate_up_gradient, row, i) = incoming * up * sigmoid(gate) * (1 + gate * sigmoid(-gate));
       at(call.gate_up_gradient, row, width + i) = incoming * gate * sigmoid(gate);
+    }
+  }
+}
+
+void run(const kernel::LayerNorm& call, DType dtype) {
+  const View source = x_of(call, dtype);
+  for (int64_t row = 0; row < source.rows; ++row) {
+    const std::vector<double> x = centred(row_of(source, row));
+    const double root = root_mean_square(x.data(), source.cols, call.epsilon);
+    for (int64_t i = 0; i < source.cols; ++i)
+      at(call.output, row, i) = x[i] / root * at(call.weight, 0, i) + at(call.bias, 0, i);
+  }
+}
+
+// An RMS norm after a centring, which is its own derivative.
+void run(const kernel::LayerNormBackward& call) {
+  const int64_t width = call.input.cols;
+  for (int64_t row = 0; row < call.input.rows && width > 0; ++row) {
+    std::vector<double> x = centred(row_of(call.input, row));
+    std::vector<double> outgoing(width);
+    run(kernel::RmsNormBackward{.input = View::vector(x.data(), DType::f64, width),
+                                .weight = call.weight,
+                                .epsilon = call.epsilon,
+                                .output_gradient = call.output_gradient.row_range({row, row + 1}),
+                                .input_gradient = View::vector(outgoing.data(), DType::f64, width),
+                                .weight_gradient = call.weight_gradient});
+    outgoing = centred(outgoing);
+    for (int64_t i = 0; i < width; ++i) {
+      const double carried = call.carried_gradient.present() ? at(call.carried_gradient, row, i) : 0;
+      at(call.input_gradient, row, i) = outgoing[i] + carried;
+      if (call.bias_gradient.present()) at(call.bias_gradient, 0, i) += at(call.output_gradient, row, i);
+    }
+  }
+}
+
+void run(const kernel::Activate& call) {
+  for (int64_t row = 0; row < call.input.rows; ++row)
+    for (int64_t i = 0; i < call.input.cols; ++i)
+      at(call.output, row, i) = tangent(call.function, at(call.input, row, i)).value;
+}
+
+void run(const kernel::ActivateBackward& call) {
+  for (int64_t row = 0; row < call.input.rows; ++row)
+    for (int64_t i = 0; i < call.input.cols; ++i)
+      at(call.input_gradient, row, i) =
+          tangent(call.function, at(call.input, row, i)).slope * at(call.output_gradient, row, i);
+}
+
+void run(const kernel::Blend& call) {
+  for (int64_t row = 0; row < call.input.rows; ++row) {
+    for (int64_t i = 0; i < call.input.cols; ++i) {
+      const double factor = dropout_factor(call.noise, row, 0, call.first_column + i);
+      const double kept = factor == 0 ? 0 : factor * at(call.input, row, i);
+      at(call.output, row, i) = call.scale * kept + (call.addend.present() ? at(call.addend, row, i) : 0);
     }
   }
 }

@@ -17,6 +17,7 @@ struct Query {
   int64_t key_col = 0;
   Range keys;
   std::vector<double> weights;
+  std::vector<double> factors;  // Dropout's.
   double log_sum = 0;
 };
 
@@ -30,14 +31,18 @@ void clear(const View& view) {
   for (int64_t row = 0; row < view.rows; ++row) std::fill_n(view.row<double>(row), view.cols, 0.0);
 }
 
+Range document_of(const kernel::Attention& call, int64_t token) {
+  if (call.key.rows > call.query.rows) return {0, call.key.rows};
+  int64_t document = 0;
+  while (index_at(call.pattern.offsets, document + 1) <= token) ++document;
+  return {index_at(call.pattern.offsets, document), index_at(call.pattern.offsets, document + 1)};
+}
+
 Range keys_seen(const kernel::Attention& call, int64_t token) {
-  Range keys{0, call.key.rows};
-  if (call.key.rows == call.query.rows) {
-    int64_t document = 0;
-    while (index_at(call.pattern.offsets, document + 1) <= token) ++document;
-    keys = {index_at(call.pattern.offsets, document), index_at(call.pattern.offsets, document + 1)};
-  }
-  if (call.pattern.causal) keys.end = call.key.rows - call.query.rows + token + 1;
+  const int64_t own_key = call.key.rows - call.query.rows + token;
+  Range keys = document_of(call, token);
+  if (call.pattern.causal) keys.end = own_key + 1;
+  while (call.pattern.window != 0 && own_key - keys.begin >= call.pattern.window) ++keys.begin;
   return keys;
 }
 
@@ -56,6 +61,10 @@ void for_each_query(const kernel::Attention& call, const std::function<void(cons
       for (const double score : query.weights) sum += std::exp(score - largest);
       query.log_sum = largest + std::log(sum);
       for (double& weight : query.weights) weight = std::exp(weight - query.log_sum);
+      const Range positions = query.keys.shifted(-document_of(call, token).begin);
+      for (int64_t position = positions.begin; position < positions.end; ++position)
+        query.factors.push_back(
+            dropout_factor(call.pattern.noise, token, call.pattern.first_head + head, position));
       visit(query);
     }
   }
@@ -68,7 +77,7 @@ void run(const kernel::Attention& call) {
   for_each_query(call, [&](const Query& query) {
     at(call.log_sum, query.token, query.head) = query.log_sum;
     for (int64_t i = 0; i < query.keys.size(); ++i) {
-      add_scaled(query.weights[i], &at(call.value, query.keys.begin + i, query.key_col),
+      add_scaled(query.weights[i] * query.factors[i], &at(call.value, query.keys.begin + i, query.key_col),
                  &at(call.output, query.token, query.col), call.pattern.head_size);
     }
   });
@@ -82,12 +91,14 @@ void run(const kernel::AttentionBackward& call) {
     const double* incoming = &at(call.output_gradient, query.token, query.col);
     std::vector<double> weight_gradients;
     for (int64_t key = query.keys.begin; key < query.keys.end; ++key)
-      weight_gradients.push_back(dot(incoming, &at(forward.value, key, query.key_col), size));
+      weight_gradients.push_back(query.factors[key - query.keys.begin] *
+                                 dot(incoming, &at(forward.value, key, query.key_col), size));
     const double mean = dot(query.weights.data(), weight_gradients.data(), query.keys.size());
     for (int64_t i = 0; i < query.keys.size(); ++i) {
       const int64_t key = query.keys.begin + i;
       const double slope = query.weights[i] * (weight_gradients[i] - mean) / std::sqrt(size);
-      add_scaled(query.weights[i], incoming, &at(call.value_gradient, key, query.key_col), size);
+      add_scaled(query.weights[i] * query.factors[i], incoming, &at(call.value_gradient, key, query.key_col),
+                 size);
       add_scaled(slope, &at(forward.query, query.token, query.col),
                  &at(call.key_gradient, key, query.key_col), size);
       add_scaled(slope, &at(forward.key, key, query.key_col),

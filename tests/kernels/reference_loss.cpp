@@ -40,4 +40,18 @@ void run(const kernel::CrossEntropy& call) {
   }
 }
 
+void run(const kernel::CountPredictions& call) {
+  const auto less = [](double a, double b) { return std::isnan(a) ? !std::isnan(b) : a < b; };
+  for (int64_t target = 0; target < call.logits.rows; ++target) {
+    const double* logits = call.logits.row<double>(target);
+    const int64_t prediction = std::max_element(logits, logits + call.logits.cols, less) - logits;
+    const int64_t label = index_at(call.labels, target);
+    for (int64_t i = 0; i < call.logits.cols; ++i) {
+      at(call.counts, 0, i) += i == label ? 1 : 0;
+      at(call.counts, 1, i) += i == prediction ? 1 : 0;
+      at(call.counts, 2, i) += i == label && i == prediction ? 1 : 0;
+    }
+  }
+}
+
 }  // namespace troupe::test::reference

@@ -80,6 +80,9 @@ std::optional<std::string> objection(const Call& call, int architecture) {
   if (call.pattern.group_offset != 0 || layout.heads != layout.key_value_heads * call.pattern.group_size)
     return "query heads that are not whole groups of the key/value heads";
   if (call.views[operand::key].rows != extent.tokens) return "calls with cached keys, as in generation";
+  if (call.pattern.noise.rate > 0) return "dropout, as cuDNN's random choices would depend on the layout";
+  if (call.pattern.window > 0 && call.pattern.window < extent.longest)
+    return fmt::format("documents longer than the sliding window of {} tokens", call.pattern.window);
   if (!aligned(call, layout)) return fmt::format("rows that are not aligned to {} bytes", alignment);
   if (layout.strides[operand::log_sum] != layout.heads) return "a log_sum with gaps between its rows";
   return std::nullopt;

@@ -48,6 +48,7 @@ struct Bucket {
   GraphShape shape;
   std::unique_ptr<Plan> plan;
   ScratchMap scratch;
+  bool tried = false;  // If not, the call that prepared it met an objection.
 };
 
 // Of the buckets that hold the extent, the cheapest with a plan, else one without, else null.
@@ -87,9 +88,12 @@ class PlannedAttention final : public FusedAttention {
     std::vector<Bucket>& buckets = buckets_[layout];
     const bool declined = declines(call);
     for (const Extent& capacity : capacities_up_to(call.extent())) {
-      const auto same = [&](const Bucket& bucket) { return bucket.shape.capacity == capacity; };
+      const auto same = [&](const Bucket& bucket) {
+        return bucket.shape.capacity == capacity && (declined || bucket.tried);
+      };
       if (std::any_of(buckets.begin(), buckets.end(), same)) continue;
-      // A smaller call may escape the objection, and must still cause no planning.
+      // A smaller call may escape the objection, and must still cause no planning. Calls with a window or
+      // dropout share their layout with others, which must still get their plans.
       buckets.push_back(declined ? Bucket{{layout, capacity}} : make_bucket(layout, capacity));
     }
   }
@@ -127,7 +131,7 @@ class PlannedAttention final : public FusedAttention {
     bool explained = false;
     for (const Bucket& earlier : buckets_[layout]) {
       unordered |= earlier.plan && !earlier.shape.deterministic;
-      explained |= !earlier.plan && earlier.shape.capacity.holds(capacity);
+      explained |= earlier.tried && !earlier.plan && earlier.shape.capacity.holds(capacity);
     }
 
     std::string reason;
@@ -139,7 +143,7 @@ class PlannedAttention final : public FusedAttention {
         break;
       }
       try {
-        Bucket bucket{shape, planner_->plan(shape)};
+        Bucket bucket{.shape = shape, .plan = planner_->plan(shape), .tried = true};
         bucket.scratch = map_scratch(layout, shape, bucket.plan->workspace_bytes());
         warm_up(layout, bucket);
         const char* order =
@@ -152,7 +156,7 @@ class PlannedAttention final : public FusedAttention {
       }
     }
     if (!explained) note_once(fmt::format("{} takes the general path for {}", name_of(layout), reason));
-    return {{layout, capacity}};
+    return {.shape = {layout, capacity}, .tried = true};
   }
 
   // Provides the scratch memory and runs the plan on one short document of zeros, since a kernel's first
