@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/kernels/checks.hpp"
 
 namespace troupe::test {
@@ -5,7 +7,7 @@ namespace {
 
 constexpr float epsilon = 0.01F;
 
-Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual) {
+Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual, bool frozen = false) {
   return [=](Workbench& bench) {
     const int64_t cols = runs * width;
     const kernel::RmsNorm forward{.input = bench.random(tokens, cols),
@@ -15,20 +17,23 @@ Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual) {
                                   .epsilon = epsilon,
                                   .output = bench.output(tokens, cols)};
     bench.launch(forward);
-    bench.launch(kernel::RmsNormBackward{.input = residual ? forward.sum : forward.input,
-                                         .weight = forward.weight,
-                                         .epsilon = epsilon,
-                                         .output_gradient = bench.random(tokens, cols, 0.25),
-                                         .carried_gradient = residual ? bench.random(tokens, cols) : View{},
-                                         .input_gradient = bench.output(tokens, cols),
-                                         .weight_gradient = bench.random(1, width, 1, DType::f32)});
+    bench.launch(
+        kernel::RmsNormBackward{.input = residual ? forward.sum : forward.input,
+                                .weight = forward.weight,
+                                .epsilon = epsilon,
+                                .output_gradient = bench.random(tokens, cols, 0.25),
+                                .carried_gradient = residual ? bench.random(tokens, cols) : View{},
+                                .input_gradient = bench.output(tokens, cols),
+                                .weight_gradient = frozen ? View{} : bench.random(1, width, 1, DType::f32)});
   };
 }
 
 TEST(RmsNorm, MatchesItsReference) {
   EXPECT_TRUE(matches_in_every_type(norm(301, 1, 177, true)));
   EXPECT_TRUE(matches_in_every_type(norm(201, 3, 64, false)));
-  EXPECT_TRUE(always_matches_reference([] { return norm(any(0, 9), any(0, 3), any(1, 70), any_flag()); }));
+  EXPECT_TRUE(matches_in_every_type(norm(301, 2, 45, true, true)));
+  EXPECT_TRUE(always_matches_reference(
+      [] { return norm(any(0, 9), any(0, 3), any(1, 70), any_flag(), any_flag()); }));
 }
 
 TEST(RmsNorm, GivesTheSameBitsFromOneOperandOrTwo) {
@@ -144,6 +149,75 @@ TEST(SwiGlu, HasTheRightDerivative) {
             return Views{gradient};
           },
   }));
+}
+
+constexpr std::array functions{kernel::Function::gelu, kernel::Function::gelu_tanh, kernel::Function::relu,
+                               kernel::Function::tanh};
+
+void activate_both_ways(Workbench& bench, kernel::Function function, View input) {
+  bench.launch(kernel::Activate{function, input, bench.output(input.rows, input.cols)});
+  bench.launch(kernel::ActivateBackward{function, input, bench.random(input.rows, input.cols),
+                                        bench.output(input.rows, input.cols)});
+}
+
+Case activation(kernel::Function function, int64_t tokens, int64_t width) {
+  return [=](Workbench& bench) { activate_both_ways(bench, function, bench.random(tokens, width, 7)); };
+}
+
+// CUDA's erfcf may err by four units in the last place, and a few products follow it.
+constexpr Tolerance roundings{.absolute = 2e-7, .relative = 1e-6};
+
+TEST(Activate, MatchesItsReferenceToRounding) {
+  for (const kernel::Function function : functions)
+    EXPECT_TRUE(matches_in_every_type(activation(function, 201, 99), roundings))
+        << static_cast<int>(function);
+  const auto draw = [] { return activation(functions.at(any(0, 3)), any(0, 9), any(0, 70)); };
+  EXPECT_TRUE(always_matches_reference(draw));
+}
+
+TEST(Activate, KeepsItsRelativeAccuracyNearZero) {
+  Values inputs;
+  for (int exponent = -60; exponent <= 0; ++exponent)
+    inputs.insert(inputs.end(), {std::ldexp(1.25, exponent), std::ldexp(-0.875, exponent)});
+  for (const kernel::Function function : functions) {
+    const Case run = [&](Workbench& bench) {
+      const int64_t count = std::ssize(inputs);
+      bench.launch(kernel::Activate{function, bench.matrix(1, count, inputs), bench.output(1, count)});
+    };
+    EXPECT_TRUE(matches_reference(run, {0, roundings.relative})) << static_cast<int>(function);
+  }
+}
+
+TEST(Activate, SaturatesAndPropagatesWhatIsNotFinite) {
+  for (const kernel::Function function : functions) {
+    SCOPED_TRACE(static_cast<int>(function));
+    EXPECT_TRUE(matches_in_every_type([&](Workbench& bench) {
+      const double huge = bench.dtype() == DType::f16 ? 65504 : 0x1p127;
+      activate_both_ways(bench, function,
+                         bench.matrix(1, 9, {-huge, -200, -17, -0.0, 0, 17, 200, huge, not_a_number}));
+      bench.launch(kernel::Activate{function, bench.matrix(1, 2, {infinity, -infinity}), bench.output(1, 2)});
+    }));
+  }
+}
+
+TEST(Activate, HasTheRightDerivative) {
+  for (const kernel::Function function : functions) {
+    EXPECT_TRUE(matches_differences({
+        .inputs = {{3, 19}},
+        .forward =
+            [&](Workbench& bench, const Views& inputs) {
+              const View output = bench.output(3, 19);
+              bench.launch(kernel::Activate{function, inputs[0], output});
+              return output;
+            },
+        .backward =
+            [&](Workbench& bench, const Views& inputs, View incoming) {
+              const View gradient = bench.output(3, 19);
+              bench.launch(kernel::ActivateBackward{function, inputs[0], incoming, gradient});
+              return Views{gradient};
+            },
+    }));
+  }
 }
 
 }  // namespace

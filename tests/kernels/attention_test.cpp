@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "tests/kernels/checks.hpp"
 
@@ -21,6 +22,9 @@ struct Batch {
   bool causal = true;
   int64_t earlier_keys = 0;
   int64_t unread_key_heads = 0;
+  int64_t window = 0;
+  float rate = 0;
+  int64_t first_head = 0;
 
   int64_t tokens() const { return std::accumulate(lengths.begin(), lengths.end(), int64_t{0}); }
   Shape queries() const { return {tokens(), heads * head_size}; }
@@ -34,13 +38,23 @@ struct Batch {
 kernel::Attention attend(Workbench& bench, const Batch& batch, const Views& inputs) {
   Values offsets{0};
   for (const int64_t length : batch.lengths) offsets.push_back(offsets.back() + static_cast<double>(length));
-  const kernel::Attention call{.pattern = {bench.indices(offsets), batch.head_size, batch.group_size,
-                                           batch.group_offset, batch.causal},
-                               .query = inputs[0],
-                               .key = inputs[1],
-                               .value = inputs[2],
-                               .output = bench.output(batch.tokens(), inputs[0].cols),
-                               .log_sum = bench.output(batch.tokens(), batch.heads, DType::f32)};
+  // The same on every workbench, as finite differences need.
+  Values keys(batch.tokens());
+  std::iota(keys.begin(), keys.end(), -3);
+  const kernel::Attention call{
+      .pattern = {.offsets = bench.indices(offsets),
+                  .head_size = batch.head_size,
+                  .group_size = batch.group_size,
+                  .group_offset = batch.group_offset,
+                  .causal = batch.causal,
+                  .window = batch.window,
+                  .noise = {batch.rate > 0 ? bench.indices(keys) : View{}, 7, batch.rate},
+                  .first_head = batch.first_head},
+      .query = inputs[0],
+      .key = inputs[1],
+      .value = inputs[2],
+      .output = bench.output(batch.tokens(), inputs[0].cols),
+      .log_sum = bench.output(batch.tokens(), batch.heads, DType::f32)};
   bench.launch(call);
   return call;
 }
@@ -76,6 +90,96 @@ TEST(Attention, MatchesItsReference) {
     return both_passes(batch);
   };
   EXPECT_TRUE(always_matches_reference(draw, tensor_cores, Members::all));
+}
+
+TEST(Attention, MatchesItsReferenceWithAWindowOrDropout) {
+  const auto draw = [] {
+    Batch batch{
+        .heads = any(1, 4), .head_size = 2 * any(1, 6), .group_size = any(1, 3), .causal = any(0, 2) != 1};
+    batch.group_offset = any(0, batch.group_size - 1);
+    for (int64_t left = any(1, 3); left > 0; --left) batch.lengths.push_back(any(0, 50));
+    if (batch.lengths.size() == 1 && batch.tokens() > 0 && any_flag()) batch.earlier_keys = any(1, 150);
+    if (batch.causal) batch.window = any(0, 40);
+    if (any_flag()) batch.rate = static_cast<float>(any(1, 5)) / 10;
+    batch.first_head = any(0, 9);
+    return both_passes(batch);
+  };
+  EXPECT_TRUE(always_matches_reference(draw, tensor_cores, Members::all));
+}
+
+TEST(Attention, MatchesItsReferenceWithWindowsAroundATile) {
+  for (const int64_t window : {int64_t{1}, int64_t{64}, int64_t{65}, int64_t{150}, INT64_MAX}) {
+    EXPECT_TRUE(matches(both_passes(
+        {.lengths = {3, 0, 280, 70}, .heads = 2, .head_size = 4, .group_size = 2, .window = window})))
+        << window;
+  }
+}
+
+TEST(Attention, MatchesItsReferenceWithDropoutAcrossTasksAndOnWideHeads) {
+  for (const bool causal : {true, false}) {
+    EXPECT_TRUE(matches(both_passes({.lengths = {3, 0, 170, 70},
+                                     .heads = 3,
+                                     .head_size = 4,
+                                     .group_size = 2,
+                                     .causal = causal,
+                                     .window = causal ? 100 : 0,
+                                     .rate = 0.1F,
+                                     .first_head = 5})));
+  }
+  EXPECT_TRUE(matches(both_passes({.lengths = {9, 60}, .head_size = 130, .rate = 0.25F})));
+}
+
+TEST(Attention, ReadsNothingBeforeTheWindowAndGivesItNoGradient) {
+  for (const int64_t queries : {1, 70}) {
+    const Batch batch{.lengths = {queries}, .heads = 2, .earlier_keys = 200, .window = 31};
+    EXPECT_TRUE(matches([&](Workbench& bench) {
+      const Views inputs = random_inputs(bench, batch);
+      for (const View& input : {inputs[1], inputs[2]})
+        bench.launch(kernel::Copy{bench.filled(170, input.cols, not_a_number), input.row_range({0, 170})});
+      differentiate(bench, attend(bench, batch, inputs), bench.random(queries, batch.queries().cols));
+    }));
+  }
+}
+
+// Equal scores and one-hot values make the output the weights themselves.
+TEST(Attention, DropsTheSameWeightsInAnyPartOfTheHeadsAndDocuments) {
+  constexpr int64_t length = 16;
+  constexpr int64_t heads = 3;
+  constexpr Range last{5, 5 + length};
+  const Batch batch{.lengths = {5, length},
+                    .heads = heads,
+                    .head_size = length,
+                    .group_size = heads,
+                    .causal = false,
+                    .rate = 0.5F};
+  Values one_hot(last.end * length);
+  for (int64_t key = 0; key < length; ++key) one_hot[(last.begin + key) * length + key] = 1;
+  on_reference_and_backends([&](Workbench& bench) {
+    const kernel::Attention whole =
+        attend(bench, batch,
+               {bench.filled(last.end, heads * length, 0), bench.random(last.end, length),
+                bench.matrix(last.end, length, one_hot)});
+    EXPECT_TRUE(near(bench.read(whole.log_sum.row_range(last)), Values(length * heads, std::log(length))));
+    Values earlier;
+    for (int64_t head = 0; head < heads; ++head) {
+      const Range cols = Range{head, head + 1}.scaled(length);
+      kernel::Attention part{whole.pattern,
+                             whole.query.row_range(last).col_range(cols),
+                             whole.key.row_range(last),
+                             whole.value.row_range(last),
+                             bench.output(length, length),
+                             bench.output(length, 1)};
+      part.pattern.offsets = bench.indices({0, length});
+      part.pattern.noise.keys = whole.pattern.noise.keys.row_range(last);
+      part.pattern.first_head = head;
+      bench.launch(part);
+      const Values weights = bench.read(part.output);
+      EXPECT_TRUE(near(weights, bench.read(whole.output.row_range(last).col_range(cols))));
+      EXPECT_NEAR(std::count(weights.begin(), weights.end(), 0), 128, 40);
+      EXPECT_NEAR(*std::max_element(weights.begin(), weights.end()), 2.0 / length, 1e-7);
+      EXPECT_NE(weights, std::exchange(earlier, weights));
+    }
+  });
 }
 
 TEST(Attention, MatchesItsReferenceAtUsualHeadSizes) {
@@ -158,13 +262,16 @@ TEST(Attention, PropagatesWhatIsNotFinite) {
 }
 
 TEST(Attention, HasTheRightDerivative) {
-  for (const bool causal : {true, false}) {
-    const Batch batch{.lengths = {5, 1, 3},
-                      .heads = 3,
-                      .head_size = 4,
-                      .group_size = 2,
-                      .group_offset = 1,
-                      .causal = causal};
+  for (Batch batch : {Batch{},
+                      {.causal = false},
+                      {.window = 2},
+                      {.window = 3, .rate = 0.3F},
+                      {.causal = false, .rate = 0.3F}}) {
+    batch.lengths = {5, 1, 3};
+    batch.heads = 3;
+    batch.head_size = 4;
+    batch.group_size = 2;
+    batch.group_offset = 1;
     EXPECT_TRUE(matches_differences({
         .inputs = {batch.queries(), batch.keys(), batch.keys()},
         .forward = [&](Workbench& bench, const Views& inputs) { return attend(bench, batch, inputs).output; },

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/kernels/checks.hpp"
 
 namespace troupe::test {
@@ -113,6 +115,40 @@ TEST(CrossEntropy, HasTheRightDerivative) {
             return inputs;
           },
   }));
+}
+
+// The logits are whole numbers up to `spread`, so a small one makes ties.
+Case predictions(int64_t targets, int64_t classes, double spread) {
+  return [=](Workbench& bench) {
+    Values logits = bench.draw(targets * classes, spread);
+    for (double& logit : logits) logit = std::round(logit) - spread;
+    bench.launch(kernel::CountPredictions{bench.matrix(targets, classes, logits),
+                                          bench.random_indices(targets, {-1, classes + 1}),
+                                          bench.filled(3, classes, 0x1p40, DType::f64)});
+  };
+}
+
+TEST(CountPredictions, MatchesItsReference) {
+  constexpr Tolerance exact{0, 0};
+  EXPECT_TRUE(matches_in_every_type(predictions(1100, 17, 3), exact));
+  EXPECT_TRUE(matches_in_every_type(predictions(40, 301, 60), exact));
+  const auto draw = [] { return predictions(any(0, 40), any(1, 40), static_cast<double>(any(0, 20))); };
+  EXPECT_TRUE(always_matches_reference(draw, exact));
+}
+
+TEST(CountPredictions, TakesTheFirstOfTheLargestAndPassesOverNan) {
+  const Case run = [](Workbench& bench) {
+    const View logits = bench.matrix(5, 3,
+                                     {1, 2, 2,                                   //
+                                      not_a_number, -3, -1,                      //
+                                      not_a_number, not_a_number, not_a_number,  //
+                                      not_a_number, -infinity, -infinity,        //
+                                      0, infinity, not_a_number});
+    const View counts = bench.filled(3, 3, 0, DType::f64);
+    bench.launch(kernel::CountPredictions{logits, bench.indices({2, 2, -100, 1, 3}), counts});
+    EXPECT_EQ(bench.read(counts), (Values{0, 1, 2, 1, 3, 1, 0, 1, 1}));
+  };
+  for (const DType dtype : float_types) on_reference_and_backends(run, dtype);
 }
 
 }  // namespace

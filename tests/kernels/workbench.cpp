@@ -103,6 +103,11 @@ View Workbench::random_indices(int64_t count, Range range) {
   return indices(values);
 }
 
+kernel::Noise Workbench::noise(int64_t tokens, float rate) {
+  if (rate == 0) return {};
+  return {random_indices(tokens, {INT32_MIN, INT32_MAX}), static_cast<uint32_t>(generator_()), rate};
+}
+
 void Workbench::launch(const KernelCall& call) {
   if (backend_ != nullptr) return backend_->kernels.launch(*stream_, call);
   std::visit(

@@ -36,6 +36,7 @@ class Workbench {
 
   View indices(const Values& values);
   View random_indices(int64_t count, Range range);
+  kernel::Noise noise(int64_t tokens, float rate);  // With random keys, or with none at a rate of 0.
 
   template <class T>
   T* object(const T& value) {
