@@ -1,0 +1,256 @@
+#include "io/chat/assistant_spans.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "io/chat/jinja/strings.hpp"
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe::chat {
+namespace {
+
+using jinja::Label;
+using jinja::Side;
+using jinja::strip;
+using jinja::Text;
+
+constexpr size_t npos = std::string_view::npos;
+
+// Tells the bytes that messages said from those that the template wrote. A role counts as the template's.
+class Provenance {
+ public:
+  Provenance(const Text& text, size_t messages) : bytes_(text.bytes()), turns_(messages) {
+    for (const Label& label : text.labels()) {
+      if (label.kind == Label::Kind::turn) turns_[label.message].push_back(label);
+      if (label.kind == Label::Kind::content || label.kind == Label::Kind::field) said_.push_back(label);
+    }
+    std::sort(said_.begin(), said_.end(), [](const Label& a, const Label& b) { return a.begin < b.begin; });
+  }
+
+  std::string_view bytes(size_t begin, size_t end = npos) const { return bytes_.substr(begin, end - begin); }
+
+  // The pieces of messages that overlap [begin, end), in order. They do not overlap each other.
+  std::span<const Label> said(size_t begin = 0, size_t end = npos) const {
+    const auto first =
+        std::partition_point(said_.begin(), said_.end(), [&](auto& l) { return l.end <= begin; });
+    return {first, std::partition_point(first, said_.end(), [&](auto& l) { return l.begin < end; })};
+  }
+
+  // What the template wrote between the last thing said and `end`, from `begin` at the earliest.
+  std::string_view written_before(size_t end, size_t begin = 0) const {
+    const auto earlier = said(begin, end);
+    return bytes(earlier.empty() ? begin : std::min(end, earlier.back().end), end);
+  }
+
+  // What the template wrote between `begin` and the next thing said.
+  std::string_view written_after(size_t begin) const {
+    const auto later = said(begin);
+    return bytes(begin, later.empty() ? npos : std::max(begin, later.front().begin));
+  }
+
+  // The one pass of a loop that wrote more than whitespace for this message, if any did.
+  std::optional<Label> turn(size_t message) const {
+    std::optional<Label> found;
+    for (const Label& pass : turns_[message]) {
+      if (strip(bytes(pass.begin, pass.end)).empty()) continue;
+      if (found) throw InputError("it writes message {} in more than one place", message + 1);
+      found = pass;
+    }
+    return found;
+  }
+
+ private:
+  std::string_view bytes_;
+  std::vector<Label> said_;
+  std::vector<std::vector<Label>> turns_;
+};
+
+// A generation prompt. Every turn starts with the header. The opening is a start on the reasoning, such as
+// "<think>\n", or just whitespace, and a turn may depart from it.
+struct Prompt {
+  std::string header;
+  std::string opening;
+};
+
+Prompt split_prompt(std::string_view prompt) {
+  const size_t word = std::min(prompt.find("think"), prompt.find("thought"));
+  const size_t tag = word == npos ? npos : prompt.find_last_of("<[", word);
+  const std::string_view header = strip(prompt.substr(0, tag), Side::right);
+  return {std::string(strip(header, Side::left)), std::string(prompt.substr(header.size()))};
+}
+
+// What the generation prompt adds to the messages before the turn, beyond how the template closes them
+// anyway.
+Prompt prompt_before(const Rendering& rendering, std::span<const Message> messages, const Provenance& whole,
+                     const Label& turn) {
+  const Text text = rendering.render(messages.first(turn.message), true);
+  const std::string_view asked = Provenance(text, messages.size()).written_before(text.size());
+  const std::string_view closing = whole.written_before(turn.begin);
+  if (closing.starts_with(asked)) return {};
+  const std::string_view shared = asked.starts_with(closing) ? closing : strip(closing, Side::right);
+  if (!asked.starts_with(shared)) {
+    throw InputError("it leads up to an assistant's turn with '{}', but to a generation prompt with '{}'",
+                     tokenizer::excerpt(closing), tokenizer::excerpt(asked));
+  }
+  return split_prompt(asked.substr(shared.size()));
+}
+
+Message made_up_message(std::string_view role, int32_t index) {
+  Text labelled_role(role);
+  labelled_role.label(Label::Kind::role, index);
+  Text content("Hello");
+  content.label(Label::Kind::content, index);
+  return {jinja::Value(jinja::Entries{{Text("role"), labelled_role}, {Text("content"), content}}),
+          std::string(role)};
+}
+
+// For a turn that follows no words from which to measure.
+Prompt prompt_after_a_greeting(const Rendering& rendering) {
+  const Message messages[] = {made_up_message("user", 0), made_up_message("assistant", 1)};
+  const Text text = rendering.render(messages, false);
+  const Provenance whole(text, 2);
+  const std::optional<Label> turn = whole.turn(1);
+  if (!turn) throw InputError("it does not write the messages one by one in a loop");
+  return prompt_before(rendering, messages, whole, *turn);
+}
+
+class SpanFinder {
+ public:
+  explicit SpanFinder(const Rendering& rendering)
+      : rendering_(rendering), messages_(rendering.messages), text_(rendering.text, messages_.size()) {}
+
+  std::vector<Range> run() {
+    std::vector<Range> spans;
+    std::vector<Range> turns;
+    for (size_t index = 0; index < messages_.size(); ++index) {
+      const std::optional<Label> turn = messages_[index].from_assistant() ? text_.turn(index) : std::nullopt;
+      if (!turn) continue;
+      const Prompt& prompt = prompt_for(*turn);
+      const size_t begin = after_opening(after_header(*turn, prompt.header), *turn, prompt.opening);
+      const size_t end = end_of(*turn, begin, prompt);
+      check_only_assistant(begin, end, index);
+      if (begin < end) spans.push_back({static_cast<int64_t>(begin), static_cast<int64_t>(end)});
+      turns.push_back({static_cast<int64_t>(turn->begin), static_cast<int64_t>(turn->end)});
+    }
+    const auto by_begin = [](Range a, Range b) { return a.begin < b.begin; };
+    std::sort(spans.begin(), spans.end(), by_begin);
+    std::sort(turns.begin(), turns.end(), by_begin);
+    check_nothing_outside(turns);
+    return spans;
+  }
+
+ private:
+  // The prompt may depend on who spoke last, so it is learnt once for each role that an assistant follows.
+  const Prompt& prompt_for(const Label& turn) {
+    const auto earlier = text_.said(0, turn.begin);
+    const bool measurable = !earlier.empty() && earlier.back().message == turn.message - 1;
+    const std::optional<std::string> role =
+        measurable ? std::optional(messages_[turn.message - 1].role) : std::nullopt;
+    if (!prompts_.contains(role))
+      prompts_[role] = measurable ? prompt_before(rendering_, messages_, text_, turn)
+                                  : prompt_after_a_greeting(rendering_);
+    return prompts_[role];
+  }
+
+  // The first turn may hold a start token or a system prompt before its header. Only the template's own
+  // bytes, before the assistant's first word, can be the header.
+  size_t after_header(const Label& turn, std::string_view header) const {
+    if (header.empty()) {
+      if (turn.message == 0)
+        throw InputError("nothing marks where the first message, an assistant's, starts");
+      return turn.begin;
+    }
+    size_t from = turn.begin;
+    const auto look_until = [&](size_t end) { return jinja::find_text(text_.bytes(0, end), header, from); };
+    size_t limit = turn.end;
+    for (const Label& piece : text_.said(turn.begin, turn.end)) {
+      if (piece.message == turn.message || look_until(piece.begin) != npos) {
+        limit = piece.begin;
+        break;
+      }
+      from = piece.end;
+    }
+    if (const size_t found = look_until(limit); found != npos) return found + header.size();
+    throw InputError("the turn of message {} does not start with the generation prompt '{}'",
+                     turn.message + 1, tokenizer::excerpt(header));
+  }
+
+  // Skips the whole opening. Failing that, skips as much of it as the template wrote, in whole tags.
+  size_t after_opening(size_t begin, const Label& turn, std::string_view opening) const {
+    if (text_.bytes(begin, turn.end).starts_with(opening)) return begin + opening.size();
+    const std::string_view written = text_.written_after(begin).substr(0, turn.end - begin);
+    size_t shared =
+        std::mismatch(opening.begin(), opening.end(), written.begin(), written.end()).first - opening.begin();
+    const size_t bracket = opening.substr(0, shared).find_last_of("<[]>");
+    if (bracket != npos && (opening[bracket] == '<' || opening[bracket] == '[')) shared = bracket;
+    while ((opening[shared] & 0xC0) == 0x80) --shared;
+    return begin + shared;
+  }
+
+  size_t end_of(const Label& turn, size_t begin, const Prompt& prompt) const {
+    const std::string_view closing = text_.written_before(turn.end, begin);
+    const std::string_view next = text_.written_after(turn.end);
+    const bool last = static_cast<size_t>(turn.message) + 1 == messages_.size();
+    // Some templates write the generation prompt in the loop's last pass,
+    if (last && rendering_.has_generation_prompt && !prompt.header.empty()) {
+      const std::string asked = prompt.header + prompt.opening;
+      if (closing.ends_with(asked)) return turn.end - asked.size();
+    }
+    // and some write the end token after the loop, or at the start of the next pass.
+    const std::string_view eos = rendering_.eos_token;
+    if (next.starts_with(eos) && closing.find(eos) == npos) return turn.end + eos.size();
+    if (closing.empty() && begin < turn.end && next.starts_with('<')) {
+      throw InputError(
+          "nothing closes the turn of message {}, so '{}' may be its end or the next turn's start",
+          turn.message + 1, tokenizer::excerpt(next, 20));
+    }
+    return turn.end;
+  }
+
+  void check_only_assistant(size_t begin, size_t end, size_t index) const {
+    for (const Label& piece : text_.said(begin, end))
+      if (!messages_[piece.message].from_assistant())
+        throw InputError("it writes message {} inside the turn of message {}", piece.message + 1, index + 1);
+  }
+
+  // Only a field may be repeated elsewhere, as the name of a tool is above its answer.
+  void check_nothing_outside(const std::vector<Range>& turns) const {
+    for (const Label& piece : text_.said()) {
+      if (!messages_[piece.message].from_assistant()) continue;
+      const auto begin = static_cast<int64_t>(piece.begin);
+      const auto turn =
+          std::partition_point(turns.begin(), turns.end(), [&](Range r) { return r.end <= begin; });
+      if (turn != turns.end() && turn->contains(begin) && static_cast<int64_t>(piece.end) <= turn->end)
+        continue;
+      if (piece.kind == Label::Kind::content || !text_.turn(piece.message))
+        throw InputError("it writes message {} outside a loop's pass over that message", piece.message + 1);
+    }
+  }
+
+  const Rendering& rendering_;
+  std::span<const Message> messages_;
+  Provenance text_;
+  std::map<std::optional<std::string>, Prompt> prompts_;
+};
+
+}  // namespace
+
+std::vector<Range> marked_spans(const Text& text) {
+  std::vector<Range> marks;
+  for (const Label& label : text.labels())
+    if (label.kind == Label::Kind::generation)
+      marks.push_back({static_cast<int64_t>(label.begin), static_cast<int64_t>(label.end)});
+  std::sort(marks.begin(), marks.end(), [](Range a, Range b) { return a.begin < b.begin; });
+  std::vector<Range> spans;
+  for (const Range mark : marks) {
+    if (!spans.empty() && mark.begin <= spans.back().end)
+      spans.back().end = std::max(spans.back().end, mark.end);
+    else
+      spans.push_back(mark);
+  }
+  return spans;
+}
+
+std::vector<Range> inferred_spans(const Rendering& rendering) { return SpanFinder(rendering).run(); }
+
+}  // namespace troupe::chat
