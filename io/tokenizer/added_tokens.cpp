@@ -12,16 +12,6 @@ bool touches_word(std::string_view text, size_t begin, size_t end) {
          (end < text.size() && is_word_character(next_character(text, end)));
 }
 
-size_t start_of_spaces(std::string_view text, size_t offset, size_t lowest) {
-  for (size_t probe = offset; probe > lowest && is_space(previous_character(text, probe));) offset = probe;
-  return std::max(offset, lowest);
-}
-
-size_t end_of_spaces(std::string_view text, size_t offset) {
-  for (size_t probe = offset; probe < text.size() && is_space(next_character(text, probe));) offset = probe;
-  return offset;
-}
-
 }  // namespace
 
 void TokenMatcher::add(std::string_view content, AddedToken token) {
@@ -61,41 +51,52 @@ std::vector<Segment> TokenMatcher::split(std::string_view text) const {
     if (token == nullptr || (token->single_word && touches_word(text, begin, next))) continue;
     if (token->strips_left) begin = start_of_spaces(text, begin, done);
     const size_t end = token->strips_right ? end_of_spaces(text, std::max(next, done)) : next;
-    if (done < begin) segments.push_back({text.substr(done, begin - done)});
-    if (begin < end) segments.push_back({text.substr(begin, end - begin), token->id});
+    if (done < begin) segments.push_back({range_of(done, begin)});
+    if (begin < end) segments.push_back({range_of(begin, end), token->id});
     done = end;
   }
-  if (done < text.size()) segments.push_back({text.substr(done)});
+  if (done < text.size()) segments.push_back({range_of(done, text.size())});
   return segments;
 }
 
 AddedTokens::AddedTokens(const Component& component, const Vocabulary& vocabulary,
                          const Normalizer& normalizer) {
   if (component.is_null()) return;
-  std::map<std::string, int32_t> ids;
   int32_t next_id = vocabulary.size();
   for (const Component& entry : component.items()) {
     entry.allow_only({"id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"});
     const std::string& content = entry["content"].text();
     if (content.empty()) continue;
     // `tokenizers` disregards the id in the file: a token keeps the model's id, or takes the next one.
-    const int32_t id = ids.try_emplace(content, vocabulary.id_of(content).value_or(next_id)).first->second;
+    const int32_t id = ids_.try_emplace(content, vocabulary.id_of(content).value_or(next_id)).first->second;
     next_id = std::max(next_id, id + 1);
-    contents_[id] = content;
     const AddedToken token{id, entry["single_word"].flag(false), entry["lstrip"].flag(false),
                            entry["rstrip"].flag(false)};
-    if (entry["normalized"].flag(!entry["special"].flag(false))) {
-      normalized_.add(normalizer.apply(content), token);
-    } else {
-      raw_.add(content, token);
-    }
+    const bool normalized = entry["normalized"].flag(!entry["special"].flag(false));
+    entries_[id] = {content, normalized ? normalizer.apply({.bytes = content}).bytes : content, normalized,
+                    token};
+  }
+  for (const auto& [id, entry] : entries_) {
+    if (!entry.spelling.empty()) (entry.normalized ? normalized_ : raw_).add(entry.spelling, entry.token);
   }
 }
 
-std::optional<std::string_view> AddedTokens::content_of(int32_t id) const {
-  const auto entry = contents_.find(id);
-  if (entry == contents_.end()) return std::nullopt;
+std::optional<int32_t> AddedTokens::id_of(std::string_view content) const {
+  const auto entry = ids_.find(content);
+  if (entry == ids_.end()) return std::nullopt;
   return entry->second;
+}
+
+std::optional<std::string_view> AddedTokens::content_of(int32_t id) const {
+  const auto entry = entries_.find(id);
+  if (entry == entries_.end()) return std::nullopt;
+  return entry->second.content;
+}
+
+std::optional<std::string_view> AddedTokens::spelling_of(int32_t id) const {
+  const auto entry = entries_.find(id);
+  if (entry == entries_.end()) return std::nullopt;
+  return entry->second.spelling;
 }
 
 }  // namespace troupe::tokenizer

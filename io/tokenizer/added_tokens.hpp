@@ -17,7 +17,7 @@ namespace troupe::tokenizer {
 
 // An added token if it has an id, and otherwise the text between two of them.
 struct Segment {
-  std::string_view text;
+  Range place;
   std::optional<int32_t> id;
 };
 
@@ -56,12 +56,27 @@ class AddedTokens {
   std::vector<Segment> split_raw(std::string_view text) const { return raw_.split(text); }
   std::vector<Segment> split_normalized(std::string_view text) const { return normalized_.split(text); }
 
+  std::optional<int32_t> id_of(std::string_view content) const;
   std::optional<std::string_view> content_of(int32_t id) const;
 
+  // The text that the token matches, which is its content or that normalised.
+  std::optional<std::string_view> spelling_of(int32_t id) const;
+
+  // The largest id, plus one.
+  int32_t id_limit() const { return entries_.empty() ? 0 : entries_.rbegin()->first + 1; }
+
  private:
+  struct Entry {
+    std::string content;
+    std::string spelling;
+    bool normalized = false;
+    AddedToken token;
+  };
+
   TokenMatcher raw_;
   TokenMatcher normalized_;
-  std::map<int32_t, std::string> contents_;
+  std::map<int32_t, Entry> entries_;
+  std::map<std::string, int32_t, std::less<>> ids_;
 };
 
 }  // namespace troupe::tokenizer

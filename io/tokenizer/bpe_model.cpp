@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <queue>
+#include <utility>
 
 #include "core/error.hpp"
 #include "io/tokenizer/unicode.hpp"
@@ -12,20 +13,15 @@
 namespace troupe::tokenizer {
 namespace {
 
-// The vocabulary of a model whose type and options are supported.
-Component checked_vocabulary(const Component& model) {
-  // Old files, GPT-2's among them, name no type.
-  if (!model["type"].is_null() && model.type() != "BPE") model.refuse_type("BPE");
+void check_options(const Component& model) {
   model.allow_only({"vocab", "merges", "dropout", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges",
                     "continuing_subword_prefix", "end_of_word_suffix"});
   constexpr std::string_view problem =
       "is set, which is not supported; tokenise the rows yourself and give input_ids";
-  if (model["byte_fallback"].flag(false)) model["byte_fallback"].refuse(problem);
   if (!model["dropout"].is_null()) model["dropout"].refuse(problem);
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[key].is_null() && !model[key].text().empty()) model[key].refuse(problem);
   }
-  return model["vocab"];
 }
 
 // A merge is spelled "a b" or ["a", "b"].
@@ -52,26 +48,37 @@ struct BpeModel::Workspace {
     Merge merge{};  // With the next symbol.
   };
 
+  // The symbol stands for the word's next `bytes` bytes.
+  void add(int32_t id, int64_t bytes) {
+    const auto position = static_cast<int32_t>(symbols.size());
+    symbols.push_back({id, position - 1, position + 1});
+    if (is_traced) places.push_back({done, done + bytes});
+    done += bytes;
+  }
+
+  bool is_traced = false;
+  int64_t done = 0;           // In the text of the words.
+  std::vector<Range> places;  // Of the symbols before any merge, if the text is traced.
   std::vector<Symbol> symbols;
   // rank << 32 | position, so the lowest rank comes first, and the leftmost among equals.
   std::priority_queue<int64_t, std::vector<int64_t>, std::greater<>> candidates;
 };
 
 BpeModel::BpeModel(const Component& component)
-    : vocabulary_(checked_vocabulary(component)),
+    : Model(component),
       fuse_unknown_(component["fuse_unk"].flag(false)),
       ignore_merges_(component["ignore_merges"].flag(false)) {
+  check_options(component);
   read_merges(component["merges"]);
-  if (const Component unknown = component["unk_token"]; !unknown.is_null()) {
-    unknown_id_ = vocabulary_.id_of(unknown.text());
-    if (!unknown_id_)
-      unknown.refuse(fmt::format("is '{}', which the vocabulary lacks", excerpt(unknown.text())));
-  }
+  if (!component["unk_token"].is_null()) unknown_id_ = id_named_by(component["unk_token"]);
   for (char32_t character = 0; character < character_ids_.size(); ++character) {
     std::string token;
     append_character(token, character);
-    character_ids_[character] = vocabulary_.id_of(token);
+    character_ids_[character] = vocabulary().id_of(token);
   }
+  if (!component["byte_fallback"].flag(false)) return;
+  for (size_t byte = 0; byte < byte_ids_.size(); ++byte)
+    byte_ids_[byte] = vocabulary().id_of(fmt::format("<0x{:02X}>", byte));
 }
 
 void BpeModel::read_merges(const Component& component) {
@@ -81,7 +88,7 @@ void BpeModel::read_merges(const Component& component) {
   for (const Component& merge : merges) {
     if (merge.is_text() && merge.text().starts_with("#version")) continue;
     const auto id_of = [&](std::string_view token) {
-      const std::optional<int32_t> id = vocabulary_.id_of(token);
+      const std::optional<int32_t> id = vocabulary().id_of(token);
       if (!id) merge.refuse(fmt::format("needs the token '{}', which the vocabulary lacks", excerpt(token)));
       return *id;
     };
@@ -101,18 +108,26 @@ size_t BpeModel::slot_of(int32_t left, int32_t right) const {
   }
 }
 
-void BpeModel::encode(const Words& words, std::vector<int32_t>& ids) const {
+void BpeModel::encode(const Words& words, Encoding& encoding) const {
   Workspace workspace;
-  for (const Range range : words.ranges) {
+  workspace.is_traced = words.text.is_traced();
+  for (const Range word : words.ranges) {
     if (const std::optional<int32_t> whole =
-            ignore_merges_ ? vocabulary_.id_of(words[range]) : std::nullopt) {
-      ids.push_back(*whole);
+            ignore_merges_ ? vocabulary().id_of(words[word]) : std::nullopt) {
+      append_token(*whole, words.text, word, encoding);
       continue;
     }
-    start_symbols(words[range], workspace);
+    workspace.done = word.begin;
+    start_symbols(words[word], workspace);
     merge_symbols(workspace);
-    for (const Workspace::Symbol& symbol : workspace.symbols) {
-      if (symbol.id != none) ids.push_back(symbol.id);
+    for (int32_t position = workspace.symbols.empty() ? none : 0; position != none;) {
+      const Workspace::Symbol& symbol = workspace.symbols[position];
+      encoding.ids.push_back(symbol.id);
+      if (workspace.is_traced) {
+        const Range last = symbol.next == none ? workspace.places.back() : workspace.places[symbol.next - 1];
+        encoding.spans.push_back(words.text.source_of({workspace.places[position].begin, last.end}));
+      }
+      position = symbol.next;
     }
   }
 }
@@ -122,19 +137,37 @@ void BpeModel::start_symbols(std::string_view word, Workspace& workspace) const 
   if (word.size() > longest)
     throw InputError("a word of {} bytes exceeds the limit of {}; split the text", word.size(), longest);
   workspace.symbols.clear();
-  bool after_unknown = false;
+  workspace.places.clear();
+  // As in `tokenizers`, an unknown token waits for the next known character, and byte tokens overtake it.
+  int64_t unknown_bytes = 0;
+  const auto add_unknown = [&] {
+    if (unknown_bytes > 0) workspace.add(*unknown_id_, std::exchange(unknown_bytes, 0));
+  };
   for (size_t offset = 0; offset < word.size();) {
     const size_t start = offset;
     const char32_t character = next_character(word, offset);
-    const std::optional<int32_t> id = character < character_ids_.size()
-                                          ? character_ids_[character]
-                                          : vocabulary_.id_of(word.substr(start, offset - start));
-    const auto position = static_cast<int32_t>(workspace.symbols.size());
-    if (id || (unknown_id_ && !(fuse_unknown_ && after_unknown)))
-      workspace.symbols.push_back({id ? *id : *unknown_id_, position - 1, position + 1});
-    after_unknown = !id;
+    const std::string_view bytes = word.substr(start, offset - start);
+    const std::optional<int32_t> id =
+        character < character_ids_.size() ? character_ids_[character] : vocabulary().id_of(bytes);
+    if (id) {
+      add_unknown();
+      workspace.add(*id, std::ssize(bytes));
+    } else if (!start_bytes(bytes, workspace)) {
+      if (!fuse_unknown_) add_unknown();
+      (unknown_id_ ? unknown_bytes : workspace.done) += std::ssize(bytes);
+    }
   }
+  add_unknown();
   if (!workspace.symbols.empty()) workspace.symbols.back().next = none;
+}
+
+// Adds a symbol for each byte, if each has a token.
+bool BpeModel::start_bytes(std::string_view character, Workspace& workspace) const {
+  const auto id_of = [&](char byte) { return byte_ids_[static_cast<unsigned char>(byte)].value_or(none); };
+  if (std::any_of(character.begin(), character.end(), [&](char byte) { return id_of(byte) == none; }))
+    return false;
+  for (const char byte : character) workspace.add(id_of(byte), 1);
+  return true;
 }
 
 void BpeModel::merge_symbols(Workspace& workspace) const {

@@ -7,20 +7,16 @@
 #include <string_view>
 #include <vector>
 
-#include "io/tokenizer/component.hpp"
-#include "io/tokenizer/pre_tokenizer.hpp"
-#include "io/tokenizer/vocabulary.hpp"
+#include "io/tokenizer/model.hpp"
 
 namespace troupe::tokenizer {
 
-class BpeModel {
+class BpeModel : public Model {
  public:
   explicit BpeModel(const Component& component);
 
-  const Vocabulary& vocabulary() const { return vocabulary_; }
-
-  // Appends the ids. A word of n characters takes time n log n.
-  void encode(const Words& words, std::vector<int32_t>& ids) const;
+  // A word of n characters takes time n log n.
+  void encode(const Words& words, Encoding& encoding) const override;
 
  private:
   static constexpr int32_t none = -1;
@@ -36,12 +32,13 @@ class BpeModel {
   void read_merges(const Component& component);
   size_t slot_of(int32_t left, int32_t right) const;
   void start_symbols(std::string_view word, Workspace& workspace) const;
+  bool start_bytes(std::string_view character, Workspace& workspace) const;
   void merge_symbols(Workspace& workspace) const;
 
-  Vocabulary vocabulary_;
   std::vector<Merge> merges_;  // A hash table with linear probing, at most half full, a power of two in size.
   std::array<std::optional<int32_t>, 0x180> character_ids_;  // Spares the byte alphabet a lookup by text.
   std::optional<int32_t> unknown_id_;                        // Without it, an unknown character vanishes.
+  std::array<std::optional<int32_t>, 256> byte_ids_;         // Empty without byte_fallback.
   bool fuse_unknown_;
   bool ignore_merges_;
 };

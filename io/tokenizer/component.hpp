@@ -13,23 +13,40 @@
 
 namespace troupe::tokenizer {
 
+bool is_present(const std::filesystem::path& path);
+
+// Refuses a file that is too large, or only a Git LFS pointer.
+std::string read_tokenizer_file(const std::filesystem::path& path);
+
 // A component refers to the one that it was taken from, which must outlive it.
 class Component {
  public:
   // The whole file, which must hold an object.
   explicit Component(const std::filesystem::path& path);
 
+  // An empty object, if there is no such file.
+  static Component if_present(const std::filesystem::path& path);
+
+  // An object that refusals know by this name.
+  Component(nlohmann::json document, std::string name);
+
+  const nlohmann::json& json() const;
+
   // A missing member is null.
   Component operator[](const char* key) const&;
   Component operator[](const char* key) const&& = delete;
 
+  bool is_missing() const { return value_ == nullptr; }
   bool is_null() const;
   bool is_text() const;
   bool is_list() const;
 
   // Each refuses a value of another type.
   const std::string& text() const;
+  const std::string& short_text() const;  // For what a step inserts, perhaps at every character.
+  const std::string& character() const;
   int32_t id() const;
+  int64_t count() const;
   bool flag(bool if_null) const;
   std::vector<Component> items() const;
   void for_each_member(const std::function<void(const std::string& key, const Component&)>& visit) const;
@@ -41,7 +58,8 @@ class Component {
 
   // The message is the place, then `problem`.
   [[noreturn]] void refuse(std::string_view problem) const;
-  [[noreturn]] void refuse_type(std::string_view supported) const;
+  [[noreturn]] void refuse_type(std::string_view supported) const { refuse_type(type(), supported); }
+  [[noreturn]] void refuse_type(std::string_view name, std::string_view supported) const;
 
  private:
   Component(const Component& parent, const nlohmann::json* value, std::string key, int64_t index);
@@ -53,7 +71,6 @@ class Component {
   const Component* parent_ = nullptr;
   std::string key_;  // The path, for the whole file.
   int64_t index_ = -1;
-  int depth_ = 0;
 };
 
 }  // namespace troupe::tokenizer

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <functional>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "io/tokenizer/component.hpp"
+#include "io/tokenizer/traced_text.hpp"
 
 namespace troupe::tokenizer {
 
@@ -15,12 +14,13 @@ class Normalizer {
   // A null component changes nothing.
   explicit Normalizer(const Component& component);
 
-  std::string apply(std::string_view text) const;
+  TracedText apply(TracedText text) const;
 
  private:
   void add(const Component& component);
+  void add_bert(const Component& component);
 
-  std::vector<std::function<std::string(std::string_view)>> steps_;
+  std::vector<std::function<TracedText(const TracedText&)>> steps_;  // None gets an empty text.
 };
 
 }  // namespace troupe::tokenizer

@@ -113,6 +113,18 @@ std::string_view with_stand_ins(std::string_view text, std::string& storage) {
 Pattern Pattern::expression(std::string_view source) { return {translate(source), false}; }
 Pattern Pattern::literal(std::string_view text) { return {text, true}; }
 
+Pattern Pattern::read(const Component& component) {
+  component.allow_only({"String", "Regex"});
+  const bool is_literal = component["Regex"].is_null();
+  const std::string& source = component[is_literal ? "String" : "Regex"].text();
+  try {
+    return is_literal ? literal(source) : expression(source);
+  } catch (const InputError& error) {
+    component.refuse(
+        fmt::format("cannot be used: {}; tokenise the rows yourself and give input_ids", error.what()));
+  }
+}
+
 Pattern::Pattern(std::string_view source, bool is_literal) : is_literal_(is_literal) {
   const uint32_t options = PCRE2_UTF | (is_literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE);
   int error = 0;

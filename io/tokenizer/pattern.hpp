@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/partition.hpp"
+#include "io/tokenizer/component.hpp"
 
 struct pcre2_real_code_8;
 
@@ -16,6 +17,9 @@ class Pattern {
   // Throws InputError for syntax that is invalid, or that the two engines read differently.
   static Pattern expression(std::string_view source);
   static Pattern literal(std::string_view text);
+
+  // From {"String": ...} or {"Regex": ...}.
+  static Pattern read(const Component& component);
 
   // Appends the matches from left to right. One may be empty, but not where the one before it ends.
   void find_all(std::string_view text, std::vector<Range>& matches) const;

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "io/tokenizer/byte_alphabet.hpp"
+#include "io/tokenizer/metaspace.hpp"
 #include "io/tokenizer/pattern.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -67,30 +68,65 @@ struct Split {
 
 Finder finder_for(const Pattern& pattern) { return std::bind_front(&Pattern::find_all, pattern); }
 
-void find_digits(std::string_view text, std::vector<Range>& matches) {
+// Each character of the class is a match of its own.
+template <bool (*is_member)(char32_t)>
+void find_each(std::string_view text, std::vector<Range>& matches) {
   for (size_t offset = 0; offset < text.size();) {
-    const auto start = static_cast<int64_t>(offset);
-    if (is_numeric(next_character(text, offset))) matches.push_back({start, static_cast<int64_t>(offset)});
+    const size_t start = offset;
+    if (is_member(next_character(text, offset))) matches.push_back(range_of(start, offset));
   }
 }
 
-// Replaces each word by what `append(word, text)` appends.
+// Replaces each word by what `append(from, word, text)` appends.
 template <class Append>
 void rewrite(Words& words, Append append) {
-  std::string text;
-  text.reserve(words.text.size() * 2);
+  TracedText text;
+  text.bytes.reserve(words.text.bytes.size() * 2);
   for (Range& range : words.ranges) {
-    const int64_t begin = std::ssize(text);
-    append(words[range], text);
-    range = {begin, std::ssize(text)};
+    const size_t begin = text.bytes.size();
+    append(words.text, range, text);
+    range = range_of(begin, text.bytes.size());
   }
   words.text = std::move(text);
 }
 
 void add_prefix_spaces(Words& words) {
-  rewrite(words, [](std::string_view word, std::string& text) {
-    if (!word.starts_with(' ')) text += ' ';
-    text += word;
+  rewrite(words, [](const TracedText& from, Range word, TracedText& text) {
+    if (!from[word].starts_with(' ')) text.bytes += ' ';
+    text.attribute(from, {word.begin, word.begin + 1});
+    text.append(from, word);
+  });
+}
+
+void spell_words(Words& words) {
+  rewrite(words, [](const TracedText& from, Range word, TracedText& text) {
+    if (!from.is_traced()) return spell_bytes(from[word], text.bytes);
+    for (int64_t at = word.begin; at < word.end; ++at) {
+      spell_bytes(from[{at, at + 1}], text.bytes);
+      text.attribute(from, {at, at + 1});
+    }
+  });
+}
+
+void mark_spaces(const Metaspace& metaspace, Words& words) {
+  rewrite(words, [&](const TracedText& from, Range word, TracedText& text) {
+    const auto put_marker = [&](int64_t at) {
+      text.bytes += metaspace.marker;
+      text.attribute(from, {at, at + 1});
+    };
+    const bool wants_marker = metaspace.prepend == Metaspace::Prepend::first
+                                  ? from.source_of(word).begin == 0
+                                  : metaspace.prepend == Metaspace::Prepend::always;
+    if (wants_marker && !from[word].starts_with(' ') && !from[word].starts_with(metaspace.marker))
+      put_marker(word.begin);
+    int64_t done = word.begin;
+    for (int64_t at = word.begin; at < word.end; ++at) {
+      if (from.bytes[at] != ' ') continue;
+      text.append(from, {done, at});
+      put_marker(at);
+      done = at + 1;
+    }
+    text.append(from, {done, word.end});
   });
 }
 
@@ -104,18 +140,6 @@ Behavior read_behavior(const Component& component) {
   component.refuse(
       fmt::format("is {}, not one of Removed, Isolated, MergedWithPrevious, MergedWithNext and Contiguous",
                   excerpt(name)));
-}
-
-Pattern read_pattern(const Component& component) {
-  component.allow_only({"String", "Regex"});
-  const bool is_literal = component["Regex"].is_null();
-  const std::string& source = component[is_literal ? "String" : "Regex"].text();
-  try {
-    return is_literal ? Pattern::literal(source) : Pattern::expression(source);
-  } catch (const InputError& error) {
-    component.refuse(
-        fmt::format("cannot be used: {}; tokenise the rows yourself and give input_ids", error.what()));
-  }
 }
 
 }  // namespace
@@ -132,16 +156,34 @@ void PreTokenizer::add(const Component& component) {
     for (const Component& step : steps.items()) add(step);
   } else if (type == "Split") {
     component.allow_only({"pattern", "behavior", "invert"});
-    steps_.emplace_back(Split{finder_for(read_pattern(component["pattern"])),
+    steps_.emplace_back(Split{finder_for(Pattern::read(component["pattern"])),
                               read_behavior(component["behavior"]), component["invert"].flag(false)});
   } else if (type == "Digits") {
     component.allow_only({"individual_digits"});
     const bool individual = component["individual_digits"].flag(false);
-    steps_.emplace_back(Split{find_digits, individual ? Behavior::isolated : Behavior::contiguous});
+    steps_.emplace_back(Split{find_each<is_numeric>, individual ? Behavior::isolated : Behavior::contiguous});
   } else if (type == "ByteLevel") {
     add_byte_level(component);
+  } else if (type == "Metaspace") {
+    add_metaspace(component);
+  } else if (type == "WhitespaceSplit" || type == "Whitespace" || type == "BertPreTokenizer") {
+    component.allow_only({});
+    steps_.emplace_back(Split{find_each<is_space>, Behavior::removed});
+    if (type == "Whitespace") steps_.emplace_back(Split{find_each<is_word_character>, Behavior::contiguous});
+    if (type == "BertPreTokenizer") steps_.emplace_back(Split{find_each<is_punctuation>});
+  } else if (type == "Punctuation") {
+    component.allow_only({"behavior"});
+    const Component behavior = component["behavior"];
+    steps_.emplace_back(
+        Split{find_each<is_punctuation>, behavior.is_null() ? Behavior::isolated : read_behavior(behavior)});
+  } else if (type == "CharDelimiterSplit") {
+    component.allow_only({"delimiter"});
+    steps_.emplace_back(
+        Split{finder_for(Pattern::literal(component["delimiter"].character())), Behavior::removed});
   } else {
-    component.refuse_type("ByteLevel, Digits, Split and Sequence");
+    component.refuse_type(
+        "BertPreTokenizer, ByteLevel, CharDelimiterSplit, Digits, Metaspace, Punctuation, Split, Whitespace, "
+        "WhitespaceSplit and Sequence");
   }
 }
 
@@ -151,14 +193,26 @@ void PreTokenizer::add_byte_level(const Component& component) {
   if (component["add_prefix_space"].flag(true)) steps_.emplace_back(add_prefix_spaces);
   if (component["use_regex"].flag(true))
     steps_.emplace_back(Split{finder_for(Pattern::expression(byte_level_pattern))});
-  steps_.emplace_back([](Words& words) { rewrite(words, spell_bytes); });
+  steps_.emplace_back(spell_words);
   is_byte_level_ = true;
 }
 
-Words PreTokenizer::split(std::string_view text) const {
-  if (text.empty()) return {};
-  Words words{std::string(text), {{0, std::ssize(text)}}};
-  for (const auto& step : steps_) step(words);
+void PreTokenizer::add_metaspace(const Component& component) {
+  const Metaspace metaspace(component);
+  steps_.emplace_back(std::bind_front(mark_spaces, metaspace));
+  if (metaspace.split)
+    steps_.emplace_back(Split{finder_for(Pattern::literal(metaspace.marker)), Behavior::merged_with_next});
+  needs_sources_ = needs_sources_ || metaspace.prepend == Metaspace::Prepend::first;
+}
+
+Words PreTokenizer::split(const TracedText& text, Range part) const {
+  if (part.empty()) return {};
+  Words words{.ranges = {{0, part.size()}}};
+  words.text.append(text, part);
+  for (const auto& step : steps_) {
+    step(words);
+    check_growth(part.size(), words.text.bytes.size());
+  }
   return words;
 }
 

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <utf8proc.h>
 
+#include <algorithm>
+
 #include "io/tokenizer/unicode_versions.hpp"
 
 namespace troupe::tokenizer {
@@ -51,9 +53,33 @@ char32_t previous_character(std::string_view text, size_t& offset) {
 }
 
 void append_character(std::string& text, char32_t character) {
+  if (character < 0x80) return text.push_back(static_cast<char>(character));
   utf8proc_uint8_t bytes[4];
   const utf8proc_ssize_t length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes);
   text.append(reinterpret_cast<const char*>(bytes), length);
+}
+
+void append_lowercase(char32_t character, std::string& text) {
+  // The one letter whose lower case is two characters.
+  if (character == 0x130) {
+    text += "i\u0307";
+    return;
+  }
+  append_character(text, utf8proc_tolower(static_cast<utf8proc_int32_t>(newest_lowercase(character))));
+}
+
+int64_t count_characters(std::string_view text) {
+  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+size_t start_of_spaces(std::string_view text, size_t offset, size_t lowest) {
+  for (size_t probe = offset; probe > lowest && is_space(previous_character(text, probe));) offset = probe;
+  return std::max(offset, lowest);
+}
+
+size_t end_of_spaces(std::string_view text, size_t offset) {
+  for (size_t probe = offset; probe < text.size() && is_space(next_character(text, probe));) offset = probe;
+  return offset;
 }
 
 bool is_space(char32_t character) {
@@ -80,6 +106,28 @@ bool is_word_character(char32_t character) {
   const utf8proc_category_t category = category_of(character);
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
          category == UTF8PROC_CATEGORY_PC;
+}
+
+bool is_control(char32_t character) {
+  const utf8proc_category_t category = category_of(character);
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CO ||
+         (category == UTF8PROC_CATEGORY_CF && !is_late_format(character));
+}
+
+bool is_punctuation(char32_t character) {
+  const utf8proc_category_t category = category_of(character);
+  // Symbols run on from the punctuation, as far as SO.
+  const utf8proc_category_t last = character < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO;
+  return was_punctuation(character, category >= UTF8PROC_CATEGORY_PC && category <= last);
+}
+
+bool is_mark(char32_t character) {
+  const utf8proc_category_t category = category_of(character);
+  return was_mark(character, category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME);
+}
+
+bool is_nonspacing_mark(char32_t character) {
+  return was_nonspacing_mark(character, category_of(character) == UTF8PROC_CATEGORY_MN);
 }
 
 }  // namespace troupe::tokenizer

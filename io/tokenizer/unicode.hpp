@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -30,8 +31,21 @@ char32_t previous_character(std::string_view text, size_t& offset);
 
 void append_character(std::string& text, char32_t character);
 
+// Looks at no neighbour, so a final sigma is a plain one.
+void append_lowercase(char32_t character, std::string& text);
+
+int64_t count_characters(std::string_view text);
+
+// The ends of the white space that ends, or starts, at `offset`.
+size_t start_of_spaces(std::string_view text, size_t offset, size_t lowest);
+size_t end_of_spaces(std::string_view text, size_t offset);
+
 bool is_space(char32_t character);
 bool is_numeric(char32_t character);
 bool is_word_character(char32_t character);
+bool is_control(char32_t character);      // Format and private-use characters too.
+bool is_punctuation(char32_t character);  // ASCII's symbols too.
+bool is_mark(char32_t character);
+bool is_nonspacing_mark(char32_t character);
 
 }  // namespace troupe::tokenizer

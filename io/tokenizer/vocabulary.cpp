@@ -1,11 +1,15 @@
 #include "io/tokenizer/vocabulary.hpp"
 
+#include <algorithm>
+
 namespace troupe::tokenizer {
 
 Vocabulary::Vocabulary(const Component& component) {
   component.for_each_member([&](const std::string& token, const Component& id) {
     const auto entry = ids_.emplace(token, id.id()).first;
     tokens_.emplace(entry->second, entry->first);
+    id_limit_ = std::max(id_limit_, entry->second + 1);
+    longest_token_ = std::max(longest_token_, std::ssize(token));
   });
 }
 

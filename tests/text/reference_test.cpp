@@ -31,7 +31,7 @@ std::string every_character() {
 TEST(Reference, GivesTheSameIdsForEachFamily) {
   const json expected = read_fixture("expected.json");
   const std::vector<std::string> texts = expected["texts"];
-  for (const char* family : {"gpt2", "smollm2", "qwen2", "llama3"}) {
+  for (const char* family : {"gpt2", "smollm2", "qwen2", "llama3", "bert", "llama2", "mistral"}) {
     const Tokenizer tokenizer(test::tokenizer_folder(family));
     const std::vector<std::vector<int32_t>> ids = expected[family];
     ASSERT_EQ(ids.size(), texts.size());
@@ -40,7 +40,35 @@ TEST(Reference, GivesTheSameIdsForEachFamily) {
   }
 }
 
-TEST(Reference, GivesTheSameIdsForEachOption) {
+TEST(Reference, GivesTheSameSpans) {
+  const json expected = read_fixture("expected.json");
+  const std::vector<std::string> texts = expected["texts"];
+  ASSERT_FALSE(expected["spans"].empty());
+  for (const auto& [family, checksum] : expected["spans"].items()) {
+    const Tokenizer tokenizer(test::tokenizer_folder(family));
+    std::vector<std::vector<std::vector<int64_t>>> spans;
+    for (const std::string& text : texts) {
+      spans.emplace_back();
+      for (const Range span : tokenizer.encode_with_spans(text, false).spans)
+        spans.back().push_back({span.begin, span.end});
+    }
+    EXPECT_EQ(test::checksum(json(spans).dump()), checksum.get<uint32_t>()) << family;
+  }
+}
+
+json segments_of(const Tokenizer& tokenizer, const std::vector<std::string>& texts) {
+  json results;
+  for (const int64_t limit : {3, 4, 11, 24, 1000}) {
+    for (size_t i = 0; i + 1 < texts.size(); ++i) {
+      for (const Segments& segments : {tokenizer.encode_segments(texts[i], std::nullopt, limit),
+                                       tokenizer.encode_segments(texts[i], texts[i + 1], limit)})
+        results.push_back(json::array({segments.ids, segments.types}));
+    }
+  }
+  return results;
+}
+
+TEST(Reference, GivesTheSameResultsForEachOption) {
   const std::vector<std::string> texts = read_fixture("expected.json")["texts"];
   const json variants = read_fixture("variants.json");
   ASSERT_FALSE(variants.empty());
@@ -49,8 +77,20 @@ TEST(Reference, GivesTheSameIdsForEachOption) {
     const Tokenizer tokenizer(
         test::write_patched(scratch, variant["family"].get<std::string>(), variant["patch"].dump()));
     json ids;
-    for (const std::string& text : texts) ids.push_back(tokenizer.encode(text));
+    json decoded;
+    for (const std::string& text : texts) {
+      const std::vector<int32_t> plain = tokenizer.encode(text);
+      const Encoding traced = tokenizer.encode_with_spans(text, true);
+      EXPECT_EQ(traced.ids, plain) << name;
+      EXPECT_EQ(traced.spans.size(), plain.size()) << name;
+      ids.push_back(plain);
+      decoded.push_back(tokenizer.decode(plain));
+    }
     EXPECT_EQ(test::checksum(ids.dump()), variant["checksum"].get<uint32_t>()) << name;
+    if (!variant.contains("decoded")) continue;
+    EXPECT_EQ(test::checksum(decoded.dump()), variant["decoded"].get<uint32_t>()) << name;
+    EXPECT_EQ(test::checksum(segments_of(tokenizer, texts).dump()), variant["segments"].get<uint32_t>())
+        << name;
   }
 }
 
@@ -74,13 +114,43 @@ TEST(Reference, ClassifiesEveryCharacterAlike) {
   }
 }
 
-TEST(Reference, FindsTheSameDigits) {
-  const test::Scratch scratch;
-  const Component digits(scratch.write("digits.json", R"({"type": "Digits", "individual_digits": true})"));
-  const Words words = PreTokenizer(digits).split(every_character());
+uint32_t checksum_of_words(json description, std::string bytes) {
+  const TracedText text{.bytes = std::move(bytes)};
+  const Words words = PreTokenizer(Component(std::move(description), "test")).split(text, text.all());
   std::string joined;
   for (const Range word : words.ranges) joined.append(joined.empty() ? "" : "|").append(words[word]);
-  EXPECT_EQ(test::checksum(joined), read_fixture("unicode.json")["digits"].get<uint32_t>());
+  return test::checksum(joined);
+}
+
+uint32_t checksum_of_normalized(const std::string& type, std::string_view text, bool traced) {
+  const Normalizer normalizer(Component(json{{"type", type}}, "test"));
+  return test::checksum(normalizer.apply(TracedText::of(text, {0, std::ssize(text)}, traced)).bytes);
+}
+
+TEST(Reference, FindsTheSameDigits) {
+  EXPECT_EQ(checksum_of_words({{"type", "Digits"}, {"individual_digits", true}}, every_character()),
+            read_fixture("unicode.json")["digits"].get<uint32_t>());
+}
+
+TEST(Reference, SplitsAtEveryCharacterAlike) {
+  if (system_unicode_is_newer()) GTEST_SKIP() << "the system knows a later Unicode than tokenizers does";
+  const std::string characters = every_character();
+  std::string text;
+  for (size_t offset = 0, count = 0; count < 0x20000; ++count)
+    append_character(text.append(count == 0 ? "" : "a"), next_character(characters, offset));
+  const json types = read_fixture("unicode.json")["pre_tokenizers"];
+  ASSERT_FALSE(types.empty());
+  for (const auto& [name, expected] : types.items())
+    EXPECT_EQ(checksum_of_words({{"type", name}}, text), expected.get<uint32_t>()) << name;
+}
+
+TEST(Reference, RewritesEveryCharacterAlike) {
+  if (system_unicode_is_newer()) GTEST_SKIP() << "the system knows a later Unicode than tokenizers does";
+  const std::string text = every_character();
+  const json types = read_fixture("unicode.json")["normalizers"];
+  ASSERT_FALSE(types.empty());
+  for (const auto& [name, expected] : types.items())
+    EXPECT_EQ(checksum_of_normalized(name, text, false), expected.get<uint32_t>()) << name;
 }
 
 TEST(Reference, NormalizesEveryCharacterAlike) {
@@ -91,11 +161,10 @@ TEST(Reference, NormalizesEveryCharacterAlike) {
     for (const char32_t part : {U'a', U'\u0345', character, U'\u0334', character})
       append_character(text, part);
   }
-  const test::Scratch scratch;
   const json forms = read_fixture("unicode.json")["forms"];
   for (const auto& [name, expected] : forms.items()) {
-    const Component form(scratch.write("form.json", json{{"type", name}}.dump()));
-    EXPECT_EQ(test::checksum(Normalizer(form).apply(text)), expected.get<uint32_t>()) << name;
+    for (const bool traced : {false, true})
+      EXPECT_EQ(checksum_of_normalized(name, text, traced), expected.get<uint32_t>()) << name;
   }
 }
 

@@ -1,0 +1,191 @@
+#include "io/tokenizer/tokenizer_edits.hpp"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "core/file.hpp"
+#include "io/tokenizer/description.hpp"
+#include "io/tokenizer/token_list.hpp"
+#include "io/tokenizer/tokenizer.hpp"
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using tokenizer::Component;
+using tokenizer::is_present;
+using tokenizer::TokenEntry;
+using tokenizer::TokenizerConfig;
+
+constexpr const char* named_templates = "additional_chat_templates";
+constexpr std::array template_files{"chat_template.jinja", "chat_template.json", named_templates};
+// What they say goes into an edited tokenizer_config.json.
+constexpr std::array legacy_files{"special_tokens_map.json", "added_tokens.json"};
+constexpr std::array main_files{"tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt",
+                                "vocab.txt",      "tokenizer.model"};
+
+// The hub's cache holds links to read-only files, and a copy should be neither.
+void copy_contents(const fs::path& from, const fs::path& to) {
+  if (!fs::is_directory(from)) return write_file(to, read_file(from));
+  fs::create_directory(to);
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    if (entry.is_regular_file()) write_file(to / entry.path().filename(), read_file(entry));
+  }
+}
+
+std::string read_template_file(const fs::path& path) {
+  std::string text = tokenizer::read_tokenizer_file(path);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (const size_t offset = tokenizer::find_invalid_utf8(text); offset != std::string::npos)
+    throw InputError("{} is not UTF-8 at byte {}; save the chat template as UTF-8", path.string(),
+                     offset + 1);
+  if (text.empty()) throw InputError("{} is empty; give a file that holds a chat template", path.string());
+  return text;
+}
+
+// The default one, if the folder has several.
+std::string read_folder_template(const fs::path& folder) {
+  if (is_present(folder / "chat_template.jinja")) return read_template_file(folder / "chat_template.jinja");
+  for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
+    const Component file = Component::if_present(folder / name);
+    const Component templates = file["chat_template"];
+    if (templates.is_null()) continue;
+    if (templates.is_text()) return templates.text();
+    for (const Component& entry : templates.items()) {
+      if (entry["name"].text() == "default") return entry["template"].text();
+    }
+  }
+  throw InputError("chat_template_path {} has no chat template; name a chat model's folder, or a Jinja file",
+                   folder.string());
+}
+
+const std::string& checked_token(const char* setting, const std::string& token) {
+  if (token.empty()) throw InputError("{} has an empty token; remove it", setting);
+  if (tokenizer::find_invalid_utf8(token) != std::string::npos)
+    throw InputError("{} has '{}', which is not UTF-8; give it in UTF-8", setting, tokenizer::excerpt(token));
+  return token;
+}
+
+// transformers reads the objects of special_tokens_map.json in no other file.
+json with_plain_tokens(json value) {
+  if (value.contains("content")) return value["content"];
+  if (!value.is_structured()) return value;
+  for (json& item : value) item = with_plain_tokens(item);
+  return value;
+}
+
+// tokenizer.json and tokenizer_config.json, as they will be saved.
+class EditedTokenizer {
+ public:
+  EditedTokenizer(const fs::path& folder, const tokenizer::TokenRoles& roles, const TokenizerConfig& config)
+      : description_(tokenizer::read_description(folder, config).json()),
+        options_(config.options().json()),
+        tokens_(description_) {
+    for (const TokenEntry& token : tokenizer::configured_tokens(folder, config, roles))
+      tokens_.put_if_new(token);
+    if (config.is_legacy()) {
+      for (const auto& [key, value] : config.token_map().json().items())
+        options_[key] = with_plain_tokens(value);
+    }
+    for (const auto& [role, token] : roles) options_[role] = token;
+  }
+
+  // As in TRL, a model's template comes with the tokens that it writes, and with its end token.
+  void take_template(const fs::path& path) {
+    if (!is_present(path))
+      throw InputError("chat_template_path {} does not exist; name a Jinja file or a model folder",
+                       path.string());
+    options_.erase("chat_template");
+    template_ = fs::is_directory(path) ? read_folder_template(path) : read_template_file(path);
+    if (!fs::is_directory(path)) return;
+    const TokenizerConfig config(path);
+    tokenizer::TokenRoles roles = config.named_tokens();
+    roles.merge(config.default_tokens(config.family()));
+    std::vector<TokenEntry> tokens = tokenizer::listed_tokens(Component::if_present(path / "tokenizer.json"));
+    for (const TokenEntry& token : tokenizer::configured_tokens(path, config, {})) tokens.push_back(token);
+    for (const TokenEntry& token : tokens) {
+      if (!tokens_.is_known(token.content)) tokens_.put(token);
+    }
+    if (roles.contains("eos_token")) assign("eos_token", roles["eos_token"]);
+  }
+
+  void add(const std::string& token) { tokens_.put_if_new({token, false}); }
+
+  void add_special(const std::string& token) {
+    tokens_.put({token, true});
+    // transformers 5 reads the older name too, unless the newer one is there.
+    const bool has_newer = options_.value("extra_special_tokens", json()).is_array();
+    if (!has_newer && options_.value("extra_special_tokens", json()).empty())
+      options_.erase("extra_special_tokens");
+    json& list = options_[has_newer ? "extra_special_tokens" : "additional_special_tokens"];
+    if (!list.is_array()) list = json::array();
+    if (std::find(list.begin(), list.end(), json(token)) == list.end()) list.push_back(token);
+  }
+
+  void assign(const char* role, const std::string& token) {
+    tokens_.put_if_new({token, true});
+    options_[role] = token;
+  }
+
+  void write(const fs::path& folder) {
+    json& by_id = options_["added_tokens_decoder"] = json::object();
+    for (json token : description_["added_tokens"]) {
+      const std::string id = token["id"].dump();
+      token.erase("id");
+      by_id[id] = std::move(token);
+    }
+    write_file(folder / "tokenizer.json", description_.dump(2) + "\n");
+    write_file(folder / "tokenizer_config.json", options_.dump(2) + "\n");
+    for (const char* name : legacy_files) fs::remove(folder / name);
+    if (!template_) return;
+    for (const char* name : template_files) fs::remove_all(folder / name);
+    write_file(folder / "chat_template.jinja", *template_);
+  }
+
+ private:
+  json description_;
+  json options_;
+  tokenizer::TokenList tokens_;  // Of description_.
+  std::optional<std::string> template_;
+};
+
+}  // namespace
+
+bool edits_tokenizer(const Settings& settings) {
+  return !settings.chat_template_path.empty() || !settings.eos_token.empty() || !settings.pad_token.empty() ||
+         !settings.add_tokens.empty() || !settings.add_special_tokens.empty();
+}
+
+bool is_tokenizer_file(const std::string& name) {
+  const auto is_in = [&](const auto& names) {
+    return std::find(names.begin(), names.end(), name) != names.end();
+  };
+  return is_in(main_files) || is_in(legacy_files) || is_in(template_files);
+}
+
+void copy_tokenizer_files(const fs::path& source_folder, const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(source_folder)) {
+    const fs::path name = entry.path().filename();
+    if (is_tokenizer_file(name) && is_present(entry)) copy_contents(entry, folder / name);
+  }
+}
+
+void write_edited_tokenizer(const Settings& settings, const fs::path& source_folder, const fs::path& folder) {
+  // Loading it also vouches for the description.
+  const tokenizer::TokenRoles roles = Tokenizer(source_folder).special_tokens();
+  EditedTokenizer edited(source_folder, roles, TokenizerConfig(source_folder));
+  if (!settings.chat_template_path.empty()) edited.take_template(settings.chat_template_path);
+  for (const std::string& token : settings.add_tokens) edited.add(checked_token("add_tokens", token));
+  for (const std::string& token : settings.add_special_tokens)
+    edited.add_special(checked_token("add_special_tokens", token));
+  if (!settings.eos_token.empty()) edited.assign("eos_token", checked_token("eos_token", settings.eos_token));
+  if (!settings.pad_token.empty()) edited.assign("pad_token", checked_token("pad_token", settings.pad_token));
+  copy_tokenizer_files(source_folder, folder);
+  edited.write(folder);
+}
+
+}  // namespace troupe
