@@ -21,6 +21,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog REQUIRED)
+find_package(ZLIB REQUIRED)
 
 troupe_find(caf HEADER caf/all.hpp LIBRARY caf_core)
 troupe_find(dnnl HEADER dnnl.h LIBRARY dnnl)

@@ -1,62 +1,51 @@
 #include "io/data/record_reader.hpp"
 
-#include <algorithm>
-
 #include "core/error.hpp"
-#include "io/data/data_files.hpp"
+#include "io/data/files/file_rows.hpp"
 
 namespace troupe {
-namespace {
 
-constexpr int64_t block_bytes = 1 << 18;
+std::string Record::place() const {
+  return fmt::format("{}:{}{}", file->string(), line, number > 0 ? fmt::format(" (row {})", number) : "");
+}
 
-}  // namespace
+struct RecordReader::Cursor {
+  Cursor(const std::filesystem::path& path, const std::vector<std::string>& column_names)
+      : text(path), rows(open_rows(path, text, column_names)) {}
 
-std::string Record::place() const { return fmt::format("{}:{}", file->string(), line); }
+  TextSource text;
+  std::unique_ptr<FileRows> rows;
+  bool has_records = false;
+};
 
-RecordReader::RecordReader(std::vector<std::filesystem::path> files) : files_(std::move(files)) {
+RecordReader::RecordReader(std::vector<std::filesystem::path> files, std::vector<std::string> column_names)
+    : files_(std::move(files)), column_names_(std::move(column_names)) {
   for (const std::filesystem::path& path : files_) bytes_total_ += File(path, File::Mode::read).size();
+}
+
+RecordReader::~RecordReader() = default;
+
+int64_t RecordReader::bytes_done() const {
+  return bytes_before_ + (cursor_ ? cursor_->text.bytes_done() : 0);
 }
 
 std::optional<Record> RecordReader::next() {
   for (; current_ < files_.size(); ++current_) {
     const std::filesystem::path& path = files_[current_];
-    if (!cursor_) cursor_ = Cursor{File(path, File::Mode::read)};
-    for (std::string line; read_line(line);) {
-      ++cursor_->line;
-      // Any line may have one, in files that were joined with cat.
-      if (line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
-      if (line.find_first_not_of(json_white_space) == std::string::npos) continue;
+    if (!cursor_) cursor_ = std::make_unique<Cursor>(path, column_names_);
+    if (std::optional<Record> record = cursor_->rows->next()) {
       cursor_->has_records = true;
-      return Record{std::move(line), &path, cursor_->line};
+      record->file = &path;
+      return record;
     }
-    if (!cursor_->has_records)
-      throw InputError("{} is empty; a data file needs at least one row, one JSON object on each line",
+    if (!cursor_->has_records) {
+      throw InputError("{} is empty, or has only a header; a data file needs at least one row",
                        path.string());
+    }
+    bytes_before_ = bytes_done();
     cursor_.reset();
   }
   return std::nullopt;
-}
-
-bool RecordReader::read_line(std::string& line) {
-  Cursor& cursor = *cursor_;
-  line.clear();
-  while (true) {
-    if (cursor.used == cursor.block.size()) {
-      if (cursor.offset == cursor.size) return !line.empty();
-      cursor.block.resize(std::min(block_bytes, cursor.size - cursor.offset));
-      cursor.file.read(cursor.offset, cursor.block.data(), std::ssize(cursor.block));
-      cursor.offset += std::ssize(cursor.block);
-      cursor.used = 0;
-    }
-    const std::string_view rest = std::string_view(cursor.block).substr(cursor.used);
-    const size_t newline = rest.find('\n');
-    const size_t taken = newline == std::string_view::npos ? rest.size() : newline + 1;
-    line += rest.substr(0, newline);
-    cursor.used += taken;
-    bytes_done_ += static_cast<int64_t>(taken);
-    if (newline != std::string_view::npos) return true;
-  }
 }
 
 }  // namespace troupe

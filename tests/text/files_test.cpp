@@ -57,6 +57,8 @@ TEST_F(DatasetFiles, AFolderIsReadInSortedOrder) {
   EXPECT_TRUE(refuses([&] { read_dataset(request); }, {"c.jsonl", "empty"}));
   scratch.write("data/b.jsonl", "\n" + line_for(500));
   EXPECT_TRUE(refuses([&] { read_dataset(request); }, {"b.jsonl:2"}));
+  scratch.write("data/b.jsonl.gz", "");
+  EXPECT_TRUE(refuses([&] { read_dataset(request); }, {"b.jsonl", "twice"}));
 }
 
 TEST_F(DatasetFiles, TheStoreDoesNotDependOnTheThreadCount) {
@@ -92,7 +94,7 @@ TEST_F(DatasetFiles, TheEarliestErrorIsReported) {
 TEST_F(DatasetFiles, RefusesBrokenLines) {
   const std::string first = line_for(2) + "\n";
   EXPECT_TRUE(refuses_file(first + R"({"input_ids": [1,)", {"rows.jsonl:2", "not valid JSON"}));
-  EXPECT_TRUE(refuses_file(first + line_for(2) + line_for(3), {"rows.jsonl:2", "one whole JSON object"}));
+  EXPECT_TRUE(refuses_file(first + line_for(2) + "x", {"rows.jsonl:2", "`x`", "JSON object"}));
   EXPECT_TRUE(refuses_file(first + "[1, 2]", {"rows.jsonl:2", "a list"}));
   EXPECT_TRUE(refuses_file(first + line_for(2) + '\0' + "x", {"rows.jsonl:2", "zero"}));
   EXPECT_TRUE(refuses_file("{\"text\": \"caf\xE9\"}", {"rows.jsonl:1", "\\xE9", "UTF-8"}));
@@ -121,14 +123,23 @@ TEST_F(DatasetFiles, ADamagedFileIsReadOrRefusedInValidText) {
 TEST_F(DatasetFiles, NamesTheFormatsThatItCannotRead) {
   EXPECT_TRUE(refuses_file("", {"rows.jsonl", "empty"}));
   EXPECT_TRUE(refuses_file("\xEF\xBB\xBF \r\n\n", {"rows.jsonl", "empty"}));
-  EXPECT_TRUE(refuses_file("\n [{\"text\": \"a\"}]", {"rows.jsonl", "JSON array"}));
-  EXPECT_TRUE(refuses_file("prompt,completion\na,b\n", {"CSV"}));
-  EXPECT_TRUE(refuses_file("\x1F\x8B\x08", {"gzip"}));
-  EXPECT_TRUE(refuses_file("\xFF\xFE{\0\"\0"sv, {"UTF-16"}));
-  EXPECT_TRUE(refuses_file("{\0\"\0t\0"sv, {"UTF-16"}));
-  EXPECT_TRUE(refuses_file("PAR1\x15", {"Parquet"}));
+  EXPECT_TRUE(refuses_file("prompt,completion\na,b\n", {"rows.jsonl:1", "CSV", ".csv"}));
+  EXPECT_TRUE(refuses_file("PAR1\x15", {"Parquet", "from_parquet"}));
+  EXPECT_TRUE(refuses_file("ARROW1\0\0"sv, {"Arrow", "read_feather"}));
+  EXPECT_TRUE(refuses_file("PK\x03\x04....xl/workbook.xml", {"Excel", "CSV UTF-8"}));
+  EXPECT_TRUE(refuses_file("PK\x03\x04....rows.jsonl", {"zip", "extract"}));
+  EXPECT_TRUE(refuses_file("\x80\x04\x95", {"pickle", "json.dumps"}));
+  EXPECT_TRUE(refuses_file("\x28\xB5\x2F\xFD", {"zstd", "unzstd"}));
+  EXPECT_TRUE(refuses_file(std::string(257, 'x').append("ustar\0"sv), {"tar archive"}));
+}
+
+TEST_F(DatasetFiles, EveryFormatGivesTheSameTokens) {
+  const Rows clean = read("{\"text\": \"High tide, at noon\"}\n{\"text\": \"café\"}\n");
+  EXPECT_EQ(read(R"([{"text": "High tide, at noon"}, {"text": "café"}])"), clean);
   request.path = scratch / "rows.csv";
-  EXPECT_TRUE(refuses_file("text\na\n", {"CSV"}));
+  EXPECT_EQ(read("id;text\r\n1;High tide, at noon\r\n2;café\r\n"), clean);
+  request.path = scratch / "rows.txt";
+  EXPECT_EQ(read("High tide, at noon\n\ncafé"), clean);
 }
 
 TEST_F(DatasetFiles, RefusesPathsThatHoldNoFile) {

@@ -1,0 +1,23 @@
+// The rows of one data file, in whichever format it has.
+#pragma once
+
+#include <memory>
+
+#include "io/data/files/text_source.hpp"
+#include "io/data/record_reader.hpp"
+
+namespace troupe {
+
+class FileRows {
+ public:
+  virtual ~FileRows() = default;
+
+  // Leaves Record::file to the caller. Throws InputError.
+  virtual std::optional<Record> next() = 0;
+};
+
+// Chooses the format by the file's name and the start of its text. Throws InputError if there is none.
+std::unique_ptr<FileRows> open_rows(const std::filesystem::path& path, TextSource& text,
+                                    const std::vector<std::string>& column_names);
+
+}  // namespace troupe

@@ -1,0 +1,101 @@
+#include "io/data/files/table_rows.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::string_view how_to_quote = R"(put the cell in quotes, and write each quote within it as "")";
+
+std::string json_string(std::string_view text) { return nlohmann::json(text).dump(); }
+
+}  // namespace
+
+std::optional<Record> TableRows::next() {
+  if (header_.empty()) read_header();
+  while (const std::optional<Cells> cells = read_cells()) {
+    const std::vector<std::string>& values = cells->values();
+    // Files that were joined with cat repeat their header.
+    if (keys_.size() > 1 && values == header_) continue;
+    check_width(values);
+    std::string json;
+    for (size_t column = 0; column < keys_.size(); ++column)
+      json += fmt::format("{}{}:{}", column == 0 ? '{' : ',', keys_[column], json_string(values[column]));
+    return Record{.json = std::move(json) + '}', .line = row_line_};
+  }
+  return std::nullopt;
+}
+
+std::optional<Cells> TableRows::read_cells() {
+  while (!text_.peek().empty()) {
+    row_line_ = text_.line();
+    Cells cells(layout_.dialect);
+    for (size_t bytes = 0; bytes == 0 || cells.is_open();) {
+      const int64_t number = text_.line();
+      const std::optional<std::string> line = text_.read_line();
+      if (!line || (bytes += line->size() + 1) > TextSource::largest_row) {
+        text_.refuse(row_line_, fmt::format("a quote in this row is not closed {}; {}",
+                                            line ? fmt::format("within {} MiB", TextSource::largest_row >> 20)
+                                                 : "when the file ends, which may have been cut short",
+                                            how_to_quote));
+      }
+      cells.add_line(*line);
+      if (cells.values().size() > Cells::most)
+        text_.refuse(row_line_, fmt::format("this row has more than the limit of {} cells", Cells::most));
+      if (cells.has_text_after_quote()) {
+        text_.refuse(row_line_,
+                     fmt::format("a cell goes on after its closing quote{}; {}",
+                                 number > row_line_ ? fmt::format(" on line {}", number) : "", how_to_quote));
+      }
+    }
+    if (!cells.is_blank()) return cells;
+  }
+  return std::nullopt;
+}
+
+void TableRows::read_header() {
+  while (text_.line() < layout_.header_line && text_.read_line()) {
+  }
+  const std::optional<Cells> cells = read_cells();
+  if (!cells) return;
+  header_ = cells->values();
+  size_t named = header_.size();
+  while (trimmed(header_[named - 1]).empty()) --named;
+  std::map<std::string, size_t> seen;
+  for (size_t column = 0; column < named; ++column) {
+    std::string name(trimmed(header_[column]));
+    if (name.empty()) name = fmt::format("Unnamed: {}", column);
+    // pandas calls its index so when it reads it back, and writes a new one before it.
+    if (const auto [first, is_new] = seen.emplace(folded(name), column);
+        !is_new && !name.starts_with("Unnamed: ")) {
+      text_.refuse(row_line_, fmt::format("columns {} and {} of the header are both called '{}'; rename one",
+                                          first->second + 1, column + 1, tokenizer::excerpt(name)));
+    }
+    keys_.push_back(json_string(name));
+  }
+}
+
+// A spreadsheet that has met a row which is too long pads the header, so a value there counts as one too
+// many.
+void TableRows::check_width(const std::vector<std::string>& values) const {
+  size_t width = values.size();
+  if (width <= header_.size()) {
+    while (width > keys_.size() && trimmed(values[width - 1]).empty()) --width;
+  }
+  if (width == keys_.size()) return;
+  const char separator = layout_.dialect.separator;
+  text_.refuse(
+      row_line_,
+      fmt::format("this row has {} cell{}, the last of them '{}', but the header on line {} names {}; "
+                  "put quotes around a cell that holds {} or a line break, and give each column one cell",
+                  width, width == 1 ? "" : "s", tokenizer::excerpt(values[width - 1], 40),
+                  layout_.header_line, keys_.size(),
+                  separator == '\t' ? "a tab" : fmt::format("'{}'", tokenizer::excerpt({&separator, 1}))));
+}
+
+}  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_tests(records troupe_io ZLIB::ZLIB)
