@@ -14,10 +14,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* config_name = "config.json";
-constexpr std::array optional_names{"generation_config.json",  "tokenizer.json",    "tokenizer_config.json",
-                                    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
-                                    "chat_template.json"};
+// What tells a model from an adapter.
+struct Kind {
+  const char* setting;
+  const char* format;
+  const char* config;
+  const char* weights;
+  bool may_be_sharded;
+};
+
+constexpr Kind model_kind{"model_name_or_path", "a model in transformers' format", "config.json",
+                          single_weights_name, true};
+constexpr Kind adapter_kind{"adapter_name_or_path", "an adapter in PEFT's format", "adapter_config.json",
+                            "adapter_model.safetensors", false};
+constexpr const char* pickled_adapter_name = "adapter_model.bin";
+
+// Of the named chat templates, transformers picks only tool_use by itself.
+constexpr std::array optional_names{"generation_config.json", "tokenizer.json",
+                                    "tokenizer_config.json",  "special_tokens_map.json",
+                                    "added_tokens.json",      "chat_template.jinja",
+                                    "chat_template.json",     "additional_chat_templates/tool_use.jinja"};
 // The older forms of a vocabulary, which tokenizer.json makes needless.
 constexpr std::array vocabulary_names{"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model"};
 
@@ -35,15 +51,28 @@ bool is_hub_name(const std::string& name) {
          (slash == std::string::npos || is_name_part(name.substr(slash + 1)));
 }
 
+[[noreturn]] void refuse_pickled_adapter(const std::string& adapter, bool is_folder) {
+  const std::string folder = is_folder ? adapter : "converted";
+  throw InputError(
+      "{0} has only pickled weights ({1}), and troupe reads safetensors. Convert them, and name the folder "
+      "`{2}`:\n{3}"
+      "  python -c \"import torch, safetensors.torch as s; s.save_file(torch.load('{2}/{1}', 'cpu', "
+      "weights_only=True), '{2}/{4}', {{'format': 'pt'}})\"",
+      adapter, pickled_adapter_name, folder,
+      is_folder ? "" : fmt::format("  hf download {} --local-dir {}\n", adapter, folder),
+      adapter_kind.weights);
+}
+
 void warn(const HubRequest& request, const std::string& message) {
   if (request.on_warning) request.on_warning(message);
 }
 
 // The first needed file that the snapshot lacks. Weights are fetched last, so they vouch for the rest.
-std::optional<std::string> first_missing(const ModelCache& cache, const std::string& commit) {
-  if (!cache.has(commit, config_name)) return config_name;
-  if (cache.has(commit, single_weights_name)) return std::nullopt;
-  if (!cache.has(commit, shard_index_name)) return single_weights_name;
+std::optional<std::string> first_missing(const Kind& kind, const ModelCache& cache,
+                                         const std::string& commit) {
+  if (!cache.has(commit, kind.config)) return kind.config;
+  if (cache.has(commit, kind.weights)) return std::nullopt;
+  if (!kind.may_be_sharded || !cache.has(commit, shard_index_name)) return kind.weights;
   for (const std::string& shard : ShardIndex::read(cache.snapshot(commit) / shard_index_name).shards()) {
     if (!cache.has(commit, shard)) return shard;
   }
@@ -53,8 +82,10 @@ std::optional<std::string> first_missing(const ModelCache& cache, const std::str
 // Brings one revision's snapshot up to date.
 class SnapshotDownload {
  public:
-  SnapshotDownload(const HubRequest& request, const HubSettings& settings, const Environment& environment)
-      : request_(request),
+  SnapshotDownload(const Kind& kind, const HubRequest& request, const HubSettings& settings,
+                   const Environment& environment)
+      : kind_(kind),
+        request_(request),
         settings_(settings),
         cache_(settings.cache, request.name_or_path),
         remote_(request, settings, environment) {}
@@ -76,19 +107,20 @@ class SnapshotDownload {
  private:
   // Pins the commit, so that a push during the download cannot mix two versions.
   void fetch_config(int attempts) {
-    const Lookup config = remote_.look_up(request_.revision, config_name, attempts);
+    const Lookup config = remote_.look_up(request_.revision, kind_.config, attempts);
     if (!config.file) {
       throw InputError(
           "{} is not a folder, and {} has no {} under that name at revision '{}' (HTTP 404); check the "
-          "spelling, and name a model in transformers' format",
-          request_.name_or_path, settings_.endpoint, config_name, request_.revision);
+          "spelling, and name {}",
+          request_.name_or_path, settings_.endpoint, kind_.config, request_.revision, kind_.format);
     }
     commit_ = config.file->commit;
-    if (!cache_.has(commit_, config_name)) store(*config.file);
+    if (!cache_.has(commit_, kind_.config)) store(*config.file);
   }
 
   void fetch_weights() {
-    if (fetch(single_weights_name)) return;
+    if (fetch(kind_.weights)) return;
+    if (!kind_.may_be_sharded) refuse_without_adapter();
     if (!fetch(shard_index_name)) refuse_without_weights();
     for (const std::string& shard : ShardIndex::read(cache_.snapshot(commit_) / shard_index_name).shards()) {
       if (fetch(shard)) continue;
@@ -103,6 +135,12 @@ class SnapshotDownload {
     }
     throw InputError("{} has neither {} nor {}; name a model with weights in safetensors",
                      request_.name_or_path, single_weights_name, shard_index_name);
+  }
+
+  [[noreturn]] void refuse_without_adapter() {
+    if (remote_.look_up(commit_, pickled_adapter_name).file)
+      refuse_pickled_adapter(request_.name_or_path, false);
+    throw InputError("{} has no {}; name {}", request_.name_or_path, kind_.weights, kind_.format);
   }
 
   // False if the commit has no such file.
@@ -126,6 +164,7 @@ class SnapshotDownload {
     cache_.link(commit_, file.name, file.etag);
   }
 
+  const Kind& kind_;
   const HubRequest& request_;
   const HubSettings& settings_;
   ModelCache cache_;
@@ -133,12 +172,13 @@ class SnapshotDownload {
   std::string commit_;
 };
 
-fs::path fetch_named(const HubRequest& request, const HubSettings& settings, const Environment& environment) {
+fs::path fetch_named(const Kind& kind, const HubRequest& request, const HubSettings& settings,
+                     const Environment& environment) {
   const std::string& model = request.name_or_path;
   const ModelCache cache(settings.cache, model);
   const std::optional<std::string> commit = cache.commit_of(request.revision);
-  std::optional<std::string> missing = commit ? first_missing(cache, *commit) : "a whole copy";
-  if (commit && !request.with_weights && missing != config_name) missing.reset();
+  std::optional<std::string> missing = commit ? first_missing(kind, cache, *commit) : "a whole copy";
+  if (commit && !request.with_weights && missing != kind.config) missing.reset();
 
   if (settings.offline_variable) {
     if (!missing) return cache.snapshot(*commit);
@@ -159,7 +199,8 @@ fs::path fetch_named(const HubRequest& request, const HubSettings& settings, con
   };
   try {
     // With a copy at hand, a hub that does not answer is not worth waiting for.
-    return SnapshotDownload(request, settings, environment).run(missing ? RemoteModel::usual_attempts : 1);
+    return SnapshotDownload(kind, request, settings, environment)
+        .run(missing ? RemoteModel::usual_attempts : 1);
   } catch (const NetworkError& error) {
     return fall_back(fmt::format("cannot download {} from {}: {}", model, settings.endpoint, error.what()),
                      "Check the network and run again, which resumes the download, or name a folder");
@@ -170,24 +211,37 @@ fs::path fetch_named(const HubRequest& request, const HubSettings& settings, con
   }
 }
 
-}  // namespace
-
-fs::path fetch_model(const HubRequest& request, const Environment& environment) {
+fs::path find_or_fetch(const Kind& kind, const HubRequest& request, const Environment& environment) {
   const std::string& model = request.name_or_path;
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
   if (fs::is_directory(status)) return model;
   if (fs::exists(status)) {
-    throw InputError("model_name_or_path {} is a file; name the folder that holds config.json", model);
+    throw InputError("{} {} is a file; name the folder that holds {}", kind.setting, model, kind.config);
   }
   if (!is_hub_name(model)) {
-    throw InputError("model_name_or_path '{}' is not a folder ({}), nor a hub name such as owner/model",
-                     model, error.message());
+    throw InputError("{} '{}' is not a folder ({}), nor a hub name such as owner/model", kind.setting, model,
+                     error.message());
   }
   if (!stays_inside_folder(request.revision)) {
     throw InputError("the revision '{}' is not the name of a branch, a tag or a commit", request.revision);
   }
-  return fetch_named(request, HubSettings(environment), environment);
+  return fetch_named(kind, request, HubSettings(environment), environment);
+}
+
+}  // namespace
+
+fs::path fetch_model(const HubRequest& request, const Environment& environment) {
+  return find_or_fetch(model_kind, request, environment);
+}
+
+fs::path fetch_adapter(const HubRequest& request, const Environment& environment) {
+  fs::path folder = find_or_fetch(adapter_kind, request, environment);
+  std::error_code ignored;
+  if (!fs::exists(folder / adapter_kind.weights, ignored) &&
+      fs::exists(folder / pickled_adapter_name, ignored))
+    refuse_pickled_adapter(request.name_or_path, folder == request.name_or_path);
+  return folder;
 }
 
 }  // namespace troupe

@@ -17,7 +17,7 @@ struct HubRequest {
   // Called as a file downloads, the last time with done == total. Both may be empty.
   std::function<void(const std::string& file, int64_t done, int64_t total)> on_progress;
   std::function<void(const std::string& message)> on_warning;
-  // Gets the folder once config.json is in it, and may refuse an unusable model with an InputError.
+  // Gets the folder once its config is in it, and may refuse an unusable model with an InputError.
   std::function<void(const std::filesystem::path& folder)> before_download;
   // The pause before the first retry. Each further one doubles it.
   std::chrono::milliseconds retry_pause{500};
@@ -25,5 +25,8 @@ struct HubRequest {
 
 // Returns a folder with the model's config, weights and tokenizer files, or throws InputError.
 std::filesystem::path fetch_model(const HubRequest& request, const Environment& environment);
+
+// The same for a PEFT adapter: adapter_config.json, adapter_model.safetensors and any tokenizer files.
+std::filesystem::path fetch_adapter(const HubRequest& request, const Environment& environment);
 
 }  // namespace troupe

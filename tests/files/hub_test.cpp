@@ -126,6 +126,46 @@ TEST_F(HubTest, DownloadsShardsAndAnOlderVocabulary) {
   EXPECT_EQ(read_file(cached / "refs/refs/pr/3"), hub.state().commit);
 }
 
+TEST_F(HubTest, DownloadsAWordListAndChatTemplates) {
+  auto& files = hub.state().files;
+  files = {{"config.json", "{}"},
+           {"vocab.txt", "words"},
+           {"chat_template.jinja", "chat"},
+           {"additional_chat_templates/tool_use.jinja", "tools"},
+           {weights_name, weights}};
+  const fs::path folder = fetch();
+  for (const auto& [name, contents] : files) EXPECT_EQ(read_file(folder / name), contents) << name;
+}
+
+TEST_F(HubTest, DownloadsAnAdapter) {
+  const auto fetch_it = [&] { return fetch_adapter(request, Environment(variables)); };
+  EXPECT_TRUE(test::refuses(fetch_it, {"adapter_config.json", "PEFT's format"}));
+  hub.state().files = {{"adapter_config.json", "{}"}, {"tokenizer.json", "tokens"}, {"README.md", "about"}};
+  EXPECT_TRUE(test::refuses(fetch_it, {"has no adapter_model.safetensors"}));
+  hub.state().files["adapter_model.bin"] = "old";
+  EXPECT_TRUE(test::refuses(fetch_it, {"pickled", "hf download owner/tiny", "save_file"}));
+
+  hub.state().commit = std::string(40, 'b');
+  hub.state().files["adapter_model.safetensors"] = weights;
+  const fs::path folder = fetch_it();
+  EXPECT_THAT(hub.downloads(),
+              ElementsAre("adapter_config.json", "tokenizer.json", "adapter_model.safetensors"));
+  EXPECT_EQ(read_file(folder / "adapter_model.safetensors"), weights);
+  variables["HF_HUB_OFFLINE"] = "1";
+  EXPECT_EQ(fetch_it(), folder);
+  EXPECT_TRUE(refused({"lacks config.json"}));
+}
+
+TEST_F(HubTest, SaysHowToConvertAPickledAdapterInAFolder) {
+  const auto fetch_it = [&] { return fetch_adapter(request, Environment(variables)); };
+  request.name_or_path = scratch.write("adapter/adapter_model.bin", "old");
+  EXPECT_TRUE(test::refuses(fetch_it, {"adapter_name_or_path", "holds adapter_config.json"}));
+  request.name_or_path = scratch / "adapter";
+  EXPECT_TRUE(test::refuses(fetch_it, {"pickled", request.name_or_path + "/adapter_model.safetensors"}));
+  scratch.write("adapter/adapter_model.safetensors", weights);
+  EXPECT_EQ(fetch_it(), scratch / "adapter");
+}
+
 TEST_F(HubTest, ANewCommitReusesUnchangedFiles) {
   const fs::path first = fetch();
   hub.state().commit = std::string(40, 'b');
