@@ -22,7 +22,10 @@ class FrameTooLarge : public InputError {
   using InputError::InputError;
 };
 
-// Bytes of text that are not UTF-8 become U+FFFD, so that any client can decode the frame.
+// Bytes that are not UTF-8 become U+FFFD.
+std::string as_utf8(std::string text);
+
+// All text goes through as_utf8, so that any client can decode the frame.
 std::string pack_json(const Json& value);
 
 // Throws FrameTooLarge past a limit, and InputError for anything but one value that JSON could hold.
