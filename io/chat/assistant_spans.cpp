@@ -16,6 +16,19 @@ using jinja::Text;
 
 constexpr size_t npos = std::string_view::npos;
 
+// Sorts the ranges, and joins those that overlap.
+std::vector<Range> in_order(std::vector<Range> ranges) {
+  std::sort(ranges.begin(), ranges.end(), [](Range a, Range b) { return a.begin < b.begin; });
+  std::vector<Range> joined;
+  for (const Range range : ranges) {
+    if (!joined.empty() && range.begin < joined.back().end)
+      joined.back().end = std::max(joined.back().end, range.end);
+    else
+      joined.push_back(range);
+  }
+  return joined;
+}
+
 // Tells the bytes that messages said from those that the template wrote. A role counts as the template's.
 class Provenance {
  public:
@@ -104,15 +117,19 @@ Message made_up_message(std::string_view role, int32_t index) {
           std::string(role)};
 }
 
-// For a turn that follows no words from which to measure.
-Prompt prompt_after_a_greeting(const Rendering& rendering) {
-  const Message messages[] = {made_up_message("user", 0), made_up_message("assistant", 1)};
-  const Text text = rendering.render(messages, false);
-  const Provenance whole(text, 2);
-  const std::optional<Label> turn = whole.turn(1);
-  if (!turn) throw InputError("it does not write the messages one by one in a loop");
-  return prompt_before(rendering, messages, whole, *turn);
-}
+// A user's greeting and an assistant's answer, to ask the template what a conversation cannot show.
+struct Greeting {
+  explicit Greeting(const Rendering& rendering) : text(rendering.render(messages, false)) {}
+
+  Label answer() const {
+    if (const std::optional<Label> turn = provenance.turn(1)) return *turn;
+    throw InputError("it does not write the messages one by one in a loop");
+  }
+
+  const Message messages[2] = {made_up_message("user", 0), made_up_message("assistant", 1)};
+  const Text text;
+  const Provenance provenance{text, 2};
+};
 
 class SpanFinder {
  public:
@@ -132,23 +149,27 @@ class SpanFinder {
       if (begin < end) spans.push_back({static_cast<int64_t>(begin), static_cast<int64_t>(end)});
       turns.push_back({static_cast<int64_t>(turn->begin), static_cast<int64_t>(turn->end)});
     }
-    const auto by_begin = [](Range a, Range b) { return a.begin < b.begin; };
-    std::sort(spans.begin(), spans.end(), by_begin);
-    std::sort(turns.begin(), turns.end(), by_begin);
-    check_nothing_outside(turns);
-    return spans;
+    check_nothing_outside(in_order(std::move(turns)));
+    return in_order(std::move(spans));
   }
 
  private:
+  const Greeting& greeting() {
+    if (!greeting_) greeting_.emplace(rendering_);
+    return *greeting_;
+  }
+
   // The prompt may depend on who spoke last, so it is learnt once for each role that an assistant follows.
   const Prompt& prompt_for(const Label& turn) {
     const auto earlier = text_.said(0, turn.begin);
     const bool measurable = !earlier.empty() && earlier.back().message == turn.message - 1;
     const std::optional<std::string> role =
         measurable ? std::optional(messages_[turn.message - 1].role) : std::nullopt;
-    if (!prompts_.contains(role))
+    if (!prompts_.contains(role)) {
       prompts_[role] = measurable ? prompt_before(rendering_, messages_, text_, turn)
-                                  : prompt_after_a_greeting(rendering_);
+                                  : prompt_before(rendering_, greeting().messages, greeting().provenance,
+                                                  greeting().answer());
+    }
     return prompts_[role];
   }
 
@@ -175,19 +196,19 @@ class SpanFinder {
                      turn.message + 1, tokenizer::excerpt(header));
   }
 
-  // Skips the whole opening. Failing that, skips as much of it as the template wrote, in whole tags.
+  // A turn that departs from the opening was not written after it, and shares only its leading whitespace.
   size_t after_opening(size_t begin, const Label& turn, std::string_view opening) const {
-    if (text_.bytes(begin, turn.end).starts_with(opening)) return begin + opening.size();
-    const std::string_view written = text_.written_after(begin).substr(0, turn.end - begin);
-    size_t shared =
-        std::mismatch(opening.begin(), opening.end(), written.begin(), written.end()).first - opening.begin();
-    const size_t bracket = opening.substr(0, shared).find_last_of("<[]>");
-    if (bracket != npos && (opening[bracket] == '<' || opening[bracket] == '[')) shared = bracket;
-    while ((opening[shared] & 0xC0) == 0x80) --shared;
-    return begin + shared;
+    const auto written_at = [&](size_t at) { return text_.written_after(at).substr(0, turn.end - at); };
+    const std::string_view space =
+        opening.substr(0, opening.size() - strip(opening, Side::left, " \n").size());
+    if (!text_.bytes(begin, turn.end).starts_with(opening))
+      return begin + (written_at(begin).starts_with(space) ? space.size() : 0);
+    // With no reasoning, "<think>\n" runs on into "\n</think>", and the two newlines make one token.
+    const size_t end = begin + opening.size();
+    return opening.ends_with(">\n") && written_at(end).starts_with('\n') ? end + 1 : end;
   }
 
-  size_t end_of(const Label& turn, size_t begin, const Prompt& prompt) const {
+  size_t end_of(const Label& turn, size_t begin, const Prompt& prompt) {
     const std::string_view closing = text_.written_before(turn.end, begin);
     const std::string_view next = text_.written_after(turn.end);
     const bool last = static_cast<size_t>(turn.message) + 1 == messages_.size();
@@ -199,7 +220,13 @@ class SpanFinder {
     // and some write the end token after the loop, or at the start of the next pass.
     const std::string_view eos = rendering_.eos_token;
     if (next.starts_with(eos) && closing.find(eos) == npos) return turn.end + eos.size();
-    if (closing.empty() && begin < turn.end && next.starts_with('<')) {
+    // The tags after a tool call may close just the call, so a plain answer has to show whether turns are
+    // closed.
+    const auto is_open = [&] {
+      if (!messages_[turn.message].has_tool_calls) return closing.empty();
+      return greeting().provenance.written_before(greeting().answer().end).empty();
+    };
+    if (next.starts_with('<') && is_open()) {
       throw InputError(
           "nothing closes the turn of message {}, so '{}' may be its end or the next turn's start",
           turn.message + 1, tokenizer::excerpt(next, 20));
@@ -211,6 +238,11 @@ class SpanFinder {
     for (const Label& piece : text_.said(begin, end))
       if (!messages_[piece.message].from_assistant())
         throw InputError("it writes message {} inside the turn of message {}", piece.message + 1, index + 1);
+    // A message without words, such as a tool's answer of one number, leaves no label to go by.
+    const size_t next = index + 1;
+    if (next < messages_.size() && !messages_[next].from_assistant() && !messages_[next].has_content &&
+        !text_.turn(next))
+      throw InputError("it may write message {} inside the turn of message {}", next + 1, index + 1);
   }
 
   // Only a field may be repeated elsewhere, as the name of a tool is above its answer.
@@ -230,6 +262,7 @@ class SpanFinder {
   const Rendering& rendering_;
   std::span<const Message> messages_;
   Provenance text_;
+  std::optional<Greeting> greeting_;
   std::map<std::optional<std::string>, Prompt> prompts_;
 };
 
@@ -240,15 +273,7 @@ std::vector<Range> marked_spans(const Text& text) {
   for (const Label& label : text.labels())
     if (label.kind == Label::Kind::generation)
       marks.push_back({static_cast<int64_t>(label.begin), static_cast<int64_t>(label.end)});
-  std::sort(marks.begin(), marks.end(), [](Range a, Range b) { return a.begin < b.begin; });
-  std::vector<Range> spans;
-  for (const Range mark : marks) {
-    if (!spans.empty() && mark.begin <= spans.back().end)
-      spans.back().end = std::max(spans.back().end, mark.end);
-    else
-      spans.push_back(mark);
-  }
-  return spans;
+  return in_order(std::move(marks));
 }
 
 std::vector<Range> inferred_spans(const Rendering& rendering) { return SpanFinder(rendering).run(); }

@@ -266,6 +266,17 @@ class Evaluator {
     }
   }
 
+  void add_named(Entries& named, const Value& keyword, const Value& value) {
+    if (keyword.is_none()) {
+      if (!value.dict()) throw InputError("'**' needs a dict, not {}", value.description());
+      for (const auto& [key, item] : value.dict()->entries) add_named(named, key.need_text(), item);
+    } else if (find_entry(named, keyword, budget_)) {
+      throw InputError("the argument '{}' is given twice", keyword.text()->bytes());
+    } else {
+      named.emplace_back(keyword, value);
+    }
+  }
+
   Value invoke(const Expression& expression, const Items& operands) {
     const Value& subject = operands[0];
     const Callable* callee = subject.callable();
@@ -274,7 +285,7 @@ class Evaluator {
     const size_t first_named = operands.size() - expression.keywords.size();
     Entries named;
     for (size_t i = first_named; i < operands.size(); ++i)
-      named.emplace_back(expression.keywords[i - first_named], operands[i]);
+      add_named(named, expression.keywords[i - first_named], operands[i]);
     for (size_t i = 1; i < operands.size(); ++i) budget_.spend(operands[i].text() ? operands[i].steps() : 0);
     Call call(is_call ? callee->name : expression.name,
               {operands.begin() + 1, operands.begin() + first_named}, std::move(named), budget_);

@@ -190,9 +190,10 @@ class ExpressionParser {
 
   void arguments(Expression& call) {
     items_until(")", [&] {
-      if (tokens_.at("*") || tokens_.at("**"))
-        throw InputError("unpacking arguments with '{}' is not supported", tokens_.peek().text);
-      if (tokens_.at(Token::Kind::name) && tokens_.at("=", 1)) {
+      if (tokens_.at("*")) throw InputError("unpacking arguments with '*' is not supported");
+      if (tokens_.accept("**")) {
+        call.keywords.emplace_back(None{});
+      } else if (tokens_.at(Token::Kind::name) && tokens_.at("=", 1)) {
         call.keywords.push_back(string_value(tokens_.take().text));
         tokens_.take();
       } else if (!call.keywords.empty()) {

@@ -39,7 +39,7 @@ struct Expression {
   Value constant;
   std::vector<Expression> operands;
   std::vector<Operator> operators;
-  Items keywords;  // The names of the last arguments.
+  Items keywords;  // The names of the last arguments, or none for one that ** unpacks.
 };
 
 // What a `set` or `for` assigns to: a name, an attribute of a namespace, or a tuple of targets.

@@ -1,0 +1,1 @@
+troupe_tests(chat troupe_io)
