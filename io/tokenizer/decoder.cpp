@@ -61,7 +61,7 @@ struct JoinWordPieces {
     for (size_t index = 0; index < tokens.size(); ++index) {
       std::string& token = tokens[index];
       if (index >= first_joined(stretch))
-        token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
+        token.starts_with(prefix) ? token.erase(0, prefix.size()) : token.insert(0, 1, ' ');
       if (!tidies) continue;
       for (const auto& [from, to] : tidyings) replace_all(token, from, to);
     }

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "io/chat/template_files.hpp"
 #include "io/tokenizer/description.hpp"
 #include "io/tokenizer/token_list.hpp"
 #include "io/tokenizer/tokenizer.hpp"
@@ -37,30 +38,19 @@ void copy_contents(const fs::path& from, const fs::path& to) {
   }
 }
 
-std::string read_template_file(const fs::path& path) {
-  std::string text = tokenizer::read_tokenizer_file(path);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+// As in TRL, a folder with several gives its default one.
+std::string read_template(const fs::path& path) {
+  if (!is_present(path))
+    throw InputError("chat_template_path {} does not exist; name a Jinja file or a model folder",
+                     path.string());
+  const std::map<std::string, chat::TemplateSource> templates = chat::find_templates(path);
+  const auto found = templates.find("default");
+  if (found == templates.end())
+    throw InputError("chat_template_path {} has no default chat template; name a Jinja file", path.string());
+  const auto& [origin, text] = found->second;
   if (const size_t offset = tokenizer::find_invalid_utf8(text); offset != std::string::npos)
-    throw InputError("{} is not UTF-8 at byte {}; save the chat template as UTF-8", path.string(),
-                     offset + 1);
-  if (text.empty()) throw InputError("{} is empty; give a file that holds a chat template", path.string());
+    throw InputError("the chat template {} is not UTF-8 at byte {}; save it as UTF-8", origin, offset + 1);
   return text;
-}
-
-// The default one, if the folder has several.
-std::string read_folder_template(const fs::path& folder) {
-  if (is_present(folder / "chat_template.jinja")) return read_template_file(folder / "chat_template.jinja");
-  for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
-    const Component file = Component::if_present(folder / name);
-    const Component templates = file["chat_template"];
-    if (templates.is_null()) continue;
-    if (templates.is_text()) return templates.text();
-    for (const Component& entry : templates.items()) {
-      if (entry["name"].text() == "default") return entry["template"].text();
-    }
-  }
-  throw InputError("chat_template_path {} has no chat template; name a chat model's folder, or a Jinja file",
-                   folder.string());
 }
 
 const std::string& checked_token(const char* setting, const std::string& token) {
@@ -96,11 +86,8 @@ class EditedTokenizer {
 
   // As in TRL, a model's template comes with the tokens that it writes, and with its end token.
   void take_template(const fs::path& path) {
-    if (!is_present(path))
-      throw InputError("chat_template_path {} does not exist; name a Jinja file or a model folder",
-                       path.string());
+    template_ = read_template(path);
     options_.erase("chat_template");
-    template_ = fs::is_directory(path) ? read_folder_template(path) : read_template_file(path);
     if (!fs::is_directory(path)) return;
     const TokenizerConfig config(path);
     tokenizer::TokenRoles roles = config.named_tokens();
