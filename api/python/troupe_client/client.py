@@ -1,0 +1,182 @@
+"""The service's operations."""
+
+import math
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .connection import Connection, FilePath, Keys
+from .errors import NoAnswer
+from .records import (
+    FINAL_STATES,
+    EvaluationEvent,
+    Event,
+    Job,
+    LogEvent,
+    Metrics,
+    ServiceInfo,
+    State,
+    StepEvent,
+    event_from,
+    job_from,
+)
+
+Setting = bool | int | float | FilePath | list[str] | tuple[str, ...] | Mapping[str, Any] | None
+
+# How long the service holds a request for events. One that a restart loses costs this much more.
+WAIT_SECONDS = 5.0
+
+
+class Client:
+    """Talks to one service, from one thread at a time. Any call may raise Refused or NoAnswer."""
+
+    def __init__(
+        self,
+        state_dir: FilePath | None = None,
+        *,
+        endpoint: str | None = None,
+        server_key: FilePath | None = None,
+        client_key: FilePath | None = None,
+        timeout: float = 30,
+    ) -> None:
+        """Takes the folder of a service on this host, or else an endpoint, and does not wait for it.
+
+        A tcp:// endpoint needs the service's .key file and the client's .key_secret file. `timeout` is in
+        seconds, for all tries of one request.
+        """
+        if state_dir is not None and endpoint is None:
+            endpoint = f"ipc://{os.path.join(os.getcwd(), state_dir, 'troupe.sock')}"
+        elif state_dir is not None or endpoint is None:
+            raise ValueError("name one service, with either state_dir or endpoint")
+        if not 0 < timeout <= 86400:
+            raise ValueError(f"timeout is {timeout}; it takes seconds above 0, up to 86400")
+        keys = None
+        if endpoint.startswith("tcp://"):
+            if server_key is None or client_key is None:
+                raise ValueError(
+                    f"{endpoint} needs server_key and client_key; `troupe keys NAME` makes a pair"
+                )
+            keys = Keys.read(server_key, client_key)
+        elif server_key is not None or client_key is not None:
+            raise ValueError(f"server_key and client_key are for a tcp:// endpoint, not for {endpoint}")
+        self._connection = Connection(endpoint, keys, timeout)
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def submit(
+        self,
+        settings: Mapping[str, Setting],
+        *,
+        priority: int = 0,
+        request_id: str | None = None,
+        directory: FilePath | None = None,
+    ) -> int:
+        """Returns the job's id once the job is on the service's disk.
+
+        The settings are those of `troupe train`. Their relative paths start from `directory`, by default the
+        working folder, or over TCP the first folder that the service allows. The same `request_id` gives the
+        same job.
+        """
+        request_id = uuid.uuid4().hex if request_id is None else request_id
+        job = {name: value for name, value in settings.items() if value is not None}
+        if directory is not None:
+            directory = os.path.join(os.getcwd(), directory)
+        elif self._connection.endpoint.startswith("ipc://"):
+            directory = os.getcwd()
+        try:
+            reply = self._ask(
+                "submit", job=job, request_id=request_id, priority=priority, directory=directory
+            )
+        except NoAnswer as error:
+            advice = f"with request_id={request_id!r} it is safe to submit it again"
+            raise NoAnswer(f"{error}. The job may have arrived: {advice}") from None
+        return int(reply["job_id"])
+
+    def status(self, job_id: int) -> Job:
+        return job_from(self._ask("status", job_id=job_id)["job"])
+
+    def jobs(self, *states: State, page_size: int = 100) -> Iterator[Job]:
+        """Newest first: all jobs, or those in the given states. Pages are fetched as they are needed."""
+        before = None
+        while True:
+            page = self._ask("list", states=states or None, before=before, limit=page_size)
+            yield from map(job_from, page["jobs"])
+            if (before := page["next"]) is None:
+                return
+
+    def cancel(self, job_id: int) -> State:
+        """Ends a job without saving. Returns its state, which stays running until its ranks are gone."""
+        return self._steer("cancel", job_id)
+
+    def pause(self, job_id: int) -> State:
+        """Stops a job at a checkpoint. Returns its state, which stays running until that is saved."""
+        return self._steer("pause", job_id)
+
+    def resume(self, job_id: int) -> State:
+        """Puts a paused job back in the queue, and returns its state."""
+        return self._steer("resume", job_id)
+
+    def wait(self, job_id: int, *states: State, timeout: float | None = None) -> Job:
+        """Returns the job once it has ended, however it did, or is found in one of the given states.
+
+        Raises TimeoutError after `timeout` seconds, and leaves the job as it is.
+        """
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        changes = {"job_id": job_id, "kinds": ["state"]}
+        cursor = self._ask("events", **changes, tail=0)["cursor"]
+        while not (job := self.status(job_id)).is_final and job.state not in states:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"job {job_id} is still {job.state} after {timeout} s")
+            cursor = self._ask("events", **changes, after=cursor, wait=min(left, WAIT_SECONDS))["cursor"]
+        return job
+
+    def events(
+        self,
+        job_id: int | None = None,
+        *,
+        kinds: Sequence[str] | None = None,
+        after: int | None = None,
+        tail: int | None = None,
+        follow: bool = False,
+    ) -> Iterator[Event]:
+        """Oldest first, of one job or of all: from the start, after a `seq`, or the last `tail` of them.
+
+        With `follow` it goes on until the job ends, or without a job for ever.
+        """
+        position: dict[str, Any] = {"after": after, "tail": tail}
+        while True:
+            reply = self._ask("events", job_id=job_id, kinds=kinds, **position)
+            yield from map(event_from, reply["events"])
+            if not reply["more"] and (not follow or reply["state"] in FINAL_STATES):
+                return
+            position = {"after": reply["cursor"], "wait": WAIT_SECONDS if follow else 0}
+
+    def logs(self, job_id: int, *, tail: int | None = None, follow: bool = False) -> Iterator[LogEvent]:
+        """The text is the job's own, and may hold control characters."""
+        events = self.events(job_id, kinds=["log"], tail=tail, follow=follow)
+        return (event for event in events if isinstance(event, LogEvent))
+
+    def metrics(self, job_id: int, *, max_points: int = 1000) -> Metrics:
+        reply = self._ask("metrics", job_id=job_id, max_points=max_points)
+        steps = [StepEvent.from_reply(event) for event in reply["steps"]]
+        evaluations = [EvaluationEvent.from_reply(event) for event in reply["evaluations"]]
+        return Metrics(steps, evaluations, reply["cursor"])
+
+    def info(self) -> ServiceInfo:
+        return ServiceInfo.from_reply(self._ask("info")["service"])
+
+    def _steer(self, op: str, job_id: int) -> State:
+        state: State = self._ask(op, job_id=job_id)["state"]
+        return state
+
+    def _ask(self, op: str, **fields: object) -> dict[str, Any]:
+        return self._connection.ask({"op": op, **fields})

@@ -1,0 +1,151 @@
+"""What the service reports. Times are seconds since 1970, and a metric that is not finite is None."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeVar
+
+State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
+Stopping = Literal["cancel", "pause", "preempt", "shutdown"]
+FINAL_STATES = ("succeeded", "failed", "cancelled")
+
+R = TypeVar("R", bound="Record")
+
+
+@dataclass(frozen=True)
+class Record:
+    @classmethod
+    def from_reply(cls: type[R], reply: Mapping[str, Any]) -> R:
+        """Leaves out the fields that a newer service may add."""
+        return cls(**{field.name: reply.get(field.name) for field in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Rank(Record):
+    rank: int
+    state: Literal["starting", "training", "stopping", "finished", "failed", "silent"]
+    pid: int
+    device: str
+    memory_bytes: int
+    activity: str
+
+
+@dataclass(frozen=True)
+class Result(Record):
+    steps: int
+    num_tokens: int
+    train_runtime: float
+    train_loss: float | None
+    eval_loss: float | None
+
+
+@dataclass(frozen=True)
+class Job(Record):
+    """In a list of jobs, `settings` and `result` are None."""
+
+    job_id: int
+    request_id: str | None
+    priority: int
+    name: str
+    owner: str | None
+    state: State
+    stopping: Stopping | None
+    slots: int
+    step: int
+    steps: int | None
+    loss: float | None
+    grad_norm: float | None
+    learning_rate: float | None
+    tokens_per_second: float | None
+    eval_loss: float | None
+    runs: int
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+    output_dir: str
+    error: str | None
+    ranks: list[Rank]
+    settings: dict[str, str] | None
+    result: Result | None
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL_STATES
+
+
+@dataclass(frozen=True)
+class ServiceInfo(Record):
+    version: str
+    started_at: float
+    device: Literal["cpu", "gpu"]
+    slots: int
+    slots_used: int
+    jobs: dict[State, int]
+    requests: int
+    refusals: int
+
+
+@dataclass(frozen=True)
+class Event(Record):
+    """An event of a kind that this version does not know has only these fields."""
+
+    seq: int
+    time: float
+    job_id: int
+    kind: str
+
+
+@dataclass(frozen=True)
+class StateEvent(Event):
+    state: State
+    stopping: Stopping | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class StepEvent(Event):
+    step: int
+    loss: float | None
+    grad_norm: float | None
+    learning_rate: float | None
+    tokens_per_second: float | None
+
+
+@dataclass(frozen=True)
+class EvaluationEvent(Event):
+    step: int
+    eval_loss: float | None
+    eval_accuracy: float | None
+    eval_f1: float | None
+
+
+@dataclass(frozen=True)
+class LogEvent(Event):
+    level: Literal["debug", "info", "warning", "error"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """A job's curves. The events after `cursor` continue them."""
+
+    steps: list[StepEvent]
+    evaluations: list[EvaluationEvent]
+    cursor: int
+
+
+EVENT_KINDS: dict[str, type[Event]] = {
+    "state": StateEvent,
+    "step": StepEvent,
+    "evaluation": EvaluationEvent,
+    "log": LogEvent,
+}
+
+
+def event_from(reply: Mapping[str, Any]) -> Event:
+    return EVENT_KINDS.get(reply["kind"], Event).from_reply(reply)
+
+
+def job_from(reply: Mapping[str, Any]) -> Job:
+    ranks = [Rank.from_reply(rank) for rank in reply["ranks"]]
+    result = Result.from_reply(reply["result"]) if reply.get("result") else None
+    return Job.from_reply({**reply, "ranks": ranks, "result": result})
