@@ -74,9 +74,10 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
       ->required();
   generate.add_option("--model_revision", command.model_revision,
                       "The branch, tag or commit to fetch from the hub");
-  generate.add_option("--prompt", command.prompts, "The text to continue, as it is; may be repeated")
+  generate.add_option("--prompt", command.prompts, "The text to continue; may be repeated")
       ->allow_extra_args(false)
       ->default_str("");
+  generate.add_flag("--chat", command.chat, "Give each prompt to the chat template as a user's turn");
   generate.add_option("--input_ids", command.input_ids, "Ids to continue instead, such as 1,2,3")
       ->delimiter(',')
       ->check(number_up_to(std::numeric_limits<int32_t>::max()))

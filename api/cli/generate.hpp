@@ -13,6 +13,7 @@ struct GenerateCommand {
   std::string model_name_or_path;
   std::string model_revision = "main";
   std::vector<std::string> prompts;
+  bool chat = false;               // Each prompt is a user's turn.
   std::vector<int32_t> input_ids;  // Instead of prompts, for a model with no tokenizer.
   int64_t max_new_tokens = 128;
   Sampling sampling;

@@ -47,19 +47,12 @@ std::string marked_text(const EncodedRow& row, const Tokenizer* tokenizer, Marks
   const auto is_trained = [&](size_t i) { return i > 0 && !row.class_id && row.labels[i] != ignored_label; };
   const std::span<const int32_t> ids(row.ids);
   std::string text;
-  // A decoder treats the start of a text specially, so each run is what it adds to the text before it.
-  size_t decoded = 0;
   for (size_t first = 0, last = 0; first < ids.size(); first = last) {
     while (last < ids.size() && is_trained(last) == is_trained(first)) ++last;
-    std::string run;
-    if (tokenizer != nullptr) {
-      const std::string so_far = tokenizer->decode(ids.first(last));
-      run = printable(std::string_view(so_far).substr(std::min(decoded, so_far.size())));
-      decoded = so_far.size();
-    } else {
-      run = fmt::format("{}", fmt::join(ids.subspan(first, last - first), " "));
-      if (first > 0) text += ' ';
-    }
+    const std::span<const int32_t> part = ids.subspan(first, last - first);
+    const std::string run = tokenizer != nullptr ? printable(tokenizer->decode_continuation(part))
+                                                 : fmt::format("{}", fmt::join(part, " "));
+    if (tokenizer == nullptr && first > 0) text += ' ';
     text += is_trained(first) ? fmt::format("{}{}{}", marks.open, run, marks.close) : run;
   }
   return text;

@@ -4,8 +4,12 @@
 
 #include <algorithm>
 
+#include "io/chat/chat_template.hpp"
+#include "io/chat/template_files.hpp"
 #include "io/data/class_labels.hpp"
 #include "io/data/row_formats.hpp"
+#include "io/data/turn_end.hpp"
+#include "io/data/turns.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -14,39 +18,75 @@ namespace {
 
 using tokenizer::excerpt;
 
+using Names = std::vector<std::string>;
+
 enum class Content { ids, text, chat };
 
 struct Format {
   std::string words;
   Content content;
   EncodedRow (*encode)(RowColumns&, const RowContext&);
-  std::vector<std::string> needed;
-  std::vector<std::string> optional;
+  Names needed;
+  Names optional;
   bool (*suits)(RowColumns&, const RowContext&) = nullptr;  // If the names of the columns do not decide.
 };
 
-// A row has the first format that fits.
+// A completion's text may well be JSON, so only the first column's text counts.
+bool holds_turns(RowColumns& row, const RowContext& context) {
+  const Json* last = row.find(context.columns.back());
+  return looks_like_turns(row.find(context.columns.front())) || (last->is_array() && looks_like_turns(last));
+}
+
+// A template that is there but cannot be read is an error, not a reason to do without.
+bool has_template(RowColumns&, const RowContext& context) {
+  try {
+    return !chat::find_templates(context.request.model_folder).empty();
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).find("has no chat template") == std::string_view::npos) throw;
+    return false;
+  }
+}
+
+// A row has the first format that fits. As in TRL, a conversation wins over a text column beside it.
 std::vector<Format> causal_formats(const std::string& text_field) {
+  using enum Content;
+  const Names for_ids{"labels", "attention_mask", "completion_mask", "assistant_masks"};
+  const Names for_chat{"tools", "chat_template_kwargs"};
+  const Names for_share_gpt{"system", "tools", "chat_template_kwargs"};
+  const Names for_alpaca{"input", "system", "history", "tools", "chat_template_kwargs"};
+  const Names pair{"prompt", "completion"};
+  const Names alpaca{"instruction", "output"};
   return {
-      {"input_ids",
-       Content::ids,
-       encode_ids,
-       {"input_ids"},
-       {"labels", "attention_mask", "completion_mask", "assistant_masks"}},
-      {"prompt and completion", Content::text, encode_prompt_completion, {"prompt", "completion"}},
-      {"text", Content::text, encode_text, {text_field}},
+      {"input_ids", ids, encode_ids, {"input_ids"}, for_ids},
+      {"conversational prompt and completion", chat, encode_chat_prompt_completion, pair, for_chat,
+       holds_turns},
+      {"prompt and completion", text, encode_prompt_completion, pair},
+      {"conversations", chat, encode_messages, {"messages"}, for_chat, holds_turns},
+      {"conversations", chat, encode_share_gpt, {"conversations"}, for_share_gpt, holds_turns},
+      {"text", text, encode_text, {text_field}},
+      {"Alpaca rows through the chat template", chat, encode_chat_alpaca, alpaca, for_alpaca, has_template},
+      {"Alpaca rows in a plain prompt (the model has no chat template)", text, encode_plain_alpaca, alpaca,
+       for_alpaca},
+      // Whatever the column holds, so that a fault in it is named.
+      {"conversations", chat, encode_messages, {"messages"}, for_chat},
   };
 }
 
-std::vector<Format> classifier_formats() {
-  std::vector<Format> formats{{"input_ids",
+std::vector<Format> classifier_formats(const std::string& text_field) {
+  std::vector<Format> formats{{"input_ids to classify",
                                Content::ids,
                                encode_ids_to_classify,
                                {"input_ids"},
-                               {"token_type_ids", "attention_mask"}}};
-  for (Format& format : formats) {
-    format.words += " to classify";
-    format.optional.insert(format.optional.end(), {"label", "labels"});
+                               {"label", "labels", "token_type_ids", "attention_mask"}}};
+  for (const Names& columns :
+       {Names{text_field}, Names{"sentence1", "sentence2"}, Names{"premise", "hypothesis"},
+        Names{"question1", "question2"}, Names{"question", "sentence"}, Names{"sentence"}}) {
+    formats.push_back({fmt::format("{} to classify", fmt::join(columns, " and ")),
+                       Content::text,
+                       encode_text_to_classify,
+                       columns,
+                       {"label", "labels"}});
+    if (columns.size() == 1) formats.back().optional.emplace_back("text_pair");
   }
   return formats;
 }
@@ -78,8 +118,8 @@ std::string suggest_names(const RowColumns& row, bool classifies) {
   std::vector<std::string> strings;
   for (const Column& column : row.columns()) {
     const Json& value = column.value;
-    const bool is_list = value.is_array() && !value.empty();
-    if (is_list && !classifies && (value[0].contains("role") || value[0].contains("from")))
+    if (!classifies && looks_like_turns(&value) && !value.empty() &&
+        (value.is_string() || value[0].contains("role") || value[0].contains("from")))
       return "messages=" + excerpt(column.name);
     const bool is_aside = equal_but_for_case(column.name, "id") || equal_but_for_case(column.name, "label");
     if (value.is_string() && !is_aside) strings.push_back(excerpt(column.name));
@@ -105,14 +145,15 @@ struct RowEncoder::State {
   const DatasetRequest& request;
   const ColumnNames names = parse_column_names(request.columns);
   const std::vector<Format> formats =
-      request.classes ? classifier_formats() : causal_formats(request.text_field);
+      request.classes ? classifier_formats(request.text_field) : causal_formats(request.text_field);
   std::vector<int32_t> end_ids = request.end_ids;
   const Format* format = nullptr;
   std::optional<ClassIds> class_ids;
   std::optional<Tokenizer> tokenizer;
+  std::optional<ChatTemplate> chat;
 
   RowContext context(const Format& chosen) const {
-    return {request, chosen.needed, tokenizer ? &*tokenizer : nullptr};
+    return {request, chosen.needed, tokenizer ? &*tokenizer : nullptr, chat ? &*chat : nullptr};
   }
 
   bool fits(const Format& candidate, RowColumns& row) const {
@@ -136,6 +177,7 @@ struct RowEncoder::State {
     }
     if (format->content == Content::ids) return;
     tokenizer.emplace(request.model_folder);
+    if (format->content == Content::chat) chat.emplace(request.model_folder, tokenizer->special_tokens());
     if (!tokenizer->eos_token()) return;
     const std::vector<int32_t> eos = tokenizer->encode(*tokenizer->eos_token(), false);
     if (eos.size() == 1) end_ids.push_back(eos[0]);
@@ -147,7 +189,7 @@ struct RowEncoder::State {
       throw InputError(
           "the tokenizer gives id {} for '{}', but the model's vocabulary size is {}; use the model's own "
           "tokenizer, or set resize_token_embeddings",
-          id, excerpt(tokenizer->decode({&id, 1})), request.vocabulary_size);
+          id, excerpt(tokenizer->token_text(id)), request.vocabulary_size);
     }
   }
 
@@ -172,7 +214,9 @@ struct RowEncoder::State {
       if (labels[i] == ignored_label) continue;
       if (std::ranges::count(end_ids, labels[i]) > 0) return false;
       ++passed;
-      if (tokenizer ? !without_spaces_around(tokenizer->decode({&labels[i], 1})).empty() : passed > 1) break;
+      if (tokenizer ? !without_spaces_around(tokenizer->decode_continuation({&labels[i], 1})).empty()
+                    : passed > 1)
+        break;
     }
     return passed > 0;
   }
@@ -217,7 +261,12 @@ bool RowEncoder::uses_template() const { return state_->format->content == Conte
 bool RowEncoder::knows_end_token() const { return !state_->class_ids && !state_->end_ids.empty(); }
 
 std::string RowEncoder::advice_on_end_token() const {
-  if (uses_template()) return "set eos_token to the token that ends a turn in the chat template";
+  if (uses_template()) {
+    const std::optional<int32_t> id = turn_end_id(*state_->chat, *state_->tokenizer);
+    return id ? fmt::format("the chat template ends a turn with '{}', so set eos_token to that",
+                            excerpt(state_->tokenizer->token_text(*id)))
+              : "end the assistant's turns with the end-of-sequence token in the chat template";
+  }
   const std::string& field = state_->request.text_field;
   if (state_->format->encode != encode_text || field == "text") return "";
   return fmt::format("--dataset_columns text={} adds one, in the place of dataset_text_field",

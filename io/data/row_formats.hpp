@@ -43,5 +43,12 @@ EncodedRow encode_ids_to_classify(RowColumns& row, const RowContext& context);
 EncodedRow encode_text(RowColumns& row, const RowContext& context);
 EncodedRow encode_prompt_completion(RowColumns& row, const RowContext& context);
 EncodedRow encode_plain_alpaca(RowColumns& row, const RowContext& context);
+EncodedRow encode_text_to_classify(RowColumns& row, const RowContext& context);
+
+// chat_rows.cpp
+EncodedRow encode_messages(RowColumns& row, const RowContext& context);
+EncodedRow encode_share_gpt(RowColumns& row, const RowContext& context);
+EncodedRow encode_chat_prompt_completion(RowColumns& row, const RowContext& context);
+EncodedRow encode_chat_alpaca(RowColumns& row, const RowContext& context);
 
 }  // namespace troupe

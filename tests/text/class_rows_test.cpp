@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "io/tokenizer/tokenizer.hpp"
 #include "tests/text/dataset_fixture.hpp"
 
 namespace troupe::test {
@@ -54,6 +55,41 @@ TEST_F(ClassRows, IdsLoseTheirPaddingAndKeepTheirTypes) {
   EXPECT_EQ(classes, (Ids{1, 0}));
   request.classes->token_types = 1;
   EXPECT_EQ(classify(bytes).at(0).labels, Ids(4, 0));
+}
+
+TEST_F(ClassRows, APairIsOneRowUnderAnyOfItsNames) {
+  request.model_folder = tokenizer_folder("bert");
+  const Tokenizer tokenizer(request.model_folder);
+  request.vocabulary_size = tokenizer.size();
+  const Ids first = tokenizer.encode("the tide");
+  Row pair{tokenizer.encode("the tide [SEP] one boat"), Ids(first.size())};
+  EXPECT_EQ(classify(R"({"sentence": "the tide", "label": 0})"), (Rows{{first, pair.labels}}));
+  EXPECT_EQ(classify(R"({"text": "the tide", "text_pair": "", "label": 0})"), (Rows{{first, pair.labels}}));
+  pair.labels.resize(pair.ids.size(), 1);
+  const auto classify_pair = [&](const Names& names) {
+    return classify(fmt::format(R"({{"{}": "one boat", "{}": "the tide", "Label": 1}})", names[1], names[0]));
+  };
+  for (const Names& names :
+       {Names{"text", "text_pair"}, Names{"sentence1", "sentence2"}, Names{"premise", "hypothesis"},
+        Names{"question1", "question2"}, Names{"question", "sentence"}})
+    EXPECT_EQ(classify_pair(names), Rows{pair}) << names[0];
+  request.columns = {"text=a", "text_pair=b"};
+  EXPECT_EQ(classify_pair({"a", "b"}), Rows{pair});
+  request.classes->token_types = 1;
+  EXPECT_EQ(classify_pair({"a", "b"}), (Rows{{pair.ids, Ids(pair.ids.size())}}));
+}
+
+TEST_F(ClassRows, TruncatedTextKeepsItsLastToken) {
+  request.model_folder = tokenizer_folder("bert");
+  const Tokenizer tokenizer(request.model_folder);
+  request.vocabulary_size = tokenizer.size();
+  request.positions = 5;
+  std::string line;
+  request.on_counts = [&](const std::string& text) { line = text; };
+  const Ids ids = classify(R"({"text": "one two three four five six", "label": 0})").at(0).ids;
+  EXPECT_EQ(ids.size(), 5);
+  EXPECT_EQ(ids.back(), tokenizer.id_of("[SEP]"));
+  EXPECT_TRUE(line.ends_with("1 truncated, 0 with no target")) << line;
 }
 
 TEST_F(ClassRows, RefusesRowsThatTheModelCannotTake) {

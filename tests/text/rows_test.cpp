@@ -31,6 +31,22 @@ TEST_F(DatasetRows, TextGetsOneFirstAndOneLastToken) {
   EXPECT_TRUE(warnings.empty());
 }
 
+TEST_F(DatasetRows, TemplatedTextGetsNoSecondFirstToken) {
+  EXPECT_EQ(read(R"({"text": "<|start|>the tide"})"), Rows{row_for("the tide<|end|>")});
+  EXPECT_EQ(read(R"({"prompt": "<|start|>Answer:", "completion": " 42"})"),
+            read(R"({"prompt": "Answer:", "completion": " 42"})"));
+}
+
+TEST_F(DatasetRows, AlpacaRowsGetAPlainPromptWithoutATemplate) {
+  std::string line;
+  request.on_counts = [&](const std::string& text) { line = text; };
+  const Rows rows = read(R"({"instruction": "Add.", "input": "2 2", "output": "4"}
+                            {"instruction": "Count.", "input": "", "output": "1"})");
+  EXPECT_TRUE(mentions(line, {"Alpaca", "no chat template"}));
+  EXPECT_EQ(rows, read(R"({"prompt": "Instruction:\nAdd.\n\nInput:\n2 2\n\nResponse:\n", "completion": "4"}
+                          {"prompt": "Instruction:\nCount.\n\nResponse:\n", "completion": "1"})"));
+}
+
 TEST_F(DatasetRows, AnotherTextFieldGetsNoLastToken) {
   request.text_field = "body";
   EXPECT_EQ(read(R"({"body": "the tide", "text": "unused"})"), Rows{row_for("the tide")});
