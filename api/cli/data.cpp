@@ -43,11 +43,9 @@ void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows
   const JobInputs inputs(settings, request, request.environment.temporary_folder(), observer, Need::no_rows);
   const DatasetRequest data = inputs.data_request(settings, settings.dataset_name, request, observer);
   findings.classes = data.classes;
-  findings.counts =
-      scan_dataset(data, [&](const std::filesystem::path& file, int64_t line, const EncodedRow& row) {
-        if (std::ssize(findings.rows) < most_rows)
-          findings.rows.push_back({fmt::format("{}:{}", file.string(), line), row});
-      });
+  findings.counts = scan_dataset(data, [&](const Record& record, const EncodedRow& row) {
+    if (std::ssize(findings.rows) < most_rows) findings.rows.push_back({record.place(), row});
+  });
   if (!settings.eval_dataset_name.empty()) {
     findings.held_out = scan_dataset(
         inputs.data_request(settings, settings.eval_dataset_name, request, observer), [](const auto&...) {});

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "config/number.hpp"
-#include "io/data/data_files.hpp"
 #include "io/data/row_formats.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -76,7 +75,7 @@ struct Label {
 // In the order in which they first appear. Their ids are not filled in.
 std::vector<Label> distinct_labels(const DatasetRequest& request) {
   const ColumnNames names = parse_column_names(request.columns);
-  RecordReader reader(find_data_files(request.path));
+  RecordReader reader = open_records(request);
   const auto show_progress = [&] {
     if (request.on_progress) request.on_progress(reader.bytes_done(), reader.bytes_total());
   };
@@ -98,7 +97,6 @@ std::vector<Label> distinct_labels(const DatasetRequest& request) {
     if (++rows % 4096 == 0) show_progress();
   }
   show_progress();
-  if (labels.empty()) throw InputError("{} has no rows", request.path.string());
   return labels;
 }
 

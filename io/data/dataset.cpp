@@ -8,6 +8,7 @@
 #include "io/data/data_files.hpp"
 #include "io/data/record_reader.hpp"
 #include "io/data/row_encoder.hpp"
+#include "io/data/row_formats.hpp"
 
 namespace troupe {
 namespace {
@@ -39,7 +40,7 @@ class Conversion {
       : request_(request),
         visit_(visit),
         encoder_(request),
-        reader_(find_data_files(request.path)),
+        reader_(open_records(request)),
         pool_(request.threads) {}
 
   RowCounts run() && {
@@ -48,7 +49,7 @@ class Conversion {
       for (const Task& task : tasks) pass_on(task);
       if (request_.on_progress) request_.on_progress(reader_.bytes_done(), reader_.bytes_total());
     }
-    if (counts_.rows == 0) throw InputError("{} has no rows", request_.path.string());
+    TROUPE_ASSERT(counts_.rows > 0);  // The reader refuses a file without rows.
     counts_.format = encoder_.format();
     counts_.no_target = dropped_.rows;
     if (!encoder_.knows_end_token()) counts_.no_end_token.reset();
@@ -108,7 +109,7 @@ class Conversion {
       dropped_.add(task.record);
       if (row.truncated) ++dropped_after_truncation_;
     }
-    visit_(*task.record.file, task.record.line, row);
+    visit_(task.record, row);
   }
 
   std::string advice_on_targets() const {
@@ -165,6 +166,12 @@ class Conversion {
 
 }  // namespace
 
+RecordReader open_records(const DatasetRequest& request) {
+  std::vector<std::string> named{request.text_field};
+  for (const auto& pair : parse_column_names(request.columns)) named.push_back(pair.second);
+  return RecordReader(find_data_files(request.path), std::move(named));
+}
+
 std::string RowCounts::faults() const {
   return fmt::format("{} truncated, {} with no target{}", truncated, no_target,
                      no_end_token ? fmt::format(", {} with no end token", *no_end_token) : "");
@@ -186,13 +193,12 @@ RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit) {
 
 TokenStore read_dataset(const DatasetRequest& request) {
   TokenStoreWriter writer(request.scratch_folder);
-  const RowCounts counts =
-      scan_dataset(request, [&](const std::filesystem::path& file, int64_t line, const EncodedRow& row) {
-        if (!row.has_target()) return;
-        row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id)
-                     : writer.add(row.ids, row.labels);
-        if (request.places != nullptr) request.places->add(file, line);
-      });
+  const RowCounts counts = scan_dataset(request, [&](const Record& record, const EncodedRow& row) {
+    if (!row.has_target()) return;
+    row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id)
+                 : writer.add(row.ids, row.labels);
+    if (request.places != nullptr) request.places->add(record);
+  });
   if (counts.objection) throw InputError("{}", *counts.objection);
   if (request.on_counts) {
     request.on_counts(fmt::format("Rows:   {} in {}, as {}: {}", counts.rows, request.path.string(),

@@ -77,8 +77,7 @@ DatasetRequest request_for(const Settings& settings, const std::filesystem::path
 TokenStore read_dataset(const DatasetRequest& request);
 
 // Shows every row to `visit` in order, with or without a target, and stores nothing.
-using RowVisitor =
-    std::function<void(const std::filesystem::path& file, int64_t line, const EncodedRow& row)>;
+using RowVisitor = std::function<void(const Record& record, const EncodedRow& row)>;
 RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit);
 
 // The classes of a classifier for this training data, given config.json's id2label. A trained head must

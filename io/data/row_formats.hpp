@@ -26,6 +26,9 @@ struct RowContext {
   }
 };
 
+// The records of the request's files.
+RecordReader open_records(const DatasetRequest& request);
+
 template <class Action>
 auto at_place_of(const Record& record, Action action) {
   try {

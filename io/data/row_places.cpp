@@ -7,11 +7,12 @@
 
 namespace troupe {
 
-void RowPlaces::add(const std::filesystem::path& file, int64_t line) {
-  const bool is_new_file = files_.empty() || files_.back().native() != file.native();
-  if (is_new_file) files_.push_back(file);
-  if (is_new_file || line - runs_.back().first_line != rows_ - runs_.back().first_row)
-    runs_.push_back({rows_, line, files_.size() - 1});
+void RowPlaces::add(const Record& record) {
+  const bool is_new_file = files_.empty() || files_.back().native() != record.file->native();
+  if (is_new_file) files_.push_back(*record.file);
+  if (is_new_file || runs_.back().line_of(rows_) != record.line ||
+      runs_.back().number_of(rows_) != record.number)
+    runs_.push_back({rows_, record.line, record.number, files_.size() - 1});
   ++rows_;
 }
 
@@ -25,7 +26,8 @@ std::string RowPlaces::describe(std::vector<int64_t> rows) const {
   for (const int64_t row : rows) {
     const Run& run = *(std::ranges::upper_bound(runs_, row, {}, &Run::first_row) - 1);
     text += file == run.file ? ", " : fmt::format("{}{}:", file ? "; " : "", files_[run.file].string());
-    text += std::to_string(run.first_line + row - run.first_row);
+    text += std::to_string(run.line_of(row));
+    if (run.first_number > 0) text += fmt::format(" (row {})", run.number_of(row));
     file = run.file;
   }
   return unnamed > 0 ? fmt::format("{} and {} more", text, unnamed) : text;

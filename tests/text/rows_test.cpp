@@ -204,6 +204,21 @@ TEST_F(DatasetRows, UnusedColumnsMayBeDeepOrWide) {
             (Rows{{{1, 2}, {1, 2}}}));
 }
 
+TEST_F(DatasetRows, AMappedHeaderIsFoundBelowATitle) {
+  const Rows clean = read(R"({"prompt": "a", "completion": " b"})");
+  request.path = scratch / "rows.csv";
+  request.columns = {"prompt=ask", "completion=reply"};
+  EXPECT_EQ(read("Tides,2024\nAsk,Reply\na, b\n"), clean);
+}
+
+TEST_F(DatasetRows, PlacesTellRowsOnOneLineApart) {
+  RowPlaces places;
+  request.places = &places;
+  read(R"([{"input_ids": [1, 2]}, {"input_ids": [1]}, {"input_ids": [1, 3]}, {"input_ids": [1, 4]}])");
+  EXPECT_TRUE(places.describe({2, 1}).ends_with("rows.jsonl:1 (row 3), 1 (row 4)"))
+      << places.describe({2, 1});
+}
+
 TEST_F(DatasetRows, FaultsAreCounted) {
   std::string line;
   request.on_counts = [&](const std::string& text) { line = text; };
