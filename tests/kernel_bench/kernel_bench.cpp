@@ -221,6 +221,43 @@ void add_activations(const Suite& suite, const Model& model) {
   });
 }
 
+// What GPT-2 and BERT use.
+void add_layer_norm_gelu_and_dropout(const Suite& suite, const Model& model) {
+  const int64_t tokens = model.tokens();
+  const auto hidden = [=](Operands& make) { return make.random(tokens, model.hidden); };
+  const auto weight = [=](Operands& make) { return make.random(1, model.hidden); };
+  const auto noise = [=](Operands& make) {
+    return kernel::Noise{make.zeros(tokens, 1, DType::i32), 0, 0.1F};
+  };
+  const int64_t bytes = tokens * model.hidden * size_of(suite.dtype);
+  suite.add(model, "layer_norm/forward", [=](Operands& make) {
+    return Work{kernel::LayerNorm{hidden(make), hidden(make), hidden(make), weight(make), weight(make), 1e-5F,
+                                  hidden(make)},
+                0, 4 * bytes};
+  });
+  suite.add(model, "layer_norm/backward", [=](Operands& make) {
+    return Work{kernel::LayerNormBackward{hidden(make), weight(make), 1e-5F, hidden(make), hidden(make),
+                                          hidden(make), make.zeros(1, model.hidden, DType::f32),
+                                          make.zeros(1, model.hidden, DType::f32)},
+                0, 4 * bytes};
+  });
+  suite.add(model, "gelu/forward", [=](Operands& make) {
+    return Work{kernel::Activate{kernel::Function::gelu, hidden(make), hidden(make)}, 0, 2 * bytes};
+  });
+  suite.add(model, "gelu/backward", [=](Operands& make) {
+    return Work{kernel::ActivateBackward{kernel::Function::gelu, hidden(make), hidden(make), hidden(make)}, 0,
+                3 * bytes};
+  });
+  suite.add(model, "blend", [=](Operands& make) {
+    return Work{kernel::Blend{hidden(make), 1, noise(make), 0, hidden(make), hidden(make)}, 0, 3 * bytes};
+  });
+  suite.add(model, "attention/forward_with_dropout", [=](Operands& make) {
+    kernel::Attention call = attention(make, model);
+    call.pattern.noise = noise(make);
+    return Work{call, 2 * tokens * model.length * model.hidden};
+  });
+}
+
 void add_loss_and_update(const Suite& suite, const Model& model) {
   constexpr int64_t targets = 512;
   suite.add(model, "loss/statistics", [=](Operands& make) {
@@ -260,6 +297,7 @@ void add_all(const Suite& suite) {
     add_matmuls(suite, model);
     add_attention(suite, model);
     add_activations(suite, model);
+    add_layer_norm_gelu_and_dropout(suite, model);
     add_loss_and_update(suite, model);
   }
   suite.add({"generation"}, "matmul", [](Operands& make) {

@@ -68,6 +68,25 @@ TEST(CudnnRules, DeclineCachedKeys) {
   EXPECT_TRUE(mentions(reason(call), {"generation"}));
 }
 
+TEST(CudnnRules, DeclineDropout) {
+  kernel::AttentionBackward call = backward_call({}, usual);
+  call.forward.pattern.noise.rate = 0.1F;
+  EXPECT_TRUE(mentions(reason(call), {"dropout"}));
+  EXPECT_TRUE(objection(call_of(call.forward), hopper));
+}
+
+TEST(CudnnRules, DeclineAWindowThatMightHideAKey) {
+  const auto windowed = [](int64_t window, int64_t longest) {
+    kernel::AttentionBackward call = backward_call({}, {4096, 8, longest});
+    call.forward.pattern.window = window;
+    return reason(call);
+  };
+  EXPECT_TRUE(mentions(windowed(1023, 1024), {"window of 1023"}));
+  EXPECT_EQ(windowed(1024, 1024), "");
+  EXPECT_TRUE(mentions(windowed(4095, 0), {"window of 4095"}));
+  EXPECT_EQ(windowed(4096, 0), "");
+}
+
 TEST(CudnnRules, DeclineAnyMisalignedOperand) {
   for (int index = 0; index < operand::count; ++index) {
     Call shifted = call_of(backward_call({}, usual));

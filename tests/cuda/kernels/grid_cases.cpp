@@ -17,6 +17,29 @@ Case norm(int64_t tokens, int64_t width) {
   };
 }
 
+Case layer_norm(int64_t tokens, int64_t width, bool frozen) {
+  return [=](Workbench& bench) {
+    const View input = bench.random(tokens, width);
+    const View weight = bench.random(1, width);
+    const auto gradient = [&] { return frozen ? View{} : bench.random(1, width, 1, DType::f32); };
+    bench.launch(
+        kernel::LayerNorm{input, {}, {}, weight, bench.random(1, width), 0, bench.output(tokens, width)});
+    bench.launch(kernel::LayerNormBackward{input, weight, 0.01F, bench.random(tokens, width, 0.125),
+                                           bench.random(tokens, width), bench.output(tokens, width),
+                                           gradient(), gradient()});
+  };
+}
+
+TEST(CudaLayerNorm, TakesTeamsOfSeveralWarpsAndRowsTooWideForSharedMemory) {
+  for (const int64_t width : {520, 768, 4099, 6112, 6113})
+    for (const bool frozen : {false, true})
+      EXPECT_TRUE(matches_in_every_type(layer_norm(5, width, frozen))) << width;
+}
+
+TEST(CudaLayerNorm, TakesMoreRowsThanItsGridHasTeams) {
+  EXPECT_TRUE(matches_reference(layer_norm(2200, 264, false), {}, 1, Members::first));
+}
+
 TEST(CudaNorm, TakesTeamsOfSeveralWarpsAndRunsTooWideForSharedMemory) {
   for (const int64_t width : {520, 896, 2048, 4099, 12224, 12225})
     EXPECT_TRUE(matches_in_every_type(norm(5, width))) << width;
@@ -93,6 +116,13 @@ std::vector<Values> run_layer(Workbench& bench, const std::function<View(View)>&
   bench.launch(kernel::RmsNorm{hidden(), hidden(), hidden(), make(1, width), 0.01F, hidden()});
   bench.launch(kernel::RmsNormBackward{hidden(), make(1, width), 0.01F, hidden(), hidden(), hidden(),
                                        make(1, width, DType::f32)});
+  bench.launch(
+      kernel::LayerNorm{hidden(), hidden(), hidden(), make(1, width), make(1, width), 0.01F, hidden()});
+  bench.launch(kernel::LayerNormBackward{hidden(), make(1, width), 0.01F, hidden(), hidden(), hidden(),
+                                         make(1, width, DType::f32), make(1, width, DType::f32)});
+  bench.launch(kernel::Activate{kernel::Function::gelu, hidden(), hidden()});
+  bench.launch(kernel::ActivateBackward{kernel::Function::gelu_tanh, hidden(), hidden(), hidden()});
+  bench.launch(kernel::Blend{hidden(), 2, bench.noise(tokens, 0.1F), 3, hidden(), hidden()});
   bench.launch(kernel::Rope{hidden(), make(tokens, 32, DType::f32)});
   bench.launch(kernel::SwiGlu{make(tokens, 2 * width), hidden()});
   bench.launch(kernel::SwiGluBackward{make(tokens, 2 * width), hidden(), make(tokens, 2 * width)});

@@ -25,11 +25,17 @@ std::vector<KernelCall> step_calls(const View& memory, int64_t tokens) {
   const View unaligned_bias = make(1, width + 1).col_range({1, width + 1});
   const kernel::Attention attention{{make(2, 1, DType::i32), width}, make(1, width), make(tokens + 1, width),
                                     make(tokens + 1, width),         make(1, width), floats(1, 1)};
+  kernel::Attention dropping = attention;
+  dropping.pattern.noise = {make(1, 1, DType::i32), 0, 0.1F};
   return {kernel::Matmul{hidden(), false, make(width, width), true, hidden(), unaligned_bias},
           kernel::Matmul{hidden(), true, hidden(), false, floats(width, width), {}, true},
           kernel::ColumnSum{hidden(), floats(1, width)},
           kernel::ScatterRows{hidden(), ids, -1, floats(3, width)},
           kernel::RmsNormBackward{hidden(), make(1, width), 1, hidden(), {}, hidden(), floats(1, width)},
+          kernel::LayerNormBackward{
+              hidden(), make(1, width), 1, hidden(), {}, hidden(), floats(1, width), floats(1, width)},
+          kernel::CountPredictions{hidden(), ids, make(3, width, DType::f64)},
+          dropping,
           attention,
           kernel::AttentionBackward{attention, make(1, width), make(1, width), make(tokens + 1, width),
                                     make(tokens + 1, width), floats(1, 1)},

@@ -238,6 +238,17 @@ TEST_F(CudnnPlans, AreNotMadeLaterForACallThatWasDeclinedAtItsLargest) {
   EXPECT_EQ(log_.requests, 0);
 }
 
+TEST_F(CudnnPlans, AreMadeForLayersThatFollowOneWithAWindow) {
+  start(hopper);
+  kernel::Attention windowed = backward_call(small, {100, 2, 50}).forward;
+  windowed.pattern.window = 8;
+  attention_->prepare(windowed);
+  prepare(small, {100, 2, 50});
+  EXPECT_TRUE(launch(small, {30}, false));
+  EXPECT_FALSE(attention_->launch(windowed));
+  EXPECT_FALSE(stalled_);
+}
+
 TEST_F(CudnnPlans, LoadTheLibraryOnceAndOnlyForACallThatItMightTake) {
   int attempts = 0;
   start(hopper, [&]() -> std::unique_ptr<Planner> {
