@@ -5,6 +5,8 @@
 #   make soak       injects 200 faults into running jobs; FAULTS and SEED change how many and which
 #   make bench      measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
 #   make bench-long measures the memory of long rows and long runs, and the stall of a save
+#   make check-real compares real models, tokenizers and chat templates with transformers; DATA=FILE adds
+#                   JSON Lines with question and answer
 #   make gpu-check  packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
 #   make lint       checks format, static analysis, types and the order of the folders
 #   make format     reformats the C++ and Python sources
@@ -26,7 +28,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
-.PHONY: all configure demo test soak bench bench-long gpu-check lint format linters
+.PHONY: all configure demo test soak bench bench-long check-real gpu-check lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -51,6 +53,12 @@ bench: all $(call environment_of,$(BENCH_PYTHON))
 
 bench-long: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/long_runs.py --troupe build/troupe $(BENCH_OPTIONS)
+
+check-real: all $(call environment_of,$(BENCH_PYTHON))
+	$(BENCH_PYTHON) tests/real/token_ids.py --troupe build/troupe $(if $(DATA),--data $(DATA))
+	$(BENCH_PYTHON) tests/real/chats.py --troupe build/troupe
+	$(BENCH_PYTHON) tests/real/models.py --troupe build/troupe $(if $(DATA),--data $(DATA))
+	$(BENCH_PYTHON) tests/real/tensorboard_events.py --troupe build/troupe
 
 gpu-check: configure
 	@test -d build/tests/cuda/check || { echo "This needs a build with nvcc, NCCL and the tests." >&2; exit 1; }

@@ -129,7 +129,7 @@ struct Snapshot {
 // Compute -> optimizer
 struct LossReady {
   View loss;
-  View probes;
+  View tallies;
   View fault;  // An IndexFault.
   BatchShape round_totals;
   Fences fences;
@@ -146,6 +146,8 @@ struct RoundDone {
   // Where values first were not finite, if they were: as places among the tape's probes and units.
   std::optional<int64_t> bad_output;
   std::optional<int64_t> bad_gradient;
+
+  std::vector<double> predictions;  // A classifier's, as kernel::CountPredictions counts them.
 };
 
 // Trainer -> optimizer, when no round is in flight. Without an id, it is for the trained model.

@@ -126,6 +126,8 @@ struct Assignment {
   GivenSettings settings;
   std::string model_folder;
   std::string model_config;     // JSON.
+  std::string adapter;          // JSON, or empty if the whole model is trained.
+  std::string adapter_folder;   // Empty for a new adapter.
   std::string export_folder;    // Holds tensor files that await their contents.
   std::string saving_folder;    // Gets a folder for each save in progress.
   std::string gradient_folder;  // If not empty, it holds such files for the gradient of each step.

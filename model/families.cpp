@@ -2,29 +2,41 @@
 
 #include <fmt/format.h>
 
-#include <array>
+#include <algorithm>
 
+#include "model/bert.hpp"
+#include "model/gpt2.hpp"
 #include "model/llama.hpp"
+#include "model/mistral.hpp"
 #include "model/qwen.hpp"
 
 namespace troupe {
 namespace {
 
-struct Family {
-  std::string_view model_type;
-  std::string_view architecture;
-  Model (*make)(const ModelConfig&);
-};
-
-constexpr std::array families = {
-    Family{"llama", "LlamaForCausalLM", make_llama},
-    Family{"qwen2", "Qwen2ForCausalLM", make_qwen2},
-    Family{"qwen3", "Qwen3ForCausalLM", make_qwen3},
-};
+const std::vector<Family>& families() {
+  static const std::vector<Family> table{
+      {"llama", {"LlamaForCausalLM"}, make_llama, {"q_proj", "v_proj"}},
+      {"mistral", {"MistralForCausalLM"}, make_mistral, {"q_proj", "v_proj"}},
+      {"qwen2", {"Qwen2ForCausalLM"}, make_qwen2, {"q_proj", "v_proj"}},
+      {"qwen3", {"Qwen3ForCausalLM"}, make_qwen3, {"q_proj", "v_proj"}},
+      {"gpt2", {"GPT2LMHeadModel"}, make_gpt2, {"c_attn"}, false},
+      {"bert",
+       {"BertForSequenceClassification", "BertForMaskedLM", "BertForPreTraining", "BertModel"},
+       make_bert,
+       {"query", "value"},
+       false},
+      {"distilbert",
+       {"DistilBertForSequenceClassification", "DistilBertForMaskedLM", "DistilBertModel"},
+       make_distilbert,
+       {"q_lin", "v_lin"},
+       false},
+  };
+  return table;
+}
 
 }  // namespace
 
-Model make_model(const ModelConfig& config) {
+const Family& family_of(const ModelConfig& config) {
   if (config.has("quantization_config"))
     config.refuse("quantization_config",
                   "troupe cannot train a quantised model; use its unquantised original");
@@ -32,16 +44,30 @@ Model make_model(const ModelConfig& config) {
     config.refuse("transformers_weights",
                   "troupe reads model.safetensors or its shards; rename the file and remove the key");
   std::vector<std::string_view> types;
-  for (const Family& family : families) {
+  for (const Family& family : families()) {
     types.push_back(family.model_type);
     if (config.text("model_type") != family.model_type) continue;
     for (const std::string& architecture : config.texts("architectures")) {
-      if (architecture != family.architecture)
-        config.refuse("architectures", fmt::format("troupe supports only {}", family.architecture));
+      if (std::ranges::count(family.architectures, architecture) == 0)
+        config.refuse("architectures",
+                      fmt::format("troupe supports only {}", fmt::join(family.architectures, ", ")));
     }
-    return family.make(config);
+    return family;
   }
   config.refuse("model_type", fmt::format("troupe supports {}", fmt::join(types, ", ")));
+}
+
+Model make_model(const ModelConfig& config, const std::optional<Adapter>& adapter) {
+  Model model = family_of(config).make(config);
+  if (!adapter) return model;
+  return [model, adapter = *adapter](Graph& graph) {
+    graph.adapt(adapter);
+    model(graph);
+  };
+}
+
+RowNeeds row_needs_of(const ModelConfig& config) {
+  return record(make_model(config), {.purpose = Purpose::evaluation}).needs;
 }
 
 Parameters parameters_of(const Model& model, Axis tensor, Axis sequence) {

@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "model/families.hpp"
-#include "model/model_folder.hpp"
+#include "model/starting_weights.hpp"
 #include "model/weight_transfer.hpp"
 
 namespace troupe {
@@ -19,10 +19,10 @@ Program generation_program(const std::filesystem::path& folder, int64_t context)
   const RecordingOptions options{.purpose = Purpose::generation,
                                  .capacity = {std::min(context, most_tokens_at_once), 1, 1},
                                  .context = context};
-  Program program =
-      build_program(make_model(ModelConfig::read(folder / "config.json")), options, Sharding(0, {}, {}));
-  check_weights(folder, program.tape.parameters);
-  return program;
+  const ModelConfig config = ModelConfig::read(folder / "config.json");
+  if (row_needs_of(config).classes > 0)
+    config.refuse("model_type", "troupe runs such a model as a classifier, which cannot continue a text");
+  return build_program(make_model(config), options, Sharding(0, {}, {}));
 }
 
 }  // namespace
@@ -77,14 +77,15 @@ Generator::Generator(const std::filesystem::path& folder, int64_t context, Devic
       stream_(device.make_stream("compute")),
       executor_(program_, arena_.view(), device, kernels, *stream_) {
   const Parameters& parameters = program_.tape.parameters;
-  const TensorFiles files(folder);
+  StartingWeights weights(ModelConfig::read(folder / "config.json"), parameters, {folder});
+  weights.check({});
   WeightTransfer transfer(parameters, device, *stream_);
   for (int unit = 0; unit < std::ssize(parameters.units); ++unit) {
     const View memory =
         units_
             .emplace_back(device.allocate(Memory::device, DType::f32, parameters.units[unit].size, "weights"))
             .view();
-    transfer.load(files, {unit, {0, memory.size()}, memory});
+    transfer.load(weights, {unit, {0, memory.size()}, memory});
     executor_.set_unit(Lent::weights, unit, memory);
   }
 }

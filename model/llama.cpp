@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "model/layers/gated_mlp.hpp"
+#include "model/config_fields.hpp"
+#include "model/layers/mlp.hpp"
 #include "model/layers/norm.hpp"
 #include "model/layers/vocabulary.hpp"
 #include "model/rope_config.hpp"
@@ -21,15 +22,6 @@ Heads read_heads(const ModelConfig& config, const Llama::Defaults& defaults) {
   return heads;
 }
 
-std::optional<int64_t> read_padding_id(const ModelConfig& config, int64_t vocabulary_size) {
-  const std::vector<int64_t> ids = config.integers("pad_token_id");
-  if (ids.empty()) return std::nullopt;
-  if (ids.size() > 1 || !Range{-vocabulary_size, vocabulary_size}.contains(ids[0])) {
-    config.refuse("pad_token_id", fmt::format("it must be one id below vocab_size {}", vocabulary_size));
-  }
-  return (ids[0] + vocabulary_size) % vocabulary_size;
-}
-
 }  // namespace
 
 Llama::Llama(const ModelConfig& config, const Defaults& defaults)
@@ -41,54 +33,55 @@ Llama::Llama(const ModelConfig& config, const Defaults& defaults)
       epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-6))),
       tied(config.flag("tie_word_embeddings", false)),
       causal(config.flag("is_causal", true)),
-      padding_id(read_padding_id(config, vocabulary_size)),
-      rope(read_rope_frequencies(config, heads.size)) {
+      attention_dropout(config.chance("attention_dropout", 0)),
+      padding_id(read_padding_id(config)),
+      rope(read_rope_frequencies(config, heads.size)),
+      windows(layers) {
   config.require("hidden_act", R"("silu")");
-  config.require("attention_dropout", "0");
 }
 
 void Llama::operator()(Graph& graph) const {
   graph.begin_unit();
   const TokenTable embedding = token_table(graph, "model.embed_tokens", vocabulary_size, hidden_size);
-  Residual x(embed(graph, embedding, padding_id));
+  Residual x(embed(graph, embedding, padding_id), NormKind::rms, epsilon);
   const Value angles = rope_angles(graph, rope);
 
   for (int64_t layer = 0; layer < layers; ++layer) {
     graph.begin_unit();
     const std::string block = fmt::format("model.layers.{}.", layer);
-    x.add(self_attention(graph, x.rms_norm(graph, block + "input_layernorm", epsilon), angles,
-                         block + "self_attn."));
-    x.add(gated_mlp(graph, x.rms_norm(graph, block + "post_attention_layernorm", epsilon), block + "mlp",
+    x.add(self_attention(graph, x.norm(graph, block + "input_layernorm"), angles, block + "self_attn.",
+                         windows[layer]));
+    x.add(gated_mlp(graph, x.norm(graph, block + "post_attention_layernorm"), block + "mlp",
                     intermediate_size, mlp_bias));
   }
 
-  tied ? graph.resume_unit_of(embedding.weight) : graph.begin_unit();
-  const Value hidden = x.rms_norm(graph, "model.norm", epsilon);
-  predict_tokens(graph, hidden,
-                 tied ? embedding : token_table(graph, "lm_head", vocabulary_size, hidden_size));
+  const TokenTable head = begin_head(graph, embedding, "lm_head", tied);
+  predict_tokens(graph, x.norm(graph, "model.norm"), head);
 }
 
-Value Llama::self_attention(Graph& graph, Value input, Value angles, const std::string& name) const {
+Value Llama::self_attention(Graph& graph, Value input, Value angles, const std::string& name,
+                            int64_t window) const {
   const HeadFeatures features = split_heads(graph, heads);
   const Value projected = column_linear(graph, input,
                                         {{name + "q_proj", features.query},
                                          {name + "k_proj", features.key_value},
                                          {name + "v_proj", features.key_value}},
-                                        query_key_value_bias);
-  const int64_t key_start = features.query.own.size();
-  const int64_t value_start = key_start + features.key_value.own.size();
-  Value query = projected.columns({0, key_start});
-  Value key = projected.columns({key_start, value_start});
-  const Value value = projected.columns({value_start, projected.width()});
-
+                                        {query_key_value_bias});
+  AttentionInputs inputs = split_projection(projected, features);
   if (query_key_norm) {
-    query = head_rms_norm(graph, query, name + "q_norm", heads.size, epsilon);
-    key = head_rms_norm(graph, key, name + "k_norm", heads.size, epsilon);
+    inputs.query = head_rms_norm(graph, inputs.query, name + "q_norm", heads.size, epsilon);
+    inputs.key = head_rms_norm(graph, inputs.key, name + "k_norm", heads.size, epsilon);
   }
-  rotate(graph, query, angles);
-  rotate(graph, key, angles);
-  return row_linear(graph, attend(graph, query, key, value, heads, causal), name + "o_proj", features.query,
-                    hidden_size, output_bias);
+  rotate(graph, inputs.query, angles);
+  rotate(graph, inputs.key, angles);
+  const Value attended = attend(graph, inputs, heads, {causal, window, attention_dropout});
+  return row_linear(graph, attended, name + "o_proj", features.query, hidden_size, {output_bias});
+}
+
+void Llama::set_window(const ModelConfig& config, int64_t layer) {
+  if (config.is_null("sliding_window")) return;
+  if (!causal) config.refuse("is_causal", "troupe supports a sliding window only in causal attention");
+  windows.at(layer) = config.size("sliding_window", 4096);
 }
 
 Model make_llama(const ModelConfig& config) {

@@ -16,6 +16,9 @@ struct Llama {
   // Reads the fields that all the families share. Throws InputError.
   Llama(const ModelConfig& config, const Defaults& defaults);
 
+  // Gives a layer the config's sliding_window: 4096 if that is absent, and none if it is null.
+  void set_window(const ModelConfig& config, int64_t layer);
+
   // The forward function.
   void operator()(Graph& graph) const;
 
@@ -27,6 +30,7 @@ struct Llama {
   float epsilon;
   bool tied;
   bool causal;
+  double attention_dropout;
   std::optional<int64_t> padding_id;
   RopeFrequencies rope;
 
@@ -34,9 +38,11 @@ struct Llama {
   bool output_bias = false;
   bool mlp_bias = false;
   bool query_key_norm = false;
+  std::vector<int64_t> windows;  // Of each layer's attention; 0 for none.
 
  private:
-  Value self_attention(Graph& graph, Value input, Value angles, const std::string& name) const;
+  Value self_attention(Graph& graph, Value input, Value angles, const std::string& name,
+                       int64_t window) const;
 };
 
 Model make_llama(const ModelConfig& config);

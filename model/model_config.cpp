@@ -19,9 +19,22 @@ ModelConfig ModelConfig::read(const std::filesystem::path& file) {
   return {read_json_object(file), file.string()};
 }
 
+ModelConfig ModelConfig::with(const Json& changes) const {
+  Json json = *json_;
+  json.update(changes);
+  return {std::move(json), source_};
+}
+
+std::string ModelConfig::layers_key() const {
+  for (const char* key : {"n_layer", "n_layers"}) {
+    if (has(key) && !has("num_hidden_layers")) return key;
+  }
+  return "num_hidden_layers";
+}
+
 ModelConfig ModelConfig::with_layers(int64_t layers) const {
   Json json = *json_;
-  json["num_hidden_layers"] = layers;
+  json[layers_key()] = layers;
   if (std::vector<std::string> types = texts("layer_types"); std::ssize(types) > layers) {
     types.resize(layers);
     json["layer_types"] = types;
@@ -32,6 +45,8 @@ ModelConfig ModelConfig::with_layers(int64_t layers) const {
 bool ModelConfig::has(const std::string& key) const {
   return json_->contains(key) && !json_->at(key).is_null();
 }
+
+bool ModelConfig::is_null(const std::string& key) const { return json_->contains(key) && !has(key); }
 
 template <class T, class Check>
 T ModelConfig::get(const std::string& key, const std::optional<T>& fallback, std::string_view wanted,
@@ -60,6 +75,12 @@ int64_t ModelConfig::size(const std::string& key, std::optional<int64_t> fallbac
 double ModelConfig::number(const std::string& key, std::optional<double> fallback) const {
   return get(key, fallback, "a positive number",
              [](const Json& value) { return value.is_number() && value > 0; });
+}
+
+double ModelConfig::chance(const std::string& key, double fallback) const {
+  return get<double>(key, fallback, "a number from 0 to below 1", [](const Json& value) {
+    return value.is_number() && value >= 0 && value.get<float>() < 1;
+  });
 }
 
 std::string ModelConfig::text(const std::string& key, const std::optional<std::string>& fallback) const {

@@ -20,14 +20,20 @@ class ModelConfig {
 
   const Json& json() const { return *json_; }
   const std::string& source() const { return source_; }
-  // The same model, cut short.
+  // The same model with these keys set.
+  ModelConfig with(const Json& changes) const;
+
+  // The number of blocks, under whichever name the family has for it; and the same model, cut short.
+  int64_t layers() const { return size(layers_key()); }
   ModelConfig with_layers(int64_t layers) const;
 
   bool has(const std::string& key) const;
+  bool is_null(const std::string& key) const;  // For the few keys where that differs from absence.
 
   // Without a fallback the key must be there. Sizes and numbers are positive.
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
   double number(const std::string& key, std::optional<double> fallback = {}) const;
+  double chance(const std::string& key, double fallback) const;  // From 0 to below 1.
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
   ModelConfig section(const std::string& key) const;
@@ -41,6 +47,8 @@ class ModelConfig {
   [[noreturn]] void refuse(const std::string& key, std::string_view reason) const;
 
  private:
+  std::string layers_key() const;
+
   template <class T, class Check>
   T get(const std::string& key, const std::optional<T>& fallback, std::string_view wanted, Check check) const;
   template <class T, class Check>

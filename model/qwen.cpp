@@ -6,28 +6,37 @@ namespace troupe {
 namespace {
 
 // A window applies only from max_window_layers on, so many configs name one that no layer uses.
-void refuse_sliding_window(const ModelConfig& config, int64_t layers) {
-  constexpr std::string_view reason = "troupe supports only full attention, in every layer";
-  for (const std::string& type : config.texts("layer_types")) {
-    if (type != "full_attention") config.refuse("layer_types", reason);
-  }
-  if (config.has("layer_types") || !config.flag("use_sliding_window", false)) return;
+void set_windows(Llama& qwen, const ModelConfig& config) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (!types.empty() && std::ssize(types) < qwen.layers)
+    config.refuse("layer_types", "it must name every layer");
   const std::vector<int64_t> first_windowed = config.integers("max_window_layers");
-  if ((first_windowed.empty() ? 28 : first_windowed[0]) < layers) config.refuse("use_sliding_window", reason);
+  const bool uses_window = config.flag("use_sliding_window", false);
+  for (int64_t layer = 0; layer < qwen.layers; ++layer) {
+    if (types.empty()) {
+      if (uses_window && layer >= (first_windowed.empty() ? 28 : first_windowed[0]))
+        qwen.set_window(config, layer);
+    } else if (types[layer] == "sliding_attention" && uses_window) {
+      qwen.set_window(config, layer);
+    } else if (types[layer] != "full_attention") {
+      config.refuse("layer_types",
+                    "troupe supports full_attention, and with use_sliding_window sliding_attention");
+    }
+  }
 }
 
 }  // namespace
 
 Model make_qwen2(const ModelConfig& config) {
   Llama qwen(config, {.key_value_heads = 32});
-  refuse_sliding_window(config, qwen.layers);
+  set_windows(qwen, config);
   qwen.query_key_value_bias = true;
   return qwen;
 }
 
 Model make_qwen3(const ModelConfig& config) {
   Llama qwen(config, {.key_value_heads = 32, .head_size = 128});
-  refuse_sliding_window(config, qwen.layers);
+  set_windows(qwen, config);
   qwen.query_key_value_bias = qwen.output_bias = config.flag("attention_bias", false);
   qwen.query_key_norm = true;
   return qwen;

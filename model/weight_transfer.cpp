@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "io/checksum.hpp"
+#include "model/starting_weights.hpp"
 
 namespace troupe {
 namespace {
@@ -49,9 +50,9 @@ void WeightTransfer::load(const UnitSlice& slice, const Visitor& fill) {
   }
 }
 
-void WeightTransfer::load(const TensorFiles& files, const UnitSlice& slice) {
+void WeightTransfer::load(StartingWeights& weights, const UnitSlice& slice) {
   load(slice, [&](const Fragment& fragment, View values) {
-    files.read(fragment.tensor->name, fragment.box, values);
+    weights.read(fragment.tensor->name, fragment.box, values);
   });
 }
 

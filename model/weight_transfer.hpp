@@ -7,6 +7,8 @@
 
 namespace troupe {
 
+class StartingWeights;
+
 // Part of a unit in device memory.
 struct UnitSlice {
   int unit = 0;
@@ -28,7 +30,7 @@ class WeightTransfer {
   std::vector<Fragment> fragments(const UnitSlice& slice) const;
 
   void load(const UnitSlice& slice, const Visitor& fill);
-  void load(const TensorFiles& files, const UnitSlice& slice);
+  void load(StartingWeights& weights, const UnitSlice& slice);
 
   // These take f32, and throw Divergence rather than pass on a value that is not finite, also in the files'
   // type.

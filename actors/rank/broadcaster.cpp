@@ -81,6 +81,7 @@ void Broadcaster::deliver(View block, const message::BatchDone& slot) {
   const Range own = layout_.targets_among(block, sequence_.share_of(header.shape.tokens));
   views.target_tokens = views.target_tokens.row_range(own);
   views.labels = views.labels.row_range(own);
+  views.target_keys = views.target_keys.row_range(own);
   header.shape.targets = own.size();
 
   copy_stream_.wait_all(slot.fences);

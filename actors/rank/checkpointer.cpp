@@ -9,29 +9,28 @@ namespace troupe {
 
 Checkpointer::Checkpointer(const Parameters& parameters, const control::Assignment& assignment, Axis world,
                            Rendezvous& rendezvous, Device& device, Stream& stream, const Directory& directory)
-    : assignment_(assignment),
+    : parameters_(parameters),
+      assignment_(assignment),
       world_(world),
       rendezvous_(rendezvous),
       stream_(stream),
       directory_(directory),
       transfer_(parameters, device, stream) {}
 
-void Checkpointer::load(const std::vector<StateSlices>& states) {
+void Checkpointer::load(const std::vector<StateSlices>& states, StartingWeights& start) {
   const std::string& checkpoint = assignment_.resumption.checkpoint;
-  if (checkpoint.empty()) {
-    const TensorFiles files(assignment_.model_folder);
-    for (const StateSlices& each : states) {
-      if (each.state != weights_state) continue;
-      for (const UnitSlice& slice : each.slices) transfer_.load(files, slice);
-    }
-    return;
-  }
-  PieceReader reader(checkpoint, Manifest::read(checkpoint).pieces);
+  std::optional<PieceReader> reader;
+  if (!checkpoint.empty()) reader.emplace(checkpoint, Manifest::read(checkpoint).pieces);
   for (const StateSlices& each : states) {
-    for (const UnitSlice& slice : each.slices)
-      transfer_.load(slice, [&](const Fragment& fragment, View values) {
-        reader.read(each.state, fragment.tensor->name, fragment.box, values);
-      });
+    for (const UnitSlice& slice : each.slices) {
+      if (reader && !parameters_.units[slice.unit].frozen) {
+        transfer_.load(slice, [&](const Fragment& fragment, View values) {
+          reader->read(each.state, fragment.tensor->name, fragment.box, values);
+        });
+      } else if (each.state == weights_state) {
+        transfer_.load(start, slice);
+      }
+    }
   }
 }
 

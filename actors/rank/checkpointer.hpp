@@ -14,8 +14,9 @@ class Checkpointer {
   Checkpointer(const Parameters& parameters, const control::Assignment& assignment, Axis world,
                Rendezvous& rendezvous, Device& device, Stream& stream, const Directory& directory);
 
-  // For setting up, before the first message. Without a checkpoint the moments stay zero.
-  void load(const std::vector<StateSlices>& states);
+  // For setting up, before the first message. Without a checkpoint the moments stay zero. Frozen
+  // weights are in no checkpoint.
+  void load(const std::vector<StateSlices>& states, StartingWeights& start);
 
   void on(const message::StateLent& lent);
 
@@ -28,6 +29,7 @@ class Checkpointer {
     return std::filesystem::path(assignment_.saving_folder) / id.text();
   }
 
+  const Parameters& parameters_;
   const control::Assignment assignment_;
   const Axis world_;
   Rendezvous& rendezvous_;

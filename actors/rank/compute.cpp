@@ -5,7 +5,7 @@ namespace troupe {
 Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device, Kernels& kernels,
                  Stream& stream, const Directory& directory)
     : loss_scale_(loss_scale),
-      probes_(std::ssize(plan.training.tape.probes)),
+      tally_count_(plan.training.tape.tally_totals().size()),
       stream_(stream),
       directory_(directory),
       arena_(device.allocate(Memory::device, DType::u8, plan.arena_bytes(),
@@ -95,7 +95,7 @@ bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
   directory_.broadcaster.send(message::BatchDone{batch.slot, done});
   if (lane_.agenda().at_last_micro_batch()) {
     const Pass pass = pass_into(round_tally());
-    directory_.optimizer.send(message::LossReady{pass.loss, pass.probes, View::bytes_of(pass.fault),
+    directory_.optimizer.send(message::LossReady{pass.loss, pass.tallies, View::bytes_of(pass.fault),
                                                  batch.header.round_totals, done});
   }
   return true;
@@ -108,7 +108,7 @@ Compute::Tally* Compute::round_tally() const {
 
 Pass Compute::pass_into(Tally* tally) const {
   return {.loss = View::vector(&tally->loss, DType::f64, 1),
-          .probes = View::vector(tally + 1, DType::f64, probes_),
+          .tallies = View::vector(tally + 1, DType::f64, tally_count_),
           .loss_scale = loss_scale_,
           .fault = &tally->fault};
 }

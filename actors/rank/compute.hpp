@@ -26,7 +26,7 @@ class Compute {
   void on(message::CollectiveEnqueued enqueued);
 
  private:
-  // What a round's micro-batches add up, in device memory. The probes follow it.
+  // What a round's micro-batches add up, in device memory. The tape's tallies follow it.
   struct Tally {
     double loss;
     kernel::IndexFault fault;
@@ -43,11 +43,13 @@ class Compute {
 
   Executor& executor() { return lane_.agenda().round().training ? training_ : evaluation_; }
   Tally* round_tally() const;
-  int64_t tally_bytes() const { return static_cast<int64_t>(sizeof(Tally)) + probes_ * size_of(DType::f64); }
+  int64_t tally_bytes() const {
+    return static_cast<int64_t>(sizeof(Tally)) + tally_count_ * size_of(DType::f64);
+  }
   Pass pass_into(Tally* tally) const;
 
   const double* loss_scale_;
-  const int64_t probes_;
+  const int64_t tally_count_;
   Stream& stream_;
   const Directory& directory_;
   Buffer arena_;

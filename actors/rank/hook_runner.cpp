@@ -42,10 +42,10 @@ HookRunner::HookRunner(std::vector<Hook*> hooks, double loss_scale, const RankPl
                        Device& device, Stream& stream, const Directory& directory)
     : hooks_(std::move(hooks)), stream_(stream), directory_(directory), loss_scale_(loss_scale) {
   int64_t size = 0;
-  for (const Unit& unit : plan.units()) size += plan.sharding.parts(unit).largest();
+  for (const Unit& unit : plan.trained_units()) size += plan.sharding.parts(unit).largest();
   gradient_ = device.allocate(Memory::device, DType::f32, size, "the gradient that hooks see");
   int64_t start = 0;
-  for (const Unit& unit : plan.units()) {
+  for (const Unit& unit : plan.trained_units()) {
     const Range shard = plan.sharding.shard(unit);
     slices_.push_back(
         {static_cast<int>(slices_.size()), shard, gradient_.view().elements({start, start + shard.size()})});

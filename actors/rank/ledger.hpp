@@ -27,18 +27,20 @@ class Ledger {
   kernel::StepTotals* totals() const { return summed().as<kernel::StepTotals>(); }
   View loss() const { return View::vector(&totals()->loss, DType::f64, 1); }
   View squared_norm() const { return View::vector(&totals()->squared_norm, DType::f64, 1); }
-  View probes() const { return summed().elements(tape_.probe_totals()); }
+  View tallies() const { return summed().elements(tape_.tally_totals()); }
   View unit_norms() const { return summed().elements(tape_.unit_totals()); }
 
   // For one on the host. Backward meets the units from the last to the first.
   message::RoundDone read(const message::Round& round, BatchShape round_totals) const {
     message::RoundDone done{round, *totals(), *update(), *fault(), round_totals};
-    for (int64_t probe = probes().size() - 1; probe >= 0; --probe) {
-      if (!std::isfinite(probes().as<double>()[probe])) done.bad_output = probe;
+    for (int64_t probe = std::ssize(tape_.probes) - 1; probe >= 0; --probe) {
+      if (!std::isfinite(tallies().as<double>()[probe])) done.bad_output = probe;
     }
     for (int64_t unit = 0; unit < unit_norms().size(); ++unit) {
       if (!std::isfinite(unit_norms().as<double>()[unit])) done.bad_gradient = unit;
     }
+    const View predictions = tallies().elements(tape_.prediction_tallies());
+    done.predictions.assign(predictions.as<double>(), predictions.as<double>() + predictions.size());
     return done;
   }
 

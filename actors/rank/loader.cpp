@@ -2,9 +2,14 @@
 
 namespace troupe {
 
-Loader::Loader(RowOrder order, const Timetable& timetable, Axis data, BatchLayout layout,
+Loader::Loader(RowOrder order, const Timetable& timetable, Axis data, BatchLayout layout, RandomKey noise,
                const Directory& directory)
-    : order_(std::move(order)), timetable_(timetable), data_(data), layout_(layout), directory_(directory) {}
+    : order_(std::move(order)),
+      timetable_(timetable),
+      data_(data),
+      layout_(layout),
+      noise_(noise),
+      directory_(directory) {}
 
 void Loader::on(const message::Round& round) {
   agenda_.add(round);
@@ -39,7 +44,8 @@ void Loader::fill(View block) {
   if (agenda_.micro_batch() == 0) round_totals_ = shape_of(store, documents(deal.rows));
   const BatchHeader header{
       .round = round.index, .micro_batch = agenda_.micro_batch(), .round_totals = round_totals_};
-  layout_.fill(block, header, store, documents(deal.hand(agenda_.micro_batch(), data_.index)));
+  layout_.fill(block, header, store, documents(deal.hand(agenda_.micro_batch(), data_.index)),
+               noise_[round.step]);
 }
 
 }  // namespace troupe

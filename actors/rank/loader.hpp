@@ -10,7 +10,7 @@ namespace troupe {
 
 class Loader {
  public:
-  Loader(RowOrder order, const Timetable& timetable, Axis data, BatchLayout layout,
+  Loader(RowOrder order, const Timetable& timetable, Axis data, BatchLayout layout, RandomKey noise,
          const Directory& directory);
 
   void on(const message::Round& round);
@@ -24,6 +24,7 @@ class Loader {
   const Timetable& timetable_;
   const Axis data_;
   const BatchLayout layout_;
+  const RandomKey noise_;
   const Directory& directory_;
 
   Agenda agenda_;

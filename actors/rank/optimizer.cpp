@@ -112,7 +112,7 @@ bool Optimizer::run(optimizer_lane::TakeLoss /*take*/) {
   if (!ready) return false;
   decider_.stream.wait_all(ready->fences);
   decider_.stream.copy(ready->loss, ledger().loss());
-  decider_.stream.copy(ready->probes, ledger().probes());
+  decider_.stream.copy(ready->tallies, ledger().tallies());
   decider_.stream.copy(ready->fault, View::bytes_of(ledger().fault()));
   round_totals_ = ready->round_totals;
   return true;

@@ -51,12 +51,14 @@ KernelCall OptimizerState::measure_call(int unit, View squared_norm) const {
 
 KernelCall OptimizerState::update_call(int unit, const kernel::UpdateState* decision) const {
   const auto& [share, masters, moments] = units_[unit];
-  const kernel::UpdateTarget target{.state = decision,
-                                    .weights = masters.memory,
-                                    .gradient = share.gradient.memory,
-                                    .decayed = share.decayed.shifted(-masters.elements.begin),
-                                    .weight_decay = settings_.weight_decay,
-                                    .working = settings_.masters() > 0 ? share.weights.memory : View{}};
+  const kernel::UpdateTarget target{
+      .state = decision,
+      .weights = masters.memory,
+      .gradient = share.gradient.memory,
+      .decayed =
+          (settings_.decay_all_weights ? masters.elements : share.decayed).shifted(-masters.elements.begin),
+      .weight_decay = settings_.weight_decay,
+      .working = settings_.masters() > 0 ? share.weights.memory : View{}};
   if (settings_.moments() == 0) return kernel::Sgd{target};
   return kernel::AdamW{target,
                        moments.row_range({0, 1}),

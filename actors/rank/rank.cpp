@@ -17,17 +17,15 @@
 #include "comm/link_check.hpp"
 #include "io/checkpoint/piece_files.hpp"
 #include "model/families.hpp"
+#include "model/peft.hpp"
 #include "model/plan/traffic.hpp"
+#include "model/starting_weights.hpp"
 
 namespace troupe {
 namespace {
 
 // A mebibyte from each member, which is enough for NCCL to use the protocol that gradients get.
 constexpr int64_t gpu_link_test_elements = 1 << 18;
-
-Model model_of(const control::Assignment& assignment) {
-  return make_model({Json::parse(assignment.model_config), "config.json"});
-}
 
 RowOrder open_rows(const control::Assignment& assignment, const Settings& settings) {
   std::vector<TokenStore> stores;
@@ -46,7 +44,9 @@ class Rank::Parts {
         settings_(parse_settings(assignment.settings)),
         mesh_(settings_),
         timetable_(settings_, assignment.workload),
-        plan_(model_of(assignment), settings_, assignment.workload, options_.rank),
+        config_(Json::parse(assignment.model_config), "config.json"),
+        plan_(make_model(config_, decode_adapter(assignment.adapter)), settings_, assignment.workload,
+              options_.rank),
         communicators_block_(backend.is_gpu ? Blocking::yes : Blocking::no),
         actors_(options_.before_message) {
     if (!options_.hooks.empty())
@@ -159,7 +159,7 @@ class Rank::Parts {
     const BatchLayout layout(assignment.workload.train_capacity.widened(assignment.workload.eval_capacity));
     if (axis(GroupKind::batch).index == 0)
       loader_.emplace(open_rows(assignment, settings_), timetable_, mesh_.replica(options_.rank), layout,
-                      directory_);
+                      RandomKey(settings_.seed), directory_);
     broadcaster_.emplace(layout, axis(GroupKind::sequence), batch_link_, backend.device,
                          new_stream(backend.device, "copy"), directory_);
   }
@@ -183,14 +183,16 @@ class Rank::Parts {
                           backend.rendezvous, device, new_stream(device, "checkpointer"), directory_);
     std::vector<StateSlices> states = optimizer_->state().own_states();
     states.push_back({weights_state, shard_owner_->memory().weights_to_load()});
-    checkpointer_->load(states);
+    StartingWeights start(config_, plan_.training.tape.parameters,
+                          {assignment.model_folder, assignment.adapter_folder, settings_.seed});
+    checkpointer_->load(states, start);
   }
 
   const RankOptions options_;
   const Settings settings_;
   const Mesh mesh_;
   const Timetable timetable_;
-
+  const ModelConfig config_;
   const RankPlan plan_;
   const Blocking communicators_block_;
 

@@ -68,17 +68,18 @@ std::vector<UnitSlice> ShardMemory::weights_to_load() const {
   std::vector<UnitSlice> slices;
   for (int unit = 0; unit < std::ssize(units_); ++unit) {
     slices.push_back(resident_slice(Lent::weights, unit));
-    if (!weights_.mirrors.empty()) slices.push_back(updated_slice(Lent::weights, unit));
+    if (!weights_.mirrors.empty() && !units_[unit].frozen)
+      slices.push_back(updated_slice(Lent::weights, unit));
   }
   return slices;
 }
 
 std::vector<OptimizerShare> ShardMemory::optimizer_shares() const {
-  std::vector<OptimizerShare> shares(units_.size());
-  for (int unit = 0; unit < std::ssize(units_); ++unit) {
-    shares[unit] = {updated_slice(Lent::weights, unit), updated_slice(Lent::gradient, unit),
-                    sharding_.counted(units_[unit]),
-                    units_[unit].decayed.within(sharding_.state(units_[unit]))};
+  std::vector<OptimizerShare> shares;
+  for (int unit = 0; unit < std::ssize(units_) && !units_[unit].frozen; ++unit) {
+    shares.push_back({updated_slice(Lent::weights, unit), updated_slice(Lent::gradient, unit),
+                      sharding_.counted(units_[unit]),
+                      units_[unit].decayed.within(sharding_.state(units_[unit]))});
   }
   return shares;
 }

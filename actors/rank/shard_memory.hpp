@@ -35,7 +35,7 @@ class ShardMemory {
   // See Sharding::drain_elements.
   View drain_scratch() const { return drain_scratch_; }
 
-  // For setting up: everything that holds weights, and the optimizer's share of each unit.
+  // For setting up: everything that holds weights, and the optimizer's share of each trained unit.
   std::vector<UnitSlice> weights_to_load() const;
   std::vector<OptimizerShare> optimizer_shares() const;
 

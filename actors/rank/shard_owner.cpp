@@ -50,7 +50,8 @@ void ShardOwner::advance() {
 }
 
 bool ShardOwner::run(shard_lane::Fetch fetch) {
-  const UnitSlice source = memory_.updated_slice(Lent::weights, fetch.unit);
+  const UnitSlice source = sharding_.offloads_weights() ? memory_.resident_slice(Lent::weights, fetch.unit)
+                                                        : memory_.updated_slice(Lent::weights, fetch.unit);
   Region& home = memory_.region(Lent::weights, fetch.unit, resident);
   Region& target = memory_.region(Lent::weights, fetch.unit, fetch.slot);
   const View place = fetch.slot == resident

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "model/scores.hpp"
+
 namespace troupe {
 
 Trainer::Trainer(const Settings& settings, const Timetable& timetable, const RankPlan& plan,
@@ -39,7 +41,13 @@ void Trainer::on(const message::RoundDone& done) {
     on_round_(control::StepDone{round.step, loss, update.norm, update.learning_rate, done.round_totals.tokens,
                                 seconds, update.loss_scale, update.skip != 0});
   } else {
-    on_round_(control::EvaluationDone{round.step, loss, seconds});
+    control::EvaluationDone evaluation{round.step, loss, seconds};
+    if (!done.predictions.empty()) {
+      const Scores scores = score_predictions(done.predictions);
+      evaluation.accuracy = scores.accuracy;
+      evaluation.f1 = scores.f1;
+    }
+    on_round_(evaluation);
   }
   if (round.save) announce(*round.save);
   end_if_idle();

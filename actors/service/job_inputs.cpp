@@ -1,93 +1,26 @@
 #include "actors/service/job_inputs.hpp"
 
-#include <spdlog/logger.h>
-
 #include "core/error.hpp"
-#include "io/hub/hub.hpp"
 #include "model/families.hpp"
-#include "model/generator.hpp"
-#include "model/model_folder.hpp"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
-// A mistyped path should not cost a download.
-void check_data_exists(std::string_view setting, const std::string& path) {
-  std::error_code ignored;
-  if (path.empty() || fs::exists(path, ignored)) return;
-  throw InputError(
-      "{} {} is neither a file nor a folder here; troupe reads local data, so save a hub dataset as JSON "
-      "Lines first",
-      setting, path);
-}
-
-// Transfers are the slow part of preparing, so they are where a request to stop is heard.
-void report_transfer(JobObserver& observer, const std::stop_token& stop, const std::string& what,
-                     int64_t done, int64_t total) {
-  if (stop.stop_requested()) throw JobStopped();
-  observer.on_transfer(what, done, total);
-}
-
-fs::path find_model_of(const Settings& settings, const JobRequest& request, JobObserver& observer,
-                       Need need) {
-  if (settings.dataset_name.empty() && need == Need::everything)
-    throw InputError("dataset_name is missing; give a JSON Lines file or a folder of them");
-  check_data_exists("dataset_name", settings.dataset_name);
-  check_data_exists("eval_dataset_name", settings.eval_dataset_name);
-  return find_model(settings.model_name_or_path, settings.model_revision, request.environment, observer,
-                    request.stop, need);
-}
-
-ModelConfig read_config(const fs::path& folder, std::optional<int64_t> layers) {
-  const ModelConfig config = ModelConfig::read(folder / "config.json");
-  return layers ? config.with_layers(*layers) : config;
-}
-
-BatchShape full_rows(int64_t rows, int64_t length) {
-  return {rows * length, rows, rows * (length - 1), length};
+BatchShape full_rows(int64_t rows, int64_t length, const RowNeeds& needs) {
+  if (needs.positions > 0) length = std::min(length, needs.positions);
+  return {rows * length, rows, needs.classes > 0 ? rows : rows * (length - 1), length};
 }
 
 }  // namespace
 
-fs::path find_model(const std::string& name_or_path, const std::string& revision,
-                    const Environment& environment, JobObserver& observer, const std::stop_token& stop,
-                    Need need) {
-  return fetch_model(
-      {
-          .name_or_path = name_or_path,
-          .revision = revision,
-          .with_weights = need == Need::everything,
-          .on_progress =
-              [&](const std::string& file, int64_t done, int64_t total) {
-                report_transfer(observer, stop, "Downloading " + file, done, total);
-              },
-          .on_warning = [&](const std::string& warning) { observer.log().warn(warning); },
-          .before_download =
-              [](const fs::path& folder) { make_model(ModelConfig::read(folder / "config.json")); },
-      },
-      environment);
-}
-
 JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const fs::path& scratch,
                      JobObserver& observer, Need need)
-    : folder(find_model_of(settings, request, observer, need)),
-      config(read_config(folder, request.layers)),
-      model(make_model(config)),
-      parameters(parameters_of(model)) {
+    : JobModel(settings, request, observer, need) {
   if (need == Need::no_rows) return;
   const Mesh mesh(settings);
   parameters_of(model, mesh.axis(GroupKind::tensor, 0), mesh.axis(GroupKind::sequence, 0));
-  if (need == Need::everything) {
-    const std::vector<std::string> unused = check_weights(folder, parameters);
-    if (!unused.empty() && !request.layers) {
-      observer.log().warn(
-          "{} tensors in {}, such as {}, have no place in the model that config.json describes, and will not "
-          "be saved",
-          unused.size(), folder.string(), unused.front());
-    }
-  }
   if (settings.dataset_name.empty()) return;
 
   std::vector<TokenStore> stores;
@@ -99,21 +32,6 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
     stores.push_back(read_dataset(data));
   }
   rows.emplace(settings, std::move(stores));
-}
-
-DatasetRequest JobInputs::data_request(const Settings& settings, const std::string& path,
-                                       const JobRequest& request, JobObserver& observer) const {
-  DatasetRequest data = request_for(settings, path);
-  data.model_folder = folder;
-  data.vocabulary_size = config.size("vocab_size");
-  data.end_ids = stop_ids(folder, nullptr);
-  data.threads = available_cores();
-  data.on_progress = [&observer, &request, path](int64_t done, int64_t total) {
-    report_transfer(observer, request.stop, "Reading " + path, done, total);
-  };
-  data.on_warning = [&observer](const std::string& warning) { observer.log().warn(warning); };
-  data.on_counts = [&observer](const std::string& line) { observer.log().info(line); };
-  return data;
 }
 
 Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
@@ -139,8 +57,8 @@ Workload JobInputs::workload_bound_for(const Settings& settings) const {
     const bool evaluates = settings.eval_split > 0 || !settings.eval_dataset_name.empty();
     const int64_t held_out = evaluates ? settings.per_device_eval_batch_size : 0;
     return {micro_batch * settings.gradient_accumulation_steps * mesh.data_size(), held_out,
-            full_rows(micro_batch, settings.max_length),
-            evaluates ? full_rows(held_out, settings.max_length) : BatchShape{}};
+            full_rows(micro_batch, settings.max_length, needs),
+            evaluates ? full_rows(held_out, settings.max_length, needs) : BatchShape{}};
   }
   const int64_t train_rows = rows->train_row_count();
   const int64_t eval_rows = std::ssize(rows->eval_rows());

@@ -12,7 +12,6 @@
 #include "core/error.hpp"
 #include "io/checksum.hpp"
 #include "io/hub/sha256.hpp"
-#include "model/model_folder.hpp"
 #include "model/plan/rank_plan.hpp"
 
 namespace troupe {
@@ -20,9 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-DType export_dtype(const Settings& settings, const fs::path& source, const Parameters& parameters) {
+DType export_dtype(const Settings& settings, const JobModel& model) {
   if (!settings.save_dtype.empty()) return dtype_named(settings.save_dtype).value();
-  return settings.dtype() == DType::f32 ? DType::f32 : stored_dtype(source, parameters);
+  return settings.dtype() == DType::f32 ? DType::f32 : model.starting_weights().stored_dtype();
 }
 
 }  // namespace
@@ -37,8 +36,10 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
                                          ? origin_in(*checkpoint, setup.settings, inputs_, observer.log())
                                          : Cursor{})),
       common_{.settings = setup.given,
-              .model_folder = inputs_.folder,
+              .model_folder = inputs_.sources.model,
               .model_config = inputs_.config.json().dump(),
+              .adapter = encode_adapter(inputs_.lora()),
+              .adapter_folder = inputs_.sources.adapter,
               .export_folder = OutputFolder::staging_in(output),
               .saving_folder = OutputFolder::saving_in(output),
               .gradient_folder = request.gradient_folder,
@@ -71,11 +72,12 @@ machines::Facts PreparedJob::facts() const {
                                                checksum_text(stores[index].fingerprint()))
                                  : "absent";
   };
-  return {{"the fingerprint of config.json",
-           brief(fmt::format("{:02x}", fmt::join(sha256_digest(common_.model_config), "")))},
-          {"the fingerprint of the weights", brief(sample_fingerprint(inputs_.folder, inputs_.parameters))},
-          {"the data of dataset_name", data(0)},
-          {"the data of eval_dataset_name", data(1)}};
+  return {
+      {"the fingerprint of config.json",
+       brief(fmt::format("{:02x}", fmt::join(sha256_digest(common_.model_config + common_.adapter), "")))},
+      {"the fingerprint of the weights", inputs_.starting_weights().fingerprint()},
+      {"the data of dataset_name", data(0)},
+      {"the data of eval_dataset_name", data(1)}};
 }
 
 control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartRanks& start) const {
@@ -95,17 +97,23 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
 }
 
 void PreparedJob::lay_out_model(const fs::path& folder) const {
-  prepare_export(inputs_.folder, inputs_.config, inputs_.parameters,
-                 export_dtype(setup_.settings, inputs_.folder, inputs_.parameters), folder);
+  inputs_.lay_out(export_dtype(setup_.settings, inputs_), folder);
 }
 
-void PreparedJob::check_export() const { check_weights(common_.export_folder, inputs_.parameters); }
+void PreparedJob::check_export() const {
+  const TensorFiles files(common_.export_folder);
+  for (const TensorInfo& tensor : inputs_.parameters.tensors()) {
+    if (files.info(tensor.name).shape != tensor.shape)
+      throw RunError("{} has another shape in {} than was written; check the disk", tensor.name,
+                     common_.export_folder);
+  }
+}
 
 int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
   const Settings& settings = setup_.settings;
-  const int64_t each = only_model ? size_of(export_dtype(settings, inputs_.folder, inputs_.parameters))
-                                  : (1 + settings.moments()) * size_of(DType::f32);
-  return each * inputs_.parameters.count();
+  const int64_t each =
+      only_model ? size_of(export_dtype(settings, inputs_)) : (1 + settings.moments()) * size_of(DType::f32);
+  return each * inputs_.parameters.trained_count();
 }
 
 std::string PreparedJob::rows_of(int64_t step) {

@@ -11,6 +11,28 @@
 namespace troupe {
 namespace {
 
+// A checkpoint of an adapter holds neither of these, and means nothing without them.
+constexpr const char* frozen_weights_key = "frozen_weights";
+constexpr const char* adapter_scale_key = "adapter_scale";
+
+void check_adapter(const Manifest& checkpoint, const Manifest& run, const Settings& settings) {
+  const auto differs = [&](const char* key) {
+    return checkpoint.data.contains(key) && run.data.contains(key) &&
+           checkpoint.data.at(key) != run.data.at(key);
+  };
+  if (differs(frozen_weights_key)) {
+    throw InputError(
+        "the checkpoint's adapter was trained on other weights than those of {}; name the model that the run "
+        "began with",
+        settings.model_name_or_path);
+  }
+  if (differs(adapter_scale_key)) {
+    throw InputError(
+        "the checkpoint's adapter is scaled by {}, and this job's by {}; keep lora_alpha and use_rslora",
+        checkpoint.data.at(adapter_scale_key), run.data.at(adapter_scale_key));
+  }
+}
+
 void check_state(const Manifest& checkpoint, const Manifest& run, const Settings& settings) {
   const auto shape_in = [](const Manifest& manifest, const std::string& name) {
     return manifest.shapes.contains(name) ? fmt::format("[{}]", fmt::join(manifest.shapes.at(name), ", "))
@@ -21,7 +43,7 @@ void check_state(const Manifest& checkpoint, const Manifest& run, const Settings
       if (shape_in(run, name) == shape_in(checkpoint, name)) continue;
       throw InputError(
           "the checkpoint is of another model: {} is {} there and {} in {}; name the model that the run "
-          "began with",
+          "began with, and keep its LoRA settings and added tokens",
           name, shape_in(checkpoint, name), shape_in(run, name), settings.model_name_or_path);
     }
   }
@@ -49,6 +71,10 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
       .drop_last = settings.dataloader_drop_last,
       .dynamic_loss_scale = settings.scales_loss_dynamically()};
   for (const TensorInfo& tensor : inputs.parameters.tensors()) run.shapes[tensor.name] = tensor.shape;
+  if (const std::optional<Adapter> adapter = inputs.lora()) {
+    run.data[frozen_weights_key] = inputs.starting_weights().fingerprint(true);
+    run.data[adapter_scale_key] = fmt::format("{}", adapter->scale);
+  }
   return run;
 }
 
@@ -56,6 +82,7 @@ Cursor origin_in(const Manifest& checkpoint, const Settings& settings, const Job
                  spdlog::logger& log) {
   const Manifest run = describe_run(settings, inputs);
   check_state(checkpoint, run, settings);
+  check_adapter(checkpoint, run, settings);
   std::vector<std::string> changes;
   for (const auto& [name, value] : checkpoint.data) {
     const auto now = run.data.find(name);

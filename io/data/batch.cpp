@@ -15,7 +15,7 @@ constexpr int64_t header_elements = sizeof(BatchHeader) / sizeof(int32_t);
 }  // namespace
 
 int64_t BatchLayout::elements() const {
-  return header_elements + 4 * capacity_.tokens + capacity_.documents + 1 + 2 * capacity_.targets;
+  return header_elements + 4 * capacity_.tokens + capacity_.documents + 1 + 3 * capacity_.targets;
 }
 
 BatchViews BatchLayout::views(View block, BatchShape shape) const {
@@ -27,7 +27,7 @@ BatchViews BatchLayout::views(View block, BatchShape shape) const {
     return block.elements(taken).reshaped(rows, 1);
   };
   return {next(shape.tokens),  next(shape.tokens), next(shape.documents + 1), next(shape.targets),
-          next(shape.targets), next(shape.tokens), next(shape.tokens)};
+          next(shape.targets), next(shape.tokens), next(shape.tokens),        next(shape.targets)};
 }
 
 void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows,
@@ -40,8 +40,12 @@ void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, 
   for (const int64_t row : rows) {
     const int32_t length = store.size(row).tokens;
     const auto part = [&](View column) { return std::span(column.as<int32_t>() + first, length); };
+    const auto key_at = [row_key = step_key[row]](int32_t position) {
+      return static_cast<int32_t>(row_key[position].bits());
+    };
     const auto add_target = [&](int32_t position, int32_t label) {
       batch.target_tokens.as<int32_t>()[target] = first + position;
+      batch.target_keys.as<int32_t>()[target] = key_at(position);
       batch.labels.as<int32_t>()[target++] = label;
     };
     const std::span<int32_t> types = part(batch.types);
@@ -55,10 +59,9 @@ void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, 
       }
       std::ranges::fill(types, 0);
     }
-    const RandomKey row_key = step_key[row];
     for (int32_t i = 0; i < length; ++i) {
       part(batch.positions)[i] = i;
-      part(batch.keys)[i] = static_cast<int32_t>(row_key[i].bits());
+      part(batch.keys)[i] = key_at(i);
     }
     *offset++ = first;
     first += length;

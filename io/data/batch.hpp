@@ -27,6 +27,7 @@ struct BatchViews {
   View labels;         // [targets]: what they predict. A classifier's targets are its rows' first tokens.
   View types;          // [tokens]: which sentence of a pair each is in.
   View keys;           // [tokens]: random bits for dropout, from the step, the row and the position alone.
+  View target_keys;    // [targets]: those of the target tokens.
 };
 
 // Where the parts lie in a block of i32, for a given capacity.

@@ -13,6 +13,8 @@ namespace troupe {
 // Where both are present the single file counts, as it does in transformers.
 constexpr const char* single_weights_name = "model.safetensors";
 constexpr const char* shard_index_name = "model.safetensors.index.json";
+// A PEFT adapter's, which counts where the folder has no model.
+constexpr const char* adapter_weights_name = "adapter_model.safetensors";
 
 struct ShardIndex {
   std::map<std::string, std::string> shard_of;  // From a tensor's name to a path below the index's folder.

@@ -44,7 +44,7 @@ std::vector<std::vector<TensorInfo>> split_into_shards(const std::vector<TensorI
 bool is_weight_file(const std::string& name) {
   const bool is_shard =
       name.starts_with("model-") && name.find("-of-") != std::string::npos && name.ends_with(".safetensors");
-  return is_shard || name == single_weights_name || name == shard_index_name;
+  return is_shard || name == single_weights_name || name == shard_index_name || name == adapter_weights_name;
 }
 
 // An earlier single file would hide new shards from every reader.
@@ -58,6 +58,9 @@ void clear_weight_files(const fs::path& folder) {
     throw InputError("cannot write in {}: {}", folder.string(), error.code().message());
   }
 }
+
+// transformers 4 refuses a file that does not name its framework.
+std::map<std::string, std::string> framework_metadata() { return {{"format", "pt"}}; }
 
 void create_shards(const fs::path& folder, const std::vector<std::vector<TensorInfo>>& shards,
                    const std::map<std::string, std::string>& metadata) {
@@ -99,8 +102,10 @@ struct TensorFiles::Contents {
 
 TensorFiles::TensorFiles(const fs::path& folder, Access access) : contents_(std::make_unique<Contents>()) {
   contents_->folder = folder;
-  if (is_listed(folder / single_weights_name)) {
-    const SafetensorsFile& file = contents_->open(single_weights_name, access);
+  const bool is_single = is_listed(folder / single_weights_name);
+  if (is_single || (is_listed(folder / adapter_weights_name) && !is_listed(folder / shard_index_name))) {
+    const SafetensorsFile& file =
+        contents_->open(is_single ? single_weights_name : adapter_weights_name, access);
     for (const std::string& tensor : file.names()) contents_->holders.emplace(tensor, &file);
     return;
   }
@@ -120,8 +125,7 @@ TensorFiles::~TensorFiles() = default;
 
 void TensorFiles::create(const fs::path& folder, const std::vector<TensorInfo>& tensors,
                          int64_t largest_file) {
-  // transformers 4 refuses a file that does not name its framework.
-  const std::map<std::string, std::string> metadata{{"format", "pt"}};
+  const std::map<std::string, std::string> metadata = framework_metadata();
   const auto shards = split_into_shards(tensors, largest_file);
   clear_weight_files(folder);
   try {
@@ -134,6 +138,11 @@ void TensorFiles::create(const fs::path& folder, const std::vector<TensorInfo>& 
     clear_weight_files(folder);
     throw;
   }
+}
+
+void TensorFiles::create_adapter(const fs::path& folder, const std::vector<TensorInfo>& tensors) {
+  clear_weight_files(folder);
+  SafetensorsFile::create(folder / adapter_weights_name, tensors, framework_metadata());
 }
 
 std::vector<std::string> TensorFiles::names() const {

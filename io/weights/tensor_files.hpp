@@ -15,8 +15,8 @@ class TensorFiles {
  public:
   using Access = SafetensorsFile::Access;
 
-  // Opens model.safetensors, or the shards that model.safetensors.index.json lists. Throws InputError if
-  // they are missing, damaged or cut short.
+  // Opens model.safetensors, or the shards that model.safetensors.index.json lists, or an adapter's file.
+  // Throws InputError if they are missing, damaged or cut short.
   explicit TensorFiles(const std::filesystem::path& folder, Access access = Access::read);
   ~TensorFiles();
 
@@ -25,6 +25,8 @@ class TensorFiles {
   // are removed.
   static void create(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors,
                      int64_t largest_file = 5'000'000'000);
+
+  static void create_adapter(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors);
 
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const;

@@ -1,6 +1,7 @@
 #include "model/layers/attention.hpp"
 
 #include "core/error.hpp"
+#include "model/layers/dropout.hpp"
 #include "model/layers/head_split.hpp"
 
 namespace troupe {
@@ -21,22 +22,23 @@ Value cached(Graph& graph, Value fresh) {
   return cache;
 }
 
-kernel::Attention attention_call(const Pass& pass, kernel::AttentionPattern pattern, View query, View key,
-                                 View value, View output, View log_sum) {
+kernel::Attention attention_call(const Pass& pass, kernel::AttentionPattern pattern, const NoiseSite& noise,
+                                 View query, View key, View value, View output, View log_sum) {
   const Range seen{0, pass.past + pass.shape.tokens};
   pattern.offsets = pass.batch.offsets;
   pattern.longest = pass.shape.longest;
+  pattern.noise = noise.in(pass);
   return {pattern, query, key.row_range(seen), value.row_range(seen), output, log_sum};
 }
 
 // On all tokens.
-Value attend_here(Graph& graph, Value query, Value key, Value value,
-                  const kernel::AttentionPattern& pattern) {
+Value attend_here(Graph& graph, Value query, Value key, Value value, const kernel::AttentionPattern& pattern,
+                  const NoiseSite& noise) {
   const Value output = graph.like(query);
   const Value log_sum = graph.like(query, query.width() / pattern.head_size, DType::f32);
   graph.emit(launch({reads(query), reads(key), reads(value), writes(output), writes(log_sum)},
                     [=](const Pass& pass, View q, View k, View v, View y, View sums) {
-                      return attention_call(pass, pattern, q, k, v, y, sums);
+                      return attention_call(pass, pattern, noise, q, k, v, y, sums);
                     }));
   graph.on_backward([=, &graph] {
     graph.emit(launch(
@@ -46,14 +48,14 @@ Value attend_here(Graph& graph, Value query, Value key, Value value,
         [=](const Pass& pass, View q, View k, View v, View y, View sums, View dy, View dq, View dk, View dv,
             View scratch) {
           return kernel::AttentionBackward{
-              attention_call(pass, pattern, q, k, v, y, sums), dy, dq, dk, dv, scratch};
+              attention_call(pass, pattern, noise, q, k, v, y, sums), dy, dq, dk, dv, scratch};
         }));
   });
   return output;
 }
 
-Value attend_across_ranks(Graph& graph, Value query, Value key, Value value,
-                          kernel::AttentionPattern pattern) {
+Value attend_across_ranks(Graph& graph, Value query, Value key, Value value, kernel::AttentionPattern pattern,
+                          const NoiseSite& noise) {
   const Partition dealt{query.width() / pattern.head_size, graph.sequence().size};
   std::vector<Range> query_columns;
   std::vector<Range> key_columns;
@@ -68,12 +70,13 @@ Value attend_across_ranks(Graph& graph, Value query, Value key, Value value,
 
   // Part of one group is a whole smaller one, which cuDNN can take.
   const Range own_heads = dealt[graph.sequence().index];
+  pattern.first_head += own_heads.begin;
   if (own[1].width() == pattern.head_size) {
     pattern.group_size = own_heads.size();
   } else {
     pattern.group_offset = own_heads.begin % pattern.group_size;
   }
-  return gather_heads(graph, attend_here(graph, own[0], own[1], own[2], pattern), query_columns);
+  return gather_heads(graph, attend_here(graph, own[0], own[1], own[2], pattern, noise), query_columns);
 }
 
 }  // namespace
@@ -110,18 +113,32 @@ void rotate(Graph& graph, Value heads, Value angles) {
   graph.on_backward([=, &graph] { graph.emit(rope(graph.gradient(heads), angles, true)); });
 }
 
-Value attend(Graph& graph, Value query, Value key, Value value, const Heads& heads, bool causal) {
+AttentionInputs split_projection(Value projected, const HeadFeatures& features) {
+  const int64_t key_start = features.query.own.size();
+  const int64_t value_start = key_start + features.key_value.own.size();
+  return {projected.columns({0, key_start}), projected.columns({key_start, value_start}),
+          projected.columns({value_start, projected.width()})};
+}
+
+Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const AttentionStyle& style) {
+  auto& [query, key, value] = inputs;
   TROUPE_ASSERT(query.placement == Placement::split_columns);
   if (graph.options().purpose == Purpose::generation) {
-    if (!causal)
-      throw InputError("the model's is_causal is false, so it cannot continue a text token by token");
+    if (!style.causal)
+      throw InputError(
+          "the model's attention is not causal (is_causal), so it cannot continue a text token by token");
     key = cached(graph, key);
     value = cached(graph, value);
   }
   const kernel::AttentionPattern pattern{
-      .head_size = heads.size, .group_size = heads.query / heads.key_value, .causal = causal};
-  if (graph.sequence().size > 1) return attend_across_ranks(graph, query, key, value, pattern);
-  return attend_here(graph, query, key, value, pattern);
+      .head_size = heads.size,
+      .group_size = heads.query / heads.key_value,
+      .causal = style.causal,
+      .window = style.window,
+      .first_head = split_heads(graph, heads).query.own.begin / heads.size};
+  const NoiseSite noise(graph, style.dropout, Rows::all_tokens);
+  if (graph.sequence().size > 1) return attend_across_ranks(graph, query, key, value, pattern, noise);
+  return attend_here(graph, query, key, value, pattern, noise);
 }
 
 }  // namespace troupe

@@ -1,4 +1,4 @@
-// Attention with rotary positions. A tensor rank gets whole groups: a key/value head with its query heads.
+// Attention, and rotary positions. A tensor rank gets whole groups: a key/value head with its query heads.
 // Its sequence ranks deal out those query heads, and share key/value heads where they must.
 #pragma once
 
@@ -31,7 +31,22 @@ Value rope_angles(Graph& graph, const RopeFrequencies& frequencies);
 // In place, so the op that made `heads` must not need its own output in backward.
 void rotate(Graph& graph, Value heads, Value angles);
 
+struct AttentionInputs {
+  Value query;
+  Value key;
+  Value value;
+};
+
+// Cuts up a projection whose outputs lie side by side.
+AttentionInputs split_projection(Value projected, const HeadFeatures& features);
+
+struct AttentionStyle {
+  bool causal = true;
+  int64_t window = 0;  // If not zero, the tokens that a query sees, its own included.
+  double dropout = 0;
+};
+
 // All split_columns. In generation, keys and values also go into a cache.
-Value attend(Graph& graph, Value query, Value key, Value value, const Heads& heads, bool causal);
+Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const AttentionStyle& style);
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 // Linear layers, split over the tensor group. A column layer and then a row layer need no collective
-// between them. Names are those of Hugging Face modules, without ".weight".
+// between them. Names are those of Hugging Face modules, without ".weight". A layer that the graph's adapter
+// names gains its LoRA factors.
 #pragma once
 
 #include <string>
@@ -17,21 +18,26 @@ struct Features {
 // Splits `total` features evenly. Throws InputError, naming `what`, if a rank would get none.
 Features split_features(const Graph& graph, int64_t total, std::string_view what);
 
+struct LinearStyle {
+  bool bias = false;
+  bool transposed = false;  // Its weight is [inputs, outputs], as GPT-2's are.
+};
+
 struct Projection {
   std::string name;
   Features outputs;
+  int64_t sections = 1;  // The module has this many runs of such outputs, as a fused query, key and value do.
 };
 
-// split_tokens -> split_columns. The projections run as one product, and their outputs lie side by side.
-Value column_linear(Graph& graph, Value input, const std::vector<Projection>& projections, bool has_bias);
+// split_tokens -> split_columns. The projections' outputs lie side by side, and are one product if they can
+// be.
+Value column_linear(Graph& graph, Value input, const std::vector<Projection>& projections, LinearStyle style);
 
 // split_columns -> split_tokens
 Value row_linear(Graph& graph, Value input, const std::string& name, Features inputs, int64_t outputs,
-                 bool has_bias);
+                 LinearStyle style);
 
-// The three products of a linear map, for layers that arrange them otherwise.
-Task project(Value input, Weight weight, std::optional<Weight> bias, Value output);
-Task project_back(Value output_gradient, Weight weight, Value input_gradient);
-Task add_weight_gradient(Value output_gradient, Value input, Weight weight);
+// replicated -> replicated, on a classifier's rows and with a bias. A model's files may lack its weights.
+Value head_linear(Graph& graph, Value input, const std::string& name, int64_t outputs);
 
 }  // namespace troupe

@@ -1,52 +1,68 @@
 #include "model/layers/norm.hpp"
 
 #include "core/error.hpp"
+#include "model/layers/dropout.hpp"
 
 namespace troupe {
 namespace {
 
-Weight norm_weight(Graph& graph, const std::string& name, int64_t width) {
-  const Piece piece{{.name = name + ".weight", .shape = {width}}, {{0, 1}, {0, width}}};
-  return graph.parameter({{piece}, Parameter::Role::norm, true});
-}
+class Norm {
+ public:
+  Norm(Graph& graph, NormKind kind, const std::string& name, int64_t width, float epsilon)
+      : weight_(declare(graph, name + ".weight", width, Parameter::Role::norm)), epsilon_(epsilon) {
+    if (kind == NormKind::layer) bias_ = declare(graph, name + ".bias", width, Parameter::Role::bias);
+  }
 
-Task normalise(Value input, Weight weight, float epsilon, Value output) {
-  return launch({reads(input), reads(weight), writes(output)}, [=](const Pass&, View x, View w, View y) {
-    return kernel::RmsNorm{.input = x, .weight = w, .epsilon = epsilon, .output = y};
-  });
-}
+  // Without an addend, `sum` is not written.
+  Task forward(Value input, std::optional<Value> addend, Value sum, Value output) const {
+    return launch(
+        {reads(input), reads(addend), addend ? writes(sum) : Operand{}, reads(weight_), reads(bias_),
+         writes(output)},
+        [norm = *this](const Pass&, View x, View more, View s, View w, View b, View y) -> KernelCall {
+          if (norm.bias_) return kernel::LayerNorm{x, more, s, w, b, norm.epsilon_, y};
+          return kernel::RmsNorm{x, more, s, w, norm.epsilon_, y};
+        });
+  }
 
-Task normalise_back(Value input, Weight weight, float epsilon, Value output_gradient,
-                    std::optional<Value> carried, Value input_gradient) {
-  return launch({reads(input), reads(weight), reads(output_gradient), reads(carried), writes(input_gradient),
-                 adds_to(weight)},
-                [=](const Pass&, View x, View w, View dy, View carry, View dx, View dw) {
-                  return kernel::RmsNormBackward{x, w, epsilon, dy, carry, dx, dw};
-                });
-}
+  Task forward(Value input, Value output) const { return forward(input, std::nullopt, input, output); }
+
+  Task backward(Value input, Value output_gradient, std::optional<Value> carried,
+                Value input_gradient) const {
+    return launch({reads(input), reads(weight_), reads(output_gradient), reads(carried),
+                   writes(input_gradient), adds_to(weight_), bias_ ? adds_to(*bias_) : Operand{}},
+                  [norm = *this](const Pass&, View x, View w, View dy, View carry, View dx, View dw,
+                                 View db) -> KernelCall {
+                    if (norm.bias_)
+                      return kernel::LayerNormBackward{x, w, norm.epsilon_, dy, carry, dx, dw, db};
+                    return kernel::RmsNormBackward{x, w, norm.epsilon_, dy, carry, dx, dw};
+                  });
+  }
+
+ private:
+  static Weight declare(Graph& graph, const std::string& name, int64_t width, Parameter::Role role) {
+    const Piece piece{{.name = name, .shape = {width}}, {{0, 1}, {0, width}}};
+    return graph.parameter({{piece}, role, true});
+  }
+
+  Weight weight_;
+  std::optional<Weight> bias_;
+  float epsilon_;
+};
 
 }  // namespace
 
-Value Residual::rms_norm(Graph& graph, const std::string& name, float epsilon) {
-  const Weight weight = norm_weight(graph, name, stream_.width());
+Value Residual::norm(Graph& graph, const std::string& name) {
+  const Norm norm(graph, kind_, name, stream_.width(), epsilon_);
   const Value before = stream_;
   const std::optional<Value> branch = std::exchange(pending_, std::nullopt);
   const Value sum = branch ? graph.like(before) : before;
   const Value output = graph.like(before);
-  if (branch) {
-    graph.emit(launch({reads(before), reads(*branch), writes(sum), reads(weight), writes(output)},
-                      [=](const Pass&, View x, View addend, View s, View w, View y) {
-                        return kernel::RmsNorm{x, addend, s, w, epsilon, y};
-                      }));
-  } else {
-    graph.emit(normalise(before, weight, epsilon, output));
-  }
+  graph.emit(norm.forward(before, branch, sum, output));
   graph.offer_input(sum);
-  graph.recompute_with(output, normalise(sum, weight, epsilon, output));
+  graph.recompute_with(output, norm.forward(sum, output));
   graph.on_backward([=, &graph] {
     const Value gradient = graph.like(sum);
-    graph.emit(
-        normalise_back(sum, weight, epsilon, graph.gradient(output), graph.gradient_if_any(sum), gradient));
+    graph.emit(norm.backward(sum, graph.gradient(output), graph.gradient_if_any(sum), gradient));
     graph.set_gradient(before, gradient);
     if (branch) graph.set_gradient(*branch, gradient);
   });
@@ -59,13 +75,30 @@ void Residual::add(Value branch) {
   pending_ = branch;
 }
 
-Value head_rms_norm(Graph& graph, Value heads, const std::string& name, int64_t head_size, float epsilon) {
-  const Weight weight = norm_weight(graph, name, head_size);
-  const Value output = graph.like(heads);
-  graph.emit(normalise(heads, weight, epsilon, output));
+Value post_norm(Graph& graph, Value stream, std::optional<Value> branch, const std::string& name,
+                float epsilon) {
+  const Norm norm(graph, NormKind::layer, name, stream.width(), epsilon);
+  const Value sum = branch ? graph.like(stream) : stream;
+  const Value output = graph.like(stream);
+  graph.emit(norm.forward(stream, branch, sum, output));
   graph.on_backward([=, &graph] {
-    graph.emit(normalise_back(heads, weight, epsilon, graph.gradient(output), std::nullopt,
-                              graph.new_gradient(heads)));
+    const Value incoming = graph.gradient(output);
+    if (const std::optional<Value> carried = graph.carried_gradient(output))
+      graph.emit(NoiseSite().blend(*carried, incoming, incoming));
+    const Value gradient = graph.like(sum);
+    graph.emit(norm.backward(sum, incoming, std::nullopt, gradient));
+    graph.set_gradient(branch.value_or(stream), gradient);
+    if (branch) graph.carry_gradient(stream, gradient);
+  });
+  return output;
+}
+
+Value head_rms_norm(Graph& graph, Value heads, const std::string& name, int64_t head_size, float epsilon) {
+  const Norm norm(graph, NormKind::rms, name, head_size, epsilon);
+  const Value output = graph.like(heads);
+  graph.emit(norm.forward(heads, output));
+  graph.on_backward([=, &graph] {
+    graph.emit(norm.backward(heads, graph.gradient(output), std::nullopt, graph.new_gradient(heads)));
   });
   return output;
 }

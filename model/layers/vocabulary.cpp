@@ -1,5 +1,8 @@
 #include "model/layers/vocabulary.hpp"
 
+#include "core/error.hpp"
+#include "model/layers/dropout.hpp"
+#include "model/layers/products.hpp"
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
@@ -56,7 +59,8 @@ void add_chunk_loss(Graph& graph, Value hidden, const TokenTable& head, const Ch
   const int64_t first_id = head.ids.own.begin;
   const Value selected = select_targets(graph, hidden, chunk);
   const Value logits = graph.value(chunk.rows(), head.ids.own.size(), Placement::split_columns);
-  graph.emit(project(selected, head.weight, std::nullopt, logits));
+  const LinearMap map(graph, head.weight);
+  graph.emit(map.project(selected, logits));
   const Value statistics = softmax_statistics(graph, logits, head.ids, chunk);
   // Every tensor rank can work out the same loss, and one counts it.
   const bool counts_loss = graph.tensor().index == 0;
@@ -69,22 +73,79 @@ void add_chunk_loss(Graph& graph, Value hidden, const TokenTable& head, const Ch
   if (!training) return;
 
   const Value selected_gradient = graph.like(selected);
-  graph.emit(project_back(logits, head.weight, selected_gradient));
+  graph.emit(map.project_back(logits, selected_gradient));
   graph.emit(launch(
       {reads(selected_gradient), writes(graph.gradient(hidden))}, [=](const Pass& pass, View some, View all) {
         return kernel::ScatterRows{
             .input = some, .indices = chunk.tokens(pass), .table = all, .first = chunk.first_token(pass)};
       }));
-  graph.emit(add_weight_gradient(logits, selected, head.weight));
+  graph.emit(map.add_weight_gradient(logits, selected));
+}
+
+TokenTable declare_table(Graph& graph, const std::string& name, int64_t vocabulary_size, int64_t hidden_size,
+                         std::string copy_of) {
+  const Features ids = split_features(graph, vocabulary_size, "vocabulary entries");
+  const Piece piece{{.name = name + ".weight", .shape = {vocabulary_size, hidden_size}},
+                    {ids.own, {0, hidden_size}}};
+  return {name,
+          graph.parameter(
+              {.pieces = {piece}, .role = Parameter::Role::vocabulary, .copy_of = std::move(copy_of)}),
+          ids};
+}
+
+Value add_rows(Graph& graph, Value input, const std::string& name, int64_t rows, View BatchViews::*column) {
+  TROUPE_ASSERT(input.placement == Placement::split_tokens);
+  const Piece piece{{.name = name + ".weight", .shape = {rows, input.width()}},
+                    {{0, rows}, {0, input.width()}}};
+  const Weight table = graph.parameter({{piece}, Parameter::Role::table, true});
+  const auto indices = [column, sequence = graph.sequence(), tensor = graph.tensor()](const Pass& pass) {
+    return (pass.batch.*column).row_range(own_tokens(pass.shape, sequence, tensor));
+  };
+  const Value output = graph.like(input);
+  graph.emit(launch({reads(table), writes(output)}, [=](const Pass& pass, View all, View y) {
+    return kernel::GatherRows{all, 0, indices(pass), y, {rows, pass.fault}};
+  }));
+  graph.emit(NoiseSite().blend(input, output, output));
+  graph.on_backward([=, &graph] {
+    graph.set_gradient(input, graph.gradient(output));
+    graph.emit(
+        launch({reads(graph.gradient(output)), adds_to(table)}, [=](const Pass& pass, View dy, View all) {
+          return kernel::ScatterRows{.input = dy, .indices = indices(pass), .table = all};
+        }));
+  });
+  return output;
 }
 
 }  // namespace
 
 TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary_size, int64_t hidden_size) {
-  const Features ids = split_features(graph, vocabulary_size, "vocabulary entries");
-  const Piece piece{{.name = name + ".weight", .shape = {vocabulary_size, hidden_size}},
-                    {ids.own, {0, hidden_size}}};
-  return {graph.parameter({.pieces = {piece}}), ids};
+  return declare_table(graph, name, vocabulary_size, hidden_size, "");
+}
+
+TokenTable begin_head(Graph& graph, const TokenTable& embedding, const std::string& name, bool tied) {
+  if (tied && (graph.adapter() == nullptr || (graph.freezes(embedding.name) && graph.freezes(name)))) {
+    graph.resume_unit_of(embedding.weight);
+    return embedding;
+  }
+  graph.begin_unit();
+  return declare_table(graph, name, embedding.ids.total, graph[embedding.weight].cols,
+                       tied ? embedding.name + ".weight" : "");
+}
+
+Value add_positions(Graph& graph, Value input, const std::string& name, int64_t positions) {
+  if (graph.options().context > positions) {
+    throw InputError(
+        "the prompt and max_new_tokens come to {} tokens, but the model has {} positions; shorten one of "
+        "them",
+        graph.options().context, positions);
+  }
+  graph.needs().positions = positions;
+  return add_rows(graph, input, name, positions, &BatchViews::positions);
+}
+
+Value add_token_types(Graph& graph, Value input, const std::string& name, int64_t types) {
+  graph.needs().token_types = types;
+  return add_rows(graph, input, name, types, &BatchViews::types);
 }
 
 Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> padding_id) {
@@ -93,9 +154,10 @@ Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> paddin
     return pass.batch.ids.row_range(sequence.share_of(pass.shape.tokens));
   };
   const Value output = graph.per_token(graph[table.weight].cols, Placement::partial);
-  graph.emit(launch({reads(table.weight), writes(output)}, [=](const Pass& pass, View rows, View y) {
-    return kernel::GatherRows{rows, first_id, ids(pass), y, {table.ids.total, pass.fault}};
-  }));
+  graph.emit(launch({reads(table.weight), writes(output)},
+                    [=, total = table.ids.total](const Pass& pass, View rows, View y) {
+                      return kernel::GatherRows{rows, first_id, ids(pass), y, {total, pass.fault}};
+                    }));
   graph.on_backward([=, &graph] {
     graph.emit(launch({reads(graph.gradient(output)), adds_to(table.weight)},
                       [=](const Pass& pass, View dy, View rows) {
@@ -109,7 +171,7 @@ void predict_tokens(Graph& graph, Value hidden, const TokenTable& head) {
   hidden = gather_tokens(graph, hidden);
   if (graph.options().purpose == Purpose::generation) {
     const Value logits = graph.lasting(1, head.ids.total);
-    graph.emit(project(select_targets(graph, hidden, {{0, 1}}), head.weight, std::nullopt, logits));
+    graph.emit(LinearMap(graph, head.weight).project(select_targets(graph, hidden, {{0, 1}}), logits));
     graph.set_logits(logits);
     return;
   }

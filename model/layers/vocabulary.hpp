@@ -1,4 +1,4 @@
-// The embedding and the language-model head, with the vocabulary split over the tensor group.
+// The embeddings and the language-model head, with the vocabulary split over the tensor group.
 #pragma once
 
 #include <string>
@@ -9,14 +9,23 @@ namespace troupe {
 
 // A [vocabulary, hidden] matrix, of which this rank has the rows `ids.own`.
 struct TokenTable {
+  std::string name;
   Weight weight;
   Features ids;
 };
 
 TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary_size, int64_t hidden_size);
 
+// Begins the head's unit, and returns its table. If `tied`, that is the embedding, unless an adapter trains
+// one of the two in full: PEFT then trains a copy.
+TokenTable begin_head(Graph& graph, const TokenTable& embedding, const std::string& name, bool tied);
+
 // -> split_tokens. As in PyTorch, the row of `padding_id` gets no gradient from the look-up.
 Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> padding_id);
+
+// split_tokens -> split_tokens. Adds a row of a small table to each token: that of its position or its type.
+Value add_positions(Graph& graph, Value input, const std::string& name, int64_t positions);
+Value add_token_types(Graph& graph, Value input, const std::string& name, int64_t types);
 
 // Ends a model. It adds the targets' cross-entropy to the pass's loss, a chunk of targets at a time, so
 // logits exist for one chunk only and never for a masked token. In generation it yields the logits instead.

@@ -1,5 +1,7 @@
 #include "model/plan/graph.hpp"
 
+#include <algorithm>
+#include <set>
 #include <utility>
 
 #include "core/error.hpp"
@@ -15,19 +17,20 @@ Graph::Graph(const RecordingOptions& options) : options_(options) {
   tape_.dtype = options.dtype;
 }
 
-void Graph::begin_unit() {
-  unit_before_ = std::exchange(unit_, static_cast<int>(tape_.parameters.units.size()));
-  tape_.parameters.units.emplace_back();
-}
+void Graph::begin_unit() { unit_before_ = std::exchange(unit_, units_++); }
 
 void Graph::resume_unit_of(Weight weight) { unit_before_ = std::exchange(unit_, (*this)[weight].unit); }
 
 Weight Graph::parameter(Parameter parameter) {
   TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
   parameter.unit = unit_;
+  parameter.frozen = !parameter.is_factor() && freezes(module_of(parameter.pieces[0].tensor.name));
   int64_t size = 0;
-  for (const Piece& piece : parameter.pieces) size += piece.box.size();
-  parameter.cols = parameter.role == Parameter::Role::matrix ? parameter.pieces[0].box.cols.size() : size;
+  for (Piece& piece : parameter.pieces) {
+    size += piece.box.size();
+    if (adapter_ != nullptr && !parameter.frozen) piece.tensor.name.insert(0, adapter_prefix);
+  }
+  parameter.cols = parameter.is_matrix() ? parameter.pieces[0].box.cols.size() : size;
   parameter.rows = size / parameter.cols;
   tape_.parameters.all.push_back(std::move(parameter));
   return {static_cast<int>(tape_.parameters.all.size()) - 1};
@@ -66,6 +69,12 @@ Value Graph::constant(std::vector<float> row) {
 }
 
 void Graph::emit(Task task) {
+  bool had_results = false;
+  for (Operand& operand : task.operands) {
+    had_results |= operand.written;
+    if (operand.source == Operand::Source::gradient && (*this)[{operand.id}].frozen) operand = {};
+  }
+  if (had_results && std::ranges::none_of(task.operands, &Operand::written)) return;
   task.op = op_;
   tape_.tasks.push_back(std::move(task));
 }
@@ -89,7 +98,7 @@ void Graph::offer_input(Value value) {
     return kernel::ColumnSum{x, y};
   }));
   emit(launch({reads(sums)}, [probe](const Pass& pass, View x) {
-    return kernel::SumOfSquares{x, pass.probes.elements({probe, probe + 1})};
+    return kernel::SumOfSquares{x, pass.tallies.elements({probe, probe + 1})};
   }));
 }
 
@@ -117,6 +126,28 @@ void Graph::set_gradient(Value value, Value gradient) {
   gradients_[value.id] = gradient.id;
 }
 
+std::optional<Value> Graph::carried_gradient(Value value) const {
+  const auto found = carried_.find(value.id);
+  return found == carried_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Graph::drop_needless_derivatives() {
+  std::set<int> needed;
+  const auto matters = [&](const Operand& operand) {
+    return operand.written && (operand.source == Operand::Source::gradient || needed.contains(operand.id));
+  };
+  std::vector<Task> kept;
+  for (; tape_.tasks.size() > tape_.forward_tasks; tape_.tasks.pop_back()) {
+    Task& task = tape_.tasks.back();
+    if (std::ranges::none_of(task.operands, matters)) continue;
+    for (const Operand& operand : task.operands) {
+      if (operand.source == Operand::Source::value && !operand.written) needed.insert(operand.id);
+    }
+    kept.push_back(std::move(task));
+  }
+  std::move(kept.rbegin(), kept.rend(), std::back_inserter(tape_.tasks));
+}
+
 Tape Graph::finish() {
   tape_.forward_tasks = tape_.tasks.size();
   for (auto derivative = derivatives_.rbegin(); training() && derivative != derivatives_.rend();
@@ -124,7 +155,14 @@ Tape Graph::finish() {
     ++op_;
     (*derivative)();
   }
+  drop_needless_derivatives();
+
+  // Laying out renumbers the units, so a probe follows its block's first parameter.
+  std::vector<Parameter>& all = tape_.parameters.all;
+  for (int& probe : tape_.probes)
+    probe = static_cast<int>(std::ranges::find(all, probe, &Parameter::unit) - all.begin());
   tape_.parameters.lay_out();
+  for (int& probe : tape_.probes) probe = all[probe].unit;
   return std::move(tape_);
 }
 

@@ -2,11 +2,12 @@
 //
 // An op emits its forward tasks and leaves a function that emits its derivative. Every column of a value
 // has one consumer, so a gradient is written once and never summed; the residual stream's is carried by
-// the norm.
+// the norm. Ops know nothing of frozen weights: the graph drops whatever leads to no trained one.
 #pragma once
 
 #include <map>
 
+#include "model/plan/adapter.hpp"
 #include "model/plan/tape.hpp"
 
 namespace troupe {
@@ -32,6 +33,16 @@ class Graph {
   const Axis& sequence() const { return options_.sequence; }
   bool training() const { return options_.purpose == Purpose::training; }
 
+  // Before the first parameter. The adapter must outlive the graph.
+  void adapt(const Adapter& adapter) { adapter_ = &adapter; }
+  const Adapter* adapter() const { return adapter_; }
+  bool freezes(const std::string& module) const {
+    return adapter_ != nullptr && !adapter_->saved.contains(module);
+  }
+
+  // Numbers the model's dropouts.
+  uint32_t new_noise_site() { return noise_sites_++; }
+
   // Parameters declared from now on go into a new unit, or into the one that holds `weight`.
   void begin_unit();
   void resume_unit_of(Weight weight);
@@ -56,6 +67,8 @@ class Graph {
   void offer_input(Value value);
 
   void set_logits(Value logits) { tape_.logits = logits; }
+  RowNeeds& needs() { return tape_.needs; }
+  Range prediction_tallies() const { return tape_.prediction_tallies(); }
 
   // Derivatives run in reverse order, and only for training.
   void on_backward(std::function<void()> derivative);
@@ -66,17 +79,27 @@ class Graph {
   Value new_gradient(Value of);
   void set_gradient(Value value, Value gradient);
 
+  // For a value that also skips its one consumer: the gradient along that skip, which its maker must add.
+  void carry_gradient(Value value, Value gradient) { carried_.emplace(value.id, gradient); }
+  std::optional<Value> carried_gradient(Value value) const;
+
   // Differentiates if the purpose is training, and gives up the tape.
   Tape finish();
 
  private:
+  void drop_needless_derivatives();
+
   RecordingOptions options_;
+  const Adapter* adapter_ = nullptr;
   Tape tape_;
+  uint32_t noise_sites_ = 0;
+  int units_ = 0;
   int unit_ = -1;
   std::optional<int> unit_before_;  // Until the current one has its input.
   int op_ = 0;
   std::vector<std::function<void()>> derivatives_;
   std::map<int, int> gradients_;  // Both are ids of whole activations.
+  std::map<int, Value> carried_;
 };
 
 // A model is its forward function, from ids to loss.

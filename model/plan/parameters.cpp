@@ -1,16 +1,26 @@
 #include "model/plan/parameters.hpp"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 namespace troupe {
 
 void Parameters::lay_out() {
+  std::map<std::pair<bool, int>, int> unit_of;
+  for (const Parameter& parameter : all) unit_of[{parameter.frozen, parameter.unit}];
+  for (auto& [block, unit] : unit_of) {
+    unit = static_cast<int>(units.size());
+    units.push_back({.frozen = block.first});
+  }
+  for (Parameter& parameter : all) parameter.unit = unit_of.at({parameter.frozen, parameter.unit});
+
   for (int index = 0; index < std::ssize(units); ++index) {
     Unit& unit = units[index];
     const auto append = [&](bool replicated, bool decayed) {
       for (Parameter& parameter : all) {
         if (parameter.unit != index || parameter.replicated != replicated) continue;
-        if ((parameter.role == Parameter::Role::matrix) != decayed) continue;
+        if (parameter.is_matrix() != decayed) continue;
         parameter.offset = unit.size;
         unit.size += round_up(parameter.rows * parameter.cols, Unit::grain);
       }
@@ -29,19 +39,31 @@ int64_t Parameters::count() const {
   return size;
 }
 
+std::span<const Unit> Parameters::trained_units() const {
+  return {units.begin(), std::ranges::find(units, true, &Unit::frozen)};
+}
+
+int64_t Parameters::trained_count() const {
+  int64_t size = 0;
+  for (const Parameter& parameter : all) size += parameter.frozen ? 0 : parameter.rows * parameter.cols;
+  return size;
+}
+
 std::string Parameters::name_of(int unit) const {
   const auto in_unit = [&](const Parameter& parameter) { return parameter.unit == unit; };
   const std::string& first = std::find_if(all.begin(), all.end(), in_unit)->pieces[0].tensor.name;
   const std::string& last = std::find_if(all.rbegin(), all.rend(), in_unit)->pieces[0].tensor.name;
   const std::string shared(first.begin(), std::ranges::mismatch(first, last).in1);
-  const std::string& name = std::ranges::count(shared, '.') >= 2 ? shared : first;
-  return name.substr(0, name.rfind('.'));
+  return module_of(std::ranges::count(shared, '.') >= 2 ? shared : first);
 }
 
 std::vector<TensorInfo> Parameters::tensors() const {
   std::vector<TensorInfo> tensors;
+  std::set<std::string_view> seen;
   for (const Parameter& parameter : all) {
-    for (const Piece& piece : parameter.pieces) tensors.push_back(piece.tensor);
+    for (const Piece& piece : parameter.pieces) {
+      if (!parameter.frozen && seen.insert(piece.tensor.name).second) tensors.push_back(piece.tensor);
+    }
   }
   return tensors;
 }

@@ -1,6 +1,7 @@
 // A rank's parameters: which boxes of the model's tensors they are, and where they lie in their units.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,21 +17,40 @@ struct Piece {
   Box box;
 };
 
+// "model.norm" for "model.norm.weight".
+inline std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+
 // A matrix or vector as kernels see it. Its pieces follow each other in memory, which is how the query,
 // key and value projections become one product.
 struct Parameter {
-  enum class Role { matrix, bias, norm };
+  enum class Role {
+    linear,             // [outputs, inputs]
+    transposed_linear,  // [inputs, outputs]
+    vocabulary,         // A row for each token id.
+    table,
+    bias,
+    norm,
+    lora_a,
+    lora_b,
+  };
 
   std::vector<Piece> pieces;
-  Role role = Role::matrix;
+  Role role = Role::linear;
   // Every rank of the tensor group holds all of it. Each sees only some of the tokens, heads or output
   // gradient, so their gradients must be summed.
   bool replicated = false;
+  bool optional = false;  // It belongs to a head, and starts afresh if the model's files lack it.
+  std::string copy_of;    // The tensor that it starts as if the files lack its own.
 
+  bool frozen = false;
   int64_t rows = 0;
   int64_t cols = 0;
   int unit = 0;
   int64_t offset = 0;
+
+  bool is_linear() const { return role == Role::linear || role == Role::transposed_linear; }
+  bool is_factor() const { return role == Role::lora_a || role == Role::lora_b; }
+  bool is_matrix() const { return role != Role::bias && role != Role::norm; }
 
   View view_in(View unit_memory) const {
     return unit_memory.elements({offset, offset + rows * cols}).reshaped(rows, cols);
@@ -39,6 +59,7 @@ struct Parameter {
 
 // One block's parameters in a flat buffer: what ZeRO shards, gathers and reduces. They are ordered so that
 // the replicated ones form one range and the decayed ones another. The padding between them stays zero.
+// A block that is partly frozen has two units.
 struct Unit {
   // Parameters and shards start at multiples of this, which is aligned for 16-bit elements too.
   static constexpr int64_t grain = buffer_alignment / 2;
@@ -46,6 +67,7 @@ struct Unit {
   int64_t size = 0;
   Range replicated;
   Range decayed;
+  bool frozen = false;  // It has no gradient and no optimizer state, and is never saved.
 };
 
 // A box of a tensor, and the consecutive elements of a unit that hold it.
@@ -57,17 +79,21 @@ struct Fragment {
 
 struct Parameters {
   std::vector<Parameter> all;
-  std::vector<Unit> units;  // In order of first use.
+  std::vector<Unit> units;  // The trained ones in order of first use, then the frozen ones.
 
-  // Gives every parameter its offset, and every unit its size and ranges.
+  // Takes each parameter's `unit` as its block. Gives every parameter its unit and offset, and every unit its
+  // size and ranges.
   void lay_out();
 
+  std::span<const Unit> trained_units() const;
+
   int64_t count() const;
+  int64_t trained_count() const;
 
   // The module that holds the unit's tensors, or else its first one: "model.layers.3".
   std::string name_of(int unit) const;
 
-  // The model's whole tensors, in order of first use.
+  // The whole tensors that are trained and saved, in order of first use.
   std::vector<TensorInfo> tensors() const;
 
   // What a range of a unit holds, in order. No fragment has more than `largest` elements.

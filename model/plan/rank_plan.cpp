@@ -50,7 +50,9 @@ MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& shardi
   for (const Unit& unit : units) {
     if (!sharding.offloads_weights()) use.weights += sharding.weights(unit).size() * working;
     if (!sharding.offloads_gradients()) use.gradients += sharding.gradients(unit).size() * single;
-    if (sharding.offloads_state()) {
+    if (unit.frozen) {
+      if (sharding.offloads_weights()) use.offloaded += sharding.weights(unit).size() * working;
+    } else if (sharding.offloads_state()) {
       use.offloaded += sharding.state(unit).size() * (working + single + state);
     } else {
       use.optimizer += sharding.state(unit).size() * state;

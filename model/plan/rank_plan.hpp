@@ -12,6 +12,7 @@ struct RankPlan {
   RankPlan(const Model& model, const Settings& settings, const Workload& workload, int64_t rank);
 
   const std::vector<Unit>& units() const { return training.tape.parameters.units; }
+  std::span<const Unit> trained_units() const { return training.tape.parameters.trained_units(); }
 
   // Training and evaluation share these.
   int64_t arena_bytes() const { return std::max(training.arena.passing, evaluation.arena.passing); }

@@ -1,6 +1,7 @@
 #include "model/plan/schedule.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "core/error.hpp"
 
@@ -16,11 +17,11 @@ struct Loan {
 
 // Weights are lent for each run of tasks that use one unit. A gradient is lent once, from its first
 // contribution to its last, so tied embeddings are reduced once.
-std::vector<Loan> find_loans(const Tape& tape, Operand::Source source) {
+std::vector<Loan> find_loans(const Tape& tape, Operand::Source source, bool frozen = false) {
   std::vector<Loan> loans;
   for (int task = 0; task < std::ssize(tape.tasks); ++task) {
     for (const Operand& operand : tape.tasks[task].operands) {
-      if (operand.source != source) continue;
+      if (operand.source != source || tape.parameters.all[operand.id].frozen != frozen) continue;
       const int unit = tape.parameters.all[operand.id].unit;
       const auto open =
           source == Operand::Source::weights && !loans.empty() ? loans.end() - 1 : loans.begin();
@@ -43,27 +44,33 @@ class SlotPool {
   explicit SlotPool(std::vector<int64_t>& sizes) : sizes_(sizes) {}
 
   std::optional<int> slot_holding(int unit) const {
-    const auto found = std::find(units_.begin(), units_.end(), unit);
-    return found == units_.end() ? std::nullopt : std::optional<int>(found - units_.begin());
+    const auto found = std::ranges::find(units_, unit, &Contents::value_type::second);
+    return found == units_.end() ? std::nullopt : std::optional(found->first);
   }
 
   template <class IsBusy>
   int take(int unit, int64_t size, IsBusy is_busy) {
-    int slot = 0;
-    while (slot < std::ssize(sizes_) && (is_busy(slot) || sizes_[slot] > 2 * size || size > 2 * sizes_[slot]))
-      ++slot;
-    if (slot == std::ssize(sizes_)) {
-      sizes_.emplace_back();
-      units_.emplace_back();
-    }
+    const auto free = std::ranges::find_if(units_, [&](const Contents::value_type& entry) {
+      return !is_busy(entry.first) && sizes_[entry.first] <= 2 * size && size <= 2 * sizes_[entry.first];
+    });
+    const int slot = free != units_.end() ? free->first : static_cast<int>(sizes_.size());
+    if (free == units_.end()) sizes_.emplace_back();
     sizes_[slot] = std::max(sizes_[slot], size);
     units_[slot] = unit;
     return slot;
   }
 
  private:
-  std::vector<int64_t>& sizes_;
-  std::vector<int> units_;
+  using Contents = std::map<int, int>;
+
+  std::vector<int64_t>& sizes_;  // Several pools may add to them.
+  Contents units_;               // By slot.
+};
+
+// Trained and frozen weights are lent side by side, since a block with an adapter needs both.
+struct WeightLoans {
+  std::vector<Loan> loans;
+  SlotPool slots;
 };
 
 // Walks the tape once. The order in which it appends to the lanes is the global order.
@@ -73,12 +80,13 @@ class Scheduler {
       : tape_(tape),
         sharding_(sharding),
         last_(last),
-        weight_loans_(find_loans(tape, Operand::Source::weights)),
+        weights_{{find_loans(tape, Operand::Source::weights), SlotPool(plan_.slots.weights)},
+                 {find_loans(tape, Operand::Source::weights, true), SlotPool(plan_.slots.weights)}},
         gradient_loans_(find_loans(tape, Operand::Source::gradient)) {}
 
   Plan run() {
     plan_.compute.emplace_back(compute_lane::TakeBatch{});
-    prefetch(0);
+    for (WeightLoans& weights : weights_) prefetch(weights, 0);
     for (int task = 0; task < std::ssize(tape_.tasks); ++task) {
       await_if([&](const Task& pending) { return pending.conflicts_with(tape_.tasks[task]); });
       open_loans(task);
@@ -113,15 +121,15 @@ class Scheduler {
   }
 
   // Gathers a loan's weights while the loan before it is out, unless a slot still has them.
-  void prefetch(size_t index) {
-    if (!sharding_.shards_weights() || index >= weight_loans_.size()) return;
-    Loan& loan = weight_loans_[index];
-    if (const std::optional<int> slot = weight_slots_.slot_holding(loan.unit)) {
+  void prefetch(WeightLoans& weights, size_t index) {
+    if (!sharding_.shards_weights() || index >= weights.loans.size()) return;
+    Loan& loan = weights.loans[index];
+    if (const std::optional<int> slot = weights.slots.slot_holding(loan.unit)) {
       loan.slot = *slot;
       return;
     }
-    loan.slot = weight_slots_.take(loan.unit, unit_of(loan).size, [&](int slot) {
-      return index > 0 && weight_loans_[index - 1].slot == slot;
+    loan.slot = weights.slots.take(loan.unit, unit_of(loan).size, [&](int slot) {
+      return index > 0 && weights.loans[index - 1].slot == slot;
     });
     if (sharding_.offloads_weights()) plan_.shards.emplace_back(shard_lane::Fetch{loan.unit, loan.slot});
     gather(loan.unit, loan.slot);
@@ -144,10 +152,12 @@ class Scheduler {
   }
 
   void open_loans(int task) {
-    for (size_t index = 0; index < weight_loans_.size(); ++index) {
-      if (weight_loans_[index].first_task != task) continue;
-      lend(Lent::weights, weight_loans_[index]);
-      prefetch(index + 1);
+    for (WeightLoans& weights : weights_) {
+      for (size_t index = 0; index < weights.loans.size(); ++index) {
+        if (weights.loans[index].first_task != task) continue;
+        lend(Lent::weights, weights.loans[index]);
+        prefetch(weights, index + 1);
+      }
     }
     for (Loan& loan : gradient_loans_) {
       if (loan.first_task != task) continue;
@@ -157,8 +167,10 @@ class Scheduler {
   }
 
   void close_loans(int task) {
-    for (const Loan& loan : weight_loans_) {
-      if (loan.last_task == task) recall(Lent::weights, loan);
+    for (const WeightLoans& weights : weights_) {
+      for (const Loan& loan : weights.loans) {
+        if (loan.last_task == task) recall(Lent::weights, loan);
+      }
     }
     for (const Loan& loan : gradient_loans_) {
       if (loan.last_task != task) continue;
@@ -201,7 +213,7 @@ class Scheduler {
     if (sharding_.has_data_peers() || sharding_.has_tensor_peers())
       plan_.optimizer.emplace_back(optimizer_lane::Total{plan_.tickets++});
     if (!gradient_loans_.empty()) {
-      TROUPE_ASSERT(gradient_loans_.size() == tape_.parameters.units.size());
+      TROUPE_ASSERT(gradient_loans_.size() == tape_.parameters.trained_units().size());
       plan_.optimizer.emplace_back(optimizer_lane::Prepare{});
     }
     if (updates_on_host) plan_.optimizer.emplace_back(optimizer_lane::Download{});
@@ -219,9 +231,8 @@ class Scheduler {
   const Sharding& sharding_;
   const bool last_;
   Plan plan_;
-  std::vector<Loan> weight_loans_;
+  std::vector<WeightLoans> weights_;
   std::vector<Loan> gradient_loans_;
-  SlotPool weight_slots_{plan_.slots.weights};
   SlotPool gradient_slots_{plan_.slots.gradients};
   int reducing_slot_ = resident;
   std::vector<compute_lane::Await> pending_;

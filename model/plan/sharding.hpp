@@ -30,9 +30,9 @@ class Sharding {
   bool offloads_weights() const { return offload_ == Offload::weights; }
 
   // Gradient shards in host memory are added to on the device, this many elements at a time.
-  int64_t drain_elements(const std::vector<Unit>& units) const {
+  int64_t drain_elements(std::span<const Unit> units) const {
     int64_t largest = 0;
-    for (const Unit& unit : units) largest = std::max(largest, shard(unit).size());
+    for (const Unit& unit : units) largest = std::max(largest, unit.frozen ? 0 : shard(unit).size());
     return offloads_gradients() ? std::min<int64_t>(largest, 8 << 20) : 0;
   }
 
@@ -40,8 +40,10 @@ class Sharding {
   Range shard(const Unit& unit) const { return parts(unit)[data_.index]; }
 
   // The elements whose optimizer state, gradients and weights stay with this rank.
-  Range state(const Unit& unit) const { return shard_if(shards_state(), unit); }
-  Range gradients(const Unit& unit) const { return shard_if(shards_gradients(), unit); }
+  Range state(const Unit& unit) const { return unit.frozen ? Range{} : shard_if(shards_state(), unit); }
+  Range gradients(const Unit& unit) const {
+    return unit.frozen ? Range{} : shard_if(shards_gradients(), unit);
+  }
   Range weights(const Unit& unit) const { return shard_if(shards_weights(), unit); }
 
   // The elements that this rank answers for in the gradient norm and in files. Over all ranks, every

@@ -28,6 +28,13 @@ struct Activation {
   int64_t offset = 0;
 };
 
+// What a model asks of its rows.
+struct RowNeeds {
+  int64_t classes = 0;    // If it classifies them.
+  int64_t positions = 0;  // If they are learned, and so limited.
+  int64_t token_types = 1;
+};
+
 struct Tape {
   Parameters parameters;
   std::vector<Activation> activations;
@@ -35,16 +42,22 @@ struct Tape {
   size_t forward_tasks = 0;
   // In forward order, the units whose output is probed. A probe is a number that is finite if all of that is.
   std::vector<int> probes;
+  RowNeeds needs;
   BatchShape capacity;
   DType dtype = DType::f32;     // Of the working weights. Their gradients are f32.
   std::optional<Value> logits;  // In generation.
 
-  // The f64 numbers that the world sums in each round: kernel::StepTotals, the probes, and each unit's share
-  // of the squared norm.
-  Range probe_totals() const {
-    return Range{0, std::ssize(probes)}.shifted(sizeof(kernel::StepTotals) / sizeof(double));
+  // What passes add up beside the loss: the probes, then kernel::CountPredictions' counts.
+  Range prediction_tallies() const { return Range{0, 3 * needs.classes}.shifted(std::ssize(probes)); }
+
+  // The f64 numbers that the world sums in each round: kernel::StepTotals, the tallies, and each trained
+  // unit's share of the squared norm.
+  Range tally_totals() const {
+    return Range{0, prediction_tallies().end}.shifted(sizeof(kernel::StepTotals) / sizeof(double));
   }
-  Range unit_totals() const { return Range{0, std::ssize(parameters.units)}.shifted(probe_totals().end); }
+  Range unit_totals() const {
+    return Range{0, std::ssize(parameters.trained_units())}.shifted(tally_totals().end);
+  }
 };
 
 }  // namespace troupe

@@ -62,7 +62,7 @@ struct Pass {
   BatchShape shape;
   BatchViews batch;
   View loss;                // One f64, which the pass adds to.
-  View probes;              // Likewise, one for each of the tape's.
+  View tallies;             // Likewise; the tape says which.
   float target_weight = 1;  // One over the step's targets on all ranks.
   // Both in device memory, and optional.
   const double* loss_scale = nullptr;

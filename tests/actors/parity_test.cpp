@@ -56,8 +56,8 @@ TEST_P(Family, OneRankTakesTheStepsOfTransformers) {
 
 TEST_P(Family, EveryLayoutHasTheGradientsOfOneRank) {
   const Trained one = train(fixture_job(model_) | gradient_step());
-  const int most_tensor_ranks =
-      std::min<int>(3, read_json_object(fixture("models") / model_ / "config.json")["num_key_value_heads"]);
+  const Json config = read_json_object(fixture("models") / model_ / "config.json");
+  const int most_tensor_ranks = std::min(3, config.value("num_key_value_heads", 3));
   for (int tensor = 1; tensor <= most_tensor_ranks; ++tensor) {
     for (int data = 1; data <= 3 && data * tensor <= 6; ++data) {
       for (int stage = 0; stage <= (data > 1 ? 3 : 0); ++stage) {
@@ -76,7 +76,9 @@ TEST_P(Family, EveryLayoutHasTheGradientsOfOneRank) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Family, testing::Values("llama", "llama_bias", "qwen2", "qwen3"),
+INSTANTIATE_TEST_SUITE_P(, Family,
+                         testing::Values("llama", "llama_bias", "qwen2", "qwen3", "qwen3_window", "mistral",
+                                         "gpt2", "bert", "distilbert"),
                          [](const auto& test) { return test.param; });
 
 // Several steps show state that is carried wrongly: stale shards, gradients left over, decay on the wrong

@@ -86,8 +86,9 @@ std::vector<double> Trained::losses() const {
 }
 
 Flags fixture_job(const std::string& model) {
+  const std::filesystem::path own_rows = fixture("models") / model / "rows.jsonl";
   return {{"model_name_or_path", fixture("models") / model},
-          {"dataset_name", fixture("models/rows.jsonl")},
+          {"dataset_name", std::filesystem::exists(own_rows) ? own_rows : fixture("models/rows.jsonl")},
           {"use_cpu", "true"},
           {"cpu_threads", "1"},
           {"save_strategy", "no"}};
@@ -184,6 +185,25 @@ Flags gradient_step() {
           {"max_grad_norm", "0"},
           {"max_steps", "1"},
           {"per_device_train_batch_size", "7"}};
+}
+
+std::vector<Flags> mixed_layouts() {
+  const auto layout = [](int data, int tensor, int sequence, int stage, int micro_batch) {
+    return Flags{{"num_processes", std::to_string(data * tensor * sequence)},
+                 {"tensor_parallel_size", std::to_string(tensor)},
+                 {"sequence_parallel_size", std::to_string(sequence)},
+                 {"zero_stage", std::to_string(stage)},
+                 {"per_device_train_batch_size", std::to_string(micro_batch)},
+                 {"gradient_accumulation_steps", std::to_string(ceil_div(7, int64_t{data} * micro_batch))}};
+  };
+  const Flags recomputed{{"gradient_checkpointing", "true"}};
+  return {layout(1, 1, 1, 0, 2) | recomputed,
+          layout(3, 1, 1, 1, 1),
+          layout(1, 2, 1, 0, 3),
+          layout(1, 1, 3, 2, 4) | Flags{{"offload_optimizer_device", "cpu"}},
+          layout(2, 2, 1, 3, 2) | recomputed,
+          layout(1, 2, 2, 3, 7) | recomputed | Flags{{"offload_param_device", "cpu"}},
+          layout(2, 1, 2, 3, 3) | Flags{{"offload_optimizer_device", "cpu"}}};
 }
 
 Tensors gradients_in(const std::string& model, const Tensors& after_step) {

@@ -52,6 +52,12 @@ Trained train(const Flags& flags, const Meddling& meddling = {});
 
 // One step of plain SGD over all of the fixture's rows, so large that it leaves the gradient in the weights.
 Flags gradient_step();
+
+// Layouts that between them use every kind of parallelism, recomputation and offload, for a model with at
+// least two key/value heads and four query heads. Each takes all of the fixture's rows in one step.
+std::vector<Flags> mixed_layouts();
+
+// `model` is a fixture's model or adapter, or an absolute path.
 Tensors gradients_in(const std::string& model, const Tensors& after_step);
 
 }  // namespace troupe::test

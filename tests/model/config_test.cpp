@@ -5,6 +5,7 @@
 #include "model/families.hpp"
 #include "model/model_folder.hpp"
 #include "model/rope_config.hpp"
+#include "model/starting_weights.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
 
@@ -18,32 +19,40 @@ ModelConfig config_of(const std::string& model, const char* changes = "{}") {
   return {json, "config.json"};
 }
 
+StartingWeights::Findings check_weights(const std::string& model, const char* changes) {
+  const ModelConfig config = config_of(model, changes);
+  const Parameters parameters = parameters_of(make_model(config));
+  return StartingWeights(config, parameters, {fixture("models") / model}).check({});
+}
+
 testing::AssertionResult refuses_config(const std::string& model, const char* changes,
                                         std::initializer_list<std::string_view> parts) {
-  return refuses(
-      [&] { check_weights(fixture("models") / model, parameters_of(make_model(config_of(model, changes)))); },
-      parts);
+  return refuses([&] { check_weights(model, changes); }, parts);
 }
 
 TEST(ModelConfig, WhatIsNotSupportedIsRefusedByName) {
   EXPECT_TRUE(
-      refuses_config("llama", R"({"model_type": "mamba"})", {"config.json", "mamba", "llama, qwen2, qwen3"}));
+      refuses_config("llama", R"({"model_type": "mamba"})", {"config.json", "mamba", "qwen2, qwen3, gpt2"}));
   EXPECT_TRUE(refuses_config("llama", R"({"architectures": ["LlamaForQuestionAnswering"]})",
                              {"LlamaForQuestionAnswering"}));
   EXPECT_TRUE(refuses_config("llama", R"({"is_causal": "no"})", {"is_causal"}));
   EXPECT_TRUE(
       refuses_config("llama", R"({"transformers_weights": "other.safetensors"})", {"transformers_weights"}));
   EXPECT_TRUE(refuses_config("llama", R"({"hidden_act": "gelu"})", {"hidden_act", "gelu"}));
-  EXPECT_TRUE(refuses_config("llama", R"({"attention_dropout": 0.1})", {"attention_dropout"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"attention_dropout": 1})", {"attention_dropout"}));
   EXPECT_TRUE(refuses_config("llama", R"({"quantization_config": {"bits": 4}})", {"quantization_config"}));
   EXPECT_TRUE(
       refuses_config("llama", R"({"rope_parameters": {"rope_type": "dynamic"}})", {"rope_type", "dynamic"}));
   EXPECT_TRUE(refuses_config("llama", R"({"partial_rotary_factor": 0.5})", {"partial_rotary_factor"}));
   EXPECT_TRUE(refuses_config("qwen2", R"({"layer_types": ["full_attention", "sliding_attention"]})",
                              {"layer_types"}));
-  EXPECT_TRUE(refuses_config("qwen2",
-                             R"({"layer_types": null, "use_sliding_window": true, "max_window_layers": 1})",
-                             {"use_sliding_window"}));
+  EXPECT_TRUE(refuses_config("mistral", R"({"is_causal": false})", {"is_causal", "window"}));
+  EXPECT_TRUE(refuses_config("gpt2", R"({"scale_attn_by_inverse_layer_idx": true})", {"scale_attn_by"}));
+  EXPECT_TRUE(refuses_config("gpt2", R"({"activation_function": "mish"})", {"activation_function", "mish"}));
+  EXPECT_TRUE(refuses_config("bert", R"({"position_embedding_type": "relative_key"})", {"relative_key"}));
+  EXPECT_TRUE(refuses_config("bert", R"({"problem_type": "regression"})", {"problem_type", "regression"}));
+  EXPECT_TRUE(
+      refuses_config("bert", R"({"architectures": ["BertForTokenClassification"]})", {"BertForToken"}));
 }
 
 TEST(ModelConfig, ABadValueIsNamed) {
@@ -55,12 +64,13 @@ TEST(ModelConfig, ABadValueIsNamed) {
 }
 
 TEST(ModelConfig, MustAgreeWithTheWeights) {
-  EXPECT_TRUE(refuses_config("llama", R"({"intermediate_size": 40})", {"gate_proj", "[44, 24]", "[40, 24]"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"intermediate_size": 40})", {"down_proj", "[24, 44]", "[24, 40]"}));
   EXPECT_TRUE(refuses_config("llama", R"({"tie_word_embeddings": false})", {"lm_head.weight"}));
   EXPECT_TRUE(refuses_config("qwen2", R"({"tie_word_embeddings": true})",
                              {"lm_head.weight differs", "tie_word_embeddings"}));
-  const Parameters shallow = parameters_of(make_model(config_of("llama", R"({"num_hidden_layers": 1})")));
-  EXPECT_EQ(check_weights(fixture("models/llama"), shallow).size(), 9);
+  EXPECT_TRUE(refuses_config("distilbert", R"({"id2label": null, "num_labels": 5})",
+                             {"classifier", "ignore_mismatched_sizes"}));
+  EXPECT_EQ(check_weights("llama", R"({"num_hidden_layers": 1})").unused.size(), 9);
 }
 
 TEST(ModelConfig, TensorRanksCannotOutnumberKeyValueHeads) {
@@ -75,8 +85,8 @@ TEST(ModelConfig, AnExportMeansTheSameInEitherSpellingAlone) {
   for (const char* model : {"llama", "llama_bias", "qwen2", "qwen3"}) {
     const Scratch scratch;
     const ModelConfig source = config_of(model);
-    prepare_export(fixture("models") / model, source, parameters_of(make_model(source)), DType::bf16,
-                   scratch.path());
+    prepare_export({fixture("models") / model, fixture("models") / model}, source,
+                   parameters_of(make_model(source)), DType::bf16, scratch.path());
     const Json exported = read_json_object(scratch / "config.json");
     EXPECT_EQ(exported["dtype"], "bfloat16");
     EXPECT_EQ(exported["torch_dtype"], "bfloat16");

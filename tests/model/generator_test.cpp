@@ -28,12 +28,17 @@ class Generating : public testing::Test {
 };
 
 TEST_F(Generating, ContinuesAsTransformersDoes) {
-  for (const char* model : {"llama", "llama_bias", "qwen2", "qwen3"}) {
+  for (const char* model : {"llama", "llama_bias", "qwen2", "qwen3", "qwen3_window", "mistral", "gpt2"}) {
     const Json greedy = read_json_object(fixture("models") / model / "expected.json")["greedy"];
     EXPECT_EQ(generator(model, 20).complete(greedy["prompt"].get<Ids>(), {8}),
               greedy["continuation"].get<Ids>())
         << model;
   }
+}
+
+TEST_F(Generating, NeedsACausalModelAndEnoughPositions) {
+  EXPECT_TRUE(refuses([&] { generator("bert", 20); }, {"classifier"}));
+  EXPECT_TRUE(refuses([&] { generator("gpt2", 65); }, {"65 tokens", "64 positions"}));
 }
 
 TEST_F(Generating, TheCacheGivesWhatALongPromptDoes) {

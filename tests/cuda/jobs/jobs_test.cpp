@@ -5,6 +5,7 @@
 #include <array>
 #include <sstream>
 
+#include "tests/harness/model_copy.hpp"
 #include "tests/harness/program.hpp"
 #include "tests/harness/thread_job.hpp"
 #include "tests/support/refusal.hpp"
@@ -71,7 +72,8 @@ class CudaJob : public testing::Test {
       if (!near(evaluations.at(i)["eval_loss"], cpu.evaluations[i].loss))
         return testing::AssertionFailure() << evaluations[i];
     }
-    const Tensors start = read_tensors(flags.at("model_name_or_path"));
+    const Tensors start = read_tensors(
+        flags.at(flags.contains("adapter_name_or_path") ? "adapter_name_or_path" : "model_name_or_path"));
     return tensors_near(change_between(start, read_tensors(out_)), change_between(start, cpu.weights),
                         change_within);
   }
@@ -93,6 +95,28 @@ TEST_P(Seeded, FourRanksMatchTheCpu) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Seeded, testing::Range(0, 20));
+
+class WithDropout : public CudaJob, public testing::WithParamInterface<std::string> {};
+
+// Both back ends must draw the same masks. Each family ignores the others' keys.
+TEST_P(WithDropout, AFamilyAndItsAdapterMatchTheCpu) {
+  const std::string& model = GetParam();
+  const Json rates{{"attention_dropout", 0.2},   {"attn_pdrop", 0.2},
+                   {"resid_pdrop", 0.2},         {"dropout", 0.2},
+                   {"hidden_dropout_prob", 0.2}, {"attention_probs_dropout_prob", 0.2}};
+  const Flags flags = job(model, {{"model_name_or_path", copy_model(model, scratch_ / "model", rates)},
+                                  {"max_steps", "2"},
+                                  {"eval_split", "0.2"}});
+  if (model != "llama") {
+    EXPECT_TRUE(matches_cpu(flags));
+  }
+  if (model == "mistral") return;
+  EXPECT_TRUE(matches_cpu(flags | Flags{{"adapter_name_or_path", fixture("models") / model / "adapter"},
+                                        {"lora_dropout", "0.2"}}));
+}
+
+INSTANTIATE_TEST_SUITE_P(, WithDropout, testing::Values("llama", "mistral", "gpt2", "bert"),
+                         [](const auto& test) { return test.param; });
 
 class LongContext : public CudaJob, public testing::WithParamInterface<int> {};
 

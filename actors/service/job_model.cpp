@@ -1,0 +1,245 @@
+#include "actors/service/job_model.hpp"
+
+#include <spdlog/logger.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "io/hub/hub.hpp"
+#include "io/tokenizer/tokenizer_edits.hpp"
+#include "model/config_fields.hpp"
+#include "model/families.hpp"
+#include "model/generator.hpp"
+#include "model/model_folder.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Transfers are the slow part of preparing, so they are where a request to stop is heard.
+void report_transfer(JobObserver& observer, const std::stop_token& stop, const std::string& what,
+                     int64_t done, int64_t total) {
+  if (stop.stop_requested()) throw JobStopped();
+  observer.on_transfer(what, done, total);
+}
+
+HubRequest hub_request(const std::string& name_or_path, JobObserver& observer, const std::stop_token& stop) {
+  return {.name_or_path = name_or_path,
+          .on_progress =
+              [&](const std::string& file, int64_t done, int64_t total) {
+                report_transfer(observer, stop, "Downloading " + file, done, total);
+              },
+          .on_warning = [&](const std::string& warning) { observer.log().warn(warning); }};
+}
+
+// A mistyped path should not cost a download.
+void check_data_exists(std::string_view setting, const std::string& path) {
+  std::error_code ignored;
+  if (path.empty() || fs::exists(path, ignored)) return;
+  throw InputError(
+      "{} {} is neither a file nor a folder here; troupe reads local data, so save a hub dataset as JSON "
+      "Lines first",
+      setting, path);
+}
+
+WeightSources find_sources(const Settings& settings, const JobRequest& request, JobObserver& observer,
+                           Need need) {
+  if (settings.dataset_name.empty() && need == Need::everything)
+    throw InputError("dataset_name is missing; give a data file or a folder of them");
+  check_data_exists("dataset_name", settings.dataset_name);
+  check_data_exists("eval_dataset_name", settings.eval_dataset_name);
+  WeightSources sources{.seed = settings.seed};
+  if (!settings.adapter_name_or_path.empty())
+    sources.adapter =
+        find_adapter(settings.adapter_name_or_path, request.environment, observer, request.stop);
+  sources.model = find_model(settings.model_name_or_path, settings.model_revision, request.environment,
+                             observer, request.stop, need);
+  return sources;
+}
+
+std::vector<std::string> vocabulary_modules(const ModelConfig& config) {
+  const Parameters untied = parameters_of(make_model(config.with({{"tie_word_embeddings", false}})));
+  std::vector<std::string> modules;
+  for (const Parameter& parameter : untied.all) {
+    if (parameter.role == Parameter::Role::vocabulary)
+      modules.push_back(module_of(parameter.pieces[0].tensor.name));
+  }
+  return modules;
+}
+
+}  // namespace
+
+fs::path find_model(const std::string& name_or_path, const std::string& revision,
+                    const Environment& environment, JobObserver& observer, const std::stop_token& stop,
+                    Need need) {
+  std::error_code ignored;
+  if (fs::exists(fs::path(name_or_path) / adapter_config_name, ignored) &&
+      !fs::exists(fs::path(name_or_path) / "config.json", ignored)) {
+    throw InputError(
+        "{} holds an adapter, not a model; to train it further pass it as adapter_name_or_path beside its "
+        "model, or "
+        "make a model of it with `troupe merge`",
+        name_or_path);
+  }
+  HubRequest request = hub_request(name_or_path, observer, stop);
+  request.revision = revision;
+  request.with_weights = need == Need::everything;
+  request.before_download = [](const fs::path& folder) {
+    make_model(ModelConfig::read(folder / "config.json"));
+  };
+  return fetch_model(request, environment);
+}
+
+fs::path find_adapter(const std::string& name_or_path, const Environment& environment, JobObserver& observer,
+                      const std::stop_token& stop) {
+  return fetch_adapter(hub_request(name_or_path, observer, stop), environment);
+}
+
+fs::path tokenizer_folder_of(const WeightSources& sources) {
+  return !sources.adapter.empty() && fs::exists(sources.adapter / "tokenizer.json") ? sources.adapter
+                                                                                    : sources.model;
+}
+
+JobModel::JobModel(const Settings& settings, const JobRequest& request, JobObserver& observer, Need need)
+    : sources(find_sources(settings, request, observer, need)),
+      config(ModelConfig::read(sources.model / "config.json")),
+      stored_vocabulary_(config.size("vocab_size")),
+      tokenizer_folder_(tokenizer_folder_of(sources)) {
+  if (request.layers) config = config.with_layers(*request.layers);
+  if (!sources.adapter.empty()) config = config_under_adapter(config, sources.adapter);
+  needs = row_needs_of(config);
+  const bool has_new_tokens = fit_tokens(settings, request.environment, observer.log());
+  special_ids_ = changed_special_ids(sources.model, tokenizer_folder_);
+  if (needs.classes > 0) fit_labels(settings, request, observer);
+  if (settings.trains_adapter()) open_adapter(settings, request, observer.log());
+  if (adapter_ && has_new_tokens) {
+    const std::vector<std::string> modules = vocabulary_modules(config);
+    observer.log().info("The vocabulary has changed, so the adapter trains {} in full",
+                        fmt::join(modules, " and "));
+    adapter_->save_also(modules);
+  }
+  build();
+  if (need == Need::everything) check_weights(settings, request, observer.log());
+}
+
+void JobModel::build() {
+  model = make_model(config, lora());
+  parameters = parameters_of(model);
+}
+
+bool JobModel::fit_tokens(const Settings& settings, const Environment& environment, spdlog::logger& log) {
+  const fs::path original = tokenizer_folder_;
+  if (edits_tokenizer(settings)) {
+    Settings local = settings;
+    std::error_code ignored;
+    if (!local.chat_template_path.empty() && !local.chat_template_path.ends_with(".jinja") &&
+        !fs::exists(local.chat_template_path, ignored))
+      local.chat_template_path =
+          fetch_model({.name_or_path = local.chat_template_path, .with_weights = false}, environment);
+    edited_tokenizer_ = std::make_unique<TemporaryFolder>(environment.temporary_folder());
+    tokenizer_folder_ = edited_tokenizer_->path();
+    write_edited_tokenizer(local, original, tokenizer_folder_);
+  } else if (!settings.resize_token_embeddings) {
+    return false;
+  }
+
+  // Another model's chat template brings its tokens with it.
+  const Tokenizer unedited(original);
+  const Tokenizer tokenizer(tokenizer_folder_);
+  const int64_t rows = config.size("vocab_size");
+  const bool has_grown = tokenizer.size() > unedited.size();
+  if (settings.resize_token_embeddings ? tokenizer.size() == rows : !has_grown || tokenizer.size() <= rows)
+    return has_grown;
+  log.info("The embedding goes from {} to {} rows{}", rows, tokenizer.size(),
+           tokenizer.size() > rows ? "; a new one starts as the mean of the others" : "");
+  config = config.with({{"vocab_size", tokenizer.size()}});
+  return true;
+}
+
+void JobModel::fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer) {
+  if (settings.packing)
+    throw InputError("packing joins texts to continue, and this model classifies each row; turn it off");
+  classes_ = {read_labels(config)};
+  if (!settings.dataset_name.empty()) {
+    const bool has_head =
+        std::ranges::count(config.texts("architectures"), family_of(config).architectures[0]) > 0;
+    classes_ = find_classes(data_request(settings, settings.dataset_name, request, observer), classes_->names,
+                            has_head && !settings.ignore_mismatched_sizes);
+  }
+  classes_->token_types = needs.token_types;
+  config = with_labels(config, classes_->names);
+}
+
+void JobModel::open_adapter(const Settings& settings, const JobRequest& request, spdlog::logger& log) {
+  if (sources.adapter.empty()) {
+    adapter_ = new_adapter(settings, config, [&](const std::string& warning) { log.warn(warning); });
+    return;
+  }
+  adapter_ = read_adapter(sources.adapter, config, request.layers.has_value());
+  const auto require_same = [&](const std::string& setting, const std::string& key, const Json& value,
+                                const Json& fallback) {
+    if (request.settings.contains(setting) && adapter_->config.json().value(key, fallback) != value)
+      adapter_->config.refuse(
+          key, fmt::format("an adapter keeps that, but {} is {}; leave it out", setting, value.dump()));
+  };
+  require_same("lora_r", "r", settings.lora_r, 8);
+  require_same("lora_alpha", "lora_alpha", settings.lora_alpha, 8);
+  require_same("use_rslora", "use_rslora", settings.use_rslora, false);
+  if (request.settings.contains("lora_dropout")) {
+    adapter_->adapter.dropout = settings.lora_dropout;
+    adapter_->config = adapter_->config.with({{"lora_dropout", settings.lora_dropout}});
+  }
+  if (!settings.lora_target_modules.empty() || !settings.lora_modules_to_save.empty())
+    log.warn(
+        "lora_target_modules and lora_modules_to_save have no effect: the adapter keeps its own modules");
+}
+
+void JobModel::check_weights(const Settings& settings, const JobRequest& request, spdlog::logger& log) {
+  const bool had_head =
+      std::ranges::count(config.texts("architectures"), family_of(config).architectures[0]) > 0;
+  const StartingWeights::Findings findings =
+      starting_weights().check({.vocabulary = config.size("vocab_size") != stored_vocabulary_,
+                                .head = settings.ignore_mismatched_sizes});
+  if (!findings.unused.empty() && !request.layers) {
+    log.warn(
+        "{} tensors in {}, such as {}, have no place in the model that config.json describes, and will not "
+        "be saved",
+        findings.unused.size(), sources.model.string(), findings.unused.front());
+  }
+  if (findings.fresh.empty()) return;
+  log.log(had_head ? spdlog::level::warn : spdlog::level::info, "New weights, drawn from the seed: {}",
+          fmt::join(findings.fresh, ", "));
+  if (!adapter_) return;
+  // Nobody else could draw them again.
+  for (const std::string& tensor : findings.fresh) adapter_->save_also({module_of(tensor)});
+  build();
+}
+
+DatasetRequest JobModel::data_request(const Settings& settings, const std::string& path,
+                                      const JobRequest& request, JobObserver& observer) const {
+  DatasetRequest data = request_for(settings, path);
+  data.model_folder = tokenizer_folder_;
+  data.vocabulary_size = config.size("vocab_size");
+  data.positions = needs.positions;
+  data.classes = classes_;
+  data.end_ids = stop_ids(sources.model, nullptr);
+  data.threads = available_cores();
+  data.on_progress = [&observer, &request, path](int64_t done, int64_t total) {
+    report_transfer(observer, request.stop, "Reading " + path, done, total);
+  };
+  data.on_warning = [&observer](const std::string& warning) { observer.log().warn(warning); };
+  data.on_counts = [&observer](const std::string& line) { observer.log().info(line); };
+  return data;
+}
+
+Model JobModel::cut_to(int64_t layers) const { return make_model(config.with_layers(layers), lora()); }
+
+void JobModel::lay_out(DType dtype, const fs::path& target) const {
+  const Companions companions{tokenizer_folder_, sources.model, special_ids_};
+  if (adapter_) return prepare_adapter_export(companions, config, *adapter_, parameters, dtype, target);
+  prepare_export(companions, config, parameters, dtype, target);
+}
+
+}  // namespace troupe
