@@ -192,8 +192,8 @@ std::optional<Checkpoint> CheckpointShelf::newest_sound() {
 }
 
 // A new one is whole before an old one goes.
-void CheckpointShelf::check_space(const Timetable& timetable, int64_t bytes_each) const {
-  const int64_t limit = settings_.save_total_limit;
+void CheckpointShelf::check_space(const Timetable& timetable, int64_t bytes_each, bool keeps_best) const {
+  const int64_t limit = settings_.save_total_limit == 1 && keeps_best ? 2 : settings_.save_total_limit;
   const int64_t most =
       limit == 0 ? std::numeric_limits<int64_t>::max() : std::max<int64_t>(1, limit + 1 - std::ssize(own_));
   const int64_t count = std::min(timetable.saves(), most);
@@ -205,7 +205,7 @@ void CheckpointShelf::check_space(const Timetable& timetable, int64_t bytes_each
       settings_.output_dir, bytes_text(available), count, count == 1 ? "" : "s", bytes_text(bytes_each));
 }
 
-void CheckpointShelf::add(const fs::path& whole, const SaveId& save) {
+void CheckpointShelf::add(const fs::path& whole, const SaveId& save, std::optional<int64_t> best_step) {
   // A stop saves in full, perhaps at a step whose model has just been saved.
   if (own_.contains(save.step) && !own_.at(save.step)) link_missing(folder_of(save.step), whole);
   remove(save.step);
@@ -219,7 +219,7 @@ void CheckpointShelf::add(const fs::path& whole, const SaveId& save) {
   for (auto oldest = own_.begin(); settings_.save_total_limit > 0 &&
                                    std::ssize(own_) > settings_.save_total_limit &&
                                    oldest->first < save.step;) {
-    if (oldest->first == spared) {
+    if (oldest->first == spared || oldest->first == best_step) {
       ++oldest;
     } else {
       remove(oldest->first);

@@ -33,10 +33,11 @@ class CheckpointShelf {
   std::optional<Checkpoint> newest_sound();
 
   // Throws InputError unless the disk has room for the checkpoints that will be kept at once.
-  void check_space(const Timetable& timetable, int64_t bytes_each) const;
+  void check_space(const Timetable& timetable, int64_t bytes_each, bool keeps_best) const;
 
-  // Gives a whole, synced folder its name, and then removes what is no longer to be kept.
-  void add(const std::filesystem::path& whole, const SaveId& save);
+  // Gives a whole, synced folder its name, and then removes what is no longer to be kept. `best_step` is what
+  // that checkpoint records as the best.
+  void add(const std::filesystem::path& whole, const SaveId& save, std::optional<int64_t> best_step);
 
   // Leaves word in the checkpoints of another run that this one is replacing them.
   void mark_foreign() const;

@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <vector>
 
@@ -14,7 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view config_name = "config.json";
+// A whole model has the first, and an adapter the second.
+constexpr std::array<std::string_view, 2> config_names{"config.json", "adapter_config.json"};
 
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
@@ -84,13 +86,13 @@ void OutputFolder::publish() {
 
 // Nothing loads a folder without its config, so that goes first and comes back last.
 void OutputFolder::move_in(const fs::path& from) {
-  fs::remove(path_ / config_name);
+  for (const std::string_view name : config_names) fs::remove(path_ / name);
   for (const std::string& name : names_in(path_)) {
     if (is_output(name)) fs::remove_all(path_ / name);
   }
   std::vector<std::string> names = names_in(from);
   std::stable_partition(names.begin(), names.end(),
-                        [](const std::string& name) { return name != config_name; });
+                        [](const std::string& name) { return std::ranges::count(config_names, name) == 0; });
   for (const std::string& name : names) fs::rename(from / name, path_ / name);
   fs::remove(from);
   lock_->sync();

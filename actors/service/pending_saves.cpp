@@ -2,6 +2,7 @@
 
 #include <spdlog/logger.h>
 
+#include "actors/service/best_model.hpp"
 #include "actors/service/resumption.hpp"
 
 namespace troupe {
@@ -17,14 +18,31 @@ void PendingSaves::begin(const control::Saving& saving, const History& history) 
   const std::filesystem::path folder = folder_ / saving.save.text();
   std::filesystem::create_directories(folder);
   if (saving.save.only_model) job_.lay_out_model(folder);
-  history.write(folder, false);
-  Manifest& manifest =
-      saves_[saving.save].manifest.emplace(describe_run(job_.setup().settings, job_.inputs()));
+  Save& save = saves_[saving.save];
+  Manifest& manifest = save.manifest.emplace(describe_run(job_.setup().settings, job_.inputs()));
   manifest.cursor = job_.timetable().cursor_after(saving.save.step);
   manifest.updates = saving.updates;
-  manifest.history = history.state();
   manifest.only_model = saving.save.only_model;
-  commit_if_whole(saving.save);
+  save.awaits_evaluation = BestModel::is_tracked(job_.setup().settings) &&
+                           job_.timetable().evaluates_after(saving.save.step) &&
+                           !history.ends_with_evaluation();
+  if (!save.awaits_evaluation) record(saving.save, history);
+}
+
+// A stop's full checkpoint takes in the model of the same step, so that goes first.
+void PendingSaves::release(const History& history) {
+  for (const bool only_model : {true, false}) {
+    const SaveId id{history.steps_done(), only_model};
+    if (saves_.contains(id) && std::exchange(saves_[id].awaits_evaluation, false)) record(id, history);
+  }
+}
+
+void PendingSaves::record(const SaveId& id, const History& history) {
+  Save& save = saves_.at(id);
+  history.write(folder_ / id.text());
+  save.manifest->history = history.state();
+  if (history.best()) save.best_step = history.best()->step;
+  commit_if_whole(id);
 }
 
 void PendingSaves::add(const control::Saved& saved) {
@@ -36,12 +54,12 @@ void PendingSaves::add(const control::Saved& saved) {
 
 void PendingSaves::commit_if_whole(const SaveId& id) {
   Save& save = saves_.at(id);
-  if (!save.manifest || save.ranks_done < job_.setup().mesh.ranks()) return;
+  if (!save.manifest || save.awaits_evaluation || save.ranks_done < job_.setup().mesh.ranks()) return;
   const std::filesystem::path folder = folder_ / id.text();
   save.manifest->pieces = std::move(save.pieces);
   save.manifest->write(folder);
   sync_contents(folder);
-  shelf_.add(folder, id);
+  shelf_.add(folder, id, save.best_step);
   log_.info("Saved {}", CheckpointShelf::name_for(id.step));
   saves_.erase(id);
 }

@@ -17,13 +17,20 @@ class PendingSaves {
   void begin(const control::Saving& saving, const History& history);
   void add(const control::Saved& saved);
 
+  // Where the best checkpoint is tracked, a save waits for its step's evaluation, so that it can say whether
+  // it is the best. This ends the wait, after an evaluation or a stop.
+  void release(const History& history);
+
  private:
   struct Save {
     std::optional<Manifest> manifest;
     std::vector<SavedPiece> pieces;
     int64_t ranks_done = 0;
+    bool awaits_evaluation = false;
+    std::optional<int64_t> best_step;
   };
 
+  void record(const SaveId& id, const History& history);
   void commit_if_whole(const SaveId& id);
 
   const PreparedJob& job_;

@@ -62,10 +62,12 @@ void Supervisor::prepare() {
   const Settings& settings = setup_->settings;
   source_ = shelf_.emplace(settings, output_->path(), observer_, request_.stop).take_source();
   job_.emplace(*setup_, request_, output_->path(), observer_, source_ ? &source_->manifest : nullptr);
+  if (BestModel::is_tracked(settings)) best_.emplace(*job_, output_->path(), observer_);
   job_->lay_out_model(output_->staging());
-  shelf_->check_space(job_->timetable(), job_->checkpoint_bytes(settings.save_only_model));
+  shelf_->check_space(job_->timetable(), job_->checkpoint_bytes(settings.save_only_model), best_.has_value());
   if (!settings.trace.empty()) trace_.emplace(settings.trace);
   job_->describe(observer_.log());
+  if (TensorBoardLog::is_wanted(settings)) tensorboard_.emplace(settings, observer_.log());
   if (job_->workload().origin.step == job_->timetable().steps())
     observer_.log().warn("the checkpoint is at the job's last step, so nothing is left to train");
 }
@@ -114,6 +116,8 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
   }
   if (start_.resumption.step < job_->workload().origin.step)
     throw RunError("the checkpoint that the job resumed from is no longer sound");
+  best_ ? best_->take_up(attempt_->history, checkpoint) : attempt_->history.set_best(std::nullopt);
+  if (tensorboard_) tensorboard_->take_up(attempt_->history);
   start_.transport = transports_[link_faults_.size()];
   if (deputies_) deputies_->tell_all(start_);
   crew_.emplace(request_, *job_, start_, CrewListener(self_), observer_.log());
@@ -300,12 +304,18 @@ void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
     observer_.log().info("step {} overflowed in fp16 and was skipped; the loss scale is now {}", step.step,
                          step.loss_scale);
   observer_.on_step(step);
-  if (const std::optional<LoggedStep> entry = attempt_->history.add(step)) observer_.on_logged(*entry);
+  const std::optional<LoggedStep> entry = attempt_->history.add(step);
+  if (!entry) return;
+  if (tensorboard_) tensorboard_->follow(attempt_->history);
+  observer_.on_logged(*entry);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::EvaluationDone& evaluation) {
   attempt_->history.add(evaluation);
+  if (best_) best_->consider(attempt_->history, evaluation);
+  if (tensorboard_) tensorboard_->follow(attempt_->history);
   observer_.on_evaluation(evaluation);
+  attempt_->saves.release(attempt_->history);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Note& note) {
@@ -330,8 +340,12 @@ void Supervisor::hear(int64_t /*rank*/, control::Paused paused) {
 
 void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   if (!is_everyone(++attempt_->finished)) return;
+  attempt_->saves.release(attempt_->history);
   if (!finished.exported) throw JobStopped();
-  attempt_->history.write(output_->staging(), true);
+  if (best_) best_->load_into(output_->staging(), attempt_->history);
+  attempt_->history.close();
+  attempt_->history.write(output_->staging());
+  if (tensorboard_) tensorboard_->follow(attempt_->history);
   job_->check_export();
   output_->publish();
   shelf_->remove_foreign();

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <set>
 
+#include "actors/service/best_model.hpp"
 #include "actors/service/crew.hpp"
 #include "actors/service/deputies.hpp"
 #include "actors/service/history.hpp"
@@ -13,6 +14,7 @@
 #include "actors/service/output_folder.hpp"
 #include "actors/service/pending_saves.hpp"
 #include "actors/service/post_mortem.hpp"
+#include "actors/service/tensorboard_log.hpp"
 #include "actors/service/trace_file.hpp"
 #include "actors/service/watchdog.hpp"
 
@@ -105,7 +107,9 @@ class Supervisor {
   machines::Facts prepared_facts_;
   int64_t machines_prepared_ = 1;
   std::optional<PreparedJob> job_;
+  std::optional<BestModel> best_;
   std::optional<TraceFile> trace_;
+  std::optional<TensorBoardLog> tensorboard_;
 
   std::vector<control::Transport> transports_;  // From the fastest.
   std::vector<std::string> link_faults_;        // One for each transport that was given up.

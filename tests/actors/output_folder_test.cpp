@@ -29,5 +29,21 @@ TEST(OutputFolder, AModelThatAppearsMeanwhileIsKeptAndSoIsTheTrainedOne) {
   EXPECT_EQ(read_file(scratch / "out/trained-model/model.safetensors"), "trained");
 }
 
+TEST(OutputFolder, AnAdapterIsAModelToKeepOrToReplace) {
+  const Scratch scratch;
+  const auto publish = [&](const std::string& prefix, bool overwrite) {
+    OutputFolder folder(scratch / "out", overwrite);
+    for (const char* name : {"config.json", "model.safetensors"})
+      write_file(folder.staging() / (prefix + name), "");
+    folder.publish();
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 2);
+    EXPECT_TRUE(exists(folder.path() / (prefix + "config.json")));
+  };
+  publish("adapter_", false);
+  EXPECT_TRUE(refuses([&] { publish("", false); }, {"already holds", "adapter_config.json"}));
+  publish("", true);
+  publish("adapter_", true);
+}
+
 }  // namespace
 }  // namespace troupe::test

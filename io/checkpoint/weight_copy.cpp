@@ -1,0 +1,78 @@
+#include "io/checkpoint/weight_copy.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/checkpoint/piece_files.hpp"
+#include "io/checksum.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t elements_at_once = 1 << 20;
+
+// `visit` gets each box of each tensor, and memory for it in the tensor's type. Returns the checksum of what
+// it leaves there.
+uint64_t for_each_box(const TensorFiles& files,
+                      const std::function<void(const TensorInfo&, const Box&, View)>& visit) {
+  uint64_t checksum = 0;
+  std::vector<float> buffer;
+  for (const std::string& name : files.names()) {
+    const TensorInfo& tensor = files.info(name);
+    if (tensor.bytes() == 0) continue;
+    const int64_t columns = tensor.shape.empty() ? 1 : tensor.shape.back();
+    const int64_t rows = tensor.bytes() / size_of(tensor.dtype) / columns;
+    const int64_t rows_at_once = std::max<int64_t>(1, elements_at_once / columns);
+    for (int64_t row = 0; row < rows; row += rows_at_once) {
+      const Box box{{row, std::min(rows, row + rows_at_once)}, {0, columns}};
+      buffer.resize(box.size());
+      const View values = View::vector(buffer.data(), tensor.dtype, box.size());
+      visit(tensor, box, values);
+      checksum = checksum_of(values, checksum);
+    }
+  }
+  return checksum;
+}
+
+// Weights are finite when they are saved, so only narrowing can have made one infinite.
+void check_range(const TensorInfo& tensor, View values) {
+  if (tensor.dtype == DType::f32) return;
+  std::vector<float> widened(values.size());
+  convert(values.data, tensor.dtype, widened.data(), DType::f32, values.size());
+  if (!std::ranges::all_of(widened, [](float value) { return std::isfinite(value); }))
+    throw InputError("its {} is too large for {}; use save_dtype float32", tensor.name,
+                     name_of(tensor.dtype));
+}
+
+}  // namespace
+
+void copy_weights(const fs::path& checkpoint, const Manifest& manifest, const fs::path& model) {
+  PieceReader pieces(checkpoint, manifest.pieces);
+  std::optional<TensorFiles> whole;
+  if (manifest.only_model) whole.emplace(checkpoint);
+  const auto has_shape = [&](const TensorInfo& tensor) {
+    if (whole) return whole->info(tensor.name).shape == tensor.shape;
+    return manifest.shapes.contains(tensor.name) && manifest.shapes.at(tensor.name) == tensor.shape;
+  };
+
+  const TensorFiles target(model, TensorFiles::Access::write);
+  const uint64_t written = for_each_box(target, [&](const TensorInfo& tensor, const Box& box, View values) {
+    if (!has_shape(tensor))
+      throw InputError("{} has no {} of the model's shape", checkpoint.string(), tensor.name);
+    whole ? whole->read(tensor.name, box, values) : pieces.read(weights_state, tensor.name, box, values);
+    check_range(tensor, values);
+    target.write(tensor.name, box, values);
+  });
+  target.sync();
+
+  const TensorFiles result(model);
+  const uint64_t found = for_each_box(result, [&](const TensorInfo& tensor, const Box& box, View values) {
+    result.read(tensor.name, box, values);
+  });
+  if (found != written)
+    throw RunError("the weights in {} are not those that were written; check the disk", model.string());
+}
+
+}  // namespace troupe
