@@ -99,6 +99,7 @@ Value slice_of(const Value& owner, const Value& start, const Value& stop, const 
     chosen.push_back(all[static_cast<size_t>(i)]);
   if (owner.sequence()) return {std::move(chosen), owner.sequence()->flavor};
   Text joined;
+  joined.markup = owner.text()->markup;
   for (const Value& character : chosen) joined.append(*character.text());
   return joined;
 }

@@ -20,7 +20,9 @@ Items characters_of(const Text& text) {
   for (size_t offset = 0; offset < text.size();) {
     const size_t begin = offset;
     tokenizer::next_character(text.bytes(), offset);
-    characters.emplace_back(text.slice(begin, offset));
+    Text character;
+    character.append(text, begin, offset);
+    characters.emplace_back(std::move(character));
   }
   return characters;
 }
