@@ -199,8 +199,8 @@ class Evaluator {
   Value look_up(std::string_view name, const Scope& innermost) {
     for (const Scope* scope = &innermost; scope; scope = scope->parent) {
       budget_.spend(scope->variables.size() / 16);
-      for (auto entry = scope->variables.rbegin(); entry != scope->variables.rend(); ++entry)
-        if (entry->first == name) return entry->second;
+      for (size_t i = scope->variables.size(); i-- > 0;)
+        if (scope->variables[i].first == name) return scope->variables[i].second;
     }
     if (in_macro_ && (name == "varargs" || name == "kwargs")) throw InputError("'{}' is not supported", name);
     return is_function(name) ? Value(Callable{name}) : Undefined{name};
