@@ -29,8 +29,7 @@ void check_lost_roles(const Json& messages, const std::vector<size_t>& lost) {
     if (role == "system" || role == "user" || role == "assistant" || role == "tool") continue;
     throw InputError(
         "the chat template leaves out message {}, whose role is '{}'; use the roles system, user, assistant "
-        "and "
-        "tool",
+        "and tool",
         index + 1, tokenizer::excerpt(role));
   }
 }

@@ -44,8 +44,7 @@ std::optional<int32_t> id_in(const std::string& label) {
   if (label.find_first_of(".eE") != std::string::npos) {
     throw InputError(
         "the label is {}, and troupe does not train regression; give each class a name or a whole number "
-        "without "
-        "a decimal point",
+        "without a decimal point",
         excerpt(label));
   }
   if (*number < 0 || *number >= most_classes) {
@@ -129,8 +128,7 @@ bool find_ids(std::vector<Label>& labels) {
 [[noreturn]] void refuse_for_head(const Label& label, const std::vector<std::string>& model_labels) {
   throw InputError(
       "{}: the label is '{}', but the model's trained head has the {} classes {}; use those names or their "
-      "ids, "
-      "or start a new head with ignore_mismatched_sizes",
+      "ids, or start a new head with ignore_mismatched_sizes",
       label.place, excerpt(label.text), model_labels.size(), describe(model_labels));
 }
 
@@ -185,8 +183,7 @@ int32_t ClassIds::of(RowColumns& row) const {
   if (const auto named = by_name_.find(label); !id && named != by_name_.end()) return named->second;
   throw InputError(
       "the label is '{}', but the training rows give the {} classes {}; use one of those{}, or add rows with "
-      "this "
-      "label to the training data",
+      "this label to the training data",
       excerpt(label), classes_.names.size(), describe(classes_.names),
       classes_.labels_are_names ? " names"
                                 : fmt::format(" or an id from 0 to {}", classes_.names.size() - 1));

@@ -136,12 +136,16 @@ class Conversion {
       request_.on_warning(fmt::format("in {} of {} rows, the first at {}, {}", tally.rows, counts_.rows,
                                       tally.first_place, fault));
     };
-    warn_of(merged_,
-            encoder_.uses_template()
-                ? "the chat template writes the prompt differently when the completion follows, so the "
-                  "loss starts where the two differ; `troupe data` shows it"
-                : "the prompt's tokens change when the completion follows, so the loss may start a "
-                  "token off; move a space that ends the prompt to the start of the completion");
+    const std::string seam = "the prompt's tokens change when the completion follows, so the loss ";
+    if (encoder_.uses_template()) {
+      warn_of(merged_, seam +
+                           "starts where they differ; look for white space at the completion's start, or "
+                           "a generation prompt that the chat template leaves out of whole rows");
+    } else {
+      warn_of(merged_, seam +
+                           "may start a token off; move a space that ends the prompt to the start of the "
+                           "completion");
+    }
     warn_of(lost_,
             "the chat template leaves a message out, so the model never sees it; `troupe data` shows what is "
             "left, and chat_template_path gives another template");

@@ -104,8 +104,7 @@ std::vector<int32_t> read_token_types(RowColumns& row, size_t tokens, int64_t mo
     if (!is_below(value, limit)) {
       throw InputError(
           "token_type_ids[{}] is {}, but types must be whole numbers from 0 to {}; tokenise the data with "
-          "this "
-          "model's tokenizer",
+          "this model's tokenizer",
           i, describe_value(value), limit - 1);
     }
     if (model_types > 1) types[i] = value.get<int32_t>();
