@@ -97,6 +97,25 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
   generate.callback([&] { chosen = command; });
 }
 
+void add_merge(CLI::App& app, MergeCommand& command, Command& chosen) {
+  CLI::App& merge = *app.add_subcommand("merge", "Fold a LoRA adapter into its model");
+  merge
+      .add_option("--adapter_name_or_path", command.adapter_name_or_path,
+                  "A PEFT adapter's folder, or a name on the hub")
+      ->required();
+  merge.add_option("--model_name_or_path", command.model_name_or_path,
+                   "By default the model that the adapter names");
+  merge
+      .add_option("--model_revision", command.model_revision,
+                  "The branch, tag or commit to fetch from the hub")
+      ->capture_default_str();
+  merge.add_option("--output_dir", command.output_dir, "Receives the merged model")->required();
+  merge.add_flag("--overwrite_output_dir", command.overwrite_output_dir,
+                 "Replace a model that is already there");
+  merge.add_option("--save_dtype", command.save_dtype, "The saved weights' type; by default the model's own");
+  merge.callback([&] { chosen = command; });
+}
+
 void add_demo(CLI::App& app, DemoCommand& command, Command& chosen) {
   CLI::App& demo =
       *app.add_subcommand("demo", "Train a small model from scratch on four ranks, and show what it learned");
@@ -168,6 +187,7 @@ Command parse_command_line(std::vector<std::string> arguments) {
   DataCommand data;
   VerifyCommand verify;
   GenerateCommand generate;
+  MergeCommand merge;
   WorkerArguments rank;
   DoctorCommand doctor;
   SurveyArguments survey;
@@ -178,6 +198,7 @@ Command parse_command_line(std::vector<std::string> arguments) {
   add_data(app, data, chosen);
   add_verify(app, verify, chosen);
   add_generate(app, generate, chosen);
+  add_merge(app, merge, chosen);
   add_doctor(app, doctor, chosen);
   add_survey(app, survey, chosen);
   add_rank(app, rank, chosen);

@@ -8,6 +8,7 @@
 #include "api/cli/demo.hpp"
 #include "api/cli/doctor.hpp"
 #include "api/cli/generate.hpp"
+#include "api/cli/merge.hpp"
 #include "api/cli/plan.hpp"
 #include "api/cli/train.hpp"
 #include "api/cli/verify.hpp"
@@ -19,8 +20,9 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, TrainCommand, PlanCommand, DataCommand, VerifyCommand,
-                             GenerateCommand, DemoCommand, DoctorCommand, WorkerArguments, SurveyArguments>;
+using Command =
+    std::variant<PrintCommand, TrainCommand, PlanCommand, DataCommand, VerifyCommand, GenerateCommand,
+                 MergeCommand, DemoCommand, DoctorCommand, WorkerArguments, SurveyArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);
