@@ -2,9 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
-
 #include "config/spelling.hpp"
 #include "core/error.hpp"
 #include "core/overloaded.hpp"
@@ -17,11 +14,6 @@ constexpr Declaration::Bounds positive{.low_open = true};
 constexpr Declaration::Bounds below_one{.high = 1, .high_open = true};
 constexpr Declaration::Bounds any_seed{.high = std::numeric_limits<uint32_t>::max()};
 constexpr Declaration::Bounds process_count{.low = 1, .high = 1024};
-
-// Settings that users bring from transformers, TRL and accelerate, for which a nearest match would mislead.
-constexpr auto unsupported = std::to_array<std::string_view>(
-    {"attn_implementation", "config_file", "dataloader_num_workers", "deepspeed", "fsdp",
-     "label_smoothing_factor", "push_to_hub", "tf32", "torch_compile"});
 
 // A setting's name is its field's name.
 #define SETTING(group, field, ...) \
@@ -126,7 +118,8 @@ std::vector<Declaration> declare() {
       SETTING("Optimizer", max_grad_norm, "Clips the global gradient norm; 0 turns clipping off"),
       SETTING("Optimizer", lr_scheduler_type, "The learning-rate schedule", {},
               {"linear", "cosine", "cosine_with_restarts", "cosine_with_min_lr", "polynomial", "constant",
-               "constant_with_warmup", "inverse_sqrt", "warmup_stable_decay"}),
+               "constant_with_warmup", "inverse_sqrt", "warmup_stable_decay", "WarmupLR", "WarmupDecayLR",
+               "WarmupCosineLR"}),
       SETTING("Optimizer", lr_scheduler_kwargs, "The schedule's options, as a JSON object"),
       SETTING("Optimizer", warmup_steps, "Steps of warm-up; below 1, a fraction of the run"),
       SETTING("Optimizer", warmup_ratio, "Warm-up as a fraction of the run, if warmup_steps is 0",
@@ -143,7 +136,8 @@ std::vector<Declaration> declare() {
       SETTING("Evaluation", per_device_eval_batch_size, "Rows in an evaluation micro-batch",
               {.low = 1, .high = 1 << 20}),
       SETTING("Evaluation", load_best_model_at_end, "Save the model of the best evaluation, not the last"),
-      SETTING("Evaluation", metric_for_best_model, "What best means; by default loss"),
+      SETTING("Evaluation", metric_for_best_model, "What best means, by default loss", {},
+              {"loss", "accuracy", "f1"}),
       SETTING("Evaluation", greater_is_better, "By default, unless the metric is a loss"),
 
       SETTING("Recovery", save_strategy, "When to save a checkpoint, besides after the last step", {},
@@ -192,14 +186,26 @@ std::span<const Declaration> declarations() {
   return table;
 }
 
-const Declaration& declaration_of(std::string_view name, std::string_view origin) {
-  if (std::find(unsupported.begin(), unsupported.end(), name) != unsupported.end()) {
-    throw InputError("{} (from {}) is not supported by this version of troupe; leave it out", name, origin);
-  }
-  std::vector<std::string_view> names;
+const Declaration* find_declaration(std::string_view name) {
   for (const Declaration& declaration : declarations()) {
-    if (declaration.name == name) return declaration;
-    names.push_back(declaration.name);
+    if (declaration.name == name) return &declaration;
+  }
+  return nullptr;
+}
+
+const Declaration& declaration_of(std::string_view name, std::string_view origin) {
+  const Declaration* declaration = find_declaration(name);
+  if (declaration == nullptr) refuse_unknown_setting(name, origin, {});
+  return *declaration;
+}
+
+void refuse_unknown_setting(std::string_view name, std::string_view origin,
+                            std::span<const std::string_view> other_names) {
+  std::vector<std::string_view> names;
+  for (const Declaration& declaration : declarations()) names.push_back(declaration.name);
+  // People shorten names, and should then be led to troupe's own.
+  for (const std::string_view other : other_names) {
+    if (std::abs(std::ssize(other) - std::ssize(name)) <= 2) names.push_back(other);
   }
   throw InputError(
       "{} (from {}) is not a setting of troupe; the nearest is {}, and `troupe train --help` lists all", name,

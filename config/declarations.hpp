@@ -44,7 +44,13 @@ struct Declaration {
 
 std::span<const Declaration> declarations();
 
+// Null for an unknown name.
+const Declaration* find_declaration(std::string_view name);
+
 // Throws InputError for an unknown name, with the nearest match.
 const Declaration& declaration_of(std::string_view name, std::string_view origin);
+
+[[noreturn]] void refuse_unknown_setting(std::string_view name, std::string_view origin,
+                                         std::span<const std::string_view> other_names);
 
 }  // namespace troupe

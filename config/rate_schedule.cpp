@@ -134,16 +134,55 @@ Curve curve_for(const Settings& settings, Options& options, double warmup, doubl
   return [=](double step) { return step < warmup ? step / warmup : rest(step - warmup); };
 }
 
+// DeepSpeed steps its scheduler only after an update, from an index of -1. So two updates take the lowest
+// rate.
+RateSchedule deepspeed_schedule(const Settings& settings, Options& options, double warmup, double steps) {
+  const std::string& type = settings.lr_scheduler_type;
+  const bool is_cosine = type == "WarmupCosineLR";
+  const double peak = settings.learning_rate;
+  const double low = is_cosine ? peak * options.number("warmup_min_ratio").value_or(0)
+                               : options.number("warmup_min_lr").value_or(0);
+  const std::string ramp = options.text("warmup_type").value_or("log");
+  if (ramp != "log" && ramp != "linear")
+    throw InputError("warmup_type of the {} schedule is '{}'; it takes log or linear", type, ramp);
+  warmup = std::max(2.0, warmup);
+  if (type != "WarmupLR") steps = options.number("total_num_steps").value_or(steps);
+  const double span = std::max(1.0, steps - warmup);
+
+  Curve after = [=](double) { return peak; };
+  if (type == "WarmupDecayLR")
+    after = [=](double index) { return low + (peak - low) * std::max(0.0, (steps - index) / span); };
+  if (is_cosine) {
+    after = [=, floor = options.number("cos_min_ratio").value_or(1e-4)](double index) {
+      return peak * (floor + (1 - floor) * cosine(std::min(1.0, (index - warmup + 1) / span) / 2));
+    };
+  }
+  return [=](int64_t updates) {
+    const auto index = static_cast<double>(updates - 1);
+    if (index < 0) return is_cosine ? 0 : low;
+    if (index >= warmup) return after(index);
+    return low + (peak - low) * (ramp == "log" ? std::log(index + 1) / std::log(warmup) : index / warmup);
+  };
+}
+
+RateSchedule transformers_schedule(const Settings& settings, Options& options, double warmup, double steps) {
+  return [curve = curve_for(settings, options, warmup, steps), peak = settings.learning_rate](
+             int64_t updates) { return peak * curve(static_cast<double>(updates)); };
+}
+
 }  // namespace
+
+bool has_deepspeed_schedule(const Settings& settings) {
+  return settings.lr_scheduler_type.starts_with("Warmup");
+}
 
 RateSchedule make_rate_schedule(const Settings& settings, int64_t warmup_steps, int64_t steps) {
   Options options(settings);
-  const Curve curve =
-      curve_for(settings, options, static_cast<double>(warmup_steps), static_cast<double>(steps));
+  const auto make = has_deepspeed_schedule(settings) ? deepspeed_schedule : transformers_schedule;
+  RateSchedule schedule =
+      make(settings, options, static_cast<double>(warmup_steps), static_cast<double>(steps));
   options.refuse_the_rest();
-  return [curve, peak = settings.learning_rate](int64_t updates) {
-    return peak * curve(static_cast<double>(updates));
-  };
+  return schedule;
 }
 
 }  // namespace troupe

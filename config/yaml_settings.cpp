@@ -1,58 +1,57 @@
 #include "config/yaml_settings.hpp"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
 
-#include "config/declarations.hpp"
+#include "config/foreign_flags.hpp"
+#include "config/setting_value.hpp"
+#include "config/yaml_tree.hpp"
 #include "core/error.hpp"
-#include "core/file.hpp"
 
 namespace troupe {
 namespace {
 
-std::string text_of(const YAML::Node& node, const std::string& name, const std::string& origin) {
-  if (node.IsScalar()) return node.Scalar();
-  const auto is_plain = [](const auto& entry) {
-    return entry.first.IsScalar() && (entry.second.IsScalar() || entry.second.IsNull());
-  };
-  if (!node.IsMap() || !std::all_of(node.begin(), node.end(), is_plain)) {
-    throw InputError("{}: {} takes one value, or a map of plain values", origin, name);
-  }
-  YAML::Emitter line;
-  line << YAML::Flow << YAML::BeginMap;
-  for (const auto& entry : node) line << YAML::Key << entry.first << YAML::Value << entry.second;
-  line << YAML::EndMap;
-  return line.c_str();
+using Kind = ConfigNode::Kind;
+
+// Gives an entry's text, or nothing to leave it out.
+using EntryReader = std::optional<std::string> (*)(const std::string& name, const ConfigNode& entry,
+                                                   const std::string& origin);
+
+std::optional<std::string> plain_text(const std::string& name, const ConfigNode& entry,
+                                      const std::string& origin) {
+  if (entry.is(Kind::null)) return std::nullopt;
+  if (!entry.is(Kind::scalar))
+    throw InputError("{}: {} takes one value, not a {}", origin, name, entry.is(Kind::map) ? "map" : "list");
+  return entry.text;
 }
 
-void check_setting(const std::string& name, bool is_map, const std::string& origin) {
-  declaration_of(name, origin);
-  if (is_map && !name.ends_with("_kwargs"))
-    throw InputError("{}: {} takes one value, not a map", origin, name);
+std::optional<std::string> setting_text(const std::string& name, const ConfigNode& entry,
+                                        const std::string& origin) {
+  const Takes takes = what_it_takes(name, origin);
+  // To TRL, this null means no limit rather than the default one.
+  if (entry.is(Kind::null) && (name == "max_length" || name == "max_seq_length")) return "None";
+  if (entry.is(Kind::null) || entry.is(Kind::scalar)) return plain_text(name, entry, origin);
+  if (takes == Takes::anything || (takes != Takes::list && find_declaration(name) == nullptr))
+    return entry.json();
+  if (takes != Takes::list || (entry.is(Kind::map) && name != "dataset_columns"))
+    return plain_text(name, entry, origin);
+  std::vector<std::string> items;
+  for (const ConfigNode& item : entry.items) {
+    if (!item.is(Kind::scalar))
+      throw InputError("{}: the items of {} must be plain text; put quotes around them", origin, name);
+    items.push_back(entry.is(Kind::map) ? item.key + "=" + item.text : item.text);
+  }
+  return list_text(items);
 }
 
-GivenSettings read_map(const std::string& text, const std::string& source, decltype(&check_setting) check) {
-  std::vector<YAML::Node> documents;
-  try {
-    documents = YAML::LoadAll(text);
-  } catch (const YAML::Exception& error) {
-    throw InputError("{}:{}: this is not valid YAML or JSON: {}", source, error.mark.line + 1, error.msg);
-  }
-  std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
-  if (documents.empty()) return {};
-  if (documents.size() > 1 || !documents[0].IsMap())
-    throw InputError("{} must be one map of `name: value` entries", source);
-
+GivenSettings read_map(const std::string& text, const std::string& source, EntryReader text_of) {
   GivenSettings given;
-  for (const auto& entry : documents[0]) {
-    std::string name = entry.first.Scalar();
+  for (const ConfigNode& entry : read_yaml(text, source).items) {
+    std::string name = entry.key;
     std::replace(name.begin(), name.end(), '-', '_');
-    const std::string origin = fmt::format("{}:{}", source, entry.first.Mark().line + 1);
-    if (check != nullptr) check(name, entry.second.IsMap(), origin);
-    if (entry.second.IsNull()) continue;
-    const auto [earlier, added] =
-        given.emplace(name, GivenValue{text_of(entry.second, name, origin), origin});
+    const std::string origin = fmt::format("{}:{}", source, entry.line);
+    const std::optional<std::string> value = text_of(name, entry, origin);
+    if (!value) continue;
+    const auto [earlier, added] = given.emplace(name, GivenValue{*value, origin});
     if (!added)
       throw InputError("{}: {} is already set at {}; keep one", origin, name, earlier->second.origin);
   }
@@ -62,11 +61,15 @@ GivenSettings read_map(const std::string& text, const std::string& source, declt
 }  // namespace
 
 GivenSettings read_yaml_map(const std::string& text, const std::string& source) {
-  return read_map(text, source, nullptr);
+  return read_map(text, source, plain_text);
 }
 
 GivenSettings read_job_file(const std::filesystem::path& path) {
-  return read_map(read_file(path), path.string(), check_setting);
+  if (path.extension() == ".py") {
+    throw InputError("{} is a script, which troupe does not run; leave it out, and keep its flags",
+                     path.string());
+  }
+  return read_map(read_config_file(path, "the job file"), path.string(), setting_text);
 }
 
 }  // namespace troupe

@@ -7,11 +7,11 @@
 
 namespace troupe {
 
-// A job file is one map from names to values. A null leaves a setting at its default, and a nested map
-// becomes one line of text. Throws InputError.
+// A job file is one map from names to values. A null leaves a setting at its default, and a list or a nested
+// map becomes JSON text. Throws InputError.
 GivenSettings read_job_file(const std::filesystem::path& path);
 
-// The same, for a map that is itself a setting's value. Empty text is an empty map.
+// The same, for a map of plain values that is itself a setting's value. Empty text is an empty map.
 GivenSettings read_yaml_map(const std::string& text, const std::string& source);
 
 }  // namespace troupe

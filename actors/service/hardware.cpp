@@ -7,6 +7,9 @@
 
 #include "actors/service/child_process.hpp"
 #include "comm/addresses.hpp"
+#include "config/asides.hpp"
+#include "config/number.hpp"
+#include "config/setting_value.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 
@@ -36,11 +39,38 @@ CudaSurvey survey_gpus(const std::filesystem::path& worker_program, const Enviro
   return control::decode_survey(frame);
 }
 
-std::vector<Gpu> choose_gpus(const JobRequest& request, spdlog::logger& log) {
-  const std::optional<bool> use_cpu = parse_settings(request.settings).use_cpu;
+void keep_named_gpus(std::vector<Gpu>& gpus, const GivenValue& gpu_ids, const Environment& environment) {
+  if (gpu_ids.text == "all") return;
+  const std::vector<std::string> named = items_of("gpu_ids", gpu_ids);
+  if (named.empty()) return;
+  // Both count the host's GPUs, so only one can choose among them.
+  if (const std::optional<std::string> visible = environment.get("CUDA_VISIBLE_DEVICES")) {
+    if (items_of("CUDA_VISIBLE_DEVICES", {*visible, "the environment"}) == named) return;
+    throw InputError(
+        "gpu_ids is {} (from {}), but CUDA_VISIBLE_DEVICES is {}; drop one, or give --gpu_ids all",
+        gpu_ids.text, gpu_ids.origin, *visible);
+  }
+  std::vector<Gpu> kept(gpus.size());
+  for (const std::string& item : named) {
+    const double index = parse_number(item).value_or(-1);
+    if (index < 0 || index >= static_cast<double>(gpus.size()) || index != std::floor(index)) {
+      throw InputError("gpu_ids is {} (from {}); it takes all, or numbers from 0 to {} on this host",
+                       gpu_ids.text, gpu_ids.origin, std::ssize(gpus) - 1);
+    }
+    kept[static_cast<size_t>(index)] = gpus[static_cast<size_t>(index)];
+  }
+  gpus = std::move(kept);
+}
+
+std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& expanded, spdlog::logger& log) {
+  const std::optional<bool> use_cpu = parse_settings(expanded).use_cpu;
   if (use_cpu == true) return {};
-  const CudaSurvey survey = survey_gpus(request.worker_program, request.environment);
-  if (survey.problem.empty()) return survey.gpus;
+  CudaSurvey survey = survey_gpus(request.worker_program, request.environment);
+  if (survey.problem.empty()) {
+    if (const auto ids = expanded.find(aside_name(Aside::pending, "gpu_ids")); ids != expanded.end())
+      keep_named_gpus(survey.gpus, ids->second, request.environment);
+    return std::move(survey.gpus);
+  }
   if (use_cpu == false) throw InputError("use_cpu is false, but no GPU can be used: {}", survey.problem);
   const bool has_driver = !survey.driver.empty() || std::filesystem::exists("/dev/nvidiactl");
   log.log(has_driver ? spdlog::level::warn : spdlog::level::debug,
@@ -53,7 +83,8 @@ machines::StartRanks deal_gpus(const std::vector<std::vector<std::string>>& ids,
   std::map<std::string, int64_t> users;
   for (const std::vector<std::string>& seen : ids) {
     for (int64_t rank = 0; rank < ranks_per_machine && !seen.empty(); ++rank) {
-      const auto gpu = std::ranges::min_element(seen, {}, [&](const std::string& id) { return users[id]; });
+      const auto gpu = std::ranges::min_element(
+          seen, {}, [&](const std::string& id) { return std::pair(id.empty(), users[id]); });
       if (users[*gpu]++ > 0) start.gpus_shared = true;
       start.gpus.push_back(static_cast<int>(gpu - seen.begin()));
     }

@@ -11,12 +11,16 @@ namespace troupe {
 // Asks a child process, so that a broken driver cannot take this one down.
 CudaSurvey survey_gpus(const std::filesystem::path& worker_program, const Environment& environment);
 
-// The GPUs that the job may use; none for the CPU. Throws InputError if it insists on GPUs and there are
-// none.
-std::vector<Gpu> choose_gpus(const JobRequest& request, spdlog::logger& log);
+// The visible GPUs, as keep_named_gpus leaves them; none for the CPU. Throws InputError if the job insists on
+// GPUs and there are none.
+std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& expanded, spdlog::logger& log);
 
-// Takes the ids of each machine's GPUs, and gives each rank the least used of its machine's. Machines on one
-// host may see the same ones.
+// Clears the id of each GPU that accelerate's gpu_ids leaves out, so that the others keep their numbers.
+// Throws InputError.
+void keep_named_gpus(std::vector<Gpu>& gpus, const GivenValue& gpu_ids, const Environment& environment);
+
+// Takes the ids of each machine's GPUs, and gives each rank the least used of its machine's that has an id.
+// Machines on one host may see the same ones.
 machines::StartRanks deal_gpus(const std::vector<std::vector<std::string>>& ids, int64_t ranks_per_machine);
 
 // The transports to try, in order. NCCL refuses two ranks on one GPU.

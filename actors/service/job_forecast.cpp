@@ -1,6 +1,7 @@
 #include "actors/service/job_forecast.hpp"
 
 #include "actors/service/job_summary.hpp"
+#include "config/resolution.hpp"
 #include "core/error.hpp"
 #include "io/data/batch.hpp"
 #include "model/plan/rank_plan.hpp"
@@ -10,8 +11,8 @@ namespace troupe {
 namespace {
 
 // Looking for GPUs takes time, and is needless if the settings describe them. Planning never insists on one.
-JobRequest for_planning(JobRequest request) {
-  GivenSettings& given = request.settings;
+JobRequest for_planning(JobRequest request, const GivenSettings& expanded) {
+  GivenSettings& given = request.settings = expanded;
   const Settings settings = parse_settings(given);
   if (settings.use_cpu == false) given.erase("use_cpu");
   if (given.contains("num_processes") && !settings.device_memory.empty())
@@ -39,8 +40,12 @@ std::map<GroupKind, int64_t> traffic_of(const RankPlan& plan, const Mesh& mesh, 
 }  // namespace
 
 JobForecast::JobForecast(const JobRequest& request, JobObserver& observer) {
-  const JobSetup setup(for_planning(request), observer.log());
-  settings = setup.settings;
+  const GivenSettings expanded = expand_settings(request.settings);
+  const JobSetup setup(for_planning(request, expanded), observer.log());
+  resolved = setup.resolved;
+  resolved.erase("use_cpu");
+  if (expanded.contains("use_cpu")) resolved["use_cpu"] = expanded.at("use_cpu");
+  settings = parse_settings(resolved);
   JobInputs inputs(settings, request, request.environment.temporary_folder(), observer, Need::shapes);
   const Workload workload = inputs.workload_for(settings);
   const Timetable timetable(settings, workload);

@@ -10,6 +10,7 @@ struct JobForecast {
   JobForecast(const JobRequest& request, JobObserver& observer);
 
   Settings settings;
+  GivenSettings resolved;            // Where they came from, with the asides.
   std::vector<std::string> summary;  // Lines for a person.
   int64_t parameters = 0;
   int64_t global_batch = 0;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "config/asides.hpp"
 #include "config/byte_count.hpp"
 #include "config/declarations.hpp"
 #include "core/error.hpp"
@@ -155,12 +156,18 @@ std::vector<Proposal> propose_layouts(const JobInputs& inputs, const Settings& s
   return Search(inputs, settings, workload, limit).run();
 }
 
-std::string advice_from(const std::vector<Proposal>& proposals) {
+std::string advice_from(const std::vector<Proposal>& proposals, const GivenSettings& resolved) {
   if (proposals.empty())
     return "No layout of these ranks fits; use more devices, a lower max_length, or bf16 if the job is in "
            "fp32";
   std::string text = "These fit, and give the same result:";
   for (const Proposal& proposal : proposals) text += "\n  " + proposal.text();
+  for (const auto& pinned : asides_in(resolved, Aside::pinned)) {
+    if (std::ranges::any_of(proposals,
+                            [&](const Proposal& each) { return each.changes.contains(pinned.first); }))
+      text += fmt::format("\n{} is fixed in {}; change it there, or make it \"auto\"", pinned.first,
+                          pinned.second.origin);
+  }
   return text;
 }
 

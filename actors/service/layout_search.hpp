@@ -19,7 +19,7 @@ struct Proposal {
 std::vector<Proposal> propose_layouts(const JobInputs& inputs, const Settings& settings,
                                       const Workload& workload, const MemoryLimit& limit);
 
-// The same as lines for a person, or what else to try.
-std::string advice_from(const std::vector<Proposal>& proposals);
+// The same as lines for a person, or what else to try. `resolved` tells what a DeepSpeed file has fixed.
+std::string advice_from(const std::vector<Proposal>& proposals, const GivenSettings& resolved = {});
 
 }  // namespace troupe

@@ -6,6 +6,8 @@
 #include "actors/service/job_inputs.hpp"
 #include "actors/service/memory_limit.hpp"
 #include "actors/service/run_job.hpp"
+#include "config/asides.hpp"
+#include "config/rate_schedule.hpp"
 #include "core/error.hpp"
 #include "model/families.hpp"
 #include "model/plan/rank_plan.hpp"
@@ -24,10 +26,16 @@ JobRequest changed(JobRequest request, const Changes& changes) {
 
 // A warm-up would leave the weights almost where they are, and so the update unchecked.
 JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
-  request.settings = setup.given;
-  for (const char* name : {"eval_dataset_name", "eval_steps", "eval_on_start", "trace",
-                           "resume_from_checkpoint", "warmup_steps", "warmup_ratio"})
+  request.settings = unreported(setup.given);
+  if (const auto ids = setup.resolved.find(aside_name(Aside::pending, "gpu_ids"));
+      ids != setup.resolved.end())
+    request.settings.insert(*ids);
+  for (const char* name : {"eval_dataset_name", "eval_steps", "eval_on_start", "load_best_model_at_end",
+                           "trace", "report_to", "resume_from_checkpoint", "warmup_steps", "warmup_ratio"})
     request.settings.erase(name);
+  // DeepSpeed's schedules cannot do without a warm-up.
+  if (has_deepspeed_schedule(setup.settings))
+    request = changed(request, {{"lr_scheduler_type", "constant"}, {"lr_scheduler_kwargs", ""}});
   return changed(request, {{"max_steps", std::to_string(steps)},
                            {"eval_strategy", "no"},
                            {"save_strategy", "no"},

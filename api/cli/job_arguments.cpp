@@ -2,14 +2,16 @@
 
 #include "api/cli/console.hpp"
 #include "api/cli/interruption.hpp"
-#include "config/yaml_settings.hpp"
+#include "config/resolution.hpp"
+#include "core/error.hpp"
 
 namespace troupe {
 
 GivenSettings JobArguments::settings() const {
   GivenSettings given = flags;
-  if (!job_file.empty()) given.merge(read_job_file(job_file));
-  return given;
+  if (!job_file.empty() && !given.emplace("config", GivenValue{job_file, "the command line"}).second)
+    throw InputError("{} and --config {} are both job files; give one", job_file, given["config"].text);
+  return expand_settings(given);
 }
 
 void on_console(const GivenSettings& given, const Environment& environment,

@@ -13,7 +13,7 @@ struct JobArguments {
   GivenSettings flags;
   bool json = false;
 
-  // Flags override the file.
+  // Expanded, so that no file is read again: it may be a pipe.
   GivenSettings settings() const;
 };
 

@@ -4,8 +4,10 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <span>
 
-#include "config/declarations.hpp"
+#include "config/foreign_flags.hpp"
+#include "config/setting_value.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
@@ -13,20 +15,47 @@ namespace {
 
 constexpr const char* origin = "the command line";
 constexpr const char* job_file_option = "job_file";
+constexpr const char* files_group =
+    "Other programs' files (the flags of transformers, TRL and accelerate are taken too; see "
+    "docs/deepspeed.md)";
 
 void list_in_help(CLI::App& command, const Declaration& setting) {
+  const Takes takes = what_it_takes(std::string(setting.name), origin);
   std::string help(setting.help);
   if (!setting.choices.empty()) help += fmt::format(": {}", fmt::join(setting.choices, ", "));
   if (!setting.default_text().empty()) help += " [" + setting.default_text() + "]";
   command.add_option("--" + std::string(setting.name))
       ->description(help)
       ->group(std::string(setting.group))
-      ->type_name(setting.is_switch() ? "" : "VALUE");
+      ->type_name(takes == Takes::truth  ? ""
+                  : takes == Takes::list ? "VALUE..."
+                                         : "VALUE");
+}
+
+void list_files_in_help(CLI::App& command) {
+  for (const auto& [flag, help] :
+       {std::pair{"--deepspeed", "A DeepSpeed JSON file, or its text; it must agree with the other settings"},
+        {"--config_file", "An accelerate YAML file; flags and the job file override it"}}) {
+    command.add_option(flag)->description(help)->type_name("FILE")->group(files_group);
+  }
 }
 
 bool is_own_option(const CLI::App& command, const std::string& name) {
-  return command.get_option_no_throw("--" + name) != nullptr &&
-         std::ranges::count(declarations(), name, &Declaration::name) == 0;
+  const CLI::Option* option = command.get_option_no_throw("--" + name);
+  return option != nullptr && option->get_group() != files_group && find_declaration(name) == nullptr;
+}
+
+bool looks_like_job_file(const std::string& word) {
+  return word.ends_with(".yaml") || word.ends_with(".yml") || word.ends_with(".json") ||
+         word.ends_with(".py") || word.starts_with("/dev/");
+}
+
+// How many of the words between a flag and the next belong to it. A job file may come last among them.
+size_t count_values(Takes takes, std::span<const std::string> words) {
+  if (words.empty()) return 0;
+  if (takes == Takes::truth) return looks_like_job_file(words[0]) ? 0 : 1;
+  if (takes != Takes::list) return 1;
+  return words.size() - (words.size() > 1 && looks_like_job_file(words.back()) ? 1 : 0);
 }
 
 }  // namespace
@@ -46,6 +75,7 @@ void add_job_options(CLI::App& command, JobArguments& arguments) {
       .add_option(job_file_option, arguments.job_file, "A YAML file of the settings below; flags override it")
       ->type_name("");
   command.add_flag("--json", arguments.json, "Print the result as JSON");
+  list_files_in_help(command);
   for (const Declaration& setting : declarations()) list_in_help(command, setting);
 }
 
@@ -59,16 +89,22 @@ GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& w
       left.push_back(words[at]);
       continue;
     }
-    const bool is_switch = declaration_of(name, origin).is_switch();
+    const Takes takes = what_it_takes(name, origin);
     if (const size_t equals = words[at].find('='); equals != std::string::npos) {
       flags[name] = {words[at].substr(equals + 1), origin};
-    } else if (at + 1 < words.size() && flag_name(words[at + 1]).empty()) {
-      flags[name] = {words[++at], origin};
-    } else if (is_switch) {
-      flags[name] = {"true", origin};
-    } else {
-      throw InputError("--{} needs a value; --help shows the usage", name);
+      continue;
     }
+    const auto first = words.begin() + static_cast<ptrdiff_t>(at) + 1;
+    const auto next_flag = std::find_if(
+        first, words.end(), [](const std::string& word) { return !flag_name(word).empty() || word == "-h"; });
+    const size_t count = count_values(takes, {first, next_flag});
+    if (count == 0 && takes != Takes::truth)
+      throw InputError("--{} needs a value; --help shows the usage", name);
+    flags[name] = {count == 0   ? "true"
+                   : count == 1 ? *first
+                                : list_text({first, first + static_cast<ptrdiff_t>(count)}),
+                   origin};
+    at += count;
   }
   words = std::move(left);
   return flags;

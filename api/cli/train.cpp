@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "actors/service/job_setup.hpp"
 #include "api/cli/console.hpp"
 #include "api/cli/json_output.hpp"
 
@@ -12,15 +13,16 @@ namespace troupe {
 JobResult train_on_console(const GivenSettings& given, const Environment& environment,
                            const std::optional<Launch>& launch) {
   JobResult result;
-  on_console(given, environment, [&](JobRequest& request, JobObserver& observer) {
-    request.launch = launch.value_or(Launch{});
-    request.saves_when_stopped = launch.has_value();
-    result = run_job(request, observer);
-    if (request.launch.machine != 0) return;
-    observer.log().info("Trained on {} tokens in {} ({:.0f} tokens/s). The model is in {}", result.tokens,
-                        duration_text(result.seconds), static_cast<double>(result.tokens) / result.seconds,
-                        result.output_dir.string());
-  });
+  on_console(
+      launch ? given : unreported(given), environment, [&](JobRequest& request, JobObserver& observer) {
+        request.launch = launch.value_or(Launch{});
+        request.saves_when_stopped = launch.has_value();
+        result = run_job(request, observer);
+        if (request.launch.machine != 0) return;
+        observer.log().info("Trained on {} tokens in {} ({:.0f} tokens/s). The model is in {}", result.tokens,
+                            duration_text(result.seconds),
+                            static_cast<double>(result.tokens) / result.seconds, result.output_dir.string());
+      });
   return result;
 }
 

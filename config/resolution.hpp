@@ -1,0 +1,20 @@
+// From what the user gave, in any program's words, to the plain settings that ranks get.
+//
+// The given settings override the job file (`config`), which overrides the accelerate file (`config_file`).
+// A DeepSpeed file (`deepspeed`) must agree with all three.
+#pragma once
+
+#include "config/asides.hpp"
+
+namespace troupe {
+
+// Reads those files and translates foreign flags, which leaves settings and asides. Expanding again changes
+// nothing and opens nothing. parse_settings starts with this, so it takes either form, but its batch sizes
+// are final only after resolve_settings. Throws InputError.
+GivenSettings expand_settings(const GivenSettings& given);
+
+// Expands, and then settles what depends on the ranks, of which there are `default_ranks` on each machine
+// unless the settings say otherwise. Throws InputError.
+GivenSettings resolve_settings(const GivenSettings& given, int64_t machines, int64_t default_ranks);
+
+}  // namespace troupe

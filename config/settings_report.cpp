@@ -1,0 +1,52 @@
+#include "config/settings_report.hpp"
+
+#include <fmt/format.h>
+
+#include "config/sheet.hpp"
+
+namespace troupe {
+namespace {
+
+// "steps_per_print, zero_optimization.{overlap_comm, sub_group_size}"
+std::string grouped(const std::vector<std::string>& names) {
+  std::map<std::string, std::vector<std::string>> by_block;
+  for (const std::string& name : names) {
+    const size_t dot = name.find('.');
+    dot == std::string::npos ? void(by_block[name])
+                             : by_block[name.substr(0, dot + 1)].push_back(name.substr(dot + 1));
+  }
+  std::vector<std::string> parts;
+  parts.reserve(by_block.size());
+  for (const auto& [block, keys] : by_block) {
+    const std::string inside = fmt::format("{}", fmt::join(keys, ", "));
+    parts.push_back(keys.size() > 1 ? fmt::format("{}{{{}}}", block, inside) : block + inside);
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::vector<std::string> defaults_unlike_trl(const GivenSettings& resolved) {
+  const Settings settings = parse_settings(resolved);
+  std::vector<std::string> differences;
+  if (!resolved.contains("learning_rate"))
+    differences.push_back(fmt::format("learning_rate {} (TRL: 2e-05)", settings.learning_rate));
+  if (!resolved.contains("bf16") && !settings.fp16) differences.emplace_back("fp32 (TRL: bf16)");
+  if (!resolved.contains("gradient_checkpointing"))
+    differences.emplace_back("gradient_checkpointing off (TRL: on)");
+  return differences;
+}
+
+}  // namespace
+
+SettingsReport::SettingsReport(const GivenSettings& resolved) {
+  std::map<std::string, std::vector<std::string>> unused;
+  for (const auto& [key, entry] : asides_in(resolved, Aside::unused))
+    unused[source_in(entry.origin)].push_back(entry.text);
+  for (const auto& [source, names] : unused)
+    warnings.push_back(fmt::format("no effect, from {}: {}", source, grouped(names)));
+  for (const auto& [key, entry] : asides_in(resolved, Aside::warning)) warnings.push_back(entry.text);
+  for (const auto& [key, entry] : asides_in(resolved, Aside::remark)) remarks.push_back(entry.text);
+  if (const std::vector<std::string> differences = defaults_unlike_trl(resolved); !differences.empty())
+    remarks.push_back(fmt::format("Defaults as in transformers, not TRL: {}", fmt::join(differences, ", ")));
+}
+
+}  // namespace troupe

@@ -1,0 +1,16 @@
+// What a person should know about how a job's settings were understood.
+#pragma once
+
+#include "config/settings.hpp"
+
+namespace troupe {
+
+struct SettingsReport {
+  // Takes what resolve_settings returns.
+  explicit SettingsReport(const GivenSettings& resolved);
+
+  std::vector<std::string> warnings;  // With a line for each source that has anything without effect.
+  std::vector<std::string> remarks;   // With a line on the defaults that differ from TRL's.
+};
+
+}  // namespace troupe

@@ -1,0 +1,38 @@
+// Collects settings from sources of equal rank, which must agree, and lays them over those of a lower rank.
+#pragma once
+
+#include <set>
+
+#include "config/asides.hpp"
+
+namespace troupe {
+
+// "ds_config.json:3" becomes "ds_config.json:3, as gradient_clipping".
+GivenValue written_as(std::string_view name, GivenValue value);
+
+// The file, or whatever else, without a line or a name.
+std::string source_in(const std::string& origin);
+
+struct Sheet {
+  GivenSettings values;         // With the asides.
+  GivenSettings fallbacks;      // Another program's defaults, which any value beats.
+  std::set<std::string> heard;  // The names as they were written, whatever became of them.
+
+  const GivenValue* find(const std::string& name) const;
+
+  // Throws InputError if the setting has another value already.
+  void set(const std::string& name, const GivenValue& value);
+
+  // The same for a DeepSpeed file's value.
+  void pin(const std::string& name, const GivenValue& value);
+
+  // Removes the entry of a name that is no setting, such as a file's.
+  std::optional<GivenValue> take(const std::string& name);
+
+  void ignore(const std::string& name, const std::string& origin);
+  void say(Aside kind, const std::string& sentence);
+
+  void lay_over(Sheet lower);
+};
+
+}  // namespace troupe

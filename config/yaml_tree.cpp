@@ -1,0 +1,130 @@
+#include "config/yaml_tree.hpp"
+
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+using Kind = ConfigNode::Kind;
+
+// yaml-cpp's own tree has no limits: aliases can make it cyclic or huge, and a stray comma endless.
+class TreeBuilder final : public YAML::EventHandler {
+ public:
+  explicit TreeBuilder(const std::string& source) : source_(source) {}
+
+  std::vector<ConfigNode> documents;
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    constexpr int most_documents = 16;
+    if (++started_ > most_documents) refuse(mark, "this is not valid YAML or JSON");
+  }
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add(leaf(mark, {}), anchor); }
+  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                const std::string& text) override {
+    add(leaf(mark, {.kind = Kind::scalar, .text = text}), anchor);
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    if (!anchored_.contains(anchor)) refuse(mark, "this alias stands inside what it names");
+    count(mark, anchored_[anchor], open_.size());
+    add(anchored_[anchor], YAML::NullAnchor);
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    open_.emplace_back(leaf(mark, {.kind = Kind::list}), anchor);
+  }
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    open_.emplace_back(leaf(mark, {.kind = Kind::map}), anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+  void OnMapEnd() override {
+    pair_up(open_.back().first);
+    close();
+  }
+
+ private:
+  [[noreturn]] void refuse(const YAML::Mark& mark, std::string_view problem) const {
+    throw InputError("{}:{}: {}", source_, mark.line + 1, problem);
+  }
+
+  void count(const YAML::Mark& mark, const ConfigNode& node, size_t depth) {
+    bytes_ += node.key.size() + node.text.size();
+    if (++values_ > most_config_values || bytes_ > most_config_bytes || depth > most_config_depth) {
+      refuse(mark, fmt::format("a file of settings may have {} values of {} bytes in all, nested {} deep",
+                               most_config_values, most_config_bytes, most_config_depth));
+    }
+    for (const ConfigNode& item : node.items) count(mark, item, depth + 1);
+  }
+
+  ConfigNode leaf(const YAML::Mark& mark, ConfigNode node) {
+    node.line = mark.line + 1;
+    count(mark, node, open_.size());
+    return node;
+  }
+
+  void add(ConfigNode node, YAML::anchor_t anchor) {
+    if (anchor != YAML::NullAnchor) anchored_[anchor] = node;
+    (open_.empty() ? documents : open_.back().first.items).push_back(std::move(node));
+  }
+
+  void close() {
+    auto [node, anchor] = std::move(open_.back());
+    open_.pop_back();
+    add(std::move(node), anchor);
+  }
+
+  // A map's keys and values arrive in turn.
+  void pair_up(ConfigNode& map) const {
+    std::vector<ConfigNode> entries;
+    for (size_t at = 0; at + 1 < map.items.size(); at += 2) {
+      const ConfigNode& key = map.items[at];
+      if (!key.is(Kind::scalar))
+        throw InputError("{}:{}: a name must stand before the colon", source_, key.line);
+      ConfigNode& entry = entries.emplace_back(std::move(map.items[at + 1]));
+      entry.key = key.text;
+      entry.line = key.line;
+    }
+    map.items = std::move(entries);
+    map.check_keys(source_);
+  }
+
+  const std::string& source_;
+  std::vector<std::pair<ConfigNode, YAML::anchor_t>> open_;
+  std::map<YAML::anchor_t, ConfigNode> anchored_;
+  int started_ = 0;
+  size_t values_ = 0;
+  size_t bytes_ = 0;
+};
+
+}  // namespace
+
+ConfigNode read_yaml(const std::string& text, const std::string& source) {
+  TreeBuilder builder(source);
+  try {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    while (parser.HandleNextDocument(builder)) {
+    }
+  } catch (const YAML::Exception& error) {
+    throw InputError("{}:{}: this is not valid YAML or JSON: {}", source, error.mark.line + 1, error.msg);
+  }
+  std::vector<ConfigNode>& documents = builder.documents;
+  std::erase_if(documents, [](const ConfigNode& document) { return document.is(Kind::null); });
+  if (documents.empty()) return {.kind = Kind::map};
+  if (documents.size() > 1 || !documents[0].is(Kind::map))
+    throw InputError("{} must be one map of `name: value` entries", source);
+  return std::move(documents[0]);
+}
+
+}  // namespace troupe
