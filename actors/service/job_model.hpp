@@ -42,7 +42,6 @@ class JobModel {
   void lay_out(DType dtype, const std::filesystem::path& target) const;
 
   WeightSources sources;
-  std::filesystem::path folder = sources.model;
   ModelConfig config;
   RowNeeds needs;
   Model model;

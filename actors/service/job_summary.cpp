@@ -5,9 +5,16 @@
 namespace troupe {
 
 std::string model_line(const Settings& settings, const JobInputs& inputs) {
-  const auto size = static_cast<double>(inputs.parameters.count());
-  return fmt::format("Model:  {}, {:.1f}{} parameters", settings.model_name_or_path,
-                     size / (size < 1e9 ? 1e6 : 1e9), size < 1e9 ? "M" : "B");
+  const auto text = [](int64_t count) {
+    const auto size = static_cast<double>(count);
+    if (size < 1e5) return std::to_string(count);
+    return fmt::format("{:.1f}{}", size / (size < 1e9 ? 1e6 : 1e9), size < 1e9 ? "M" : "B");
+  };
+  return fmt::format(
+      "Model:  {}, {} parameters{}", settings.model_name_or_path, text(inputs.parameters.count()),
+      settings.trains_adapter()
+          ? fmt::format(", of which the adapter has {}", text(inputs.parameters.trained_count()))
+          : "");
 }
 
 std::string data_line(const Settings& settings, const Workload& workload) {

@@ -73,13 +73,13 @@ std::optional<std::string> objection_to(const Model& model, const std::vector<Jo
   for (const JobSetup& run : runs) {
     const RankPlan plan(model, run.settings, inputs.workload_for(run.settings), 0);
     MemoryUse use = planned_memory(plan, run.settings);
-    for (const Unit& unit : plan.units())
+    for (const Unit& unit : plan.trained_units())
       use.slots += plan.sharding.parts(unit).largest() * size_of(DType::f32);
     if (std::optional<std::string> objection = MemoryLimit::of(run).objection_to(use)) return objection;
   }
-  const int64_t copies = std::ssize(runs) * (runs[0].settings.max_steps + 1);
-  const double needed =
-      static_cast<double>(copies) * static_cast<double>(parameters_of(model).count() * size_of(DType::f32));
+  const int64_t copies = std::ssize(runs) * (runs[0].settings.max_steps + 1) + 1;
+  const double needed = static_cast<double>(copies) *
+                        static_cast<double>(parameters_of(model).trained_count() * size_of(DType::f32));
   if (needed < 0.8 * static_cast<double>(fs::space(work).available)) return std::nullopt;
   return fmt::format("the gradients would fill {}; TMPDIR can name another folder",
                      work.parent_path().string());
@@ -111,8 +111,8 @@ Verdict verify_job(const JobRequest& request, const VerifyOptions& options, JobO
     observer.log().info("If every step overflows, raise --steps or lower initial_scale_power");
 
   Verdict verdict;
-  verdict.layers = verdict.model_layers = inputs.config.size("num_hidden_layers");
-  const auto model = [&] { return make_model(inputs.config.with_layers(verdict.layers)); };
+  verdict.layers = verdict.model_layers = inputs.config.layers();
+  const auto model = [&] { return inputs.cut_to(verdict.layers); };
   while (const std::optional<std::string> objection = objection_to(model(), runs, inputs, work.path())) {
     if (verdict.layers == 1)
       throw InputError("the job cannot be verified even with one layer: {}. A lower max_length may do",
@@ -121,9 +121,11 @@ Verdict verify_job(const JobRequest& request, const VerifyOptions& options, JobO
     own.layers = plain.layers = verdict.layers /= 2;
   }
 
-  const ComparisonRules rules{parameters_of(model()).tensors(), inputs.folder,
+  const ComparisonRules rules{parameters_of(model()).tensors(), work.path() / "start",
                               options.tolerance.value_or(default_tolerance(given.settings)),
                               given.settings.moments() > 0};
+  TensorFiles::create(rules.start, rules.tensors);
+  inputs.starting_weights().copy_to(TensorFiles(rules.start, TensorFiles::Access::write));
   const RunRecord actual{work.path() / "layout"};
   const RunRecord expected{work.path() / "one-rank"};
   observer.log().info("Running the job's own layout");

@@ -115,7 +115,11 @@ void Console::on_logged(const LoggedStep& entry) {
 }
 
 void Console::on_evaluation(const control::EvaluationDone& evaluation) {
-  log_->info("step {}/{}  eval_loss {:.4f}", evaluation.step, steps_, evaluation.loss);
+  const std::string scores =
+      evaluation.accuracy && evaluation.f1
+          ? fmt::format("  eval_accuracy {:.4f}  eval_f1 {:.4f}", *evaluation.accuracy, *evaluation.f1)
+          : "";
+  log_->info("step {}/{}  eval_loss {:.4f}{}", evaluation.step, steps_, evaluation.loss, scores);
 }
 
 double Console::seconds_left() const { return step_seconds_ * static_cast<double>(steps_ - steps_done_); }

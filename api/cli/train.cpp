@@ -31,12 +31,17 @@ void run_command(const TrainCommand& command, const Environment& environment) {
   const Launch launch = find_launch(parse_settings(given), environment);
   const JobResult result = train_on_console(given, environment, launch);
   if (!command.json || launch.machine != 0) return;
-  print_json({{"output_dir", result.output_dir.string()},
-              {"steps", result.steps},
-              {"num_tokens", result.tokens},
-              {"train_runtime", result.seconds},
-              {"train_loss", result.train_loss},
-              {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()}});
+  Json json{{"output_dir", result.output_dir.string()},
+            {"steps", result.steps},
+            {"num_tokens", result.tokens},
+            {"train_runtime", result.seconds},
+            {"train_loss", result.train_loss},
+            {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()}};
+  if (result.eval_accuracy) json["eval_accuracy"] = *result.eval_accuracy;
+  if (result.eval_f1) json["eval_f1"] = *result.eval_f1;
+  if (result.best)
+    json.update({{"best_global_step", result.best->step}, {"best_metric", result.best->metric}});
+  print_json(json);
 }
 
 }  // namespace troupe
