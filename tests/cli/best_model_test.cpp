@@ -72,6 +72,39 @@ TEST_F(BestModel, IsKeptAndSavedUnderEveryWayOfSaving) {
   }
 }
 
+TEST_F(BestModel, MayBeAnAdapter) {
+  const Flags lora{{"use_peft", "true"}, {"model_name_or_path", fixture("models/gpt2")}};
+  for (const Flags& variant : {lora, lora | Flags{{"save_only_model", "true"}}}) {
+    ASSERT_TRUE(succeeds("out", best_ | variant));
+    const int64_t step = lowest_entry("out")["step"];
+    EXPECT_LT(step, 12);
+    EXPECT_TRUE(fs::exists(scratch_ / "out/adapter_model.safetensors"));
+    EXPECT_TRUE(has_weights_of_step("out", step, variant));
+    fs::remove_all(scratch_ / "out");
+  }
+}
+
+TEST_F(BestModel, OfAClassifierMayBeChosenByItsScores) {
+  std::string text;
+  for (int row = 0; row < 24; ++row) text += fmt::format("\"[1, 2]\",{}\n", row < 8 ? 1 : 0);
+  const Flags classifying{{"model_name_or_path", fixture("models/bert")},
+                          {"ignore_mismatched_sizes", "true"},
+                          {"learning_rate", "0.03"},
+                          {"dataset_name", scratch_.write("rows.csv", "input_ids,label\n" + text)},
+                          {"eval_dataset_name", scratch_.write("held.csv", "input_ids,label\n\"[1, 2]\",1")}};
+  for (const std::string metric : {"accuracy", "f1"}) {
+    ASSERT_TRUE(succeeds(metric, best_ | classifying | Flags{{"metric_for_best_model", metric}}));
+    const std::string key = "eval_" + metric;
+    const std::vector<Json> entries = logged(scratch_ / metric, key);
+    const auto first = std::ranges::find_if(entries, [&](const Json& entry) { return entry[key] == 1; });
+    ASSERT_NE(first, entries.end());
+    EXPECT_EQ(entries.back()[key], 0);
+    EXPECT_EQ(state(metric)["best_metric"], 1);
+    EXPECT_EQ(state(metric)["best_global_step"], first->at("step"));
+    EXPECT_TRUE(has_weights_of_step(metric, first->at("step"), classifying));
+  }
+}
+
 TEST_F(BestModel, IsAmongTheSavedSteps) {
   ASSERT_TRUE(succeeds("out", best_ | Flags{{"eval_steps", "1"}, {"save_steps", "6"}}));
   EXPECT_NE(lowest_entry("out", 1)["step"], 6);
