@@ -173,6 +173,11 @@ void JobModel::fit_labels(const Settings& settings, const JobRequest& request, J
 }
 
 void JobModel::open_adapter(const Settings& settings, const JobRequest& request, spdlog::logger& log) {
+  std::error_code ignored;
+  if (fs::equivalent(settings.output_dir, sources.model, ignored))
+    throw InputError(
+        "output_dir {} holds the model that the adapter needs, and would lose it; choose another",
+        settings.output_dir);
   if (sources.adapter.empty()) {
     adapter_ = new_adapter(settings, config, [&](const std::string& warning) { log.warn(warning); });
     return;

@@ -71,6 +71,8 @@ std::vector<std::string> JobSetup::gpu_ids() const {
 machines::Facts JobSetup::facts() const {
   // Paths may differ from host to host. What they hold is compared later.
   const std::set<std::string_view> local{"model_name_or_path",
+                                         "adapter_name_or_path",
+                                         "chat_template_path",
                                          "dataset_name",
                                          "eval_dataset_name",
                                          "output_dir",

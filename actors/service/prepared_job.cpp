@@ -61,7 +61,7 @@ void PreparedJob::check_fit() const {
   if (const std::optional<std::string> objection =
           limit.objection_to(largest_memory(inputs_.model, settings, workload_)))
     throw InputError("the job cannot fit: {}. {}", *objection,
-                     advice_from(propose_layouts(inputs_, settings, workload_, limit)));
+                     advice_from(propose_layouts(inputs_, settings, workload_, limit), setup_.resolved));
 }
 
 machines::Facts PreparedJob::facts() const {

@@ -36,6 +36,13 @@ TEST_P(SavedAdapter, HasTheGradientsOfPeftUnderEveryLayout) {
   }
 }
 
+// fp16 keeps three digits, and a gradient has passed through some tens of roundings.
+TEST_P(SavedAdapter, HasThoseGradientsInHalfPrecisionToo) {
+  const Trained trained = train(job_ | mixed_layouts()[4] | Flags{{"fp16", "true"}, {"loss_scale", "64"}});
+  EXPECT_TRUE(
+      tensors_near(gradients_in(adapter_, trained.weights), read_tensors(folder_ / "gradients"), 0.02));
+}
+
 TEST_P(SavedAdapter, MergesIntoAModelWithTheSameLoss) {
   const Scratch scratch;
   merge_adapter({{fixture("models") / model_, folder_}, folder_}, scratch.path());

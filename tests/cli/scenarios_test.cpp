@@ -182,18 +182,21 @@ TEST_F(AddedTokens, TravelWholeWithAnAdapterThroughMoreTrainingAndMerging) {
 
 class AdapterRun : public Scenario {
  protected:
+  Flags job(const std::string& folder) const {
+    return fixture_job("bert") | Flags{{"use_peft", "true"},
+                                       {"lora_dropout", "0.2"},
+                                       {"learning_rate", "0.01"},
+                                       {"max_steps", "4"},
+                                       {"per_device_train_batch_size", "2"},
+                                       {"num_processes", "2"},
+                                       {"zero_stage", "3"},
+                                       {"save_strategy", "steps"},
+                                       {"save_steps", "2"},
+                                       {"output_dir", scratch_ / folder}};
+  }
+
   Ended train(const std::string& folder, const Flags& more, const std::string& verb = "train") const {
-    const Flags job = fixture_job("bert") | Flags{{"use_peft", "true"},
-                                                  {"lora_dropout", "0.2"},
-                                                  {"learning_rate", "0.01"},
-                                                  {"max_steps", "4"},
-                                                  {"per_device_train_batch_size", "2"},
-                                                  {"num_processes", "2"},
-                                                  {"zero_stage", "3"},
-                                                  {"save_strategy", "steps"},
-                                                  {"save_steps", "2"},
-                                                  {"output_dir", scratch_ / folder}};
-    return run_program(command(verb, job | more));
+    return run_program(command(verb, job(folder) | more));
   }
 };
 
@@ -210,6 +213,25 @@ TEST_F(AdapterRun, ResumesToTheSameBitsOnTheSameModelAlone) {
   EXPECT_TRUE(mentions(train("refused", resume | other_model).messages, {"other weights"}));
   EXPECT_TRUE(
       mentions(train("refused", resume | Flags{{"lora_alpha", "8"}}).messages, {"scaled by 2", "0.5"}));
+}
+
+TEST_F(AdapterRun, NeverTakesThePlaceOfItsOwnModel) {
+  const fs::path model = copy_model("bert", scratch_ / "model", {});
+  const Ended ended = train("model", {{"model_name_or_path", model}, {"overwrite_output_dir", "true"}});
+  EXPECT_TRUE(mentions(ended.messages, {"output_dir", "would lose it"}));
+  EXPECT_EQ(read_tensors(model), read_tensors(fixture("models/bert")));
+}
+
+TEST_F(AdapterRun, TakesTheMemoryThatWasPlanned) {
+  const auto run_as = [&](const std::string& verb) {
+    Words words = command(verb, job("out") | Flags{{"offload_param_device", "cpu"}, {"bf16", "true"}});
+    words.emplace_back("--json");
+    return run_program(words);
+  };
+  const Json planned = Json::parse(run_as("plan").output)["memory"];
+  ASSERT_EQ(run_as("train").status, 0);
+  const Json taken = logged(out_, "rank_memory").at(0)["rank_memory"][0];
+  for (const auto& [kind, bytes] : taken.items()) EXPECT_EQ(planned[kind], bytes) << kind;
 }
 
 TEST_F(AdapterRun, CanBeVerified) {
