@@ -31,7 +31,7 @@ bool is_among(std::string_view key, std::string_view keys) {
 class AccelerateFile {
  public:
   AccelerateFile(const GivenValue& path, const Sheet& higher)
-      : source_(path.text),
+      : source_(higher.locate(path.text)),
         higher_(higher),
         root_(read_yaml(read_config_file(source_, fmt::format("config_file (from {})", path.origin)),
                         source_)) {}

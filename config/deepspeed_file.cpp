@@ -159,7 +159,7 @@ void read_unused(DeepSpeedBlock& top) {
 }  // namespace
 
 void read_deepspeed_file(const GivenValue& config, Sheet& sheet) {
-  const JsonSetting file("deepspeed", config);
+  const JsonSetting file("deepspeed", config, sheet.locate);
   DeepSpeedBlock top(file, sheet);
   // accelerate's stage is for jobs without a file, or with a stage of "auto".
   const ConfigNode* zero = file.root.find("zero_optimization");

@@ -134,7 +134,7 @@ void gpus(const Flag& flag) {
 // Its entries are flags themselves.
 void nested(const Flag& flag) {
   if (flag.word().empty() || flag.word() == "none") return flag.ignore();
-  const JsonSetting map(flag.name, flag.value);
+  const JsonSetting map(flag.name, flag.value, flag.sheet.locate);
   for (const ConfigNode& entry : map.root.items) {
     if (entry.is(ConfigNode::Kind::null)) continue;
     const bool needs_prefix = flag.name == "parallelism_config" && !entry.key.starts_with(flag.name);

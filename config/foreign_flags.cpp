@@ -67,7 +67,7 @@ Takes what_it_takes(const std::string& name, const std::string& origin) {
 }
 
 Sheet translate_flags(const GivenSettings& flags, const Sheet& higher) {
-  Sheet sheet;
+  Sheet sheet{.locate = higher.locate};
   for (auto [written, value] : flags) {
     if (is_aside(written)) {
       sheet.values.emplace(written, value);

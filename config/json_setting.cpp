@@ -8,10 +8,10 @@
 
 namespace troupe {
 
-JsonSetting::JsonSetting(std::string_view name, const GivenValue& value) {
+JsonSetting::JsonSetting(std::string_view name, const GivenValue& value, const ConfigLocator& locate) {
   const size_t start = value.text.find_first_not_of(" \t\r\n");
   if (start == std::string::npos || value.text[start] != '{') {
-    source = value.text;
+    source = locate(value.text);
     root = read_hjson(read_config_file(source, fmt::format("{} (from {})", name, value.origin)), source);
   } else {
     // A map in a job file keeps its lines.

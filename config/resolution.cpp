@@ -53,10 +53,10 @@ void note_idle_settings(Sheet& sheet, const Settings& settings) {
 
 }  // namespace
 
-GivenSettings expand_settings(const GivenSettings& given) {
-  Sheet sheet = translate_flags(given, {});
+GivenSettings expand_settings(const GivenSettings& given, const ConfigLocator& locate) {
+  Sheet sheet = translate_flags(given, {.locate = locate});
   if (const std::optional<GivenValue> job_file = sheet.take("config")) {
-    const GivenSettings written = read_job_file(job_file->text);
+    const GivenSettings written = read_job_file(locate(job_file->text));
     if (written.contains("config"))
       throw InputError("{}: a job file cannot name another; merge the two", written.at("config").origin);
     lay_over(sheet, translate_flags(written, sheet));

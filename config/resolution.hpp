@@ -5,13 +5,14 @@
 #pragma once
 
 #include "config/asides.hpp"
+#include "config/config_locator.hpp"
 
 namespace troupe {
 
 // Reads those files and translates foreign flags, which leaves settings and asides. Expanding again changes
 // nothing and opens nothing. parse_settings starts with this, so it takes either form, but its batch sizes
 // are final only after resolve_settings. Throws InputError.
-GivenSettings expand_settings(const GivenSettings& given);
+GivenSettings expand_settings(const GivenSettings& given, const ConfigLocator& locate = as_named);
 
 // Expands, and then settles what depends on the ranks, of which there are `default_ranks` on each machine
 // unless the settings say otherwise. Throws InputError.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "config/asides.hpp"
+#include "config/config_locator.hpp"
 
 namespace troupe {
 
@@ -17,6 +18,7 @@ struct Sheet {
   GivenSettings values;         // With the asides.
   GivenSettings fallbacks;      // Another program's defaults, which any value beats.
   std::set<std::string> heard;  // The names as they were written, whatever became of them.
+  ConfigLocator locate = as_named;
 
   const GivenValue* find(const std::string& name) const;
 
