@@ -111,6 +111,8 @@ void BestModel::consider(History& history, const control::EvaluationDone& evalua
 
 Manifest BestModel::open(const BestCheckpoint& best, const History& history) const {
   const fs::path folder = output_ / best.path;
+  // The checkpoint that the job resumed from may have given any path.
+  if (best.path.has_parent_path() || best.path == "..") observer_.on_reaching(folder);
   try {
     Manifest manifest = Manifest::read(folder);
     if (manifest.cursor.step != best.step || !history.continues(manifest.history))

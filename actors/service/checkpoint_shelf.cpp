@@ -68,6 +68,17 @@ std::optional<int64_t> step_of(const fs::path& folder, const Settings& settings)
 
 }  // namespace
 
+CheckpointShelf::Stock CheckpointShelf::stock_in(const fs::path& output) {
+  Stock stock = Stock::none;
+  for (const int64_t step : steps_in(output)) {
+    const fs::path folder = output / name_for(step);
+    if (is_superseded(folder) || is_another_programs(folder)) continue;
+    if (has_pieces(folder)) return Stock::resumable;
+    stock = Stock::only_models;
+  }
+  return stock;
+}
+
 bool CheckpointShelf::continues_in_place(const Settings& settings) {
   return wants_latest(settings) ? !steps_in(settings.output_dir).empty()
                                 : step_of(settings.resume_from_checkpoint, settings).has_value();

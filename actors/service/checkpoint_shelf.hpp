@@ -18,6 +18,11 @@ struct Checkpoint {
 
 class CheckpointShelf {
  public:
+  enum class Stock { none, only_models, resumable };
+
+  // What `latest` has to choose from in a folder, if nothing there is damaged.
+  static Stock stock_in(const std::filesystem::path& output);
+
   // Whether the job goes on from a checkpoint in its own folder, and so may replace the model there.
   static bool continues_in_place(const Settings& settings);
 

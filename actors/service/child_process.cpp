@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -36,6 +37,21 @@ std::vector<char*> null_terminated(std::vector<std::string>& words) {
   return pointers;
 }
 
+// Libraries open sockets that exec would leave open, and a child would then keep their connections alive.
+void pass_only(const std::vector<int>& inherited, posix_spawn_file_actions_t& actions) {
+  int highest = STDERR_FILENO;
+  for (const int descriptor : inherited) {
+    // Duplicating a descriptor onto itself keeps it open across exec.
+    posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
+    highest = std::max(highest, descriptor);
+  }
+  for (int descriptor = STDERR_FILENO + 1; descriptor < highest; ++descriptor) {
+    if (std::ranges::count(inherited, descriptor) == 0)
+      posix_spawn_file_actions_addclose(&actions, descriptor);
+  }
+  posix_spawn_file_actions_addclosefrom_np(&actions, highest + 1);
+}
+
 }  // namespace
 
 ChildProcess::ChildProcess(std::vector<std::string> command, const Environment& environment,
@@ -43,8 +59,7 @@ ChildProcess::ChildProcess(std::vector<std::string> command, const Environment& 
   std::vector<std::string> variables = environment.entries();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  // Duplicating a descriptor onto itself keeps it open across exec.
-  for (const int descriptor : inherited) posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
+  pass_only(inherited, actions);
   // A child would inherit the signals that this thread blocks.
   sigset_t none;
   sigemptyset(&none);

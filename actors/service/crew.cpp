@@ -36,7 +36,9 @@ Crew::Crew(const JobRequest& request, const PreparedJob& job, const machines::St
       listener.send(message::RankEnded{attempt, rank, cleanly, std::move(how)});
     };
     const control::Assignment& assignment = ungreeted_[rank] = job.assignment(rank, start);
-    ranks_[rank] = std::make_unique<ChildProcess>(command, environment, assignment.stores, on_end);
+    std::vector<int> inherited = request.held_by_ranks;
+    inherited.insert(inherited.end(), assignment.stores.begin(), assignment.stores.end());
+    ranks_[rank] = std::make_unique<ChildProcess>(command, environment, inherited, on_end);
     log.debug("rank {} is process {}", rank, ranks_[rank]->id());
   }
 }

@@ -22,6 +22,8 @@ class Crew {
   void greet(int64_t rank);
   void tell(int64_t rank, const std::string& frame) { channel_->send(rank, frame); }
 
+  pid_t process_of(int64_t rank) const { return ranks_.at(rank)->id(); }
+
   // "(process 7) was killed by SIGKILL"
   std::string account_of(const message::RankEnded& ended) const;
 

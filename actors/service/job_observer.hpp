@@ -1,8 +1,10 @@
 // What whoever started a job hears of it. Calls come one at a time, from any thread.
 #pragma once
 
+#include <filesystem>
 #include <string>
 
+#include "actors/service/rank_status.hpp"
 #include "comm/control.hpp"
 #include "config/timetable.hpp"
 
@@ -11,6 +13,8 @@ class logger;
 }
 
 namespace troupe {
+
+struct JobResult;
 
 // An entry of trainer_state.json's log.
 struct LoggedStep {
@@ -32,6 +36,22 @@ class JobObserver {
   virtual void on_step(const control::StepDone& step) = 0;
   virtual void on_logged(const LoggedStep& entry) = 0;
   virtual void on_evaluation(const control::EvaluationDone& evaluation) = 0;
+
+  // Whether advice about signals and flags would reach somebody who can follow it.
+  virtual bool has_console() const { return true; }
+
+  // The job is about to read a folder that no setting names. This may forbid it by throwing InputError.
+  virtual void on_reaching(const std::filesystem::path& /*folder*/) {}
+
+  // From here on, every checkpoint in output_dir is this job's or is marked as superseded. No rank has
+  // started.
+  virtual void on_claimed() {}
+
+  // As ranks start and get ready, and at each beat.
+  virtual void on_ranks(const std::vector<RankStatus>& /*ranks*/) {}
+
+  // The model is whole in `staged`, and is about to move to output_dir.
+  virtual void on_publishing(const JobResult& /*result*/, const std::filesystem::path& /*staged*/) {}
 };
 
 }  // namespace troupe

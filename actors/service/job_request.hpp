@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <stop_token>
+#include <vector>
 
 #include "config/launch.hpp"
 #include "config/settings.hpp"
@@ -21,6 +22,9 @@ struct JobRequest {
   // For verifying: a model cut short, and a folder for GradientDump.
   std::optional<int64_t> layers;
   std::filesystem::path gradient_folder;
+
+  // Descriptors that every rank holds until it ends, such as a lock's.
+  std::vector<int> held_by_ranks;
 };
 
 // The job ended early because that was requested.

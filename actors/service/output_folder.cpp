@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 
 // A whole model has the first, and an adapter the second.
 constexpr std::array<std::string_view, 2> config_names{"config.json", "adapter_config.json"};
+constexpr std::string_view whole_name = "trained-model";
 
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
@@ -58,6 +59,14 @@ OutputFolder::~OutputFolder() {
   std::error_code ignored;
   for (const fs::path& folder : {staging(), saving_in(path_)}) fs::remove_all(folder, ignored);
   for (const fs::path& folder : made_) fs::remove(folder, ignored);
+  // Closing would not do it while another job's child, between fork and exec, has a copy of the descriptor.
+  ::flock(lock_->descriptor(), LOCK_UN);
+}
+
+bool OutputFolder::is_half_published(const fs::path& path) {
+  return std::ranges::any_of(names_in(path), [&](const std::string& name) {
+    return name.starts_with(whole_name) && !fs::is_empty(path / name);
+  });
 }
 
 void OutputFolder::refuse_to_overwrite() const {
@@ -72,8 +81,8 @@ void OutputFolder::refuse_to_overwrite() const {
 
 void OutputFolder::publish() {
   // From here on the model has a name that no job cleans up.
-  fs::path whole = path_ / "trained-model";
-  for (int copy = 2; fs::exists(whole); ++copy) whole = path_ / fmt::format("trained-model-{}", copy);
+  fs::path whole = path_ / whole_name;
+  for (int copy = 2; fs::exists(whole); ++copy) whole = path_ / fmt::format("{}-{}", whole_name, copy);
   sync_contents(staging());
   fs::rename(staging(), whole);
   try {

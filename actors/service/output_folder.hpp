@@ -33,6 +33,9 @@ class OutputFolder {
   // Puts the staged model in the folder. If that fails, the error says where the model was kept.
   void publish();
 
+  // Whether a publish() there was cut short.
+  static bool is_half_published(const std::filesystem::path& path);
+
  private:
   void refuse_to_overwrite() const;
   void move_in(const std::filesystem::path& from);

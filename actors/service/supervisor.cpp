@@ -87,6 +87,7 @@ void Supervisor::launch() {
   }
   start_.workload = job_->workload();
   shelf_->mark_foreign();
+  observer_.on_claimed();
   start_ranks(std::exchange(source_, std::nullopt));
   // Beats must not pile up behind a slow handler, whose time would then count as the ranks' silence.
   metronome_.emplace([this] {
@@ -121,6 +122,22 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
   start_.transport = transports_[link_faults_.size()];
   if (deputies_) deputies_->tell_all(start_);
   crew_.emplace(request_, *job_, start_, CrewListener(self_), observer_.log());
+  fill_board();
+}
+
+void Supervisor::fill_board() {
+  for (int64_t rank = 0; rank < setup_->mesh.ranks(); ++rank) {
+    RankStatus status{.rank = rank};
+    if (setup_->own_ranks().contains(rank)) {
+      status.pid = crew_->process_of(rank);
+      if (!start_.gpus.empty()) status.device = setup_->gpu_ids().at(start_.gpus.at(rank));
+    } else if (!start_.gpus.empty()) {
+      status.device =
+          deputies_->gpu_ids().at(rank / setup_->ranks_per_machine() - 1).at(start_.gpus.at(rank));
+    }
+    attempt_->board.add(std::move(status));
+  }
+  observer_.on_ranks(attempt_->board.statuses());
 }
 
 void Supervisor::tell_all(const control::Order& order) {
@@ -135,7 +152,9 @@ void Supervisor::tell(int64_t rank, const control::Order& order) {
 void Supervisor::on(const message::RankSaid& said) {
   if (said.attempt != start_.attempt) return;
   TROUPE_ASSERT(said.rank >= 0 && said.rank < setup_->mesh.ranks());
-  std::visit([&](const auto& report) { hear(said.rank, report); }, control::decode_report(said.frame));
+  const control::Report report = control::decode_report(said.frame);
+  attempt_->board.hear(said.rank, report);
+  std::visit([&](const auto& content) { hear(said.rank, content); }, report);
 }
 
 void Supervisor::on(const message::RankEnded& ended) {
@@ -166,6 +185,8 @@ void Supervisor::on(message::RendezvousOver /*over*/) {
 void Supervisor::conclude(const std::exception_ptr& error) {
   if (deputies_) deputies_->tell_all(farewell_for(error));
   if (!error || !attempt_ || !shelf_->newest_step()) return;
+  if (!observer_.has_console())
+    return observer_.log().info("The run is saved up to step {}", *shelf_->newest_step());
   observer_.log().error(
       "The run is saved up to step {}. To go on, run the same command with --resume_from_checkpoint latest",
       *shelf_->newest_step());
@@ -193,8 +214,10 @@ void Supervisor::hear_from(int64_t /*machine*/, const machines::FromRank& said) 
 
 void Supervisor::hear_from(int64_t /*machine*/, const machines::RankGone& gone) {
   if (gone.attempt != start_.attempt) return;
-  if (!is_everyone(attempt_->finished))
+  if (!is_everyone(attempt_->finished)) {
+    attempt_->board.note_failure(gone.rank);
     return note(Kind::death, fmt::format("{}, rank {} {}", moment(), gone.rank, gone.how));
+  }
   if (!gone.cleanly) observer_.log().warn("rank {} {} after the model was saved", gone.rank, gone.how);
   if (is_everyone(++attempt_->ended)) succeed();
 }
@@ -210,6 +233,8 @@ void Supervisor::hear_from(int64_t /*machine*/, machines::StopRequested /*reques
 
 void Supervisor::on(message::Beat /*beat*/) {
   beat_waiting_ = false;
+  attempt_->board.beat();
+  observer_.on_ranks(attempt_->board.statuses());
   const std::optional<std::string> complaint = attempt_->watchdog.beat();
   if (!complaint) return;
   // With the model in place, a rank that does not leave is only in the way.
@@ -265,8 +290,8 @@ void Supervisor::on(message::Stop /*stop*/) {
       attempt_->post_mortem.cause())
     throw JobStopped();
   stopping_ = true;
-  observer_.log().warn(
-      "stopping once the steps in progress are done and saved; a second signal ends the job at once");
+  observer_.log().warn("stopping once the steps in progress are done and saved{}",
+                       observer_.has_console() ? "; a second signal ends the job at once" : "");
   tell_all(control::Pause{});
 }
 
@@ -295,6 +320,7 @@ void Supervisor::hear(int64_t rank, const control::Ready& memory) {
       memory.offloaded > 0 ? fmt::format(", and {} offloaded", mebibytes(memory.offloaded)) : "");
   ++attempt_->ready;
   attempt_->watchdog.note_ready(rank);
+  observer_.on_ranks(attempt_->board.statuses());
   // Rank 0 reports the rounds, and may do so before another rank's readiness arrives.
   if (rank == 0) observer_.on_start(job_->timetable(), start_.resumption.step);
 }
@@ -347,6 +373,7 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   attempt_->history.write(output_->staging());
   if (tensorboard_) tensorboard_->follow(attempt_->history);
   job_->check_export();
+  observer_.on_publishing(attempt_->history.result(setup_->settings.output_dir), output_->staging());
   output_->publish();
   shelf_->remove_foreign();
   tell_all(control::Dismiss{});

@@ -14,6 +14,7 @@
 #include "actors/service/output_folder.hpp"
 #include "actors/service/pending_saves.hpp"
 #include "actors/service/post_mortem.hpp"
+#include "actors/service/rank_board.hpp"
 #include "actors/service/tensorboard_log.hpp"
 #include "actors/service/trace_file.hpp"
 #include "actors/service/watchdog.hpp"
@@ -48,6 +49,7 @@ class Supervisor {
     History history;
     PendingSaves saves;
     PostMortem post_mortem;
+    RankBoard board;
     int64_t ready = 0;
     int64_t paused = 0;
     int64_t rounds_begun = 0;  // By the furthest rank that has paused.
@@ -60,6 +62,7 @@ class Supervisor {
   void prepare();
   void launch();
   void start_ranks(const std::optional<Checkpoint>& checkpoint);
+  void fill_board();
   void try_safer_transport();
   void count_restart(const std::string& failure);
   void succeed();
