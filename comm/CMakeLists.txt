@@ -1,4 +1,4 @@
-troupe_folder(comm PUBLIC troupe_config PRIVATE found::gloo found::msgpack found::zeromq ${CMAKE_DL_LIBS})
+troupe_folder(comm PUBLIC troupe_config nlohmann_json::nlohmann_json PRIVATE found::gloo found::msgpack found::zeromq ${CMAKE_DL_LIBS})
 set_source_files_properties(cuda_module.cpp PROPERTIES COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 # Vectorises the sums.
 set_source_files_properties(gloo/gloo_group.cpp PROPERTIES COMPILE_OPTIONS -O3)

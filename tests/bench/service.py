@@ -1,0 +1,255 @@
+"""Measures `troupe serve`: status replies under load, and many short jobs through kills of the service."""
+
+import argparse
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgpack
+import psutil
+import zmq
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "models"
+SLOTS = 2
+MIB = 1 << 20
+
+Message = dict[str, Any]
+
+
+class Service:
+    def __init__(self, troupe: str, folder: Path) -> None:
+        self.folder = folder
+        self.command = [troupe, "serve", "--state_dir", str(folder / "state"), "--slots", str(SLOTS)]
+        self.command += ["--use_cpu", "--max_queued", "1000000"]
+        self.start()
+
+    def start(self) -> None:
+        # What a killed service leaves in its temporary folder goes with ours.
+        environment = os.environ | {"TMPDIR": str(self.folder)}
+        self.process = psutil.Popen(self.command, stderr=subprocess.DEVNULL, env=environment)
+        self.socket = self.connect()
+
+    def kill(self) -> None:
+        self.socket.close()
+        self.process.kill()
+        self.process.wait()
+
+    def connect(self) -> Any:
+        socket = zmq.Context.instance().socket(zmq.REQ)
+        socket.linger, socket.rcvtimeo, socket.reconnect_ivl = 0, 60_000, 10
+        socket.connect(f"ipc://{self.folder}/state/troupe.sock")
+        return socket
+
+    def ask(self, op: str, **fields: Any) -> Message:
+        self.socket.send(pack(op, **fields))
+        return unpack(self.socket.recv())
+
+    def submission(self, name: str, **settings: Any) -> Message:
+        job = {
+            "model_name_or_path": str(FIXTURES / "llama"),
+            "dataset_name": str(FIXTURES / "rows.jsonl"),
+            "output_dir": str(self.folder / "runs" / name),
+            "per_device_train_batch_size": 2,
+        }
+        return {"request_id": name, "job": job | settings}
+
+    def count(self, *states: str) -> int:
+        jobs = self.ask("info")["service"]["jobs"]
+        return sum(jobs[state] for state in states)
+
+    def jobs(self) -> list[Message]:
+        pages = [self.ask("list", limit=1000)]
+        while pages[-1]["next"] is not None:
+            pages.append(self.ask("list", limit=1000, before=pages[-1]["next"]))
+        return [job for page in pages for job in page["jobs"]]
+
+
+def pack(op: str, **fields: Any) -> bytes:
+    return msgpack.packb({"version": 1, "op": op, **fields})
+
+
+def unpack(frame: bytes) -> Message:
+    reply = msgpack.unpackb(frame)
+    if not reply["ok"]:
+        raise RuntimeError(reply["error"]["message"])
+    return reply
+
+
+@contextmanager
+def serving(troupe: str) -> Iterator[Service]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        service = Service(troupe, Path(folder).resolve())
+        try:
+            yield service
+        finally:
+            service.kill()
+
+
+def time_status(service: Service, job_ids: list[int], clients: int, seconds: float) -> list[float]:
+    """Each client has a connection of its own, and asks again as soon as it has its reply."""
+    generator = random.Random(0)
+    poller = zmq.Poller()
+    sent: dict[Any, float] = {}
+
+    def send(socket: Any) -> None:
+        frame = pack("status", job_id=generator.choice([job_ids[0], generator.choice(job_ids)]))
+        sent[socket] = time.perf_counter()
+        socket.send(frame)
+
+    for _ in range(clients):
+        socket = service.connect()
+        socket.send(pack("info"))
+        socket.recv()
+        poller.register(socket, zmq.POLLIN)
+    for socket, _ in poller.sockets:
+        send(socket)
+    times = []
+    end = time.perf_counter() + seconds
+    while sent:
+        ready = poller.poll(60_000)
+        if not ready:
+            raise TimeoutError("the service stopped replying")
+        for socket, _ in ready:
+            frame = socket.recv()
+            times.append(time.perf_counter() - sent.pop(socket))
+            unpack(frame)
+            if time.perf_counter() < end:
+                send(socket)
+            else:
+                socket.close()
+    return times
+
+
+def measure_latency(options: argparse.Namespace) -> bool:
+    with serving(options.troupe) as service:
+        endless = service.submission("endless", max_steps=10**8, save_strategy="no", num_processes=SLOTS)
+        job_ids = [service.ask("submit", **endless)["job_id"]]
+        start = time.perf_counter()
+        for index in range(options.stored):
+            job_ids.append(service.ask("submit", **service.submission(f"stored-{index}"))["job_id"])
+            if index % 2:
+                service.ask("cancel", job_id=job_ids[-1])
+        print(f"Stored {options.stored} jobs in {time.perf_counter() - start:.1f} s, and cancelled half")
+        while (first := service.ask("status", job_id=job_ids[0])["job"])["step"] == 0 and not first["error"]:
+            time.sleep(0.05)
+        times = time_status(service, job_ids, options.clients, options.seconds)
+        steps = service.ask("status", job_id=job_ids[0])["job"]["step"] - first["step"]
+    marks = statistics.quantiles(times, n=100)
+    print(
+        f"status, {options.clients} clients: {len(times) / options.seconds:.0f} replies/s, median "
+        f"{marks[49] * 1e3:.1f} ms, p99 {marks[98] * 1e3:.1f} ms, worst {max(times) * 1e3:.1f} ms, "
+        f"while a job on {SLOTS} ranks made {steps} steps"
+    )
+    return marks[98] < 0.020 and steps > 0
+
+
+def is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Overlaps:
+    """Counts the times that ranks of two services lived at once, or more ranks than slots."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.earlier: list[psutil.Process] = []
+
+    def look(self, service: Service) -> None:
+        ranks = [rank for rank in service.process.children() if is_running(rank)]
+        self.earlier = [rank for rank in self.earlier if is_running(rank)]
+        self.count += bool(ranks and self.earlier) or sum(map(is_running, ranks)) > SLOTS
+
+
+def has_orderly_runs(service: Service, job_id: int) -> bool:
+    """Each run must be over before the next begins, and the last one alone succeeds."""
+    states = [event["state"] for event in service.ask("events", job_id=job_id, kinds=["state"])["events"]]
+    return states == ["queued", "running"] * (len(states) // 2) + ["succeeded"]
+
+
+def measure_kills(options: argparse.Namespace) -> bool:
+    generator = random.Random(0)
+    overlaps = Overlaps()
+    with serving(options.troupe) as service:
+        requests = [service.submission(f"job-{n}", max_steps=4, save_steps=2) for n in range(options.jobs)]
+        job_ids: list[int] = []
+        lives = options.kills + 1
+        for life in range(1, lives + 1):
+            share = requests[len(job_ids) : options.jobs * life // lives]
+            job_ids += [service.ask("submit", **request)["job_id"] for request in share]
+            # A kill comes right after an acknowledgement, or at any moment of the last few jobs.
+            unfinished = 0 if life == lives else generator.choice([len(share), 3, 2, 1])
+            while service.count("queued", "running") > unfinished:
+                overlaps.look(service)
+                time.sleep(0.01)
+            if life < lives:
+                overlaps.earlier += service.process.children()
+                service.kill()
+                service.start()
+        repeated = [service.ask("submit", **request)["job_id"] for request in requests]
+        jobs = service.jobs()
+        done = [
+            job
+            for job in jobs
+            if job["state"] == "succeeded" and (Path(job["output_dir"]) / "model.safetensors").exists()
+        ]
+        disorderly = sum(not has_orderly_runs(service, job["job_id"]) for job in done)
+    print(
+        f"{options.jobs} jobs through {options.kills} kills: {len(done)} of {len(jobs)} stored succeeded, "
+        f"{sum(job['runs'] > 1 for job in jobs)} after a restart; {overlaps.count} overlaps of ranks, "
+        f"{disorderly} of runs"
+    )
+    for error in {job["error"] for job in jobs} - {None}:
+        print(f"  {error}")
+    return len(done) == len(jobs) == options.jobs and repeated == job_ids and overlaps.count + disorderly == 0
+
+
+def measure_growth(options: argparse.Namespace) -> bool:
+    """A kill would hide a leak, so one service runs all of these jobs."""
+    samples = []
+    each = options.jobs // 5
+    with serving(options.troupe) as service:
+        for batch in range(5):
+            for index in range(each):
+                service.ask("submit", **service.submission(f"job-{batch}-{index}", max_steps=2))
+            while service.count("queued", "running"):
+                time.sleep(0.05)
+            time.sleep(0.2)
+            process = service.process
+            samples.append((process.memory_info().rss / MIB, process.num_fds(), process.num_threads()))
+            memory, descriptors, threads = samples[-1]
+            print(
+                f"After {(batch + 1) * each} jobs: {memory:.1f} MiB, {descriptors} descriptors, {threads} threads"
+            )
+        succeeded = service.count("succeeded")
+    # SQLite's caches fill up to 2 MiB for each of three connections.
+    return succeeded == 5 * each and samples[-1][0] < samples[0][0] + 8 and samples[-1][1:] == samples[0][1:]
+
+
+def main() -> None:
+    parts = {"latency": measure_latency, "kills": measure_kills, "growth": measure_growth}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--troupe", default="build/troupe")
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--stored", type=int, default=10_000)
+    parser.add_argument("--clients", type=int, default=50)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--jobs", type=int, default=500)
+    parser.add_argument("--kills", type=int, default=20)
+    options = parser.parse_args()
+    missed = [name for name in options.parts if not parts[name](options)]
+    sys.exit(f"Missed the target: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

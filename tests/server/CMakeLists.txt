@@ -1,0 +1,1 @@
+troupe_tests(server job_harness found::zeromq)
