@@ -124,6 +124,7 @@ def time_status(service: Service, job_ids: list[int], clients: int, seconds: flo
             if time.perf_counter() < end:
                 send(socket)
             else:
+                poller.unregister(socket)
                 socket.close()
     return times
 
@@ -228,9 +229,8 @@ def measure_growth(options: argparse.Namespace) -> bool:
             process = service.process
             samples.append((process.memory_info().rss / MIB, process.num_fds(), process.num_threads()))
             memory, descriptors, threads = samples[-1]
-            print(
-                f"After {(batch + 1) * each} jobs: {memory:.1f} MiB, {descriptors} descriptors, {threads} threads"
-            )
+            jobs = (batch + 1) * each
+            print(f"After {jobs} jobs: {memory:.1f} MiB, {descriptors} descriptors, {threads} threads")
         succeeded = service.count("succeeded")
     # SQLite's caches fill up to 2 MiB for each of three connections.
     return succeeded == 5 * each and samples[-1][0] < samples[0][0] + 8 and samples[-1][1:] == samples[0][1:]
