@@ -4,3 +4,4 @@ target_compile_definitions(troupe_api PRIVATE TROUPE_VERSION="${PROJECT_VERSION}
 add_executable(troupe cli/main.cpp)
 target_link_libraries(troupe PRIVATE troupe_api)
 set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+include(dashboard/dashboard.cmake)

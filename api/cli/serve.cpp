@@ -6,6 +6,7 @@
 #include "actors/server/server.hpp"
 #include "api/cli/interruption.hpp"
 #include "api/cli/json_output.hpp"
+#include "api/dashboard/dashboard.hpp"
 #include "comm/curve_keys.hpp"
 #include "comm/packed_json.hpp"
 
@@ -106,7 +107,10 @@ void run_command(const ServeCommand& command, const Environment& environment) {
   log.set_pattern("%Y-%m-%d %H:%M:%S %l: %v");
   const Interruption interruption;
   server::Server service(options, log);
-  announce(service, "", command.json, log);
+  std::optional<Dashboard> dashboard;
+  if (!command.no_dashboard)
+    dashboard.emplace(service.endpoint(), command.dashboard_port, options.state_dir / "dashboard.token");
+  announce(service, dashboard ? dashboard->url() : "", command.json, log);
   service.run(interruption.token());
 }
 

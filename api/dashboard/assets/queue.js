@@ -1,0 +1,65 @@
+// The header's totals, and the list of jobs.
+"use strict";
+
+// By job id. A link stays the same node while its content changes, and so keeps the focus.
+let links = new Map();
+
+function linkTo(job, chosen) {
+  const link = links.get(job.job_id) ?? element("a");
+  link.href = `#${job.job_id}`;
+  link.title = visible(job.name);
+  link.dataset.state = job.state;
+  link.setAttribute("aria-current", job.job_id === chosen);
+
+  const details = [`#${job.job_id}`, counted(job.slots, "slot")];
+  if (job.priority !== 0) details.push(`priority ${job.priority}`);
+  const progress = job.steps === null ? "" : `${brief(job.step)} / ${brief(job.steps)}`;
+  const name = element("span", "name", visible(job.name));
+  const rows = [
+    element("span", "row", name, element("span", "badge", stateText(job))),
+    element("span", "row quiet", element("span", "", details.join(" · ")), element("span", "", progress)),
+  ];
+  if (job.finished_at === null && job.steps !== null) {
+    rows.push(element("span", "bar", element("span")));
+    fillBar(rows.at(-1), job.step, job.steps);
+  }
+  setChildren(link, rows);
+  return link;
+}
+
+function showTotals({ slots, slots_used: used, device, jobs }) {
+  const box = document.querySelector("#slots");
+  box.hidden = false;
+  fillBar(box.firstElementChild, used, slots);
+  setText(box.lastElementChild, `${used} of ${counted(slots, `${device.toUpperCase()} slot`)} in use`);
+  const counts = Object.entries(jobs).filter(([, count]) => count > 0);
+  const words = counts.map(([state, count]) => `${whole(count)} ${state}`);
+  setText(document.querySelector("#counts"), words.join(" · "));
+}
+
+function showQueue(overview, chosen) {
+  const counts = overview.service.jobs;
+  const groups = [
+    ["Running", overview.running, counts.running],
+    ["Queued, by priority and arrival", overview.queued, counts.queued],
+    ["Paused", overview.paused, counts.paused],
+    ["Finished", overview.finished, counts.succeeded + counts.failed + counts.cancelled],
+  ];
+  const shown = new Map();
+  const nodes = [];
+  for (const [title, listed, total] of groups) {
+    // The lists are read one after another, so a job that has just moved may be in two.
+    const jobs = listed.filter((job) => !shown.has(job.job_id));
+    if (jobs.length === 0) continue;
+    nodes.push(element("h3", "", title));
+    for (const job of jobs) {
+      nodes.push(linkTo(job, chosen));
+      shown.set(job.job_id, nodes.at(-1));
+    }
+    if (total > listed.length) nodes.push(element("p", "more quiet", `and ${whole(total - listed.length)} more`));
+  }
+  links = shown;
+  const queue = document.querySelector("#queue");
+  const unchanged = (node, index) => node.isEqualNode(queue.children[index] ?? null);
+  if (nodes.length !== queue.children.length || !nodes.every(unchanged)) queue.replaceChildren(...nodes);
+}

@@ -1,0 +1,14 @@
+# Compiles the page's files into the program: each becomes an entry of the table in assets.cpp.
+file(GLOB assets CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/assets/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${assets})
+set(entries "")
+foreach(asset ${assets})
+  cmake_path(GET asset FILENAME name)
+  file(READ ${asset} text)
+  string(APPEND entries "{\"${name}\", R\"asset(${text})asset\"},\n")
+endforeach()
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/dashboard)
+file(CONFIGURE OUTPUT ${generated}/assets.inc CONTENT "@entries@" @ONLY)
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/assets.cpp PROPERTIES INCLUDE_DIRECTORIES ${generated})
+
+target_link_libraries(troupe_api PRIVATE found::httplib OpenSSL::Crypto)

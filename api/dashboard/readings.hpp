@@ -1,0 +1,27 @@
+// What the dashboard asks the service. No operation here changes anything.
+#pragma once
+
+#include <string>
+
+#include "comm/service_client.hpp"
+
+namespace troupe::dashboard {
+
+class NoSuchJob : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// All throw RunError if the service does not answer, or refuses.
+
+// JSON: `service`, and the jobs as `running`, `queued` (next to start first), `paused` and `finished`. Only
+// the first list is always whole.
+std::string read_overview(ServiceClient& service);
+
+// JSON: `job`, its curves as `steps` and `evaluations`, and the end of its `log`. Throws NoSuchJob.
+std::string read_job(ServiceClient& service, int64_t job_id);
+
+// The service and its running jobs, in Prometheus's text format.
+std::string read_metrics(ServiceClient& service);
+
+}  // namespace troupe::dashboard
