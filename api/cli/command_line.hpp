@@ -4,12 +4,15 @@
 #include <variant>
 
 #include "actors/rank/worker.hpp"
+#include "api/cli/client_commands.hpp"
 #include "api/cli/data.hpp"
 #include "api/cli/demo.hpp"
 #include "api/cli/doctor.hpp"
 #include "api/cli/generate.hpp"
+#include "api/cli/keys.hpp"
 #include "api/cli/merge.hpp"
 #include "api/cli/plan.hpp"
+#include "api/cli/serve.hpp"
 #include "api/cli/train.hpp"
 #include "api/cli/verify.hpp"
 
@@ -22,7 +25,8 @@ struct PrintCommand {
 
 using Command =
     std::variant<PrintCommand, TrainCommand, PlanCommand, DataCommand, VerifyCommand, GenerateCommand,
-                 MergeCommand, DemoCommand, DoctorCommand, WorkerArguments, SurveyArguments>;
+                 MergeCommand, DemoCommand, DoctorCommand, ServeCommand, KeysCommand, SubmitCommand,
+                 StatusCommand, ListCommand, LogsCommand, SteerCommand, WorkerArguments, SurveyArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

@@ -1,0 +1,127 @@
+// The flags of the commands that need no service.
+#include "api/cli/subcommand.hpp"
+
+namespace troupe {
+namespace {
+
+void add_verify(CLI::App& app, Command& chosen) {
+  const auto [verify, command] = add_command<VerifyCommand>(
+      app, "verify", "Check that a job's layout gives the one-rank result", chosen);
+  verify.add_option("--steps", command.options.steps, "Steps to compare [3]")->check(CLI::Range(1, 100));
+  verify
+      .add_option("--tolerance", command.options.tolerance,
+                  "The relative difference allowed; by default it follows from the precision")
+      ->check(number_between(0, 1));
+}
+
+void add_data(CLI::App& app, Command& chosen) {
+  const auto [data, command] = add_command<DataCommand>(
+      app, "data", "Show a job's rows as the model sees them, and count their faults", chosen);
+  data.add_option("--rows", command.rows, "How many rows to show, or all [3]")->type_name("N");
+}
+
+void add_train(CLI::App& app, Command& chosen) {
+  const auto [train, command] = add_command<TrainCommand>(app, "train", "Fine-tune a model", chosen);
+  train.footer(
+      "Example:\n  troupe train --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct --dataset_name "
+      "rows.jsonl \\\n"
+      "      --num_processes 2 --tensor_parallel_size 2 --output_dir out");
+}
+
+void add_generate(CLI::App& app, Command& chosen) {
+  const auto [generate, command] =
+      add_command<GenerateCommand>(app, "generate", "Continue a prompt with a saved model", chosen);
+  generate.option_defaults()->always_capture_default();
+  generate
+      .add_option("--model_name_or_path", command.model_name_or_path, "A model folder, or a name on the hub")
+      ->required();
+  generate.add_option("--model_revision", command.model_revision,
+                      "The branch, tag or commit to fetch from the hub");
+  generate.add_option("--prompt", command.prompts, "The text to continue; may be repeated")
+      ->allow_extra_args(false)
+      ->default_str("");
+  generate.add_flag("--chat", command.chat, "Give each prompt to the chat template as a user's turn");
+  generate.add_option("--input_ids", command.input_ids, "Ids to continue instead, such as 1,2,3")
+      ->delimiter(',')
+      ->check(number_between(0, std::numeric_limits<int32_t>::max()))
+      ->default_str("");
+  generate.add_option("--max_new_tokens", command.max_new_tokens, "Stop after this many tokens")
+      ->check(CLI::Range(1, 1 << 20));
+  generate.add_option("--temperature", command.sampling.temperature, "0 always takes the likeliest token")
+      ->check(number_between(0, 100));
+  generate.add_option("--top_k", command.sampling.top_k, "Sample among this many tokens; 0 for all")
+      ->check(CLI::Range(0, 1 << 20));
+  generate
+      .add_option("--top_p", command.sampling.top_p,
+                  "Sample among the likeliest tokens with this much probability")
+      ->check(number_between(0, 1));
+  generate.add_option("--seed", command.seed, "Seeds the sampling");
+  generate.add_flag("--json", command.json, "Print the completions as JSON");
+}
+
+void add_merge(CLI::App& app, Command& chosen) {
+  const auto [merge, command] =
+      add_command<MergeCommand>(app, "merge", "Fold a LoRA adapter into its model", chosen);
+  merge
+      .add_option("--adapter_name_or_path", command.adapter_name_or_path,
+                  "A PEFT adapter's folder, or a name on the hub")
+      ->required();
+  merge.add_option("--model_name_or_path", command.model_name_or_path,
+                   "By default the model that the adapter names");
+  merge
+      .add_option("--model_revision", command.model_revision,
+                  "The branch, tag or commit to fetch from the hub")
+      ->capture_default_str();
+  merge.add_option("--output_dir", command.output_dir, "Receives the merged model")->required();
+  merge.add_flag("--overwrite_output_dir", command.overwrite_output_dir,
+                 "Replace a model that is already there");
+  merge.add_option("--save_dtype", command.save_dtype, "The saved weights' type; by default the model's own");
+}
+
+void add_demo(CLI::App& app, Command& chosen) {
+  const auto [demo, command] = add_command<DemoCommand>(
+      app, "demo", "Train a small model from scratch on four ranks, and show what it learned", chosen);
+  demo.add_option("--output_dir", command.output_dir, "Keep the model here");
+  demo.add_flag("--overwrite_output_dir", command.overwrite_output_dir,
+                "Replace a model that is already there");
+  demo.add_flag("--json", command.json, "Print the score as JSON");
+}
+
+void add_doctor(CLI::App& app, Command& chosen) {
+  const auto [doctor, command] = add_command<DoctorCommand>(
+      app, "doctor", "Check the driver, the libraries, the GPUs and their links", chosen);
+  doctor.add_flag("--json", command.json, "Print the findings as JSON");
+}
+
+// Only a supervisor runs these two, so the help leaves them out.
+void add_survey(CLI::App& app, Command& chosen) {
+  const auto [survey, command] = add_command<SurveyArguments>(app, "survey", "", chosen);
+  survey.group("");
+  survey.add_option("descriptor", command.descriptor)->required();
+}
+
+void add_rank(CLI::App& app, Command& chosen) {
+  const auto [rank, command] = add_command<WorkerArguments>(app, "rank", "", chosen);
+  rank.group("");
+  rank.add_option("index", command.rank)->required();
+  rank.add_option("endpoint", command.endpoint)->required();
+  rank.add_option("supervisor", command.supervisor)->required();
+}
+
+}  // namespace
+
+void add_local_commands(CLI::App& app, Command& chosen) {
+  add_demo(app, chosen);
+  add_train(app, chosen);
+  add_command<PlanCommand>(app, "plan", "Show a job's layout, memory and traffic, with no GPU and no weights",
+                           chosen);
+  add_data(app, chosen);
+  add_verify(app, chosen);
+  add_generate(app, chosen);
+  add_merge(app, chosen);
+  add_doctor(app, chosen);
+  add_survey(app, chosen);
+  add_rank(app, chosen);
+}
+
+}  // namespace troupe

@@ -1,0 +1,132 @@
+// The flags of `troupe serve`, of `troupe keys` and of the service's clients.
+#include "api/cli/subcommand.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr const char* heading = "Service commands";
+constexpr double largest_count = 1e15;
+
+void add_tcp_options(CLI::App& serve, ServeCommand& command) {
+  serve.option_defaults()->group("TCP");
+  serve.add_option("--listen", command.listen, "Also listen here, as in tcp://0.0.0.0:7447")
+      ->type_name("ENDPOINT");
+  serve.add_option("--server_key", command.server_key, "The service's .key_secret file")->type_name("FILE");
+  serve
+      .add_option("--client_keys", command.client_keys, "A folder with the .key file of each allowed client")
+      ->type_name("DIR");
+  serve.add_option("--allow_dir", command.allow_dir, "Their jobs may read and write here; may be repeated")
+      ->type_name("DIR");
+  serve.add_option("--allow_read_dir", command.allow_read_dir, "Their jobs may read here; may be repeated")
+      ->type_name("DIR");
+  serve.add_flag("--allow_hub", command.allow_hub, "Their jobs may name models on the hub");
+}
+
+void add_serve(CLI::App& app, Command& chosen) {
+  const auto [serve, command] =
+      add_command<ServeCommand>(app, "serve", "Queue and run the jobs that clients submit", chosen);
+  serve.group(heading);
+  serve.add_option("--state_dir", command.state_dir, "Holds the socket and the database")
+      ->type_name("DIR")
+      ->required();
+  serve.add_option("--slots", command.slots,
+                   "Ranks that run at once; by default one for each GPU, or else each core");
+  serve.add_flag("--use_cpu", command.use_cpu, "Run jobs on the CPU even if there are GPUs");
+  serve.add_option("--max_queued", command.max_queued, "Refuse jobs beyond this many unfinished ones")
+      ->capture_default_str();
+  serve.add_option("--keep_jobs", command.keep_jobs, "Forget the oldest finished jobs beyond this many")
+      ->capture_default_str();
+  serve.add_option("--dashboard_port", command.dashboard_port,
+                   "The dashboard's port on 127.0.0.1; by default any");
+  serve.add_flag("--no_dashboard", command.no_dashboard, "Serve no dashboard and no metrics")
+      ->excludes("--dashboard_port");
+  serve.add_flag("--json", command.json, "Print the endpoints and the dashboard's address as JSON");
+  add_tcp_options(serve, command);
+}
+
+void add_keys(CLI::App& app, Command& chosen) {
+  const auto [keys, command] =
+      add_command<KeysCommand>(app, "keys", "Make a pair of keys for a service or a client on TCP", chosen);
+  keys.group(heading);
+  keys.add_option("name", command.name, "Writes NAME.key, which is public, and NAME.key_secret")->required();
+  keys.add_flag("--json", command.json, "Print the public key and the files as JSON");
+}
+
+void add_connection(CLI::App& client, ServiceOptions& options) {
+  const auto add = [&](const char* flag, auto& field, const char* type, const char* help) {
+    return client.add_option(flag, field, help)->type_name(type)->group("Connection");
+  };
+  add("--state_dir", options.state_dir, "DIR", "The folder of a service on this host [$TROUPE_STATE_DIR]");
+  add("--endpoint", options.endpoint, "ENDPOINT", "Or its address, as in tcp://HOST:PORT [$TROUPE_ENDPOINT]");
+  add("--server_key", options.server_key, "FILE", "For TCP, the service's .key file [$TROUPE_SERVER_KEY]");
+  add("--client_key", options.client_key, "FILE", "For TCP, your .key_secret file [$TROUPE_CLIENT_KEY]");
+  add("--timeout", options.timeout, "SECONDS", "How long to try for each answer [30]")
+      ->check(number_between(0.1, 86400));
+}
+
+template <class Fields>
+Subcommand<Fields> add_client(CLI::App& app, const char* name, const char* help, Command& chosen) {
+  const Subcommand<Fields> client = add_command<Fields>(app, name, help, chosen);
+  client.options.group(heading);
+  if constexpr (requires { client.fields.job_id; }) {
+    client.options
+        .add_option("job_id", client.fields.job_id, "As `troupe submit` and `troupe list` print it")
+        ->required()
+        ->check(number_between(1, largest_count));
+  }
+  if constexpr (!std::is_base_of_v<JobArguments, Fields>)
+    client.options.add_flag("--json", client.fields.json, "Print JSON");
+  add_connection(client.options, client.fields.service);
+  return client;
+}
+
+void add_submit(CLI::App& app, Command& chosen) {
+  const auto [submit, command] =
+      add_client<SubmitCommand>(app, "submit", "Give a job to a service, and print its id", chosen);
+  submit.add_option("--priority", command.priority, "Higher runs first, and pre-empts lower [0]")
+      ->check(number_between(-1000, 1000));
+  submit.add_option("--request_id", command.request_id,
+                    "Submitting again with the same id gives the same job");
+  submit
+      .add_option("--directory", command.directory,
+                  "Where relative paths start; by default here, or over TCP the first allowed folder")
+      ->type_name("DIR");
+  submit.add_flag("--follow", command.follow,
+                  "Show the job's log until it ends, and fail unless it succeeds");
+  submit.footer("Example:\n  troupe submit job.yaml --state_dir state --priority 5 --follow");
+}
+
+void add_list(CLI::App& app, Command& chosen) {
+  const auto [list, command] =
+      add_client<ListCommand>(app, "list", "List a service's jobs, newest first", chosen);
+  list.add_option("--states", command.states, "Only jobs in these states, such as queued,running")
+      ->delimiter(',');
+  list.add_option("--limit", command.limit, "At most this many; 0 for all [50]")
+      ->check(number_between(0, largest_count));
+}
+
+void add_logs(CLI::App& app, Command& chosen) {
+  const auto [logs, command] =
+      add_client<LogsCommand>(app, "logs", "Show a job's log, steps and changes of state", chosen);
+  logs.add_option("--tail", command.tail, "Start with the last so many entries")
+      ->check(number_between(0, 1000));
+  logs.add_flag("--follow", command.follow, "Go on until the job ends, and fail unless it succeeds");
+}
+
+}  // namespace
+
+void add_service_commands(CLI::App& app, Command& chosen) {
+  add_serve(app, chosen);
+  add_keys(app, chosen);
+  add_submit(app, chosen);
+  add_client<StatusCommand>(app, "status", "Show a job's state, progress and ranks", chosen);
+  add_list(app, chosen);
+  add_logs(app, chosen);
+  for (const auto& [name, help] : {std::pair{"cancel", "End a job without saving"},
+                                   {"pause", "Stop a job at a checkpoint, and free its slots"},
+                                   {"resume", "Put a paused job back in the queue"}}) {
+    add_client<SteerCommand>(app, name, help, chosen).fields.operation = name;
+  }
+}
+
+}  // namespace troupe
