@@ -1,0 +1,157 @@
+"""The dashboard's page in headless Chromium, watching real jobs. `make test-dashboard` runs it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.chrome.service import Service as Driver
+from served import ENDLESS, Service, eventually, tiny_job
+from troupe_client import Client
+
+# It is also a file's name, so it has no slash.
+MARKUP = '<img src=x onerror="window.ran=1"><b>&amp;'
+
+
+class Page:
+    def __init__(self, browser: webdriver.Chrome, screenshots: Path | None) -> None:
+        self.browser = browser
+        self.screenshots = screenshots
+
+    def each(self, selector: str, expression: str = "node.textContent") -> list[Any]:
+        """Reads the visible matches in one go, since the page may replace them at any moment."""
+        nodes = "[...document.querySelectorAll(arguments[0])].filter((node) => node.checkVisibility())"
+        return self.browser.execute_script(f"return {nodes}.map((node) => {expression})", selector)
+
+    def await_text(self, selector: str, text: str) -> None:
+        eventually(lambda: any(text in shown for shown in self.each(selector)))
+
+    def choose(self, job_id: int) -> None:
+        eventually(lambda: self.each(f'nav a[href="#{job_id}"]'))
+        self.browser.find_element("css selector", f'nav a[href="#{job_id}"]').click()
+        self.await_text("#job-id", f"job {job_id}")
+
+    def look(self, name: str, width: int = 1280, scheme: str = "light") -> None:
+        """Checks that nothing sticks out sideways, and takes a picture if there is a folder for it."""
+        size = {"width": width, "height": 860, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+        self.browser.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
+        assert self.each("html", "node.scrollWidth - node.clientWidth") == [0]
+        if self.screenshots:
+            self.browser.save_screenshot(str(self.screenshots / f"{name}.png"))
+
+    def expect_only_text(self) -> None:
+        assert self.browser.execute_script("return [window.ran, document.querySelector('img, b')]") == [
+            None,
+            None,
+        ]
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[webdriver.Chrome]:
+    options = webdriver.ChromeOptions()
+    # It reaches nothing but the service under test.
+    for flag in ("headless=new", "disable-dev-shm-usage", "no-proxy-server", "disable-component-update"):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium does not start as root otherwise.
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    driver = shutil.which("chromedriver")
+    assert driver, "install the packages of browser-packages.txt"
+    with webdriver.Chrome(service=Driver(driver), options=options) as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser: webdriver.Chrome, service: Service, request: pytest.FixtureRequest) -> Iterator[Page]:
+    browser.get_log("browser")
+    browser.get(service.addresses["dashboard"])
+    folder = request.config.getoption("screenshots")
+    yield Page(browser, folder and request.config.invocation_params.dir / folder)
+    browser.get("about:blank")
+
+
+def test_it_follows_a_job_live(page: Page, service: Service, client: Client) -> None:
+    page.await_text("#nothing", "No jobs yet")
+    page.look("empty")
+    job_id = client.submit(tiny_job("live", **ENDLESS, num_processes=2, logging_steps=5, eval_split=0.25))
+    client.submit(tiny_job("next", num_processes=2), priority=-1)
+    eventually(lambda: page.each(".rank .badge") == ["training", "training"])
+    for rank, card in zip(client.status(job_id).ranks, page.each(".rank"), strict=True):
+        assert f"pid {rank.pid}" in card
+    assert page.each("nav .badge") == ["running", "queued"]
+    page.await_text("#slots", "2 of 2 CPU slots")
+
+    def curves() -> list[str]:
+        return page.each(".plot .line", "node.getAttribute('d')")
+
+    eventually(lambda: len(curves()) == 3)
+    earlier = curves()
+    eventually(lambda: all(new != old for new, old in zip(curves(), earlier, strict=True)))
+    page.look("running")
+    page.look("narrow", width=390)
+    light = page.each("body", "getComputedStyle(node).backgroundColor")
+    page.look("dark", scheme="dark")
+    assert page.each("body", "getComputedStyle(node).backgroundColor") != light
+
+    client.cancel(job_id)
+    page.await_text("#summary .badge", "cancelled")
+    last = client.metrics(job_id).steps[-1]
+    shown = [float(text.replace(",", "")) for text in page.each("figcaption output")]
+    assert shown == pytest.approx([last.loss, last.grad_norm, last.tokens_per_second], rel=5e-3)
+    assert page.each(".rank") == [] and len(page.each(".plot .mark")) == 1
+
+    assert page.browser.get_log("browser") == []
+    fetched = page.browser.execute_script(
+        "return performance.getEntriesByType('resource').map((e) => e.name)"
+    )
+    assert {urlsplit(url).netloc for url in fetched} == {urlsplit(service.addresses["dashboard"]).netloc}
+
+
+def test_names_logs_and_errors_stay_text(page: Page, client: Client) -> None:
+    shutil.copy("rows.jsonl", f"{MARKUP}.jsonl")
+    Path(f"bad{MARKUP}.jsonl").write_text('{"input_ids": [1, 999999]}\n')
+    name = f"<script>window.ran=1</script>{MARKUP}"
+    good = client.submit(tiny_job(MARKUP, run_name=name, dataset_name=f"{MARKUP}.jsonl"))
+    bad = client.submit(tiny_job("bad", run_name="bad\x1b\u202e", dataset_name=f"bad{MARKUP}.jsonl"))
+    assert [client.wait(job_id).state for job_id in (good, bad)] == ["succeeded", "failed"]
+
+    page.choose(good)
+    page.await_text("#summary .badge", "succeeded")
+    assert page.each("#summary h2") == [name] and name in page.each("nav .name")
+    lines = [line.text for line in client.logs(good)]
+    assert any(MARKUP in line for line in lines) and set(lines) <= set(page.each("#log span"))
+    page.expect_only_text()
+    page.look("markup")
+
+    page.choose(bad)
+    page.await_text("#error", MARKUP)
+    assert page.each("#error") == [client.status(bad).error]
+    assert page.each("#summary h2") == ["bad\\u001B\\u202E"]
+    assert page.each(".plot") == ["No steps yet"] * 3
+    page.expect_only_text()
+    page.look("failed")
+    assert page.browser.get_log("browser") == []
+
+
+def test_it_says_when_the_service_is_gone_and_recovers(page: Page, service: Service, client: Client) -> None:
+    job_id = client.wait(client.submit(tiny_job("done"))).job_id
+    page.await_text("#summary .badge", "succeeded")
+    address = service.addresses["dashboard"]
+    service.kill()
+    page.await_text("#trouble", "does not answer")
+    assert page.each("#connection") == ["disconnected"] and page.each("#summary h2") == ["done"]
+    page.look("disconnected")
+
+    service.start(f"--dashboard_port={urlsplit(address).port}")
+    page.await_text("#connection", "live")
+    assert page.each("#trouble") == []
+    page.browser.get(f"{address}#{job_id + 1}")
+    page.await_text("#no-job", f"no job {job_id + 1}")

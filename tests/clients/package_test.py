@@ -1,0 +1,110 @@
+"""The Python package, against a real service."""
+
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from served import ENDLESS, ROOT, Service, Workplace, eventually, tiny_job
+from troupe_client import Client, NoAnswer, Refused, StateEvent, StepEvent
+
+
+def test_a_job_from_start_to_end(place: Workplace, client: Client) -> None:
+    settings = tiny_job(
+        "out", dataset_name=Path("rows.jsonl"), eval_split=0.25, seed=None, report_to=["none"]
+    )
+    settings |= {"lr_scheduler_type": "cosine", "lr_scheduler_kwargs": {"num_cycles": 0.25}, "packing": False}
+    job_id = client.submit(settings, request_id="one")
+    assert client.submit(settings, request_id="one") == job_id
+    events = list(client.events(job_id, follow=True))
+    assert [event.state for event in events if isinstance(event, StateEvent)] == [
+        "queued",
+        "running",
+        "succeeded",
+    ]
+
+    job = client.wait(job_id)
+    assert job.result is not None and job.result.steps == job.step == 4
+    # So the records have every field of the protocol.
+    assert dataclasses.asdict(job) == place.ask("status", job_id)
+    history = json.loads(Path("out/trainer_state.json").read_text())["log_history"]
+    steps = [event for event in events if isinstance(event, StepEvent)]
+    assert [event.loss for event in steps] == [entry["loss"] for entry in history if "loss" in entry]
+
+    metrics = client.metrics(job_id)
+    assert metrics.steps == steps and metrics.evaluations[-1].eval_loss == job.eval_loss
+    assert list(client.events(job_id, after=events[2].seq)) == events[3:]
+    assert list(client.events(tail=2)) == events[-2:]
+    assert list(client.logs(job_id)) == [event for event in events if event.kind == "log"] != []
+    assert client.info().jobs["succeeded"] == 1
+
+
+def test_steering_and_paging(client: Client) -> None:
+    long = client.submit(tiny_job("long", **ENDLESS, num_processes=2, logging_steps=100))
+    waiting = [client.submit(tiny_job(f"short-{index}")) for index in range(3)]
+    assert [job.job_id for job in client.jobs(page_size=2)] == [*reversed(waiting), long]
+    assert [client.pause(waiting[0]), client.resume(waiting[0])] == ["paused", "queued"]
+    assert [client.cancel(job_id) for job_id in waiting] == ["cancelled"] * 3
+    assert [job.job_id for job in client.jobs("running", "paused")] == [long]
+
+    eventually(lambda: client.status(long).step)
+    assert [(rank.rank, rank.device) for rank in client.status(long).ranks] == [(0, "cpu"), (1, "cpu")]
+    with pytest.raises(TimeoutError, match="still running"):
+        client.wait(long, timeout=0.05)
+    client.pause(long)
+    assert Path(f"long/checkpoint-{client.wait(long, 'paused').step}").is_dir()
+
+
+def test_refusals(client: Client) -> None:
+    for settings, code, words in [
+        (tiny_job("out", learning_rte=1), "invalid_job", "learning_rate"),
+        (tiny_job("out", run_name="x" * 300_000), "too_large", ""),
+        (tiny_job("out", run_name="x" * 5_000_000), "too_large", "256 KiB"),
+    ]:
+        with pytest.raises(Refused) as refusal:
+            client.submit(settings)
+        assert refusal.value.code == code and words in str(refusal.value)
+    with pytest.raises(Refused, match="not_found"):
+        client.status(5)
+    with pytest.raises(TypeError, match="cannot send"):
+        client.submit(tiny_job("out", seed={1}))
+    assert list(client.jobs()) == []
+
+
+def test_tcp(tcp_service: Service) -> None:
+    endpoint = tcp_service.addresses["tcp_endpoint"]
+    with Client(endpoint=endpoint, server_key="server.key", client_key="alice.key_secret") as alice:
+        assert alice.status(alice.submit(tiny_job("out"))).owner == "alice"
+        with pytest.raises(Refused, match="forbidden"):
+            alice.submit(tiny_job("../escaped"))
+    stranger = Client(
+        endpoint=endpoint, server_key="server.key", client_key="stranger.key_secret", timeout=0.3
+    )
+    with stranger, pytest.raises(NoAnswer, match="lists yours"):
+        stranger.info()
+    with pytest.raises(ValueError, match="needs server_key"):
+        Client(endpoint=endpoint)
+    with pytest.raises(ValueError, match="no secret key"):
+        Client(endpoint=endpoint, server_key="server.key", client_key="admitted/alice.key")
+
+
+def test_its_wheel_installs_and_works(place: Workplace, service: Service) -> None:
+    def python(*words: str, cwd: str = ".") -> str:
+        return subprocess.run(
+            [sys.executable, *words], cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    # A build writes into its source folder.
+    shutil.copytree(ROOT / "api/python", "source")
+    offline = ["--no-deps", "--no-index", "--no-cache-dir", "--disable-pip-version-check"]
+    python("-m", "pip", "wheel", *offline, "--no-build-isolation", "./source")
+    (wheel,) = Path().glob("*.whl")
+    python("-m", "pip", "install", *offline, "--target=site", str(wheel))
+    assert Path("site/troupe_client/py.typed").exists()
+    script = "import troupe_client as t; print(t.__file__, t.Client('../state').info().version)"
+    file, version = python("-c", script, cwd="site").split()
+    assert Path(file).is_relative_to(place.folder / "site")
+    assert wheel.name == f"troupe_client-{version}-py3-none-any.whl"
