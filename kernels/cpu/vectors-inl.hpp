@@ -147,8 +147,12 @@ HWY_INLINE Vector exp2(Vector x) {
   const Vector fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
   return Vector{_mm512_maskz_scalef_ps(0xFFFF, exp2_of_fraction(fraction).raw, x.raw)};
 #else
+#if HWY_TARGET == HWY_AVX2
+  x = hn::Min(splat(128), hn::Max(splat(-127), x));  // These give their second operand if it is a NaN.
+#else
   x = hn::IfThenElse(hn::Lt(x, splat(-127)), splat(-127), x);
   x = hn::IfThenElse(hn::Gt(x, splat(128)), splat(128), x);
+#endif
   const Vector whole = hn::Floor(x);
   // Adding 2^23 leaves the biased exponent in the lowest bits.
   const auto exponent = hn::BitCast(Words(), hn::Add(whole, splat(0x1p23F + 127)));

@@ -1,6 +1,6 @@
 # The cases that hold on any GPU: those of the CPU's kernels, and this folder's *_cases.cpp.
 file(GLOB shared_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/kernels/*.cpp)
-list(FILTER shared_sources EXCLUDE REGEX "/(backends|cpu_test)\\.cpp$")
+list(FILTER shared_sources EXCLUDE REGEX "/(backends|cpu_test|direct_product_test)\\.cpp$")
 file(GLOB own_sources CONFIGURE_DEPENDS *_cases.cpp)
 add_library(cuda_kernel_cases OBJECT ${shared_sources} ${own_sources} backends.cpp)
 target_link_libraries(cuda_kernel_cases PUBLIC test_support)
