@@ -20,7 +20,7 @@ NVIDIA = re.compile(r"lib(cublas|cuda|cudnn|nccl|nv)")
 # These must match the loader, so they are used together with ours or not at all.
 SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|stdc\+\+|gcc_s)\.so")
 # `run` opens our loader as this descriptor.
-FALLBACK_LOADER = b"/proc/self/fd/9"
+FALLBACK_LOADER = b"/proc/self/fd/0"
 # NVIDIA's libraries still name these parts of glibc.
 GLIBC_STUBS = ["libdl.so.2", "librt.so.1", "libpthread.so.0", "libutil.so.1"]
 

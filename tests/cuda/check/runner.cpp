@@ -27,7 +27,6 @@ pid_t start(test::Words& words, const Environment& environment, const File& outp
   test::Words variables = environment.entries();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
     posix_spawn_file_actions_adddup2(&actions, output.descriptor(), stream);
   pid_t id = 0;
