@@ -4,6 +4,7 @@ project(troupe VERSION 0.1.0 LANGUAGES C CXX)
 option(TROUPE_TESTS "Build the tests and benchmarks" ON)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 
+include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/packages.cmake)
 
@@ -17,8 +18,10 @@ add_subdirectory(model)
 add_subdirectory(actors)
 add_subdirectory(api)
 include(cmake/cuda.cmake)
+include(cmake/install.cmake)
 
 if(TROUPE_TESTS)
   enable_testing()
+  add_subdirectory(examples/embedding)
   add_subdirectory(tests)
 endif()

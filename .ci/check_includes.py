@@ -7,17 +7,21 @@ from pathlib import Path
 
 # Each may include itself and those before it.
 LAYERS = ["core", "config", "kernels", "comm", "io", "model", "actors", "api", "tests"]
-VISIBLE = {folder: LAYERS[: index + 1] for index, folder in enumerate(LAYERS)} | {"examples": ["api"]}
-CAF_USERS = ["actors", "tests"]
+VISIBLE = {folder: LAYERS[: index + 1] for index, folder in enumerate(LAYERS)}
+VISIBLE["examples"] = []
+CAF_USERS = ["actors", "tests", "examples", "api/include/troupe/job_actor.hpp"]
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
 
 
-def objection(folder: str, header: str, quoted: bool) -> str | None:
+def objection(path: Path, header: str, quoted: bool) -> str | None:
+    folder = path.parts[0]
     parts = header.split("/")
     if ".." in parts or (quoted and parts[0] not in [*VISIBLE, "caf"]):
         return "name the project's headers from the root, and put others in angle brackets"
-    if parts[0] == "caf" and folder not in CAF_USERS:
-        return f"only {' and '.join(CAF_USERS)} may use CAF"
+    if parts[0] == "caf" and not any(path.is_relative_to(user) for user in CAF_USERS):
+        return f"only {', '.join(CAF_USERS)} may use CAF"
+    if parts[0] in VISIBLE and (folder == "examples" or path.is_relative_to("api/include")):
+        return "examples and public headers may include only the public headers"
     if parts[0] in VISIBLE and parts[0] not in VISIBLE[folder]:
         return f"{folder} may include only {', '.join(VISIBLE[folder])}"
     return None
@@ -30,7 +34,7 @@ def problems_in(path: Path) -> Iterator[str]:
         return
     for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
         match = INCLUDE.match(line)
-        if match and (reason := objection(folder, match[2], quoted=match[1] == '"')):
+        if match and (reason := objection(path, match[2], quoted=match[1] == '"')):
             yield f"{path}:{number}: includes {match[2]}, but {reason}"
 
 

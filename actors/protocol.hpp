@@ -193,6 +193,9 @@ struct MachineSilent {
   int64_t machine = 0;
 };
 
+// More rows have been fed, or their end has been declared.
+struct RowsFed {};
+
 struct RendezvousOver {};
 struct Beat {};
 
@@ -208,7 +211,7 @@ struct Stop {};
 constexpr int64_t rounds_in_flight = 2;
 
 using TrainerAddress = Address<message::Start, message::RoundDone, control::Saved, message::Exported,
-                               control::Pause, control::StopAfter, message::Failure>;
+                               control::Pause, control::StopAfter, control::Fed, message::Failure>;
 using LoaderAddress = Address<message::Round, message::EmptyBlock>;
 using BroadcasterAddress = Address<message::Round, message::FilledBlock, message::BlockShared,
                                    message::BlockCopied, message::BatchDone>;
@@ -229,6 +232,6 @@ using DeputyAddress = Address<message::Start, message::RankSaid, message::RankEn
                               message::MachineSilent, message::Stop>;
 using SupervisorAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
                                   message::MachineSilent, message::RendezvousOver, message::Beat,
-                                  message::GraceOver, message::Stop>;
+                                  message::GraceOver, message::RowsFed, message::Stop>;
 
 }  // namespace troupe

@@ -23,7 +23,7 @@ endif()
 function(troupe_folder name)
   cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/api/library/[^/]*$")
   # What needs NVIDIA's libraries goes into the module that cmake/cuda.cmake builds.
   file(GLOB_RECURSE module_sources CONFIGURE_DEPENDS cuda/*.cpp nccl/*.cpp)
   list(REMOVE_ITEM sources ${module_sources})

@@ -36,10 +36,11 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
 
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
               m.export_folder, m.saving_folder, m.gradient_folder, m.threads, m.workload, m.resumption,
-              m.stores, m.gpu, m.transport, m.address);
+              m.stores, m.rows_are_fed, m.gpu, m.transport, m.address);
   TROUPE_WIRE(control::KeyValue, m.value);
   TROUPE_WIRE(control::Pause, );
   TROUPE_WIRE(control::StopAfter, m.rounds);
+  TROUPE_WIRE(control::Fed, m.rows);
   TROUPE_WIRE(control::Dismiss, );
 
   }  // namespace adaptor

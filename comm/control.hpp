@@ -137,7 +137,8 @@ struct Assignment {
   // Descriptors of the token stores: dataset_name's, then eval_dataset_name's if there is one. Only the
   // leaders of batch groups inherit them.
   std::vector<int> stores;
-  std::optional<int> gpu;  // None for the CPU.
+  bool rows_are_fed = false;  // The first store grows, and a step must wait to be told of its rows.
+  std::optional<int> gpu;     // None for the CPU.
   Transport transport = Transport::nccl;
   std::string address = "127.0.0.1";  // Of this host, as the others reach it.
 };
@@ -154,9 +155,14 @@ struct StopAfter {
   int64_t rounds = 0;
 };
 
+// The store of fed rows now reaches this far. All ranks hear it before any Pause that follows.
+struct Fed {
+  int64_t rows = 0;
+};
+
 struct Dismiss {};
 
-using Order = std::variant<Assignment, KeyValue, Pause, StopAfter, Dismiss>;
+using Order = std::variant<Assignment, KeyValue, Pause, StopAfter, Fed, Dismiss>;
 
 std::string encode(const Report& report);
 std::string encode(const Order& order);

@@ -6,9 +6,16 @@
 
 namespace troupe {
 
+std::filesystem::path cuda_module_of(const std::filesystem::path& program, const Environment& environment) {
+  if (const std::optional<std::string> named = environment.get("TROUPE_CUDA_MODULE")) return *named;
+  const std::filesystem::path folder = std::filesystem::weakly_canonical(program).parent_path();
+  const std::filesystem::path installed = (folder / TROUPE_MODULE_FROM_PROGRAM).lexically_normal();
+  const std::filesystem::path beside = folder / installed.filename();
+  return !std::filesystem::exists(beside) && std::filesystem::exists(installed) ? installed : beside;
+}
+
 const CudaEntry& load_cuda_module(const Environment& environment) {
-  const std::filesystem::path path =
-      environment.get("TROUPE_CUDA_MODULE").value_or(this_program().replace_filename("libtroupe_cuda.so"));
+  const std::filesystem::path path = cuda_module_of(this_program(), environment);
   if (!std::filesystem::exists(path)) {
     throw RunError("there is no CUDA module at {}; install the CUDA toolkit and NCCL, and build troupe again",
                    path.string());

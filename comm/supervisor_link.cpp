@@ -12,8 +12,9 @@ SupervisorLink::SupervisorLink(const std::string& endpoint, int64_t rank)
 void SupervisorLink::receive(const std::string& frame) {
   control::Order order = control::decode_order(frame);
   const std::lock_guard lock(mutex_);
-  if (std::holds_alternative<control::Pause>(order) || std::holds_alternative<control::StopAfter>(order)) {
-    if (on_stopping_) on_stopping_(order);
+  if (std::holds_alternative<control::Pause>(order) || std::holds_alternative<control::StopAfter>(order) ||
+      std::holds_alternative<control::Fed>(order)) {
+    if (on_steering_) on_steering_(order);
     return;
   }
   orders_.push_back(std::move(order));
@@ -43,9 +44,9 @@ control::Assignment SupervisorLink::ask_for_assignment() {
 
 void SupervisorLink::await_dismissal() { await<control::Dismiss>(); }
 
-void SupervisorLink::on_stopping(std::function<void(const control::Order&)> handler) {
+void SupervisorLink::on_steering(std::function<void(const control::Order&)> handler) {
   const std::lock_guard lock(mutex_);
-  on_stopping_ = std::move(handler);
+  on_steering_ = std::move(handler);
 }
 
 void SupervisorLink::put(const std::string& key, const std::string& value) {

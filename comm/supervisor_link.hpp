@@ -23,8 +23,8 @@ class SupervisorLink final : public Rendezvous {
   control::Assignment ask_for_assignment();
   void await_dismissal();
 
-  // The handler gets Pause and StopAfter, on the channel's thread.
-  void on_stopping(std::function<void(const control::Order&)> handler);
+  // The handler gets Pause, StopAfter and Fed, on the channel's thread.
+  void on_steering(std::function<void(const control::Order&)> handler);
 
   void put(const std::string& key, const std::string& value) override;
   std::string get(const std::string& key) override;
@@ -39,7 +39,7 @@ class SupervisorLink final : public Rendezvous {
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<control::Order> orders_;
-  std::function<void(const control::Order&)> on_stopping_;
+  std::function<void(const control::Order&)> on_steering_;
   std::unique_ptr<Channel> channel_;  // Last, so that its thread stops first.
 };
 

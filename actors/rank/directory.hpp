@@ -21,7 +21,7 @@ struct Directory {
 
   // Runs `then` once the stream's work so far is done, or tells the trainer why it failed.
   template <class Then>
-  void when_done(Stream& stream, Then then) const {
+  void when_done(Stream& stream, const Then& then) const {
     stream.notify(stream.record(), [this, then](const std::exception_ptr& error) {
       if (error) return trainer.send(message::Failure{error});
       then();

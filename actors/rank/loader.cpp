@@ -32,12 +32,11 @@ void Loader::advance() {
 void Loader::fill(View block) {
   const message::Round& round = agenda_.round();
   const TokenStore& store = round.training ? order_.train_store() : order_.eval_store();
-  const std::span<const int64_t> rows =
-      round.training ? order_.train_rows(timetable_.epoch_of(round.step)) : order_.eval_rows();
   const Deal deal = round.training ? timetable_.training_deal(round.step) : timetable_.evaluation_deal();
   const auto documents = [&](Range positions) {
-    const std::span<const int64_t> some = slice(rows, positions);
-    return round.training ? order_.documents(some) : std::vector(some.begin(), some.end());
+    if (round.training) return order_.documents_at(timetable_.epoch_of(round.step), positions);
+    const std::span<const int64_t> some = slice(order_.eval_rows(), positions);
+    return std::vector(some.begin(), some.end());
   };
 
   // The index gives the totals of all ranks, so nobody has to exchange them before backward.

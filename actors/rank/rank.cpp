@@ -58,7 +58,8 @@ class Rank::Parts {
     build_input(assignment, backend);
     build_model(assignment, backend);
     trainer_.emplace(settings_, timetable_, plan_, hook_runner_ ? std::ssize(hook_runner_->calls()) : 0,
-                     assignment.resumption, directory_, options_.on_report, outcome_.setter());
+                     assignment.resumption, assignment.rows_are_fed, directory_, options_.on_report,
+                     outcome_.setter());
     backend.rendezvous.meet("loaded", options_.rank, mesh_.ranks());
     spawn_actors();
   }
@@ -86,6 +87,7 @@ class Rank::Parts {
 
   void obey(const control::Order& order) const {
     if (const auto* stop = std::get_if<control::StopAfter>(&order)) return directory_.trainer.send(*stop);
+    if (const auto* fed = std::get_if<control::Fed>(&order)) return directory_.trainer.send(*fed);
     directory_.trainer.send(std::get<control::Pause>(order));
   }
 

@@ -37,7 +37,7 @@ class Rank {
   // any actor or stream.
   control::Finished run();
 
-  // Takes Pause and StopAfter, from any thread.
+  // Takes Pause, StopAfter and Fed, from any thread.
   void obey(const control::Order& order) const;
 
  private:

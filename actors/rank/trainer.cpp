@@ -7,8 +7,8 @@
 namespace troupe {
 
 Trainer::Trainer(const Settings& settings, const Timetable& timetable, const RankPlan& plan,
-                 Ticket hook_tickets, const control::Resumption& resumption, const Directory& directory,
-                 OnRound on_round, OnEnd on_end)
+                 Ticket hook_tickets, const control::Resumption& resumption, bool rows_are_fed,
+                 const Directory& directory, OnRound on_round, OnEnd on_end)
     : settings_(settings),
       timetable_(timetable),
       rate_(make_rate_schedule(settings, timetable.warmup_steps(), timetable.steps())),
@@ -20,6 +20,7 @@ Trainer::Trainer(const Settings& settings, const Timetable& timetable, const Ran
       step_(resumption.step),
       evaluation_due_(timetable.evaluates_after(step_) && !resumption.evaluated),
       updates_(resumption.updates),
+      rows_fed_(rows_are_fed ? std::optional<int64_t>(0) : std::nullopt),
       step_saved_(step_) {}
 
 void Trainer::on(message::Start /*start*/) {
@@ -94,6 +95,13 @@ void Trainer::on(control::StopAfter stop) {
   end_if_idle();
 }
 
+void Trainer::on(control::Fed fed) {
+  rows_fed_ = fed.rows;
+  // Waiting for rows is no part of a step's time.
+  if (in_flight_.empty()) last_round_end_ = std::chrono::steady_clock::now();
+  begin_rounds();
+}
+
 void Trainer::on(message::Exported /*exported*/) { on_end_(nullptr); }
 
 void Trainer::on(const message::Failure& failure) { on_end_(failure.error); }
@@ -133,10 +141,12 @@ void Trainer::begin_rounds() {
   while (std::ssize(in_flight_) < rounds_in_flight && has_rounds_left() && rounds_ != round_limit_) {
     if (std::exchange(evaluation_due_, false)) {
       begin(false, timetable_.evaluation_deal());
-    } else {
-      evaluation_due_ = timetable_.evaluates_after(++step_);
-      begin(true, timetable_.training_deal(step_));
+      continue;
     }
+    const Deal deal = timetable_.training_deal(step_ + 1);
+    if (rows_fed_ && *rows_fed_ < deal.rows.end) return;
+    evaluation_due_ = timetable_.evaluates_after(++step_);
+    begin(true, deal);
   }
 }
 

@@ -25,7 +25,8 @@ class Trainer {
   using OnEnd = std::function<void(std::exception_ptr)>;
 
   Trainer(const Settings& settings, const Timetable& timetable, const RankPlan& plan, Ticket hook_tickets,
-          const control::Resumption& resumption, const Directory& directory, OnRound on_round, OnEnd on_end);
+          const control::Resumption& resumption, bool rows_are_fed, const Directory& directory,
+          OnRound on_round, OnEnd on_end);
 
   // Once it has ended without an error: whether it wrote the model, and did not stop early.
   bool exported() const { return !has_rounds_left(); }
@@ -36,6 +37,7 @@ class Trainer {
   void on(const control::Saved& saved);
   void on(control::Pause);
   void on(control::StopAfter stop);
+  void on(control::Fed fed);
   void on(const message::Failure& failure);
 
  private:
@@ -58,6 +60,7 @@ class Trainer {
   int64_t step_;  // The last one begun.
   bool evaluation_due_;
   UpdateHistory updates_;  // As of the last round that is done.
+  std::optional<int64_t> rows_fed_;
   int64_t rounds_ = 0;
   std::optional<int64_t> round_limit_;
   bool stopping_ = false;  // The limit is final.

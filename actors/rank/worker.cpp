@@ -48,7 +48,7 @@ class Worker {
                                                }});
   }
 
-  control::Finished train() {
+  control::Finished train(const HookMaker& make_hooks) {
     const auto on_report = [this](const control::Report& report) {
       const bool is_own =
           std::holds_alternative<control::Saved>(report) || std::holds_alternative<control::Paused>(report);
@@ -65,10 +65,12 @@ class Worker {
                           },
                           gpu_ != nullptr};
     RankOptions options{index_, on_report};
+    if (make_hooks) hooks_ = make_hooks();
     if (!assignment_.gradient_folder.empty())
-      options.hooks.push_back(&dump_.emplace(assignment_.gradient_folder));
+      hooks_.push_back(std::make_unique<GradientDump>(assignment_.gradient_folder));
+    for (const std::unique_ptr<Hook>& hook : hooks_) options.hooks.push_back(hook.get());
     rank_.emplace(assignment_, backend, std::move(options));
-    link_.on_stopping([this](const control::Order& order) { rank_->obey(order); });
+    link_.on_steering([this](const control::Order& order) { rank_->obey(order); });
     link_.report(rank_->memory());
     const control::Finished finished = rank_->run();
     send_trace();
@@ -102,13 +104,14 @@ class Worker {
   CpuDevice cpu_;
   CpuKernels cpu_kernels_;
   std::unique_ptr<CudaBackend> gpu_;
-  std::optional<GradientDump> dump_;
+  std::vector<std::unique_ptr<Hook>> hooks_;
   std::optional<Rank> rank_;
 };
 
 }  // namespace
 
-void run_worker(const WorkerArguments& arguments, const Environment& environment) {
+void run_worker(const WorkerArguments& arguments, const Environment& environment,
+                const HookMaker& make_hooks) {
   using Cause = control::Failed::Cause;
   tie_to_supervisor(arguments.supervisor);
   schedule_as_batch_job();
@@ -117,7 +120,7 @@ void run_worker(const WorkerArguments& arguments, const Environment& environment
   const Metronome pulse([&] { link.report(calls.take_pulse()); });
   std::optional<Worker> worker;
   try {
-    link.report(worker.emplace(link, calls, arguments.rank, environment).train());
+    link.report(worker.emplace(link, calls, arguments.rank, environment).train(make_hooks));
   } catch (const InputError& error) {
     link.report(control::Failed{error.what(), Cause::bad_input});
   } catch (const LinkError& error) {

@@ -4,7 +4,10 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "core/environment.hpp"
 
@@ -16,8 +19,12 @@ struct WorkerArguments {
   pid_t supervisor = 0;
 };
 
+class Hook;
+using HookMaker = std::function<std::vector<std::unique_ptr<Hook>>()>;
+
 // Errors go to the supervisor, which alone decides to stop. The process is killed if the supervisor ends.
-void run_worker(const WorkerArguments& arguments, const Environment& environment);
+void run_worker(const WorkerArguments& arguments, const Environment& environment,
+                const HookMaker& make_hooks = {});
 
 // The life of the process that looks for GPUs, so that a supervisor never touches CUDA itself.
 struct SurveyArguments {

@@ -2,11 +2,11 @@
 
 #include <malloc.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/base_sink.h>
 
 #include <nlohmann/json.hpp>
 
 #include "actors/service/checkpoint_shelf.hpp"
+#include "actors/service/line_sink.hpp"
 #include "actors/service/output_folder.hpp"
 #include "actors/service/run_job.hpp"
 #include "core/file.hpp"
@@ -23,21 +23,11 @@ constexpr const char* origin = "the service";
 constexpr std::chrono::milliseconds news_delay{20};
 constexpr size_t most_untaken_events = 10'000;
 
-class LineSink final : public spdlog::sinks::base_sink<std::mutex> {
- public:
-  explicit LineSink(std::function<void(JobEvent)> take) : take_(std::move(take)) {}
-
- private:
-  void sink_it_(const spdlog::details::log_msg& line) override {
-    const spdlog::string_view_t level = spdlog::level::to_string_view(line.level);
-    take_(JobEvent::of("log", 0,
-                       {{"level", std::string(level.data(), level.size())},
-                        {"text", abridged({line.payload.data(), line.payload.size()})}}));
-  }
-  void flush_() override {}
-
-  const std::function<void(JobEvent)> take_;
-};
+JobEvent event_of(spdlog::level::level_enum level, std::string_view text) {
+  const spdlog::string_view_t name = spdlog::level::to_string_view(level);
+  return JobEvent::of(
+      "log", 0, {{"level", std::string(name.data(), name.size())}, {"text", abridged(std::string(text))}});
+}
 
 // The file has the run's times, so no other run writes the same.
 std::string fingerprint_in(const fs::path& folder) {
@@ -62,9 +52,10 @@ JobRun::JobRun(JobRecord job, GivenSettings settings, std::vector<int64_t> slots
                .worker_program = host.worker_program,
                .stop = stop_.get_token(),
                .held_by_ranks = {host.ranks_lock}},
-      log_(std::make_shared<spdlog::logger>("job", std::make_shared<LineSink>([this](JobEvent line) {
-                                              report([&] { add(std::move(line)); });
-                                            }))),
+      log_(std::make_shared<spdlog::logger>(
+          "job", std::make_shared<LineSink>([this](auto level, std::string_view text) {
+            report([&] { add(event_of(level, text)); });
+          }))),
       progress_(job_.progress),
       thread_([this] {
         RunOutcome outcome = run();

@@ -26,9 +26,10 @@ Crew::Crew(const JobRequest& request, const PreparedJob& job, const machines::St
   channel_ = Channel::listen(endpoint, [listener, attempt](int64_t rank, std::string frame) {
     listener.send(message::RankSaid{attempt, rank, std::move(frame)});
   });
+  const std::string program = request.rank_program.empty() ? request.worker_program : request.rank_program;
   const Range own = job.setup().own_ranks();
   for (int64_t rank = own.begin; rank < own.end; ++rank) {
-    const std::vector<std::string> command{request.worker_program, "rank", std::to_string(rank), endpoint,
+    const std::vector<std::string> command{program, "rank", std::to_string(rank), endpoint,
                                            std::to_string(::getpid())};
     const Environment environment =
         start.gpus.empty() ? request.environment : nccl_environment(request.environment, start, rank);

@@ -56,6 +56,7 @@ std::vector<int64_t> Deputies::missing() const {
 
 std::vector<std::vector<std::string>> Deputies::gpu_ids() const {
   std::vector<std::vector<std::string>> ids;
+  ids.reserve(joined_.size());
   for (const auto& [machine, join] : joined_) ids.push_back(join.gpus);
   return ids;
 }

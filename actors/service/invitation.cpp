@@ -53,7 +53,7 @@ bool replace_privately(const fs::path& path, const std::string& text) {
 Invitation accept(const Json& file, const Environment& environment) {
   const std::string nonce = file.at("nonce");
   const std::string token = environment.get(token_variable).value_or(file.value("token", ""));
-  if (hex(derive("proof", nonce, token)) != file.at("proof"))
+  if (hex(derive("proof", nonce, token)) != file.at("proof").get<std::string>())
     throw InputError("this machine lacks the job's token; give {} the same value on all machines, or on none",
                      token_variable);
   return {file.at("host"), file.at("port"), keys_from(nonce, token)};

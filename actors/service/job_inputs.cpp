@@ -21,9 +21,10 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
   if (need == Need::no_rows) return;
   const Mesh mesh(settings);
   parameters_of(model, mesh.axis(GroupKind::tensor, 0), mesh.axis(GroupKind::sequence, 0));
-  if (settings.dataset_name.empty()) return;
+  if (settings.dataset_name.empty() && request.feed == nullptr) return;
 
   std::vector<TokenStore> stores;
+  if (request.feed != nullptr) stores.push_back(fed.emplace(scratch, needs.classes > 0).reader());
   for (const std::string& path : {settings.dataset_name, settings.eval_dataset_name}) {
     if (path.empty()) continue;
     DatasetRequest data = data_request(settings, path, request, observer);
@@ -37,7 +38,12 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
 Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
   Workload workload = workload_bound_for(settings);
   workload.origin = origin;
-  if (rows) workload.train_capacity = rows->train_capacity({settings, workload});
+  if (fed) {
+    const int64_t global_batch = Timetable(settings, workload).global_batch();
+    workload.train_rows = origin.rows + std::max<int64_t>(settings.max_steps - origin.step, 0) * global_batch;
+  } else if (rows) {
+    workload.train_capacity = rows->train_capacity({settings, workload});
+  }
   // Planning takes time in proportion to the tokens, and kernels index them with 32 bits.
   constexpr int64_t most_tokens = 1 << 24;
   const int64_t tokens = workload.train_capacity.widened(workload.eval_capacity).tokens;
@@ -53,17 +59,22 @@ Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
 Workload JobInputs::workload_bound_for(const Settings& settings) const {
   const Mesh mesh(settings);
   const int64_t micro_batch = settings.per_device_train_batch_size;
+  const int64_t global_batch = micro_batch * settings.gradient_accumulation_steps * mesh.data_size();
+  const BatchShape full = full_rows(micro_batch, settings.max_length, needs);
   if (!rows) {
     const bool evaluates = settings.eval_split > 0 || !settings.eval_dataset_name.empty();
     const int64_t held_out = evaluates ? settings.per_device_eval_batch_size : 0;
-    return {micro_batch * settings.gradient_accumulation_steps * mesh.data_size(), held_out,
-            full_rows(micro_batch, settings.max_length, needs),
+    return {global_batch, held_out, full,
             evaluates ? full_rows(held_out, settings.max_length, needs) : BatchShape{}};
   }
-  const int64_t train_rows = rows->train_row_count();
+  const int64_t train_rows = fed ? settings.max_steps * global_batch : rows->train_row_count();
   const int64_t eval_rows = std::ssize(rows->eval_rows());
-  return {train_rows, eval_rows, rows->capacity_in_any_order(micro_batch),
+  return {train_rows, eval_rows, fed ? full : rows->capacity_in_any_order(micro_batch),
           rows->eval_capacity({settings, mesh, train_rows, eval_rows})};
+}
+
+Cursor JobInputs::cursor_after(const Timetable& timetable, int64_t step) const {
+  return fed ? Cursor{step, 0, timetable.training_deal(step).rows.end} : timetable.cursor_after(step);
 }
 
 }  // namespace troupe

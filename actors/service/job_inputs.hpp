@@ -20,6 +20,10 @@ struct JobInputs : JobModel {
   // The same, or somewhat more, without going through the run's order of rows.
   Workload workload_bound_for(const Settings& settings) const;
 
+  // Where a checkpoint of this step would stand. Fed rows have no epochs.
+  Cursor cursor_after(const Timetable& timetable, int64_t step) const;
+
+  std::optional<GrowingStore> fed;  // If rows are fed. It is then the first store of `rows`.
   std::optional<RowOrder> rows;
   RowPlaces places;  // Of dataset_name's.
 };

@@ -46,7 +46,7 @@ void check_data_exists(std::string_view setting, const std::string& path) {
 
 WeightSources find_sources(const Settings& settings, const JobRequest& request, JobObserver& observer,
                            Need need) {
-  if (settings.dataset_name.empty() && need == Need::everything)
+  if (settings.dataset_name.empty() && request.feed == nullptr && need == Need::everything)
     throw InputError("dataset_name is missing; give a data file or a folder of them");
   check_data_exists("dataset_name", settings.dataset_name);
   check_data_exists("eval_dataset_name", settings.eval_dataset_name);

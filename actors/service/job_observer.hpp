@@ -50,6 +50,9 @@ class JobObserver {
   // As ranks start and get ready, and at each beat.
   virtual void on_ranks(const std::vector<RankStatus>& /*ranks*/) {}
 
+  // A fed job has room for these rows.
+  virtual void on_rows_wanted(Range /*rows*/) {}
+
   // The model is whole in `staged`, and is about to move to output_dir.
   virtual void on_publishing(const JobResult& /*result*/, const std::filesystem::path& /*staged*/) {}
 };

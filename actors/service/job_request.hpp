@@ -11,6 +11,8 @@
 
 namespace troupe {
 
+class RowFeed;
+
 struct JobRequest {
   GivenSettings settings;
   Environment environment;
@@ -25,6 +27,10 @@ struct JobRequest {
 
   // Descriptors that every rank holds until it ends, such as a lock's.
   std::vector<int> held_by_ranks;
+
+  // For an app: where its rows come from in the place of dataset_name, and its own program if that has hooks.
+  RowFeed* feed = nullptr;
+  std::filesystem::path rank_program;
 };
 
 // The job ended early because that was requested.

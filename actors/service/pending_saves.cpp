@@ -20,7 +20,7 @@ void PendingSaves::begin(const control::Saving& saving, const History& history) 
   if (saving.save.only_model) job_.lay_out_model(folder);
   Save& save = saves_[saving.save];
   Manifest& manifest = save.manifest.emplace(describe_run(job_.setup().settings, job_.inputs()));
-  manifest.cursor = job_.timetable().cursor_after(saving.save.step);
+  manifest.cursor = job_.inputs().cursor_after(job_.timetable(), saving.save.step);
   manifest.updates = saving.updates;
   manifest.only_model = saving.save.only_model;
   save.awaits_evaluation = BestModel::is_tracked(job_.setup().settings) &&

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "actors/service/checkpoint_shelf.hpp"
 #include "actors/service/job_summary.hpp"
 #include "actors/service/layout_search.hpp"
 #include "actors/service/output_folder.hpp"
@@ -11,6 +12,7 @@
 #include "comm/addresses.hpp"
 #include "core/error.hpp"
 #include "io/checksum.hpp"
+#include "io/data/row_spool.hpp"
 #include "io/hub/sha256.hpp"
 #include "model/plan/rank_plan.hpp"
 
@@ -44,7 +46,8 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
               .saving_folder = OutputFolder::saving_in(output),
               .gradient_folder = request.gradient_folder,
               .threads = setup.settings.cpu_threads.value_or(
-                  std::max<int64_t>(1, available_cores() / setup.ranks_on_host()))},
+                  std::max<int64_t>(1, available_cores() / setup.ranks_on_host())),
+              .rows_are_fed = inputs_.fed.has_value()},
       timetable_(setup.settings, workload_) {
   if (workload_.origin.step > timetable_.steps()) {
     throw InputError(
@@ -117,9 +120,20 @@ int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
 }
 
 std::string PreparedJob::rows_of(int64_t step) {
-  RowOrder& order = *inputs_.rows;
-  return inputs_.places.describe(order.documents(
-      slice(order.train_rows(timetable_.epoch_of(step)), timetable_.training_deal(step).rows)));
+  const Range positions = timetable_.training_deal(step).rows;
+  if (inputs_.fed) return fmt::format("the fed rows {} to {}", positions.begin + 1, positions.end);
+  return inputs_.places.describe(inputs_.rows->documents_at(timetable_.epoch_of(step), positions));
+}
+
+std::unique_ptr<RowSpool> PreparedJob::open_spool(const JobRequest& request, JobObserver& observer) {
+  const Settings& settings = setup_.settings;
+  using Earlier = RowSpool::Earlier;
+  const bool goes_on =
+      settings.resume_from_checkpoint == "latest" || CheckpointShelf::continues_in_place(settings);
+  const Earlier otherwise = settings.overwrite_output_dir ? Earlier::discard : Earlier::refuse;
+  return std::make_unique<RowSpool>(inputs_.data_request(settings, "", request, observer), output_,
+                                    *inputs_.fed, Range{workload_.origin.rows, workload_.train_rows},
+                                    goes_on ? Earlier::take_up : otherwise);
 }
 
 void PreparedJob::describe(spdlog::logger& log) const {

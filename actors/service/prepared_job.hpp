@@ -8,6 +8,8 @@
 
 namespace troupe {
 
+class RowSpool;
+
 class PreparedJob {
  public:
   // The output folder must be claimed already. Throws InputError, also if the job cannot fit in memory or
@@ -36,6 +38,9 @@ class PreparedJob {
 
   // "rows.jsonl:3, 4, 9"
   std::string rows_of(int64_t step);
+
+  // For a job whose rows are fed. The spool must not outlive the job.
+  std::unique_ptr<RowSpool> open_spool(const JobRequest& request, JobObserver& observer);
 
   void describe(spdlog::logger& log) const;
 

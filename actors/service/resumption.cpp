@@ -70,6 +70,7 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
                       Mesh(settings).data_size(),
       .drop_last = settings.dataloader_drop_last,
       .dynamic_loss_scale = settings.scales_loss_dynamically()};
+  if (inputs.fed) run.data = {{"rows", "those that an app feeds"}};
   for (const TensorInfo& tensor : inputs.parameters.tensors()) run.shapes[tensor.name] = tensor.shape;
   if (const std::optional<Adapter> adapter = inputs.lora()) {
     run.data[frozen_weights_key] = inputs.starting_weights().fingerprint(true);

@@ -8,6 +8,7 @@
 #include "actors/rank/checkpointer.hpp"
 #include "actors/service/farewell.hpp"
 #include "actors/service/hardware.hpp"
+#include "actors/service/row_feed.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
@@ -86,9 +87,13 @@ void Supervisor::launch() {
         setup_->mesh.ranks(), setup_->gpus.size(), description_of(transports_[0]));
   }
   start_.workload = job_->workload();
+  if (request_.feed != nullptr)
+    request_.feed->open(job_->open_spool(request_, observer_), job_->timetable().global_batch(),
+                        [this] { self_.send(message::RowsFed{}); });
   shelf_->mark_foreign();
   observer_.on_claimed();
   start_ranks(std::exchange(source_, std::nullopt));
+  ask_for_rows();
   // Beats must not pile up behind a slow handler, whose time would then count as the ranks' silence.
   metronome_.emplace([this] {
     if (!beat_waiting_.exchange(true)) self_.send(message::Beat{});
@@ -183,6 +188,7 @@ void Supervisor::on(message::RendezvousOver /*over*/) {
 }
 
 void Supervisor::conclude(const std::exception_ptr& error) {
+  if (request_.feed != nullptr) request_.feed->close(!error);
   if (deputies_) deputies_->tell_all(farewell_for(error));
   if (!error || !attempt_ || !shelf_->newest_step()) return;
   if (!observer_.has_console())
@@ -284,6 +290,29 @@ void Supervisor::count_restart(const std::string& failure) {
   observer_.log().warn("{}\nRestart {} of {}", failure, ++restarts_, most);
 }
 
+void Supervisor::ask_for_rows() {
+  if (request_.feed == nullptr) return;
+  const int64_t steps_done = attempt_->history.steps_done() - job_->workload().origin.step;
+  const Range wanted = request_.feed->make_room(steps_done);
+  if (!wanted.empty()) observer_.on_rows_wanted(wanted);
+}
+
+void Supervisor::on(message::RowsFed /*fed*/) {
+  if (request_.feed == nullptr || !is_everyone(attempt_->ready) || stopping_) return;
+  tell_all(control::Fed{request_.feed->rows()});
+  stop_if_starved();
+}
+
+void Supervisor::stop_if_starved() {
+  if (request_.feed == nullptr || stopping_ || !request_.feed->has_ended()) return;
+  const int64_t step = attempt_->history.steps_done() + 1;
+  if (step > job_->timetable().steps() ||
+      request_.feed->rows() >= job_->timetable().training_deal(step).rows.end)
+    return;
+  stopping_ = starved_ = true;
+  tell_all(control::Pause{});
+}
+
 void Supervisor::on(message::Stop /*stop*/) {
   if (attempt_ && (stopping_ || is_everyone(attempt_->finished))) return;
   if (!attempt_ || !request_.saves_when_stopped || !is_everyone(attempt_->ready) ||
@@ -323,6 +352,7 @@ void Supervisor::hear(int64_t rank, const control::Ready& memory) {
   observer_.on_ranks(attempt_->board.statuses());
   // Rank 0 reports the rounds, and may do so before another rank's readiness arrives.
   if (rank == 0) observer_.on_start(job_->timetable(), start_.resumption.step);
+  on(message::RowsFed{});
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
@@ -331,6 +361,8 @@ void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
                          step.loss_scale);
   observer_.on_step(step);
   const std::optional<LoggedStep> entry = attempt_->history.add(step);
+  ask_for_rows();
+  stop_if_starved();
   if (!entry) return;
   if (tensorboard_) tensorboard_->follow(attempt_->history);
   observer_.on_logged(*entry);
@@ -367,6 +399,14 @@ void Supervisor::hear(int64_t /*rank*/, control::Paused paused) {
 void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   if (!is_everyone(++attempt_->finished)) return;
   attempt_->saves.release(attempt_->history);
+  if (!finished.exported && starved_) {
+    throw InputError(
+        "the rows ended after {}, but max_steps {} takes {}. To go on, or to finish with max_steps {}, start "
+        "the "
+        "job again with resume_from_checkpoint latest",
+        request_.feed->rows(), job_->timetable().steps(), job_->workload().train_rows,
+        attempt_->history.steps_done());
+  }
   if (!finished.exported) throw JobStopped();
   if (best_) best_->load_into(output_->staging(), attempt_->history);
   attempt_->history.close();

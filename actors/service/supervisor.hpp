@@ -36,6 +36,7 @@ class Supervisor {
   void on(message::RendezvousOver);
   void on(message::Beat);
   void on(message::GraceOver over);
+  void on(message::RowsFed);
   void on(message::Stop);
 
   // After the last message: tells the deputies how the job ended, and the user how to go on.
@@ -65,6 +66,8 @@ class Supervisor {
   void fill_board();
   void try_safer_transport();
   void count_restart(const std::string& failure);
+  void ask_for_rows();
+  void stop_if_starved();
   void succeed();
   void note(PostMortem::Kind kind, std::string text);
   void tell(int64_t rank, const control::Order& order);
@@ -120,6 +123,7 @@ class Supervisor {
   machines::StartRanks start_;  // Of the current attempt.
   int64_t restarts_ = 0;
   bool stopping_ = false;
+  bool starved_ = false;  // It is stopping because the fed rows ended early.
   std::optional<Attempt> attempt_;
   std::optional<Crew> crew_;
   std::atomic<bool> beat_waiting_ = false;

@@ -86,6 +86,14 @@ std::vector<int64_t> RowOrder::documents(std::span<const int64_t> train_rows) co
   return rows;
 }
 
+std::vector<int64_t> RowOrder::documents_at(int64_t epoch, Range positions) {
+  if (!train_store().grows()) return documents(slice(train_rows(epoch), positions));
+  stores_.front().catch_up(positions.end);
+  std::vector<int64_t> rows(positions.size());
+  std::iota(rows.begin(), rows.end(), positions.begin);
+  return rows;
+}
+
 BatchShape RowOrder::train_capacity(const Timetable& timetable) {
   const int64_t first = timetable.first_step();
   const int64_t steps =

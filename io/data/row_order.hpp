@@ -40,6 +40,10 @@ class RowOrder {
   // The store's rows that make up these training rows.
   std::vector<int64_t> documents(std::span<const int64_t> train_rows) const;
 
+  // Those at these positions of an epoch. Only this call suits a store that grows, whose rows keep their
+  // order.
+  std::vector<int64_t> documents_at(int64_t epoch, Range positions);
+
   // The most that any micro-batch will hold.
   BatchShape train_capacity(const Timetable& timetable);
   BatchShape eval_capacity(const Timetable& timetable) const;

@@ -1,0 +1,51 @@
+#include "api/library/app_request.hpp"
+
+#include <dlfcn.h>
+
+#include "actors/service/row_feed.hpp"
+#include "comm/cuda_module.hpp"
+#include "config/resolution.hpp"
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// It lies beside the library in a build tree.
+fs::path installed_worker() {
+  Dl_info library{};
+  ::dladdr(reinterpret_cast<void*>(&installed_worker), &library);
+  const fs::path folder = fs::weakly_canonical(library.dli_fname).parent_path();
+  if (fs::is_regular_file(folder / "troupe")) return folder / "troupe";
+  return (folder / TROUPE_PROGRAM_FROM_LIBRARY).lexically_normal();
+}
+
+}  // namespace
+
+JobRequest request_of(const JobOptions& options) {
+  JobRequest request{.environment = Environment::of_process(), .saves_when_stopped = true};
+  // Each rank would otherwise start a job of its own, and so on without end.
+  if (request.environment.get(hooks_variable))
+    throw InputError("this process was started as a rank; call troupe::rank_main first in main()");
+
+  for (const auto& [name, text] : options.settings) request.settings[name] = {text, "the app"};
+  request.settings = expand_settings(request.settings);
+  if (options.feeds_rows) request.settings = settings_for_feeding(std::move(request.settings));
+  if (parse_settings(request.settings).num_machines > 1)
+    throw InputError("an app's job runs on one host; leave num_machines out, or use troupe train");
+
+  request.worker_program =
+      fs::absolute(options.worker_program.empty() ? installed_worker() : options.worker_program);
+  if (!fs::is_regular_file(request.worker_program)) {
+    throw InputError("the troupe program is not at {}; install it with the library, or set worker_program",
+                     request.worker_program.string());
+  }
+  if (!options.hooks) return request;
+  request.rank_program = this_program();
+  request.environment.set(hooks_variable, hooks_mark + *options.hooks);
+  request.environment.set("TROUPE_CUDA_MODULE", cuda_module_of(request.worker_program, request.environment));
+  return request;
+}
+
+}  // namespace troupe

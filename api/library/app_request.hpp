@@ -1,0 +1,18 @@
+// Turns an app's options into a supervisor's request.
+#pragma once
+
+#include <troupe/job.hpp>
+
+#include "actors/service/job_request.hpp"
+
+namespace troupe {
+
+// Set only for a rank that runs the app's own program. It holds a mark and then JobOptions::hooks, which may
+// be empty.
+constexpr const char* hooks_variable = "TROUPE_HOOKS";
+constexpr char hooks_mark = ':';
+
+// Leaves the stop token and the feed to the caller. Throws InputError.
+JobRequest request_of(const JobOptions& options);
+
+}  // namespace troupe

@@ -1,0 +1,69 @@
+// A job as an actor in an app's own system.
+#include <caf/actor_system_config.hpp>
+#include <caf/scoped_actor.hpp>
+#include <troupe/job_actor.hpp>
+
+#include "tests/library/app.hpp"
+
+namespace troupe::test {
+namespace {
+
+class AppActors : public App {
+ protected:
+  JobActor spawn(JobOptions options) {
+    options.on_event = nullptr;
+    const JobListener listener = system_.spawn([this]() -> JobListener::behavior_type {
+      return {[this](const JobUpdate& update) { events_.add(update); }};
+    });
+    return spawn_job(system_, std::move(options), listener);
+  }
+
+  RowReceipt receipt() {
+    RowReceipt result;
+    self_->receive([&](RowReceipt& reply) { result = std::move(reply); });
+    return result;
+  }
+
+  caf::actor_system_config config_;
+  caf::actor_system system_{config_.set("scheduler.policy", caf::atom("sharing"))};
+  caf::scoped_actor self_{system_};
+};
+
+TEST_F(AppActors, AnswerRowsInOrderHoweverManyWait) {
+  const JobActor job = spawn(fed());
+  self_->send(job, Row::tokens({1, 99999}));
+  for (int64_t number = 0; number <= steps * batch; ++number) self_->send(job, numbered_row(number));
+  self_->send(job, EndRows{});
+  EXPECT_THAT(receipt().message, HasSubstr("99999"));
+  for (int64_t number = 0; number < steps * batch; ++number)
+    EXPECT_EQ(receipt().state, RowReceipt::State::taken);
+  EXPECT_EQ(receipt().state, RowReceipt::State::closed);
+  ASSERT_TRUE(events_.await<event::Ended>(1)[0].succeeded());
+  EXPECT_EQ(std::ssize(events_.await<event::Step>()), steps);
+  expect_weights_of_the_file_job();
+}
+
+TEST_F(AppActors, CancelOnAMessage) {
+  const JobActor job = spawn(fed());
+  events_.await<event::Started>(1);
+  self_->send(job, CancelJob{});
+  EXPECT_EQ(events_.await<event::Ended>(1)[0].state, State::cancelled);
+  self_->wait_for(job);
+}
+
+TEST_F(AppActors, FreeTheJobsFolderWhenTheyAreEnded) {
+  const JobActor job = spawn(fed());
+  events_.await<event::Started>(1);
+  self_->send_exit(job, caf::exit_reason::user_shutdown);
+  self_->wait_for(job);
+  Job next(from_file());
+  expect_success(next);
+}
+
+TEST_F(AppActors, TellTheListenerOfWrongSettings) {
+  spawn(fed({{"max_stepz", "1"}}));
+  EXPECT_THAT(events_.await<event::Ended>(1)[0].message, HasSubstr("max_steps"));
+}
+
+}  // namespace
+}  // namespace troupe::test
