@@ -1,19 +1,24 @@
 # A thin layer over the CMake presets.
-#   make            installs missing packages and builds build/troupe
-#   make demo       trains a small model
-#   make test       builds and runs the tests
-#   make soak       injects 200 faults into running jobs; FAULTS and SEED change how many and which
-#   make bench      measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
-#   make bench-long measures the memory of long rows and long runs, and the stall of a save
-#   make check-real compares real models, tokenizers and chat templates with transformers; DATA=FILE adds
-#                   JSON Lines with question and answer
-#   make gpu-check  packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
-#   make lint       checks format, static analysis, types and the order of the folders
-#   make format     reformats the C++ and Python sources
+#   make                installs missing packages and builds build/troupe
+#   make demo           trains a small model
+#   make test           builds and runs the tests
+#   make test-dashboard tests the dashboard in headless Chromium
+#   make install        installs the program, the library and its CMake package under PREFIX
+#   make soak           injects 200 faults into running jobs; FAULTS and SEED change how many and which
+#   make bench          measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
+#   make bench-parts    profiles a step, and measures overlap, tokenising and the host's work for a GPU
+#   make bench-long     measures the memory of long rows and long runs, and the stall of a save
+#   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it
+#   make check-real     compares real models, tokenizers and chat templates with transformers
+#   make gpu-check      packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
+#   make lint           checks format, static analysis, types and the order of the folders
+#   make format         reformats the C++ and Python sources
+# DATA=FILE gives bench, bench-parts and check-real JSON Lines with question and answer, such as GSM8K's.
 
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
 BENCH_OPTIONS ?=
+PREFIX ?= /usr/local
 FAULTS ?= 200
 SEED ?= 1
 
@@ -28,7 +33,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
-.PHONY: all configure demo test soak bench bench-long check-real gpu-check lint format linters
+.PHONY: all configure demo test test-dashboard install soak bench bench-parts bench-long bench-service check-real gpu-check lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -44,15 +49,33 @@ test: configure
 	$(BUILD)
 	ctest --preset release --parallel $(JOBS)
 
+test-dashboard: all
+	@$(INSTALL_PACKAGES) < tests/clients/browser-packages.txt
+	/usr/bin/python3 -B -m pytest tests/clients/browser_test.py --troupe=build/troupe
+
+install: all
+	$(BUILD) --target troupe_library
+	cmake --install build --prefix "$(PREFIX)" --strip
+
 soak: configure
 	$(BUILD) --target troupe soak_tests
 	TROUPE_SOAK_FAULTS=$(FAULTS) TROUPE_SOAK_SEED=$(SEED) build/tests/soak/soak_tests
 
 bench: all $(call environment_of,$(BENCH_PYTHON))
-	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(BENCH_OPTIONS)
+	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)
+
+bench-parts: configure $(call environment_of,$(BENCH_PYTHON))
+	$(BUILD)
+	$(BENCH_PYTHON) tests/bench/profile_step.py --troupe build/troupe
+	build/tests/link_bench/link_bench
+	$(if $(DATA),$(BENCH_PYTHON) tests/bench/tokenising.py --troupe build/troupe --data $(DATA))
+	test ! -f build/tests/libtroupe_cuda_standin.so || $(BENCH_PYTHON) tests/bench/cuda_host.py
 
 bench-long: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/long_runs.py --troupe build/troupe $(BENCH_OPTIONS)
+
+bench-service: all $(call environment_of,$(BENCH_PYTHON))
+	$(BENCH_PYTHON) tests/bench/service.py --troupe build/troupe $(BENCH_OPTIONS)
 
 check-real: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/real/token_ids.py --troupe build/troupe $(if $(DATA),--data $(DATA))

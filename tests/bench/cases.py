@@ -1,4 +1,4 @@
-"""The benchmark's cases, and the random Llama model and rows that each one trains on."""
+"""The benchmark's cases, and the model and rows that each one trains on."""
 
 import json
 import random
@@ -18,26 +18,45 @@ class Case:
     key_value_heads: int
     intermediate: int
     vocabulary: int
-    rows: int  # In one batch.
+    rows: int  # In one step, over all ranks.
     length: int
     steps: int  # Warm-up included.
+    ranks: int = 1
+    flags: tuple[str, ...] = ()  # Of troupe's.
+    peers: tuple[str, ...] = ("eager", "compiled")
+
+    def operations_per_token(self) -> float:
+        """Six for each weight in a product, and the causal half of attention."""
+        key_values = self.hidden // self.heads * self.key_value_heads
+        layer = self.hidden * (2 * self.hidden + 2 * key_values + 3 * self.intermediate)
+        return 6 * (self.layers * (layer + self.hidden * self.length) + self.hidden * self.vocabulary)
 
 
+LARGE = Case("135m", 576, 30, 9, 3, 1536, 49152, rows=2, length=256, steps=6)
 SMALL = Case("small", 256, 4, 8, 4, 704, 4096, rows=8, length=256, steps=14)
 CASES = {
     case.name: case
     for case in (
-        Case("135m", 576, 30, 9, 3, 1536, 49152, rows=2, length=256, steps=7),
+        LARGE,
         SMALL,
         replace(SMALL, name="long", rows=1, length=4096, steps=7),
+        replace(SMALL, name="two-ranks", ranks=2, peers=("DDP",)),
+        replace(SMALL, name="zero-3", ranks=2, flags=("--zero_stage", "3"), peers=("FSDP2", "DeepSpeed")),
     )
+}
+
+# A real model, on rows of a prompt and a completion.
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL = replace(LARGE, name="gsm8k", rows=8, length=1024, steps=5, peers=("TRL",))
+REAL_CASES = {
+    case.name: case for case in (REAL, replace(REAL, name="gsm8k-lora", flags=("--use_peft", "true")))
 }
 
 
 @dataclass(frozen=True)
 class Inputs:
     case: Case
-    model: Path
+    model: Path | str
     dataset: Path
 
 
@@ -62,4 +81,15 @@ def write_inputs(case: Case, folder: Path) -> Inputs:
         for _ in range(case.rows * case.steps):
             tokens = generator.choices(range(case.vocabulary), k=case.length)
             print(json.dumps({"input_ids": tokens}), file=file)
+    return inputs
+
+
+def write_real_inputs(case: Case, data: Path, folder: Path) -> Inputs:
+    """`data` has JSON Lines with a question and an answer."""
+    folder.mkdir(parents=True)
+    inputs = Inputs(case, REAL_MODEL, folder / "rows.jsonl")
+    with inputs.dataset.open("w") as file:
+        for row in map(json.loads, data.read_text().splitlines()):
+            pair = {"prompt": f"Question: {row['question']}\nAnswer:", "completion": f" {row['answer']}"}
+            print(json.dumps(pair), file=file)
     return inputs

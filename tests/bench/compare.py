@@ -1,76 +1,92 @@
-"""Compares troupe's speed and memory on the CPU with PyTorch's, and shows what ZeRO-3 leaves on a rank.
+"""Compares troupe's speed and memory on the CPU with its peers', and shows what ZeRO-3 leaves on a rank.
 
-The two sides take turns, so that a change in the machine's load falls on both. A round's speed is that of its
+The sides take turns, so that a change in the machine's load falls on all. A round's speed is that of its
 median step after warm-up; the table has the median round's speed and the largest peak of memory.
 """
 
 import argparse
-import itertools
-import json
-import os
-import platform
-import re
+import math
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass
-from importlib.metadata import version
+import time
+import timeit
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from cases import CASES, SMALL, Inputs, write_inputs
-from peak_memory import run_for_peak_bytes
+import numpy
+import torch
+from cases import CASES, REAL_CASES, SMALL, Inputs, write_inputs, write_real_inputs
+from peak_memory import CommandError
+from runs import PEERS, TUNED_ALLOCATOR, Run, train, troupe_train
+from tables import MIB, describe_machine, print_table
 
-WARM_UP_STEPS = 2
 ZERO_RANKS = (1, 2, 4)
-MIB = 2**20
 
 
-@dataclass(frozen=True)
-class Run:
-    state: dict[str, Any]  # trainer_state.json
-    peak_bytes: int
+def sgemm_rate() -> float:
+    """Operations a second in the median of some large products, by the faster of PyTorch and NumPy."""
+    size = 2048
+    a, b, c = torch.randn(3, size, size)
 
-    def tokens_per_second(self) -> float:
-        steps = [entry for entry in self.state["log_history"] if "loss" in entry]
-        return statistics.median(
-            (after["num_tokens"] - before["num_tokens"])
-            / (after["elapsed_seconds"] - before["elapsed_seconds"])
-            for before, after in itertools.pairwise(steps[WARM_UP_STEPS - 1 :])
-        )
+    def median_seconds(multiply: Callable[[], object]) -> float:
+        time.sleep(0.3)  # The other library's threads stop spinning.
+        return statistics.median(timeit.repeat(multiply, number=1, repeat=9))
 
-
-def train(program: list[str], inputs: Inputs, steps: int) -> Run:
-    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as output:
-        settings = {
-            "model_name_or_path": inputs.model,
-            "dataset_name": inputs.dataset,
-            "output_dir": output,
-            "max_length": inputs.case.length,
-            "per_device_train_batch_size": inputs.case.rows,
-            "max_steps": steps,
-        }
-        flags = [word for name, value in settings.items() for word in (f"--{name}", str(value))]
-        peak_bytes = run_for_peak_bytes(program + flags)
-        return Run(json.loads(Path(output, "trainer_state.json").read_text()), peak_bytes)
+    by_torch = median_seconds(lambda: torch.mm(a, b, out=c))
+    by_numpy = median_seconds(lambda: numpy.matmul(a.numpy(), b.numpy(), out=c.numpy()))
+    return 2 * size**3 / min(by_torch, by_numpy)
 
 
-def compare(programs: dict[str, list[str]], inputs: Inputs, rounds: int) -> dict[str, str]:
+def check_same_job(name: str, own: Run, peer: Run) -> None:
+    """The first loss comes before any update, and an adapter starts as nothing."""
+    counts = [[step["num_tokens"] for step in run.steps()] for run in (own, peer)]
+    losses = [run.steps()[0]["loss"] for run in (own, peer)]
+    if counts[0] != counts[1] or not math.isclose(*losses, rel_tol=1e-3):
+        sys.exit(f"{name} trained another job than troupe: tokens {counts}, first losses {losses}")
+
+
+def compare(programs: dict[str, list[str]], inputs: Inputs, rounds: int) -> list[dict[str, str]]:
     case = inputs.case
     runs: dict[str, list[Run]] = {side: [] for side in programs}
-    for number, side in itertools.product(range(1, rounds + 1), programs):
-        run = train(programs[side], inputs, case.steps)
-        runs[side].append(run)
-        print(f"{case.name}, round {number}, {side}: {run.tokens_per_second():.0f} tokens/s", file=sys.stderr)
+    rates = []
+    for number in range(1, rounds + 1):
+        rates.append(sgemm_rate())
+        for side, done in list(runs.items()):
+            try:
+                done.append(train(programs[side], inputs, case.steps))
+            except CommandError as error:
+                if side == "troupe":
+                    sys.exit(str(error))
+                print(f"{error}\n{side} does not run here, and is left out", file=sys.stderr)
+                del runs[side]
+                continue
+            check_same_job(side, runs["troupe"][-1], done[-1])
+            print(
+                f"{case.name}, round {number}, {side}: {done[-1].tokens_per_second():.0f} tokens/s",
+                file=sys.stderr,
+            )
 
     speeds = {side: statistics.median(run.tokens_per_second() for run in runs[side]) for side in runs}
     peaks = {side: max(run.peak_bytes for run in runs[side]) / MIB for side in runs}
-    row = {"Case": case.name, "Batch": f"{case.rows} x {case.length}"}
-    for quantity, unit, figures in (("Speed", "tokens/s", speeds), ("Memory", "peak MiB", peaks)):
-        row |= {f"{side} {unit}": f"{figure:.0f}" for side, figure in figures.items()}
-        if len(figures) == 2:
-            row[f"{quantity} ratio"] = f"{figures['troupe'] / figures['PyTorch']:.2f}"
-    return row
+    rate = statistics.median(rates)
+    print(f"{case.name}: sgemm reaches {rate / 1e9:.0f} GFLOP/s", file=sys.stderr)
+    return [
+        {
+            "Case": case.name,
+            "Trainer": side,
+            "Tokens/s": f"{speeds[side]:.0f}",
+            "troupe's speed": f"{speeds['troupe'] / speeds[side]:.2f}",
+            "Peak MiB": f"{peaks[side]:.0f}",
+            "troupe's memory": f"{peaks['troupe'] / peaks[side]:.2f}",
+            # Real rows differ in length, and only some of their tokens need the head.
+            "Of sgemm": f"{speeds[side] * case.operations_per_token() / rate:.0%}"
+            if case.name in CASES
+            else "",
+            "Start, s": f"{statistics.median(run.seconds_to_start() for run in runs[side]):.2f}",
+        }
+        for side in runs
+    ]
 
 
 def measure_sharding(troupe: list[str], inputs: Inputs) -> list[dict[str, str]]:
@@ -91,65 +107,52 @@ def measure_sharding(troupe: list[str], inputs: Inputs) -> list[dict[str, str]]:
     return rows
 
 
-def print_table(title: str, rows: list[dict[str, str]]) -> None:
-    """As Markdown, to be pasted into the docs."""
-    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
-    heading = {name: name for name in widths}
-    rule = {name: "-" * width for name, width in widths.items()}
-    print(f"\n{title}\n")
-    for row in (heading, rule, *rows):
-        print("|", " | ".join(row[name].rjust(width) for name, width in widths.items()), "|", flush=True)
-
-
-def describe_machine() -> str:
-    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return (
-        f"{name[1] if name else platform.machine()}, {len(os.sched_getaffinity(0))} cores, fp32; "
-        f"PyTorch {version('torch')}, transformers {version('transformers')}"
-    )
-
-
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--troupe", type=Path, default=Path("build/troupe"), help="the program to measure")
-    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES), help="default: all")
+    parser.add_argument(
+        "--data", type=Path, help=f"JSON Lines with question and answer, for {', '.join(REAL_CASES)}"
+    )
+    parser.add_argument("--cases", nargs="+", choices=[*CASES, *REAL_CASES], help="default: all that can run")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side on each case; default: 3")
-    parser.add_argument("--only", choices=["troupe", "PyTorch"], help="measure one side alone")
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
     options = parser.parse_args()
+    options.cases = options.cases or [*CASES, *(REAL_CASES if options.data else [])]
+    if not options.data and REAL_CASES.keys() & options.cases:
+        parser.error("a real case needs --data")
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    if options.only != "PyTorch" and not options.troupe.is_file():
+    if not options.troupe.is_file():
         parser.error(f"there is no {options.troupe}; run make first")
     return options
 
 
 def main() -> None:
     options = parse_options()
-    troupe = [
-        str(options.troupe.resolve()),
-        "train",
-        "--overwrite_output_dir",
-        "--use_cpu",
-        "--save_strategy",
-        "no",
-        "--logging_steps",
-        "1",
-    ]
-    programs = {
-        "troupe": troupe,
-        "PyTorch": [sys.executable, str(Path(__file__).with_name("pytorch_trainer.py"))],
-    }
-    if options.only:
-        programs = {options.only: programs[options.only]}
-
-    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
-        inputs = {name: write_inputs(CASES[name], Path(folder, name)) for name in options.cases}
-        print_table(describe_machine(), [compare(programs, each, options.rounds) for each in inputs.values()])
-        if "troupe" in programs and SMALL.name in inputs:
-            print_table(
-                f"The fullest rank of {SMALL.name} under ZeRO-3. State is weights, gradients and optimizer.",
-                measure_sharding(troupe, inputs[SMALL.name]),
-            )
+    troupe = troupe_train(options.troupe)
+    rows = []
+    sharding = []
+    for name in options.cases:
+        with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:
+            folder = Path(scratch, name)
+            if name in CASES:
+                inputs = write_inputs(CASES[name], folder)
+            else:
+                inputs = write_real_inputs(REAL_CASES[name], options.data, folder)
+            programs = {"troupe": troupe} | {
+                peer: PEERS[peer] for peer in inputs.case.peers if not options.alone
+            }
+            if "eager" in programs:
+                programs["eager, tuned"] = TUNED_ALLOCATOR + PEERS["eager"]
+            rows += compare(programs, inputs, options.rounds)
+            if name == SMALL.name:
+                sharding = measure_sharding(troupe, inputs)
+    print_table(describe_machine(), rows)
+    if sharding:
+        print_table(
+            f"The fullest rank of {SMALL.name} under ZeRO-3. State is weights, gradients and optimizer.",
+            sharding,
+        )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from typing import Any
 
 import psutil
 from cases import CASES, SMALL, Case, Inputs, write_inputs
-from compare import MIB, describe_machine, print_table, train
+from runs import train
+from tables import MIB, describe_machine, print_table
 
 Rows = list[dict[str, str]]
 

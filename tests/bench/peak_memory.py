@@ -1,13 +1,14 @@
-"""Runs a command, and measures the peak resident memory of it and its descendants."""
+"""Runs commands, and measures their and their descendants' peak memory, and the time of each line."""
 
 import contextlib
 import itertools
+import os
 import re
 import shlex
 import subprocess
-import sys
-import tempfile
+import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -26,22 +27,52 @@ def high_water_mark(pid: int) -> int | None:
     return int(match[1]) * 1024 if match else None
 
 
-def run_for_peak_bytes(command: list[str]) -> int:
-    """The sum of each process's own peak. Exits, showing the command's output, if it fails."""
-    with tempfile.TemporaryFile("w+") as output:
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process:
-            peaks = {process.pid: 0}
-            for poll in itertools.count():
-                if process.poll() is not None:
-                    break
-                if poll % POLLS_PER_LISTING == 0:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        for child in psutil.Process(process.pid).children(recursive=True):
-                            peaks.setdefault(child.pid, 0)
-                # The latest reading, not the largest: before its exec a child shows its parent's memory.
-                peaks = {pid: high_water_mark(pid) or peak for pid, peak in peaks.items()}
-                time.sleep(POLL_SECONDS)
-        if process.returncode != 0:
-            output.seek(0)
-            sys.exit(f"{output.read()}\n{shlex.join(command)} ended with status {process.returncode}")
-    return sum(peaks.values())
+@dataclass(frozen=True)
+class Measured:
+    peak_bytes: int  # The sum of each process's own peak.
+    lines: list[tuple[float, str]]  # The output, with the seconds at which each line came.
+    seconds: float
+
+
+class CommandError(Exception):
+    pass
+
+
+def measure(*commands: list[str]) -> Measured:
+    """Runs the commands at the same time. Raises CommandError, with their output, if one fails."""
+    reading, writing = os.pipe()
+    start = time.perf_counter()
+    processes = [
+        subprocess.Popen(each, stdin=subprocess.DEVNULL, stdout=writing, stderr=writing) for each in commands
+    ]
+    os.close(writing)
+    lines: list[tuple[float, str]] = []
+
+    def read() -> None:
+        with open(reading, errors="replace") as output:
+            lines.extend((time.perf_counter() - start, line) for line in output)
+
+    reader = threading.Thread(target=read)
+    reader.start()
+    peaks = {process.pid: 0 for process in processes}
+    for poll in itertools.count():
+        statuses = [process.poll() for process in processes]
+        if any(statuses) or None not in statuses:
+            break
+        for process in processes if poll % POLLS_PER_LISTING == 0 else []:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peaks = {
+                    child.pid: 0 for child in psutil.Process(process.pid).children(recursive=True)
+                } | peaks
+        # The latest reading, not the largest: before its exec a child shows its parent's memory.
+        peaks = {pid: high_water_mark(pid) or peak for pid, peak in peaks.items()}
+        time.sleep(POLL_SECONDS)
+    seconds = time.perf_counter() - start
+    for process in processes:
+        process.kill()
+        process.wait()
+    reader.join()
+    if any(statuses):
+        output = "".join(line for _, line in lines)
+        raise CommandError(f"{output}\n{shlex.join(commands[0])} ended with status {statuses}")
+    return Measured(sum(peaks.values()), lines, seconds)

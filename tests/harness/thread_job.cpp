@@ -80,6 +80,7 @@ class MeddledGroup final : public Group {
 
 std::vector<double> Trained::losses() const {
   std::vector<double> values;
+  values.reserve(steps.size() + evaluations.size());
   for (const control::StepDone& step : steps) values.push_back(step.loss);
   for (const control::EvaluationDone& evaluation : evaluations) values.push_back(evaluation.loss);
   return values;
@@ -132,11 +133,12 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
     const control::Assignment assignment =
         job.assignment(index, {.workload = job.workload(), .resumption = job.fresh_start()});
     Delays delays(meddling.delay_seed, index);
-    CpuDevice device(
-        {.threads = static_cast<int>(assignment.threads), .before_work = [&](std::string_view stream) {
-           delays.pause(stream);
-           if (meddling.before_work) meddling.before_work(index, stream);
-         }});
+    CpuDevice device({.threads = static_cast<int>(assignment.threads),
+                      .trace = index == 0 ? meddling.trace : nullptr,
+                      .before_work = [&](std::string_view stream) {
+                        delays.pause(stream);
+                        if (meddling.before_work) meddling.before_work(index, stream);
+                      }});
     CpuKernels kernels;
     bool training = false;
     const auto connect = [&](GroupKind kind, const GroupSpec& spec) {

@@ -27,6 +27,8 @@ struct Meddling {
   // Called on a stream's thread before each piece of its work.
   std::function<void(int64_t rank, std::string_view stream)> before_work;
   std::chrono::seconds collective_timeout{60};
+
+  Trace* trace = nullptr;  // Of rank 0.
 };
 
 struct Trained {

@@ -48,6 +48,7 @@ inline std::vector<std::string> run_as_threads(int64_t ranks, const std::functio
   harden_process();
   std::vector<std::string> errors(ranks);
   std::vector<std::thread> threads;
+  threads.reserve(ranks);
   for (int64_t rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
       schedule_as_batch_job();

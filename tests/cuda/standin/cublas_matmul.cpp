@@ -263,7 +263,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                           *static_cast<const float*>(beta),
                           workspace};
     check_memory(machine, product, workspaceSizeInBytes);
-    machine.current_gpu().push_work(queue, "a matrix product", product);
-    ++machine.counts.kernel_launches;
+    machine.launch(queue, "a matrix product", product);
   });
 }

@@ -10,6 +10,7 @@
 
 #include "core/environment.hpp"
 #include "core/error.hpp"
+#include "kernels/update.hpp"
 
 namespace troupe::standin {
 namespace {
@@ -75,6 +76,8 @@ Machine::Machine() {
       static_cast<int>(read_number(environment, "TROUPE_STANDIN_GPUS", options.gpus, -1, most_gpus));
   options.seed = read_number(environment, "TROUPE_STANDIN_SEED", 0, 0, INT64_MAX);
   options.broken_link = read_link(environment, "TROUPE_STANDIN_BROKEN_LINK");
+  options.dry = environment.get("TROUPE_STANDIN_DRY");
+  if (options.dry) options.memory = int64_t{80} << 30;
   counts_prefix_ = environment.get("TROUPE_STANDIN_COUNTS");
   std::atexit([] { instance().at_exit(); });
 }
@@ -82,9 +85,20 @@ Machine::Machine() {
 void Machine::at_exit() {
   const Lock held = lock();
   if (counts_prefix_) write_counts(fmt::format("{}.{}", *counts_prefix_, ::getpid()), counts);
+  if (options.dry && !work.empty()) {
+    std::ofstream file(*options.dry);
+    for (const auto& [name, count] : work) file << count << ' ' << name << '\n';
+  }
   if (violations.empty()) return;
   std::fflush(nullptr);
   std::_Exit(violation_status);
+}
+
+void Machine::launch(CUstream_st& stream, const char* name, std::function<void()> body) {
+  ++counts.kernel_launches;
+  ++work[name];
+  if (options.dry && std::string_view(name) != kernel::PrepareUpdate::name) body = [] {};
+  current_gpu().push_work(stream, name, std::move(body));
 }
 
 Gpu& Machine::gpu(int index) {

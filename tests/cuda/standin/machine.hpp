@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -55,7 +56,11 @@ class Machine {
   void require_device_memory(const void* data, size_t bytes, size_t alignment, std::string_view what);
 
   Options options;
+  // Enqueues a kernel or a product, and counts it. The name must be a literal.
+  void launch(CUstream_st& stream, const char* name, std::function<void()> body);
+
   Counts counts;
+  std::map<std::string_view, int64_t> work;  // As Options::dry describes it.
   Allocations allocations;
   std::vector<std::string> violations;
 

@@ -90,6 +90,9 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
     if (from < to + count && to < from + count) throw Misuse{"the source and the target overlap"};
 
     Gpu& gpu = machine.current_gpu();
+    machine.work[target != Place::device   ? "bytes to the host"
+                 : source != Place::device ? "bytes from the host"
+                                           : "bytes within the GPU"] += static_cast<int64_t>(count);
     gpu.push_work(queue, "a copy", [=] { std::memcpy(to, from, count); });
     if (source == Place::pageable || target == Place::pageable) {
       // The real runtime may hold the host until the stream gets there.
@@ -108,6 +111,7 @@ cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t 
     if (count == 0) return cudaSuccess;
     if (place_of(machine, devPtr, count, "the target") == Place::pageable)
       throw Misuse{"the target is pageable host memory"};
+    machine.work["bytes filled"] += static_cast<int64_t>(count);
     machine.current_gpu().push_work(queue, "a fill", [=] { std::memset(devPtr, value, count); });
     return cudaSuccess;
   });

@@ -25,8 +25,7 @@ const std::shared_ptr<Recording>& recording_of(cudaEvent_t event) {
 
 void troupe::standin::enqueue(cudaStream_t stream, const char* name, std::function<void()> body) {
   runtime_call(name, [&](Machine& machine, Machine::Lock&) {
-    machine.current_gpu().push_work(machine.stream_for_work(stream), name, std::move(body));
-    ++machine.counts.kernel_launches;
+    machine.launch(machine.stream_for_work(stream), name, std::move(body));
     return cudaSuccess;
   });
 }

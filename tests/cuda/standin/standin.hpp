@@ -36,6 +36,9 @@ struct Options {
   int gpus = 4;                           // TROUPE_STANDIN_GPUS. 0 acts as no driver, -1 as a driver alone.
   uint64_t seed = 0;                      // TROUPE_STANDIN_SEED
   std::optional<BrokenLink> broken_link;  // TROUPE_STANDIN_BROKEN_LINK: A-B:zeros or A-B:hang, then :p2p.
+  // TROUPE_STANDIN_DRY=FILE measures the host alone. Kernels are not run, but for the one that counts
+  // updates. At exit FILE gets a line "count name" for each kernel, and for the bytes of each kind of copy.
+  std::optional<std::string> dry;
   int capability = 90;
   int64_t memory = int64_t{8} << 30;
   int driver_version = CUDART_VERSION;

@@ -1,0 +1,68 @@
+"""A peer: TRL's SFTTrainer in fp32, with no recomputation or packing, on troupe's flags."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import datasets
+import peft
+import torch
+import transformers
+import trl
+
+
+class Clock(transformers.TrainerCallback):
+    def __init__(self) -> None:
+        self.start = 0.0
+        self.history: list[dict[str, Any]] = []
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        print("Ready", flush=True)
+        self.start = time.perf_counter()
+
+    def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
+        if "loss" in logs:
+            self.history.append(logs | {"elapsed_seconds": time.perf_counter() - self.start})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("model_name_or_path", "dataset_name", "output_dir", "use_peft"):
+        parser.add_argument(f"--{name}")
+    for name in ("max_length", "per_device_train_batch_size", "max_steps"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    options = parser.parse_args()
+
+    config = trl.SFTConfig(
+        output_dir=options.output_dir,
+        max_length=options.max_length,
+        per_device_train_batch_size=options.per_device_train_batch_size,
+        max_steps=options.max_steps,
+        learning_rate=5e-5,
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        packing=False,
+        train_sampling_strategy="sequential",
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    rows = [json.loads(line) for line in Path(options.dataset_name).read_text().splitlines()]
+    adapter = peft.LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, task_type="CAUSAL_LM")
+    clock = Clock()
+    trl.SFTTrainer(
+        transformers.AutoModelForCausalLM.from_pretrained(options.model_name_or_path, dtype=torch.float32),
+        config,
+        train_dataset=datasets.Dataset.from_list(rows),
+        peft_config=adapter if options.use_peft else None,
+        callbacks=[clock],
+    ).train()
+    Path(options.output_dir, "trainer_state.json").write_text(json.dumps({"log_history": clock.history}))
+
+
+if __name__ == "__main__":
+    main()
