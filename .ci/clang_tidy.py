@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe" / "clang-tidy"
-CLANG_TIDY = "clang-tidy-14"
+CLANG_TIDY = "clang-tidy-22"
 
 
 @dataclass(frozen=True)

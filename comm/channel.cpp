@@ -52,6 +52,7 @@ class ZeroMqChannel final : public Channel {
     thread_ = std::thread([this] { pump(); });
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only with no memory for an empty message.
   ~ZeroMqChannel() override {
     post({});
     thread_.join();

@@ -35,6 +35,7 @@ class JsonBuilder : public msgpack::null_visitor {
  public:
   JsonBuilder(Json& root, const FrameLimits& limits) : root_(root), limits_(limits) {}
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): that is how msgpack finds them.
   bool visit_nil() { return add(nullptr); }
   bool visit_boolean(bool value) { return add(value); }
   bool visit_positive_integer(uint64_t value) { return add(value); }
@@ -67,6 +68,7 @@ class JsonBuilder : public msgpack::null_visitor {
     in_key_ = false;
     return true;
   }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   Json& place() {

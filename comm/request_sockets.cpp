@@ -39,6 +39,7 @@ class ZeroMqSockets final : public RequestSockets {
     listen(local_, local_endpoint);
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only with no memory for an empty message.
   ~ZeroMqSockets() override { ZeroMqSockets::stop(); }
 
   const std::string& tcp_endpoint() const override { return tcp_endpoint_; }

@@ -37,7 +37,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
     if (in.type != type::ARRAY || in.via.array.size != sizeof...(Fields)) throw type_error();
     [[maybe_unused]] const msgpack::object* next = in.via.array.ptr;
     std::apply([&](Fields&... field) { ((next++)->convert(field), ...); }, fields);
-    return in;
+    return in;  // NOLINT(bugprone-return-const-ref-from-parameter): as msgpack's adaptors must.
   }
 
   // Both protocols carry these.

@@ -147,7 +147,7 @@ void Archivist::on(message::Tick /*tick*/) {
   int64_t newest = INT64_MAX;
   try {
     newest = last_seq();
-  } catch (const RunError&) {
+  } catch (const RunError&) {  // NOLINT(bugprone-empty-catch)
     // Each held request now meets the failure itself, and is told.
   }
   for (message::Events& events : std::exchange(held_, {})) {

@@ -48,8 +48,8 @@ std::optional<int64_t> RequestFields::integer(const char* name, int64_t low, int
 std::optional<double> RequestFields::number(const char* name, double low, double high) {
   const Json* value = take(name);
   if (value == nullptr) return std::nullopt;
-  if (!(value->is_number() && value->get<double>() >= low && value->get<double>() <= high))
-    refuse(name, *value, fmt::format("a number from {} to {}", low, high));
+  const bool fits = value->is_number() && value->get<double>() >= low && value->get<double>() <= high;
+  if (!fits) refuse(name, *value, fmt::format("a number from {} to {}", low, high));
   return value->get<double>();
 }
 

@@ -99,7 +99,7 @@ void Console::on_step(const control::StepDone& step) {
       std::max(0.05, 1.0 / static_cast<double>(std::max<int64_t>(1, step.step - first_step_)));
   step_seconds_ += weight * (step.seconds - step_seconds_);
   step_tokens_ += weight * (static_cast<double>(step.tokens) - step_tokens_);
-  if (!sink_->has_bar() || !(is_due(100ms) || step.step == steps_)) return;
+  if (!sink_->has_bar() || (!is_due(100ms) && step.step != steps_)) return;
   sink_->show_bar(bar_line(fmt::format("{}/{}", step.step, steps_), step.step, steps_,
                            fmt::format("loss {:.4f}  {:.0f} tokens/s  {} left", step.loss,
                                        step_tokens_ / step_seconds_, duration_text(seconds_left()))));

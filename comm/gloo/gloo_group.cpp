@@ -86,6 +86,7 @@ class GlooGroup final : public Group {
   template <class TermFor>
   void sum_round(TermFor term_for, View output) {
     std::vector<View> terms;
+    terms.reserve(spec_.size());
     for (int64_t member = 0; member < spec_.size(); ++member) {
       terms.push_back(
           View::vector(&scratch_[member * round_bytes / sizeof(double)], output.dtype, output.size()));

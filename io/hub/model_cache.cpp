@@ -85,7 +85,7 @@ void ModelCache::mark_absent(const std::string& commit, const std::string& file)
   try {
     fs::create_directories(mark.parent_path());
     write_file(mark, "");
-  } catch (const std::runtime_error&) {
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
     // The mark only saves a request, and a cache that is whole may be read-only.
   }
 }

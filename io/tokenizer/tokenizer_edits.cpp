@@ -53,7 +53,7 @@ std::string read_template(const fs::path& path) {
   return text;
 }
 
-const std::string& checked_token(const char* setting, const std::string& token) {
+std::string checked_token(const char* setting, const std::string& token) {
   if (token.empty()) throw InputError("{} has an empty token; remove it", setting);
   if (tokenizer::find_invalid_utf8(token) != std::string::npos)
     throw InputError("{} has '{}', which is not UTF-8; give it in UTF-8", setting, tokenizer::excerpt(token));

@@ -93,7 +93,8 @@ __device__ __forceinline__ void for_each_share(const Runs& runs, const Tallies& 
   constexpr int size = pack_size<T>;
   const int64_t stride = tallies.partial_sums.stride;
   float* result = at<float>(tallies.partial_sums, blockIdx.x);
-  float* all = tallies.shared ? shared_memory<float>() + reduction_bytes / sizeof(float) : result;
+  constexpr size_t reduction_floats = reduction_bytes / sizeof(float);
+  float* all = tallies.shared ? shared_memory<float>() + reduction_floats : result;
   const Tally tally{all + threadIdx.x / runs.team * stride, tallies.padded_width};
   const Share own = share_of<T>(runs, 0);
   for (int64_t start = 0; start < stride; start += tally.padded_width)

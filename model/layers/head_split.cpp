@@ -43,13 +43,13 @@ struct Packing {
 };
 
 Task cross(Value from, Value to, const Sizes& widths, bool to_heads) {
-  return exchange(
-      GroupKind::sequence, {reads(from), writes(to)}, [=](const Pass& pass, View sent, View received) {
-        const Partition shares{pass.shape.tokens, std::ssize(widths)};
-        Sizes tokens(widths.size());
-        for (int64_t rank = 0; rank < shares.parts; ++rank) tokens[rank] = shares[rank].size();
-        return Collective::all_to_all(sent, received, to_heads ? tokens : widths, to_heads ? widths : tokens);
-      });
+  const auto bind = [=](const Pass& pass, std::span<const View> views) {
+    const Partition shares{pass.shape.tokens, std::ssize(widths)};
+    Sizes tokens(widths.size());
+    for (int64_t rank = 0; rank < shares.parts; ++rank) tokens[rank] = shares[rank].size();
+    return Collective::all_to_all(views[0], views[1], to_heads ? tokens : widths, to_heads ? widths : tokens);
+  };
+  return {Task::Exchange{GroupKind::sequence, bind}, {reads(from), writes(to)}};
 }
 
 void send_to_heads(Graph& graph, const std::vector<DealtValue>& values, Value heads) {

@@ -35,8 +35,9 @@ testing::AssertionResult has_gradients_of_one_rank(const Flags& job, const Flags
   const Flags plain = job | gradient_step() | Flags{{"per_device_train_batch_size", "8"}};
   const Trained one = train(plain);
   const Trained many = train(plain | layout);
-  if (!(std::abs(many.steps.at(0).loss / one.steps[0].loss - 1) <= tolerance &&
-        std::abs(many.steps[0].grad_norm / one.steps[0].grad_norm - 1) <= tolerance))
+  const bool agree = std::abs(many.steps.at(0).loss / one.steps[0].loss - 1) <= tolerance &&
+                     std::abs(many.steps[0].grad_norm / one.steps[0].grad_norm - 1) <= tolerance;
+  if (!agree)
     return testing::AssertionFailure()
            << "the loss " << many.steps[0].loss << " or the norm " << many.steps[0].grad_norm << " is off";
   const Tensors start = read_tensors(job.at("model_name_or_path"));

@@ -22,7 +22,7 @@ template <class Number>
 Number number_in(std::string_view bytes) {
   Number number{};
   TROUPE_ASSERT(bytes.size() == sizeof(number));
-  std::memcpy(&number, bytes.data(), sizeof(number));
+  std::memcpy(&number, bytes.data(), bytes.size());
   return number;
 }
 

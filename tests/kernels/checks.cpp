@@ -160,6 +160,7 @@ void on_reference_and_backends(const Case& run, DType dtype) {
 AssertionResult matches_differences(const Differentiable& function) {
   Workbench source(nullptr);
   std::vector<Values> inputs;
+  inputs.reserve(function.inputs.size());
   for (const Shape& shape : function.inputs) inputs.push_back(source.draw(shape.rows * shape.cols));
   const View output = function.forward(source, place_all(source, function.inputs, inputs));
   const Values weights = source.draw(output.size());

@@ -12,7 +12,7 @@ namespace {
 using nlohmann::json;
 
 template <class... Choices>
-std::string one_of(Choices... choices) {
+std::string one_of(const Choices&... choices) {
   return *rc::gen::element<std::string>(choices...);
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using test::Flags;
-using test::operator|;
+using test::operator|;  // NOLINT(misc-unused-using-decls): it overlooks operators.
 
 TEST(SettingUses, EverySettingThatTakesTextIsClassified) {
   for (const Declaration& setting : declarations())

@@ -38,7 +38,8 @@ std::optional<Cells> TableRows::read_cells() {
     for (size_t bytes = 0; bytes == 0 || cells.is_open();) {
       const int64_t number = text_.line();
       const std::optional<std::string> line = text_.read_line();
-      if (!line || (bytes += line->size() + 1) > TextSource::largest_row) {
+      if (line) bytes += line->size() + 1;
+      if (!line || bytes > TextSource::largest_row) {
         text_.refuse(row_line_, fmt::format("a quote in this row is not closed {}; {}",
                                             line ? fmt::format("within {} MiB", TextSource::largest_row >> 20)
                                                  : "when the file ends, which may have been cut short",

@@ -21,7 +21,7 @@ std::vector<std::string> run_processes(int ranks, const std::string& variables) 
   for (int rank = 0; rank < ranks; ++rank) {
     const std::string command = fmt::format("env -i {} '{}' '{}' {} {} 2>&1", variables, RANK_PROCESS,
                                             folder.path().string(), rank, ranks);
-    pipes[rank] = ::popen(command.c_str(), "r");
+    pipes[rank] = ::popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor): the test wrote it.
   }
   std::vector<std::string> outputs;
   for (FILE* pipe : pipes) {
