@@ -1,5 +1,6 @@
 #include "actors/rank/trainer.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "model/scores.hpp"
@@ -51,6 +52,7 @@ void Trainer::on(const message::RoundDone& done) {
     on_round_(evaluation);
   }
   if (round.save) announce(*round.save);
+  report_saves();
   end_if_idle();
 }
 
@@ -78,9 +80,20 @@ void Trainer::end_if_idle() {
 }
 
 void Trainer::on(const control::Saved& saved) {
-  on_round_(saved);
-  --saves_pending_;
+  saved_.push_back(saved);
+  report_saves();
   end_if_idle();
+}
+
+// A checkpoint must not count before its step is done on this rank, hooks and all.
+void Trainer::report_saves() {
+  const auto makes_it = [&](const message::Round& round) {
+    return round.training && round.step == saved_.front().save.step;
+  };
+  while (!saved_.empty() && std::ranges::none_of(in_flight_, makes_it)) {
+    on_round_(*take(saved_));
+    --saves_pending_;
+  }
 }
 
 void Trainer::on(control::Pause /*pause*/) {

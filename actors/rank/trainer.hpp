@@ -45,6 +45,7 @@ class Trainer {
   void begin_rounds();
   void begin(bool training, const Deal& deal);
   void announce(const SaveId& save);
+  void report_saves();
   void end_if_idle();
   bool has_rounds_left() const { return evaluation_due_ || step_ < timetable_.steps(); }
 
@@ -67,6 +68,7 @@ class Trainer {
   bool ending_ = false;
   int64_t step_saved_;  // The last one from which the run could resume.
   int64_t saves_pending_ = 0;
+  std::deque<control::Saved> saved_;  // Not yet reported.
   Ticket tickets_ = 0;
   std::deque<message::Round> in_flight_;
   std::chrono::steady_clock::time_point last_round_end_;

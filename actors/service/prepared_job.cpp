@@ -128,8 +128,9 @@ std::string PreparedJob::rows_of(int64_t step) {
 std::unique_ptr<RowSpool> PreparedJob::open_spool(const JobRequest& request, JobObserver& observer) {
   const Settings& settings = setup_.settings;
   using Earlier = RowSpool::Earlier;
-  const bool goes_on =
-      settings.resume_from_checkpoint == "latest" || CheckpointShelf::continues_in_place(settings);
+  const std::string& resumed = settings.resume_from_checkpoint;
+  const bool goes_on = resumed == "latest" || CheckpointShelf::continues_in_place(settings) ||
+                       (!resumed.empty() && !settings.overwrite_output_dir);
   const Earlier otherwise = settings.overwrite_output_dir ? Earlier::discard : Earlier::refuse;
   return std::make_unique<RowSpool>(inputs_.data_request(settings, "", request, observer), output_,
                                     *inputs_.fed, Range{workload_.origin.rows, workload_.train_rows},

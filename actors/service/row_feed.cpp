@@ -80,7 +80,7 @@ bool RowFeed::has_ended() {
 
 void RowFeed::close(bool finished) {
   const std::lock_guard lock(mutex_);
-  if (spool_ && (finished || spool_->is_empty())) spool_->remove();
+  if (spool_ && (spool_->is_empty() || (finished && rows_ <= spool_->needed().end))) spool_->remove();
   spool_.reset();
   over_ = true;
   changed_.notify_all();

@@ -39,7 +39,7 @@ class RowFeed {
   int64_t rows();
   bool has_ended();
 
-  // The rows of a job that is not finished stay on the disk.
+  // The rows stay on the disk, unless the job has finished and trained on them all.
   void close(bool finished);
 
  private:

@@ -400,12 +400,12 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   if (!is_everyone(++attempt_->finished)) return;
   attempt_->saves.release(attempt_->history);
   if (!finished.exported && starved_) {
+    const int64_t done = attempt_->history.steps_done();
     throw InputError(
-        "the rows ended after {}, but max_steps {} takes {}. To go on, or to finish with max_steps {}, start "
-        "the "
-        "job again with resume_from_checkpoint latest",
+        "the rows ended after {}, but max_steps {} takes {}. To go on{}, start the job again with "
+        "resume_from_checkpoint latest",
         request_.feed->rows(), job_->timetable().steps(), job_->workload().train_rows,
-        attempt_->history.steps_done());
+        done > 0 ? fmt::format(", or to finish with max_steps {}", done) : "");
   }
   if (!finished.exported) throw JobStopped();
   if (best_) best_->load_into(output_->staging(), attempt_->history);
@@ -414,6 +414,10 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   if (tensorboard_) tensorboard_->follow(attempt_->history);
   job_->check_export();
   observer_.on_publishing(attempt_->history.result(setup_->settings.output_dir), output_->staging());
+  if (request_.feed != nullptr && request_.feed->rows() > job_->workload().train_rows) {
+    observer_.log().warn("{} fed rows lie beyond max_steps; they stay in {} for a job that resumes",
+                         request_.feed->rows() - job_->workload().train_rows, RowSpool::file_name);
+  }
   output_->publish();
   shelf_->remove_foreign();
   tell_all(control::Dismiss{});

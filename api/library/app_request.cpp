@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <csignal>
+
 #include "actors/service/row_feed.hpp"
 #include "comm/cuda_module.hpp"
 #include "config/resolution.hpp"
@@ -28,6 +30,11 @@ JobRequest request_of(const JobOptions& options) {
   // Each rank would otherwise start a job of its own, and so on without end.
   if (request.environment.get(hooks_variable))
     throw InputError("this process was started as a rank; call troupe::rank_main first in main()");
+
+  struct sigaction children {};
+  ::sigaction(SIGCHLD, nullptr, &children);
+  if (children.sa_handler == SIG_IGN || (children.sa_flags & SA_NOCLDWAIT) != 0)
+    throw InputError("this process ignores SIGCHLD, which hides how its ranks end; restore the default");
 
   for (const auto& [name, text] : options.settings) request.settings[name] = {text, "the app"};
   request.settings = expand_settings(request.settings);

@@ -57,16 +57,18 @@ bool RowSpool::take_up_earlier() {
   }
   for (bytes_ = std::ssize(line) + 1; read_whole_line(file, line); ++row) {
     bytes_ += std::ssize(line) + 1;
-    if (row >= needed_.begin) store(encode(line));
+    // The first row decides the format, even if a checkpoint has it behind.
+    if (!has_format_) encode(line, row);
+    has_format_ = true;
+    if (row >= needed_.begin) store(encode(line, row));
   }
   return row >= needed_.begin;
 }
 
-EncodedRow RowSpool::encode(std::string json) {
+EncodedRow RowSpool::encode(std::string json, int64_t index) {
   static const std::filesystem::path label = "fed rows";
-  const Record record{std::move(json), &label, rows_ + 1};
-  // A row that was refused must not decide the format.
-  if (rows_ == needed_.begin) encoder_.emplace(request_).choose_format(record);
+  const Record record{std::move(json), &label, index + 1};
+  if (!has_format_) encoder_.emplace(request_).choose_format(record);
   EncodedRow row = encoder_->encode(record);
   if (row.has_target()) return row;
   throw InputError(
@@ -89,11 +91,12 @@ void RowSpool::append(std::string line) {
 }
 
 void RowSpool::add(std::string_view json) {
-  const EncodedRow row = encode(std::string(json));
+  const EncodedRow row = encode(std::string(json), rows_);
   const int64_t before = bytes_;
   try {
     append(std::string(json));
     store(row);
+    has_format_ = true;
   } catch (const RunError&) {
     std::error_code ignored;
     std::filesystem::resize_file(file_.path(), bytes_ = before, ignored);

@@ -32,7 +32,7 @@ class RowSpool {
 
  private:
   bool take_up_earlier();
-  EncodedRow encode(std::string json);
+  EncodedRow encode(std::string json, int64_t index);
   void store(const EncodedRow& row);
   void append(std::string line);
 
@@ -43,6 +43,7 @@ class RowSpool {
   int64_t bytes_ = 0;
   int64_t rows_;
   std::optional<RowEncoder> encoder_;
+  bool has_format_ = false;  // A row that was refused does not decide it.
 };
 
 }  // namespace troupe

@@ -10,12 +10,14 @@ namespace {
 
 class AppActors : public App {
  protected:
+  void TearDown() override { self_->send_exit(listener_, caf::exit_reason::user_shutdown); }
+
   JobActor spawn(JobOptions options) {
     options.on_event = nullptr;
-    const JobListener listener = system_.spawn([this]() -> JobListener::behavior_type {
+    listener_ = system_.spawn([this]() -> JobListener::behavior_type {
       return {[this](const JobUpdate& update) { events_.add(update); }};
     });
-    return spawn_job(system_, std::move(options), listener);
+    return spawn_job(system_, std::move(options), listener_);
   }
 
   RowReceipt receipt() {
@@ -27,6 +29,7 @@ class AppActors : public App {
   caf::actor_system_config config_;
   caf::actor_system system_{config_.set("scheduler.policy", caf::atom("sharing"))};
   caf::scoped_actor self_{system_};
+  JobListener listener_;
 };
 
 TEST_F(AppActors, AnswerRowsInOrderHoweverManyWait) {
@@ -51,10 +54,19 @@ TEST_F(AppActors, CancelOnAMessage) {
   self_->wait_for(job);
 }
 
-TEST_F(AppActors, FreeTheJobsFolderWhenTheyAreEnded) {
+TEST_F(AppActors, AnswerEveryRowAndTellOfTheEndWhenToldToExit) {
+  const JobActor job = spawn(fed({{"max_steps", "1000"}}));
+  constexpr int64_t rows = 100 * batch;
+  for (int64_t number = 0; number < rows; ++number) self_->send(job, numbered_row(number));
+  self_->send_exit(job, caf::exit_reason::user_shutdown);
+  for (int64_t number = 0; number < rows; ++number) EXPECT_NE(receipt().state, RowReceipt::State::refused);
+  EXPECT_EQ(events_.await<event::Ended>(1)[0].state, State::cancelled);
+}
+
+TEST_F(AppActors, EndWithTheirListenerAndFreeTheFolder) {
   const JobActor job = spawn(fed());
   events_.await<event::Started>(1);
-  self_->send_exit(job, caf::exit_reason::user_shutdown);
+  self_->send_exit(listener_, caf::exit_reason::user_shutdown);
   self_->wait_for(job);
   Job next(from_file());
   expect_success(next);

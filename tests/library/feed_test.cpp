@@ -163,6 +163,34 @@ TEST_F(FedRows, ThatEndEarlyLeaveACheckpointAndSayWhatWouldFit) {
   Job job(fed(resume_ | Flags{{"max_steps", "3"}}));
   expect_success(job);
   EXPECT_EQ(job.wait().steps_done, 3);
+  EXPECT_EQ(Job(fed(resume_)).rows_fed(), 3 * batch + 2);
+}
+
+TEST_F(FedRows, OutlastAnAppThatResumedFromAnotherFolder) {
+  {
+    Job job(fed({{"max_steps", "1"}, {"output_dir", scratch_ / "first"}}));
+    feed(job, batch);
+    expect_success(job);
+  }
+  const Flags from_there{{"resume_from_checkpoint", scratch_ / "first/checkpoint-1"}};
+  {
+    Job job(fed(from_there));
+    feed(job, batch + 2);
+  }
+  EXPECT_EQ(Job(fed(from_there)).rows_fed(), batch + 2);
+}
+
+TEST_F(FedRows, KeepTheFirstRowsFormatWhenTheJobResumes) {
+  const Flags one_each{{"model_name_or_path", fixture("../../examples/scenario_b/model")},
+                       {"per_device_train_batch_size", "1"}};
+  {
+    Job job(fed(one_each));
+    ASSERT_TRUE(job.feed(Row::text("the first row")));
+    events_.await<event::Step>(1);
+  }
+  Job job(fed(one_each | resume_));
+  EXPECT_TRUE(job.feed({R"({"text": "the second row", "prompt": "a", "completion": " b"})"}));
+  EXPECT_TRUE(job.feed(Row::text("the third row")));
 }
 
 TEST_F(FedRows, GoOnBeyondAFinishedJobsLastStep) {

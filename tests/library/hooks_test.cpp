@@ -1,4 +1,5 @@
 // An app's hooks. This program is that app, so its ranks start here too.
+#include <thread>
 #include <troupe/hooks.hpp>
 
 #include "tests/library/app.hpp"
@@ -29,7 +30,10 @@ class EveryCall final : public StepHook {
   }
 
   void after_step(FinishedStep& step) override {
-    require(fault_ != "gives up", "the hook gave up");
+    if (fault_ == "gives up" && rank_ == 1 && step.step() == 3) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(500));  // The step's save could finish meanwhile.
+      throw std::runtime_error("the hook gave up");
+    }
     if (step.step() > 1) {
       require(step.read(sum_) == ramp(3), "all_reduce");
       require(step.read(shared_) == ramp(1), "broadcast");
@@ -97,6 +101,7 @@ TEST_F(AppHooks, ThatThrowFailTheJobAndNotTheApp) {
   const event::Ended ended = run_with("gives up");
   EXPECT_EQ(ended.state, State::failed);
   EXPECT_THAT(ended.message, HasSubstr("the hook gave up"));
+  EXPECT_FALSE(std::filesystem::exists(scratch_ / "out/checkpoint-3"));
 }
 
 TEST_F(AppHooks, CannotStartJobsFromARankThatSkippedRankMain) {

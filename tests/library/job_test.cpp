@@ -92,6 +92,12 @@ TEST_F(App, HearsOfWrongSettingsAtOnceAndOfWrongDataAtTheEnd) {
   EXPECT_THAT(job.wait().message, HasSubstr("bad.jsonl:1"));
 }
 
+TEST_F(App, ThatIgnoresItsChildrensEndsIsToldSo) {
+  const auto before = std::signal(SIGCHLD, SIG_IGN);
+  EXPECT_THAT(refusal_from([&] { Job(fed()).cancel(); }), HasSubstr("SIGCHLD"));
+  std::signal(SIGCHLD, before);
+}
+
 TEST_F(App, FailsTheJobByThrowingFromACallback) {
   JobOptions options = from_file();
   options.on_event = [](const JobUpdate& update) {

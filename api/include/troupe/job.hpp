@@ -127,8 +127,8 @@ class Job {
     closed  // Not taken: the job has all its rows, or is over.
   };
 
-  // Starts the job and returns. Throws Refusal for settings that are wrong in themselves. Whatever takes a
-  // model or data to find ends the job as refused.
+  // Starts the job and returns. Throws Refusal for an unknown setting or a bad value. Whatever else troupe
+  // train would refuse ends the job as refused.
   explicit Job(JobOptions options);
   Job(Job&&) noexcept;
   Job& operator=(Job&&) noexcept;

@@ -22,7 +22,7 @@ struct RowReceipt {
   enum class State { taken, refused, closed };
 
   State state = State::closed;
-  std::string message;  // Why it was refused.
+  std::string message;  // Why it was refused, or why the job could not keep it.
 };
 
 }  // namespace v1
@@ -52,6 +52,17 @@ struct State {
     caf::typed_response_promise<RowReceipt> promise;
   };
 
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    for (Waiting& each : waiting) each.promise.deliver(RowReceipt{});
+  }
+
+  void cancel() {
+    if (job) job->cancel();
+  }
+
   void advance() {
     for (; !waiting.empty(); waiting.pop_front()) {
       RowReceipt receipt;
@@ -59,8 +70,12 @@ struct State {
         const Job::Fed fed = job ? job->try_feed(waiting.front().row) : Job::Fed::closed;
         if (fed == Job::Fed::full) return;
         if (fed == Job::Fed::taken) receipt.state = RowReceipt::State::taken;
+      } catch (const Refusal& refusal) {
+        receipt = {RowReceipt::State::refused, refusal.what()};
       } catch (const std::exception& error) {
-        receipt = {RowReceipt::State::refused, error.what()};
+        // The row was sound, so later ones must not take its place.
+        receipt.message = error.what();
+        job->end_rows();
       }
       waiting.front().promise.deliver(std::move(receipt));
     }
@@ -80,6 +95,11 @@ inline Handle::behavior_type run(Handle::stateful_pointer<State> self, JobOption
     caf::anon_send(me, update);
     if (own) own(update);
   };
+  self->monitor(listener);
+  self->set_down_handler([self](const caf::down_msg&) { self->state.cancel(); });
+  self->set_exit_handler([self](const caf::exit_msg& exit) {
+    if (exit.reason) self->state.cancel();
+  });
   try {
     self->state.job.emplace(std::move(options));
   } catch (const std::exception& error) {
@@ -99,9 +119,7 @@ inline Handle::behavior_type run(Handle::stateful_pointer<State> self, JobOption
             self->state.rows_ended = true;
             self->state.advance();
           },
-          [self](CancelJob) {
-            if (self->state.job) self->state.job->cancel();
-          },
+          [self](CancelJob) { self->state.cancel(); },
           [self, listener](JobUpdate& update) {
             const bool is_last = std::holds_alternative<event::Ended>(update);
             if (is_last) self->state.job.reset();
@@ -113,7 +131,8 @@ inline Handle::behavior_type run(Handle::stateful_pointer<State> self, JobOption
 
 }  // namespace job_actor
 
-// The listener gets every event, and the actor quits after Ended. Ending the actor sooner cancels the job.
+// The listener gets every event, and the actor quits after Ended. An exit message, or the listener's end,
+// cancels the job.
 inline JobActor spawn_job(caf::actor_system& system, JobOptions options, const JobListener& listener) {
   // Checking rows, and waiting for a cancelled job, would hold up a shared thread.
   return system.spawn<caf::detached>(job_actor::run, std::move(options), listener);
