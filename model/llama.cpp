@@ -71,9 +71,12 @@ Value Llama::self_attention(Graph& graph, Value input, Value angles, const std::
   if (query_key_norm) {
     inputs.query = head_rms_norm(graph, inputs.query, name + "q_norm", heads.size, epsilon);
     inputs.key = head_rms_norm(graph, inputs.key, name + "k_norm", heads.size, epsilon);
+    rotate(graph, inputs.query, angles);
+    rotate(graph, inputs.key, angles);
+  } else {
+    // They still lie side by side, so one pass turns both.
+    rotate(graph, projected.columns({0, inputs.query.width() + inputs.key.width()}), angles);
   }
-  rotate(graph, inputs.query, angles);
-  rotate(graph, inputs.key, angles);
   const Value attended = attend(graph, inputs, heads, {causal, window, attention_dropout});
   return row_linear(graph, attended, name + "o_proj", features.query, hidden_size, {output_bias});
 }

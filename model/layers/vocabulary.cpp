@@ -178,7 +178,11 @@ void predict_tokens(Graph& graph, Value hidden, const TokenTable& head) {
   if (graph.training()) graph.emit(zero(graph.new_gradient(hidden)));
   // From figures that all tensor ranks share, since they exchange statistics chunk by chunk.
   const int64_t widest = Partition{head.ids.total, graph.tensor().size}.largest();
-  const int64_t largest = std::clamp(chunk_elements / widest, fewest_chunk_targets, most_chunk_targets);
+  // Each chunk reads and writes the head's whole f32 gradient. Beside half-precision products that is slow,
+  // so those get the largest chunks.
+  const int64_t largest = graph.options().dtype == DType::f32
+                              ? std::clamp(chunk_elements / widest, fewest_chunk_targets, most_chunk_targets)
+                              : most_chunk_targets;
   const int64_t targets = std::max<int64_t>(graph.options().capacity.targets, 1);
   // Chunks start at the same targets whatever the capacity, so that it has no part in any sum's rounding.
   for (Range chunk{0, largest}; chunk.begin < targets; chunk = chunk.shifted(largest))

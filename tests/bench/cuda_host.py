@@ -18,6 +18,7 @@ STEPS = (10, 110)
 
 
 def write_job(folder: Path) -> list[str]:
+    transformers.logging.disable_progress_bar()
     config = transformers.Qwen2Config(
         hidden_size=896,
         num_hidden_layers=24,
@@ -65,7 +66,7 @@ def main() -> None:
         seconds = actor_seconds_in_a_step([*command, str(STEPS[1])], STEPS[1])
         longer = read_counts(folder)
     rows = [
-        {"In a step": name, "Count": f"{(count - shorter[name]) / (STEPS[1] - STEPS[0]):g}"}
+        {"In a step": name, "Count": f"{(count - shorter[name]) / (STEPS[1] - STEPS[0]):.0f}"}
         for name, count in longer.items()
     ]
     rows.append(

@@ -44,6 +44,7 @@ def main() -> None:
             command = [
                 str(options.troupe),
                 "plan",
+                "--use_cpu",
                 "--model_name_or_path",
                 REAL_MODEL,
                 "--dataset_name",
