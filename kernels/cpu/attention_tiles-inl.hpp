@@ -47,12 +47,12 @@ T* head_of(const View& view, const Panel& panel, int64_t lane, const HeadShape& 
 }
 
 template <class T>
-void read_head(const T* head, int64_t size, float* row) {
+HWY_INLINE void read_head(const T* head, int64_t size, float* row) {
   for (int64_t i = 0; i < size; i += lanes) store(load(head + i, size - i), row + i);
 }
 
 template <class T>
-void write_head(const float* row, int64_t size, T* head) {
+HWY_INLINE void write_head(const float* row, int64_t size, T* head) {
   for (int64_t i = 0; i < size; i += lanes) store(load(row + i), head + i, size - i);
 }
 

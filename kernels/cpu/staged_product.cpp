@@ -9,8 +9,6 @@
 namespace troupe::cpu {
 namespace {
 
-constexpr int64_t long_a_stride = 4096;
-constexpr int64_t long_b_stride = 1024;
 constexpr int64_t chunk_depth = 256;
 
 int64_t depth_of(const kernel::Matmul& call) { return call.transpose_a ? call.a.rows : call.a.cols; }
@@ -36,11 +34,11 @@ void sgemm(const View& a, bool transpose_a, const View& b, bool transpose_b, con
 // half type is always copied, since sgemm takes none.
 class Operand {
  public:
-  Operand(const View& view, bool transposed, int64_t reuse, int64_t long_stride)
+  Operand(const View& view, bool transposed, int64_t reuse, bool is_slow_to_read)
       : view_(view),
         transposed_(transposed),
         turned_(transposed && reuse >= least_reuse),
-        staged_(turned_ || view.dtype != DType::f32 || (reuse >= least_reuse && view.stride > long_stride)) {}
+        staged_(turned_ || view.dtype != DType::f32 || (reuse >= least_reuse && is_slow_to_read)) {}
 
   bool staged() const { return staged_; }
   bool still_transposed() const { return transposed_ && !turned_; }
@@ -65,10 +63,13 @@ class Operand {
   bool staged_;
 };
 
+// oneDNN walks down b's columns, and at a multiple of a kibibyte those fall into few of the cache's sets.
+bool crowds_cache(const View& b) { return b.stride > 1024 || b.stride % 256 == 0; }
+
 struct Operands {
   explicit Operands(const kernel::Matmul& call)
-      : a(call.a, call.transpose_a, call.c.cols, long_a_stride),
-        b(call.b, call.transpose_b, call.c.rows, long_b_stride),
+      : a(call.a, call.transpose_a, call.c.cols, call.a.stride > 4096),
+        b(call.b, call.transpose_b, call.c.rows, crowds_cache(call.b)),
         a_floats(a.scratch_floats(call.c.rows, std::min(depth_of(call), chunk_depth))),
         b_floats(b.scratch_floats(std::min(depth_of(call), chunk_depth), call.c.cols)) {}
 

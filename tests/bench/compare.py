@@ -1,7 +1,7 @@
 """Compares troupe's speed and memory on the CPU with its peers', and shows what ZeRO-3 leaves on a rank.
 
 The sides take turns, so that a change in the machine's load falls on all. A round's speed is that of its
-median step after warm-up; the table has the median round's speed and the largest peak of memory.
+median step after warm-up, and the table has each figure's median over the rounds.
 """
 
 import argparse
@@ -68,7 +68,7 @@ def compare(programs: dict[str, list[str]], inputs: Inputs, rounds: int) -> list
             )
 
     speeds = {side: statistics.median(run.tokens_per_second() for run in runs[side]) for side in runs}
-    peaks = {side: max(run.peak_bytes for run in runs[side]) / MIB for side in runs}
+    peaks = {side: statistics.median(run.peak_bytes for run in runs[side]) / MIB for side in runs}
     rate = statistics.median(rates)
     print(f"{case.name}: sgemm reaches {rate / 1e9:.0f} GFLOP/s", file=sys.stderr)
     return [

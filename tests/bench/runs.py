@@ -32,7 +32,8 @@ WITHOUT_DEEPSPEED = [
 PYTORCH = [*WITHOUT_DEEPSPEED, str(HERE / "pytorch_trainer.py")]
 PEERS = {
     "eager": PYTORCH,
-    "compiled": [*PYTORCH, "--compile"],
+    # With no pool of compilers, whose memory would count.
+    "compiled": ["env", "TORCHINDUCTOR_COMPILE_THREADS=1", *PYTORCH, "--compile"],
     "DDP": [*PYTORCH, "--parallel", "DDP"],
     "FSDP2": [*PYTORCH, "--parallel", "FSDP2"],
     "DeepSpeed": [sys.executable, PYTORCH[-1], "--parallel", "DeepSpeed"],
