@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 #include <spdlog/logger.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -33,6 +35,12 @@ JobEvent event_of(spdlog::level::level_enum level, std::string_view text) {
 std::string fingerprint_in(const fs::path& folder) {
   const std::string text = read_file(folder / "trainer_state.json");
   return checksum_text(checksum_of(std::as_bytes(std::span(text))));
+}
+
+// Linux keeps a nice value for each thread, and the supervisor's threads and the ranks inherit it.
+void yield_to_requests() {
+  constexpr int niceness = 10;
+  ::setpriority(PRIO_PROCESS, ::gettid(), ::getpriority(PRIO_PROCESS, ::gettid()) + niceness);
 }
 
 double tokens_per_second(const control::StepDone& step) {
@@ -78,6 +86,7 @@ void JobRun::stop(bool saving) {
 
 RunOutcome JobRun::run() {
   using Kind = RunOutcome::Kind;
+  yield_to_requests();
   try {
     // Links may have changed since the submission, and so may the allowed folders.
     if (job_.owner) host_.confinement.check(parse_settings(request_.settings));

@@ -44,6 +44,7 @@ class Page:
         self.browser.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
         assert self.each("html", "node.scrollWidth - node.clientWidth") == [0]
         if self.screenshots:
+            self.screenshots.mkdir(parents=True, exist_ok=True)
             self.browser.save_screenshot(str(self.screenshots / f"{name}.png"))
 
     def expect_only_text(self) -> None:
