@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "api/cli/completion.hpp"
 #include "api/cli/job_flags.hpp"
 #include "api/cli/subcommand.hpp"
 #include "config/spelling.hpp"
@@ -12,6 +13,13 @@
 
 namespace troupe {
 namespace {
+
+constexpr const char* examples = R"(Examples:
+  troupe demo
+  troupe data job.yaml                      # the rows, as the model sees them
+  troupe plan job.yaml --num_processes 8    # its memory, and layouts that fit
+  troupe train job.yaml --learning_rate 2e-5
+  troupe train --help                       # every setting)";
 
 // --max-length=512 is --max_length=512.
 void respell_flags(std::vector<std::string>& arguments) {
@@ -56,6 +64,12 @@ Command parse_command_line(std::vector<std::string> arguments) {
   Command chosen;
   add_local_commands(app, chosen);
   add_service_commands(app, chosen);
+  app.add_subcommand("completion", "Print the completion script for bash or zsh")
+      ->group("Other commands")
+      ->footer("Example:\n  eval \"$(troupe completion)\"")
+      ->callback([&] { chosen = PrintCommand{completion_script(app)}; });
+  // Last, since a command would inherit it.
+  app.footer(examples);
   if (arguments.empty()) return PrintCommand{app.help()};
 
   GivenSettings flags;

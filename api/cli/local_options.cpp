@@ -120,6 +120,9 @@ void add_local_commands(CLI::App& app, Command& chosen) {
   add_generate(app, chosen);
   add_merge(app, chosen);
   add_doctor(app, chosen);
+  for (const char* name : {"demo", "train", "generate", "merge"}) app.get_subcommand(name)->group("Training");
+  for (const char* name : {"plan", "data", "verify", "doctor"})
+    app.get_subcommand(name)->group("Checking a job");
   add_survey(app, chosen);
   add_rank(app, chosen);
 }
