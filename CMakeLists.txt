@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(troupe VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TROUPE_TESTS "Build the tests and benchmarks" ON)
+option(TROUPE_FUZZ "Link the fuzzer with libFuzzer; the preset fuzz sets this" OFF)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 
 include(GNUInstallDirs)

@@ -4,6 +4,8 @@
 #   make test           builds and runs the tests
 #   make test-dashboard tests the dashboard in headless Chromium
 #   make install        installs the program, the library and its CMake package under PREFIX
+#   make package        makes a .deb and a relocatable archive in build/
+#   make fuzz           fuzzes each parser for SECONDS_EACH, under ASan and UBSan
 #   make soak           injects 200 faults into running jobs; FAULTS and SEED change how many and which
 #   make bench          measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
 #   make bench-parts    profiles a step, and measures overlap, tokenising and the host's work for a GPU
@@ -21,6 +23,7 @@ BENCH_OPTIONS ?=
 PREFIX ?= /usr/local
 FAULTS ?= 200
 SEED ?= 1
+SECONDS_EACH ?= 60
 
 # To use an environment of your own, set BENCH_PYTHON to its interpreter, or LINT_BIN to its bin folder.
 BENCH_PYTHON ?= .cache/bench/bin/python
@@ -33,7 +36,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
-.PHONY: all configure demo test test-dashboard install soak bench bench-parts bench-long bench-service check-real gpu-check lint format linters
+.PHONY: all configure demo test test-dashboard install package fuzz soak bench bench-parts bench-long bench-service check-real gpu-check lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -56,6 +59,16 @@ test-dashboard: all
 install: all
 	$(BUILD) --target troupe_library
 	cmake --install build --prefix "$(PREFIX)" --strip
+
+package: configure
+	@echo dpkg-dev | $(INSTALL_PACKAGES)
+	$(BUILD) --target packages
+
+fuzz:
+	@cat cmake/debian-packages.txt tests/fuzz/debian-packages.txt | $(INSTALL_PACKAGES)
+	cmake --preset fuzz --log-level=WARNING
+	cmake --build build/fuzz --parallel $(JOBS) --target fuzzer
+	sh tests/fuzz/run.sh build/fuzz $(SECONDS_EACH) $(JOBS)
 
 soak: configure
 	$(BUILD) --target troupe soak_tests

@@ -1,0 +1,45 @@
+// The fuzzer's seeds, and the inputs with which it once broke a parser.
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "tests/fuzz/targets/parsers.hpp"
+#include "tests/support/files.hpp"
+
+namespace troupe::test {
+namespace {
+
+class HostileFiles : public testing::TestWithParam<std::string> {};
+
+TEST_P(HostileFiles, AreRefusedAndSoundOnesTaken) {
+  int files = 0;
+  for (const auto& file : std::filesystem::directory_iterator(fixture("hostile") / GetParam())) {
+    EXPECT_EQ(parses(GetParam(), read_file(file)), file.path().filename().string().starts_with("sound"))
+        << file.path();
+    ++files;
+  }
+  EXPECT_GT(files, 0);
+}
+
+TEST_P(HostileFiles, OfAnyDepthOverflowNoStack) {
+  constexpr size_t depth = 300'000;
+  const std::string lists = std::string(depth, '[') + std::string(depth, ']');
+  const std::string json = R"({"model": )" + lists + R"(, "history": )" + lists + "}";
+  const uint64_t size = json.size();
+  const std::map<std::string, std::string> special{
+      {"safetensors", std::string(reinterpret_cast<const char*>(&size), sizeof size) + json},
+      {"template", "{{ " + lists + " }}"},
+      {"request", std::string(depth, '\x91')},
+      {"csv", "text\n" + lists}};
+  // A row may hold anything in a column that is not read.
+  EXPECT_EQ(parses(GetParam(), special.contains(GetParam()) ? special.at(GetParam()) : json),
+            GetParam() == "csv" || GetParam() == "json");
+}
+
+INSTANTIATE_TEST_SUITE_P(, HostileFiles,
+                         testing::Values("safetensors", "manifest", "tokenizer", "template", "deepspeed",
+                                         "csv", "json", "request"),
+                         [](const auto& each) { return each.param; });
+
+}  // namespace
+}  // namespace troupe::test

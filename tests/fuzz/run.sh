@@ -1,0 +1,15 @@
+#!/bin/sh
+# run.sh BUILD SECONDS JOBS: fuzzes each parser. Its corpus, its log and any input that breaks it stay in BUILD.
+set -eu
+fixtures=$(dirname "$0")/../fixtures
+export fixtures build="$1" seconds="$2"
+
+ls "$fixtures/hostile" | xargs -P "$3" -n 1 sh -c '
+  corpus=$build/corpus/$0
+  mkdir -p "$corpus"
+  if [ "$0" = template ]; then cp "$fixtures"/chat/*.jinja "$corpus"; fi
+  TROUPE_PARSER=$0 "$build/tests/fuzz/fuzzer" -max_total_time="$seconds" -max_len=8192 -timeout=20 \
+    -artifact_prefix="$build/$0-" "$corpus" "$fixtures/hostile/$0" >"$build/$0.log" 2>&1
+  status=$?
+  echo "$0: $(tail -n 1 "$build/$0.log")"
+  exit $((status != 0))'
