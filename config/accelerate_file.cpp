@@ -37,6 +37,9 @@ class AccelerateFile {
                         source_)) {}
 
   Sheet read() {
+    if (root_.items.empty())
+      throw InputError("{} is empty; write it again with `accelerate config`, or leave config_file out",
+                       source_);
     if (const ConfigNode* type = root_.find("distributed_type")) read_type(*type);
     for (const ConfigNode& entry : root_.items) {
       if (is_among(entry.key, flag_keys)) {

@@ -158,6 +158,10 @@ TEST_F(Sources, AnAccelerateFileHasDeepSpeedInlineOrByName) {
   EXPECT_FALSE(Resolved(accelerate(by_name) | Flags{{"deepspeed", "{}"}}).settings.bf16);
 }
 
+TEST_F(Sources, AnEmptyAccelerateFileIsNotTakenForOneRank) {
+  EXPECT_TRUE(refuses_job(accelerate("# nothing\n"), {"accelerate.yaml is empty"}));
+}
+
 TEST_F(Sources, AnAccelerateFileGivesTheMesh) {
   const std::string yaml =
       "num_processes: 8\nparallelism_config:\n  parallelism_config_tp_size: 2\n  parallelism_config_cp_size: "
