@@ -93,3 +93,11 @@ def write_real_inputs(case: Case, data: Path, folder: Path) -> Inputs:
             pair = {"prompt": f"Question: {row['question']}\nAnswer:", "completion": f" {row['answer']}"}
             print(json.dumps(pair), file=file)
     return inputs
+
+
+def write_case(name: str, data: Path | None, folder: Path) -> Inputs:
+    if name in CASES:
+        return write_inputs(CASES[name], folder)
+    if data is None:
+        raise SystemExit(f"{name} needs --data")
+    return write_real_inputs(REAL_CASES[name], data, folder)

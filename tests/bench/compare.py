@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy
 import torch
-from cases import CASES, REAL_CASES, SMALL, Inputs, write_inputs, write_real_inputs
+from cases import CASES, REAL_CASES, SMALL, Inputs, write_case
 from peak_memory import CommandError
 from runs import PEERS, TUNED_ALLOCATOR, Run, train, troupe_train
 from tables import MIB, describe_machine, print_table
@@ -135,10 +135,7 @@ def main() -> None:
     for name in options.cases:
         with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:
             folder = Path(scratch, name)
-            if name in CASES:
-                inputs = write_inputs(CASES[name], folder)
-            else:
-                inputs = write_real_inputs(REAL_CASES[name], options.data, folder)
+            inputs = write_case(name, options.data, folder)
             programs = {"troupe": troupe} | {
                 peer: PEERS[peer] for peer in inputs.case.peers if not options.alone
             }

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cases import CASES, REAL_CASES, Inputs, write_inputs, write_real_inputs
+from cases import CASES, REAL_CASES, Inputs, write_case
 from runs import WARM_UP_STEPS, job_flags, troupe_train
 from tables import describe_machine, print_table
 
@@ -83,10 +83,7 @@ def main() -> None:
     for name in options.cases:
         with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:
             folder = Path(scratch, name)
-            if name in CASES:
-                inputs = write_inputs(CASES[name], folder)
-            else:
-                inputs = write_real_inputs(REAL_CASES[name], options.data, folder)
+            inputs = write_case(name, options.data, folder)
             rows.append(profile(options.troupe, inputs, folder))
     print_table(describe_machine(), rows)
 
