@@ -8,6 +8,7 @@ option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/packages.cmake)
+include(cmake/precompiled.cmake)
 
 # A folder may include only the folders listed before it.
 add_subdirectory(core)

@@ -1,4 +1,5 @@
-troupe_folder(kernels PUBLIC troupe_core PRIVATE found::dnnl found::highway OpenMP::OpenMP_CXX)
+# OpenMP is linked only to keep oneDNN on the calling thread.
+troupe_folder(kernels PUBLIC troupe_core PRIVATE found::dnnl found::highway ${OpenMP_CXX_LIBRARIES})
 
 # That leaves AVX-512, AVX2, NEON and the portable fallback. SVE's vectors have no size, so no array holds them.
 target_compile_definitions(troupe_kernels PUBLIC

@@ -1,8 +1,19 @@
 include(GoogleTest)
 
+# Tests gain less from the optimiser than it costs.
+troupe_precompile(test_headers <gmock/gmock.h> <gtest/gtest.h> <rapidcheck.h> <rapidcheck/gtest.h>)
+target_link_libraries(test_headers PRIVATE GTest::gmock)
+target_compile_options(test_headers PRIVATE -O1)
+
+function(troupe_compile_as_test target)
+  target_compile_options(${target} PRIVATE -O1)
+  target_precompile_headers(${target} REUSE_FROM test_headers)
+endfunction()
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC troupe_core GTest::gmock found::rapidcheck)
+troupe_compile_as_test(test_support)
 target_compile_definitions(test_support PRIVATE TROUPE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 # troupe_tests(NAME libraries...) builds NAME_tests from this folder. A fixed seed drives the property tests.
@@ -10,7 +21,7 @@ function(troupe_tests name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_tests ${sources})
   target_link_libraries(${name}_tests PRIVATE test_support GTest::gtest_main ${ARGN})
-  target_compile_options(${name}_tests PRIVATE -O1)
+  troupe_compile_as_test(${name}_tests)
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST
     PROPERTIES LABELS ${name} ENVIRONMENT "RC_PARAMS=seed=1")
 endfunction()

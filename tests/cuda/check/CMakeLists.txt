@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "(/main|_test)\\.cpp$")
 add_library(gpu_check_stages STATIC ${sources})
 target_link_libraries(gpu_check_stages PUBLIC job_harness PRIVATE ${CMAKE_DL_LIBS})
-target_compile_options(gpu_check_stages PRIVATE -O1)
+troupe_compile_as_test(gpu_check_stages)
 
 add_executable(gpu_check main.cpp)
 target_link_libraries(gpu_check PRIVATE gpu_check_stages)

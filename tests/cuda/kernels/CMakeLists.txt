@@ -4,7 +4,7 @@ list(FILTER shared_sources EXCLUDE REGEX "/(backends|cpu_test|direct_product_tes
 file(GLOB own_sources CONFIGURE_DEPENDS *_cases.cpp)
 add_library(cuda_kernel_cases OBJECT ${shared_sources} ${own_sources} backends.cpp)
 target_link_libraries(cuda_kernel_cases PUBLIC test_support)
-target_compile_options(cuda_kernel_cases PRIVATE -O1)
+troupe_compile_as_test(cuda_kernel_cases)
 
 # UndefinedBehaviorSanitizer is what finds a vector access that a GPU would refuse as misaligned.
 troupe_standin(cuda_standin_sanitized -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
