@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/config_limits.hpp"
 #include "config/foreign_flags.hpp"
 #include "config/setting_value.hpp"
 #include "config/spelling.hpp"
@@ -33,8 +34,9 @@ class AccelerateFile {
   AccelerateFile(const GivenValue& path, const Sheet& higher)
       : source_(higher.locate(path.text)),
         higher_(higher),
-        root_(read_yaml(read_config_file(source_, fmt::format("config_file (from {})", path.origin)),
-                        source_)) {}
+        root_(read_yaml(
+            read_config_file(source_, fmt::format("config_file (from {})", path.origin), most_yaml_bytes),
+            source_)) {}
 
   Sheet read() {
     if (root_.items.empty())
@@ -63,7 +65,7 @@ class AccelerateFile {
 
   [[noreturn]] void refuse_unknown(const ConfigNode& entry) const {
     const std::string known = fmt::format("{} {} {}", flag_keys, block_keys, keys_without_effect);
-    throw InputError("{}: {} is not a key of an accelerate file; {}", origin_of(entry), entry.key,
+    throw InputError("{}: {:.100} is not a key of an accelerate file; {}", origin_of(entry), entry.key,
                      find_declaration(entry.key) != nullptr
                          ? "give a file of settings as `troupe train FILE`, without --config_file"
                          : fmt::format("the nearest is {}", nearest_spelling(entry.key, words_of(known))));

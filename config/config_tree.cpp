@@ -4,7 +4,6 @@
 #include <map>
 
 #include "core/error.hpp"
-#include "core/text_encoding.hpp"
 
 namespace troupe {
 namespace {
@@ -58,17 +57,6 @@ std::string json_string(std::string_view text) {
                                                        : std::string(1, letter);
   }
   return quoted + '"';
-}
-
-std::string read_config_file(const std::filesystem::path& path, std::string_view setting) {
-  std::error_code error;
-  if (!std::filesystem::exists(path, error) || std::filesystem::is_directory(path, error))
-    throw InputError("{} names '{}', which is not a file here; check the path", setting, path.string());
-  if (const uintmax_t bytes = std::filesystem::file_size(path, error); !error && bytes > most_config_bytes) {
-    throw InputError("{} names {}, which has {} bytes; a file of settings may have {}", setting,
-                     path.string(), bytes, most_config_bytes);
-  }
-  return read_text_file(path);
 }
 
 }  // namespace troupe

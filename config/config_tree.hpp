@@ -1,17 +1,11 @@
 // A configuration file's contents, whether it was YAML or Hjson, with the line of each value.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace troupe {
-
-// The limits of both readers.
-inline constexpr size_t most_config_bytes = size_t{16} << 20;
-inline constexpr size_t most_config_values = 500'000;
-inline constexpr size_t most_config_depth = 32;
 
 struct ConfigNode {
   enum class Kind { null, scalar, list, map };
@@ -36,8 +30,5 @@ struct ConfigNode {
 };
 
 std::string json_string(std::string_view text);
-
-// As UTF-8, whatever the file's encoding. `setting` is what named it. Throws InputError.
-std::string read_config_file(const std::filesystem::path& path, std::string_view setting);
 
 }  // namespace troupe

@@ -208,8 +208,8 @@ void refuse_unknown_setting(std::string_view name, std::string_view origin,
     if (std::abs(std::ssize(other) - std::ssize(name)) <= 2) names.push_back(other);
   }
   throw InputError(
-      "{} (from {}) is not a setting of troupe; the nearest is {}, and `troupe train --help` lists all", name,
-      origin, nearest_spelling(name, names));
+      "{:.100} (from {}) is not a setting of troupe; the nearest is {}, and `troupe train --help` lists all",
+      name, origin, nearest_spelling(name, names));
 }
 
 }  // namespace troupe

@@ -94,11 +94,10 @@ std::vector<std::string> DeepSpeedBlock::unknown_keys() const {
   std::vector<std::string> sentences;
   for (const ConfigNode& entry : node_->items) {
     if (std::ranges::count(known, entry.key) > 0) continue;
-    const std::string key = entry.key.substr(0, 100);
-    sentences.push_back(
-        fmt::format("{}: {}{} is not a key that troupe knows", file_->origin_of(entry), prefix_, key));
+    sentences.push_back(fmt::format("{}: {}{:.100} is not a key that troupe knows", file_->origin_of(entry),
+                                    prefix_, entry.key));
     if (sentences.size() <= most_shown)
-      sentences.back() += fmt::format("; the nearest is {}", nearest_spelling(key, known));
+      sentences.back() += fmt::format("; the nearest is {}", nearest_spelling(entry.key, known));
   }
   return sentences;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "config/config_limits.hpp"
 #include "config/number.hpp"
 #include "core/error.hpp"
 
@@ -26,11 +27,9 @@ void append_utf8(uint32_t code, std::string& text) {
 class Reader {
  public:
   Reader(std::string_view text, std::string_view source, int line)
-      : rest_(text), source_(source), line_(line) {}
+      : rest_(text), source_(source), line_(line), budget_(source, text, most_config_bytes) {}
 
   ConfigNode document() {
-    if (rest_.size() > most_config_bytes)
-      refuse(fmt::format("it is longer than {} bytes", most_config_bytes));
     take("\xef\xbb\xbf");
     skip_space();
     if (rest_.empty()) refuse("it is empty");
@@ -89,8 +88,7 @@ class Reader {
   }
 
   ConfigNode value(size_t depth) {
-    if (depth > most_config_depth) refuse(fmt::format("it nests deeper than {} levels", most_config_depth));
-    if (++values_ > most_config_values) refuse(fmt::format("it has more than {} values", most_config_values));
+    budget_.spend(line_, depth);
     skip_space();
     if (take("{")) return entries("}", depth);
     ConfigNode node{.kind = Kind::scalar, .line = line_};
@@ -188,7 +186,7 @@ class Reader {
   std::string_view rest_;
   std::string_view source_;
   int line_;
-  size_t values_ = 0;
+  ConfigBudget budget_;
 };
 
 }  // namespace

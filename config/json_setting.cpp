@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "config/config_limits.hpp"
 #include "config/hjson.hpp"
 #include "config/sheet.hpp"
 #include "core/error.hpp"
@@ -12,7 +13,8 @@ JsonSetting::JsonSetting(std::string_view name, const GivenValue& value, const C
   const size_t start = value.text.find_first_not_of(" \t\r\n");
   if (start == std::string::npos || value.text[start] != '{') {
     source = locate(value.text);
-    root = read_hjson(read_config_file(source, fmt::format("{} (from {})", name, value.origin)), source);
+    const std::string setting = fmt::format("{} (from {})", name, value.origin);
+    root = read_hjson(read_config_file(source, setting, most_config_bytes), source);
   } else {
     // A map in a job file keeps its lines.
     source = source_in(value.origin);

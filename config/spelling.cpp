@@ -27,6 +27,8 @@ int distance(std::string_view word, std::string_view candidate) {
 }  // namespace
 
 std::string_view nearest_spelling(std::string_view word, std::span<const std::string_view> candidates) {
+  // No name is so long, and the work grows with the length.
+  word = word.substr(0, 100);
   return *std::min_element(candidates.begin(), candidates.end(), [&](std::string_view a, std::string_view b) {
     return distance(word, a) < distance(word, b);
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/config_limits.hpp"
 #include "config/foreign_flags.hpp"
 #include "config/setting_value.hpp"
 #include "config/yaml_tree.hpp"
@@ -69,7 +70,7 @@ GivenSettings read_job_file(const std::filesystem::path& path) {
     throw InputError("{} is a script, which troupe does not run; leave it out, and keep its flags",
                      path.string());
   }
-  return read_map(read_config_file(path, "the job file"), path.string(), setting_text);
+  return read_map(read_config_file(path, "the job file", most_yaml_bytes), path.string(), setting_text);
 }
 
 }  // namespace troupe

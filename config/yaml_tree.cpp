@@ -8,6 +8,7 @@
 #include <map>
 #include <sstream>
 
+#include "config/config_limits.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
@@ -18,7 +19,8 @@ using Kind = ConfigNode::Kind;
 // yaml-cpp's own tree has no limits: aliases can make it cyclic or huge, and a stray comma endless.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  explicit TreeBuilder(const std::string& source) : source_(source) {}
+  TreeBuilder(const std::string& text, const std::string& source)
+      : source_(source), budget_(source, text, most_yaml_bytes) {}
 
   std::vector<ConfigNode> documents;
 
@@ -35,7 +37,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     if (!anchored_.contains(anchor)) refuse(mark, "this alias stands inside what it names");
-    count(mark, anchored_[anchor], open_.size());
+    count(mark.line + 1, anchored_[anchor], open_.size());
     add(anchored_[anchor], YAML::NullAnchor);
   }
 
@@ -58,23 +60,23 @@ class TreeBuilder final : public YAML::EventHandler {
     throw InputError("{}:{}: {}", source_, mark.line + 1, problem);
   }
 
-  void count(const YAML::Mark& mark, const ConfigNode& node, size_t depth) {
-    bytes_ += node.key.size() + node.text.size();
-    if (++values_ > most_config_values || bytes_ > most_config_bytes || depth > most_config_depth) {
-      refuse(mark, fmt::format("a file of settings may have {} values of {} bytes in all, nested {} deep",
-                               most_config_values, most_config_bytes, most_config_depth));
-    }
-    for (const ConfigNode& item : node.items) count(mark, item, depth + 1);
+  void count(int line, const ConfigNode& node, size_t depth) {
+    budget_.spend(line, depth, node.key.size() + node.text.size());
+    for (const ConfigNode& item : node.items) count(line, item, depth + 1);
   }
 
   ConfigNode leaf(const YAML::Mark& mark, ConfigNode node) {
     node.line = mark.line + 1;
-    count(mark, node, open_.size());
+    count(node.line, node, open_.size());
     return node;
   }
 
   void add(ConfigNode node, YAML::anchor_t anchor) {
-    if (anchor != YAML::NullAnchor) anchored_[anchor] = node;
+    if (anchor != YAML::NullAnchor) {
+      // The copy counts too, or anchors within anchors would multiply the memory.
+      count(node.line, node, open_.size());
+      anchored_[anchor] = node;
+    }
     (open_.empty() ? documents : open_.back().first.items).push_back(std::move(node));
   }
 
@@ -100,17 +102,16 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   const std::string& source_;
+  ConfigBudget budget_;
   std::vector<std::pair<ConfigNode, YAML::anchor_t>> open_;
   std::map<YAML::anchor_t, ConfigNode> anchored_;
   int started_ = 0;
-  size_t values_ = 0;
-  size_t bytes_ = 0;
 };
 
 }  // namespace
 
 ConfigNode read_yaml(const std::string& text, const std::string& source) {
-  TreeBuilder builder(source);
+  TreeBuilder builder(text, source);
   try {
     std::istringstream stream(text);
     YAML::Parser parser(stream);

@@ -1,4 +1,4 @@
-// Reads YAML, and so JSON too, within the limits of config_tree.hpp.
+// Reads YAML, and so JSON too, within the limits of config_limits.hpp.
 #pragma once
 
 #include "config/config_tree.hpp"

@@ -1,12 +1,14 @@
 #include "core/file.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <limits>
 #include <system_error>
 #include <utility>
 
@@ -15,9 +17,25 @@
 namespace troupe {
 namespace {
 
-int flags_for(File::Mode mode) {
-  if (mode == File::Mode::read) return O_RDONLY;
-  return O_RDWR | O_CREAT | (mode == File::Mode::replace ? O_TRUNC : 0);
+constexpr int writer_patience_seconds = 2;
+
+int flags_for(const std::filesystem::path& path, File::Mode mode) {
+  if (mode != File::Mode::read) return O_RDWR | O_CREAT | (mode == File::Mode::replace ? O_TRUNC : 0);
+  // Opening a pipe would otherwise wait for a writer, perhaps for ever.
+  std::error_code ignored;
+  return std::filesystem::is_fifo(path, ignored) ? O_RDONLY | O_NONBLOCK : O_RDONLY;
+}
+
+// Gives a writer time to come, and returns whether one was heard from. Reads then wait for a writer that has
+// the pipe open, however slow it is, and end at once without one.
+bool await_writer(const File& pipe) {
+  pollfd wanted{.fd = pipe.descriptor(), .events = POLLIN};
+  int ready = -1;
+  do {
+    ready = ::poll(&wanted, 1, writer_patience_seconds * 1000);
+  } while (ready < 0 && errno == EINTR);
+  ::fcntl(pipe.descriptor(), F_SETFL, 0);
+  return ready > 0;
 }
 
 }  // namespace
@@ -27,7 +45,7 @@ std::string system_reason() { return std::generic_category().message(errno); }
 File::File(int descriptor, std::filesystem::path path) : descriptor_(descriptor), path_(std::move(path)) {}
 
 File::File(std::filesystem::path path, Mode mode) : descriptor_(-1), path_(std::move(path)) {
-  descriptor_ = ::open(path_.c_str(), flags_for(mode) | O_CLOEXEC, 0666);
+  descriptor_ = ::open(path_.c_str(), flags_for(path_, mode) | O_CLOEXEC, 0666);
   if (descriptor_ < 0) throw InputError("cannot open {}: {}", path_.string(), system_reason());
 }
 
@@ -90,10 +108,22 @@ void File::sync() const {
   if (::fsync(descriptor_) != 0) throw RunError("cannot write {}: {}", path_.string(), system_reason());
 }
 
-std::string read_file(const std::filesystem::path& path) {
+std::string read_file(const std::filesystem::path& path, size_t most_bytes) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(path, ignored);
+  if (is_directory(status)) throw InputError("{} is a folder, where a file is needed", path.string());
+  if (is_other(status) && !is_fifo(status) && path != "/dev/null")
+    throw InputError("{} is a device or a socket, where a file is needed", path.string());
+  const auto check_size = [&](size_t bytes) {
+    if (bytes > most_bytes) {
+      throw InputError("{} has more than {} bytes, the limit for such a file; check that it is the right one",
+                       path.string(), most_bytes);
+    }
+  };
   const File file(path, File::Mode::read);
-  if (std::filesystem::is_directory(path))
-    throw InputError("{} is a folder, where a file is needed", path.string());
+  check_size(file.size());
+  const bool is_silent_pipe = is_fifo(status) && !await_writer(file);
+
   // A pipe has no size, so this reads to the end.
   std::string text;
   text.reserve(file.size());
@@ -101,8 +131,18 @@ std::string read_file(const std::filesystem::path& path) {
   while (const ssize_t moved = ::read(file.descriptor(), chunk.data(), chunk.size())) {
     if (moved < 0 && errno != EINTR) throw RunError("cannot read {}: {}", path.string(), system_reason());
     text.append(chunk.data(), std::max<ssize_t>(moved, 0));
+    check_size(text.size());
+  }
+  if (is_silent_pipe && text.empty()) {
+    throw InputError(
+        "{} is a pipe to which nothing wrote within {} s; start its writer first, or name a file",
+        path.string(), writer_patience_seconds);
   }
   return text;
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  return read_file(path, std::numeric_limits<size_t>::max());
 }
 
 void write_file(const std::filesystem::path& path, std::string_view text) {

@@ -49,7 +49,11 @@ class File {
   std::filesystem::path path_;
 };
 
+// Reads a file or a pipe to its end. Throws InputError for a folder, a device other than /dev/null, a pipe
+// that nothing writes to, or more than `most_bytes`.
+std::string read_file(const std::filesystem::path& path, size_t most_bytes);
 std::string read_file(const std::filesystem::path& path);
+
 void write_file(const std::filesystem::path& path, std::string_view text);
 
 // Puts a folder's files and their names on the disk.

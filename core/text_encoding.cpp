@@ -65,16 +65,15 @@ std::string describe_fault(std::string_view encoding, char byte, bool is_cut_sho
     return fmt::format("the {} text ends within a character; copy or save the file again", encoding);
   if (encoding != utf8) return fmt::format("this is not valid {}; save the file as UTF-8", encoding);
   return fmt::format(
-      "the byte \\x{:02X} is not valid UTF-8, so the file is {}in a code page such as Windows-1252; save it "
-      "as "
-      "UTF-8, or convert it with `iconv -f WINDOWS-1252 -t UTF-8`",
+      "the byte \\x{:02X} is not valid UTF-8, so the file is {}in a code page such as Windows-1252; "
+      "save it as UTF-8, or convert it with `iconv -f WINDOWS-1252 -t UTF-8`",
       static_cast<unsigned char>(byte), is_cut_short ? "cut short, or " : "");
 }
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path) {
-  const std::string bytes = read_file(path);
+std::string read_text_file(const std::filesystem::path& path, size_t most_bytes) {
+  const std::string bytes = read_file(path, most_bytes);
   TextDecoder decoder(bytes);
   std::string text;
   decoder.decode(bytes, true, text);

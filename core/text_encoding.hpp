@@ -2,6 +2,7 @@
 // marks, in which every line ends with \n. It reads UTF-8, UTF-16 and UTF-32, and CRLF and lone CR.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -9,8 +10,8 @@
 
 namespace troupe {
 
-// Throws InputError, naming file:line and the cause, for bytes that are not such text.
-std::string read_text_file(const std::filesystem::path& path);
+// Throws InputError as read_file does, and naming file:line and the cause, for bytes that are not such text.
+std::string read_text_file(const std::filesystem::path& path, size_t most_bytes = SIZE_MAX);
 
 // The same for bytes that come in blocks of any size.
 class TextDecoder {

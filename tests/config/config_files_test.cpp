@@ -57,40 +57,14 @@ TEST(Yaml, HasLimitsThatAliasesCannotEscape) {
     doubling += fmt::format("a{0}: &a{0} [*a{1}, *a{1}]\n", level, level - 1);
   EXPECT_TRUE(refused(doubling, {"500000 values"}));
   EXPECT_TRUE(refused("a: &a [*a]", {"alias"}));
-  EXPECT_TRUE(refused("a: " + std::string(100, '[') + std::string(100, ']'), {"32 deep"}));
+  EXPECT_TRUE(
+      refused("a: " + std::string(100, '[') + std::string(100, ']'), {"job.yaml:1", "deeper than 32"}));
   EXPECT_TRUE(refused(",", {"job.yaml"}));
 }
 
 TEST(ConfigFiles, AnyTextIsReadOrRefused) {
-  const Items pieces{"{",
-                     "}",
-                     "[",
-                     "]",
-                     ",",
-                     ":",
-                     ": ",
-                     "\"",
-                     "'",
-                     "'''",
-                     "\\",
-                     "\\u",
-                     "#",
-                     "//",
-                     "/*",
-                     "*/",
-                     "\n",
-                     "\r",
-                     " ",
-                     "a",
-                     "1",
-                     "null",
-                     "&a",
-                     "*a",
-                     "- ",
-                     "? ",
-                     "---",
-                     "\xff",
-                     std::string(1, '\0')};
+  Items pieces{": ", "'''", "\\u", "//", "/*", "*/", "null", "&a", "*a", "- ", "? ", "---"};
+  for (const char letter : std::string("{}[],:\"'\\#\n\r a1\xff") + '\0') pieces.emplace_back(1, letter);
   EXPECT_TRUE(rc::check([&] {
     std::string text;
     for (const std::string& piece : *rc::gen::container<Items>(rc::gen::elementOf(pieces))) text += piece;
