@@ -1,15 +1,33 @@
-// Reads and writes whole JSON files, keeping the order of their keys.
+// Reads and writes whole JSON files, and bounds what any JSON text may cost to parse.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "io/input_file.hpp"
 
 namespace troupe {
 
 using Json = nlohmann::ordered_json;
 
-// Throws InputError, naming the file and the place, unless the file holds one JSON object.
-Json read_json_object(const std::filesystem::path& path);
+struct JsonLimits {
+  int64_t bytes = largest_input_file;
+  int64_t depth = 200;          // The library parses any depth, but copies and prints recursively.
+  int64_t values = 20'000'000;  // Two bytes of text can make a value that takes dozens in memory.
+};
+
+// How the text passes the limit of depth or of values, in words that follow its name. It need not be valid.
+std::optional<std::string> json_excess(std::string_view text, const JsonLimits& limits);
+
+// Throws InputError, naming the file and the place, unless the file holds one JSON object within the limits.
+Json read_json_object(const std::filesystem::path& path, const JsonLimits& limits = {});
+
+// The same with sorted keys, for objects so large that a key cannot be sought by going through them all.
+nlohmann::json read_sorted_json_object(const std::filesystem::path& path, const JsonLimits& limits = {});
 
 void write_json(const std::filesystem::path& path, const Json& json);
 

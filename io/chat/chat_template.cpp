@@ -139,9 +139,9 @@ RenderedChat ChatTemplate::render_with_spans(const Conversation& conversation) c
                                                      renderer.eos_token(), std::cref(renderer)});
   } catch (const InputError& error) {
     throw InputError(
-        "assistant_only_loss cannot tell the assistant's text in the chat template {}: {}; put {{% "
-        "generation %}} "
-        "and {{% endgeneration %}} around that text in a copy, and set chat_template_path to it",
+        "assistant_only_loss cannot tell the assistant's text in the chat template {}: {}; put "
+        "{{% generation %}} and {{% endgeneration %}} around that text in a copy, and set chat_template_path "
+        "to it",
         renderer.program.origin, error.what());
   }
   return rendered;

@@ -1,10 +1,11 @@
 #include "io/chat/template_files.hpp"
 
 #include <nlohmann/json.hpp>
+#include <system_error>
 
 #include "core/error.hpp"
-#include "core/file.hpp"
 #include "io/chat/jinja/limits.hpp"
+#include "io/input_file.hpp"
 #include "io/json_file.hpp"
 
 namespace troupe::chat {
@@ -15,18 +16,9 @@ namespace fs = std::filesystem;
 using Templates = std::map<std::string, TemplateSource>;
 
 TemplateSource read_jinja(const fs::path& path) {
-  if (static_cast<size_t>(File(path, File::Mode::read).size()) > jinja::max_template_bytes) {
-    throw InputError("the chat template {} is larger than the limit of {} MiB", path.string(),
-                     jinja::max_template_bytes >> 20);
-  }
-  std::string text = read_file(path);
+  std::string text = read_input_file(path, jinja::max_template_bytes);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return {path.string(), std::move(text)};
-}
-
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
 }
 
 Templates in_jinja_files(const fs::path& folder) {
@@ -75,19 +67,25 @@ Templates in_folder(const fs::path& folder) {
   return templates;
 }
 
-}  // namespace
-
-Templates find_templates(const fs::path& source) {
+Templates in_source(const fs::path& source) {
   std::error_code ignored;
   Templates templates = fs::is_directory(source, ignored) ? in_folder(source)
                         : source.extension() == ".json"   ? in_json_file(source)
                                                           : Templates{{"default", read_jinja(source)}};
   std::erase_if(templates, [](const auto& entry) { return entry.second.text.empty(); });
+  return templates;
+}
+
+}  // namespace
+
+bool has_template(const fs::path& source) { return !in_source(source).empty(); }
+
+Templates find_templates(const fs::path& source) {
+  Templates templates = in_source(source);
   if (templates.empty()) {
     throw InputError(
         "{} has no chat template, which conversations need; set chat_template_path to a Jinja file, or to "
-        "the "
-        "folder of a model that has one",
+        "the folder of a model that has one",
         source.string());
   }
   return templates;

@@ -16,4 +16,7 @@ struct TemplateSource {
 // InputError if there is none.
 std::map<std::string, TemplateSource> find_templates(const std::filesystem::path& source);
 
+// A template that is there but cannot be read is an InputError, and no reason to do without.
+bool has_template(const std::filesystem::path& source);
+
 }  // namespace troupe::chat

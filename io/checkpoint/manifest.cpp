@@ -1,5 +1,6 @@
 #include "io/checkpoint/manifest.hpp"
 
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "core/file.hpp"
@@ -9,22 +10,39 @@
 namespace troupe {
 namespace {
 
+// A manifest grows with the ranks and with the steps logged, and no run may outgrow its own reader.
+constexpr JsonLimits manifest_limits{.bytes = int64_t{1} << 30, .values = 100'000'000};
+
+// Keeps the bytes of a box within 64 bits.
+constexpr int64_t largest_extent = 1 << 30;
+
 std::string checksum_in(Json json) {
   json.erase("checksum");
   const std::string text = json.dump();
   return checksum_text(checksum_of(std::as_bytes(std::span(text))));
 }
 
-Range range_in(const Json& pair) { return {pair.at(0), pair.at(1)}; }
+int64_t count_in(const Json& number, const char* what,
+                 int64_t largest = std::numeric_limits<int64_t>::max()) {
+  if (!number.is_number_unsigned() || number.get<uint64_t>() > static_cast<uint64_t>(largest))
+    throw InputError("{} is not a whole number from 0 to {}", what, largest);
+  return number.get<int64_t>();
+}
+
+Range range_in(const Json& pair) {
+  const int64_t end = count_in(pair.at(1), "the end of a piece", largest_extent);
+  return {count_in(pair.at(0), "the start of a piece", end), end};
+}
 
 Manifest decode(const Json& json) {
   const Json& cursor = json.at("cursor");
   const Json& updates = json.at("updates");
   Manifest manifest{.data = json.at("data"),
-                    .global_batch = json.at("global_batch"),
+                    .global_batch = count_in(json.at("global_batch"), "global_batch"),
                     .drop_last = json.value("drop_last", false),
                     .dynamic_loss_scale = updates.at("dynamic_loss_scale"),
-                    .cursor = {json.at("step"), cursor.at("epoch"), cursor.at("rows")},
+                    .cursor = {count_in(json.at("step"), "step"), count_in(cursor.at("epoch"), "epoch"),
+                               count_in(cursor.at("rows"), "rows")},
                     .updates = {updates.at("count"), updates.at("loss_scale"),
                                 updates.at("overflows_forgiven"), updates.at("clean_steps")},
                     .history = json.at("history").dump(),
@@ -37,7 +55,7 @@ Manifest decode(const Json& json) {
                                  name,
                                  {range_in(piece.at("rows")), range_in(piece.at("columns"))},
                                  std::stoull(piece.at("checksum").get<std::string>(), nullptr, 16),
-                                 piece.at("writer")});
+                                 count_in(piece.at("writer"), "the writer of a piece")});
     }
   }
   return manifest;
@@ -47,7 +65,7 @@ Manifest decode(const Json& json) {
 
 Manifest Manifest::read(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / file_name;
-  const Json json = read_json_object(file);
+  const Json json = read_json_object(file, manifest_limits);
   if (json.value("checksum", Json()) != checksum_in(json))
     throw InputError("{} is damaged: its checksum is wrong", file.string());
   if (json.value("format_version", Json()) != format_version) {

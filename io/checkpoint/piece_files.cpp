@@ -1,6 +1,8 @@
 #include "io/checkpoint/piece_files.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "core/error.hpp"
 #include "io/checksum.hpp"
@@ -14,6 +16,10 @@ std::string name_of(const SavedPiece& piece) {
   return fmt::format("{}/{}/{},{}", piece.state, piece.tensor, piece.box.rows.begin, piece.box.cols.begin);
 }
 
+std::vector<int64_t> shape_of(const SavedPiece& piece) {
+  return {piece.box.rows.size(), piece.box.cols.size()};
+}
+
 // The box as seen from the corner of another.
 Box relative_to(const Box& box, const Box& frame) {
   return {box.rows.shifted(-frame.rows.begin), box.cols.shifted(-frame.cols.begin)};
@@ -21,8 +27,7 @@ Box relative_to(const Box& box, const Box& frame) {
 
 SafetensorsFile create(const fs::path& path, std::span<const SavedPiece> pieces) {
   std::vector<TensorInfo> tensors;
-  for (const SavedPiece& piece : pieces)
-    tensors.push_back({name_of(piece), DType::f32, {piece.box.rows.size(), piece.box.cols.size()}});
+  for (const SavedPiece& piece : pieces) tensors.push_back({name_of(piece), DType::f32, shape_of(piece)});
   SafetensorsFile::create(path, tensors);
   return SafetensorsFile(path, SafetensorsFile::Access::write);
 }
@@ -51,7 +56,14 @@ const SafetensorsFile& PieceReader::file_of(const SavedPiece& piece) {
 
 void PieceReader::verify(const std::function<void(int64_t, int64_t)>& on_progress) {
   int64_t total = 0;
-  for (const auto& [key, piece] : pieces_) total += piece.box.size() * size_of(DType::f32);
+  for (const auto& [key, piece] : pieces_) {
+    // The buffer below is sized by the manifest, so the file has to bear that out first.
+    const SafetensorsFile& file = file_of(piece);
+    if (file.info(name_of(piece)).shape != shape_of(piece))
+      throw InputError("{} is damaged: {} has another shape in the manifest", file.path().string(),
+                       name_of(piece));
+    total += piece.box.size() * size_of(DType::f32);
+  }
   int64_t done = 0;
   std::vector<float> buffer;
   for (const auto& [key, piece] : pieces_) {

@@ -37,14 +37,8 @@ bool holds_turns(RowColumns& row, const RowContext& context) {
   return looks_like_turns(row.find(context.columns.front())) || (last->is_array() && looks_like_turns(last));
 }
 
-// A template that is there but cannot be read is an error, not a reason to do without.
 bool has_template(RowColumns&, const RowContext& context) {
-  try {
-    return !chat::find_templates(context.request.model_folder).empty();
-  } catch (const InputError& error) {
-    if (std::string_view(error.what()).find("has no chat template") == std::string_view::npos) throw;
-    return false;
-  }
+  return chat::has_template(context.request.model_folder);
 }
 
 // A row has the first format that fits. As in TRL, a conversation wins over a text column beside it.

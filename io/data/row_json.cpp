@@ -1,5 +1,7 @@
 #include "io/data/row_json.hpp"
 
+#include <limits>
+
 #include "core/error.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -107,6 +109,12 @@ std::string without_python_numbers(std::string_view record) {
 }
 
 ColumnBuilder parse(std::string_view text, bool splits_object) {
+  // Any depth may pass, since the builder leaves out what lies too deep.
+  constexpr JsonLimits limits{.depth = std::numeric_limits<int64_t>::max()};
+  if (std::ssize(text) > limits.values) {
+    if (const std::optional<std::string> excess = json_excess(text, limits))
+      throw InputError("the row {}; split it, or remove the columns that are not needed", *excess);
+  }
   ColumnBuilder first(splits_object);
   if (Json::sax_parse(text, &first)) return first;
   ColumnBuilder second(splits_object);

@@ -21,7 +21,7 @@ struct Column {
   bool is_cut = false;  // The value lacks what lay beyond the limits above.
 };
 
-// Throws InputError unless the record is one JSON object.
+// Throws InputError unless the record is one JSON object, with no more values than JsonLimits allows.
 std::vector<Column> parse_row(std::string_view record);
 
 // The value that a cell of a table holds as JSON text, in a column without a name.

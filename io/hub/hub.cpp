@@ -7,6 +7,7 @@
 #include "io/hub/hub_settings.hpp"
 #include "io/hub/model_cache.hpp"
 #include "io/hub/remote_model.hpp"
+#include "io/input_file.hpp"
 #include "io/weights/shard_index.hpp"
 
 namespace troupe {
@@ -26,7 +27,7 @@ struct Kind {
 constexpr Kind model_kind{"model_name_or_path", "a model in transformers' format", "config.json",
                           single_weights_name, true};
 constexpr Kind adapter_kind{"adapter_name_or_path", "an adapter in PEFT's format", "adapter_config.json",
-                            "adapter_model.safetensors", false};
+                            adapter_weights_name, false};
 constexpr const char* pickled_adapter_name = "adapter_model.bin";
 
 // Of the named chat templates, transformers picks only tool_use by itself.
@@ -105,6 +106,8 @@ class SnapshotDownload {
   }
 
  private:
+  enum class Holds { text, weights };
+
   // Pins the commit, so that a push during the download cannot mix two versions.
   void fetch_config(int attempts) {
     const Lookup config = remote_.look_up(request_.revision, kind_.config, attempts);
@@ -115,15 +118,15 @@ class SnapshotDownload {
           request_.name_or_path, settings_.endpoint, kind_.config, request_.revision, kind_.format);
     }
     commit_ = config.file->commit;
-    if (!cache_.has(commit_, kind_.config)) store(*config.file);
+    if (!cache_.has(commit_, kind_.config)) store(*config.file, Holds::text);
   }
 
   void fetch_weights() {
-    if (fetch(kind_.weights)) return;
+    if (fetch(kind_.weights, Holds::weights)) return;
     if (!kind_.may_be_sharded) refuse_without_adapter();
     if (!fetch(shard_index_name)) refuse_without_weights();
     for (const std::string& shard : ShardIndex::read(cache_.snapshot(commit_) / shard_index_name).shards()) {
-      if (fetch(shard)) continue;
+      if (fetch(shard, Holds::weights)) continue;
       throw InputError("{} lacks {}, which its {} lists; use another revision", request_.name_or_path, shard,
                        shard_index_name);
     }
@@ -144,16 +147,22 @@ class SnapshotDownload {
   }
 
   // False if the commit has no such file.
-  bool fetch(const std::string& name) {
+  bool fetch(const std::string& name, Holds holds = Holds::text) {
     if (cache_.has(commit_, name)) return true;
     if (cache_.known_absent(commit_, name)) return false;
     const Lookup lookup = remote_.look_up(commit_, name);
     if (lookup.surely_absent) cache_.mark_absent(commit_, name);
-    if (lookup.file) store(*lookup.file);
+    if (lookup.file) store(*lookup.file, holds);
     return lookup.file.has_value();
   }
 
-  void store(const RemoteFile& file) {
+  void store(const RemoteFile& file, Holds holds) {
+    if (holds == Holds::text && file.size > largest_input_file) {
+      throw InputError(
+          "{} of {} has {} bytes, and the limit for all but weights is {} MiB; name another model or "
+          "revision",
+          file.name, request_.name_or_path, file.size, largest_input_file >> 20);
+    }
     const File lock = cache_.lock(file.etag, [&] {
       warn(request_,
            fmt::format("waiting for another process to download {} of {}", file.name, request_.name_or_path));
@@ -237,9 +246,7 @@ fs::path fetch_model(const HubRequest& request, const Environment& environment) 
 
 fs::path fetch_adapter(const HubRequest& request, const Environment& environment) {
   fs::path folder = find_or_fetch(adapter_kind, request, environment);
-  std::error_code ignored;
-  if (!fs::exists(folder / adapter_kind.weights, ignored) &&
-      fs::exists(folder / pickled_adapter_name, ignored))
+  if (!is_present(folder / adapter_kind.weights) && is_present(folder / pickled_adapter_name))
     refuse_pickled_adapter(request.name_or_path, folder == request.name_or_path);
   return folder;
 }

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe {
 namespace {
@@ -15,11 +16,6 @@ namespace fs = std::filesystem;
 std::string folder_name(std::string model) {
   if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
   return "models--" + model;
-}
-
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
 }
 
 // Has `make` write a file in a folder of its own under `parent`, then moves it to `path`.

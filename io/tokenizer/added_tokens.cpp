@@ -7,6 +7,10 @@
 namespace troupe::tokenizer {
 namespace {
 
+// In bytes. A search may follow one token from every byte of a text, and each byte of all takes a node.
+constexpr size_t longest_added_token = 4096;
+constexpr size_t most_added_bytes = 8 << 20;
+
 bool touches_word(std::string_view text, size_t begin, size_t end) {
   return (begin > 0 && is_word_character(previous_character(text, begin))) ||
          (end < text.size() && is_word_character(next_character(text, end)));
@@ -63,9 +67,10 @@ AddedTokens::AddedTokens(const Component& component, const Vocabulary& vocabular
                          const Normalizer& normalizer) {
   if (component.is_null()) return;
   int32_t next_id = vocabulary.size();
+  size_t bytes = 0;
   for (const Component& entry : component.items()) {
     entry.allow_only({"id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"});
-    const std::string& content = entry["content"].text();
+    const std::string& content = entry["content"].short_text(longest_added_token);
     if (content.empty()) continue;
     // `tokenizers` disregards the id in the file: a token keeps the model's id, or takes the next one.
     const int32_t id = ids_.try_emplace(content, vocabulary.id_of(content).value_or(next_id)).first->second;
@@ -75,6 +80,8 @@ AddedTokens::AddedTokens(const Component& component, const Vocabulary& vocabular
     const bool normalized = entry["normalized"].flag(!entry["special"].flag(false));
     entries_[id] = {content, normalized ? normalizer.apply({.bytes = content}).bytes : content, normalized,
                     token};
+    bytes += entries_[id].spelling.size();
+    if (bytes > most_added_bytes) component.refuse_size("take at least", bytes, most_added_bytes);
   }
   for (const auto& [id, entry] : entries_) {
     if (!entry.spelling.empty()) (entry.normalized ? normalized_ : raw_).add(entry.spelling, entry.token);

@@ -16,8 +16,7 @@ namespace {
 void check_options(const Component& model) {
   model.allow_only({"vocab", "merges", "dropout", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges",
                     "continuing_subword_prefix", "end_of_word_suffix"});
-  constexpr std::string_view problem =
-      "is set, which is not supported; tokenise the rows yourself and give input_ids";
+  const std::string problem = fmt::format("is set, which is not supported; {}", tokenise_yourself);
   if (!model["dropout"].is_null()) model["dropout"].refuse(problem);
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[key].is_null() && !model[key].text().empty()) model[key].refuse(problem);

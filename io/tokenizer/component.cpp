@@ -4,63 +4,40 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/file.hpp"
+#include "io/input_file.hpp"
+#include "io/json_file.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe::tokenizer {
 namespace {
 
-// Sequences are read recursively, and the library copies and writes values so.
-constexpr int deepest = 64;
-constexpr int64_t largest_file = int64_t{256} << 20;
+// Sequences are read recursively.
+constexpr JsonLimits file_limits{.depth = 64};
 
-bool is_deeper_than(const nlohmann::json& value, int depth) {
-  return value.is_structured() && std::any_of(value.begin(), value.end(), [&](const nlohmann::json& item) {
-           return depth == 0 || is_deeper_than(item, depth - 1);
-         });
-}
+// Each step is a pass over every text.
+constexpr size_t most_steps = 256;
 
-// Not read_json_object: keeping the order of keys takes time quadratic in the size of the vocabulary.
-nlohmann::json parse_file(const std::filesystem::path& path) {
-  try {
-    return nlohmann::json::parse(read_tokenizer_file(path));
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view reason = error.what();
-    throw InputError("{} is not valid JSON:{}", path.string(),
-                     excerpt(reason.substr(reason.find(']') + 1), 200));
-  }
+void visit_steps(const Component& step, const char* key, const std::function<void(const Component&)>& visit) {
+  if (step.type() != "Sequence") return visit(step);
+  step.allow_only({key});
+  const Component list = step[key];
+  for (const Component& item : list.items()) visit_steps(item, key, visit);
 }
 
 }  // namespace
 
-bool is_present(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
-std::string read_tokenizer_file(const std::filesystem::path& path) {
-  if (const int64_t size = File(path, File::Mode::read).size(); size > largest_file) {
-    throw InputError("{} has {} bytes, and a tokenizer's file may have {}; check that it is the right file",
-                     path.string(), size, largest_file);
-  }
-  std::string bytes = read_file(path);
-  if (bytes.starts_with("version https://git-lfs"))
-    throw InputError("{} is a Git LFS pointer; run `git lfs pull` to get the file itself", path.string());
-  return bytes;
-}
-
-Component::Component(const std::filesystem::path& path) : Component(parse_file(path), path.string()) {}
+Component::Component(const std::filesystem::path& path)
+    : Component(read_sorted_json_object(path, file_limits), path.string()) {}
 
 Component Component::if_present(const std::filesystem::path& path) {
-  return {is_present(path) ? parse_file(path) : nlohmann::json::object(), path.string()};
+  return is_present(path) ? Component(path) : Component(nlohmann::json::object(), path.string());
 }
 
 Component::Component(nlohmann::json document, std::string name)
     : document_(std::make_shared<const nlohmann::json>(std::move(document))),
       value_(document_.get()),
       key_(std::move(name)) {
-  if (!value_->is_object()) refuse("must hold a JSON object");
-  if (is_deeper_than(*value_, deepest)) refuse(fmt::format("is nested more than {} deep", deepest));
+  TROUPE_ASSERT(value_->is_object());
 }
 
 Component::Component(const Component& parent, const nlohmann::json* value, std::string key, int64_t index)
@@ -86,10 +63,8 @@ const std::string& Component::text() const {
   return value_->get_ref<const std::string&>();
 }
 
-const std::string& Component::short_text() const {
-  constexpr size_t longest = 256;
-  if (text().size() > longest)
-    refuse(fmt::format("has {} bytes, and the limit is {}", text().size(), longest));
+const std::string& Component::short_text(size_t longest) const {
+  if (text().size() > longest) refuse_size("has", text().size(), longest);
   return text();
 }
 
@@ -133,19 +108,32 @@ void Component::for_each_member(
     visit(member.key(), {*this, &*member, member.key(), -1});
 }
 
+void Component::for_each_step(const char* key, const std::function<void(const Component&)>& visit) const {
+  if (is_null()) return;
+  size_t steps = 0;
+  visit_steps(*this, key, [&](const Component& step) {
+    if (++steps > most_steps)
+      refuse(fmt::format("has more than the limit of {} steps; {}", most_steps, tokenise_yourself));
+    visit(step);
+  });
+}
+
 void Component::allow_only(std::initializer_list<std::string_view> keys) const {
   for_each_member([&](const std::string& key, const Component& member) {
     if (key != "type" && std::find(keys.begin(), keys.end(), key) == keys.end())
-      member.refuse("is an option that is not supported; tokenise the rows yourself and give input_ids");
+      member.refuse(fmt::format("is an option that is not supported; {}", tokenise_yourself));
   });
 }
 
 void Component::refuse(std::string_view problem) const { throw InputError("{} {}", place(), problem); }
 
+void Component::refuse_size(std::string_view what, size_t bytes, size_t limit) const {
+  refuse(fmt::format("{} {} bytes, and the limit is {}; {}", what, bytes, limit, tokenise_yourself));
+}
+
 void Component::refuse_type(std::string_view name, std::string_view supported) const {
-  refuse(fmt::format(
-      "has type {}, which is not supported (only {}); tokenise the rows yourself and give input_ids",
-      excerpt(name), supported));
+  refuse(fmt::format("has type {}, which is not supported (only {}); {}", excerpt(name), supported,
+                     tokenise_yourself));
 }
 
 std::string Component::place() const {

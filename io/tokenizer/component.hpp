@@ -13,10 +13,8 @@
 
 namespace troupe::tokenizer {
 
-bool is_present(const std::filesystem::path& path);
-
-// Refuses a file that is too large, or only a Git LFS pointer.
-std::string read_tokenizer_file(const std::filesystem::path& path);
+// The way out of whatever a tokenizer may not have.
+constexpr std::string_view tokenise_yourself = "tokenise the rows yourself and give input_ids";
 
 // A component refers to the one that it was taken from, which must outlive it.
 class Component {
@@ -43,7 +41,7 @@ class Component {
 
   // Each refuses a value of another type.
   const std::string& text() const;
-  const std::string& short_text() const;  // For what a step inserts, perhaps at every character.
+  const std::string& short_text(size_t longest = 256) const;  // The default suits what a step inserts.
   const std::string& character() const;
   int32_t id() const;
   int64_t count() const;
@@ -53,18 +51,23 @@ class Component {
 
   const std::string& type() const { return (*this)["type"].text(); }
 
+  // The component itself, or the steps that a Sequence lists under `key`, however nested. Null has none.
+  void for_each_step(const char* key, const std::function<void(const Component&)>& visit) const;
+
   // Refuses any member but these and "type".
   void allow_only(std::initializer_list<std::string_view> keys) const;
 
+  // The file, and the keys that lead here.
+  std::string place() const;
+
   // The message is the place, then `problem`.
   [[noreturn]] void refuse(std::string_view problem) const;
+  [[noreturn]] void refuse_size(std::string_view what, size_t bytes, size_t limit) const;
   [[noreturn]] void refuse_type(std::string_view supported) const { refuse_type(type(), supported); }
   [[noreturn]] void refuse_type(std::string_view name, std::string_view supported) const;
 
  private:
   Component(const Component& parent, const nlohmann::json* value, std::string key, int64_t index);
-
-  std::string place() const;
 
   std::shared_ptr<const nlohmann::json> document_;  // Set only for the whole file.
   const nlohmann::json* value_ = nullptr;           // Null for a missing member.

@@ -111,7 +111,7 @@ struct Replace {
 
 Decoder::Decoder(const Component& component, bool tokens_spell_bytes) {
   if (!component.is_null()) {
-    add(component);
+    component.for_each_step("decoders", [this](const Component& step) { add(step); });
   } else if (tokens_spell_bytes) {
     add_byte_level();
   } else {
@@ -121,11 +121,7 @@ Decoder::Decoder(const Component& component, bool tokens_spell_bytes) {
 
 void Decoder::add(const Component& component) {
   const std::string& type = component.type();
-  if (type == "Sequence") {
-    component.allow_only({"decoders"});
-    const Component steps = component["decoders"];
-    for (const Component& step : steps.items()) add(step);
-  } else if (type == "ByteLevel") {
+  if (type == "ByteLevel") {
     component.allow_only({"add_prefix_space", "trim_offsets", "use_regex"});
     add_byte_level();
   } else if (type == "WordPiece") {

@@ -1,8 +1,10 @@
 #include "io/tokenizer/description.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 #include "io/tokenizer/token_list.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -11,6 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
+
+constexpr int64_t most_listed_words = 5'000'000;
 
 [[noreturn]] void refuse_unconverted(const fs::path& folder, std::string_view found,
                                      std::string_view packages) {
@@ -24,7 +28,11 @@ using nlohmann::json;
 
 // A token's id is the number of its line, from 0.
 json read_word_list(const fs::path& path) {
-  const std::string bytes = read_tokenizer_file(path);
+  const std::string bytes = read_input_file(path);
+  if (std::ranges::count(bytes, '\n') > most_listed_words) {
+    throw InputError("{} has more than the limit of {} lines; check that it is the right file", path.string(),
+                     most_listed_words);
+  }
   std::string_view rest = bytes;
   if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
   json vocabulary = json::object();

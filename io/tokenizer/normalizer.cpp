@@ -76,16 +76,12 @@ struct Prepend {
 }  // namespace
 
 Normalizer::Normalizer(const Component& component) {
-  if (!component.is_null()) add(component);
+  component.for_each_step("normalizers", [this](const Component& step) { add(step); });
 }
 
 void Normalizer::add(const Component& component) {
   const std::string& type = component.type();
-  if (type == "Sequence") {
-    component.allow_only({"normalizers"});
-    const Component steps = component["normalizers"];
-    for (const Component& step : steps.items()) add(step);
-  } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+  if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     component.allow_only({});
     steps_.emplace_back(NormalForm{.compatibility = type[2] == 'K', .composed = type.back() == 'C'});
   } else if (type == "BertNormalizer") {

@@ -14,6 +14,25 @@ namespace {
 
 constexpr size_t npos = std::string_view::npos;
 
+constexpr size_t longest_source = 16 << 10;  // In bytes.
+
+// For one attempt at a match. PCRE2's own limits depend on its build, and allow 20 GB of memory.
+constexpr uint32_t most_match_steps = 10'000'000;
+constexpr uint32_t most_match_mebibytes = 256;
+
+// Searches only read it, so all threads share one.
+pcre2_match_context* match_limits() {
+  static const auto context = [] {
+    std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> made(
+        pcre2_match_context_create(nullptr), pcre2_match_context_free);
+    if (!made) throw std::bad_alloc();
+    pcre2_set_match_limit(made.get(), most_match_steps);
+    pcre2_set_heap_limit(made.get(), most_match_mebibytes << 10);
+    return made;
+  }();
+  return context.get();
+}
+
 std::string reason_for(int code) {
   PCRE2_UCHAR text[256] = {};
   pcre2_get_error_message(code, text, sizeof text);
@@ -116,12 +135,13 @@ Pattern Pattern::literal(std::string_view text) { return {text, true}; }
 Pattern Pattern::read(const Component& component) {
   component.allow_only({"String", "Regex"});
   const bool is_literal = component["Regex"].is_null();
-  const std::string& source = component[is_literal ? "String" : "Regex"].text();
+  const std::string& source = component[is_literal ? "String" : "Regex"].short_text(longest_source);
   try {
-    return is_literal ? literal(source) : expression(source);
+    Pattern pattern = is_literal ? literal(source) : expression(source);
+    pattern.place_ = component.place();
+    return pattern;
   } catch (const InputError& error) {
-    component.refuse(
-        fmt::format("cannot be used: {}; tokenise the rows yourself and give input_ids", error.what()));
+    component.refuse(fmt::format("cannot be used: {}; {}", error.what(), tokenise_yourself));
   }
 }
 
@@ -146,7 +166,7 @@ void Pattern::find_all(std::string_view text, std::vector<Range>& matches) const
   const PCRE2_SIZE* found = pcre2_get_ovector_pointer(data.get());
   const auto search = [&](size_t from, uint32_t options) {
     return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
-                       PCRE2_NO_UTF_CHECK | options, data.get(), nullptr);
+                       PCRE2_NO_UTF_CHECK | options, data.get(), match_limits());
   };
 
   size_t last_end = npos;
@@ -154,8 +174,11 @@ void Pattern::find_all(std::string_view text, std::vector<Range>& matches) const
     int result = search(from, 0);
     if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = search(from, PCRE2_NO_JIT);
     if (result == PCRE2_ERROR_NOMATCH) return;
-    if (result < 0)
-      throw InputError("the tokenizer's pattern gave up on this text ({}); shorten it", reason_for(result));
+    if (result < 0) {
+      throw InputError(
+          "{} gave up on this text ({}), since a match may take {} steps and {} MiB; shorten the text, or {}",
+          place_, reason_for(result), most_match_steps, most_match_mebibytes, tokenise_yourself);
+    }
     if (found[1] == last_end) {
       next_character(text, from);
       continue;

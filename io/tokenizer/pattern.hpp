@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,7 +22,8 @@ class Pattern {
   // From {"String": ...} or {"Regex": ...}.
   static Pattern read(const Component& component);
 
-  // Appends the matches from left to right. One may be empty, but not where the one before it ends.
+  // Appends the matches from left to right. One may be empty, but not where the one before it ends. Throws
+  // InputError if one search backtracks past the limits.
   void find_all(std::string_view text, std::vector<Range>& matches) const;
 
  private:
@@ -29,6 +31,7 @@ class Pattern {
 
   std::shared_ptr<const pcre2_real_code_8> code_;
   bool is_literal_;
+  std::string place_ = "the tokenizer's pattern";  // For messages.
 };
 
 }  // namespace troupe::tokenizer

@@ -1,5 +1,7 @@
 #include "io/tokenizer/post_processor.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace troupe::tokenizer {
@@ -28,7 +30,8 @@ std::vector<TemplatePiece> read_pieces(const Component& list, const Component& s
       const Component ids = token["ids"];
       for (const Component& id : ids.items()) pieces.push_back({Kind::token, type, id.id()});
     }
-    if (pieces.size() > most_pieces) list.refuse("has more than 1024 tokens");
+    if (pieces.size() > most_pieces)
+      list.refuse(fmt::format("has more than the limit of {} tokens; {}", most_pieces, tokenise_yourself));
   }
   return pieces;
 }
@@ -42,16 +45,12 @@ int32_t id_of_named_token(const Component& token) {
 }  // namespace
 
 PostProcessor::PostProcessor(const Component& component) {
-  if (!component.is_null()) add(component);
+  component.for_each_step("processors", [this](const Component& step) { add(step); });
 }
 
 void PostProcessor::add(const Component& component) {
   const std::string& type = component.type();
-  if (type == "Sequence") {
-    component.allow_only({"processors"});
-    const Component steps = component["processors"];
-    for (const Component& step : steps.items()) add(step);
-  } else if (type == "TemplateProcessing" || type == "BertProcessing") {
+  if (type == "TemplateProcessing" || type == "BertProcessing") {
     if (has_template_)
       component.refuse("is a second step that adds tokens, which is not supported; join the two");
     has_template_ = true;

@@ -145,16 +145,12 @@ Behavior read_behavior(const Component& component) {
 }  // namespace
 
 PreTokenizer::PreTokenizer(const Component& component) {
-  if (!component.is_null()) add(component);
+  component.for_each_step("pretokenizers", [this](const Component& step) { add(step); });
 }
 
 void PreTokenizer::add(const Component& component) {
   const std::string& type = component.type();
-  if (type == "Sequence") {
-    component.allow_only({"pretokenizers"});
-    const Component steps = component["pretokenizers"];
-    for (const Component& step : steps.items()) add(step);
-  } else if (type == "Split") {
+  if (type == "Split") {
     component.allow_only({"pattern", "behavior", "invert"});
     steps_.emplace_back(Split{finder_for(Pattern::read(component["pattern"])),
                               read_behavior(component["behavior"]), component["invert"].flag(false)});

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "io/chat/template_files.hpp"
+#include "io/input_file.hpp"
 #include "io/tokenizer/description.hpp"
 #include "io/tokenizer/token_list.hpp"
 #include "io/tokenizer/tokenizer.hpp"
@@ -18,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 using tokenizer::Component;
-using tokenizer::is_present;
 using tokenizer::TokenEntry;
 using tokenizer::TokenizerConfig;
 
@@ -31,10 +31,10 @@ constexpr std::array main_files{"tokenizer.json", "tokenizer_config.json", "voca
 
 // The hub's cache holds links to read-only files, and a copy should be neither.
 void copy_contents(const fs::path& from, const fs::path& to) {
-  if (!fs::is_directory(from)) return write_file(to, read_file(from));
+  if (!fs::is_directory(from)) return write_file(to, read_input_file(from));
   fs::create_directory(to);
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
-    if (entry.is_regular_file()) write_file(to / entry.path().filename(), read_file(entry));
+    if (entry.is_regular_file()) write_file(to / entry.path().filename(), read_input_file(entry));
   }
 }
 

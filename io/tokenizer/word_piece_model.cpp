@@ -12,6 +12,10 @@ WordPieceModel::WordPieceModel(const Component& component)
       prefix_(component["continuing_subword_prefix"].short_text()),
       most_characters_(component["max_input_chars_per_word"].count()) {
   component.allow_only({"vocab", "unk_token", "continuing_subword_prefix", "max_input_chars_per_word"});
+  // The search for a word's pieces takes time cubic in this.
+  constexpr int64_t longest_piece = 1024;
+  if (vocabulary().longest_token() > longest_piece)
+    component["vocab"].refuse_size("has a token of", vocabulary().longest_token(), longest_piece);
 }
 
 void WordPieceModel::encode(const Words& words, Encoding& encoding) const {

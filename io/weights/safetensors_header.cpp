@@ -12,6 +12,8 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "io/input_file.hpp"
+#include "io/json_file.hpp"
 
 namespace troupe {
 namespace {
@@ -36,12 +38,10 @@ constexpr std::array<std::pair<std::string_view, DType>, 3> convertible_types{
                    file.path().string(), file.size(), needed);
 }
 
-// A clone made without Git LFS has a few lines of text in place of each large file.
 void refuse_pointer(const File& file) {
-  constexpr std::string_view pointer = "version https://git-lfs";
-  std::string start(std::min<int64_t>(file.size(), std::ssize(pointer)), '\0');
+  std::string start(std::min<int64_t>(file.size(), std::ssize(lfs_pointer_start)), '\0');
   file.read(0, start.data(), std::ssize(start));
-  if (start == pointer) {
+  if (start == lfs_pointer_start) {
     throw InputError("{} is a Git LFS pointer, not the weights; install git-lfs and run `git lfs pull` there",
                      file.path().string());
   }
@@ -60,6 +60,14 @@ std::string read_text(const File& file) {
   std::string text(bytes, '\0');
   file.read(length_bytes, text.data(), bytes);
   return text;
+}
+
+Entries parse_entries(const File& file, const std::string& text) {
+  if (const std::optional<std::string> excess = json_excess(text, {}))
+    refuse_damaged(file, "its header is no JSON object of tensors, since it " + *excess);
+  Entries entries = Entries::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!entries.is_object()) refuse_damaged(file, "its header is not a JSON object");
+  return entries;
 }
 
 // The entry's list of whole numbers, each small enough to add the header's length to.
@@ -153,8 +161,7 @@ int64_t TensorInfo::bytes() const {
 SafetensorsHeader read_safetensors_header(const File& file) {
   refuse_pointer(file);
   const std::string text = read_text(file);
-  const Entries entries = Entries::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!entries.is_object()) refuse_damaged(file, "its header is not a JSON object");
+  const Entries entries = parse_entries(file, text);
 
   const int64_t start = length_bytes + std::ssize(text);
   SafetensorsHeader header;

@@ -8,18 +8,19 @@
 namespace troupe {
 
 ShardIndex ShardIndex::read(const std::filesystem::path& path) {
-  const Json json = read_json_object(path);
+  const nlohmann::json json = read_sorted_json_object(path);
   const auto map = json.find("weight_map");
   if (map == json.end() || !map->is_object() || map->empty()) {
     throw InputError("{} lists no tensors under weight_map; download or save it again", path.string());
   }
   ShardIndex index;
-  for (const auto& [tensor, shard] : map->get_ref<const Json::object_t&>()) {
+  for (const auto& [tensor, shard] : map->get_ref<const nlohmann::json::object_t&>()) {
     if (!shard.is_string()) throw InputError("{} gives no file name for {}", path.string(), tensor);
     const auto& name = shard.get_ref<const std::string&>();
     if (!stays_inside_folder(name)) {
-      throw InputError("{} places {} in '{}', which is not a path inside the model's folder", path.string(),
-                       tensor, name);
+      throw InputError(
+          "{} places {} in '{}', which is not a path inside the model's folder; download or save it again",
+          path.string(), tensor, name);
     }
     index.shard_of.emplace(tensor, name);
   }

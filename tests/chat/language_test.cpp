@@ -105,6 +105,7 @@ TEST(TemplateLanguage, LimitsTheRendering) {
   EXPECT_TRUE(refuses_source(growing("[1]", "n.x + n.x"), {"1000000 items"}));
   EXPECT_TRUE(refuses_source(growing("1", "[n.x]"), {"limit of 100"}));
   EXPECT_TRUE(refuses_source(growing("2", "n.x * n.x"), {"120 bits"}));
+  EXPECT_TRUE(refuses_source("{{ range(100001) }}", {"own.jinja", "limit of 100000", "chat_template_path"}));
   EXPECT_TRUE(refuses_source("{{ [1] * 10 ** 12 }}", {"1000000 items"}));
   EXPECT_TRUE(refuses_source("{% for i in range(99) %}{{ 'a' * 1000 * 1000 }}{% endfor %}", {"64 MiB"}));
 }

@@ -318,6 +318,19 @@ TEST_F(HubTest, OnlyTheHubSeesTheToken) {
   }
 }
 
+TEST_F(HubTest, ARedirectToAnotherHubCarriesNoToken) {
+  MockHub other;
+  other.state().files = hub.state().files = {{"config.json", "{}"}};
+  hub.state().headers = {{"Location", other.endpoint() + "/owner/tiny/resolve/main/config.json"}};
+  variables["HF_TOKEN"] = "secret";
+  request.with_weights = false;
+  fetch();
+  EXPECT_THAT(other.downloads(), ElementsAre("config.json"));
+  for (const MockHub::Request& seen : other.state().requests)
+    EXPECT_EQ(seen.authorization, "") << seen.method;
+  for (const MockHub::Request& seen : hub.state().requests) EXPECT_EQ(seen.authorization, "Bearer secret");
+}
+
 TEST_F(HubTest, UsesAProxyUnlessTheHostIsExempt) {
   const test::ClosedPort proxy;
   variables["http_proxy"] = proxy.endpoint();
@@ -365,6 +378,12 @@ TEST_F(HubTest, TheServerCannotNameAPathOutsideTheCache) {
   hub.state().files[index_name] = R"({"weight_map": {"a": "../../../../escaped"}})";
   EXPECT_TRUE(refused({"inside the model's folder"}));
   EXPECT_FALSE(fs::exists(scratch / "escaped"));
+}
+
+TEST_F(HubTest, DownloadsNoFileThatIsTooLargeToRead) {
+  hub.state().headers = {{"X-Linked-Size", std::to_string((256 << 20) + 1)}};
+  EXPECT_TRUE(refused({"config.json of owner/tiny", "256 MiB"}));
+  EXPECT_THAT(hub.downloads(), IsEmpty());
 }
 
 TEST_F(HubTest, GivesUpOnEndlessRedirects) {

@@ -172,6 +172,13 @@ TEST_F(SafetensorsFileTest, RefusesWhatIsNotSafetensors) {
   EXPECT_TRUE(refuses([&] { SafetensorsFile{path, writable}; }, {"No such file"}));
 }
 
+TEST_F(SafetensorsFileTest, LimitsTheJsonOfItsHeader) {
+  EXPECT_TRUE(refuses_entries(R"("a": )" + std::string(200, '['), 0, "limit of 200 levels"));
+  std::string commas;
+  commas.resize(20'000'000, ',');
+  EXPECT_TRUE(refuses_entries(commas, 0, "limit of 20000000 values"));
+}
+
 TEST_F(SafetensorsFileTest, RefusesEntriesThatDoNotAddUp) {
   EXPECT_TRUE(refuses_entries(R"("a": 3)", 0, "a has no dtype"));
   EXPECT_TRUE(refuses_entries(R"("__metadata__": {"format": 1})", 0, "metadata"));

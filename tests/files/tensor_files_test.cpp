@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 #include "io/json_file.hpp"
 #include "io/weights/shard_index.hpp"
 #include "tests/support/files.hpp"
@@ -152,6 +153,11 @@ TEST_F(TensorFilesTest, RefusesAnIndexThatLeavesItsFolder) {
     scratch.write("model/model.safetensors.index.json", Json{{"weight_map", {{"a", path}}}}.dump());
     EXPECT_TRUE(refuses([&] { TensorFiles{scratch / "model"}; }, {"places a in"})) << path;
   }
+}
+
+TEST_F(TensorFilesTest, LimitsTheIndex) {
+  fs::resize_file(scratch.write(shard_index_name, "{}"), largest_input_file + 1);
+  EXPECT_TRUE(refuses_folder({shard_index_name, "the limit is 256 MiB"}));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // The habits of each format: what is read, at which line, and what is refused.
+#include "io/data/row_json.hpp"
 #include "tests/records/saved_rows.hpp"
 #include "tests/support/encodings.hpp"
 
@@ -80,6 +81,22 @@ TEST_F(SavedRows, ABrokenTableIsRefusedAtItsLine) {
   EXPECT_TRUE(is_refused("a.csv", "id,text\n1,a\n2,caf\xE9\n", {"a.csv:3", "Windows-1252"}));
   EXPECT_TRUE(is_refused("a.csv", "id,text\n", {"a.csv", "only a header"}));
   EXPECT_TRUE(is_refused("a.csv", "text\n" + std::string(100'000, ','), {"a.csv:2", "65536 cells"}));
+}
+
+TEST_F(SavedRows, LimitsTheSizeOfARow) {
+  // A small file that unpacks to one line of 257 MiB.
+  const std::string member = gzipped(std::string(1 << 20, 'a'));
+  std::string line;
+  for (int copy = 0; copy < 257; ++copy) line += member;
+  EXPECT_TRUE(is_refused("a.csv.gz", gzipped("id,text\n1,") + line, {"a.csv.gz:2", "limit of 256 MiB"}));
+  EXPECT_TRUE(
+      is_refused("a.jsonl.gz", gzipped("{\"text\": \"") + line, {"a.jsonl.gz:1", "limit of 256 MiB"}));
+}
+
+TEST(RowJson, LimitsTheValuesOfARow) {
+  std::string row = R"({"input_ids": [)";
+  row.resize(row.size() + 20'000'000, ',');
+  EXPECT_TRUE(refuses([&] { parse_row(row); }, {"limit of 20000000 values", "split it"}));
 }
 
 TEST_F(SavedRows, ProseStaysProse) {

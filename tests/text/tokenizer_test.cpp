@@ -5,7 +5,9 @@
 #include <rapidcheck.h>
 
 #include <ctime>
+#include <filesystem>
 
+#include "io/input_file.hpp"
 #include "io/tokenizer/unicode.hpp"
 #include "tests/support/refusal.hpp"
 #include "tests/text/tokenizer_fixtures.hpp"
@@ -317,6 +319,61 @@ TEST(Tokenizer, RefusesPatternsThatTheEnginesReadDifferently) {
         pattern);
     EXPECT_TRUE(refuses_patch(patch, {"pretokenizers[0].pattern", "cannot be used"})) << pattern;
   }
+}
+
+TEST(Tokenizer, LimitsItsFiles) {
+  const Scratch scratch;
+  const auto open = [&] { const Tokenizer tokenizer(scratch.path()); };
+  scratch.write("vocab.txt", std::string(5'000'001, '\n'));
+  EXPECT_TRUE(refuses(open, {"vocab.txt", "limit of 5000000 lines"}));
+  for (const char* name : {"vocab.txt", "tokenizer.json", "tokenizer_config.json"}) {
+    std::filesystem::resize_file(scratch.write(name, "{}"), largest_input_file + 1);
+    EXPECT_TRUE(refuses(open, {name, "the limit is 256 MiB"}));
+  }
+}
+
+TEST(Tokenizer, LimitsItsSteps) {
+  const std::string half = R"({"type": "Sequence", "normalizers": [)" + repeated(R"({"type": "NFC"},)", 128) +
+                           R"({"type": "NFC"}]})";
+  EXPECT_TRUE(
+      refuses_patch(R"({"normalizer": {"type": "Sequence", "normalizers": [)" + half + "," + half + "]}}",
+                    {"tokenizer.json: normalizer", "limit of 256 steps", "input_ids"}));
+  EXPECT_TRUE(
+      refuses_patch(R"({"normalizer": {"type": "Prepend", "prepend": ")" + repeated("a", 257) + "\"}}",
+                    {"normalizer.prepend", "the limit is 256"}));
+  EXPECT_TRUE(refuses_patch(R"({"post_processor": {"type": "TemplateProcessing", "single": [)" +
+                                repeated(R"({"Sequence": {"id": "A"}},)", 1025) +
+                                R"({}], "add_prefix_space": null, "trim_offsets": null, "use_regex": null}})",
+                            {"post_processor.single", "limit of 1024 tokens"}));
+}
+
+TEST(Tokenizer, LimitsItsTokens) {
+  const auto added = [](const std::string& tokens) { return R"({"added_tokens": [)" + tokens + "]}"; };
+  const auto token = [](size_t bytes) {
+    return R"({"normalized": false, "content": ")" + std::string(bytes, 'a') + "\"}";
+  };
+  EXPECT_TRUE(refuses_patch(added(token(4097)), {"added_tokens[0].content", "the limit is 4096"}));
+  EXPECT_TRUE(refuses_patch(added(repeated(token(4096) + ",", 2048) + token(1)),
+                            {"tokenizer.json: added_tokens", "the limit is 8388608"}));
+
+  const Scratch scratch;
+  const std::string patch = R"({"model": {"vocab": {")" + repeated("a", 1025) + R"(": 999}}})";
+  EXPECT_TRUE(refuses([&] { const Tokenizer tokenizer(write_patched(scratch, "bert", patch)); },
+                      {"model.vocab", "the limit is 1024"}));
+}
+
+TEST(Tokenizer, LimitsItsPatterns) {
+  const auto splitting_by = [](const std::string& pattern) {
+    return R"({"pre_tokenizer": {"pretokenizers": [{"type": "Split", "behavior": "Isolated", "pattern": {"Regex": ")" +
+           pattern + "\"}}]}}";
+  };
+  EXPECT_TRUE(refuses_patch(splitting_by(repeated("a", 16385)), {"pattern.Regex", "the limit is 16384"}));
+
+  const Scratch scratch;
+  const Tokenizer tokenizer(write_patched(scratch, "qwen2", splitting_by("(a+)+$")));
+  EXPECT_TRUE(
+      refuses([&] { tokenizer.encode(repeated("a", 64) + "b"); },
+              {"tokenizer.json: pre_tokenizer.pretokenizers[0].pattern", "10000000 steps", "input_ids"}));
 }
 
 }  // namespace

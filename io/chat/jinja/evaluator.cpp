@@ -337,7 +337,10 @@ Text render(const Program& program, Variables variables) {
     throw InputError("the chat template {} refuses the conversation on line {}: {}", program.origin,
                      evaluator.line(), error.what());
   } catch (const InputError& error) {
-    throw InputError("the chat template {}, line {}: {}", program.origin, evaluator.line(), error.what());
+    throw InputError(
+        "the chat template {}, line {}: {}; mend the row or the template, or name another with "
+        "chat_template_path",
+        program.origin, evaluator.line(), error.what());
   }
   return out;
 }

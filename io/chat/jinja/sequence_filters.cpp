@@ -182,7 +182,7 @@ Value map(const Value& input, Call& call) {
                call.budget());
     // A string's items are strings, so this could recurse as often as there are arguments.
     if (inner.callee() == "map" && arguments.size() > max_nesting)
-      throw InputError("'map' has too many arguments");
+      throw InputError("'map' has more than the limit of {} arguments", max_nesting);
     item = apply_filter(item, inner);
   }
   return {std::move(items), Flavor::generator};

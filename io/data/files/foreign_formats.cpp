@@ -1,6 +1,7 @@
 #include "io/data/files/foreign_formats.hpp"
 
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe {
 namespace {
@@ -41,7 +42,7 @@ constexpr Signature signatures[] = {
     {"\x89HDF", "an HDF5 file", export_rows},
     {"SQLite format 3\0"sv, "an SQLite database", export_rows},
     {"%PDF-", "a PDF document", "extract its text, for example with `pdftotext`"},
-    {"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the file itself"},
+    {lfs_pointer_start, "a Git LFS pointer", "run `git lfs pull` to get the file itself"},
 };
 
 [[noreturn]] void refuse(const std::filesystem::path& path, std::string_view format,

@@ -47,7 +47,11 @@ std::optional<Cells> TableRows::read_cells() {
       }
       cells.add_line(*line);
       if (cells.values().size() > Cells::most)
-        text_.refuse(row_line_, fmt::format("this row has more than the limit of {} cells", Cells::most));
+        text_.refuse(
+            row_line_,
+            fmt::format(
+                "this row has more than the limit of {} cells; remove the columns that are not needed",
+                Cells::most));
       if (cells.has_text_after_quote()) {
         text_.refuse(row_line_,
                      fmt::format("a cell goes on after its closing quote{}; {}",
