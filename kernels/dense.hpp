@@ -17,6 +17,8 @@ struct Matmul {
   View c;     // May be f32 whatever a and b are.
   View bias;  // [1, n]; optional, and never with `accumulate`.
   bool accumulate = false;
+
+  constexpr int64_t depth() const { return transpose_a ? a.rows : a.cols; }  // k
 };
 
 // sum += the sum of input's rows.

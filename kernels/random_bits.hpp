@@ -45,11 +45,4 @@ struct Dropout {
   float boost;  // For what is kept.
 };
 
-// For the assertions with which bodies open.
-constexpr bool suits(const Noise& noise, int64_t tokens) {
-  const View& keys = noise.keys;
-  return noise.rate == 0 || (noise.rate > 0 && noise.rate < 1 && keys.dtype == DType::i32 &&
-                             keys.rows == tokens && keys.cols == 1);
-}
-
 }  // namespace troupe::kernel

@@ -142,16 +142,12 @@ HWY_EXPORT(activate_rows);
 HWY_EXPORT(differentiate_activation);
 
 void run(ThreadPool& pool, const kernel::Activate& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(alike(call.input, call.output));
   for_each_row_block(pool, call.input.rows, call.input.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(activate_rows)(call, rows);
   });
 }
 
 void run(ThreadPool& pool, const kernel::ActivateBackward& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
   for_each_row_block(pool, call.input.rows, call.input.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(differentiate_activation)(call, rows);
   });

@@ -216,9 +216,6 @@ void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
 
 void run(ThreadPool& pool, const kernel::AttentionBackward& call) {
   const View& key = call.forward.key;
-  if (call.forward.query.rows == 0) return;
-  TROUPE_ASSERT(alike(call.forward.query, call.output_gradient, call.query_gradient));
-  TROUPE_ASSERT(alike(key, call.key_gradient, call.value_gradient));
   if (key.dtype == DType::f32) return differentiate(pool, call);
   // Many tasks add to one key's gradients, which are rounded only after the last.
   const int64_t stride = staged_stride(2 * key.cols);

@@ -142,7 +142,6 @@ namespace troupe::cpu {
 HWY_EXPORT(attend);
 
 void run(ThreadPool& pool, const kernel::Attention& call) {
-  if (call.query.size() == 0) return;
   const AttentionLayout layout(call);
   for_each_task(pool, layout.tasks(), [&](int64_t task) {
     HWY_DYNAMIC_DISPATCH(attend)(call, layout, layout.block(task));

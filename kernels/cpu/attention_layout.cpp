@@ -1,6 +1,8 @@
 #include "kernels/cpu/attention_layout.hpp"
 
-#include "kernels/cpu/bodies.hpp"
+#include <algorithm>
+
+#include "core/error.hpp"
 #include "kernels/random_bits.hpp"
 
 namespace troupe::cpu {
@@ -23,20 +25,12 @@ AttentionLayout::AttentionLayout(const kernel::Attention& call)
       key_heads_(call.key.cols / call.pattern.head_size),
       block_size_(choose_block_size(call.pattern.head_size, call.query.rows * heads_)),
       blocks_per_head_(ceil_div(call.query.rows * std::min(call.pattern.group_size, heads_), block_size_)) {
-  const kernel::AttentionPattern& pattern = call.pattern;
-  const int64_t documents = pattern.offsets.rows - 1;
-  TROUPE_ASSERT(alike(call.query, call.output) && alike(call.key, call.value) &&
-                call.key.dtype == call.query.dtype);
-  TROUPE_ASSERT(call.query.cols % pattern.head_size == 0 && call.key.cols % pattern.head_size == 0);
-  TROUPE_ASSERT(is_matrix(call.log_sum, call.query.rows, heads_));
-  TROUPE_ASSERT(heads_ == 0 || (heads_ - 1 + pattern.group_offset) / pattern.group_size < key_heads_);
-  TROUPE_ASSERT(documents > 0 && is_matrix(pattern.offsets, documents + 1, 1, DType::i32));
-  TROUPE_ASSERT(pattern.window == 0 || (pattern.window > 0 && pattern.causal));
-  TROUPE_ASSERT(suits(pattern.noise, call.query.rows));
+  // The offsets' values, which only a back end that can read them can check.
+  const int64_t documents = call.pattern.offsets.rows - 1;
   if (call.key.rows == call.query.rows) {
     TROUPE_ASSERT(offset(0) == 0 && offset(documents) == call.query.rows);
   } else {
-    TROUPE_ASSERT(documents == 1 && call.key.rows > call.query.rows);
+    TROUPE_ASSERT(documents == 1);
   }
 }
 

@@ -47,9 +47,6 @@ namespace troupe::cpu {
 HWY_EXPORT(blend_rows);
 
 void run(ThreadPool& pool, const kernel::Blend& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(alike(call.input, call.output) && suits(call.noise, call.input.rows));
-  TROUPE_ASSERT(!call.addend.present() || alike(call.input, call.addend));
   for_each_row_block(pool, call.input.rows, call.input.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(blend_rows)(call, rows);
   });

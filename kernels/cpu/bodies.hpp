@@ -1,8 +1,8 @@
-// One body for each kernel. A body runs on a stream's thread and returns when its work is done.
+// One body for each kernel. A body runs on a stream's thread and returns when its work is done. It takes a
+// call that has work and whose operands fit together.
 #pragma once
 
 #include "core/cpu/thread_pool.hpp"
-#include "core/error.hpp"
 #include "kernels/kernels.hpp"
 
 namespace troupe::cpu {
@@ -33,15 +33,5 @@ void run(ThreadPool& pool, const kernel::SumOfSquares& call);
 void run(ThreadPool& pool, const kernel::PrepareUpdate& call);
 void run(ThreadPool& pool, const kernel::AdamW& call);
 void run(ThreadPool& pool, const kernel::Sgd& call);
-
-// For the assertions with which bodies open.
-constexpr bool is_matrix(const View& view, int64_t rows, int64_t cols, DType dtype = DType::f32) {
-  return view.dtype == dtype && view.rows == rows && view.cols == cols;
-}
-
-template <class... Views>
-constexpr bool alike(const View& first, const Views&... others) {
-  return (is_matrix(others, first.rows, first.cols, first.dtype) && ...);
-}
 
 }  // namespace troupe::cpu

@@ -120,25 +120,13 @@ HWY_EXPORT(normalise_layer);
 HWY_EXPORT(differentiate_layer_norm);
 
 void run(ThreadPool& pool, const kernel::LayerNorm& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(alike(call.input, call.output) &&
-                alike(call.input.row_range({0, 1}), call.weight, call.bias));
-  TROUPE_ASSERT(call.addend.present() ? alike(call.input, call.addend, call.sum) : !call.sum.present());
   for_each_row_block(pool, call.input.rows, call.input.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(normalise_layer)(call, rows);
   });
 }
 
 void run(ThreadPool& pool, const kernel::LayerNormBackward& call) {
-  const View& input = call.input;
-  if (input.size() == 0) return;
-  TROUPE_ASSERT(alike(input, call.output_gradient, call.input_gradient));
-  TROUPE_ASSERT(is_matrix(call.weight, 1, input.cols, input.dtype));
-  TROUPE_ASSERT(!call.carried_gradient.present() || alike(input, call.carried_gradient));
-  TROUPE_ASSERT(call.weight_gradient.present() == call.bias_gradient.present());
-  TROUPE_ASSERT(!call.weight_gradient.present() || (is_matrix(call.weight_gradient, 1, input.cols) &&
-                                                    is_matrix(call.bias_gradient, 1, input.cols)));
-  sum_over_row_blocks(pool, input.rows, input.cols, {call.weight_gradient, call.bias_gradient},
+  sum_over_row_blocks(pool, call.input.rows, call.input.cols, {call.weight_gradient, call.bias_gradient},
                       [&](Range rows, float* tally) {
                         HWY_DYNAMIC_DISPATCH(differentiate_layer_norm)(call, rows, tally);
                       });

@@ -125,9 +125,6 @@ Softmax merge_parts(const View& statistics, int64_t target, int64_t targets) {
 
 void run(ThreadPool& pool, const kernel::LogitStatistics& call) {
   const int64_t targets = call.logits.rows;
-  if (targets == 0) return;
-  TROUPE_ASSERT(call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
-  TROUPE_ASSERT(is_matrix(call.statistics, targets, kernel::logit_statistics_width));
   note_first_fault(call.check, call.labels);
   for_each_row_block(pool, targets, call.logits.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(summarise_logits)(call, rows);
@@ -136,11 +133,6 @@ void run(ThreadPool& pool, const kernel::LogitStatistics& call) {
 
 void run(ThreadPool& pool, const kernel::CrossEntropy& call) {
   const int64_t targets = call.logits.rows;
-  if (targets == 0) return;
-  TROUPE_ASSERT(call.logits.cols > 0 && is_matrix(call.labels, targets, 1, DType::i32));
-  TROUPE_ASSERT(call.statistics.cols == kernel::logit_statistics_width &&
-                call.statistics.rows % targets == 0);
-  TROUPE_ASSERT(!call.loss.present() || is_matrix(call.loss, 1, 1, DType::f64));
   // Parts differ in width, and must still agree on the loss's bits, so the cut ignores the width.
   const Partition blocks{targets, std::min(ceil_div(targets, 4), most_row_blocks)};
   std::array<double, most_row_blocks> losses{};

@@ -1,5 +1,6 @@
 // Matrix products, cut into tiles by their shape alone. One thread multiplies each tile, since oneDNN's own
 // threading would tie the bits to the thread count.
+#include <algorithm>
 #include <vector>
 
 #include "kernels/cpu/bodies.hpp"
@@ -14,9 +15,17 @@ namespace {
 
 constexpr int64_t grain = 16;
 
-void multiply(const kernel::Matmul& part, float* scratch) {
+bool is_direct(const kernel::Matmul& part) {
   const bool is_thin = std::min({part.a.rows, part.a.cols, part.b.rows, part.b.cols}) < 2;
-  if (part.a.dtype == DType::bf16 && !is_thin && multiplies_bf16()) return multiply_directly(part);
+  return part.a.dtype == DType::bf16 && !is_thin && multiplies_bf16();
+}
+
+int64_t scratch_floats(const kernel::Matmul& part) {
+  return is_direct(part) ? 0 : staged_scratch_floats(part);
+}
+
+void multiply(const kernel::Matmul& part, float* scratch) {
+  if (is_direct(part)) return multiply_directly(part);
   multiply_staged(part, scratch);
 }
 
@@ -55,12 +64,8 @@ Tiling choose_tiling(int64_t m, int64_t n, int64_t k) {
 
 // The operands of a tile of c, over a slice of the depth.
 kernel::Matmul part_of(const kernel::Matmul& call, Box tile, Range depth) {
-  const auto box = [](const View& view, bool transposed, Range rows, Range cols) {
-    return transposed ? view.row_range(cols).col_range(rows) : view.row_range(rows).col_range(cols);
-  };
-  return {box(call.a, call.transpose_a, tile.rows, depth), call.transpose_a,
-          box(call.b, call.transpose_b, depth, tile.cols), call.transpose_b,
-          call.c.row_range(tile.rows).col_range(tile.cols)};
+  return {box_of(call.a, {tile.rows, depth}, call.transpose_a), call.transpose_a,
+          box_of(call.b, {depth, tile.cols}, call.transpose_b), call.transpose_b, box_of(call.c, tile)};
 }
 
 // The first slice of the depth. If c has a half type it is the only one, and is summed in scratch.
@@ -70,7 +75,7 @@ void start_tile(const kernel::Matmul& call, Box tile, Range depth) {
   const bool rounds = c.dtype != DType::f32;
   const int64_t stride = staged_stride(c.cols);
   const int64_t own_floats = rounds ? c.rows * stride : 0;
-  float* scratch = thread_scratch(own_floats + staged_scratch_floats(part));
+  float* scratch = thread_scratch(own_floats + scratch_floats(part));
   if (rounds) part.c = {scratch, DType::f32, c.rows, c.cols, stride};
   if (call.bias.present()) {
     // With no stride, every row is the bias.
@@ -97,7 +102,7 @@ void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& 
     kernel::Matmul part = part_of(call, tile, depth);
     const View c = part.c;
     const int64_t own_floats = round_up(c.size(), grain);
-    float* scratch = thread_scratch(own_floats + staged_scratch_floats(part));
+    float* scratch = thread_scratch(own_floats + scratch_floats(part));
     part.c = View::matrix(scratch, DType::f32, c.rows, c.cols);
     multiply(part, scratch + own_floats);
     progress[task - tiling.tiles()].await(Progress::end);
@@ -108,17 +113,9 @@ void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& 
 }  // namespace
 
 void run(ThreadPool& pool, const kernel::Matmul& call) {
-  if (call.c.size() == 0) return;
   const int64_t m = call.c.rows;
   const int64_t n = call.c.cols;
-  const int64_t k = call.transpose_a ? call.a.rows : call.a.cols;
-  const DType dtype = call.a.dtype;
-  TROUPE_ASSERT(call.transpose_a ? is_matrix(call.a, k, m, dtype) : is_matrix(call.a, m, k, dtype));
-  TROUPE_ASSERT(call.transpose_b ? is_matrix(call.b, n, k, dtype) : is_matrix(call.b, k, n, dtype));
-  TROUPE_ASSERT(call.c.dtype == dtype || call.c.dtype == DType::f32);
-  TROUPE_ASSERT(!call.bias.present() || (!call.accumulate && is_matrix(call.bias, 1, n, dtype)));
-
-  const Tiling tiling = choose_tiling(m, n, k);
+  const Tiling tiling = choose_tiling(m, n, call.depth());
   if (call.c.dtype == DType::f32 || tiling.depth.parts == 1) return multiply_tiles(pool, call, tiling);
   // Several tasks add to each element, which is rounded only after the last. The depth is cut only when c has
   // few tiles, which bounds this copy.

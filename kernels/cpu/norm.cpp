@@ -98,21 +98,12 @@ HWY_EXPORT(normalise);
 HWY_EXPORT(differentiate_norm);
 
 void run(ThreadPool& pool, const kernel::RmsNorm& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(alike(call.input, call.output) && call.weight.dtype == call.input.dtype &&
-                call.input.cols % call.weight.cols == 0);
-  TROUPE_ASSERT(call.addend.present() ? alike(call.input, call.addend, call.sum) : !call.sum.present());
   for_each_row_block(pool, call.input.rows, call.input.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(normalise)(call, rows);
   });
 }
 
 void run(ThreadPool& pool, const kernel::RmsNormBackward& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
-  TROUPE_ASSERT(call.weight.dtype == call.input.dtype && call.input.cols % call.weight.cols == 0);
-  TROUPE_ASSERT(!call.weight_gradient.present() || is_matrix(call.weight_gradient, 1, call.weight.cols));
-  TROUPE_ASSERT(!call.carried_gradient.present() || alike(call.input, call.carried_gradient));
   sum_over_row_blocks(pool, call.input.rows, call.input.cols, {call.weight_gradient},
                       [&](Range rows, float* partial) {
                         HWY_DYNAMIC_DISPATCH(differentiate_norm)(call, rows, partial);

@@ -47,9 +47,6 @@ HWY_EXPORT(predict);
 
 void run(ThreadPool& pool, const kernel::CountPredictions& call) {
   const View& logits = call.logits;
-  if (logits.rows == 0) return;
-  TROUPE_ASSERT(logits.cols > 0 && is_matrix(call.labels, logits.rows, 1, DType::i32));
-  TROUPE_ASSERT(is_matrix(call.counts, 3, logits.cols, DType::f64));
   std::vector<int64_t> predictions(logits.rows);
   for_each_row_block(pool, logits.rows, logits.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(predict)(logits, rows, predictions.data());

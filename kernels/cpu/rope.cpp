@@ -48,10 +48,7 @@ HWY_EXPORT(rotate);
 
 // This runs once per batch, and Highway's sine is accurate only up to 39000, which long documents exceed.
 void run(ThreadPool& pool, const kernel::RopeAngles& call) {
-  if (call.angles.size() == 0) return;
   const int64_t half = call.frequencies.cols;
-  TROUPE_ASSERT(is_matrix(call.positions, call.angles.rows, 1, DType::i32));
-  TROUPE_ASSERT(is_matrix(call.frequencies, 1, half) && is_matrix(call.angles, call.angles.rows, 2 * half));
   for_each_row_block(pool, call.angles.rows, call.angles.cols, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const auto position = static_cast<float>(*call.positions.row<int32_t>(row));
@@ -66,9 +63,6 @@ void run(ThreadPool& pool, const kernel::RopeAngles& call) {
 }
 
 void run(ThreadPool& pool, const kernel::Rope& call) {
-  if (call.heads.size() == 0) return;
-  TROUPE_ASSERT(is_matrix(call.angles, call.heads.rows, call.angles.cols));
-  TROUPE_ASSERT(call.angles.cols % 2 == 0 && call.heads.cols % call.angles.cols == 0);
   for_each_row_block(pool, call.heads.rows, call.heads.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(rotate)(call, rows);
   });

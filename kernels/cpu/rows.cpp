@@ -15,17 +15,11 @@ View row_of(const View& view, int64_t row) { return view.row_range({row, row + 1
 }  // namespace
 
 void run(ThreadPool& pool, const kernel::Copy& call) {
-  TROUPE_ASSERT(call.input.rows == call.output.rows && call.input.cols == call.output.cols);
-  for_each_box(pool, call.input.rows, call.input.cols, [&](Box box) {
-    copy_matrix(call.input.row_range(box.rows).col_range(box.cols),
-                call.output.row_range(box.rows).col_range(box.cols));
-  });
+  for_each_box(pool, call.input.rows, call.input.cols,
+               [&](Box box) { copy_matrix(box_of(call.input, box), box_of(call.output, box)); });
 }
 
 void run(ThreadPool& pool, const kernel::GatherRows& call) {
-  if (call.output.rows == 0) return;
-  TROUPE_ASSERT(is_matrix(call.indices, call.output.rows, 1, DType::i32));
-  TROUPE_ASSERT(call.table.rows == 0 || call.table.cols == call.output.cols);
   note_first_fault(call.check, call.indices);
   for_each_row_block(pool, call.output.rows, call.output.cols, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -43,11 +37,6 @@ void run(ThreadPool& pool, const kernel::GatherRows& call) {
 
 // Each row of the table belongs to one task, which meets its inputs in order.
 void run(ThreadPool& pool, const kernel::ScatterRows& call) {
-  if (call.input.size() == 0 || call.table.rows == 0) return;
-  TROUPE_ASSERT(is_matrix(call.indices, call.input.rows, 1, DType::i32));
-  TROUPE_ASSERT(call.table.cols == call.input.cols);
-  TROUPE_ASSERT(call.table.dtype == call.input.dtype ||
-                (call.table.dtype == DType::f32 && call.input.dtype != DType::f64));
   // Every task reads every index, so there are few tasks.
   constexpr int64_t most_owners = 16;
   const int64_t owners = std::min(row_blocks(call.input.rows, call.input.cols).parts, most_owners);

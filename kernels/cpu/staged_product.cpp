@@ -3,6 +3,8 @@
 #include <dnnl.h>
 #include <omp.h>
 
+#include <algorithm>
+
 #include "core/error.hpp"
 #include "kernels/cpu/staging.hpp"
 
@@ -11,13 +13,12 @@ namespace {
 
 constexpr int64_t chunk_depth = 256;
 
-int64_t depth_of(const kernel::Matmul& call) { return call.transpose_a ? call.a.rows : call.a.cols; }
-
 // A single row may have any stride, but oneDNN checks it all the same.
 int64_t leading_size(const View& view) { return std::max(view.stride, view.cols); }
 
-void sgemm(const View& a, bool transpose_a, const View& b, bool transpose_b, const View& c, bool accumulate) {
-  const int64_t depth = transpose_a ? a.rows : a.cols;
+void sgemm(const kernel::Matmul& call) {
+  const auto& [a, transpose_a, b, transpose_b, c, bias, accumulate] = call;
+  const int64_t depth = call.depth();
   omp_set_num_threads(1);  // Holds for the calling thread only.
   const dnnl_status_t status = dnnl_sgemm(
       transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', c.rows, c.cols, depth, 1, a.as<float>(),
@@ -49,8 +50,7 @@ class Operand {
     return still_transposed() ? cols * staged_stride(rows) : rows * staged_stride(cols);
   }
   View part(Range rows, Range cols, float* scratch) const {
-    const View box =
-        transposed_ ? view_.row_range(cols).col_range(rows) : view_.row_range(rows).col_range(cols);
+    const View box = box_of(view_, {rows, cols}, transposed_);
     return staged_ ? stage(box, turned_, scratch) : box;
   }
 
@@ -70,8 +70,8 @@ struct Operands {
   explicit Operands(const kernel::Matmul& call)
       : a(call.a, call.transpose_a, call.c.cols, call.a.stride > 4096),
         b(call.b, call.transpose_b, call.c.rows, crowds_cache(call.b)),
-        a_floats(a.scratch_floats(call.c.rows, std::min(depth_of(call), chunk_depth))),
-        b_floats(b.scratch_floats(std::min(depth_of(call), chunk_depth), call.c.cols)) {}
+        a_floats(a.scratch_floats(call.c.rows, std::min(call.depth(), chunk_depth))),
+        b_floats(b.scratch_floats(std::min(call.depth(), chunk_depth), call.c.cols)) {}
 
   Operand a;
   Operand b;
@@ -88,12 +88,15 @@ int64_t staged_scratch_floats(const kernel::Matmul& call) {
 
 void multiply_staged(const kernel::Matmul& call, float* scratch) {
   const auto [a, b, a_floats, b_floats] = Operands(call);
-  const int64_t depth = depth_of(call);
+  const int64_t depth = call.depth();
   const Partition chunks{depth, a.staged() || b.staged() ? ceil_div(depth, chunk_depth) : 1, 16};
   for (int64_t index = 0; index < chunks.parts; ++index) {
-    sgemm(a.part({0, call.c.rows}, chunks[index], scratch), a.still_transposed(),
-          b.part(chunks[index], {0, call.c.cols}, scratch + a_floats), b.still_transposed(), call.c,
-          call.accumulate || index > 0);
+    sgemm({.a = a.part({0, call.c.rows}, chunks[index], scratch),
+           .transpose_a = a.still_transposed(),
+           .b = b.part(chunks[index], {0, call.c.cols}, scratch + a_floats),
+           .transpose_b = b.still_transposed(),
+           .c = call.c,
+           .accumulate = call.accumulate || index > 0});
   }
 }
 

@@ -8,6 +8,12 @@ namespace troupe::cpu {
 // An odd number of cache lines, which spreads a column over all of a cache's sets.
 constexpr int64_t staged_stride(int64_t cols) { return (ceil_div(cols, 16) | 1) * 16; }
 
+// If the view is `transposed`, the box is one of its transpose.
+constexpr View box_of(const View& view, Box box, bool transposed = false) {
+  return transposed ? view.row_range(box.cols).col_range(box.rows)
+                    : view.row_range(box.rows).col_range(box.cols);
+}
+
 // Returns the part or its transpose in f32, with a staged stride. It runs on the calling thread.
 View stage(const View& part, bool transpose, float* memory);
 

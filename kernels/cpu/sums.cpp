@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/staging.hpp"
 #include "kernels/cpu/sums.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
@@ -103,23 +104,16 @@ void sum_over_row_blocks(ThreadPool& pool, int64_t rows, int64_t cols, std::init
 }
 
 void run(ThreadPool& pool, const kernel::ColumnSum& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(call.input.dtype != DType::f64 && is_matrix(call.sum, 1, call.input.cols));
   sum_over_row_blocks(pool, call.input.rows, call.input.cols, {call.sum},
                       [&](Range rows, float* partial) { add_into_row(call.input.row_range(rows), partial); });
 }
 
 void run(ThreadPool& pool, const kernel::Add& call) {
-  TROUPE_ASSERT(is_matrix(call.sum, call.input.rows, call.input.cols, call.input.dtype));
-  for_each_box(pool, call.input.rows, call.input.cols, [&](Box box) {
-    add_matrix(call.input.row_range(box.rows).col_range(box.cols),
-               call.sum.row_range(box.rows).col_range(box.cols));
-  });
+  for_each_box(pool, call.input.rows, call.input.cols,
+               [&](Box box) { add_matrix(box_of(call.input, box), box_of(call.sum, box)); });
 }
 
 void run(ThreadPool& pool, const kernel::SumOfSquares& call) {
-  if (call.input.size() == 0) return;
-  TROUPE_ASSERT(is_matrix(call.input, 1, call.input.cols) && is_matrix(call.sum, 1, 1, DType::f64));
   const Partition blocks = row_blocks(call.input.cols, 1);
   std::array<double, most_row_blocks> partials{};
   for_each_task(pool, blocks.parts, [&](int64_t block) {

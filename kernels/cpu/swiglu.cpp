@@ -65,16 +65,12 @@ HWY_EXPORT(gate_rows);
 HWY_EXPORT(differentiate_gate);
 
 void run(ThreadPool& pool, const kernel::SwiGlu& call) {
-  TROUPE_ASSERT(is_matrix(call.gate_up, call.output.rows, 2 * call.output.cols, call.output.dtype));
   for_each_row_block(pool, call.gate_up.rows, call.gate_up.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(gate_rows)(call, rows);
   });
 }
 
 void run(ThreadPool& pool, const kernel::SwiGluBackward& call) {
-  TROUPE_ASSERT(alike(call.gate_up, call.gate_up_gradient));
-  TROUPE_ASSERT(
-      is_matrix(call.output_gradient, call.gate_up.rows, call.gate_up.cols / 2, call.gate_up.dtype));
   for_each_row_block(pool, call.gate_up.rows, call.gate_up.cols, [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(differentiate_gate)(call, rows);
   });

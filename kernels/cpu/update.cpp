@@ -74,10 +74,6 @@ namespace {
 // Gives `rule` runs of elements that share one weight decay.
 void update(ThreadPool& pool, const kernel::UpdateTarget& target,
             const std::function<void(Range, double)>& rule) {
-  if (target.weights.size() == 0) return;
-  TROUPE_ASSERT(is_matrix(target.weights, 1, target.weights.cols) && alike(target.weights, target.gradient));
-  TROUPE_ASSERT(!target.working.present() ||
-                is_matrix(target.working, 1, target.weights.cols, target.working.dtype));
   for_each_box(pool, 1, target.weights.cols, [&](Box box) {
     if (target.state->skip != 0) {
       std::fill_n(target.gradient.as<float>() + box.cols.begin, box.cols.size(), 0.0F);
@@ -97,7 +93,6 @@ void update(ThreadPool& pool, const kernel::UpdateTarget& target,
 void run(ThreadPool& /*pool*/, const kernel::PrepareUpdate& call) { kernel::advance(call); }
 
 void run(ThreadPool& pool, const kernel::AdamW& call) {
-  TROUPE_ASSERT(alike(call.target.weights, call.first_moment, call.second_moment));
   update(pool, call.target, [&](Range part, double weight_decay) {
     HWY_DYNAMIC_DISPATCH(apply_adamw)(call, part, weight_decay);
   });

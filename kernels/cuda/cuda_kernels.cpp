@@ -8,7 +8,7 @@
 #include "kernels/cuda/bodies.hpp"
 #include "kernels/cuda/fused_attention.hpp"
 #include "kernels/cuda/multiplier.hpp"
-#include "kernels/cuda/operands.hpp"
+#include "kernels/operands.hpp"
 
 namespace troupe::cuda {
 namespace {
@@ -67,7 +67,7 @@ class CudaKernels : public Kernels {
 
  private:
   void run(Stream& stream, const KernelCall& call, bool preparing) {
-    if (!has_work(call)) return;
+    if (!kernel::has_work(call)) return;
     const auto run_call = [&]<class Call>(const Call& arguments) {
       const Work work(stream, preparing ? "prepare" : Call::name);
       kernels_of(work.handle()).run({work.handle(), Call::name, preparing}, arguments);

@@ -15,8 +15,6 @@ namespace {
 // too.
 constexpr size_t most_algorithms = 1 << 14;
 
-int64_t depth_of(const kernel::Matmul& call) { return call.transpose_a ? call.a.rows : call.a.cols; }
-
 // Rounds up to three significant bits.
 int64_t bucket_of(int64_t rows) {
   return round_up(rows, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows) / 4 | 1)));
@@ -40,7 +38,7 @@ Multiplier::Multiplier(Device& device, int gpu, Scratch& scratch,
 
 void Multiplier::run(const Queue& queue, kernel::Matmul call) {
   if (queue.preparing) return prepare(queue, call);
-  if (depth_of(call) == 0) return cuda::run(queue, call);
+  if (call.depth() == 0) return cuda::run(queue, call);
   call.bias = usable_bias(queue, call);
   if (const Algorithm shared = shared_algorithm(call)) {
     if (cublas_.multiply(queue.stream, call, *shared)) return;
@@ -49,14 +47,14 @@ void Multiplier::run(const Queue& queue, kernel::Matmul call) {
   }
   if (const auto note = std::exchange(note_, nullptr)) {
     note(fmt::format("cuBLASLt declines a {} product of {} x {} x {}, so such products take a slower kernel",
-                     name_of(call.a.dtype), call.c.rows, call.c.cols, depth_of(call)));
+                     name_of(call.a.dtype), call.c.rows, call.c.cols, call.depth()));
   }
   cuda::run(queue, call);
 }
 
 void Multiplier::prepare(const Queue& queue, const kernel::Matmul& call) {
   cuda::run(queue, call);
-  if (depth_of(call) == 0) return;
+  if (call.depth() == 0) return;
   kernel::Matmul usable = call;
   usable.bias = usable_bias(queue, call);
   Algorithm loaded;

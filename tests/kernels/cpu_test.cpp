@@ -74,6 +74,19 @@ TEST(CpuKernels, AppearInATraceUnderTheirNames) {
   EXPECT_EQ(spans[0].name, kernel::SwiGlu::name);
 }
 
+TEST(CpuKernelsDeathTest, RefuseOperandsThatDoNotFitTogether) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto launch = [] {
+    CpuDevice device({.threads = 1});
+    const auto stream = device.make_stream("compute");
+    float values[5] = {};
+    CpuKernels().launch(*stream, kernel::SwiGlu{View::vector(values, DType::f32, 3),
+                                                View::vector(values + 3, DType::f32, 2)});
+    stream->synchronize();
+  };
+  EXPECT_DEATH(launch(), "is_gated");
+}
+
 #if defined(__x86_64__) || defined(__aarch64__)
 TEST(CpuTasks, FlushDenormalsOnlyWhileTheyRun) {
   const auto halved = [] {

@@ -1,9 +1,11 @@
-#include "kernels/cuda/operands.hpp"
+#include "kernels/operands.hpp"
+
+#include <cstdint>
+#include <variant>
 
 #include "core/error.hpp"
-#include "kernels/random_bits.hpp"
 
-namespace troupe::cuda {
+namespace troupe::kernel {
 namespace {
 
 bool is_float(const View& view) {
@@ -19,8 +21,16 @@ bool alike(const View& first, const Others&... others) {
   return is_float(first) && (is_matrix(others, first.rows, first.cols, first.dtype) && ...);
 }
 
+bool is_float_row(const View& view, int64_t cols) {
+  return is_float(view) && view.rows == 1 && view.cols == cols;
+}
+
 bool is_index_list(const View& view, int64_t count) {
   return is_matrix(view, count, 1, DType::i32) && count <= INT32_MAX;
+}
+
+bool suits(const Noise& noise, int64_t tokens) {
+  return noise.rate == 0 || (noise.rate > 0 && noise.rate < 1 && is_index_list(noise.keys, tokens));
 }
 
 bool is_norm_weight(const View& weight, const View& input) {
@@ -31,38 +41,37 @@ bool is_optional_gradient(const View& gradient, const View& weight) {
   return !gradient.present() || is_matrix(gradient, 1, weight.cols, DType::f32);
 }
 
-bool works(const kernel::Matmul& call) {
+bool works(const Matmul& call) {
   const View& c = call.c;
-  const int64_t depth = call.transpose_a ? call.a.rows : call.a.cols;
+  const int64_t depth = call.depth();
   if (c.size() == 0 || (depth == 0 && call.accumulate)) return false;
   TROUPE_ASSERT(is_float(call.a) && (c.dtype == call.a.dtype || c.dtype == DType::f32));
   TROUPE_ASSERT((call.transpose_a ? call.a.cols : call.a.rows) == c.rows);
   TROUPE_ASSERT(call.transpose_b ? is_matrix(call.b, c.cols, depth, call.a.dtype)
                                  : is_matrix(call.b, depth, c.cols, call.a.dtype));
-  TROUPE_ASSERT(!call.bias.present() ||
-                (!call.accumulate && is_float(call.bias) && call.bias.cols == c.cols));
+  TROUPE_ASSERT(!call.bias.present() || (!call.accumulate && is_matrix(call.bias, 1, c.cols, call.a.dtype)));
   return true;
 }
 
-bool works(const kernel::ColumnSum& call) {
+bool works(const ColumnSum& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(is_float(call.input) && is_matrix(call.sum, 1, call.input.cols, DType::f32));
   return true;
 }
 
-bool works(const kernel::Add& call) {
+bool works(const Add& call) {
   TROUPE_ASSERT(is_matrix(call.sum, call.input.rows, call.input.cols, call.input.dtype));
   TROUPE_ASSERT(is_float(call.sum) || call.sum.dtype == DType::f64);
   return call.sum.size() > 0;
 }
 
-bool works(const kernel::Copy& call) {
+bool works(const Copy& call) {
   TROUPE_ASSERT(call.input.rows == call.output.rows && call.input.cols == call.output.cols);
   TROUPE_ASSERT(call.input.dtype == call.output.dtype || (is_float(call.input) && is_float(call.output)));
   return call.output.size() > 0;
 }
 
-bool works(const kernel::GatherRows& call) {
+bool works(const GatherRows& call) {
   const View& output = call.output;
   if (output.size() == 0) return false;
   TROUPE_ASSERT(is_float(output) && is_index_list(call.indices, output.rows));
@@ -70,7 +79,7 @@ bool works(const kernel::GatherRows& call) {
   return true;
 }
 
-bool works(const kernel::ScatterRows& call) {
+bool works(const ScatterRows& call) {
   if (call.input.size() == 0 || call.table.rows == 0) return false;
   TROUPE_ASSERT(is_float(call.input) && is_index_list(call.indices, call.input.rows));
   TROUPE_ASSERT(call.table.cols == call.input.cols && call.table.rows <= INT32_MAX);
@@ -78,14 +87,14 @@ bool works(const kernel::ScatterRows& call) {
   return true;
 }
 
-bool works(const kernel::RmsNorm& call) {
+bool works(const RmsNorm& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(alike(call.input, call.output) && is_norm_weight(call.weight, call.input));
   TROUPE_ASSERT(call.addend.present() ? alike(call.input, call.addend, call.sum) : !call.sum.present());
   return true;
 }
 
-bool works(const kernel::RmsNormBackward& call) {
+bool works(const RmsNormBackward& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
   TROUPE_ASSERT(!call.carried_gradient.present() || alike(call.input, call.carried_gradient));
@@ -94,7 +103,7 @@ bool works(const kernel::RmsNormBackward& call) {
   return true;
 }
 
-bool works(const kernel::LayerNorm& call) {
+bool works(const LayerNorm& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(alike(call.input, call.output) &&
                 alike(call.input.row_range({0, 1}), call.weight, call.bias));
@@ -102,7 +111,7 @@ bool works(const kernel::LayerNorm& call) {
   return true;
 }
 
-bool works(const kernel::LayerNormBackward& call) {
+bool works(const LayerNormBackward& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
   TROUPE_ASSERT(!call.carried_gradient.present() || alike(call.input, call.carried_gradient));
@@ -113,33 +122,34 @@ bool works(const kernel::LayerNormBackward& call) {
   return true;
 }
 
-bool works(const kernel::Activate& call) {
+bool works(const Activate& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(alike(call.input, call.output));
   return true;
 }
 
-bool works(const kernel::ActivateBackward& call) {
+bool works(const ActivateBackward& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(alike(call.input, call.output_gradient, call.input_gradient));
   return true;
 }
 
-bool works(const kernel::Blend& call) {
+bool works(const Blend& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(alike(call.input, call.output) && suits(call.noise, call.input.rows));
   TROUPE_ASSERT(!call.addend.present() || alike(call.input, call.addend));
   return true;
 }
 
-bool works(const kernel::RopeAngles& call) {
+bool works(const RopeAngles& call) {
   if (call.angles.size() == 0) return false;
-  TROUPE_ASSERT(is_index_list(call.positions, call.angles.rows) && call.frequencies.dtype == DType::f32);
+  TROUPE_ASSERT(is_index_list(call.positions, call.angles.rows));
+  TROUPE_ASSERT(is_matrix(call.frequencies, 1, call.frequencies.cols, DType::f32));
   TROUPE_ASSERT(is_matrix(call.angles, call.angles.rows, 2 * call.frequencies.cols, DType::f32));
   return true;
 }
 
-bool works(const kernel::Rope& call) {
+bool works(const Rope& call) {
   if (call.heads.size() == 0) return false;
   const int64_t head_size = call.angles.cols;
   TROUPE_ASSERT(is_float(call.heads) && is_matrix(call.angles, call.heads.rows, head_size, DType::f32));
@@ -151,20 +161,20 @@ bool is_gated(const View& gate_up, const View& result) {
   return is_float(result) && is_matrix(gate_up, result.rows, 2 * result.cols, result.dtype);
 }
 
-bool works(const kernel::SwiGlu& call) {
+bool works(const SwiGlu& call) {
   if (call.output.size() == 0) return false;
   TROUPE_ASSERT(is_gated(call.gate_up, call.output));
   return true;
 }
 
-bool works(const kernel::SwiGluBackward& call) {
+bool works(const SwiGluBackward& call) {
   if (call.output_gradient.size() == 0) return false;
   TROUPE_ASSERT(is_gated(call.gate_up, call.output_gradient) && alike(call.gate_up, call.gate_up_gradient));
   return true;
 }
 
-void check_attention(const kernel::Attention& call) {
-  const kernel::AttentionPattern& pattern = call.pattern;
+void check_attention(const Attention& call) {
+  const AttentionPattern& pattern = call.pattern;
   TROUPE_ASSERT(pattern.head_size > 0 && pattern.group_size > 0 && pattern.group_offset >= 0);
   TROUPE_ASSERT(pattern.window == 0 || (pattern.window > 0 && pattern.causal));
   TROUPE_ASSERT(suits(pattern.noise, call.query.rows));
@@ -180,15 +190,15 @@ void check_attention(const kernel::Attention& call) {
                 (pattern.offsets.rows >= 2 && is_index_list(pattern.offsets, pattern.offsets.rows)));
 }
 
-bool works(const kernel::Attention& call) {
+bool works(const Attention& call) {
   if (call.query.size() == 0) return false;
   check_attention(call);
   return true;
 }
 
 // Key heads that no query reads still get their zeros.
-bool works(const kernel::AttentionBackward& call) {
-  const kernel::Attention& forward = call.forward;
+bool works(const AttentionBackward& call) {
+  const Attention& forward = call.forward;
   if (forward.query.rows == 0 || forward.key.cols == 0) return false;
   check_attention(forward);
   TROUPE_ASSERT(alike(forward.query, call.output_gradient, call.query_gradient));
@@ -197,26 +207,26 @@ bool works(const kernel::AttentionBackward& call) {
   return true;
 }
 
-bool works(const kernel::LogitStatistics& call) {
+bool works(const LogitStatistics& call) {
   const int64_t targets = call.logits.rows;
   if (targets == 0) return false;
   TROUPE_ASSERT(is_float(call.logits) && call.logits.cols > 0 && is_index_list(call.labels, targets));
-  TROUPE_ASSERT(is_matrix(call.statistics, targets, kernel::logit_statistics_width, DType::f32));
+  TROUPE_ASSERT(is_matrix(call.statistics, targets, logit_statistics_width, DType::f32));
   return true;
 }
 
-bool works(const kernel::CrossEntropy& call) {
+bool works(const CrossEntropy& call) {
   const int64_t targets = call.logits.rows;
   if (targets == 0) return false;
   const View& statistics = call.statistics;
   TROUPE_ASSERT(is_float(call.logits) && call.logits.cols > 0 && is_index_list(call.labels, targets));
-  TROUPE_ASSERT(is_matrix(statistics, statistics.rows, kernel::logit_statistics_width, DType::f32));
+  TROUPE_ASSERT(is_matrix(statistics, statistics.rows, logit_statistics_width, DType::f32));
   TROUPE_ASSERT(statistics.rows % targets == 0);
   TROUPE_ASSERT(!call.loss.present() || is_matrix(call.loss, 1, 1, DType::f64));
   return true;
 }
 
-bool works(const kernel::CountPredictions& call) {
+bool works(const CountPredictions& call) {
   const View& logits = call.logits;
   if (logits.rows == 0) return false;
   TROUPE_ASSERT(is_float(logits) && logits.cols > 0 && logits.cols <= INT32_MAX / 2);
@@ -225,31 +235,30 @@ bool works(const kernel::CountPredictions& call) {
   return true;
 }
 
-bool works(const kernel::SumOfSquares& call) {
+bool works(const SumOfSquares& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(is_matrix(call.input, 1, call.input.cols, DType::f32) &&
                 is_matrix(call.sum, 1, 1, DType::f64));
   return true;
 }
 
-bool works(const kernel::PrepareUpdate& /*call*/) { return true; }
+bool works(const PrepareUpdate& /*call*/) { return true; }
 
-bool works(const kernel::UpdateTarget& target) {
+bool works(const UpdateTarget& target) {
   const View& weights = target.weights;
   if (weights.size() == 0) return false;
   TROUPE_ASSERT(is_matrix(weights, 1, weights.cols, DType::f32) && alike(weights, target.gradient));
-  TROUPE_ASSERT(!target.working.present() ||
-                (is_float(target.working) && target.working.cols == weights.cols));
+  TROUPE_ASSERT(!target.working.present() || is_float_row(target.working, weights.cols));
   return true;
 }
 
-bool works(const kernel::AdamW& call) {
+bool works(const AdamW& call) {
   if (!works(call.target)) return false;
   TROUPE_ASSERT(alike(call.target.weights, call.first_moment, call.second_moment));
   return true;
 }
 
-bool works(const kernel::Sgd& call) { return works(call.target); }
+bool works(const Sgd& call) { return works(call.target); }
 
 }  // namespace
 
@@ -257,4 +266,4 @@ bool has_work(const KernelCall& call) {
   return std::visit([](const auto& arguments) { return works(arguments); }, call);
 }
 
-}  // namespace troupe::cuda
+}  // namespace troupe::kernel

@@ -1,0 +1,12 @@
+// What each kernel asks of its operands. Every back end checks it on the host, before the body, so a body
+// gets only calls that have work and whose operands fit together.
+#pragma once
+
+#include "kernels/kernels.hpp"
+
+namespace troupe::kernel {
+
+// False for a call that would change nothing. Asserts that any other is sound. It reads no operand.
+bool has_work(const KernelCall& call);
+
+}  // namespace troupe::kernel
