@@ -6,6 +6,7 @@
 #include "model/layers/dropout.hpp"
 #include "model/layers/mlp.hpp"
 #include "model/layers/norm.hpp"
+#include "model/layers/token_loss.hpp"
 #include "model/layers/vocabulary.hpp"
 
 namespace troupe {

@@ -5,6 +5,7 @@
 #include "model/config_fields.hpp"
 #include "model/layers/mlp.hpp"
 #include "model/layers/norm.hpp"
+#include "model/layers/token_loss.hpp"
 #include "model/layers/vocabulary.hpp"
 #include "model/rope_config.hpp"
 

@@ -28,6 +28,7 @@ struct Modules {
         const std::string module = module_of(piece.tensor.name);
         all.insert(module);
         if (parameter.is_linear()) linear.insert(module);
+        if (parameter.role == Parameter::Role::transposed_linear) transposed = true;
         if (parameter.role == Parameter::Role::vocabulary) vocabulary.insert(module);
         // PEFT leaves BERT's pooler frozen.
         if (parameter.optional && module.ends_with("classifier")) head.push_back(module);
@@ -45,6 +46,7 @@ struct Modules {
   std::set<std::string> linear;
   std::set<std::string> vocabulary;
   Names head;
+  bool transposed = false;  // Its linear layers' weights are [inputs, outputs].
 };
 
 bool is_named(const std::string& module, const std::string& name) {
@@ -73,8 +75,7 @@ bool adapt(Adapter& adapter, const Modules& modules, const std::string& target, 
     if (!modules.linear.contains(module)) {
       throw InputError(
           "lora_target_modules has {}, which names {}; troupe adapts only the blocks' linear layers ({}), so "
-          "train this "
-          "one in full with lora_modules_to_save",
+          "train this one in full with lora_modules_to_save",
           target, module, modules.linear_kinds());
     }
     if (!adapter.saved.contains(module)) adapter.adapted.insert(module);
@@ -194,7 +195,7 @@ PeftAdapter new_adapter(const Settings& settings, const ModelConfig& model,
                      {"lora_dropout", settings.lora_dropout},
                      {"use_rslora", settings.use_rslora},
                      {"bias", "none"},
-                     {"fan_in_fan_out", model.text("model_type") == "gpt2"},
+                     {"fan_in_fan_out", modules.transposed},
                      {"inference_mode", true},
                      {"modules_to_save",
                       settings.lora_modules_to_save.empty() ? Json() : Json(settings.lora_modules_to_save)}},
@@ -239,8 +240,7 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
       if (cut_short) continue;
       throw InputError(
           "the adapter in {} has {}, for which {} has no place; name the model that it was trained on. "
-          "troupe adapts only "
-          "the blocks' linear layers",
+          "troupe adapts only the blocks' linear layers",
           folder.string(), tensor, model.source());
     }
     const auto lists = [&](const std::string& name) { return is_within(module, name); };

@@ -1,28 +1,18 @@
 #include "model/layers/classifier.hpp"
 
+#include "model/layers/elementwise.hpp"
+#include "model/layers/targets.hpp"
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
 
 Value first_tokens(Graph& graph, Value hidden) {
   hidden = gather_tokens(graph, hidden);
-  const auto first = [sequence = graph.sequence()](const Pass& pass) {
-    return sequence.share_of(pass.shape.tokens).begin;
-  };
-  const Value output = graph.value([](const BatchShape& shape) { return shape.targets; }, hidden.width(),
-                                   Placement::replicated);
-  graph.emit(launch({reads(hidden), writes(output)}, [=](const Pass& pass, View all, View some) {
-    return kernel::GatherRows{
-        all, first(pass), pass.batch.target_tokens, some, {pass.shape.tokens, pass.fault}};
-  }));
+  const Value output = select_targets(graph, hidden, {});
   graph.on_backward([=, &graph] {
     const Value gradient = graph.new_gradient(hidden);
     graph.emit(zero(gradient));
-    graph.emit(
-        launch({reads(graph.gradient(output)), writes(gradient)}, [=](const Pass& pass, View some, View all) {
-          return kernel::ScatterRows{
-              .input = some, .indices = pass.batch.target_tokens, .table = all, .first = first(pass)};
-        }));
+    add_to_target_tokens(graph, graph.gradient(output), gradient, {});
   });
   return output;
 }
@@ -47,9 +37,7 @@ void predict_classes(Graph& graph, Value logits) {
   // The loss turns a copy into the gradient, so that recomputing the logits does not count it twice. A
   // replicated value's gradient is summed over the tensor group, so each rank takes its part of the weight.
   const Value gradient = graph.new_gradient(logits);
-  graph.emit(launch({reads(logits), writes(gradient)}, [](const Pass&, View x, View y) {
-    return kernel::Copy{x, y};
-  }));
+  graph.emit(copy(logits, gradient));
   const auto ranks = static_cast<float>(graph.tensor().size);
   graph.emit(launch({writes(gradient), reads(statistics)}, [=](const Pass& pass, View scores, View all) {
     return kernel::CrossEntropy{scores,

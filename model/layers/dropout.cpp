@@ -1,5 +1,8 @@
 #include "model/layers/dropout.hpp"
 
+#include "model/layers/elementwise.hpp"
+#include "model/layers/token_split.hpp"
+
 namespace troupe {
 
 NoiseSite::NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column)
@@ -17,11 +20,11 @@ kernel::Noise NoiseSite::in(const Pass& pass) const {
           site_, rate_};
 }
 
-Task NoiseSite::blend(Value input, Value output, std::optional<Value> addend, double scale) const {
-  return launch({reads(input), reads(addend), writes(output)}, [site = *this, scale](const Pass& pass, View x,
-                                                                                     View more, View y) {
-    return kernel::Blend{x, static_cast<float>(scale), site.in(pass), site.first_column_, more, y};
-  });
+Task NoiseSite::blend(Value input, Value output, std::optional<Value> addend) const {
+  return launch({reads(input), reads(addend), writes(output)},
+                [site = *this](const Pass& pass, View x, View more, View y) {
+                  return kernel::Blend{x, 1, site.in(pass), site.first_column_, more, y};
+                });
 }
 
 Value dropout(Graph& graph, Value input, double rate, Rows rows) {
@@ -33,7 +36,7 @@ Value dropout(Graph& graph, Value input, double rate, Rows rows) {
     const Value gradient = graph.gradient(output);
     const Value result = graph.new_gradient(input);
     if (const std::optional<Value> carried = graph.carried_gradient(output)) {
-      graph.emit(NoiseSite().blend(gradient, result, carried));
+      graph.emit(add(gradient, *carried, result));
       graph.emit(site.blend(result, result));
     } else {
       graph.emit(site.blend(gradient, result));

@@ -1,5 +1,7 @@
 #include "model/layers/head_split.hpp"
 
+#include "model/layers/elementwise.hpp"
+
 namespace troupe {
 namespace {
 
@@ -43,13 +45,13 @@ struct Packing {
 };
 
 Task cross(Value from, Value to, const Sizes& widths, bool to_heads) {
-  const auto bind = [=](const Pass& pass, std::span<const View> views) {
-    const Partition shares{pass.shape.tokens, std::ssize(widths)};
-    Sizes tokens(widths.size());
-    for (int64_t rank = 0; rank < shares.parts; ++rank) tokens[rank] = shares[rank].size();
-    return Collective::all_to_all(views[0], views[1], to_heads ? tokens : widths, to_heads ? widths : tokens);
-  };
-  return {Task::Exchange{GroupKind::sequence, bind}, {reads(from), writes(to)}};
+  return exchange(
+      GroupKind::sequence, {reads(from), writes(to)}, [=](const Pass& pass, View sent, View received) {
+        const Partition shares{pass.shape.tokens, std::ssize(widths)};
+        Sizes tokens(widths.size());
+        for (int64_t rank = 0; rank < shares.parts; ++rank) tokens[rank] = shares[rank].size();
+        return Collective::all_to_all(sent, received, to_heads ? tokens : widths, to_heads ? widths : tokens);
+      });
 }
 
 void send_to_heads(Graph& graph, const std::vector<DealtValue>& values, Value heads) {
@@ -91,9 +93,7 @@ void unpack(Graph& graph, const Packing& packing, Value packed, const std::vecto
           return kernel::Add{x, y};
         }));
   }
-  graph.emit(launch({reads(sum), writes(value)}, [](const Pass&, View x, View y) {
-    return kernel::Copy{x, y};
-  }));
+  graph.emit(copy(sum, value));
 }
 
 void send_to_tokens(Graph& graph, Value heads, const std::vector<DealtValue>& values) {

@@ -1,5 +1,7 @@
 #include "model/layers/lora.hpp"
 
+#include "model/layers/elementwise.hpp"
+
 namespace troupe {
 
 LoraBranch::LoraBranch(Graph& graph, Weight a, Weight b, const NoiseSite& noise, Value input, Value output)
@@ -16,14 +18,14 @@ LoraBranch::LoraBranch(Graph& graph, Weight a, Weight b, const NoiseSite& noise,
     graph.recompute_with(dropped_, noise.blend(input, dropped_));
   }
   graph.emit(down_.project(dropped_, narrow_));
-  graph.emit(NoiseSite().blend(narrow_, narrow_, {}, scale_));
+  graph.emit(multiply_by(narrow_, scale_));
   graph.emit(up_.project(narrow_, output, {}, Result::added_to));
 }
 
 void LoraBranch::add_input_gradient(Graph& graph) const {
   const Value narrow = graph.new_gradient(narrow_);
   graph.emit(up_.project_back(graph.gradient(output_), narrow));
-  graph.emit(NoiseSite().blend(narrow, narrow, {}, scale_));
+  graph.emit(multiply_by(narrow, scale_));
   const Value sum = graph.gradient(input_);
   if (!noise_.drops()) return graph.emit(down_.project_back(narrow, sum, Result::added_to));
   const Value wide = graph.like(dropped_);

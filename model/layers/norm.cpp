@@ -1,7 +1,7 @@
 #include "model/layers/norm.hpp"
 
 #include "core/error.hpp"
-#include "model/layers/dropout.hpp"
+#include "model/layers/elementwise.hpp"
 
 namespace troupe {
 namespace {
@@ -84,7 +84,7 @@ Value post_norm(Graph& graph, Value stream, std::optional<Value> branch, const s
   graph.on_backward([=, &graph] {
     const Value incoming = graph.gradient(output);
     if (const std::optional<Value> carried = graph.carried_gradient(output))
-      graph.emit(NoiseSite().blend(*carried, incoming, incoming));
+      graph.emit(add(*carried, incoming, incoming));
     const Value gradient = graph.like(sum);
     graph.emit(norm.backward(sum, incoming, std::nullopt, gradient));
     graph.set_gradient(branch.value_or(stream), gradient);

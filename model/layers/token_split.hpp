@@ -6,6 +6,12 @@
 
 namespace troupe {
 
+// The tokens of a batch that a rank has in the residual stream.
+inline Range own_tokens(const BatchShape& shape, Axis sequence, Axis tensor) {
+  const Range share = sequence.share_of(shape.tokens);
+  return tensor.share_of(share.size()).shifted(share.begin);
+}
+
 // split_tokens -> replicated. Backward gathers again instead of keeping all tokens.
 Value gather_tokens(Graph& graph, Value input);
 

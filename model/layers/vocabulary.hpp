@@ -1,4 +1,4 @@
-// The embeddings and the language-model head, with the vocabulary split over the tensor group.
+// The embeddings and the table of a language model's head, with the vocabulary split over the tensor group.
 #pragma once
 
 #include <string>
@@ -26,9 +26,5 @@ Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> paddin
 // split_tokens -> split_tokens. Adds a row of a small table to each token: that of its position or its type.
 Value add_positions(Graph& graph, Value input, const std::string& name, int64_t positions);
 Value add_token_types(Graph& graph, Value input, const std::string& name, int64_t types);
-
-// Ends a model. It adds the targets' cross-entropy to the pass's loss, a chunk of targets at a time, so
-// logits exist for one chunk only and never for a masked token. In generation it yields the logits instead.
-void predict_tokens(Graph& graph, Value hidden, const TokenTable& head);
 
 }  // namespace troupe

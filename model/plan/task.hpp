@@ -96,7 +96,7 @@ struct Task {
 // Lets `bind` take the pass and then one View for each operand.
 template <class Call, size_t count, class Function>
 Task::Bind<Call> with_named_operands(Function bind) {
-  return [bind](const Pass& pass, std::span<const View> views) -> Call {
+  return [bind = std::move(bind)](const Pass& pass, std::span<const View> views) -> Call {
     return [&]<size_t... index>(std::index_sequence<index...>) { return bind(pass, views[index]...); }
     (std::make_index_sequence<count>());
   };
@@ -104,12 +104,14 @@ Task::Bind<Call> with_named_operands(Function bind) {
 
 template <size_t count, class Function>
 Task launch(const Operand (&operands)[count], Function bind) {
-  return {Task::Launch{with_named_operands<KernelCall, count>(bind)}, {operands, operands + count}};
+  return {Task::Launch{with_named_operands<KernelCall, count>(std::move(bind))},
+          {operands, operands + count}};
 }
 
 template <size_t count, class Function>
 Task exchange(GroupKind group, const Operand (&operands)[count], Function bind) {
-  return {Task::Exchange{group, with_named_operands<Collective, count>(bind)}, {operands, operands + count}};
+  return {Task::Exchange{group, with_named_operands<Collective, count>(std::move(bind))},
+          {operands, operands + count}};
 }
 
 inline Task zero(Value value) { return {Task::Zero{}, {writes(value)}}; }

@@ -4,6 +4,7 @@
 
 #include "model/families.hpp"
 #include "model/model_folder.hpp"
+#include "model/peft.hpp"
 #include "model/rope_config.hpp"
 #include "model/starting_weights.hpp"
 #include "tests/support/files.hpp"
@@ -99,6 +100,19 @@ TEST(ModelConfig, AnExportMeansTheSameInEitherSpellingAlone) {
       EXPECT_EQ(frequencies.scale, read_rope_frequencies(source, 16).scale);
     }
   }
+}
+
+TEST(ModelConfig, ANewAdapterTellsPeftWhichWayTheWeightsLie) {
+  const auto fan_in_fan_out = [](const std::string& model) {
+    Settings settings;
+    settings.lora_r = 2;
+    const PeftAdapter adapter =
+        new_adapter(settings, config_of(model), [](const std::string& /*warning*/) {});
+    return adapter.config.json().at("fan_in_fan_out").get<bool>();
+  };
+  EXPECT_TRUE(fan_in_fan_out("gpt2"));
+  EXPECT_FALSE(fan_in_fan_out("llama"));
+  EXPECT_FALSE(fan_in_fan_out("bert"));
 }
 
 }  // namespace
