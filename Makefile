@@ -5,6 +5,8 @@
 #   make test-dashboard tests the dashboard in headless Chromium
 #   make install        installs the program, the library and its CMake package under PREFIX
 #   make package        makes a .deb and a relocatable archive in build/
+#   make asan           runs the tests of the CPU back end under ASan and UBSan
+#   make tsan           runs the tests of the streams and actors under TSan
 #   make fuzz           fuzzes each parser for SECONDS_EACH, under ASan and UBSan
 #   make soak           injects 200 faults into running jobs; FAULTS and SEED change how many and which
 #   make bench          measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
@@ -36,7 +38,8 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
-.PHONY: all configure demo test test-dashboard install package fuzz soak bench bench-parts bench-long bench-service check-real gpu-check lint format linters
+.PHONY: configure-asan configure-tsan configure-fuzz
+.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-parts bench-long bench-service check-real gpu-check lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -64,9 +67,15 @@ package: configure
 	@echo dpkg-dev | $(INSTALL_PACKAGES)
 	$(BUILD) --target packages
 
-fuzz:
-	@cat cmake/debian-packages.txt tests/fuzz/debian-packages.txt | $(INSTALL_PACKAGES)
-	cmake --preset fuzz --log-level=WARNING
+asan tsan: %: configure-%
+	cmake --build --preset $@ --parallel $(JOBS)
+	sh tests/sanitizers/run.sh $@ $(JOBS)
+
+configure-asan configure-tsan configure-fuzz: configure-%:
+	@cat cmake/debian-packages.txt tests/sanitizers/debian-packages.txt | $(INSTALL_PACKAGES)
+	cmake --preset $* --log-level=WARNING
+
+fuzz: configure-fuzz
 	cmake --build build/fuzz --parallel $(JOBS) --target fuzzer
 	sh tests/fuzz/run.sh build/fuzz $(SECONDS_EACH) $(JOBS)
 
