@@ -14,7 +14,6 @@ function(troupe_find target)
 endfunction()
 
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(fmt REQUIRED)
@@ -25,6 +24,8 @@ find_package(ZLIB REQUIRED)
 
 troupe_find(caf HEADER caf/all.hpp LIBRARY caf_core)
 troupe_find(dnnl HEADER dnnl.h LIBRARY dnnl)
+# The OpenMP that Debian's oneDNN runs on, whatever compiles troupe. It is called only to turn its threads off.
+target_link_libraries(found::dnnl INTERFACE gomp)
 troupe_find(gloo HEADER gloo/context.h LIBRARY gloo)
 troupe_find(highway HEADER hwy/highway.h LIBRARY hwy)
 # These must be the options that Debian's library was built with.

@@ -1,5 +1,4 @@
-# OpenMP is linked only to keep oneDNN on the calling thread.
-troupe_folder(kernels PUBLIC troupe_core PRIVATE found::dnnl found::highway ${OpenMP_CXX_LIBRARIES})
+troupe_folder(kernels PUBLIC troupe_core PRIVATE found::dnnl found::highway)
 
 # That leaves AVX-512, AVX2, NEON and the portable fallback. SVE's vectors have no size, so no array holds them.
 target_compile_definitions(troupe_kernels PUBLIC

@@ -1,12 +1,11 @@
 #include "kernels/cpu/direct_product.hpp"
 
-#include <omp.h>
-
 #include <dnnl.hpp>
 #include <map>
 #include <vector>
 
 #include "core/error.hpp"
+#include "kernels/cpu/serial_dnnl.hpp"
 
 namespace troupe::cpu {
 namespace {
@@ -32,7 +31,7 @@ class Primitives {
 
   // Throws dnnl::error if there is only oneDNN's slow reference.
   void multiply(const kernel::Matmul& call) {
-    omp_set_num_threads(1);  // Holds for the calling thread only.
+    keep_dnnl_serial();
     const Form form{call.a.dtype, call.transpose_a, call.transpose_b, call.accumulate};
     if (!by_form_.contains(form)) by_form_.emplace(form, make(call));
     by_form_.at(form).execute(stream_, {{DNNL_ARG_SRC, memory_of(call.a, call.transpose_a)},

@@ -1,11 +1,11 @@
 #include "kernels/cpu/staged_product.hpp"
 
 #include <dnnl.h>
-#include <omp.h>
 
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "kernels/cpu/serial_dnnl.hpp"
 #include "kernels/cpu/staging.hpp"
 
 namespace troupe::cpu {
@@ -19,7 +19,7 @@ int64_t leading_size(const View& view) { return std::max(view.stride, view.cols)
 void sgemm(const kernel::Matmul& call) {
   const auto& [a, transpose_a, b, transpose_b, c, bias, accumulate] = call;
   const int64_t depth = call.depth();
-  omp_set_num_threads(1);  // Holds for the calling thread only.
+  keep_dnnl_serial();
   const dnnl_status_t status = dnnl_sgemm(
       transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', c.rows, c.cols, depth, 1, a.as<float>(),
       leading_size(a), b.as<float>(), leading_size(b), accumulate ? 1 : 0, c.as<float>(), leading_size(c));

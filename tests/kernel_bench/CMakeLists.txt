@@ -1,2 +1,2 @@
 add_executable(kernel_bench kernel_bench.cpp)
-target_link_libraries(kernel_bench PRIVATE troupe_kernels benchmark::benchmark found::dnnl OpenMP::OpenMP_CXX)
+target_link_libraries(kernel_bench PRIVATE troupe_kernels benchmark::benchmark found::dnnl)

@@ -6,7 +6,6 @@
 #include <benchmark/benchmark.h>
 #include <dnnl.h>
 #include <fmt/core.h>
-#include <omp.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -15,6 +14,7 @@
 
 #include "core/cpu/cpu_device.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
+#include "kernels/cpu/serial_dnnl.hpp"
 
 namespace troupe {
 namespace {
@@ -86,7 +86,7 @@ void measure(benchmark::State& state, int threads, DType dtype, const Recipe& re
   const float* square = operands.random(side, side, DType::f32).as<float>();
   auto* product = operands.zeros(side, side, DType::f32).as<float>();
   const auto stream = device.make_stream("benchmark");
-  omp_set_num_threads(1);
+  cpu::keep_dnnl_serial();
   double best = std::numeric_limits<double>::infinity();
   double best_sgemm = best;
   while (state.KeepRunning()) {
