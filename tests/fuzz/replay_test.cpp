@@ -38,7 +38,7 @@ TEST_P(HostileFiles, OfAnyDepthOverflowNoStack) {
 
 INSTANTIATE_TEST_SUITE_P(, HostileFiles,
                          testing::Values("safetensors", "manifest", "tokenizer", "template", "deepspeed",
-                                         "csv", "json", "request"),
+                                         "yaml", "csv", "json", "request"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "actors/server/request_fields.hpp"
 #include "config/resolution.hpp"
+#include "config/yaml_tree.hpp"
 #include "io/chat/chat_template.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "io/checksum.hpp"
@@ -76,6 +77,7 @@ const std::map<std::string_view, Parser> parsers{
     {"tokenizer", {"tokenizer.json", read_tokenizer}},
     {"template", {"chat_template.jinja", read_template}},
     {"deepspeed", {"ds.json", [](const Path& file) { read_settings("deepspeed", file); }}},
+    {"yaml", {"job.yaml", [](const Path& file) { read_yaml(read_file(file), file); }}},
     {"csv", {"rows.csv", read_rows}},
     {"json", {"rows.json", read_rows}},
     {"request", {"frame", read_request}},
