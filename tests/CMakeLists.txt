@@ -16,14 +16,19 @@ target_link_libraries(test_support PUBLIC troupe_core GTest::gmock found::rapidc
 troupe_compile_as_test(test_support)
 target_compile_definitions(test_support PRIVATE TROUPE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
-# troupe_tests(NAME libraries...) builds NAME_tests from this folder. A fixed seed drives the property tests.
+# Builds TARGET from this folder's files that match PATTERN. A fixed seed drives the property tests.
+function(troupe_test_program target label pattern)
+  file(GLOB sources CONFIGURE_DEPENDS ${pattern})
+  add_executable(${target} ${sources})
+  target_link_libraries(${target} PRIVATE test_support GTest::gtest_main ${ARGN})
+  troupe_compile_as_test(${target})
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    PROPERTIES LABELS ${label} ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
+# troupe_tests(NAME libraries...) builds NAME_tests from this folder.
 function(troupe_tests name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_executable(${name}_tests ${sources})
-  target_link_libraries(${name}_tests PRIVATE test_support GTest::gtest_main ${ARGN})
-  troupe_compile_as_test(${name}_tests)
-  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST
-    PROPERTIES LABELS ${name} ENVIRONMENT "RC_PARAMS=seed=1")
+  troupe_test_program(${name}_tests ${name} *.cpp ${ARGN})
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -35,12 +35,7 @@ set_target_properties(troupe_cuda_standin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${
 # troupe_cuda_tests(NAME libraries...) builds cuda_NAME_tests from this folder's *_test.cpp files, and
 # target_sources can add others. Its tests carry the label `cuda`.
 function(troupe_cuda_tests name)
-  file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-  add_executable(cuda_${name}_tests ${sources})
-  target_link_libraries(cuda_${name}_tests PRIVATE test_support GTest::gtest_main ${ARGN})
-  target_compile_options(cuda_${name}_tests PRIVATE -O1)
-  gtest_discover_tests(cuda_${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-    PROPERTIES LABELS cuda ENVIRONMENT "RC_PARAMS=seed=1")
+  troupe_test_program(cuda_${name}_tests cuda *_test.cpp ${ARGN})
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -14,6 +14,7 @@ set_property(SOURCE ${attention_sources} APPEND PROPERTY COMPILE_OPTIONS
   -O2 -fno-sanitize=null,object-size,pointer-overflow -fno-sanitize-address-use-after-scope)
 troupe_cuda_tests(kernels cuda_kernel_cases cuda_standin_sanitized)
 target_sources(cuda_kernels_tests PRIVATE standin_gpu.cpp)
+set_target_properties(cuda_kernels_tests PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 
 # For a machine with a GPU, so CTest does not know it.
 add_executable(cuda_device_kernel_tests device_main.cpp)
