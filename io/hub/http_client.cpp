@@ -21,7 +21,7 @@ struct Transfer {
   CURL* handle;
   HttpResponse response{};
   Clock::time_point last_heard = Clock::now();
-  std::exception_ptr failure{};
+  std::exception_ptr failure;
 };
 
 std::string lower_case(std::string_view text) {
