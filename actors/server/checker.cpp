@@ -4,6 +4,7 @@
 #include "config/mesh.hpp"
 #include "config/rate_schedule.hpp"
 #include "config/resolution.hpp"
+#include "io/input_file.hpp"
 #include "model/families.hpp"
 
 namespace troupe::server {
@@ -138,7 +139,7 @@ class JobCheck {
       const std::optional<Use> use = use_of(setting);
       const std::string text = setting.text_in(settings);
       if ((use != Use::reads && use != Use::reads_or_hub) || !text.starts_with('/')) continue;
-      if (std::error_code absent; !fs::exists(text, absent))
+      if (!is_present(text))
         throw InputError("{} {} is neither a file nor a folder on the service's host", setting.name, text);
       check_is_plain(setting.name, text);
     }

@@ -8,6 +8,7 @@
 
 #include "actors/server/responder.hpp"
 #include "actors/server/setting_uses.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe::server {
 namespace {
@@ -142,8 +143,7 @@ void Confinement::check(const Settings& settings) const {
     if (setting.name == "resume_from_checkpoint" && text == "latest") continue;
     if (use == Use::writes) {
       Inspection(setting.name, writable_, "write").run(text);
-    } else if (std::error_code absent;
-               use == Use::reads || text.starts_with('/') || fs::exists(text, absent)) {
+    } else if (use == Use::reads || text.starts_with('/') || is_present(text)) {
       check_readable(setting.name, text);
     } else if (!allows_hub_) {
       throw Refusal("forbidden",

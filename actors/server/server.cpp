@@ -19,7 +19,7 @@ constexpr size_t checker_count = 4;
 Slots find_slots(const ServerOptions& options, spdlog::logger& log) {
   const CudaSurvey survey =
       options.use_cpu ? CudaSurvey{} : survey_gpus(options.worker_program, options.environment);
-  if (!survey.problem.empty() && (!survey.driver.empty() || std::filesystem::exists("/dev/nvidiactl")))
+  if (!survey.problem.empty() && expects_gpus(survey))
     log.warn("serving the CPU, since no GPU can be used: {}", survey.problem);
   const int64_t gpus = survey.problem.empty() ? std::ssize(survey.gpus) : 0;
   const Slots slots(options.slots, gpus, available_cores());

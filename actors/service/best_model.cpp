@@ -8,27 +8,16 @@
 #include "io/checkpoint/weight_copy.hpp"
 
 namespace troupe {
-namespace {
 
 namespace fs = std::filesystem;
-
-std::string metric_of(const Settings& settings) {
-  constexpr std::string_view prefix = "eval_";
-  const std::string& name = settings.metric_for_best_model;
-  return name.empty() ? "loss" : name.substr(name.starts_with(prefix) ? prefix.size() : 0);
-}
-
-}  // namespace
 
 BestModel::BestModel(const PreparedJob& job, fs::path output, JobObserver& observer)
     : settings_(job.setup().settings),
       timetable_(job.timetable()),
       output_(std::move(output)),
       observer_(observer),
-      metric_(metric_of(settings_)),
+      metric_(settings_.metric_for_best_model.empty() ? "loss" : settings_.metric_for_best_model),
       greater_is_better_(settings_.greater_is_better.value_or(metric_ != "loss")) {
-  if (!metric_in({.accuracy = 0, .f1 = 0}))
-    throw InputError("metric_for_best_model is {}; use loss, accuracy or f1", metric_);
   if (metric_ != "loss" && !job.inputs().rows->train_store().classifies())
     throw InputError("metric_for_best_model is {}, which only a classifier has; use loss", metric_);
   if (settings_.load_best_model_at_end) check_timetable();
@@ -58,8 +47,7 @@ void BestModel::check_timetable() const {
 
 std::optional<double> BestModel::metric_in(const control::EvaluationDone& evaluation) const {
   if (metric_ == "loss") return evaluation.loss;
-  if (metric_ == "accuracy") return evaluation.accuracy;
-  return metric_ == "f1" ? evaluation.f1 : std::nullopt;
+  return metric_ == "accuracy" ? evaluation.accuracy : evaluation.f1;
 }
 
 BestCheckpoint BestModel::candidate(const control::EvaluationDone& evaluation, fs::path path) const {

@@ -41,7 +41,7 @@ class BestModel {
   const Timetable& timetable_;
   const std::filesystem::path output_;
   JobObserver& observer_;
-  const std::string metric_;  // Without eval_.
+  const std::string metric_;  // loss, accuracy or f1.
   const bool greater_is_better_;
   int64_t resumed_step_ = 0;
   std::filesystem::path resumed_path_;

@@ -12,6 +12,7 @@
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe {
 namespace {
@@ -38,6 +39,8 @@ CudaSurvey survey_gpus(const std::filesystem::path& worker_program, const Enviro
   answer.read(0, frame.data(), std::ssize(frame));
   return control::decode_survey(frame);
 }
+
+bool expects_gpus(const CudaSurvey& survey) { return !survey.driver.empty() || is_present("/dev/nvidiactl"); }
 
 void keep_named_gpus(std::vector<Gpu>& gpus, const GivenValue& gpu_ids, const Environment& environment) {
   if (gpu_ids.text == "all") return;
@@ -72,8 +75,7 @@ std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& exp
     return std::move(survey.gpus);
   }
   if (use_cpu == false) throw InputError("use_cpu is false, but no GPU can be used: {}", survey.problem);
-  const bool has_driver = !survey.driver.empty() || std::filesystem::exists("/dev/nvidiactl");
-  log.log(has_driver ? spdlog::level::warn : spdlog::level::debug,
+  log.log(expects_gpus(survey) ? spdlog::level::warn : spdlog::level::debug,
           "training on the CPU, since no GPU can be used: {}", survey.problem);
   return {};
 }

@@ -11,6 +11,9 @@ namespace troupe {
 // Asks a child process, so that a broken driver cannot take this one down.
 CudaSurvey survey_gpus(const std::filesystem::path& worker_program, const Environment& environment);
 
+// Whether the host is meant to have GPUs, so that a problem with them deserves a warning.
+bool expects_gpus(const CudaSurvey& survey);
+
 // The visible GPUs, as keep_named_gpus leaves them; none for the CPU. Throws InputError if the job insists on
 // GPUs and there are none.
 std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& expanded, spdlog::logger& log);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe {
 namespace {
@@ -14,10 +15,8 @@ constexpr std::string_view opening =
     R"({"displayTimeUnit":"ms","traceEvents":[{"ph":"M","name":"process_sort_index","pid":1,"args":{"sort_index":0}})";
 
 File open_trace(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (std::filesystem::exists(path, ignored)) {
-    if (!std::filesystem::is_regular_file(path))
-      throw InputError("trace {} is not a plain file; name one", path.string());
+  if (is_present(path)) {
+    if (!is_file(path)) throw InputError("trace {} is not a plain file; name one", path.string());
     const File earlier(path, File::Mode::read);
     std::string start(std::min(earlier.size(), std::ssize(opening)), '\0');
     earlier.read(0, start.data(), std::ssize(start));
