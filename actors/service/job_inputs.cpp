@@ -15,6 +15,11 @@ BatchShape full_rows(int64_t rows, int64_t length, const RowNeeds& needs) {
 
 }  // namespace
 
+int64_t global_batch_for(const Settings& settings) {
+  return settings.per_device_train_batch_size * settings.gradient_accumulation_steps *
+         Mesh(settings).data_size();
+}
+
 JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const fs::path& scratch,
                      JobObserver& observer, Need need)
     : JobModel(settings, request, observer, need) {
@@ -36,14 +41,8 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
 }
 
 Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
-  Workload workload = workload_bound_for(settings);
-  workload.origin = origin;
-  if (fed) {
-    const int64_t global_batch = Timetable(settings, workload).global_batch();
-    workload.train_rows = origin.rows + std::max<int64_t>(settings.max_steps - origin.step, 0) * global_batch;
-  } else if (rows) {
-    workload.train_capacity = rows->train_capacity({settings, workload});
-  }
+  Workload workload = workload_bound_for(settings, origin);
+  if (rows && !fed) workload.train_capacity = rows->train_capacity({settings, workload});
   // Planning takes time in proportion to the tokens, and kernels index them with 32 bits.
   constexpr int64_t most_tokens = 1 << 24;
   const int64_t tokens = workload.train_capacity.widened(workload.eval_capacity).tokens;
@@ -56,21 +55,21 @@ Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
   return workload;
 }
 
-Workload JobInputs::workload_bound_for(const Settings& settings) const {
-  const Mesh mesh(settings);
+Workload JobInputs::workload_bound_for(const Settings& settings, Cursor origin) const {
   const int64_t micro_batch = settings.per_device_train_batch_size;
-  const int64_t global_batch = micro_batch * settings.gradient_accumulation_steps * mesh.data_size();
+  const int64_t global_batch = global_batch_for(settings);
   const BatchShape full = full_rows(micro_batch, settings.max_length, needs);
   if (!rows) {
     const bool evaluates = settings.eval_split > 0 || !settings.eval_dataset_name.empty();
     const int64_t held_out = evaluates ? settings.per_device_eval_batch_size : 0;
     return {global_batch, held_out, full,
-            evaluates ? full_rows(held_out, settings.max_length, needs) : BatchShape{}};
+            evaluates ? full_rows(held_out, settings.max_length, needs) : BatchShape{}, origin};
   }
-  const int64_t train_rows = fed ? settings.max_steps * global_batch : rows->train_row_count();
+  const int64_t steps_left = std::max<int64_t>(settings.max_steps - origin.step, 0);
+  const int64_t train_rows = fed ? origin.rows + steps_left * global_batch : rows->train_row_count();
   const int64_t eval_rows = std::ssize(rows->eval_rows());
   return {train_rows, eval_rows, fed ? full : rows->capacity_in_any_order(micro_batch),
-          rows->eval_capacity({settings, mesh, train_rows, eval_rows})};
+          rows->eval_capacity({settings, Mesh(settings), train_rows, eval_rows}), origin};
 }
 
 Cursor JobInputs::cursor_after(const Timetable& timetable, int64_t step) const {

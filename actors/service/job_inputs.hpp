@@ -9,6 +9,9 @@
 
 namespace troupe {
 
+// Timetable::global_batch(), for where the rows are not counted yet.
+int64_t global_batch_for(const Settings& settings);
+
 struct JobInputs : JobModel {
   // The tokenised data goes into unnamed files in `scratch`. Throws InputError.
   JobInputs(const Settings& settings, const JobRequest& request, const std::filesystem::path& scratch,
@@ -18,7 +21,7 @@ struct JobInputs : JobModel {
   Workload workload_for(const Settings& settings, Cursor origin = {});
 
   // The same, or somewhat more, without going through the run's order of rows.
-  Workload workload_bound_for(const Settings& settings) const;
+  Workload workload_bound_for(const Settings& settings, Cursor origin = {}) const;
 
   // Where a checkpoint of this step would stand. Fed rows have no epochs.
   Cursor cursor_after(const Timetable& timetable, int64_t step) const;

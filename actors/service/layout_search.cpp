@@ -37,11 +37,7 @@ double cost_of(const Settings& layout) {
 class Search {
  public:
   Search(const JobInputs& inputs, const Settings& job, const Workload& workload, const MemoryLimit& limit)
-      : inputs_(inputs),
-        job_(job),
-        limit_(limit),
-        global_batch_(job.per_device_train_batch_size * job.gradient_accumulation_steps *
-                      Mesh(job).data_size()) {
+      : inputs_(inputs), job_(job), limit_(limit), global_batch_(global_batch_for(job)) {
     workloads_[{job.per_device_train_batch_size, job.per_device_eval_batch_size}] = workload;
     evaluates_ = workload.eval_rows > 0;
   }

@@ -66,8 +66,7 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
                {"seed", is_seeded ? std::to_string(settings.data_seed.value_or(settings.seed)) : "unused"},
                {"eval_split", fmt::format("{}", settings.eval_split)},
                {"packing", settings.packing ? std::to_string(settings.max_length) : "false"}},
-      .global_batch = settings.per_device_train_batch_size * settings.gradient_accumulation_steps *
-                      Mesh(settings).data_size(),
+      .global_batch = global_batch_for(settings),
       .drop_last = settings.dataloader_drop_last,
       .dynamic_loss_scale = settings.scales_loss_dynamically()};
   if (inputs.fed) run.data = {{"rows", "those that an app feeds"}};

@@ -46,8 +46,7 @@ JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
 
 // One row at a time takes the least memory.
 JobRequest on_one_rank(const JobRequest& request, const JobSetup& setup) {
-  const int64_t global_batch = setup.settings.per_device_train_batch_size *
-                               setup.settings.gradient_accumulation_steps * setup.mesh.data_size();
+  const int64_t global_batch = global_batch_for(setup.settings);
   if (global_batch > 1 << 20)
     throw InputError("a global batch of {} rows is too large to verify; lower gradient_accumulation_steps",
                      global_batch);
