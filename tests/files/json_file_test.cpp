@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <array>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -58,10 +60,20 @@ TEST_F(JsonFile, RefusesWhatIsNoObject) {
 TEST_F(JsonFile, LimitsTheSize) {
   write_file(path, "{}");
   fs::resize_file(path, largest_input_file + 1);
-  expect_refused("the limit is 256 MiB");
+  expect_refused("more than 268435456 bytes");
   fs::remove(path);
   fs::create_symlink("/dev/null", path);
   expect_refused("is a device");
+}
+
+TEST_F(JsonFile, LimitsAPipeToo) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::pipe(ends.data()), 0);
+  ASSERT_EQ(::write(ends[1], "{}   ", 5), 5);
+  ::close(ends[1]);
+  EXPECT_TRUE(test::refuses([&] { read_json_object(fmt::format("/dev/fd/{}", ends[0]), {.bytes = 4}); },
+                            {"more than 4 bytes"}));
+  ::close(ends[0]);
 }
 
 TEST_F(JsonFile, LimitsTheDepthAndTheValues) {

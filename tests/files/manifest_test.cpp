@@ -80,7 +80,7 @@ TEST_F(ManifestTest, APieceIsNoLargerThanInItsFile) {
 
 TEST_F(ManifestTest, LimitsTheSize) {
   std::filesystem::resize_file(file, (1 << 30) + 1);
-  EXPECT_TRUE(is_refused({"manifest.json", "the limit is 1024 MiB"}));
+  EXPECT_TRUE(is_refused({"manifest.json", "more than 1073741824 bytes"}));
 }
 
 }  // namespace

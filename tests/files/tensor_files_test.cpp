@@ -157,7 +157,7 @@ TEST_F(TensorFilesTest, RefusesAnIndexThatLeavesItsFolder) {
 
 TEST_F(TensorFilesTest, LimitsTheIndex) {
   fs::resize_file(scratch.write(shard_index_name, "{}"), largest_input_file + 1);
-  EXPECT_TRUE(refuses_folder({shard_index_name, "the limit is 256 MiB"}));
+  EXPECT_TRUE(refuses_folder({shard_index_name, "more than 268435456 bytes"}));
 }
 
 }  // namespace

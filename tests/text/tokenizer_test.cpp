@@ -328,7 +328,7 @@ TEST(Tokenizer, LimitsItsFiles) {
   EXPECT_TRUE(refuses(open, {"vocab.txt", "limit of 5000000 lines"}));
   for (const char* name : {"vocab.txt", "tokenizer.json", "tokenizer_config.json"}) {
     std::filesystem::resize_file(scratch.write(name, "{}"), largest_input_file + 1);
-    EXPECT_TRUE(refuses(open, {name, "the limit is 256 MiB"}));
+    EXPECT_TRUE(refuses(open, {name, "more than 268435456 bytes"}));
   }
 }
 
