@@ -1,4 +1,4 @@
-// Chooses the format of a dataset's rows, and turns each record into checked, truncated ids and labels.
+// Turns each record of a dataset into checked, truncated ids and labels.
 #pragma once
 
 #include <memory>
