@@ -65,6 +65,19 @@ TEST_F(SavedRows, TellsAHeaderFromTitlesAndFromData) {
   EXPECT_EQ(read("a.csv", "text,kind\nprompt,input\n"), rows(R"({"text": "prompt", "kind": "input"})"));
 }
 
+TEST_F(SavedRows, KnowsTheHeaderOfEverySentencePair) {
+  for (const auto& [first, second] : {std::pair{"text", "text_pair"},
+                                      {"sentence1", "sentence2"},
+                                      {"premise", "hypothesis"},
+                                      {"question1", "question2"},
+                                      {"question", "sentence"}}) {
+    const std::string table = fmt::format("{},{}\na,b\n", first, second);
+    const nlohmann::json expected = rows(fmt::format(R"({{"{}": "a", "{}": "b"}})", first, second));
+    EXPECT_EQ(read("a.csv", "Author,Ann\n" + table), expected);
+    EXPECT_EQ(read("a.txt", table), expected);
+  }
+}
+
 TEST_F(SavedRows, ATableWithTabsMayLackQuoting) {
   EXPECT_EQ(read("a.tsv", "text\tid\n\"Go\" he said\t1\n\"Why\t2\n"),
             rows(R"({"text": "\"Go\" he said", "id": "1"}, {"text": "\"Why", "id": "2"})"));
