@@ -30,8 +30,7 @@ RowSpool::RowSpool(DatasetRequest request, const std::filesystem::path& folder, 
   if (earlier == Earlier::refuse && file_.size() > 0) {
     throw InputError(
         "output_dir {} holds rows that were fed to an unfinished job; set resume_from_checkpoint latest to "
-        "go on "
-        "with them, or overwrite_output_dir to discard them",
+        "go on with them, or overwrite_output_dir to discard them",
         folder.string());
   }
   const bool goes_on = earlier == Earlier::take_up && take_up_earlier();
@@ -58,9 +57,10 @@ bool RowSpool::take_up_earlier() {
   for (bytes_ = std::ssize(line) + 1; read_whole_line(file, line); ++row) {
     bytes_ += std::ssize(line) + 1;
     // The first row decides the format, even if a checkpoint has it behind.
-    if (!has_format_) encode(line, row);
+    if (has_format_ && row < needed_.begin) continue;
+    const EncodedRow encoded = encode(line, row);
     has_format_ = true;
-    if (row >= needed_.begin) store(encode(line, row));
+    if (row >= needed_.begin) store(encoded);
   }
   return row >= needed_.begin;
 }
