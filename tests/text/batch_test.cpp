@@ -86,7 +86,7 @@ TEST(Packing, PutsEachRowInTheFullestPackThatTakesIt) {
   RowOrder order =
       order_of({{"packing", "true"}, {"max_length", "11"}, {"train_sampling_strategy", "sequential"}}, 7);
   ASSERT_EQ(order.train_row_count(), 4);
-  EXPECT_EQ(order.documents(order.train_rows(0)), (Rows{6, 1, 5, 2, 4, 3, 0}));
+  EXPECT_EQ(order.documents_at(0, {0, order.train_row_count()}), (Rows{6, 1, 5, 2, 4, 3, 0}));
   EXPECT_EQ(order.capacity_in_any_order(2), (BatchShape{22, 4, 18, 8}));
 }
 
@@ -96,7 +96,7 @@ TEST(Packing, KeepsEveryTrainingRowOnceAndNoPackTooLong) {
     const int64_t length = rows + *rc::gen::inRange(1, 3000);
     RowOrder order =
         order_of({{"packing", "true"}, {"max_length", std::to_string(length)}, {"eval_split", "0.1"}}, rows);
-    Rows all = order.documents(order.train_rows(0));
+    Rows all = order.documents_at(0, {0, order.train_row_count()});
     all.insert(all.end(), order.eval_rows().begin(), order.eval_rows().end());
     RC_ASSERT(std::ssize(all) == rows && std::ssize(std::set(all.begin(), all.end())) == rows);
     RC_ASSERT(order.capacity_in_any_order(1).tokens <= length);
