@@ -7,7 +7,7 @@
 #include <random>
 
 #include "api/cli/job_display.hpp"
-#include "api/cli/row_display.hpp"
+#include "api/cli/printable.hpp"
 #include "core/file.hpp"
 #include "io/tokenizer/unicode.hpp"
 

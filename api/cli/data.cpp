@@ -7,6 +7,7 @@
 
 #include "actors/service/job_inputs.hpp"
 #include "api/cli/json_output.hpp"
+#include "api/cli/printable.hpp"
 #include "api/cli/row_display.hpp"
 #include "core/error.hpp"
 #include "io/tokenizer/tokenizer.hpp"

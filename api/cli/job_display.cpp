@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/cli/console.hpp"
-#include "api/cli/row_display.hpp"
+#include "api/cli/printable.hpp"
 #include "config/byte_count.hpp"
 
 namespace troupe {
@@ -95,15 +95,6 @@ std::string event_text(const Json& event, size_t indent) {
 }
 
 }  // namespace
-
-std::string printable_lines(std::string_view text, size_t indent) {
-  std::string lines;
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
-    lines += printable(text.substr(0, end)) + "\n" + std::string(indent, ' ');
-    text.remove_prefix(end + 1);
-  }
-  return lines + printable(text);
-}
 
 std::string state_text(const Json& holder) {
   const Json& stopping = holder.at("stopping");

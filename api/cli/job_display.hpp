@@ -3,14 +3,10 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "comm/packed_json.hpp"
 
 namespace troupe {
-
-// Escapes control characters, but keeps line ends, and indents after them so that no line passes for another.
-std::string printable_lines(std::string_view text, size_t indent = 2);
 
 // Of a job, a state event or a reply: "queued", or "running (pausing)".
 std::string state_text(const Json& holder);

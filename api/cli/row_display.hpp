@@ -19,9 +19,6 @@ struct Marks {
 constexpr Marks plain_marks{"[[", "]]"};
 constexpr Marks colour_marks{"\x1B[4;32m", "\x1B[0m"};
 
-// Escapes control characters and bytes that are not UTF-8, so that data cannot steer a terminal.
-std::string printable(std::string_view bytes);
-
 // Shows ids if there is no tokenizer.
 std::string marked_text(const EncodedRow& row, const Tokenizer* tokenizer, Marks marks);
 

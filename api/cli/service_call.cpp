@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "api/cli/job_display.hpp"
+#include "api/cli/printable.hpp"
 #include "core/file.hpp"
 
 namespace troupe {
