@@ -67,8 +67,9 @@ class Console::Sink final : public spdlog::sinks::base_sink<std::mutex> {
   std::string bar_;
 };
 
-Console::Console(const std::string& log_level, bool allow_bar)
-    : sink_(std::make_shared<Sink>(allow_bar && ::isatty(STDERR_FILENO) != 0)),
+Console::Console(const Environment& environment, const std::string& log_level, bool allow_bar)
+    : sink_(std::make_shared<Sink>(allow_bar && ::isatty(STDERR_FILENO) != 0 &&
+                                   environment.get("TERM") != "dumb")),
       log_(std::make_unique<spdlog::logger>("troupe", sink_)) {
   log_->set_level(spdlog::level::from_str(log_level));
 }

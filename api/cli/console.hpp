@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "actors/service/job_observer.hpp"
+#include "core/environment.hpp"
 
 namespace troupe {
 
@@ -13,7 +14,8 @@ std::string duration_text(double seconds);
 
 class Console final : public JobObserver {
  public:
-  Console(const std::string& log_level, bool allow_bar);
+  explicit Console(const Environment& environment, const std::string& log_level = "info",
+                   bool allow_bar = true);
   ~Console() override;
 
   spdlog::logger& log() override { return *log_; }

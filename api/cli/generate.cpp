@@ -46,7 +46,7 @@ void run_command(const GenerateCommand& command, const Environment& environment)
     throw InputError("give either --prompt TEXT or --input_ids 1,2,3");
   if (command.chat && command.prompts.empty())
     throw InputError("--chat needs --prompt TEXT, not --input_ids");
-  Console console("info", true);
+  Console console(environment);
   const std::filesystem::path folder =
       find_model(command.model_name_or_path, command.model_revision, environment, console);
   std::optional<Tokenizer> tokenizer;

@@ -17,7 +17,7 @@ GivenSettings JobArguments::settings() const {
 void on_console(const GivenSettings& given, const Environment& environment,
                 const std::function<void(JobRequest&, JobObserver&)>& work) {
   const Settings settings = parse_settings(given);
-  Console console(settings.log_level, !settings.disable_tqdm && environment.get("TERM") != "dumb");
+  Console console(environment, settings.log_level, !settings.disable_tqdm);
   const Interruption interruption;
   JobRequest request{given, environment, this_program(), interruption.token()};
   try {

@@ -17,7 +17,7 @@ void run_command(const MergeCommand& command, const Environment& environment) {
     if (request.dtype != DType::f32 && request.dtype != DType::bf16 && request.dtype != DType::f16)
       throw InputError("save_dtype is '{}'; it takes one of float32, bfloat16, float16", command.save_dtype);
   }
-  Console console("info", environment.get("TERM") != "dumb");
+  Console console(environment);
   WeightSources& sources = request.sources;
   sources.adapter = find_adapter(command.adapter_name_or_path, environment, console);
   std::string model = command.model_name_or_path;
