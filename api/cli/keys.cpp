@@ -3,6 +3,7 @@
 #include "api/cli/json_output.hpp"
 #include "comm/curve_keys.hpp"
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe {
 
@@ -12,8 +13,7 @@ void run_command(const KeysCommand& command, const Environment& /*environment*/)
   const std::string public_file = command.name + ".key";
   const std::string secret_file = command.name + ".key_secret";
   for (const std::string& file : {public_file, secret_file}) {
-    if (std::error_code ignored; std::filesystem::exists(file, ignored))
-      throw InputError("{} exists already; choose another name, or remove it", file);
+    if (is_present(file)) throw InputError("{} exists already; choose another name, or remove it", file);
   }
   const CurveKeys keys = make_curve_keys();
   write_certificate(secret_file, keys);

@@ -8,6 +8,7 @@
 #include "comm/cuda_module.hpp"
 #include "config/resolution.hpp"
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe {
 namespace {
@@ -19,7 +20,7 @@ fs::path installed_worker() {
   Dl_info library{};
   ::dladdr(reinterpret_cast<void*>(&installed_worker), &library);
   const fs::path folder = fs::weakly_canonical(library.dli_fname).parent_path();
-  if (fs::is_regular_file(folder / "troupe")) return folder / "troupe";
+  if (is_file(folder / "troupe")) return folder / "troupe";
   return (folder / TROUPE_PROGRAM_FROM_LIBRARY).lexically_normal();
 }
 
@@ -44,7 +45,7 @@ JobRequest request_of(const JobOptions& options) {
 
   request.worker_program =
       fs::absolute(options.worker_program.empty() ? installed_worker() : options.worker_program);
-  if (!fs::is_regular_file(request.worker_program)) {
+  if (!is_file(request.worker_program)) {
     throw InputError("the troupe program is not at {}; install it with the library, or set worker_program",
                      request.worker_program.string());
   }

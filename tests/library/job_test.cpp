@@ -85,6 +85,8 @@ TEST_F(App, HearsOfWrongSettingsAtOnceAndOfWrongDataAtTheEnd) {
   JobOptions elsewhere = from_file();
   elsewhere.worker_program = scratch_ / "nothing";
   EXPECT_THAT(refusal_from([&] { Job(elsewhere).wait(); }), HasSubstr("set worker_program"));
+  elsewhere.worker_program = scratch_ / std::string(300, 'a');
+  EXPECT_THAT(refusal_from([&] { Job(elsewhere).wait(); }), HasSubstr("set worker_program"));
 
   Job job(from_file({{"dataset_name", scratch_.write("bad.jsonl", R"({"input_ids": [1, 99999]})")}}));
   EXPECT_THAT(refusal_from([&] { job.feed(numbered_row(0)); }), HasSubstr("set feeds_rows"));
