@@ -7,6 +7,7 @@
 
 #include "api/dashboard/access.hpp"
 #include "api/dashboard/assets.hpp"
+#include "api/dashboard/bounded_server.hpp"
 #include "api/dashboard/readings.hpp"
 #include "core/file.hpp"
 
@@ -16,7 +17,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* loopback = "127.0.0.1";
-constexpr size_t threads = 8;
 constexpr auto service_timeout = 3s;
 
 // Trusted types make the browser refuse to parse any string as HTML.
@@ -69,15 +69,13 @@ class Dashboard::Server {
 
  private:
   void configure() {
-    http_.new_task_queue = [] { return new httplib::ThreadPool(threads); };
-    // A connection holds a thread, so each gets one request and little time. No request's body is read.
-    http_.set_keep_alive_max_count(1).set_keep_alive_timeout(1).set_read_timeout(2s);
     http_.set_socket_options(allow_quick_restart).set_tcp_nodelay(true);
     http_.set_default_headers({{"Content-Security-Policy", content_policy},
                                {"Cache-Control", "no-store"},
                                {"Cross-Origin-Resource-Policy", "same-origin"},
                                {"Referrer-Policy", "no-referrer"},
                                {"X-Content-Type-Options", "nosniff"}});
+    // The library has not read the body by then, and never does.
     http_.set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
       respond(request, response);
       return httplib::Server::HandlerResponse::Handled;
@@ -135,7 +133,7 @@ class Dashboard::Server {
 
   const std::string endpoint_;
   const dashboard::Token token_;
-  httplib::Server http_;
+  dashboard::BoundedServer http_;
   int port_ = 0;
   std::atomic<bool> has_ended_ = false;
   std::jthread listener_;

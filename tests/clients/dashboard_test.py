@@ -3,7 +3,9 @@
 import http.client
 import json
 import re
+import select
 import socket
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -71,6 +73,10 @@ def test_it_goes_on_after_malformed_requests(service: Service) -> None:
     for request, status in [
         (b"\x00\xff nonsense\r\n\r\n", b"400"),
         (b"GET /" + b"a" * 9000 + b" HTTP/1.1\r\n\r\n", b"414"),
+        (start + b"A: b\r\n" * 1000 + b"\r\n", b"200"),
+        (start + b"A: b\r\n" * 6000, b"431"),
+        (b"GET /" + b"a" * 40_000, b"431"),
+        (start, b"408"),
         (start + b"Range: bytes=900000-\r\n\r\n", b"200"),
         (start.replace(b"GET", b"POST") + b"Content-Length: 99999999999\r\n\r\n", b"405"),
     ]:
@@ -78,6 +84,25 @@ def test_it_goes_on_after_malformed_requests(service: Service) -> None:
             connection.sendall(request)
             assert connection.recv(100).split()[1] == status
     assert json.loads(site.read("/api/overview"))["running"] == []
+
+
+def test_connections_are_limited_and_silent_ones_are_dropped(service: Service) -> None:
+    site = Site(service)
+    silent: list[socket.socket] = []
+    answers: set[bytes] = set()
+    deadline = time.monotonic() + 60
+    while not any(answer.startswith(b"HTTP/1.1 503") for answer in answers):
+        assert time.monotonic() < deadline
+        silent.append(socket.create_connection(("127.0.0.1", site.port), timeout=60))
+        # The pause keeps the listener's short backlog from overflowing.
+        for connection in select.select(silent, [], [], 0.005)[0]:
+            answers.add(connection.recv(100))
+            silent.remove(connection)
+            connection.close()
+    for connection in silent:
+        with connection:
+            assert connection.recv(12) in (b"", b"HTTP/1.1 503")
+    site.read("/")
 
 
 def test_the_token_outlasts_a_restart_and_the_port_is_not_shared(place: Workplace, service: Service) -> None:
