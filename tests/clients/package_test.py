@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 from served import ENDLESS, ROOT, Service, Workplace, eventually, tiny_job
 from troupe_client import Client, NoAnswer, Refused, StateEvent, StepEvent
+
+OFFLINE = ["--no-deps", "--no-index", "--no-cache-dir", "--disable-pip-version-check"]
 
 
 def test_a_job_from_start_to_end(place: Workplace, client: Client) -> None:
@@ -91,20 +94,45 @@ def test_tcp(tcp_service: Service) -> None:
         Client(endpoint=endpoint, server_key="server.key", client_key="admitted/alice.key")
 
 
-def test_its_wheel_installs_and_works(place: Workplace, service: Service) -> None:
-    def python(*words: str, cwd: str = ".") -> str:
-        return subprocess.run(
-            [sys.executable, *words], cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
+def python(*words: str, cwd: str = ".") -> str:
+    return subprocess.run(
+        [sys.executable, *words], cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
-    # A build writes into its source folder.
-    shutil.copytree(ROOT / "api/python", "source")
-    offline = ["--no-deps", "--no-index", "--no-cache-dir", "--disable-pip-version-check"]
-    python("-m", "pip", "wheel", *offline, "--no-build-isolation", "./source")
+
+def copy_package(folder: str) -> None:
+    """A build writes into its source folder, and would take up what an earlier one left there."""
+    leftovers = shutil.ignore_patterns("build", "*.egg-info", "__pycache__", ".*")
+    shutil.copytree(ROOT / "api/python", folder, ignore=leftovers)
+
+
+def test_its_wheel_installs_and_works(place: Workplace, service: Service) -> None:
+    copy_package("source")
+    python("-m", "pip", "wheel", *OFFLINE, "--no-build-isolation", "./source")
     (wheel,) = Path().glob("*.whl")
-    python("-m", "pip", "install", *offline, "--target=site", str(wheel))
+    python("-m", "pip", "install", *OFFLINE, "--target=site", str(wheel))
     assert Path("site/troupe_client/py.typed").exists()
     script = "import troupe_client as t; print(t.__file__, t.Client('../state').info().version)"
     file, version = python("-c", script, cwd="site").split()
     assert Path(file).is_relative_to(place.folder / "site")
     assert wheel.name == f"troupe_client-{version}-py3-none-any.whl"
+
+
+@pytest.mark.skipif(shutil.which("git") is None, reason="git is not installed")
+def test_it_installs_from_a_git_url(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    # Under a git hook, such variables name the caller's own repository.
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    copy_package("repository/api/python")
+    git = ["git", "-C", "repository", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message=Add the client"]):
+        subprocess.run([*git, *words], check=True)
+
+    url = f"git+{(tmp_path / 'repository').as_uri()}#subdirectory=api/python"
+    python("-m", "pip", "install", *OFFLINE, "--no-build-isolation", "--target=site", url)
+    assert Path("site/troupe_client/py.typed").exists()
+    file = python("-c", "import troupe_client; print(troupe_client.__file__)", cwd="site").strip()
+    assert Path(file).samefile("site/troupe_client/__init__.py")
