@@ -22,7 +22,7 @@ int64_t global_batch_for(const Settings& settings) {
 
 JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const fs::path& scratch,
                      JobObserver& observer, Need need)
-    : JobModel(settings, request, observer, need) {
+    : JobModel(settings, request, scratch, observer, need) {
   if (need == Need::no_rows) return;
   const Mesh mesh(settings);
   parameters_of(model, mesh.axis(GroupKind::tensor, 0), mesh.axis(GroupKind::sequence, 0));

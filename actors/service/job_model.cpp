@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "io/hub/hub.hpp"
+#include "io/input_file.hpp"
 #include "io/tokenizer/tokenizer_edits.hpp"
 #include "model/config_fields.hpp"
 #include "model/families.hpp"
@@ -36,8 +37,7 @@ HubRequest hub_request(const std::string& name_or_path, JobObserver& observer, c
 
 // A mistyped path should not cost a download.
 void check_data_exists(std::string_view setting, const std::string& path) {
-  std::error_code ignored;
-  if (path.empty() || fs::exists(path, ignored)) return;
+  if (path.empty() || is_present(path)) return;
   throw InputError(
       "{} {} is neither a file nor a folder here; troupe reads local data, so save a hub dataset as JSON "
       "Lines first",
@@ -59,6 +59,11 @@ WeightSources find_sources(const Settings& settings, const JobRequest& request, 
   return sources;
 }
 
+// Whether the model was saved as the architecture that the job trains, and not, say, as a bare encoder.
+bool comes_with_head(const ModelConfig& config) {
+  return std::ranges::count(config.texts("architectures"), family_of(config).architectures[0]) > 0;
+}
+
 std::vector<std::string> vocabulary_modules(const ModelConfig& config) {
   const Parameters untied = parameters_of(make_model(config.with({{"tie_word_embeddings", false}})));
   std::vector<std::string> modules;
@@ -74,9 +79,8 @@ std::vector<std::string> vocabulary_modules(const ModelConfig& config) {
 fs::path find_model(const std::string& name_or_path, const std::string& revision,
                     const Environment& environment, JobObserver& observer, const std::stop_token& stop,
                     Need need) {
-  std::error_code ignored;
-  if (fs::exists(fs::path(name_or_path) / adapter_config_name, ignored) &&
-      !fs::exists(fs::path(name_or_path) / "config.json", ignored)) {
+  const fs::path local = name_or_path;
+  if (is_present(local / adapter_config_name) && !is_present(local / "config.json")) {
     throw InputError(
         "{} holds an adapter, not a model; to train it further pass it as adapter_name_or_path beside its "
         "model, or "
@@ -102,7 +106,8 @@ fs::path tokenizer_folder_of(const WeightSources& sources) {
                                                                                     : sources.model;
 }
 
-JobModel::JobModel(const Settings& settings, const JobRequest& request, JobObserver& observer, Need need)
+JobModel::JobModel(const Settings& settings, const JobRequest& request, const fs::path& scratch,
+                   JobObserver& observer, Need need)
     : sources(find_sources(settings, request, observer, need)),
       config(ModelConfig::read(sources.model / "config.json")),
       stored_vocabulary_(config.size("vocab_size")),
@@ -110,7 +115,7 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, JobObser
   if (request.layers) config = config.with_layers(*request.layers);
   if (!sources.adapter.empty()) config = config_under_adapter(config, sources.adapter);
   needs = row_needs_of(config);
-  const bool has_new_tokens = fit_tokens(settings, request.environment, observer.log());
+  const bool has_new_tokens = fit_tokens(settings, request.environment, scratch, observer.log());
   special_ids_ = changed_special_ids(sources.model, tokenizer_folder_);
   if (needs.classes > 0) fit_labels(settings, request, observer);
   if (settings.trains_adapter()) open_adapter(settings, request, observer.log());
@@ -129,16 +134,16 @@ void JobModel::build() {
   parameters = parameters_of(model);
 }
 
-bool JobModel::fit_tokens(const Settings& settings, const Environment& environment, spdlog::logger& log) {
+bool JobModel::fit_tokens(const Settings& settings, const Environment& environment, const fs::path& scratch,
+                          spdlog::logger& log) {
   const fs::path original = tokenizer_folder_;
   if (edits_tokenizer(settings)) {
     Settings local = settings;
-    std::error_code ignored;
     if (!local.chat_template_path.empty() && !local.chat_template_path.ends_with(".jinja") &&
-        !fs::exists(local.chat_template_path, ignored))
+        !is_present(local.chat_template_path))
       local.chat_template_path =
           fetch_model({.name_or_path = local.chat_template_path, .with_weights = false}, environment);
-    edited_tokenizer_ = std::make_unique<TemporaryFolder>(environment.temporary_folder());
+    edited_tokenizer_ = std::make_unique<TemporaryFolder>(scratch);
     tokenizer_folder_ = edited_tokenizer_->path();
     write_edited_tokenizer(local, original, tokenizer_folder_);
   } else if (!settings.resize_token_embeddings) {
@@ -163,10 +168,8 @@ void JobModel::fit_labels(const Settings& settings, const JobRequest& request, J
     throw InputError("packing joins texts to continue, and this model classifies each row; turn it off");
   classes_ = {read_labels(config)};
   if (!settings.dataset_name.empty()) {
-    const bool has_head =
-        std::ranges::count(config.texts("architectures"), family_of(config).architectures[0]) > 0;
     classes_ = find_classes(data_request(settings, settings.dataset_name, request, observer), classes_->names,
-                            has_head && !settings.ignore_mismatched_sizes);
+                            comes_with_head(config) && !settings.ignore_mismatched_sizes);
   }
   classes_->token_types = needs.token_types;
   config = with_labels(config, classes_->names);
@@ -202,8 +205,6 @@ void JobModel::open_adapter(const Settings& settings, const JobRequest& request,
 }
 
 void JobModel::check_weights(const Settings& settings, const JobRequest& request, spdlog::logger& log) {
-  const bool had_head =
-      std::ranges::count(config.texts("architectures"), family_of(config).architectures[0]) > 0;
   const StartingWeights::Findings findings =
       starting_weights().check({.vocabulary = config.size("vocab_size") != stored_vocabulary_,
                                 .head = settings.ignore_mismatched_sizes});
@@ -214,8 +215,8 @@ void JobModel::check_weights(const Settings& settings, const JobRequest& request
         findings.unused.size(), sources.model.string(), findings.unused.front());
   }
   if (findings.fresh.empty()) return;
-  log.log(had_head ? spdlog::level::warn : spdlog::level::info, "New weights, drawn from the seed: {}",
-          fmt::join(findings.fresh, ", "));
+  log.log(comes_with_head(config) ? spdlog::level::warn : spdlog::level::info,
+          "New weights, drawn from the seed: {}", fmt::join(findings.fresh, ", "));
   if (!adapter_) return;
   // Nobody else could draw them again.
   for (const std::string& tensor : findings.fresh) adapter_->save_also({module_of(tensor)});

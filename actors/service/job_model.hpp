@@ -27,8 +27,9 @@ std::filesystem::path tokenizer_folder_of(const WeightSources& sources);
 
 class JobModel {
  public:
-  // Throws InputError.
-  JobModel(const Settings& settings, const JobRequest& request, JobObserver& observer, Need need);
+  // An edited tokenizer goes into a temporary folder in `scratch`. Throws InputError.
+  JobModel(const Settings& settings, const JobRequest& request, const std::filesystem::path& scratch,
+           JobObserver& observer, Need need);
 
   // How this model reads the data at `path`, but for a scratch folder. It refers to the last two arguments.
   DatasetRequest data_request(const Settings& settings, const std::string& path, const JobRequest& request,
@@ -49,7 +50,8 @@ class JobModel {
 
  private:
   // Returns whether the embedding has rows that it must now learn, or has lost some.
-  bool fit_tokens(const Settings& settings, const Environment& environment, spdlog::logger& log);
+  bool fit_tokens(const Settings& settings, const Environment& environment,
+                  const std::filesystem::path& scratch, spdlog::logger& log);
   void fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer);
   void open_adapter(const Settings& settings, const JobRequest& request, spdlog::logger& log);
   void check_weights(const Settings& settings, const JobRequest& request, spdlog::logger& log);

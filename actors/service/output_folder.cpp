@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "io/input_file.hpp"
 #include "model/model_folder.hpp"
 
 namespace troupe {
@@ -39,8 +40,7 @@ OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
     if (error)
       throw InputError("cannot write to output_dir {}: {}; choose another", path.string(), error.message());
   };
-  std::error_code ignored;
-  for (fs::path folder = path_; folder.has_relative_path() && !fs::exists(folder, ignored);
+  for (fs::path folder = path_; folder.has_relative_path() && !is_present(folder);
        folder = folder.parent_path())
     made_.push_back(folder);
   make(path_);
@@ -51,16 +51,21 @@ OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
                      path.string());
   }
   refuse_to_overwrite();
-  for (const fs::path& folder : {staging(), saving_in(path_)}) fs::remove_all(folder, ignored);
+  remove_incomplete();
   make(staging());
 }
 
 OutputFolder::~OutputFolder() {
+  remove_incomplete();
   std::error_code ignored;
-  for (const fs::path& folder : {staging(), saving_in(path_)}) fs::remove_all(folder, ignored);
   for (const fs::path& folder : made_) fs::remove(folder, ignored);
   // Closing would not do it while another job's child, between fork and exec, has a copy of the descriptor.
   ::flock(lock_->descriptor(), LOCK_UN);
+}
+
+void OutputFolder::remove_incomplete() const {
+  std::error_code ignored;
+  for (const fs::path& folder : {staging(), saving_in(path_)}) fs::remove_all(folder, ignored);
 }
 
 bool OutputFolder::is_half_published(const fs::path& path) {
@@ -80,6 +85,10 @@ void OutputFolder::refuse_to_overwrite() const {
 }
 
 void OutputFolder::publish() {
+  for (const std::string& name : names_in(staging())) {
+    if (std::error_code ignored; !is_output(name) && fs::is_directory(staging() / name, ignored))
+      fs::remove_all(staging() / name, ignored);
+  }
   // From here on the model has a name that no job cleans up.
   fs::path whole = path_ / whole_name;
   for (int copy = 2; fs::exists(whole); ++copy) whole = path_ / fmt::format("{}-{}", whole_name, copy);

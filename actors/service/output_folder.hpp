@@ -22,6 +22,8 @@ class OutputFolder {
   ~OutputFolder();
 
   const std::filesystem::path& path() const { return path_; }
+
+  // It also serves as the job's scratch folder, since the next job clears it if this one is killed.
   std::filesystem::path staging() const { return staging_in(path_); }
   static std::filesystem::path staging_in(const std::filesystem::path& path) {
     return absolute(path) / ".incomplete-export";
@@ -30,13 +32,15 @@ class OutputFolder {
     return absolute(path) / ".incomplete-checkpoints";
   }
 
-  // Puts the staged model in the folder. If that fails, the error says where the model was kept.
+  // Puts the staged model in the folder, without any scratch folders. If that fails, the error says where the
+  // model was kept.
   void publish();
 
   // Whether a publish() there was cut short.
   static bool is_half_published(const std::filesystem::path& path);
 
  private:
+  void remove_incomplete() const;
   void refuse_to_overwrite() const;
   void move_in(const std::filesystem::path& from);
 

@@ -29,6 +29,17 @@ TEST(OutputFolder, AModelThatAppearsMeanwhileIsKeptAndSoIsTheTrainedOne) {
   EXPECT_EQ(read_file(scratch / "out/trained-model/model.safetensors"), "trained");
 }
 
+TEST(OutputFolder, ScratchFoldersAreNotPublished) {
+  const Scratch scratch;
+  OutputFolder folder(scratch / "out", false);
+  const TemporaryFolder edited(folder.staging());
+  write_file(edited.path() / "tokenizer.json", "");
+  std::filesystem::create_directory(folder.staging() / "additional_chat_templates");
+  folder.publish();
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+  EXPECT_TRUE(exists(folder.path() / "additional_chat_templates"));
+}
+
 TEST(OutputFolder, AnAdapterIsAModelToKeepOrToReplace) {
   const Scratch scratch;
   const auto publish = [&](const std::string& prefix, bool overwrite) {

@@ -138,6 +138,24 @@ TEST_F(Service, AKilledServicesJobResumesOnlyOnceItsRanksAreGone) {
   expect_undisturbed(id, saving);
 }
 
+TEST_F(Service, AKilledServiceLeavesNoEditedTokenizerBehind) {
+  const Scratch temporary;
+  service_.emplace(serve_command(), Flags{{"TMPDIR", temporary.path()}}).await_message("Listening on");
+  client_.emplace(service_endpoint_in(state_));
+  const int64_t id = submit(
+      "out", endless_ | Flags{{"model_name_or_path", fixture("../../examples/scenario_b/model")},
+                              {"dataset_name", scratch_.write("rows.jsonl", R"({"text": "one <tool> two"})")},
+                              {"add_tokens", "<tool>"}});
+  await_step(id, 1);
+  service_.reset();
+  EXPECT_TRUE(fs::is_empty(temporary.path()));
+  serve();
+  await_step(id, 1, 2);
+  steer("cancel", id);
+  await_state(id, "cancelled");
+  EXPECT_FALSE(fs::exists(root_ / "out/.incomplete-export"));
+}
+
 TEST_F(Service, AJobKilledWhilePublishingSucceeds) {
   serve();
   const int64_t id = submit("out");
