@@ -6,7 +6,9 @@
 #include "core/error.hpp"
 
 namespace troupe {
+namespace {
 
+// Says how another machine's facts differ from machine 0's, if they do.
 std::optional<std::string> find_difference(const machines::Facts& own, int64_t machine,
                                            const machines::Facts& theirs) {
   std::vector<std::string> differences;
@@ -20,6 +22,8 @@ std::optional<std::string> find_difference(const machines::Facts& own, int64_t m
   return fmt::format("{}; all machines need the same version, settings, model and data",
                      fmt::join(differences, ", and "));
 }
+
+}  // namespace
 
 Deputies::Deputies(const JobSetup& setup, const Environment& environment, const MachineListener& listener)
     : setup_(setup) {
@@ -67,6 +71,12 @@ std::string Deputies::main_address() const {
     if (!is_loopback(join.main_address)) return join.main_address;
   }
   return "127.0.0.1";
+}
+
+bool Deputies::note_prepared(int64_t machine, const machines::Prepared& prepared) {
+  if (const std::optional<std::string> refusal = find_difference(expected_, machine, prepared.facts))
+    throw InputError("{}", *refusal);
+  return ++machines_prepared_ == setup_.launch.machines;
 }
 
 void Deputies::tell_all(const machines::Order& order) {

@@ -9,10 +9,6 @@
 
 namespace troupe {
 
-// Says how another machine's facts differ from machine 0's, if they do.
-std::optional<std::string> find_difference(const machines::Facts& own, int64_t machine,
-                                           const machines::Facts& theirs);
-
 class Deputies {
  public:
   // Listens on loopback alone if all machines are on this host. Throws InputError or RunError.
@@ -27,6 +23,11 @@ class Deputies {
   std::vector<std::vector<std::string>> gpu_ids() const;
   std::string main_address() const;
 
+  // What this machine has prepared, which the others must match.
+  void expect(machines::Facts facts) { expected_ = std::move(facts); }
+  // Returns whether all are now prepared. Throws InputError if the machine has another model or other data.
+  bool note_prepared(int64_t machine, const machines::Prepared& prepared);
+
   void tell(int64_t machine, const machines::Order& order) { link_->send(machine, machines::encode(order)); }
   void tell_all(const machines::Order& order);
 
@@ -35,6 +36,8 @@ class Deputies {
   std::optional<InvitationFile> invitation_;
   std::optional<MachineLink> link_;
   std::map<int64_t, machines::Join> joined_;
+  machines::Facts expected_;
+  int64_t machines_prepared_ = 1;
 };
 
 }  // namespace troupe

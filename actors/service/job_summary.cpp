@@ -42,4 +42,14 @@ std::string batch_line(const Settings& settings, const Timetable& timetable, boo
                      knows_steps ? fmt::format("; {} steps", timetable.steps()) : "");
 }
 
+std::string memory_line(int64_t rank, const MemoryUse& memory) {
+  const auto mebibytes = [](int64_t bytes) { return ceil_div(bytes, 1 << 20); };
+  return fmt::format(
+      "Memory: rank {} has {} MiB of weights, {} of gradients, {} of optimizer state, {} of slots and {} of "
+      "activations{}",
+      rank, mebibytes(memory.weights), mebibytes(memory.gradients), mebibytes(memory.optimizer),
+      mebibytes(memory.slots), mebibytes(memory.activations),
+      memory.offloaded > 0 ? fmt::format(", and {} offloaded", mebibytes(memory.offloaded)) : "");
+}
+
 }  // namespace troupe

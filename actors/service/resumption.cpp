@@ -107,4 +107,9 @@ Cursor origin_in(const Manifest& checkpoint, const Settings& settings, const Job
   return is_other_data ? Cursor{checkpoint.cursor.step} : checkpoint.cursor;
 }
 
+UpdateHistory updates_from(const Manifest& checkpoint, const Settings& settings) {
+  if (checkpoint.dynamic_loss_scale && settings.scales_loss_dynamically()) return checkpoint.updates;
+  return {.updates = checkpoint.updates.updates, .loss_scale = settings.initial_loss_scale()};
+}
+
 }  // namespace troupe

@@ -14,4 +14,7 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs);
 Cursor origin_in(const Manifest& checkpoint, const Settings& settings, const JobInputs& inputs,
                  spdlog::logger& log);
 
+// The loss scaler's state is kept only between runs that both scale dynamically.
+UpdateHistory updates_from(const Manifest& checkpoint, const Settings& settings);
+
 }  // namespace troupe

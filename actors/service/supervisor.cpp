@@ -8,6 +8,8 @@
 #include "actors/rank/checkpointer.hpp"
 #include "actors/service/farewell.hpp"
 #include "actors/service/hardware.hpp"
+#include "actors/service/job_summary.hpp"
+#include "actors/service/resumption.hpp"
 #include "actors/service/row_feed.hpp"
 #include "core/error.hpp"
 
@@ -74,17 +76,16 @@ void Supervisor::prepare() {
 }
 
 void Supervisor::launch() {
-  std::vector<std::vector<std::string>> gpus;
-  if (deputies_) gpus = deputies_->gpu_ids();
-  gpus.insert(gpus.begin(), setup_->gpu_ids());
-  start_ = deal_gpus(gpus, setup_->ranks_per_machine());
+  if (deputies_) gpu_ids_ = deputies_->gpu_ids();
+  gpu_ids_.insert(gpu_ids_.begin(), setup_->gpu_ids());
+  start_ = deal_gpus(gpu_ids_, setup_->ranks_per_machine());
   if (deputies_) start_.main_address = deputies_->main_address();
-  transports_ = transports_for(setup_->settings, start_);
+  retries_.emplace(setup_->settings, start_);
   if (start_.gpus_shared) {
     observer_.log().warn(
         "{} ranks share GPUs, of which this host has {}, so they exchange tensors {}; one rank for each GPU "
         "would be faster",
-        setup_->mesh.ranks(), setup_->gpus.size(), description_of(transports_[0]));
+        setup_->mesh.ranks(), setup_->gpus.size(), description_of(retries_->transport()));
   }
   start_.workload = job_->workload();
   if (request_.feed != nullptr)
@@ -110,21 +111,17 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
       PendingSaves(*job_, OutputFolder::saving_in(output_->path()), *shelf_, observer_.log())});
   start_.resumption = job_->fresh_start();
   if (checkpoint) {
-    const Manifest& manifest = checkpoint->manifest;
-    // The scaler's state means nothing to a run in another precision.
-    UpdateHistory updates = manifest.dynamic_loss_scale && settings.scales_loss_dynamically()
-                                ? manifest.updates
-                                : start_.resumption.updates;
-    updates.updates = manifest.updates.updates;
-    start_.resumption = {checkpoint->path, manifest.cursor.step, attempt_->history.ends_with_evaluation(),
-                         updates};
-    observer_.log().info("Resuming from {}, after step {}", checkpoint->path.string(), manifest.cursor.step);
+    start_.resumption = {checkpoint->path, checkpoint->manifest.cursor.step,
+                         attempt_->history.ends_with_evaluation(),
+                         updates_from(checkpoint->manifest, settings)};
+    observer_.log().info("Resuming from {}, after step {}", checkpoint->path.string(),
+                         start_.resumption.step);
   }
   if (start_.resumption.step < job_->workload().origin.step)
     throw RunError("the checkpoint that the job resumed from is no longer sound");
   best_ ? best_->take_up(attempt_->history, checkpoint) : attempt_->history.set_best(std::nullopt);
   if (tensorboard_) tensorboard_->take_up(attempt_->history);
-  start_.transport = transports_[link_faults_.size()];
+  start_.transport = retries_->transport();
   if (deputies_) deputies_->tell_all(start_);
   crew_.emplace(request_, *job_, start_, CrewListener(self_), observer_.log());
   fill_board();
@@ -133,13 +130,9 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
 void Supervisor::fill_board() {
   for (int64_t rank = 0; rank < setup_->mesh.ranks(); ++rank) {
     RankStatus status{.rank = rank};
-    if (setup_->own_ranks().contains(rank)) {
-      status.pid = crew_->process_of(rank);
-      if (!start_.gpus.empty()) status.device = setup_->gpu_ids().at(start_.gpus.at(rank));
-    } else if (!start_.gpus.empty()) {
-      status.device =
-          deputies_->gpu_ids().at(rank / setup_->ranks_per_machine() - 1).at(start_.gpus.at(rank));
-    }
+    if (setup_->own_ranks().contains(rank)) status.pid = crew_->process_of(rank);
+    if (!start_.gpus.empty())
+      status.device = gpu_ids_.at(rank / setup_->ranks_per_machine()).at(start_.gpus.at(rank));
     attempt_->board.add(std::move(status));
   }
   observer_.on_ranks(attempt_->board.statuses());
@@ -182,8 +175,7 @@ void Supervisor::on(message::RendezvousOver /*over*/) {
   if (job_) return;
   throw InputError(
       "machine {} did not join within ddp_timeout, {} s; check that all machines run, share output_dir and "
-      "the token, and "
-      "can reach this one",
+      "the token, and can reach this one",
       fmt::join(deputies_->missing(), ", "), setup_->settings.ddp_timeout);
 }
 
@@ -205,13 +197,11 @@ void Supervisor::hear_from(int64_t machine, const machines::Join& join) {
   if (refusal_) throw InputError("{}", *refusal_);
   deputies_->tell_all(machines::Prepare{});
   prepare();
-  prepared_facts_ = job_->facts();
+  deputies_->expect(job_->facts());
 }
 
 void Supervisor::hear_from(int64_t machine, const machines::Prepared& prepared) {
-  if (const std::optional<std::string> refusal = find_difference(prepared_facts_, machine, prepared.facts))
-    throw InputError("{}", *refusal);
-  if (++machines_prepared_ == request_.launch.machines) launch();
+  if (deputies_->note_prepared(machine, prepared)) launch();
 }
 
 void Supervisor::hear_from(int64_t /*machine*/, const machines::FromRank& said) {
@@ -259,35 +249,17 @@ void Supervisor::on(message::GraceOver over) {
   if (kind == Kind::bad_input) throw InputError("{}", text);
   if (kind == Kind::divergence) throw RunError("{}", text);
   if (kind == Kind::bad_link) {
-    try_safer_transport();
+    observer_.log().warn(retries_->give_up_transport(attempt_->post_mortem.bad_links()));
   } else {
-    count_restart(kind == Kind::error
-                      ? text
-                      : fmt::format("{}. Each rank's recent calls:{}", text, attempt_->watchdog.account()));
+    const std::string failure = kind == Kind::error ? text
+                                                    : fmt::format("{}. Each rank's recent calls:{}", text,
+                                                                  attempt_->watchdog.account());
+    if (stopping_) throw RunError("{}", failure);
+    observer_.log().warn(retries_->count_restart(failure));
   }
   crew_.reset();
   ++start_.attempt;
   start_ranks(shelf_->newest_sound());
-}
-
-void Supervisor::try_safer_transport() {
-  link_faults_.push_back(fmt::format("{}", fmt::join(attempt_->post_mortem.bad_links(), "; ")));
-  if (link_faults_.size() == transports_.size()) {
-    const bool has_safer = !start_.gpus.empty() && transports_.back() != control::Transport::host;
-    throw RunError("the link test failed: {}{}", link_faults_.back(),
-                   has_safer ? ". With gpu_transport auto, the job would try a safer way" : "");
-  }
-  observer_.log().warn("the link test failed: {}. Starting again, exchanging tensors {}", link_faults_.back(),
-                       description_of(transports_[link_faults_.size()]));
-}
-
-void Supervisor::count_restart(const std::string& failure) {
-  const int64_t most = setup_->settings.max_restarts;
-  if (stopping_ || restarts_ == most)
-    throw RunError(
-        "{}{}", failure,
-        restarts_ > 0 && !stopping_ ? fmt::format("\nThat was after max_restarts, {}.", most) : "");
-  observer_.log().warn("{}\nRestart {} of {}", failure, ++restarts_, most);
 }
 
 void Supervisor::ask_for_rows() {
@@ -339,14 +311,7 @@ void Supervisor::hear(int64_t rank, const control::Pulse& pulse) {
 
 void Supervisor::hear(int64_t rank, const control::Ready& memory) {
   attempt_->history.add(rank, memory);
-  const auto mebibytes = [](int64_t bytes) { return ceil_div(bytes, 1 << 20); };
-  observer_.log().log(
-      rank == 0 ? spdlog::level::info : spdlog::level::debug,
-      "Memory: rank {} has {} MiB of weights, {} of gradients, {} of optimizer state, {} of "
-      "slots and {} of activations{}",
-      rank, mebibytes(memory.weights), mebibytes(memory.gradients), mebibytes(memory.optimizer),
-      mebibytes(memory.slots), mebibytes(memory.activations),
-      memory.offloaded > 0 ? fmt::format(", and {} offloaded", mebibytes(memory.offloaded)) : "");
+  observer_.log().log(rank == 0 ? spdlog::level::info : spdlog::level::debug, memory_line(rank, memory));
   ++attempt_->ready;
   attempt_->watchdog.note_ready(rank);
   observer_.on_ranks(attempt_->board.statuses());
@@ -440,7 +405,7 @@ void Supervisor::hear(int64_t rank, const control::Failed& failed) {
 void Supervisor::succeed() {
   JobResult result = attempt_->history.result(setup_->settings.output_dir);
   result.transport = start_.transport;
-  result.link_faults = link_faults_;
+  result.link_faults = retries_->link_faults();
   on_success_(std::move(result));
 }
 

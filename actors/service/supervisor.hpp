@@ -15,6 +15,7 @@
 #include "actors/service/pending_saves.hpp"
 #include "actors/service/post_mortem.hpp"
 #include "actors/service/rank_board.hpp"
+#include "actors/service/retries.hpp"
 #include "actors/service/tensorboard_log.hpp"
 #include "actors/service/trace_file.hpp"
 #include "actors/service/watchdog.hpp"
@@ -64,8 +65,6 @@ class Supervisor {
   void launch();
   void start_ranks(const std::optional<Checkpoint>& checkpoint);
   void fill_board();
-  void try_safer_transport();
-  void count_restart(const std::string& failure);
   void ask_for_rows();
   void stop_if_starved();
   void succeed();
@@ -110,18 +109,15 @@ class Supervisor {
   std::optional<Checkpoint> source_;  // Until the first attempt has it.
   std::optional<Deputies> deputies_;
   std::optional<std::string> refusal_;  // It waits for the other machines, so that they hear it too.
-  machines::Facts prepared_facts_;
-  int64_t machines_prepared_ = 1;
   std::optional<PreparedJob> job_;
   std::optional<BestModel> best_;
   std::optional<TraceFile> trace_;
   std::optional<TensorBoardLog> tensorboard_;
 
-  std::vector<control::Transport> transports_;  // From the fastest.
-  std::vector<std::string> link_faults_;        // One for each transport that was given up.
+  std::vector<std::vector<std::string>> gpu_ids_;  // By machine.
+  std::optional<Retries> retries_;
   std::set<std::string> notes_;
   machines::StartRanks start_;  // Of the current attempt.
-  int64_t restarts_ = 0;
   bool stopping_ = false;
   bool starved_ = false;  // It is stopping because the fed rows ended early.
   std::optional<Attempt> attempt_;

@@ -1,0 +1,44 @@
+#include "actors/service/retries.hpp"
+
+#include <gtest/gtest.h>
+
+#include "core/error.hpp"
+#include "tests/support/flags.hpp"
+#include "tests/support/refusal.hpp"
+
+namespace troupe::test {
+namespace {
+
+using control::Transport;
+
+std::string failure_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const RunError& error) {
+    return error.what();
+  }
+  return "";
+}
+
+TEST(Retries, BadLinksLeadToSaferTransportsAndCostNoRestart) {
+  Retries retries(settings_of({{"max_restarts", "1"}}), {.gpus = {0, 1}});
+  EXPECT_EQ(retries.transport(), Transport::nccl);
+  retries.give_up_transport({"one", "two"});
+  EXPECT_EQ(retries.transport(), Transport::nccl_no_p2p);
+  retries.give_up_transport({"three"});
+  EXPECT_EQ(retries.count_restart("a death"), "a death\nRestart 1 of 1");
+  EXPECT_EQ(retries.transport(), Transport::host);
+  EXPECT_EQ(retries.link_faults(), (std::vector<std::string>{"one; two", "three"}));
+  EXPECT_TRUE(
+      mentions(failure_of([&] { retries.count_restart("a stall"); }), {"a stall", "max_restarts, 1"}));
+  EXPECT_EQ(failure_of([&] { retries.give_up_transport({"four"}); }), "the link test failed: four");
+}
+
+TEST(Retries, ANamedTransportIsTheOnlyOne) {
+  Retries retries(settings_of({{"gpu_transport", "nccl"}, {"max_restarts", "0"}}), {.gpus = {0, 1}});
+  EXPECT_EQ(failure_of([&] { retries.count_restart("a death"); }), "a death");
+  EXPECT_TRUE(mentions(failure_of([&] { retries.give_up_transport({"one"}); }), {"gpu_transport auto"}));
+}
+
+}  // namespace
+}  // namespace troupe::test
