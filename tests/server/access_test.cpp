@@ -1,6 +1,9 @@
+#include <fcntl.h>
+
 #include <zmq.hpp>
 #include <zmq_addon.hpp>
 
+#include "core/file.hpp"
 #include "tests/server/service_fixture.hpp"
 
 namespace troupe::test {
@@ -119,6 +122,25 @@ TEST_F(Access, HeldRequestsLeaveRoomForOthers) {
   const int64_t id = submit("out");
   for (int request = 0; request < 512; ++request)
     ASSERT_EQ(exchange(socket, {})["events"].at(0)["job_id"], id);
+}
+
+TEST_F(Access, SubmissionsBeyondThoseBeingCheckedAreRefusedAtOnce) {
+  serve();
+  fs::copy(fixture("models/llama"), root_ / "slow");
+  // Opening a leased file waits for the lease's holder, who hears of it by this signal.
+  std::optional<File> lease(std::in_place, root_ / "slow/config.json", File::Mode::read);
+  ::fcntl(lease->descriptor(), F_SETSIG, SIGURG);
+  if (::fcntl(lease->descriptor(), F_SETLEASE, F_WRLCK) != 0)
+    GTEST_SKIP() << "no leases here: " << system_reason();
+  zmq::socket_t socket = dealer(service_endpoint_in(state_));
+  const std::string slow = pack_json({{"version", 1},
+                                      {"op", "submit"},
+                                      {"request_id", "same"},
+                                      {"job", job("out", {{"model_name_or_path", root_ / "slow"}})}});
+  for (int request = 0; request < 64; ++request) socket.send(zmq::buffer(slow));
+  EXPECT_EQ(code_in(exchange(socket, {slow})), "busy");
+  lease.reset();
+  for (int request = 0; request < 64; ++request) ASSERT_EQ(exchange(socket, {})["job_id"], 1);
 }
 
 TEST_F(Access, AnUnsafeServiceDoesNotStart) {

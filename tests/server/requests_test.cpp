@@ -85,6 +85,43 @@ TEST(Requests, NameTheFieldThatIsWrong) {
   }
 }
 
+TEST(Requests, EachLimitAdmitsItsSizeAndNoMore) {
+  const auto submit = [](const Json& fields) {
+    Json request{{"version", 1}, {"op", "submit"}, {"job", Json::object()}};
+    request.update(fields);
+    return pack_json(request);
+  };
+  const auto expect_limit = [](size_t most, const std::function<std::string(size_t)>& frame_of,
+                               std::string_view words) {
+    Asker asker;
+    EXPECT_NO_THROW(read_request(frame_of(most), asker)) << words;
+    EXPECT_TRUE(refuses([&] { read_request(frame_of(most + 1), asker); }, {words}));
+  };
+  const auto with_value = [&](const Json& value) {
+    Json fields;
+    fields["job"]["a"] = value;
+    return submit(fields);
+  };
+  const auto of_bytes = [&](size_t bytes) {
+    const size_t overhead = with_value(std::string(bytes, 'x')).size() - bytes;
+    return with_value(std::string(bytes - overhead, 'x'));
+  };
+  // The request and its job are the first two levels.
+  const auto of_depth = [&](size_t depth) {
+    return with_value(Json::parse(std::string(depth - 2, '[') + std::string(depth - 2, ']')));
+  };
+  const auto of_entries = [&](size_t entries) { return with_value(std::vector<int>(entries)); };
+  const auto of_text = [&](const char* field) {
+    return [&submit, field](size_t bytes) { return submit({{field, std::string(bytes, '/')}}); };
+  };
+  expect_limit(256 << 10, of_bytes, "262145 bytes");
+  expect_limit(8, of_depth, "more than 8 levels");
+  expect_limit(1024, of_entries, "1025 entries");
+  expect_limit(256, of_text("tag"), "1 to 256 bytes");
+  expect_limit(256, of_text("request_id"), "1 to 256 bytes");
+  expect_limit(4096, of_text("directory"), "1 to 4096 bytes");
+}
+
 TEST(Requests, SettingsBecomeTextAndTheirOrderDoesNotCount) {
   const auto submit = [](const std::string& rest) {
     return std::get<message::Submit>(read((R"({"version": 1, "op": "submit", )" + rest + "}").c_str()));
