@@ -25,15 +25,20 @@ int64_t batches_in(int64_t rows, int64_t global_batch, const Settings& settings)
   return settings.dataloader_drop_last ? rows / global_batch : ceil_div(rows, global_batch);
 }
 
+int64_t global_batch_on(const Mesh& mesh, const Settings& settings) {
+  return settings.per_device_train_batch_size * settings.gradient_accumulation_steps * mesh.data_size();
+}
+
 }  // namespace
+
+int64_t global_batch_for(const Settings& settings) { return global_batch_on(Mesh(settings), settings); }
 
 Timetable::Timetable(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows,
                      Cursor origin)
     : origin_(origin),
       epoch_{{0, train_rows}, settings.per_device_train_batch_size, mesh.data_size()},
       evaluation_{{0, eval_rows}, settings.per_device_eval_batch_size, mesh.data_size()},
-      global_batch_(settings.per_device_train_batch_size * settings.gradient_accumulation_steps *
-                    mesh.data_size()),
+      global_batch_(global_batch_on(mesh, settings)),
       steps_per_epoch_(batches_in(train_rows, global_batch_, settings)),
       shift_((origin.epoch + 1) * steps_per_epoch_ -
              batches_in(train_rows - origin.rows, global_batch_, settings) - origin.step),

@@ -23,6 +23,9 @@ struct Deal {
   }
 };
 
+// The rows of a full step.
+int64_t global_batch_for(const Settings& settings);
+
 class Timetable {
  public:
   // A resumed job has the steps after `origin`. Throws InputError if an epoch would have no step.

@@ -15,11 +15,6 @@ BatchShape full_rows(int64_t rows, int64_t length, const RowNeeds& needs) {
 
 }  // namespace
 
-int64_t global_batch_for(const Settings& settings) {
-  return settings.per_device_train_batch_size * settings.gradient_accumulation_steps *
-         Mesh(settings).data_size();
-}
-
 JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const fs::path& scratch,
                      JobObserver& observer, Need need)
     : JobModel(settings, request, scratch, observer, need) {

@@ -9,9 +9,6 @@
 
 namespace troupe {
 
-// Timetable::global_batch(), for where the rows are not counted yet.
-int64_t global_batch_for(const Settings& settings);
-
 struct JobInputs : JobModel {
   // The tokenised data goes into unnamed files in `scratch`. Throws InputError.
   JobInputs(const Settings& settings, const JobRequest& request, const std::filesystem::path& scratch,
