@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "core/file.hpp"
+#include "io/input_file.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/tokenizer_edits.hpp"
 #include "model/families.hpp"
@@ -22,7 +23,8 @@ constexpr const char* generation_config_name = "generation_config.json";
 void write_generation_config(const Companions& companions, const fs::path& folder) {
   const fs::path source = companions.generation_settings / generation_config_name;
   if (!fs::exists(source)) return;
-  if (companions.special_ids.empty()) return write_file(folder / generation_config_name, read_file(source));
+  if (companions.special_ids.empty())
+    return write_file(folder / generation_config_name, read_input_file(source));
   const ModelConfig original = ModelConfig::read(source);
   Json json = original.with(companions.special_ids).json();
   std::vector<int64_t> ends = original.integers("eos_token_id");

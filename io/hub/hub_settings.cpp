@@ -7,8 +7,8 @@
 #include <system_error>
 
 #include "core/error.hpp"
-#include "core/file.hpp"
 #include "io/hub/http_client.hpp"
+#include "io/input_file.hpp"
 
 namespace troupe {
 namespace {
@@ -56,7 +56,7 @@ std::optional<std::string> find_token(const Environment& environment) {
   if (const auto home = home_folder(environment); home && !file) file = *home / "token";
   // A shared HF_HOME may hold a token that only its owner can read.
   if (!file || ::access(file->c_str(), R_OK) != 0) return std::nullopt;
-  return clean_token(read_file(*file), file->string());
+  return clean_token(read_input_file(*file), file->string());
 }
 
 std::chrono::duration<double> seconds_in(const Environment& environment, const std::string& variable,

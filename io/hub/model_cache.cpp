@@ -48,7 +48,7 @@ std::optional<std::string> ModelCache::commit_of(const std::string& revision) co
   if (is_commit(revision)) return revision;
   const fs::path reference = folder_ / "refs" / revision;
   if (!is_file(reference)) return std::nullopt;
-  std::string commit = read_file(reference);
+  std::string commit = read_input_file(reference);
   commit.erase(commit.find_last_not_of(" \r\n") + 1);
   if (!is_commit(commit)) return std::nullopt;
   return commit;
