@@ -8,6 +8,7 @@
 #include "config/spelling.hpp"
 #include "config/yaml_tree.hpp"
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 
 namespace troupe {
 namespace {

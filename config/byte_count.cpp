@@ -7,16 +7,17 @@
 
 #include "config/number.hpp"
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 
 namespace troupe {
 
 int64_t parse_bytes(std::string_view setting, std::string_view text) {
   std::string digits;
   std::string unit;
-  for (const unsigned char letter : text) {
+  for (const unsigned char letter : lower_case(text)) {
     if (letter == ' ') continue;
     const bool in_number = unit.empty() && (std::isdigit(letter) != 0 || letter == '.');
-    (in_number ? digits : unit) += static_cast<char>(std::tolower(letter));
+    (in_number ? digits : unit) += static_cast<char>(letter);
   }
   const double number = parse_number(digits).value_or(0);
   const std::map<std::string, double> units{{"", number < 1e6 ? 1e9 : 1},

@@ -51,14 +51,8 @@ void read_offload(DeepSpeedBlock& zero, const char* key, const char* old_key, co
     zero.sheet().pin(setting, {truth_of(old_key, *old) ? "cpu" : "none", old->origin});
   std::optional<DeepSpeedBlock> block = zero.block(key);
   if (!block) return;
-  if (std::optional<GivenValue> device = block->value("device")) {
-    if (device->text == "nvme") {
-      zero.sheet().say(Aside::warning, fmt::format("{} is nvme (from {}), but troupe offloads to host memory",
-                                                   setting, device->origin));
-      device->text = "cpu";
-    }
-    zero.sheet().pin(setting, *device);
-  }
+  if (const std::optional<GivenValue> device = block->value("device"))
+    zero.sheet().pin(setting, offload_device_for(setting, *device, zero.sheet()));
   block->ignore(
       "nvme_path pin_memory buffer_count buffer_size max_in_cpu ratio pipeline pipeline_read pipeline_write "
       "fast_init super_offload cpuadam_cores_perc");

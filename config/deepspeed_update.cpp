@@ -9,6 +9,7 @@
 #include "config/setting_value.hpp"
 #include "config/yaml_settings.hpp"
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 
 namespace troupe {
 namespace {

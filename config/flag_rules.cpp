@@ -6,6 +6,7 @@
 #include "config/json_setting.hpp"
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 
 namespace troupe {
 namespace {
@@ -52,11 +53,7 @@ void report_to(const Flag& flag) {
 }
 
 void offload_device(const Flag& flag) {
-  if (flag.word() == "nvme") {
-    flag.sheet.say(Aside::warning, fmt::format("{} is nvme (from {}), but troupe offloads to host memory",
-                                               flag.name, flag.value.origin));
-  }
-  flag.set(flag.name, flag.word() == "nvme" ? "cpu" : flag.word());
+  flag.set(flag.name, offload_device_for(flag.name, {flag.word(), flag.value.origin}, flag.sheet).text);
 }
 
 void mixed_precision(const Flag& flag) {

@@ -4,6 +4,7 @@
 #include "config/number.hpp"
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 
 namespace troupe {
 namespace {

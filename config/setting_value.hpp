@@ -5,8 +5,6 @@
 
 namespace troupe {
 
-std::string lower_case(std::string text);
-
 // Splits at spaces.
 std::vector<std::string_view> words_of(std::string_view text);
 

@@ -74,4 +74,11 @@ void Sheet::lay_over(Sheet lower) {
   heard.merge(lower.heard);
 }
 
+GivenValue offload_device_for(std::string_view setting, GivenValue named, Sheet& sheet) {
+  if (named.text != "nvme") return named;
+  sheet.say(Aside::warning,
+            fmt::format("{} is nvme (from {}), but troupe offloads to host memory", setting, named.origin));
+  return {"cpu", named.origin};
+}
+
 }  // namespace troupe

@@ -37,4 +37,7 @@ struct Sheet {
   void lay_over(Sheet lower);
 };
 
+// The device to which troupe offloads for the one named. If that is another, the sheet gets a warning.
+GivenValue offload_device_for(std::string_view setting, GivenValue named, Sheet& sheet);
+
 }  // namespace troupe

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <fstream>
 #include <string_view>
 #include <thread>
 
+#include "core/letter_case.hpp"
 #include "core/partition.hpp"
 
 namespace troupe {
@@ -31,8 +31,7 @@ std::optional<std::string> Environment::get(const std::string& name) const {
 }
 
 bool Environment::enabled(const std::string& name) const {
-  std::string value = get(name).value_or("");
-  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string value = lower_case(get(name).value_or(""));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

@@ -65,16 +65,6 @@ void draw_weights(Role role, const TensorInfo& tensor, const Box& box, double de
   convert(drawn.data(), DType::f32, values.data, values.dtype, box.size());
 }
 
-std::vector<Box> row_blocks(const TensorInfo& tensor) {
-  const int64_t width = tensor.shape.back();
-  const Range rows{0, tensor.shape.size() == 2 ? tensor.shape[0] : 1};
-  const int64_t height = std::max<int64_t>(1, (1 << 20) / width);
-  std::vector<Box> blocks;
-  for (Range next{0, height}; next.begin < rows.end; next = next.shifted(height))
-    blocks.push_back({next.within(rows), {0, width}});
-  return blocks;
-}
-
 bool StartingWeights::Origin::is_resized() const {
   if (files == nullptr || parameter->role != Role::vocabulary) return false;
   const std::vector<int64_t>& shape = stored().shape;

@@ -75,7 +75,4 @@ class StartingWeights {
 void draw_weights(Parameter::Role role, const TensorInfo& tensor, const Box& box, double deviation,
                   int64_t seed, View values);
 
-// A tensor in pieces of whole rows, each small enough to hold in memory.
-std::vector<Box> row_blocks(const TensorInfo& tensor);
-
 }  // namespace troupe

@@ -11,8 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t elements_at_once = 1 << 20;
-
 // `visit` gets each box of each tensor, and memory for it in the tensor's type. Returns the checksum of what
 // it leaves there.
 uint64_t for_each_box(const TensorFiles& files,
@@ -21,12 +19,7 @@ uint64_t for_each_box(const TensorFiles& files,
   std::vector<float> buffer;
   for (const std::string& name : files.names()) {
     const TensorInfo& tensor = files.info(name);
-    if (tensor.bytes() == 0) continue;
-    const int64_t columns = tensor.shape.empty() ? 1 : tensor.shape.back();
-    const int64_t rows = tensor.bytes() / size_of(tensor.dtype) / columns;
-    const int64_t rows_at_once = std::max<int64_t>(1, elements_at_once / columns);
-    for (int64_t row = 0; row < rows; row += rows_at_once) {
-      const Box box{{row, std::min(rows, row + rows_at_once)}, {0, columns}};
+    for (const Box& box : row_blocks(tensor)) {
       buffer.resize(box.size());
       const View values = View::vector(buffer.data(), tensor.dtype, box.size());
       visit(tensor, box, values);

@@ -3,16 +3,13 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
 namespace {
 
 using tokenizer::excerpt;
-
-char lower_case(char letter) {
-  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter + 32) : letter;
-}
 
 bool are_alike(std::string_view header, std::string_view name) {
   return equal_but_for_case(without_spaces_around(header), without_spaces_around(name));
@@ -27,7 +24,7 @@ std::string_view without_spaces_around(std::string_view text) {
 }
 
 bool equal_but_for_case(std::string_view left, std::string_view right) {
-  return std::ranges::equal(left, right, {}, lower_case, lower_case);
+  return left.size() == right.size() && lower_case(left) == lower_case(right);
 }
 
 ColumnNames parse_column_names(const std::vector<std::string>& items) {

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 
 namespace troupe {
 namespace {
@@ -19,16 +20,10 @@ using Clock = std::chrono::steady_clock;
 struct Transfer {
   const HttpRequest& request;
   CURL* handle;
-  HttpResponse response{};
+  HttpResponse response;
   Clock::time_point last_heard = Clock::now();
   std::exception_ptr failure;
 };
-
-std::string lower_case(std::string_view text) {
-  std::string lowered(text);
-  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lowered;
-}
 
 size_t receive_header(char* data, size_t /*one*/, size_t bytes, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);

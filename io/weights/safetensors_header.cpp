@@ -158,6 +158,18 @@ int64_t TensorInfo::bytes() const {
   return *product;
 }
 
+std::vector<Box> row_blocks(const TensorInfo& tensor) {
+  constexpr int64_t elements_at_once = 1 << 20;
+  if (tensor.bytes() == 0) return {};
+  const int64_t width = tensor.shape.empty() ? 1 : tensor.shape.back();
+  const Range rows{0, tensor.bytes() / size_of(tensor.dtype) / width};
+  const int64_t height = std::max<int64_t>(1, elements_at_once / width);
+  std::vector<Box> blocks;
+  for (Range next{0, height}; next.begin < rows.end; next = next.shifted(height))
+    blocks.push_back({next.within(rows), {0, width}});
+  return blocks;
+}
+
 SafetensorsHeader read_safetensors_header(const File& file) {
   refuse_pointer(file);
   const std::string text = read_text(file);

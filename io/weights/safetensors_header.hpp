@@ -24,6 +24,9 @@ struct TensorInfo {
   int64_t bytes() const;
 };
 
+// A tensor in pieces of whole rows, each small enough to hold in memory.
+std::vector<Box> row_blocks(const TensorInfo& tensor);
+
 struct StoredTensor {
   TensorInfo info;           // Its dtype means nothing unless `convertible`.
   std::string type;          // As the file spells it: "BF16", "I64" and so on.
