@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "core/error.hpp"
 #include "io/weights/shard_index.hpp"
 #include "model/config_fields.hpp"
 #include "model/families.hpp"
+#include "model/module_pattern.hpp"
 
 namespace troupe {
 namespace {
@@ -93,16 +93,8 @@ Json choose_targets(Adapter& adapter, const Modules& modules, const Names& targe
     return adapter.adapted;
   }
   if (is_pattern(targets)) {
-    try {
-      const std::regex pattern(targets[0]);
-      adapt(adapter, modules, targets[0],
-            [&](const std::string& module) { return std::regex_match(module, pattern); });
-    } catch (const std::regex_error& error) {
-      throw InputError(
-          "lora_target_modules '{}' is no regular expression that troupe can read ({}); list the modules "
-          "instead",
-          targets[0], error.what());
-    }
+    const ModulePattern pattern(targets[0]);
+    adapt(adapter, modules, targets[0], [&](const std::string& module) { return pattern.matches(module); });
     return targets[0];
   }
   Names unknown;

@@ -99,6 +99,20 @@ TEST(NewAdapter, TakesAPatternForItsTargets) {
   EXPECT_EQ(train(job).weights.size(), 4);
 }
 
+TEST(NewAdapter, ReadsItsPatternAsPythonDoes) {
+  const Flags job = new_adapter_job("llama") |
+                    Flags{{"lora_target_modules", R"((?P<block>.*\.1\.mlp)\.\w+(?<!gate)_proj)"}};
+  EXPECT_EQ(train(job).weights.size(), 4);
+}
+
+TEST(NewAdapter, RefusesAPatternThatWouldExhaustTheStackOrNeverEnd) {
+  const auto job_with = [](const std::string& pattern) {
+    return [=] { train(new_adapter_job("llama") | Flags{{"lora_target_modules", pattern}}); };
+  };
+  EXPECT_TRUE(refuses(job_with(std::string(100'000, '(')), {"regular expression", "nested"}));
+  EXPECT_TRUE(refuses(job_with(R"((.*)*(.*)*\s)"), {"regular expression", "limit"}));
+}
+
 TEST(NewAdapter, RefusesModulesThatItCannotAdapt) {
   const auto job_with = [](const Flags& flags) { return [=] { train(new_adapter_job("llama") | flags); }; };
   EXPECT_TRUE(refuses(job_with({{"lora_target_modules", "q_prj"}}), {"q_prj", "q_proj"}));
