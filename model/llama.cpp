@@ -29,7 +29,7 @@ Llama::Llama(const ModelConfig& config, const Defaults& defaults)
     : vocabulary_size(config.size("vocab_size")),
       hidden_size(config.size("hidden_size")),
       intermediate_size(config.size("intermediate_size")),
-      layers(config.size("num_hidden_layers")),
+      layers(config.layers()),
       heads(read_heads(config, defaults)),
       epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-6))),
       tied(config.flag("tie_word_embeddings", false)),

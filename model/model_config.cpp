@@ -9,6 +9,8 @@ namespace {
 
 // Far above any real model, and low enough that products of two or three sizes cannot overflow.
 constexpr int64_t largest_size = 1 << 20;
+// Planning takes time quadratic in the blocks.
+constexpr int64_t most_layers = 1024;
 
 }  // namespace
 
@@ -30,6 +32,12 @@ std::string ModelConfig::layers_key() const {
     if (has(key) && !has("num_hidden_layers")) return key;
   }
   return "num_hidden_layers";
+}
+
+int64_t ModelConfig::layers() const {
+  const int64_t layers = size(layers_key());
+  if (layers > most_layers) refuse(layers_key(), fmt::format("the limit is {} layers", most_layers));
+  return layers;
 }
 
 ModelConfig ModelConfig::with_layers(int64_t layers) const {

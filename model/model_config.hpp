@@ -24,7 +24,7 @@ class ModelConfig {
   ModelConfig with(const Json& changes) const;
 
   // The number of blocks, under whichever name the family has for it; and the same model, cut short.
-  int64_t layers() const { return size(layers_key()); }
+  int64_t layers() const;
   ModelConfig with_layers(int64_t layers) const;
 
   bool has(const std::string& key) const;

@@ -60,6 +60,8 @@ TEST(ModelConfig, ABadValueIsNamed) {
   EXPECT_TRUE(refuses_config("llama", R"({"hidden_size": null})", {"hidden_size is missing"}));
   EXPECT_TRUE(refuses_config("llama", R"({"vocab_size": "61"})", {"vocab_size", "whole number"}));
   EXPECT_TRUE(refuses_config("llama", R"({"num_hidden_layers": 0})", {"num_hidden_layers is 0"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"num_hidden_layers": 1025})", {"is 1025", "limit is 1024"}));
+  EXPECT_TRUE(refuses_config("gpt2", R"({"n_layer": 1000000})", {"n_layer", "limit is 1024"}));
   EXPECT_TRUE(refuses_config("llama", R"({"num_key_value_heads": 4})", {"num_key_value_heads", "divide"}));
   EXPECT_TRUE(refuses_config("llama", R"({"pad_token_id": 61})", {"pad_token_id", "61"}));
 }
