@@ -148,8 +148,7 @@ void read_scheduler(DeepSpeedBlock block) {
   if (scheduler == schedulers.end()) {
     throw InputError(
         "the scheduler {} (from {}) is not supported; use WarmupLR, WarmupDecayLR or WarmupCosineLR, or "
-        "remove "
-        "the block and give lr_scheduler_type",
+        "remove the block and give lr_scheduler_type",
         type.text, type.origin);
   }
   if (const GivenValue* asked = sheet.find("lr_scheduler_type")) {

@@ -36,7 +36,6 @@ struct GroupId {
   GroupKind kind = GroupKind::world;
   int custom = 0;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the comparison with 0 for one of pointers.
   auto operator<=>(const GroupId&) const = default;
 };
 

@@ -42,8 +42,7 @@ void check_best_model(const Settings& settings) {
                               std::abs(times - std::round(times)) > 1e-12 * times)) {
     throw InputError(
         "load_best_model_at_end needs save_steps {} to be a multiple of eval_steps {}, with both counts or "
-        "both "
-        "fractions; use save_steps {}",
+        "both fractions; use save_steps {}",
         settings.save_steps, eval_steps, eval_steps);
   }
 }

@@ -30,7 +30,6 @@ struct SaveId {
   int64_t step = 0;
   bool only_model = false;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the comparison with 0 for one of pointers.
   auto operator<=>(const SaveId&) const = default;
   std::string text() const { return std::to_string(step) + (only_model ? "-model" : ""); }
 };

@@ -28,8 +28,7 @@ void BestModel::check_timetable() const {
   if (!timetable_.evaluates_after(timetable_.steps())) {
     throw InputError(
         "load_best_model_at_end needs evaluations; give eval_dataset_name or eval_split, and an "
-        "eval_strategy "
-        "of steps or epoch");
+        "eval_strategy of steps or epoch");
   }
   if (!timetable_.saves_after(timetable_.steps()))
     throw InputError("load_best_model_at_end needs checkpoints; set save_strategy to steps or epoch");
@@ -39,8 +38,7 @@ void BestModel::check_timetable() const {
     if (timetable_.evaluates_after(step)) continue;
     throw InputError(
         "load_best_model_at_end needs an evaluation at each checkpoint, but step {} is saved without one; "
-        "give "
-        "eval_strategy and save_strategy the same value, and make save_steps a multiple of eval_steps",
+        "give eval_strategy and save_strategy the same value, and make save_steps a multiple of eval_steps",
         step);
   }
 }

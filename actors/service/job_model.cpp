@@ -83,8 +83,7 @@ fs::path find_model(const std::string& name_or_path, const std::string& revision
   if (is_present(local / adapter_config_name) && !is_present(local / "config.json")) {
     throw InputError(
         "{} holds an adapter, not a model; to train it further pass it as adapter_name_or_path beside its "
-        "model, or "
-        "make a model of it with `troupe merge`",
+        "model, or make a model of it with `troupe merge`",
         name_or_path);
   }
   HubRequest request = hub_request(name_or_path, observer, stop);

@@ -41,8 +41,7 @@ void check_flags(const ServeCommand& command) {
   if (command.server_key.empty() || command.client_keys.empty() || command.allow_dir.empty()) {
     throw InputError(
         "listen needs --server_key FILE.key_secret, --client_keys FOLDER with each client's .key file, and "
-        "--allow_dir "
-        "FOLDER for their jobs; `troupe keys NAME` makes keys");
+        "--allow_dir FOLDER for their jobs; `troupe keys NAME` makes keys");
   }
 }
 

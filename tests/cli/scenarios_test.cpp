@@ -103,8 +103,8 @@ TEST_F(Scenario, DLearnsItsLabelsAndKeepsTheBestModel) {
   const Ended ended =
       run("scenario_d",
           "--learning_rate 5e-3 --num_train_epochs 30 --eval_split 0.2 --evaluation_strategy steps "
-          "--eval_steps 30 "
-          "--save_steps 30 --save_total_limit 1 --load_best_model_at_end --metric_for_best_model f1");
+          "--eval_steps 30 --save_steps 30 --save_total_limit 1 --load_best_model_at_end "
+          "--metric_for_best_model f1");
   ASSERT_EQ(ended.status, 0) << ended.messages;
   EXPECT_EQ(logged(out_, "eval_accuracy").back()["eval_accuracy"], 1);
   const Json state = read_json_object(out_ / "trainer_state.json");

@@ -68,8 +68,7 @@ std::unique_ptr<FileRows> open_rows(const std::filesystem::path& path, TextSourc
     return std::make_unique<JsonRows>(text);
   throw InputError(
       "neither the name nor the start of {} tells its format; give it the extension .jsonl, .json, .csv, "
-      ".tsv "
-      "or .txt, or move it away if it holds no rows",
+      ".tsv or .txt, or move it away if it holds no rows",
       path.string());
 }
 

@@ -45,7 +45,6 @@ struct Layout {
   int64_t cols_of(int index) const { return heads_of(index) * head_size_of(index); }
   DType dtype_of(int index) const { return index == operand::log_sum ? DType::f32 : dtype; }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the comparison with 0 for one of pointers.
   auto operator<=>(const Layout&) const = default;
 };
 
