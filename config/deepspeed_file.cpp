@@ -96,7 +96,7 @@ void read_zero(DeepSpeedBlock& top) {
 void read_tensor_parallel(DeepSpeedBlock block) {
   // 0 turns it off.
   if (std::optional<GivenValue> size = block.value("autotp_size")) {
-    if (parse_number(size->text) == 0.0) size->text = "1";
+    if (parse_number(size->text) == 0.0) size->text = '1';
     block.sheet().pin("tensor_parallel_size", *size);
   }
   block.ignore(

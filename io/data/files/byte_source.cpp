@@ -80,7 +80,7 @@ void ByteSource::inflate_into(std::string& block) {
                            stream.msg != nullptr ? stream.msg : zError(status));
     }
   }
-  block.resize(block.size() - stream.avail_out);
+  block.erase(block.size() - stream.avail_out);
 }
 
 }  // namespace troupe
