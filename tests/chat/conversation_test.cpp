@@ -207,6 +207,8 @@ TEST(TemplateFiles, AreLookedUpAsTransformersDoes) {
   EXPECT_TRUE(refuses(chosen, {"\"default\"", "chat_template_path"}));
   model.write("tokenizer_config.json", R"({"chat_template": [{"name": "default"}]})");
   EXPECT_TRUE(refuses(chosen, {"tokenizer_config.json", "\"template\""}));
+  model.write("tokenizer_config.json", R"({"chat_template": ")" + std::string((1 << 20) + 1, 'a') + "\"}");
+  EXPECT_TRUE(refuses(chosen, {"tokenizer_config.json", "1 MiB"}));
   model.write("tokenizer_config.json", R"({"chat_template": [{"name": "tool_use", "template": "tools"},
       {"name": "default", "template": "plain"}]})");
   EXPECT_EQ(chosen(), "plain tools");

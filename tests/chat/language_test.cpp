@@ -82,7 +82,7 @@ TEST(TemplateLanguage, SaysWhatWentWrong) {
 }
 
 TEST(TemplateLanguage, LimitsTheSource) {
-  EXPECT_TRUE(refuses_source(repeated("a", (1 << 20) + 1), {"1 MiB"}));
+  EXPECT_TRUE(refuses_source(repeated("a", (1 << 20) + 1), {"more than 1048576 bytes"}));
   for (const char* unit : {"(", "[", "-", "not ", "a[", "a|d(", "1 if 1 else "})
     EXPECT_TRUE(refuses_source("{{ " + repeated(unit, 20'000) + " }}", {"limit of 100"})) << unit;
   EXPECT_TRUE(refuses_source(repeated("{% if 1 %}", 20'000), {"limit of 100"}));
