@@ -1,5 +1,7 @@
 #include "config/deepspeed_file.hpp"
 
+#include <filesystem>
+
 #include "config/deepspeed_update.hpp"
 #include "config/number.hpp"
 #include "config/setting_value.hpp"

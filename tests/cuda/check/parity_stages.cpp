@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using test::Flags;
-using test::operator|;
+using test::operator|;  // NOLINT(misc-unused-using-decls): clang-tidy misses uses of an operator.
 
 // cuDNN takes the first one's heads. Neither vocabulary divides among the ranks.
 constexpr Shape small{"small", 256, 2, 4, 2, 344, 1001};

@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using test::Flags;
-using test::operator|;
+using test::operator|;  // NOLINT(misc-unused-using-decls): clang-tidy misses uses of an operator.
 
 constexpr std::array real_shapes{Shape{"Qwen2.5-0.5B", 896, 24, 14, 2, 4864, 151936},
                                  Shape{"Qwen2.5-1.5B", 1536, 28, 12, 2, 8960, 151936}};
