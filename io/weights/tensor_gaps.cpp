@@ -5,8 +5,6 @@
 namespace troupe {
 namespace {
 
-constexpr int64_t block_elements = 1 << 20;
-
 std::vector<float> read_box(const TensorFiles* files, const std::string& name, const Box& box) {
   std::vector<float> values(box.size());
   if (files != nullptr) files->read(name, box, View::vector(values.data(), DType::f32, box.size()));
@@ -26,11 +24,8 @@ std::vector<TensorGap> measure_gaps(const std::vector<TensorInfo>& tensors,
   const std::unique_ptr<TensorFiles> origin_files = origin ? std::make_unique<TensorFiles>(*origin) : nullptr;
   std::vector<TensorGap> gaps;
   for (const TensorInfo& tensor : tensors) {
-    const int64_t rows = tensor.shape.size() == 2 ? tensor.shape[0] : 1;
-    const Partition blocks{rows, std::min(rows, ceil_div(rows * tensor.shape.back(), block_elements))};
     TensorGap sums;
-    for (int64_t block = 0; block < blocks.parts; ++block) {
-      const Box box{blocks[block], {0, tensor.shape.back()}};
+    for (const Box& box : row_blocks(tensor)) {
       const std::vector<float> got = read_box(&actual_files, tensor.name, box);
       const std::vector<float> wanted = read_box(&expected_files, tensor.name, box);
       const std::vector<float> start = read_box(origin_files.get(), tensor.name, box);

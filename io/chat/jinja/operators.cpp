@@ -65,13 +65,8 @@ Value operate_on_integers(Operator operation, Integer left, Integer right) {
   return operation == Operator::modulo ? rest : (left - rest) / right;
 }
 
-bool is_list_or_tuple(const Value& value) {
-  return value.sequence() &&
-         (value.sequence()->flavor == Flavor::list || value.sequence()->flavor == Flavor::tuple);
-}
-
 bool are_alike_sequences(const Value& left, const Value& right) {
-  return is_list_or_tuple(left) && right.sequence() && left.sequence()->flavor == right.sequence()->flavor;
+  return left.is_list_or_tuple() && right.sequence() && left.sequence()->flavor == right.sequence()->flavor;
 }
 
 Value add(const Value& left, const Value& right) {
@@ -91,7 +86,7 @@ Value add(const Value& left, const Value& right) {
 }
 
 Value repeat(const Value& what, const Value& times, Budget& budget) {
-  if (!times.integer() || (!what.text() && !is_list_or_tuple(what))) refuse(Operator::multiply, what, times);
+  if (!times.integer() || (!what.text() && !what.is_list_or_tuple())) refuse(Operator::multiply, what, times);
   // One more than the limit is enough to be refused.
   const Integer count = what.truthy() ? std::clamp<Integer>(*times.integer(), 0, max_text_bytes + 1) : 0;
   if (what.text()) {

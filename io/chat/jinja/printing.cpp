@@ -58,9 +58,8 @@ void write_repr(Text& out, const Value& value) {
     }
     return out.append("}");
   }
+  if (!value.is_list_or_tuple()) throw InputError("printing {} is not supported", value.description());
   const Sequence* sequence = value.sequence();
-  if (!sequence || (sequence->flavor != Flavor::list && sequence->flavor != Flavor::tuple))
-    throw InputError("printing {} is not supported", value.description());
   const bool list = sequence->flavor == Flavor::list;
   out.append(list ? "[" : "(");
   for (const Value& item : sequence->items) {
@@ -78,11 +77,9 @@ class JsonWriter {
     budget_.spend(1);
     if (value.text()) return write_text(*value.text());
     if (value.dict()) return write_object(value.dict()->entries, level);
-    const Sequence* sequence = value.sequence();
-    if (!sequence || (sequence->flavor != Flavor::list && sequence->flavor != Flavor::tuple))
-      return out.append(scalar(value));
-    write_members("[]", sequence->items.size(), level,
-                  [&](size_t i) { write(sequence->items[i], level + 1); });
+    if (!value.is_list_or_tuple()) return out.append(scalar(value));
+    const Items& items = value.sequence()->items;
+    write_members("[]", items.size(), level, [&](size_t i) { write(items[i], level + 1); });
   }
 
   Text out;

@@ -57,6 +57,10 @@ std::optional<Integer> Value::integer() const {
   return std::nullopt;
 }
 
+bool Value::is_list_or_tuple() const {
+  return sequence() && (sequence()->flavor == Flavor::list || sequence()->flavor == Flavor::tuple);
+}
+
 std::optional<double> Value::number() const {
   if (const auto* real = std::get_if<double>(&held_)) return *real;
   if (const auto whole = integer()) return static_cast<double>(*whole);

@@ -57,6 +57,7 @@ class Value {
   bool is_none() const { return std::holds_alternative<None>(held_); }
   bool is_boolean() const { return std::holds_alternative<bool>(held_); }
   bool is_float() const { return std::holds_alternative<double>(held_); }
+  bool is_list_or_tuple() const;
 
   // Each is empty or null for a value of another type. A boolean is an integer, and an integer a number.
   std::optional<Integer> integer() const;
