@@ -116,6 +116,8 @@ std::vector<pid_t> Running::children() const {
     std::string line;
     if (!std::getline(std::ifstream(entry.path() / "stat"), line) || line.rfind(") ") == std::string::npos)
       continue;
+    // TSan starts this to match a report against its suppressions.
+    if (line.find("(llvm-symbolizer)") != std::string::npos) continue;
     // The state and the parent follow the name.
     if (std::stoi(line.substr(line.rfind(") ") + 4)) == id_) found.push_back(std::stoi(line));
   }
