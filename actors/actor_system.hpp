@@ -45,20 +45,22 @@ class ActorSystem {
   template <class Logic, class... Messages>
   void spawn(Address<Messages...>& address, Logic& logic, Blocking blocking, const OnFailure& on_failure) {
     using Handle = caf::typed_actor<caf::reacts_to<Letter<Messages>>...>;
-    const auto body = [this, &logic, on_failure](typename Handle::pointer self) ->
+    // CAF 0.17 dereferences a null pointer when it spawns a function without arguments, so this takes one.
+    const auto body = [this, &logic](typename Handle::pointer self, const OnFailure& report) ->
         typename Handle::behavior_type {
-          const auto handle = [this, &logic, on_failure, self](auto& message) {
+          const auto handle = [this, &logic, report, self](auto& message) {
             try {
               if (before_message_) before_message_();
               logic.on(std::move(message));
             } catch (...) {
-              on_failure(std::current_exception());
+              report(std::current_exception());
               self->quit();
             }
           };
           return {[handle](Letter<Messages>& letter) { handle(letter.message); }...};
         };
-    const Handle actor = blocking == Blocking::yes ? system_.spawn<caf::detached>(body) : system_.spawn(body);
+    const Handle actor = blocking == Blocking::yes ? system_.spawn<caf::detached>(body, on_failure)
+                                                   : system_.spawn(body, on_failure);
     actors_.push_back(caf::actor_cast<caf::actor>(actor));
     address = Address<Messages...>([actor](Messages message, std::chrono::milliseconds delay) {
       post(actor, std::move(message), delay);

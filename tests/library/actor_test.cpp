@@ -14,9 +14,11 @@ class AppActors : public App {
 
   JobActor spawn(JobOptions options) {
     options.on_event = nullptr;
-    listener_ = system_.spawn([this]() -> JobListener::behavior_type {
-      return {[this](const JobUpdate& update) { events_.add(update); }};
-    });
+    // It takes an argument for the reason that ActorSystem::spawn gives.
+    const auto listen = [](JobListener::pointer, Events* events) -> JobListener::behavior_type {
+      return {[events](const JobUpdate& update) { events->add(update); }};
+    };
+    listener_ = system_.spawn(listen, &events_);
     return spawn_job(system_, std::move(options), listener_);
   }
 
