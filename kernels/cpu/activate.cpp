@@ -81,8 +81,11 @@ struct Relu {
 };
 
 struct Tanh {
-  // Highway's does not promise to keep a NaN.
-  static HWY_INLINE Vector value(Vector x) { return hn::IfThenElse(hn::Eq(x, x), hn::Tanh(Floats(), x), x); }
+  // Highway's is undefined for a NaN, which it converts to an integer.
+  static HWY_INLINE Vector value(Vector x) {
+    const auto is_number = hn::Eq(x, x);
+    return hn::IfThenElse(is_number, hn::Tanh(Floats(), hn::IfThenElseZero(is_number, x)), x);
+  }
   static HWY_INLINE Vector slope(Vector x) { return hn::Mul(splat(4), Sigmoids(hn::Add(x, x)).slope()); }
 };
 

@@ -29,7 +29,15 @@ constexpr int64_t lanes = hn::MaxLanes(Floats());
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector zeros() { return hn::Zero(Floats()); }
 HWY_INLINE float sum_of(Vector vector) { return hn::GetLane(hn::SumOfLanes(Floats(), vector)); }
-HWY_INLINE float largest_of(Vector vector) { return hn::GetLane(hn::MaxOfLanes(Floats(), vector)); }
+
+HWY_INLINE float largest_of(Vector vector) {
+#if HWY_TARGET == HWY_EMU128
+  // Highway's portable loop starts from the lowest finite value.
+  constexpr float none = -std::numeric_limits<float>::infinity();
+  if (hn::AllTrue(Floats(), hn::Eq(vector, splat(none)))) return none;
+#endif
+  return hn::GetLane(hn::MaxOfLanes(Floats(), vector));
+}
 
 // `left` counts the elements up to the end of the row. Nothing past them is touched, and they load as zero.
 HWY_INLINE Vector load(const float* from, int64_t left = lanes) {
