@@ -3,12 +3,14 @@ project(troupe VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TROUPE_TESTS "Build the tests and benchmarks" ON)
 option(TROUPE_FUZZ "Link the fuzzer with libFuzzer; the preset fuzz sets this" OFF)
+option(TROUPE_UNITY "Compile each folder as one source, which halves a full build" ON)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/packages.cmake)
 include(cmake/precompiled.cmake)
+include(cmake/wheels.cmake)
 
 # A folder may include only the folders listed before it.
 add_subdirectory(core)
@@ -17,6 +19,7 @@ add_subdirectory(kernels)
 add_subdirectory(comm)
 add_subdirectory(io)
 add_subdirectory(model)
+add_subdirectory(job)
 add_subdirectory(actors)
 add_subdirectory(api)
 include(cmake/cuda.cmake)

@@ -8,13 +8,14 @@
 #   make asan           runs the tests of the CPU back end under ASan and UBSan
 #   make tsan           runs the tests of the streams and actors under TSan
 #   make fuzz           fuzzes each parser for SECONDS_EACH, under ASan and UBSan
-#   make soak           injects 200 faults into running jobs; FAULTS and SEED change how many and which
+#   make soak           injects 300 faults into running jobs; FAULTS and SEED change how many and which
 #   make bench          measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
 #   make bench-parts    profiles a step, and measures overlap, tokenising and the host's work for a GPU
 #   make bench-long     measures the memory of long rows and long runs, and the stall of a save
 #   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it
 #   make check-real     compares real models, tokenizers and chat templates with transformers
 #   make gpu-check      packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
+#   make planted-faults shows that the tests catch faults that are planted in the GPU's attention
 #   make lint           checks format, static analysis, types and the order of the folders
 #   make format         reformats the C++ and Python sources
 # DATA=FILE gives bench, bench-parts and check-real JSON Lines with question and answer, such as GSM8K's.
@@ -23,7 +24,7 @@ JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
 BENCH_OPTIONS ?=
 PREFIX ?= /usr/local
-FAULTS ?= 200
+FAULTS ?= 300
 SEED ?= 1
 SECONDS_EACH ?= 60
 
@@ -39,7 +40,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
 .PHONY: configure-asan configure-tsan configure-fuzz
-.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-parts bench-long bench-service check-real gpu-check lint format linters
+.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-parts bench-long bench-service check-real gpu-check planted-faults lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -56,8 +57,8 @@ test: configure
 	ctest --preset release --parallel $(JOBS)
 
 test-dashboard: all
-	@$(INSTALL_PACKAGES) < tests/clients/browser-packages.txt
-	/usr/bin/python3 -B -m pytest tests/clients/browser_test.py --troupe=build/troupe
+	@$(INSTALL_PACKAGES) < tests/api/clients/browser-packages.txt
+	/usr/bin/python3 -B -m pytest tests/api/clients/browser_test.py --troupe=build/troupe
 
 install: all
 	$(BUILD) --target troupe_library
@@ -81,7 +82,7 @@ fuzz: configure-fuzz
 
 soak: configure
 	$(BUILD) --target troupe soak_tests
-	TROUPE_SOAK_FAULTS=$(FAULTS) TROUPE_SOAK_SEED=$(SEED) build/tests/soak/soak_tests
+	TROUPE_SOAK_FAULTS=$(FAULTS) TROUPE_SOAK_SEED=$(SEED) build/tests/api/soak/soak_tests
 
 bench: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)
@@ -89,7 +90,7 @@ bench: all $(call environment_of,$(BENCH_PYTHON))
 bench-parts: configure $(call environment_of,$(BENCH_PYTHON))
 	$(BUILD)
 	$(BENCH_PYTHON) tests/bench/profile_step.py --troupe build/troupe
-	build/tests/link_bench/link_bench
+	build/tests/bench/link_bench
 	$(if $(DATA),$(BENCH_PYTHON) tests/bench/tokenising.py --troupe build/troupe --data $(DATA))
 	test ! -f build/tests/libtroupe_cuda_standin.so || $(BENCH_PYTHON) tests/bench/cuda_host.py
 
@@ -108,6 +109,10 @@ check-real: all $(call environment_of,$(BENCH_PYTHON))
 gpu-check: configure
 	@test -d build/tests/cuda/check || { echo "This needs a build with nvcc, NCCL and the tests." >&2; exit 1; }
 	$(BUILD) --target gpu_check_archive
+
+planted-faults: configure
+	$(BUILD) --target cuda_kernels_tests
+	python3 tests/cuda/planted_faults.py
 
 lint: configure linters
 	bash .ci/lint $(LINT_BIN) check $(JOBS)

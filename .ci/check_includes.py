@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Each may include itself and those before it.
-LAYERS = ["core", "config", "kernels", "comm", "io", "model", "actors", "api", "tests"]
+LAYERS = ["core", "config", "kernels", "comm", "io", "model", "job", "actors", "api", "tests"]
 VISIBLE = {folder: LAYERS[: index + 1] for index, folder in enumerate(LAYERS)}
 VISIBLE["examples"] = []
 CAF_USERS = ["actors", "tests", "examples", "api/include/troupe/job_actor.hpp"]

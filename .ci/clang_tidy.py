@@ -15,7 +15,7 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,7 +34,7 @@ class Source:
 
 def is_cpp(entry: dict[str, str]) -> bool:
     """A .cu file counts where the tests compile it as C++, under their shim."""
-    return entry["file"].endswith((".cpp", ".cu")) and "-x cu " not in entry["command"]
+    return entry["file"].endswith((".cpp", ".cxx", ".cu")) and "-x cu " not in entry["command"]
 
 
 def parse_entry(entry: dict[str, str]) -> Source:
@@ -51,6 +51,14 @@ def parse_entry(entry: dict[str, str]) -> Source:
         elif word != "-Werror":  # The compiler's warnings are for the build to judge.
             flags.append(word)
     return Source(Path(entry["file"]).resolve(), compiler, flags, entry["directory"])
+
+
+def parts_of(source: Source) -> list[Source]:
+    """The sources of a unity build are checked one by one, so that each must include what it uses."""
+    if source.path.parent.name != "Unity":
+        return [source]
+    names = re.findall(r'#include "(.*)"', source.path.read_text())
+    return [replace(source, path=Path(name).resolve()) for name in names]
 
 
 def run(command: list[str], directory: str | Path = ROOT) -> subprocess.CompletedProcess[str]:
@@ -102,7 +110,8 @@ def main() -> int:
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     # Several targets may compile one file, and checking it once is enough.
-    by_path = {source.path: source for source in map(parse_entry, filter(is_cpp, reversed(entries)))}
+    compiled = map(parse_entry, filter(is_cpp, reversed(entries)))
+    by_path = {part.path: part for source in compiled for part in parts_of(source)}
     sources = [
         source
         for source in by_path.values()

@@ -8,8 +8,12 @@
 #include <caf/send.hpp>
 #include <caf/typed_actor.hpp>
 #include <caf/typed_event_based_actor.hpp>
+#include <condition_variable>
 #include <exception>
-#include <vector>
+#include <mutex>
+#include <set>
+#include <stop_token>
+#include <system_error>
 
 #include "actors/address.hpp"
 
@@ -41,9 +45,12 @@ class ActorSystem {
   ~ActorSystem() { stop(); }
 
   // Points `address` at a new actor that passes each message to logic.on(). If that throws, the actor calls
-  // on_failure and ends. Every address must be destroyed before the system is.
+  // on_failure and ends. It also ends once logic.has_ended(), if there is such a method. `monitor` is called
+  // when the actor has ended and will touch `logic` no more. Any thread may spawn. Every address must be
+  // destroyed before the system is.
   template <class Logic, class... Messages>
-  void spawn(Address<Messages...>& address, Logic& logic, Blocking blocking, const OnFailure& on_failure) {
+  void spawn(Address<Messages...>& address, Logic& logic, Blocking blocking, const OnFailure& on_failure,
+             std::function<void()> monitor = {}) {
     using Handle = caf::typed_actor<caf::reacts_to<Letter<Messages>>...>;
     // CAF 0.17 dereferences a null pointer when it spawns a function without arguments, so this takes one.
     const auto body = [this, &logic](typename Handle::pointer self, const OnFailure& report) ->
@@ -52,6 +59,9 @@ class ActorSystem {
             try {
               if (before_message_) before_message_();
               logic.on(std::move(message));
+              if constexpr (requires { logic.has_ended(); }) {
+                if (logic.has_ended()) self->quit();
+              }
             } catch (...) {
               report(std::current_exception());
               self->quit();
@@ -59,19 +69,27 @@ class ActorSystem {
           };
           return {[handle](Letter<Messages>& letter) { handle(letter.message); }...};
         };
-    const Handle actor = blocking == Blocking::yes ? system_.spawn<caf::detached>(body, on_failure)
-                                                   : system_.spawn(body, on_failure);
-    actors_.push_back(caf::actor_cast<caf::actor>(actor));
+    const Handle actor =
+        blocking == Blocking::yes ? spawn_detached(body, on_failure) : system_.spawn(body, on_failure);
     address = Address<Messages...>([actor](Messages message, std::chrono::milliseconds delay) {
       post(actor, std::move(message), delay);
     }...);
+    track(caf::actor_cast<caf::actor>(actor), std::move(monitor));
   }
+
+  // For a handler that may take long.
+  std::stop_token stopping() const { return stopping_.get_token(); }
 
   // Returns once no handler is running and none will. Later messages are dropped.
   void stop() {
-    for (const caf::actor& actor : actors_) caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
-    actors_.clear();
-    system_.await_all_actors_done();
+    stopping_.request_stop();
+    std::unique_lock lock(mutex_);
+    const std::set<caf::actor> actors = actors_;
+    lock.unlock();
+    for (const caf::actor& actor : actors) caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
+    // CAF counts an actor as done before its monitor has run.
+    lock.lock();
+    actor_ended_.wait(lock, [&] { return actors_.empty(); });
   }
 
  private:
@@ -83,6 +101,31 @@ class ActorSystem {
     }
   };
 
+  // CAF counts the actor and its thread before it starts that, and would wait for them for ever.
+  template <class Body>
+  auto spawn_detached(const Body& body, const OnFailure& on_failure) {
+    try {
+      return system_.spawn<caf::detached>(body, on_failure);
+    } catch (const std::system_error&) {
+      system_.registry().dec_running();
+      system_.dec_detached_threads();
+      throw;
+    }
+  }
+
+  void track(const caf::actor& actor, std::function<void()> monitor) {
+    std::unique_lock lock(mutex_);
+    const auto entry = actors_.insert(actor).first;
+    lock.unlock();
+    actor->attach_functor([this, entry, on_end = std::move(monitor)] {
+      if (on_end) on_end();
+      const std::lock_guard guard(mutex_);
+      actors_.erase(entry);
+      actor_ended_.notify_all();
+    });
+    if (stopping_.stop_requested()) caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
+  }
+
   template <class Handle, class Message>
   static void post(const Handle& actor, Message message, std::chrono::milliseconds delay) {
     if (delay.count() == 0) return caf::anon_send(actor, Letter<Message>{std::move(message)});
@@ -90,9 +133,12 @@ class ActorSystem {
   }
 
   std::function<void()> before_message_;
+  std::stop_source stopping_;
+  std::mutex mutex_;
+  std::condition_variable actor_ended_;
+  std::set<caf::actor> actors_;  // Those that have not ended.
   Config config_;
   caf::actor_system system_;
-  std::vector<caf::actor> actors_;
 };
 
 }  // namespace troupe

@@ -1,21 +1,23 @@
 // Every message between actors, and which actor takes which.
 //
 // A message about memory means "enqueued, and here are the fences", not "finished": the receiver makes its
-// stream wait on them. Every message starts a round, carries a slot or returns one, so mailboxes are bounded.
+// stream wait on them. Every message starts a round, carries a buffer or returns one, so mailboxes are
+// bounded.
 #pragma once
 
 #include <exception>
 #include <string>
 
 #include "actors/address.hpp"
-#include "comm/control.hpp"
+#include "actors/rank/driver.hpp"
+#include "comm/control/rank_protocol.hpp"
 #include "comm/group.hpp"
 #include "config/mesh.hpp"
-#include "io/data/batch.hpp"
+#include "io/data/batches/batch.hpp"
 #include "kernels/index_check.hpp"
 #include "kernels/update.hpp"
 #include "model/plan/plan.hpp"
-#include "model/weight_transfer.hpp"
+#include "model/weights/weight_transfer.hpp"
 
 namespace troupe {
 // This rank's share of the master weights, or of one of their moments.
@@ -28,15 +30,15 @@ namespace message {
 
 struct Start {};
 
-// Trainer -> everyone with a part in it. A round is a training step or a whole evaluation.
-struct Round {
+// Trainer -> everyone with a part in it. A round carries out one command.
+struct Round : Command {
   int64_t index = 0;
-  bool training = true;
-  int64_t step = 0;  // For an evaluation, the step that it follows.
-  int64_t micro_batches = 1;
+  int64_t micro_batches = 1;  // Without a pass, `last` still runs once.
+  const Plan* earlier = nullptr;
+  const Plan* last = nullptr;
+  bool starts_gradient = false;  // No pass has added to the gradient since the last update.
   Ticket first_ticket = 0;
   Ticket first_hook_ticket = 0;
-  std::optional<SaveId> save;  // To be made after the step.
   // As in kernel::PrepareUpdate.
   int64_t expected_updates = 0;
   double learning_rate = 0;
@@ -61,13 +63,13 @@ struct BlockCopied {
 
 // Broadcaster -> compute -> broadcaster
 struct BatchReady {
-  View slot;
+  View buffer;
   BatchHeader header;
   BatchViews views;
   Fences fences;
 };
 struct BatchDone {
-  View slot;
+  View buffer;
   Fences fences;
 };
 
@@ -77,6 +79,7 @@ struct Loan {
   int unit = 0;
   View memory;
   Fences fences;
+  bool holds_leftovers = false;  // Of a gradient: it is to be overwritten, and not added to.
 };
 struct LoanReturned {
   Lent what = Lent::weights;
@@ -172,7 +175,7 @@ struct Failure {
   std::exception_ptr error;
 };
 
-// To the supervisor or a deputy, from its channels, its process watchers, itself and its owner
+// To the supervisor or a node agent, from its channels, its process watchers, itself and its owner
 struct RankSaid {
   int64_t attempt = 0;
   int64_t rank = 0;
@@ -226,10 +229,10 @@ using OptimizerAddress =
 using HookRunnerAddress =
     Address<message::Start, message::Snapshot, message::CollectiveEnqueued, message::RoundDone>;
 using CheckpointerAddress = Address<message::StateLent>;
-using CrewListener = Address<message::RankSaid, message::RankEnded>;
+using LocalRanksListener = Address<message::RankSaid, message::RankEnded>;
 using MachineListener = Address<message::MachineSaid, message::MachineSilent>;
-using DeputyAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
-                              message::MachineSilent, message::Stop>;
+using NodeAgentAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
+                                 message::MachineSilent, message::Stop>;
 using SupervisorAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
                                   message::MachineSilent, message::RendezvousOver, message::Beat,
                                   message::GraceOver, message::RowsFed, message::Stop>;

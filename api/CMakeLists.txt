@@ -1,4 +1,4 @@
-troupe_folder(api PUBLIC troupe_actors spdlog::spdlog PRIVATE CLI11::CLI11)
+troupe_folder(api PUBLIC troupe_actors spdlog::spdlog PRIVATE CLI11::CLI11 found::beast)
 target_compile_definitions(troupe_api PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 
 add_executable(troupe cli/main.cpp)

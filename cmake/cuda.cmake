@@ -13,10 +13,25 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-# The driver compiles the PTX for GPUs that have no native code here: SM75, and those after SM90.
+# Native code for this machine's oldest GPU, or else for SM80. The driver compiles the PTX for later ones.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 89-real 90)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE listed RESULT_VARIABLE status ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" capabilities "${listed}")
+  list(TRANSFORM capabilities REPLACE "\\." "")
+  list(FILTER capabilities INCLUDE REGEX "^(75|[89].|1..)$")
+  list(SORT capabilities COMPARE NATURAL)
+  set(CMAKE_CUDA_ARCHITECTURES 80)
+  if(status EQUAL 0 AND capabilities)
+    list(GET capabilities 0 CMAKE_CUDA_ARCHITECTURES)
+  endif()
 endif()
+# A later GPU must not be left with SM75's code, which has no bf16 for tensor cores.
+if(CMAKE_CUDA_ARCHITECTURES STREQUAL 75)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-virtual)
+endif()
+# For packages and the GPU check. SM86 runs SM80's code.
+set(TROUPE_ALL_CUDA_ARCHITECTURES 75-real 80-real 89-real 90-real 100-real 120)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
@@ -36,6 +51,8 @@ endif()
 set(TROUPE_HAS_CUDA ON)
 
 file(GLOB_RECURSE TROUPE_CUDA_HOST_SOURCES CONFIGURE_DEPENDS core/cuda/*.cpp kernels/cuda/*.cpp comm/nccl/*.cpp)
+# The sources that meet cuDNN's own headers, or say that there are none, are cudnn.cmake's.
+list(FILTER TROUPE_CUDA_HOST_SOURCES EXCLUDE REGEX "/cudnn/(no_)?frontend\\.cpp$")
 file(GLOB_RECURSE TROUPE_CUDA_DEVICE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu)
 
 # What the module's sources need in order to compile, whichever libraries they are then linked with.
@@ -52,21 +69,36 @@ function(troupe_seal_module target)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
 endfunction()
 
-add_library(troupe_cuda MODULE ${TROUPE_CUDA_HOST_SOURCES} ${TROUPE_CUDA_DEVICE_SOURCES})
-target_link_libraries(troupe_cuda PRIVATE troupe_cuda_headers CUDA::cudart_static CUDA::cublasLt ${nccl_LIBRARY})
-target_compile_definitions(troupe_cuda PRIVATE ${TROUPE_CUDA_DEFINITIONS})
-troupe_seal_module(troupe_cuda)
+include(cmake/cudnn.cmake)
+
+add_library(troupe_cuda_host OBJECT ${TROUPE_CUDA_HOST_SOURCES})
+target_link_libraries(troupe_cuda_host PUBLIC troupe_cuda_headers)
+target_compile_definitions(troupe_cuda_host PRIVATE ${TROUPE_CUDA_DEFINITIONS})
+troupe_unite(troupe_cuda_host)
+target_precompile_headers(troupe_cuda_host REUSE_FROM product_headers)
+
+# With TROUPE_WERROR, a kernel that spills registers or keeps an array in local memory fails the build.
+set(TROUPE_NVCC_OPTIONS --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+if(TROUPE_WERROR)
+  list(APPEND TROUPE_NVCC_OPTIONS --Werror=all-warnings)
+endif()
+
+# troupe_cuda_module(NAME FOLDER nvcc's options...) builds FOLDER/libtroupe_cuda.so.
+function(troupe_cuda_module name folder)
+  add_library(${name} MODULE ${TROUPE_CUDA_DEVICE_SOURCES})
+  target_link_libraries(${name} PRIVATE
+    troupe_cuda_host troupe_cudnn CUDA::cudart_static CUDA::cublasLt ${nccl_LIBRARY})
+  troupe_seal_module(${name})
+  # These take the place of the project's options, which are g++'s.
+  set(options ${TROUPE_NVCC_OPTIONS} ${ARGN})
+  set_target_properties(${name} PROPERTIES
+    COMPILE_OPTIONS "${options}" OUTPUT_NAME troupe_cuda LIBRARY_OUTPUT_DIRECTORY ${folder})
+endfunction()
+
+troupe_cuda_module(troupe_cuda ${PROJECT_BINARY_DIR})
 add_dependencies(troupe troupe_cuda)
 
-# The project's options are g++'s, which nvcc does not take.
-# With TROUPE_WERROR, a kernel that spills registers or keeps an array in local memory fails the build.
-get_target_property(host_options troupe_cuda COMPILE_OPTIONS)
-set(device_options --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
-if(TROUPE_WERROR)
-  list(APPEND device_options --Werror=all-warnings)
-endif()
-set_target_properties(troupe_cuda PROPERTIES
-  COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:${host_options}>;$<$<COMPILE_LANGUAGE:CUDA>:${device_options}>"
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-include(cmake/cudnn.cmake OPTIONAL)
+# Line numbers let compute-sanitizer locate a fault, and cost no speed.
+troupe_cuda_module(troupe_cuda_all ${PROJECT_BINARY_DIR}/all-gpus -lineinfo --compress-mode=size)
+set_target_properties(troupe_cuda_all PROPERTIES
+  CUDA_ARCHITECTURES "${TROUPE_ALL_CUDA_ARCHITECTURES}" EXCLUDE_FROM_ALL ON)

@@ -6,7 +6,6 @@ set(TROUPE_CUDNN_FRONTEND "" CACHE PATH "The folder that holds cudnn_frontend.h;
 
 # Every wheel of a release holds the same headers, so one serves all hosts. No code in it is run.
 set(frontend_version 1.22.1)
-set(frontend_wheel_options --python-version 3.11 --platform manylinux_2_28_x86_64)
 set(frontend_wheel_sha256 9e91a5d3264a53dff379801cf7fd79a97bedca2712295fe099b778ce36d64a54)
 
 # Sets `result` to whether `folder` holds a frontend no older than the pinned one.
@@ -22,31 +21,6 @@ function(troupe_frontend_is_usable folder result)
   else()
     set(${result} TRUE PARENT_SCOPE)
   endif()
-endfunction()
-
-# Leaves the headers in `folder`/include, or warns.
-function(troupe_download_frontend folder)
-  find_program(TROUPE_PYTHON python3)
-  message(STATUS "Downloading cuDNN's frontend ${frontend_version}")
-  file(REMOVE_RECURSE ${folder})
-  execute_process(
-    COMMAND ${TROUPE_PYTHON} -m pip download --quiet --disable-pip-version-check --no-input --retries 2 --no-deps
-      --only-binary :all: ${frontend_wheel_options} --dest ${folder} nvidia-cudnn-frontend==${frontend_version}
-    RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE errors)
-  file(GLOB wheel ${folder}/*.whl)
-  if(NOT status EQUAL 0 OR NOT wheel)
-    message(WARNING "pip could not download cuDNN's frontend (${status}):\n${errors}")
-    return()
-  endif()
-  file(SHA256 ${wheel} sha256)
-  if(NOT sha256 STREQUAL frontend_wheel_sha256)
-    message(FATAL_ERROR "${wheel} has SHA-256 ${sha256}, not ${frontend_wheel_sha256}. "
-      "Check pip's index, or set TROUPE_CUDNN_FRONTEND to a copy of the headers that you trust.")
-  endif()
-  # The rename comes last, so that an interrupted run leaves nothing that looks complete.
-  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${folder}/wheel PATTERNS include)
-  file(RENAME ${folder}/wheel/include ${folder}/include)
-  file(REMOVE_RECURSE ${wheel} ${folder}/wheel)
 endfunction()
 
 # Sets `result` to the folder of the frontend's headers, or to nothing.
@@ -66,9 +40,7 @@ function(troupe_find_frontend result)
   if(NOT usable)
     set(download ${PROJECT_BINARY_DIR}/cudnn-frontend-${frontend_version})
     set(folder ${download}/include)
-    if(NOT EXISTS ${folder})
-      troupe_download_frontend(${download})
-    endif()
+    troupe_unpack_wheel(${download} nvidia-cudnn-frontend==${frontend_version} ${frontend_wheel_sha256} include)
     troupe_frontend_is_usable(${folder} usable)
   endif()
   if(NOT usable)
@@ -102,15 +74,10 @@ if(frontend_include)
     target_link_options(troupe_cudnn INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath,${cudnn_library_folder}>")
   endif()
 else()
-  message(WARNING "Building without cuDNN, so attention on a GPU takes the slower general path. "
+  message(WARNING "Building without cuDNN, so attention may be slower on Hopper and later data-centre GPUs. "
     "To change that, set TROUPE_CUDNN_INCLUDE to the folder of cuDNN 9's headers (now "
     "${TROUPE_CUDNN_INCLUDE}) and, if pip cannot download them, TROUPE_CUDNN_FRONTEND to its frontend's.")
   add_library(troupe_cudnn OBJECT ${cudnn_folder}/no_frontend.cpp)
 endif()
 target_include_directories(troupe_cudnn SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(troupe_cudnn PUBLIC troupe_core)
-
-get_target_property(module_sources troupe_cuda SOURCES)
-list(FILTER module_sources EXCLUDE REGEX "/cudnn/(no_)?frontend\\.cpp$")
-set_target_properties(troupe_cuda PROPERTIES SOURCES "${module_sources}")
-target_link_libraries(troupe_cuda PRIVATE troupe_cudnn)

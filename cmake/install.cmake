@@ -13,16 +13,20 @@ install(TARGETS troupe_library EXPORT troupe)
 install(DIRECTORY api/include/troupe TYPE INCLUDE)
 if(TROUPE_HAS_CUDA)
   # NVIDIA's libraries stay where the build found them.
-  set_target_properties(troupe_cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(troupe_cuda troupe_cuda_all PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS troupe_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}/troupe)
+  install(TARGETS troupe_cuda_all DESTINATION ${CMAKE_INSTALL_LIBDIR}/troupe COMPONENT all-gpus EXCLUDE_FROM_ALL)
 endif()
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC USE_SOURCE_PERMISSIONS)
 file(CONFIGURE OUTPUT completion/troupe CONTENT "eval \"$(troupe completion)\"\n")
 install(FILES ${PROJECT_BINARY_DIR}/completion/troupe DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 
 add_custom_target(packages sh ${PROJECT_SOURCE_DIR}/cmake/package.sh ${PROJECT_BINARY_DIR} ${PROJECT_VERSION}
   DEPENDS troupe troupe_library USES_TERMINAL)
+if(TROUPE_HAS_CUDA)
+  add_dependencies(packages troupe_cuda_all)
+endif()
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/troupe)
 install(EXPORT troupe NAMESPACE troupe:: FILE troupe-config.cmake DESTINATION ${package})

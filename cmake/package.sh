@@ -10,6 +10,9 @@ umask 022
 
 # The .deb depends on the system's libraries. NVIDIA's are optional, so the CUDA module is not asked for its own.
 cmake --install "$build" --prefix deb/usr --strip >/dev/null
+# The module for every GPU takes the place of this machine's.
+find deb -name libtroupe_cuda.so -delete
+cmake --install "$build" --prefix deb/usr --strip --component all-gpus >/dev/null
 mkdir debian deb/DEBIAN
 touch debian/control
 architecture=$(dpkg --print-architecture)

@@ -22,18 +22,17 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog REQUIRED)
 find_package(ZLIB REQUIRED)
 
+troupe_find(beast HEADER boost/beast/version.hpp)
 troupe_find(caf HEADER caf/all.hpp LIBRARY caf_core)
 troupe_find(dnnl HEADER dnnl.h LIBRARY dnnl)
 # The OpenMP that Debian's oneDNN runs on, whatever compiles troupe. It is called only to turn its threads off.
 target_link_libraries(found::dnnl INTERFACE gomp)
 troupe_find(gloo HEADER gloo/context.h LIBRARY gloo)
 troupe_find(highway HEADER hwy/highway.h LIBRARY hwy)
-# These must be the options that Debian's library was built with.
-troupe_find(httplib HEADER httplib.h LIBRARY cpp-httplib
-  DEFINE CPPHTTPLIB_OPENSSL_SUPPORT CPPHTTPLIB_ZLIB_SUPPORT CPPHTTPLIB_BROTLI_SUPPORT)
 troupe_find(msgpack HEADER msgpack.hpp DEFINE MSGPACK_NO_BOOST)
 troupe_find(pcre2 HEADER pcre2.h LIBRARY pcre2-8 DEFINE PCRE2_CODE_UNIT_WIDTH=8)
-troupe_find(sqlite HEADER sqlite3.h LIBRARY sqlite3)
+troupe_find(sqlite HEADER SQLiteCpp/SQLiteCpp.h LIBRARY SQLiteCpp)
+target_link_libraries(found::sqlite INTERFACE sqlite3)
 troupe_find(utf8proc HEADER utf8proc.h LIBRARY utf8proc)
 troupe_find(xxhash HEADER xxhash.h LIBRARY xxhash)
 troupe_find(yaml HEADER yaml-cpp/yaml.h LIBRARY yaml-cpp)
@@ -42,5 +41,8 @@ troupe_find(zeromq HEADER zmq.hpp LIBRARY zmq)
 if(TROUPE_TESTS)
   find_package(GTest REQUIRED)
   find_package(benchmark REQUIRED)
+  # These must be the options that Debian's library was built with.
+  troupe_find(httplib HEADER httplib.h LIBRARY cpp-httplib
+    DEFINE CPPHTTPLIB_OPENSSL_SUPPORT CPPHTTPLIB_ZLIB_SUPPORT CPPHTTPLIB_BROTLI_SUPPORT)
   troupe_find(rapidcheck HEADER rapidcheck.h LIBRARY rapidcheck)
 endif()

@@ -19,9 +19,26 @@ endif()
 
 # Designated initialisers leave out the fields that keep their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -fno-semantic-interposition)
+# In a unity build, GCC takes every source for a header.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 if(TROUPE_WERROR)
   add_compile_options(-Werror)
 endif()
+
+# Compiles a target's sources together, folder by folder, so that they instantiate their templates once. A source with
+# options of its own stays apart.
+function(troupe_unite target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TROUPE_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()
 
 # troupe_folder(NAME [PUBLIC libraries...] [PRIVATE libraries...]) builds troupe_NAME from this folder.
 function(troupe_folder name)
@@ -32,6 +49,7 @@ function(troupe_folder name)
   file(GLOB_RECURSE module_sources CONFIGURE_DEPENDS cuda/*.cpp nccl/*.cpp)
   list(REMOVE_ITEM sources ${module_sources})
   add_library(troupe_${name} STATIC ${sources})
+  troupe_unite(troupe_${name})
   target_include_directories(troupe_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_precompile_headers(troupe_${name} REUSE_FROM product_headers)
   target_link_libraries(troupe_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "comm/control.hpp"
+#include "comm/control/rank_protocol.hpp"
 #include "core/error.hpp"
 
 namespace troupe {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "comm/control.hpp"
+#include "comm/control/rank_protocol.hpp"
 #include "comm/group.hpp"
 
 namespace troupe {

@@ -11,17 +11,19 @@
 #include "comm/rendezvous.hpp"
 #include "config/mesh.hpp"
 #include "core/device.hpp"
+#include "core/kernel_watch.hpp"
 #include "core/trace.hpp"
-#include "kernels/kernels.hpp"
+#include "kernels/gpu_options.hpp"
 
 namespace troupe {
 
 struct Gpu {
   std::string name;
-  int capability = 0;      // 90 for sm_90.
-  int64_t memory = 0;      // Bytes.
-  std::vector<int> peers;  // The GPUs whose memory the driver claims this one can reach.
-  std::string id;          // The same in every process that sees this GPU, and for no other.
+  int capability = 0;       // 90 for sm_90.
+  int64_t memory = 0;       // Bytes.
+  std::vector<int> peers;   // The GPUs whose memory the driver claims this one can reach.
+  std::string id;           // The same in every process that sees this GPU, and for no other.
+  int64_t free_memory = 0;  // What other processes leave of it.
 };
 
 // What the module finds on this machine. Versions read like "13.0", and are empty for what is missing.
@@ -33,13 +35,16 @@ struct CudaSurvey {
   std::string cudnn;
   std::string nccl;
   std::vector<Gpu> gpus;
+  bool has_no_gpu = false;  // The problem is just that the driver shows none.
 };
 
 struct CudaOptions {
   int gpu = 0;
   Trace* trace = nullptr;
-  // Says which path is in use where there is a choice. Any thread may call it.
-  std::function<void(const std::string&)> note;
+  KernelWatch* watch = nullptr;
+  bool watches_every_kernel =
+      false;  // Singly, which slows a step. Otherwise only the first few thousand are.
+  GpuKernelOptions kernels;
 };
 
 // One rank's GPU. Its streams, buffers and groups must be destroyed before it is.
@@ -50,10 +55,14 @@ class CudaBackend {
   virtual Device& device() = 0;
   virtual Kernels& kernels() = 0;
 
-  // An NCCL group. Blocks until all members have called it. A call that takes longer than `timeout` aborts
-  // the group and fails its stream. Its enqueue() may block briefly.
+  // The GPU, its driver and the libraries' versions. A verdict on a kernel holds for as long as these do.
+  virtual std::string identity() const = 0;
+
+  // An NCCL group. Blocks until all members have called it, and throws RunError if NCCL then fails to start
+  // in time. A call that takes too long aborts the group and fails its stream. Its enqueue() may block
+  // briefly.
   virtual std::unique_ptr<Group> connect(const GroupSpec& spec, Rendezvous& rendezvous,
-                                         std::chrono::milliseconds timeout) = 0;
+                                         GroupTimeouts timeouts) = 0;
 };
 
 struct CudaEntry {

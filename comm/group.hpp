@@ -1,6 +1,7 @@
 // A set of ranks that exchange tensors. Members must enqueue the same calls in the same order.
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -69,6 +70,11 @@ std::string describe(const Collective& call);
 
 // What one member sends, if the call runs on a ring.
 int64_t bytes_sent(const Collective& call, int64_t member, int64_t members);
+
+struct GroupTimeouts {
+  std::chrono::milliseconds start;  // From when all members are there.
+  std::chrono::milliseconds call;
+};
 
 class Group {
  public:

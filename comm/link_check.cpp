@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <future>
+#include <map>
 
 namespace troupe {
 namespace {
@@ -98,20 +99,20 @@ class Tester {
   Collective::Kind kind_{};
 };
 
-}  // namespace
+// The same on every member.
+int64_t bytes_in_all(const Collective& call) {
+  if (call.kind != Collective::Kind::all_to_all) return call.whole.bytes();
+  const int64_t last = std::ssize(call.senders) - 1;
+  return run_of(call.senders, last).end * run_of(call.receivers, last).end * size_of(call.whole.dtype);
+}
 
-void check_links(Group& group, const GroupSpec& spec, Device& device, Stream& stream,
-                 const LinkCheck& check) {
-  Tester tester(group, spec, device, stream, std::max(check.largest, smallest));
-  // Even enqueuing can hang, so the test has a thread of its own.
-  std::future<void> done = std::async(std::launch::async, [&] {
-    tester.run();
-    if (check.all_to_all) tester.run_all_to_all();
-  });
+// `test` gets a thread of its own, since even enqueuing can hang.
+void run_within(std::chrono::milliseconds deadline, Group& group, const GroupSpec& spec,
+                const std::function<void()>& test) {
+  std::future<void> done = std::async(std::launch::async, test);
   std::string fault;
-  if (done.wait_for(check.deadline) == std::future_status::timeout) {
-    fault = fmt::format("a test collective hung for {:g} s",
-                        std::chrono::duration<double>(check.deadline).count());
+  if (done.wait_for(deadline) == std::future_status::timeout) {
+    fault = fmt::format("a test collective hung for {:g} s", std::chrono::duration<double>(deadline).count());
     group.abort();
   }
   try {
@@ -122,6 +123,38 @@ void check_links(Group& group, const GroupSpec& spec, Device& device, Stream& st
   }
   if (!fault.empty())
     throw LinkError("in the {} group of ranks {}, {}", spec.name, fmt::join(spec.members, ", "), fault);
+}
+
+}  // namespace
+
+void check_links(Group& group, const GroupSpec& spec, Device& device, Stream& stream,
+                 const LinkCheck& check) {
+  Tester tester(group, spec, device, stream, std::max(check.largest, smallest));
+  run_within(check.deadline, group, spec, [&] {
+    tester.run();
+    if (check.all_to_all) tester.run_all_to_all();
+  });
+
+  std::map<Collective::Kind, Collective> largest;
+  for (const Collective& call : check.planned) {
+    Collective& kept = largest.try_emplace(call.kind, call).first->second;
+    if (bytes_in_all(call) > bytes_in_all(kept)) kept = call;
+  }
+  for (auto& entry : largest) {
+    Collective& call = entry.second;
+    const Buffer whole =
+        device.allocate(Memory::device, call.whole.dtype, call.whole.size(), "the link test");
+    const Buffer part = device.allocate(Memory::device, call.whole.dtype, call.part.size(), "the link test");
+    call.whole = whole.view();
+    call.part = part.view();
+    // A slow network must not pass for a hung one.
+    constexpr int64_t slowest_bytes_per_millisecond = 10'000;
+    const std::chrono::milliseconds transfer(bytes_in_all(call) / slowest_bytes_per_millisecond);
+    run_within(check.deadline + transfer, group, spec, [&] {
+      group.enqueue(stream, call);
+      stream.synchronize();
+    });
+  }
 }
 
 }  // namespace troupe

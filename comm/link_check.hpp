@@ -21,6 +21,9 @@ struct LinkCheck {
   int64_t largest = 0;  // Elements per member. NCCL picks its protocol by size, so GPUs need a large one too.
   std::chrono::milliseconds deadline{};
   bool all_to_all = false;  // It connects every pair of members, which only some groups need.
+  // The calls that the job will make, with views that need no memory. The largest of each kind is made once,
+  // since NCCL connects and allocates for an algorithm when it first chooses it.
+  std::vector<Collective> planned;
 };
 
 // All members call it, and it blocks. It also opens every connection that a step will use. If it throws

@@ -2,9 +2,9 @@
 
 #include <charconv>
 
+#include "config/compat/hjson.hpp"
 #include "config/config_limits.hpp"
-#include "config/hjson.hpp"
-#include "config/sheet.hpp"
+#include "config/settings_layer.hpp"
 #include "core/error.hpp"
 
 namespace troupe {

@@ -44,6 +44,9 @@ std::optional<int64_t> read_count(const Environment& environment, const char* na
 std::optional<Launch> from_launcher(const Environment& environment) {
   for (const Launcher& launcher : launchers) {
     if (!environment.get(launcher.index) || !environment.get(launcher.count)) continue;
+    // In `srun --pty bash` the step's other tasks are shells, which start nothing.
+    if (environment.get("SLURM_PTY_PORT") && *launcher.hosts != '\0' && !environment.get(launcher.on_host))
+      continue;
     const int64_t count = *read_count(environment, launcher.count, 1, most_machines);
     if (count == 1) return std::nullopt;
     const int64_t hosts = read_count(environment, launcher.hosts, 1, most_machines).value_or(count);

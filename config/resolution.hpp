@@ -4,8 +4,8 @@
 // A DeepSpeed file (`deepspeed`) must agree with all three.
 #pragma once
 
-#include "config/asides.hpp"
 #include "config/config_locator.hpp"
+#include "config/settings_notes.hpp"
 
 namespace troupe {
 

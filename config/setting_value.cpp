@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "config/hjson.hpp"
+#include "config/compat/hjson.hpp"
 #include "config/number.hpp"
 #include "core/error.hpp"
 #include "core/letter_case.hpp"

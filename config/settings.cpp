@@ -55,7 +55,7 @@ double Settings::initial_loss_scale() const {
 }
 
 Settings parse_settings(const GivenSettings& given) {
-  const GivenSettings plain = without_asides(expand_settings(given));
+  const GivenSettings plain = without_notes(expand_settings(given));
   Settings settings;
   for (const auto& [name, value] : plain) read_value(declaration_of(name, value.origin), value, settings);
   if (settings.model_name_or_path.empty()) {
@@ -64,9 +64,10 @@ Settings parse_settings(const GivenSettings& given) {
   // transformers takes a truth value here too.
   std::string& resume = settings.resume_from_checkpoint;
   if (resume == "true" || resume == "True") resume = "latest";
-  if (resume == "false" || resume == "False" || resume == "None") resume.clear();
+  settings.starts_over = resume == "false" || resume == "False";
+  if (settings.starts_over || resume == "None") resume.clear();
   if (!settings.device_memory.empty()) parse_bytes("device_memory", settings.device_memory);
-  if (settings.bf16 && settings.fp16) {
+  if (settings.bf16 == true && settings.fp16) {
     throw InputError(
         "bf16 (from {}) and fp16 (from {}) are both set; keep one, and prefer bf16 where the device has it",
         plain.at("bf16").origin, plain.at("fp16").origin);

@@ -23,10 +23,13 @@ using GivenSettings = std::map<std::string, GivenValue>;
 struct Settings {
   std::string model_name_or_path;
   std::string model_revision = "main";
+  std::string cache_dir;
   bool ignore_mismatched_sizes = false;
+  bool allow_unused_weights = false;
 
   bool use_peft = false;
   std::string adapter_name_or_path;
+  bool allow_other_base = false;
   int64_t lora_r = 16;
   double lora_alpha = 32;
   double lora_dropout = 0.05;
@@ -42,11 +45,13 @@ struct Settings {
   bool resize_token_embeddings = false;
 
   std::string dataset_name;
-  std::string dataset_text_field = "text";
+  std::string dataset_text_field;
   std::vector<std::string> dataset_columns;
+  std::vector<std::string> dataset_ignore_columns;
+  bool allow_dropped_content = false;
   bool completion_only_loss = true;
   bool assistant_only_loss = false;
-  int64_t max_length = 1024;
+  std::optional<int64_t> max_length;
   bool packing = false;
   std::string train_sampling_strategy = "random";
   bool dataloader_drop_last = false;
@@ -69,14 +74,22 @@ struct Settings {
   std::string offload_optimizer_device = "none";
   std::string offload_param_device = "none";
   std::string device_memory;
+  std::optional<bool> keep_activations;
+  std::optional<int64_t> head_chunk_size;
+
+  std::string gpu_attention = "auto";
+  std::string gpu_self_check = "auto";
+  bool full_determinism = false;
+  int64_t matmul_workspace_mib = 32;
 
   int64_t num_machines = 1;
   std::optional<int64_t> machine_rank;
   std::string main_process_ip;
   int64_t main_process_port = 0;
 
-  bool bf16 = false;
+  std::optional<bool> bf16;  // A job's set-up settles it by the device.
   bool fp16 = false;
+  std::optional<bool> tf32;
   double loss_scale = 0;
   int64_t initial_scale_power = 16;
   int64_t loss_scale_window = 1000;
@@ -114,9 +127,11 @@ struct Settings {
   int64_t save_total_limit = 0;
   bool save_only_model = false;
   std::string resume_from_checkpoint;
+  bool starts_over = false;  // No setting of its own: resume_from_checkpoint is false.
   bool resume_with_changes = false;
   int64_t max_restarts = 3;
   int64_t heartbeat_timeout = 20;
+  std::optional<int64_t> kernel_timeout;
 
   std::string output_dir = "trainer_output";
   bool overwrite_output_dir = false;
@@ -132,8 +147,14 @@ struct Settings {
 
   bool trains_adapter() const { return use_peft || !adapter_name_or_path.empty(); }
 
+  // As in transformers, naming a metric is enough for the best checkpoint to be found and kept.
+  bool tracks_best() const { return load_best_model_at_end || !metric_for_best_model.empty(); }
+
+  // The tokens in a pack. Without rows to go by, a plan also takes a row to have so many.
+  int64_t pack_length() const { return max_length.value_or(1024); }
+
   // Of working weights and activations.
-  DType dtype() const { return bf16 ? DType::bf16 : fp16 ? DType::f16 : DType::f32; }
+  DType dtype() const { return bf16 == true ? DType::bf16 : fp16 ? DType::f16 : DType::f32; }
 
   // As in DeepSpeed, weights can be offloaded only at stage 3. They are updated where they lie.
   bool offloads_weights() const { return offload_param_device == "cpu" && zero_stage == 3; }
@@ -141,7 +162,6 @@ struct Settings {
 
   // The f32 numbers that the optimizer keeps for each weight.
   int64_t moments() const { return optim == "sgd" ? 0 : 2; }
-  int64_t masters() const { return dtype() == DType::f32 ? 0 : 1; }
 
   double initial_loss_scale() const;
   bool scales_loss_dynamically() const { return fp16 && loss_scale == 0; }

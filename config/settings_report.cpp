@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "config/sheet.hpp"
+#include "config/settings_layer.hpp"
 
 namespace troupe {
 namespace {
@@ -29,7 +29,10 @@ std::vector<std::string> defaults_unlike_trl(const GivenSettings& resolved) {
   std::vector<std::string> differences;
   if (!resolved.contains("learning_rate"))
     differences.push_back(fmt::format("learning_rate {} (TRL: 2e-05)", settings.learning_rate));
-  if (!resolved.contains("bf16") && !settings.fp16) differences.emplace_back("fp32 (TRL: bf16)");
+  const auto bf16 = resolved.find("bf16");
+  if ((bf16 == resolved.end() || bf16->second.origin.starts_with("the default")) &&
+      settings.dtype() == DType::f32)
+    differences.emplace_back("fp32 (TRL: bf16)");
   if (!resolved.contains("gradient_checkpointing"))
     differences.emplace_back("gradient_checkpointing off (TRL: on)");
   return differences;
@@ -39,12 +42,12 @@ std::vector<std::string> defaults_unlike_trl(const GivenSettings& resolved) {
 
 SettingsReport::SettingsReport(const GivenSettings& resolved) {
   std::map<std::string, std::vector<std::string>> unused;
-  for (const auto& [key, entry] : asides_in(resolved, Aside::unused))
+  for (const auto& [key, entry] : notes_in(resolved, NoteKind::unused))
     unused[source_in(entry.origin)].push_back(entry.text);
   for (const auto& [source, names] : unused)
     warnings.push_back(fmt::format("no effect, from {}: {}", source, grouped(names)));
-  for (const auto& [key, entry] : asides_in(resolved, Aside::warning)) warnings.push_back(entry.text);
-  for (const auto& [key, entry] : asides_in(resolved, Aside::remark)) remarks.push_back(entry.text);
+  for (const auto& [key, entry] : notes_in(resolved, NoteKind::warning)) warnings.push_back(entry.text);
+  for (const auto& [key, entry] : notes_in(resolved, NoteKind::remark)) remarks.push_back(entry.text);
   if (const std::vector<std::string> differences = defaults_unlike_trl(resolved); !differences.empty())
     remarks.push_back(fmt::format("Defaults as in transformers, not TRL: {}", fmt::join(differences, ", ")));
 }

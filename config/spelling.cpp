@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/letter_case.hpp"
+
 namespace troupe {
 namespace {
 
@@ -32,6 +34,12 @@ std::string_view nearest_spelling(std::string_view word, std::span<const std::st
   return *std::min_element(candidates.begin(), candidates.end(), [&](std::string_view a, std::string_view b) {
     return distance(word, a) < distance(word, b);
   });
+}
+
+bool is_misspelling(std::string_view word, std::string_view name) {
+  constexpr int one_mistake_or_swap = 6;
+  return word.size() >= 6 && std::abs(std::ssize(word) - std::ssize(name)) <= 2 &&
+         distance(lower_case(word), name) <= one_mistake_or_swap;
 }
 
 }  // namespace troupe

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "config/compat/foreign_flags.hpp"
 #include "config/config_limits.hpp"
-#include "config/foreign_flags.hpp"
 #include "config/setting_value.hpp"
 #include "config/yaml_tree.hpp"
 #include "core/error.hpp"

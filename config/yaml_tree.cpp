@@ -108,10 +108,31 @@ class TreeBuilder final : public YAML::EventHandler {
   int started_ = 0;
 };
 
+// What comes along when a file is copied from a web page or a chat.
+void refuse_pasted(const std::string& text, const std::string& source) {
+  std::istringstream lines(text);
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    if (line.starts_with("```"))
+      throw InputError("{}:{}: this is a Markdown code fence; remove the lines with ```", source, number);
+    const size_t space = line.find("\xC2\xA0");
+    if (space == std::string::npos) continue;
+    // It may belong to a value, but not to the indentation, a name or the gap after it.
+    const std::string before = line.substr(0, space);
+    const size_t colon = before.find(':');
+    const size_t gap = colon == std::string::npos ? 0 : colon + 1;
+    if (before.find_first_not_of(" -", gap) == std::string::npos && before.find('#') == std::string::npos)
+      throw InputError(
+          "{}:{}: this line has a no-break space, which YAML takes for a letter; type a plain space", source,
+          number);
+  }
+}
+
 }  // namespace
 
 ConfigNode read_yaml(const std::string& text, const std::string& source) {
   TreeBuilder builder(text, source);
+  refuse_pasted(text, source);
   try {
     std::istringstream stream(text);
     YAML::Parser parser(stream);

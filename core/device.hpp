@@ -16,7 +16,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // Zeroed memory. Throws RunError, naming `purpose`, if there is not enough.
+  // Zeroed memory. Throws OutOfMemory, naming `purpose`, if there is not enough.
   virtual Buffer allocate(Memory memory, DType dtype, int64_t size, std::string_view purpose) = 0;
 
   // The name labels the stream's track in a trace. The device must outlive the stream.

@@ -20,6 +20,9 @@ class Environment {
   // An empty variable counts as unset.
   std::optional<std::string> get(const std::string& name) const;
 
+  // For the few variables that mean something when they are empty.
+  bool is_empty(const std::string& name) const { return variables_.contains(name) && !get(name); }
+
   // True for 1, ON, YES and TRUE in any case.
   bool enabled(const std::string& name) const;
 

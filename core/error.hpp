@@ -24,6 +24,11 @@ class RunError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+class OutOfMemory : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 // The numbers went wrong, as they would again after a restart.
 class Divergence : public RunError {
  public:

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,6 +71,12 @@ File File::unnamed(const std::filesystem::path& folder) {
   return {descriptor, name};
 }
 
+File File::in_memory(const char* label) {
+  const int descriptor = ::memfd_create(label, MFD_CLOEXEC);
+  if (descriptor < 0) throw RunError("cannot open {}: {}", label, system_reason());
+  return {descriptor, label};
+}
+
 File File::duplicate(int descriptor, std::filesystem::path label) {
   const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
   if (copy < 0) throw RunError("cannot open {}: {}", label.string(), system_reason());
@@ -102,6 +109,24 @@ void File::write(int64_t offset, const void* data, int64_t bytes) const {
     if (moved <= 0) throw RunError("cannot write {}: {}", path_.string(), system_reason());
     done += moved;
   }
+}
+
+void File::reserve(int64_t bytes) const {
+  int error = EINTR;
+  while (error == EINTR) error = ::posix_fallocate(descriptor_, 0, bytes);
+  // Some file systems cannot reserve space, and report a full disk only on writing.
+  if (error == EOPNOTSUPP || error == EINVAL) error = ::ftruncate(descriptor_, bytes) == 0 ? 0 : errno;
+  if (error != 0) {
+    throw RunError("cannot reserve {} bytes for {}: {}; free some space or save elsewhere", bytes,
+                   path_.string(), std::generic_category().message(error));
+  }
+}
+
+std::string File::stamp() const {
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0)
+    throw RunError("cannot read {}: {}", path_.string(), system_reason());
+  return fmt::format("{} {}.{} ", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
 void File::sync() const {
@@ -147,6 +172,13 @@ std::string read_file(const std::filesystem::path& path) {
 
 void write_file(const std::filesystem::path& path, std::string_view text) {
   File(path, File::Mode::replace).write(0, text.data(), std::ssize(text));
+}
+
+void write_files(const std::filesystem::path& folder, const FolderContents& files) {
+  for (const auto& [name, bytes] : files) {
+    std::filesystem::create_directories((folder / name).parent_path());
+    write_file(folder / name, bytes);
+  }
 }
 
 void sync_contents(const std::filesystem::path& folder) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -29,6 +30,9 @@ class File {
   // A file on the folder's file system that has no name, so that it vanishes however the process ends.
   static File unnamed(const std::filesystem::path& folder);
 
+  // The same on no disk.
+  static File in_memory(const char* label);
+
   // Another handle to a file that this process holds or has inherited.
   static File duplicate(int descriptor, std::filesystem::path label);
 
@@ -40,7 +44,13 @@ class File {
   void read(int64_t offset, void* data, int64_t bytes) const;
   void write(int64_t offset, const void* data, int64_t bytes) const;
 
+  // Takes the disk space for so many bytes, where the file system can.
+  void reserve(int64_t bytes) const;
+
   void sync() const;
+
+  // Changes whenever the file is written to.
+  std::string stamp() const;
 
  private:
   File(int descriptor, std::filesystem::path path);
@@ -55,6 +65,12 @@ std::string read_file(const std::filesystem::path& path, size_t most_bytes);
 std::string read_file(const std::filesystem::path& path);
 
 void write_file(const std::filesystem::path& path, std::string_view text);
+
+// The bytes of some files, by their paths within a folder.
+using FolderContents = std::map<std::filesystem::path, std::string>;
+
+// Makes the folders that they need.
+void write_files(const std::filesystem::path& folder, const FolderContents& files);
 
 // Puts a folder's files and their names on the disk.
 void sync_contents(const std::filesystem::path& folder);

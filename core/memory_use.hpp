@@ -10,12 +10,13 @@ struct MemoryUse {
   int64_t weights = 0;
   int64_t gradients = 0;
   int64_t optimizer = 0;
-  int64_t slots = 0;  // Whole units, gathered or awaiting reduction.
+  int64_t buffers = 0;  // Whole units, gathered or awaiting reduction.
   int64_t activations = 0;
+  int64_t workspaces = 0;  // What a GPU's context, libraries and communicators may take.
 
   int64_t offloaded = 0;  // In pinned host memory.
 
-  int64_t on_device() const { return weights + gradients + optimizer + slots + activations; }
+  int64_t on_device() const { return weights + gradients + optimizer + buffers + activations + workspaces; }
   bool operator==(const MemoryUse&) const = default;
 };
 

@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
+
+#include "core/error.hpp"
 
 namespace troupe {
 
@@ -29,6 +32,13 @@ void harden_process() {
 void schedule_as_batch_job() {
   const sched_param priority{};
   if (::sched_getscheduler(0) == SCHED_OTHER) ::sched_setscheduler(0, SCHED_BATCH, &priority);
+}
+
+void tie_to_supervisor(pid_t supervisor) {
+  for (const int signal : stop_signals) std::signal(signal, SIG_IGN);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // It may have ended before that took effect.
+  if (::getppid() != supervisor) throw RunError("the supervisor, process {}, is gone", supervisor);
 }
 
 }  // namespace troupe

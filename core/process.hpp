@@ -1,6 +1,11 @@
 // Process-wide settings. Only a program's entry point may change them, before it starts any thread.
 #pragma once
 
+#include <sys/types.h>
+
+#include <array>
+#include <csignal>
+
 namespace troupe {
 
 // Makes broken pipes and file-size limits errors instead of deaths, raises the limit on open files, and fills
@@ -11,5 +16,12 @@ void harden_process();
 // spins on any lock that it finds taken, so on busy cores it would otherwise evict the holder and burn a
 // whole time slice in every collective.
 void schedule_as_batch_job();
+
+// The signals by which terminals and schedulers ask a job to stop, or give notice.
+inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
+
+// For a job's child process: it is killed if the supervisor ends, and leaves the stop signals, which often go
+// to every process of a job, to the supervisor. Throws RunError if that is gone already.
+void tie_to_supervisor(pid_t supervisor);
 
 }  // namespace troupe

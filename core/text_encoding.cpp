@@ -17,37 +17,15 @@ using namespace std::string_view_literals;
 constexpr std::string_view utf8 = "UTF-8";
 constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
 
-struct WideEncoding {
-  std::string_view name;
-  std::string_view mark;
-  size_t low_byte;  // Of a code unit.
-};
-
 // UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-constexpr WideEncoding wide_encodings[] = {{"UTF-32LE", "\xFF\xFE\0\0"sv, 0},
-                                           {"UTF-32BE", "\0\0\xFE\xFF"sv, 3},
-                                           {"UTF-16LE", "\xFF\xFE", 0},
-                                           {"UTF-16BE", "\xFE\xFF", 1}};
-
-// Without a mark, the zeros around Latin letters tell: the first two characters must be such, or most.
-bool reads_as_latin(std::string_view start, const WideEncoding& encoding) {
-  const size_t width = encoding.mark.size();
-  const size_t units = std::min<size_t>(start.size(), 64) / width;
-  size_t latin = 0;
-  for (size_t index = 0; index < units; ++index) {
-    const std::string_view unit = start.substr(index * width, width);
-    if (unit[encoding.low_byte] != 0 && std::ranges::count(unit, '\0') == std::ssize(unit) - 1) ++latin;
-    if (index == 1 && latin == 2) return true;
-  }
-  return 2 * latin > units;
-}
+constexpr std::pair<std::string_view, std::string_view> marks[] = {{"\xFF\xFE\0\0"sv, "UTF-32LE"},
+                                                                   {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+                                                                   {"\xFF\xFE", "UTF-16LE"},
+                                                                   {"\xFE\xFF", "UTF-16BE"}};
 
 std::string_view encoding_of(std::string_view start) {
-  for (const WideEncoding& encoding : wide_encodings) {
-    if (start.starts_with(encoding.mark)) return encoding.name;
-  }
-  for (const WideEncoding& encoding : wide_encodings) {
-    if (reads_as_latin(start, encoding)) return encoding.name;
+  for (const auto& [mark, encoding] : marks) {
+    if (start.starts_with(mark)) return encoding;
   }
   return utf8;
 }
@@ -117,7 +95,9 @@ void TextDecoder::append_plainly(std::string_view characters, std::string& text)
       continue;
     }
     if (characters.front() == '\0') {
-      fault_ = "this line has a zero byte, which text never holds; save the file as UTF-8 text";
+      fault_ =
+          "this line has a zero byte, so the file is not text, or is UTF-16 without a byte-order mark; save "
+          "it as UTF-8 text";
       return;
     }
     const size_t run = std::ranges::find_if(characters, is_special) - characters.begin();

@@ -1,5 +1,5 @@
 // Turns text as editors and spreadsheets save it into one form: valid UTF-8 without zeros or byte-order
-// marks, in which every line ends with \n. It reads UTF-8, UTF-16 and UTF-32, and CRLF and lone CR.
+// marks, in which every line ends with \n. The encoding is that of the byte-order mark, or else UTF-8.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ std::string read_text_file(const std::filesystem::path& path, size_t most_bytes 
 // The same for bytes that come in blocks of any size.
 class TextDecoder {
  public:
-  // `start` holds the first 64 bytes or more, if there are so many. They must still be decoded.
+  // `start` holds the first 4 bytes or more, if there are so many. They must still be decoded.
   explicit TextDecoder(std::string_view start);
 
   // Appends to `text`, as far as the first fault.
@@ -34,5 +34,12 @@ class TextDecoder {
   char previous_ = '\n';
   std::string fault_;
 };
+
+// The nearest offset, at or before this one, at which UTF-8 can be cut.
+inline size_t start_of_character(std::string_view text, size_t offset) {
+  if (offset >= text.size()) return text.size();
+  while (offset > 0 && (text[offset] & 0xC0) == 0x80) --offset;
+  return offset;
+}
 
 }  // namespace troupe

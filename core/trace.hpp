@@ -10,11 +10,20 @@
 
 namespace troupe {
 
+// What a kernel is asked to do.
+struct WorkSize {
+  std::string shape;
+  int64_t flops = 0;
+  int64_t bytes = 0;  // Read and written, if each operand moves once.
+};
+
 struct Span {
   std::string track;
   std::string name;
   int64_t begin = 0;
   int64_t end = 0;
+  WorkSize size;           // Of a kernel.
+  int64_t enqueueing = 0;  // The time that the host took to hand the work to a GPU.
 
   // Nanoseconds on the host's steady clock, which all of its processes share.
   static int64_t now() {

@@ -53,7 +53,7 @@ struct View {
     return matrix(data, dtype, new_rows, new_cols);
   }
 
- private:
+  // The address that lies so many elements after the first.
   constexpr void* at(int64_t element) const { return as<std::byte>() + element * size_of(dtype); }
 };
 

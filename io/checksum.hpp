@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 
+#include "core/file.hpp"
 #include "core/view.hpp"
 
 namespace troupe {
@@ -16,6 +19,13 @@ uint64_t checksum_of(std::span<const std::byte> bytes, uint64_t seed = 0);
 inline uint64_t checksum_of(View view, uint64_t seed = 0) {
   return checksum_of({view.as<const std::byte>(), static_cast<size_t>(view.bytes())}, seed);
 }
+
+inline uint64_t checksum_of_text(std::string_view text, uint64_t seed = 0) {
+  return checksum_of(std::as_bytes(std::span(text)), seed);
+}
+
+// Of all its bytes. `on_progress` may be empty.
+uint64_t checksum_of(const File& file, const std::function<void()>& on_progress = {});
 
 // Sixteen hexadecimal digits.
 std::string checksum_text(uint64_t checksum);

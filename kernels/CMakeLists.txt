@@ -6,3 +6,6 @@ target_compile_definitions(troupe_kernels PUBLIC
 
 # The source says where a product and a sum are fused, so two copies of one loop round alike.
 target_compile_options(troupe_kernels PRIVATE -ffp-contract=off)
+
+# Highway includes each source again for every instruction set.
+set_target_properties(troupe_kernels PROPERTIES UNITY_BUILD OFF)

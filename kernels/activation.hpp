@@ -25,7 +25,7 @@ struct RmsNormBackward {
   View weight;
   float epsilon = 0;
   View output_gradient;
-  View carried_gradient;  // Optional: what reaches x along the residual stream.
+  View carried_gradient;  // Optional: what x's other consumers have contributed.
   View input_gradient;
   View weight_gradient;  // [1, width] f32; optional.
 };
@@ -105,16 +105,20 @@ struct ActivateBackward {
   View input_gradient;
 };
 
-// output = scale · dropout(input) + addend, where dropout gives 0 or input / (1 - rate). It is its own
-// derivative. `output` may be `input` or `addend`.
+// output = dropout(input) + addend, where dropout gives 0 or input / (1 - rate). It is its own derivative.
+// `output` may be `input` or `addend`.
+//
+// Either side may be several runs as wide as the other, and run i then drops by site `noise.site + i`. Each
+// run of the output gets all of the input, and the runs of an input are added up.
 struct Blend {
   static constexpr const char* name = "blend";
   View input;  // [tokens, width]
-  float scale = 1;
   Noise noise;
   int64_t first_column = 0;  // Of these columns among all that the site has.
-  View addend;               // Optional.
+  View addend;               // Optional, as output.
   View output;
+
+  constexpr int64_t width() const { return std::min(input.cols, output.cols); }  // Of a run.
 };
 
 }  // namespace troupe::kernel

@@ -45,4 +45,8 @@ struct AttentionBackward {
   View scratch;  // [tokens, heads] f32
 };
 
+// For code that serves both passes.
+constexpr Attention forward_of(const Attention& call) { return call; }
+constexpr Attention forward_of(const AttentionBackward& call) { return call.forward; }
+
 }  // namespace troupe::kernel

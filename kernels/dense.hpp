@@ -1,10 +1,18 @@
-// Kernels on plain matrices: products, sums and moving rows.
+// Kernels on plain matrices: matmuls, sums and moving rows.
 #pragma once
 
 #include "core/view.hpp"
 #include "kernels/index_check.hpp"
 
 namespace troupe::kernel {
+
+// Several matmuls of one shape. These are the elements from one's operands to the next one's.
+struct MatmulBatch {
+  int64_t count = 1;
+  int64_t a_step = 0;
+  int64_t b_step = 0;
+  int64_t c_step = 0;
+};
 
 // c = a·b + bias, or c += a·b with `accumulate`. After the transposes a is [m, k] and b is [k, n].
 // Any of m, n and k may be zero.
@@ -17,8 +25,19 @@ struct Matmul {
   View c;     // May be f32 whatever a and b are.
   View bias;  // [1, n]; optional, and never with `accumulate`.
   bool accumulate = false;
+  float scale = 1;    // Multiplies a·b. It is 1 with a bias or `accumulate`.
+  MatmulBatch batch;  // The operands are those of its first. It has no bias.
 
   constexpr int64_t depth() const { return transpose_a ? a.rows : a.cols; }  // k
+
+  constexpr Matmul member(int64_t index) const {
+    Matmul one = *this;
+    one.a.data = a.at(index * batch.a_step);
+    one.b.data = b.at(index * batch.b_step);
+    one.c.data = c.at(index * batch.c_step);
+    one.batch = {};
+    return one;
+  }
 };
 
 // sum += the sum of input's rows.
@@ -26,6 +45,13 @@ struct ColumnSum {
   static constexpr const char* name = "column sum";
   View input;  // [rows, cols]
   View sum;    // [1, cols] f32
+};
+
+// Sets `flag` to NaN if some element is not finite, and otherwise leaves it.
+struct FlagNonFinite {
+  static constexpr const char* name = "flag non-finite";
+  View input;
+  View flag;  // One f64.
 };
 
 // sum += input, for equal shapes in f32 or f64.

@@ -17,25 +17,33 @@
 namespace troupe {
 
 using KernelCall =
-    std::variant<kernel::Matmul, kernel::ColumnSum, kernel::Add, kernel::Copy, kernel::GatherRows,
-                 kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward, kernel::RopeAngles,
-                 kernel::Rope, kernel::SwiGlu, kernel::SwiGluBackward, kernel::LayerNorm,
+    std::variant<kernel::Matmul, kernel::ColumnSum, kernel::FlagNonFinite, kernel::Add, kernel::Copy,
+                 kernel::GatherRows, kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward,
+                 kernel::RopeAngles, kernel::Rope, kernel::SwiGlu, kernel::SwiGluBackward, kernel::LayerNorm,
                  kernel::LayerNormBackward, kernel::Activate, kernel::ActivateBackward, kernel::Blend,
                  kernel::Attention, kernel::AttentionBackward, kernel::LogitStatistics, kernel::CrossEntropy,
                  kernel::CountPredictions, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW,
                  kernel::Sgd>;
+
+inline const char* name_of(const KernelCall& call) {
+  return std::visit([](const auto& arguments) { return arguments.name; }, call);
+}
 
 class Kernels {
  public:
   virtual ~Kernels() = default;
 
   // Before the first step, gets each call that the stream will see, at its largest shape, so that a back end
-  // can allocate, plan and load now and never later. It may block. It touches no operand, whose addresses
-  // show only their alignment. A call that was never prepared still works.
+  // can allocate, plan, check and load now and never later. It may block. It touches no operand, whose
+  // addresses show only their alignment. A call that was never prepared still works.
   virtual void prepare(Stream& /*stream*/, const KernelCall& /*call*/) {}
 
   // Enqueues the call on a stream of this back end. Threads may launch on different streams at once.
   virtual void launch(Stream& stream, const KernelCall& call) = 0;
+
+  // The attention calls and large matmuls in half precision that a GPU has run so far without tensor cores,
+  // or on rows that are aligned to less than 16 bytes.
+  virtual int64_t slow_calls() const { return 0; }
 };
 
 }  // namespace troupe

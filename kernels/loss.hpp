@@ -30,6 +30,7 @@ struct CrossEntropy {
   bool differentiate = false;
   float scale = 1;
   const double* loss_scale = nullptr;  // Optional, in device memory. It multiplies `scale`.
+  View weights;  // [targets, 1] f32; optional. Each multiplies its target's loss and `scale`.
 };
 
 // A row predicts the first of its largest logits. For each class, `counts` gains the rows that are labelled

@@ -50,12 +50,20 @@ bool works(const Matmul& call) {
   TROUPE_ASSERT(call.transpose_b ? is_matrix(call.b, c.cols, depth, call.a.dtype)
                                  : is_matrix(call.b, depth, c.cols, call.a.dtype));
   TROUPE_ASSERT(!call.bias.present() || (!call.accumulate && is_matrix(call.bias, 1, c.cols, call.a.dtype)));
+  TROUPE_ASSERT(call.scale == 1 || (!call.accumulate && !call.bias.present()));
+  TROUPE_ASSERT(call.batch.count == 1 || (call.batch.count > 1 && !call.bias.present()));
   return true;
 }
 
 bool works(const ColumnSum& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(is_float(call.input) && is_matrix(call.sum, 1, call.input.cols, DType::f32));
+  return true;
+}
+
+bool works(const FlagNonFinite& call) {
+  if (call.input.size() == 0) return false;
+  TROUPE_ASSERT(is_float(call.input) && is_matrix(call.flag, 1, 1, DType::f64));
   return true;
 }
 
@@ -136,8 +144,11 @@ bool works(const ActivateBackward& call) {
 
 bool works(const Blend& call) {
   if (call.input.size() == 0) return false;
-  TROUPE_ASSERT(alike(call.input, call.output) && suits(call.noise, call.input.rows));
-  TROUPE_ASSERT(!call.addend.present() || alike(call.input, call.addend));
+  const Range run{0, call.width()};
+  TROUPE_ASSERT(!run.empty() && std::max(call.input.cols, call.output.cols) % run.size() == 0);
+  TROUPE_ASSERT(alike(call.input.col_range(run), call.output.col_range(run)));
+  TROUPE_ASSERT(suits(call.noise, call.input.rows));
+  TROUPE_ASSERT(!call.addend.present() || alike(call.output, call.addend));
   return true;
 }
 
@@ -222,6 +233,7 @@ bool works(const CrossEntropy& call) {
   TROUPE_ASSERT(is_float(call.logits) && call.logits.cols > 0 && is_index_list(call.labels, targets));
   TROUPE_ASSERT(is_matrix(statistics, statistics.rows, logit_statistics_width, DType::f32));
   TROUPE_ASSERT(statistics.rows % targets == 0);
+  TROUPE_ASSERT(!call.weights.present() || is_matrix(call.weights, targets, 1, DType::f32));
   TROUPE_ASSERT(!call.loss.present() || is_matrix(call.loss, 1, 1, DType::f64));
   return true;
 }
@@ -239,6 +251,7 @@ bool works(const SumOfSquares& call) {
   if (call.input.size() == 0) return false;
   TROUPE_ASSERT(is_matrix(call.input, 1, call.input.cols, DType::f32) &&
                 is_matrix(call.sum, 1, 1, DType::f64));
+  TROUPE_ASSERT(!call.total.present() || is_matrix(call.total, 1, 1, DType::f64));
   return true;
 }
 
@@ -260,7 +273,32 @@ bool works(const AdamW& call) {
 
 bool works(const Sgd& call) { return works(call.target); }
 
+bool is_aligned(const View& view, int64_t elements) { return elements * size_of(view.dtype) % 16 == 0; }
+
+template <class... Views>
+bool have_aligned_rows(const Views&... views) {
+  return ((reinterpret_cast<uintptr_t>(views.data) % 16 == 0 && is_aligned(views, views.stride) &&
+           is_aligned(views, views.cols)) &&
+          ...);
+}
+
 }  // namespace
+
+bool has_aligned_rows(const Matmul& call) {
+  const MatmulBatch& batch = call.batch;
+  return have_aligned_rows(call.a, call.b, call.c) && is_aligned(call.a, batch.a_step) &&
+         is_aligned(call.b, batch.b_step) && is_aligned(call.c, batch.c_step);
+}
+
+bool has_aligned_rows(const Attention& call) {
+  return have_aligned_rows(call.query, call.key, call.value, call.output) &&
+         is_aligned(call.query, call.pattern.head_size);
+}
+
+bool has_aligned_rows(const AttentionBackward& call) {
+  return has_aligned_rows(call.forward) &&
+         have_aligned_rows(call.output_gradient, call.query_gradient, call.key_gradient, call.value_gradient);
+}
 
 bool has_work(const KernelCall& call) {
   return std::visit([](const auto& arguments) { return works(arguments); }, call);

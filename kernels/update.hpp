@@ -5,11 +5,12 @@
 
 namespace troupe::kernel {
 
-// sum += the sum of input's squares.
+// sum += the sum of input's squares, and so does total.
 struct SumOfSquares {
   static constexpr const char* name = "sum of squares";
   View input;  // One row of f32.
   View sum;    // One f64.
+  View total;  // Likewise; optional.
 };
 
 // What the ranks add up in each step. It lies in device memory.
@@ -58,11 +59,11 @@ struct PrepareUpdate {
   LossScaler scaler;
 };
 
-// What every update rule takes. A rule leaves the gradient zeroed, and does nothing else in a skipped step.
+// What every update rule takes. A rule does nothing in a skipped step.
 struct UpdateTarget {
   const UpdateState* state = nullptr;
   View weights;   // One row of f32.
-  View gradient;  // As weights.
+  View gradient;  // As weights. Only read.
   Range decayed;  // The elements to which weight decay applies.
   double weight_decay = 0;
   View working;  // Optional, in bf16 or f16: receives the new weights.

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "core/error.hpp"
-#include "model/families.hpp"
-#include "model/starting_weights.hpp"
-#include "model/weight_transfer.hpp"
+#include "model/families/families.hpp"
+#include "model/weights/starting_weights.hpp"
+#include "model/weights/weight_transfer.hpp"
 
 namespace troupe {
 namespace {
@@ -22,7 +22,7 @@ Program generation_program(const std::filesystem::path& folder, int64_t context)
   const ModelConfig config = ModelConfig::read(folder / "config.json");
   if (row_needs_of(config).classes > 0)
     config.refuse("model_type", "troupe runs such a model as a classifier, which cannot continue a text");
-  return build_program(make_model(config), options, Sharding(0, {}, {}));
+  return build_program(make_model(config, {}, yield_logits), options, Sharding(0, {}, {}));
 }
 
 }  // namespace

@@ -3,10 +3,11 @@ include(GoogleTest)
 # Tests gain less from the optimiser than it costs.
 troupe_precompile(test_headers <gmock/gmock.h> <gtest/gtest.h> <rapidcheck.h> <rapidcheck/gtest.h>)
 target_link_libraries(test_headers PRIVATE GTest::gmock)
-target_compile_options(test_headers PRIVATE -O1)
+target_compile_options(test_headers PRIVATE -Og)
 
 function(troupe_compile_as_test target)
-  target_compile_options(${target} PRIVATE -O1)
+  troupe_unite(${target})
+  target_compile_options(${target} PRIVATE -Og)
   target_precompile_headers(${target} REUSE_FROM test_headers)
 endfunction()
 

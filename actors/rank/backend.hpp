@@ -9,6 +9,7 @@
 #include "config/mesh.hpp"
 #include "core/device.hpp"
 #include "kernels/kernels.hpp"
+#include "kernels/trials.hpp"
 
 namespace troupe {
 
@@ -24,6 +25,7 @@ struct Backend {
   std::function<std::unique_ptr<Group>(GroupKind, const GroupSpec&)> connect;
   // On a GPU, enqueuing a collective may block, and the link test needs large messages.
   bool is_gpu = false;
+  Trials* trials = nullptr;  // With any, the device's kernels are compared with the host's.
 };
 
 }  // namespace troupe

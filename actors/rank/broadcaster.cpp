@@ -4,18 +4,22 @@ namespace troupe {
 namespace {
 
 constexpr int host_blocks = 3;
-constexpr int device_slots = 2;
+constexpr int device_buffers = 2;
 
 }  // namespace
 
 Broadcaster::Broadcaster(BatchLayout layout, Axis sequence, Link link, Device& device, Stream& copy_stream,
                          const Directory& directory)
-    : layout_(layout), sequence_(sequence), link_(link), copy_stream_(copy_stream), directory_(directory) {
+    : layout_(std::move(layout)),
+      sequence_(sequence),
+      link_(link),
+      copy_stream_(copy_stream),
+      directory_(directory) {
   const auto allocate = [&](Memory memory) {
-    return memory_.emplace_back(device.allocate(memory, DType::i32, layout.elements(), "batches")).view();
+    return memory_.emplace_back(device.allocate(memory, DType::i32, layout_.elements(), "batches")).view();
   };
   for (int i = 0; i < host_blocks; ++i) empty_blocks_.push_back(allocate(Memory::host));
-  for (int i = 0; i < device_slots; ++i) free_slots_.push_back({allocate(Memory::device)});
+  for (int i = 0; i < device_buffers; ++i) free_buffers_.push_back({allocate(Memory::device)});
 }
 
 void Broadcaster::on(const message::Round& round) {
@@ -37,7 +41,7 @@ void Broadcaster::on(const message::BlockCopied& copied) {
 }
 
 void Broadcaster::on(message::BatchDone done) {
-  free_slots_.push_back(std::move(done));
+  free_buffers_.push_back(std::move(done));
   advance();
 }
 
@@ -45,9 +49,9 @@ void Broadcaster::advance() {
   while (directory_.loader && !empty_blocks_.empty())
     directory_.loader.send(message::EmptyBlock{*take(empty_blocks_)});
   for (; !to_receive_.empty() && !empty_blocks_.empty(); to_receive_.next()) share(*take(empty_blocks_));
-  for (; !to_deliver_.empty() && !shared_blocks_.empty() && !free_slots_.empty(); to_deliver_.next()) {
+  for (; !to_deliver_.empty() && !shared_blocks_.empty() && !free_buffers_.empty(); to_deliver_.next()) {
     verify(shared_blocks_.front());
-    deliver(*take(shared_blocks_), *take(free_slots_));
+    deliver(*take(shared_blocks_), *take(free_buffers_));
   }
 }
 
@@ -65,8 +69,8 @@ void Broadcaster::verify(View block) const {
   const message::Round& round = to_deliver_.round();
   const auto refuse = [&](std::string_view flaw) {
     throw RunError("micro-batch {} of {}step {} is not the one that the batch group's leader read: {}",
-                   to_deliver_.micro_batch() + 1, round.training ? "" : "the evaluation after ", round.step,
-                   flaw);
+                   to_deliver_.micro_batch() + 1, round.evaluates() ? "the evaluation after " : "",
+                   round.step, flaw);
   };
   const uint64_t checksum = BatchLayout::checksum_of(block);
   if (checksum != header.checksum)
@@ -75,18 +79,19 @@ void Broadcaster::verify(View block) const {
     refuse("it belongs elsewhere in the run");
 }
 
-void Broadcaster::deliver(View block, const message::BatchDone& slot) {
+void Broadcaster::deliver(View block, const message::BatchDone& done) {
   BatchHeader header = BatchLayout::header_of(block);
-  BatchViews views = layout_.views(slot.slot, header.shape);
+  BatchViews views = layout_.views(done.buffer, header.shape);
   const Range own = layout_.targets_among(block, sequence_.share_of(header.shape.tokens));
   views.target_tokens = views.target_tokens.row_range(own);
   views.labels = views.labels.row_range(own);
   views.target_keys = views.target_keys.row_range(own);
+  views.columns = views.columns.row_range(own);
   header.shape.targets = own.size();
 
-  copy_stream_.wait_all(slot.fences);
-  copy_stream_.copy(block, slot.slot);
-  directory_.compute.send(message::BatchReady{slot.slot, header, views, {copy_stream_.record()}});
+  copy_stream_.wait_all(done.fences);
+  copy_stream_.copy(block, done.buffer);
+  directory_.compute.send(message::BatchReady{done.buffer, header, views, {copy_stream_.record()}});
   directory_.when_done(copy_stream_, [&directory = directory_, block] {
     directory.broadcaster.send(message::BlockCopied{block});
   });

@@ -1,4 +1,4 @@
-// Owns the batch group, the copy stream and the batch slots. It gives every member of the group the
+// Owns the batch group, the copy stream and the batch buffers. It gives every member of the group the
 // leader's bytes, verifies them, and puts them on the device.
 #pragma once
 
@@ -28,7 +28,7 @@ class Broadcaster {
   void advance();
   void share(View block);
   void verify(View block) const;
-  void deliver(View block, const message::BatchDone& slot);
+  void deliver(View block, const message::BatchDone& done);
 
   const BatchLayout layout_;
   const Axis sequence_;
@@ -41,7 +41,7 @@ class Broadcaster {
   Agenda to_deliver_;
   std::deque<View> empty_blocks_;
   std::deque<View> shared_blocks_;
-  std::deque<message::BatchDone> free_slots_;
+  std::deque<message::BatchDone> free_buffers_;
 };
 
 }  // namespace troupe

@@ -1,34 +1,37 @@
 #include "actors/rank/checkpointer.hpp"
 
-#include "comm/addresses.hpp"
+#include "comm/control/addresses.hpp"
 #include "core/error.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "io/checkpoint/piece_files.hpp"
 
 namespace troupe {
 
-Checkpointer::Checkpointer(const Parameters& parameters, const control::Assignment& assignment, Axis world,
-                           Rendezvous& rendezvous, Device& device, Stream& stream, const Directory& directory)
+Checkpointer::Checkpointer(const Parameters& parameters, const control::Assignment& assignment,
+                           int64_t last_step, Axis world, Rendezvous& rendezvous, Device& device,
+                           Stream& stream, const Directory& directory)
     : parameters_(parameters),
       assignment_(assignment),
+      last_step_(last_step),
       world_(world),
       rendezvous_(rendezvous),
       stream_(stream),
       directory_(directory),
       transfer_(parameters, device, stream) {}
 
-void Checkpointer::load(const std::vector<StateSlices>& states, StartingWeights& start) {
+void Checkpointer::load(const std::vector<StateSlices>& states,
+                        const std::function<StartingWeights&()>& start) {
   const std::string& checkpoint = assignment_.resumption.checkpoint;
   std::optional<PieceReader> reader;
   if (!checkpoint.empty()) reader.emplace(checkpoint, Manifest::read(checkpoint).pieces);
   for (const StateSlices& each : states) {
     for (const UnitSlice& slice : each.slices) {
-      if (reader && !parameters_.units[slice.unit].frozen) {
+      if (reader && !parameters_.units[slice.unit].kind.frozen()) {
         transfer_.load(slice, [&](const Fragment& fragment, View values) {
           reader->read(each.state, fragment.tensor->name, fragment.box, values);
         });
       } else if (each.state == weights_state) {
-        transfer_.load(start, slice);
+        transfer_.load(start(), slice);
       }
     }
   }
@@ -37,18 +40,18 @@ void Checkpointer::load(const std::vector<StateSlices>& states, StartingWeights&
 void Checkpointer::on(const message::StateLent& lent) {
   stream_.wait_all(lent.fences);
   if (!lent.id) {
+    rendezvous_.get(export_key);
     write_model(assignment_.export_folder, "export", lent.states[0].slices);
     return directory_.trainer.send(message::Exported{});
   }
   if (!lent.id->only_model) return save_pieces(*lent.id, lent.states);
-  rendezvous_.get(laid_out_key(*lent.id));
-  write_model(folder_for(*lent.id), lent.id->text(), lent.states[0].slices);
+  if (rendezvous_.get(laid_out_key(*lent.id)).empty())
+    write_model(folder_for(*lent.id), lent.id->text(), lent.states[0].slices);
   return_state(*lent.id);
   directory_.trainer.send(control::Saved{*lent.id});
 }
 
-// The system's cache takes the bytes, so training goes on while they reach the disk and are read back.
-void Checkpointer::save_pieces(const SaveId& id, const std::vector<StateSlices>& states) {
+std::vector<SavedPiece> Checkpointer::pieces_of(const std::vector<StateSlices>& states) const {
   std::vector<SavedPiece> pieces;
   for (const StateSlices& each : states) {
     for (const UnitSlice& slice : each.slices) {
@@ -56,21 +59,38 @@ void Checkpointer::save_pieces(const SaveId& id, const std::vector<StateSlices>&
         pieces.push_back({each.state, fragment.tensor->name, fragment.box, 0, world_.index});
     }
   }
-  std::filesystem::create_directories(folder_for(id));
-  const PieceWriter writer(folder_for(id), world_.index, pieces);
-  auto piece = pieces.begin();
-  for (const StateSlices& each : states) {
-    for (const UnitSlice& slice : each.slices) {
-      transfer_.store(slice, [&](const Fragment& /*fragment*/, View values) {
-        piece->checksum = writer.write(*piece, values);
-        ++piece;
-      });
+  return pieces;
+}
+
+// The system's cache takes the bytes, so training goes on while they reach the disk and are read back.
+void Checkpointer::save_pieces(const SaveId& id, const std::vector<StateSlices>& states) {
+  control::Saved saved{id, pieces_of(states)};
+  bool has_state = true;
+  try {
+    std::filesystem::create_directories(folder_for(id));
+    const PieceWriter writer(folder_for(id), world_.index, saved.pieces);
+    auto piece = saved.pieces.begin();
+    for (const StateSlices& each : states) {
+      for (const UnitSlice& slice : each.slices) {
+        transfer_.store(slice, [&](const Fragment& /*fragment*/, View values) {
+          piece->checksum = writer.write(*piece, values);
+          ++piece;
+        });
+      }
     }
+    has_state = false;
+    return_state(id);
+    writer.sync();
+    PieceReader(folder_for(id), saved.pieces).verify();
+  } catch (const Divergence&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    // The final model has its space reserved, and a full disk must not cost it.
+    if (id.step != last_step_) throw;
+    if (has_state) return_state(id);
+    saved.error = error.what();
   }
-  return_state(id);
-  writer.sync();
-  PieceReader(folder_for(id), pieces).verify();
-  directory_.trainer.send(control::Saved{id, std::move(pieces)});
+  directory_.trainer.send(std::move(saved));
 }
 
 // Hosts that write into the same page of a network file at once can undo each other's bytes, so they take

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "actors/rank/directory.hpp"
 #include "comm/rendezvous.hpp"
@@ -11,17 +12,19 @@ namespace troupe {
 
 class Checkpointer {
  public:
-  Checkpointer(const Parameters& parameters, const control::Assignment& assignment, Axis world,
-               Rendezvous& rendezvous, Device& device, Stream& stream, const Directory& directory);
+  Checkpointer(const Parameters& parameters, const control::Assignment& assignment, int64_t last_step,
+               Axis world, Rendezvous& rendezvous, Device& device, Stream& stream,
+               const Directory& directory);
 
   // For setting up, before the first message. Without a checkpoint the moments stay zero. Frozen
-  // weights are in no checkpoint.
-  void load(const std::vector<StateSlices>& states, StartingWeights& start);
+  // weights are in no checkpoint. The starting weights are opened only if they are needed.
+  void load(const std::vector<StateSlices>& states, const std::function<StartingWeights&()>& start);
 
   void on(const message::StateLent& lent);
 
  private:
   void save_pieces(const SaveId& id, const std::vector<StateSlices>& states);
+  std::vector<SavedPiece> pieces_of(const std::vector<StateSlices>& states) const;
   void write_model(const std::filesystem::path& folder, const std::string& occasion,
                    const std::vector<UnitSlice>& weights);
   void return_state(const SaveId& id);
@@ -31,6 +34,7 @@ class Checkpointer {
 
   const Parameters& parameters_;
   const control::Assignment assignment_;
+  const int64_t last_step_;
   const Axis world_;
   Rendezvous& rendezvous_;
   Stream& stream_;
@@ -38,7 +42,11 @@ class Checkpointer {
   WeightTransfer transfer_;
 };
 
-// The key that the supervisor puts once it has laid out the model files of a save.
+// The key that the supervisor puts once it has laid out the model files of a save. Its value is empty, unless
+// the save is given up.
 inline std::string laid_out_key(const SaveId& id) { return "laid out/" + id.text(); }
+
+// The same for the final model, whose files the supervisor looks at again when a rank asks for this key.
+inline constexpr const char* export_key = "laid out/export";
 
 }  // namespace troupe

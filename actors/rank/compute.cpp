@@ -13,10 +13,7 @@ Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device,
       tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * tally_bytes(), "the loss")),
       training_(plan.training, arena_.view(), device, kernels, stream),
       evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
-      lane_(plan, &Plan::compute) {
-  for (Executor* executor : {&training_, &evaluation_})
-    executor->prepare(pass_into(tallies_.view().as<Tally>()));
-}
+      lane_(&Plan::compute) {}
 
 void Compute::on(const message::Round& round) {
   lane_.add(round);
@@ -50,7 +47,7 @@ bool Compute::run(compute_lane::TakeBatch /*take*/) {
   Pass pass = pass_into(round_tally());
   pass.shape = batch.header.shape;
   pass.batch = batch.views;
-  pass.target_weight = 1.0F / static_cast<float>(batch.header.round_totals.targets);
+  pass.target_weight = 1.0F / static_cast<float>(std::max<int64_t>(batch.header.round_totals.targets, 1));
   executor().begin(pass);
   return true;
 }
@@ -61,6 +58,7 @@ bool Compute::run(compute_lane::Borrow borrow) {
   TROUPE_ASSERT(loan->what == borrow.what && loan->unit == borrow.unit);
   stream_.wait_all(loan->fences);
   executor().set_unit(loan->what, loan->unit, loan->memory);
+  if (loan->holds_leftovers) executor().start_gradient(loan->unit);
   return true;
 }
 
@@ -92,7 +90,7 @@ bool Compute::run(compute_lane::GiveBack loan) {
 bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
   const message::BatchReady batch = *take(batches_);
   const Fences done{stream_.record()};
-  directory_.broadcaster.send(message::BatchDone{batch.slot, done});
+  directory_.broadcaster.send(message::BatchDone{batch.buffer, done});
   if (lane_.agenda().at_last_micro_batch()) {
     const Pass pass = pass_into(round_tally());
     directory_.optimizer.send(message::LossReady{pass.loss, pass.tallies, View::bytes_of(pass.fault),
@@ -102,8 +100,8 @@ bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
 }
 
 Compute::Tally* Compute::round_tally() const {
-  const int64_t slot = lane_.agenda().round().index % rounds_in_flight;
-  return tallies_.view().elements(Range{slot, slot + 1}.scaled(tally_bytes())).as<Tally>();
+  const int64_t place = lane_.agenda().round().index % rounds_in_flight;
+  return tallies_.view().elements(Range{place, place + 1}.scaled(tally_bytes())).as<Tally>();
 }
 
 Pass Compute::pass_into(Tally* tally) const {

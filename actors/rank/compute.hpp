@@ -41,7 +41,7 @@ class Compute {
   bool run(compute_lane::GiveBack loan);
   bool run(compute_lane::ReleaseBatch);
 
-  Executor& executor() { return lane_.agenda().round().training ? training_ : evaluation_; }
+  Executor& executor() { return lane_.agenda().round().evaluates() ? evaluation_ : training_; }
   Tally* round_tally() const;
   int64_t tally_bytes() const {
     return static_cast<int64_t>(sizeof(Tally)) + tally_count_ * size_of(DType::f64);

@@ -8,7 +8,7 @@
 #include "comm/group.hpp"
 #include "core/device.hpp"
 #include "model/plan/sharding.hpp"
-#include "model/weight_transfer.hpp"
+#include "model/weights/weight_transfer.hpp"
 
 namespace troupe {
 

@@ -91,7 +91,7 @@ void HookRunner::on(const message::RoundDone& done) {
 void HookRunner::advance() {
   for (; !done_.empty(); done_.pop_front()) {
     const message::RoundDone& done = done_.front();
-    if (done.round.training) {
+    if (done.round.updates) {
       if (enqueued_ < calls_.size()) return;
       enqueued_ = 0;
       stream_.synchronize();

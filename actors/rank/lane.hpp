@@ -10,10 +10,6 @@
 
 namespace troupe {
 
-inline const Program& program_for(const message::Round& round, const RankPlan& plan) {
-  return round.training ? plan.training : plan.evaluation;
-}
-
 // The micro-batches that an actor has yet to get through.
 class Agenda {
  public:
@@ -23,6 +19,7 @@ class Agenda {
   const message::Round& round() const { return rounds_.front(); }
   int64_t micro_batch() const { return micro_batch_; }
   bool at_last_micro_batch() const { return micro_batch_ + 1 == round().micro_batches; }
+  bool starts_gradient() const { return micro_batch_ == 0 && round().starts_gradient; }
 
   void next() {
     if (++micro_batch_ < round().micro_batches) return;
@@ -38,15 +35,14 @@ class Agenda {
 template <class Instruction>
 class Lane {
  public:
-  Lane(const RankPlan& plan, std::vector<Instruction> Plan::*lane) : plan_(plan), lane_(lane) {}
+  explicit Lane(std::vector<Instruction> Plan::*lane) : lane_(lane) {}
 
   void add(const message::Round& round) { agenda_.add(round); }
   const Agenda& agenda() const { return agenda_; }
 
   // The number in the whole run of one of the current plan's tickets.
   Ticket ticket(Ticket in_plan) const {
-    return agenda_.round().first_ticket +
-           agenda_.micro_batch() * program_for(agenda_.round(), plan_).earlier.tickets + in_plan;
+    return agenda_.round().first_ticket + agenda_.micro_batch() * agenda_.round().earlier->tickets + in_plan;
   }
 
   // Runs instructions until `run` returns false, as it does for one that lacks a message. The next call
@@ -54,9 +50,9 @@ class Lane {
   template <class Run>
   void advance(Run run) {
     for (; !agenda_.empty(); agenda_.next(), position_ = 0) {
-      const Program& program = program_for(agenda_.round(), plan_);
+      const message::Round& round = agenda_.round();
       const std::vector<Instruction>& lane =
-          (agenda_.at_last_micro_batch() ? program.last : program.earlier).*lane_;
+          (agenda_.at_last_micro_batch() ? round.last : round.earlier)->*lane_;
       for (; position_ < lane.size(); ++position_) {
         if (!std::visit(run, lane[position_])) return;
       }
@@ -64,7 +60,6 @@ class Lane {
   }
 
  private:
-  const RankPlan& plan_;
   std::vector<Instruction> Plan::*lane_;
   Agenda agenda_;
   size_t position_ = 0;

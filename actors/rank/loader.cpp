@@ -2,12 +2,10 @@
 
 namespace troupe {
 
-Loader::Loader(RowOrder order, const Timetable& timetable, Axis data, BatchLayout layout, RandomKey noise,
-               const Directory& directory)
+Loader::Loader(RowOrder order, Axis data, BatchLayout layout, RandomKey noise, const Directory& directory)
     : order_(std::move(order)),
-      timetable_(timetable),
       data_(data),
-      layout_(layout),
+      layout_(std::move(layout)),
       noise_(noise),
       directory_(directory) {}
 
@@ -31,19 +29,18 @@ void Loader::advance() {
 
 void Loader::fill(View block) {
   const message::Round& round = agenda_.round();
-  const TokenStore& store = round.training ? order_.train_store() : order_.eval_store();
-  const Deal deal = round.training ? timetable_.training_deal(round.step) : timetable_.evaluation_deal();
+  const TokenStore& store = round.evaluates() ? order_.eval_store() : order_.train_store();
   const auto documents = [&](Range positions) {
-    if (round.training) return order_.documents_at(timetable_.epoch_of(round.step), positions);
+    if (!round.evaluates()) return order_.documents_at(round.epoch, positions);
     const std::span<const int64_t> some = slice(order_.eval_rows(), positions);
     return std::vector(some.begin(), some.end());
   };
 
   // The index gives the totals of all ranks, so nobody has to exchange them before backward.
-  if (agenda_.micro_batch() == 0) round_totals_ = shape_of(store, documents(deal.rows));
+  if (agenda_.micro_batch() == 0) round_totals_ = shape_of(store, documents(round.mean_over));
   const BatchHeader header{
       .round = round.index, .micro_batch = agenda_.micro_batch(), .round_totals = round_totals_};
-  layout_.fill(block, header, store, documents(deal.hand(agenda_.micro_batch(), data_.index)),
+  layout_.fill(block, header, store, documents(round.batch.rows_of(agenda_.micro_batch(), data_.index)),
                noise_[round.step]);
 }
 

@@ -4,14 +4,13 @@
 
 #include "actors/rank/directory.hpp"
 #include "actors/rank/lane.hpp"
-#include "io/data/row_order.hpp"
+#include "io/data/batches/row_order.hpp"
 
 namespace troupe {
 
 class Loader {
  public:
-  Loader(RowOrder order, const Timetable& timetable, Axis data, BatchLayout layout, RandomKey noise,
-         const Directory& directory);
+  Loader(RowOrder order, Axis data, BatchLayout layout, RandomKey noise, const Directory& directory);
 
   void on(const message::Round& round);
   void on(const message::EmptyBlock& empty);
@@ -21,7 +20,6 @@ class Loader {
   void fill(View block);
 
   RowOrder order_;
-  const Timetable& timetable_;
   const Axis data_;
   const BatchLayout layout_;
   const RandomKey noise_;

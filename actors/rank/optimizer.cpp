@@ -12,29 +12,31 @@ kernel::LossScaler scaler_of(const Settings& settings) {
 }  // namespace
 
 Optimizer::Optimizer(const Settings& settings, const RankPlan& plan,
-                     const std::vector<OptimizerShare>& shares, const UpdateHistory& history, Device& device,
+                     const std::vector<OptimizerShare>& shares, const UpdateHistory& history,
                      Processor decider, Processor updater, const Directory& directory)
     : settings_(settings),
       tape_(plan.training.tape),
       decider_(decider),
       updater_(updater),
       directory_(directory),
-      state_(settings, shares, device),
-      ledger_(device.allocate(Memory::device, DType::u8, Ledger::bytes_for(tape_), "the update's state")),
-      host_ledgers_(device.allocate(Memory::host, DType::u8,
-                                    (rounds_in_flight + 1) * Ledger::bytes_for(tape_), "the update's state")),
-      lane_(plan, &Plan::optimizer) {
+      state_(settings, shares, updater.device),
+      totals_buffer_(decider.device.allocate(Memory::device, DType::u8, StepTotalsBuffer::bytes_for(tape_),
+                                             "the update's state")),
+      host_totals_(decider.device.allocate(Memory::host, DType::u8,
+                                           (rounds_in_flight + 1) * StepTotalsBuffer::bytes_for(tape_),
+                                           "the update's state")),
+      lane_(&Plan::optimizer) {
   for (int unit = 0; unit < state_.units(); ++unit) {
-    for (const KernelCall& call : measure_calls(unit)) updater.kernels.prepare(updater.stream, call);
-    updater.kernels.prepare(updater.stream, state_.update_call(unit, updater_ledger().update()));
+    updater.kernels.prepare(updater.stream, measure_call(unit));
+    updater.kernels.prepare(updater.stream, state_.update_call(unit, updater_totals().update()));
   }
   decider.kernels.prepare(decider.stream, prepare_call({}));
 
-  *host_ledger(0).update() = {.updates = history.updates,
+  *host_totals(0).update() = {.updates = history.updates,
                               .loss_scale = history.loss_scale,
                               .spent_credit = history.spent_credit,
                               .clean_steps = history.clean_steps};
-  decider.stream.copy(host_ledger(0).memory(), ledger().memory());
+  decider.stream.copy(host_totals(0).memory(), totals_buffer().memory());
   decider.stream.synchronize();
 }
 
@@ -97,13 +99,13 @@ bool Optimizer::run(optimizer_lane::Measure measure) {
   if (!submitted) return false;
   TROUPE_ASSERT(submitted->unit == measure.unit);
   updater_.stream.wait_all(submitted->fences);
-  for (const KernelCall& call : measure_calls(measure.unit)) updater_.kernels.launch(updater_.stream, call);
+  updater_.kernels.launch(updater_.stream, measure_call(measure.unit));
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Upload /*upload*/) {
   if (!settle(updater_.stream)) return false;
-  decider_.stream.copy(updater_ledger().summed(), ledger().summed());
+  decider_.stream.copy(updater_totals().summed(), totals_buffer().summed());
   return true;
 }
 
@@ -111,9 +113,9 @@ bool Optimizer::run(optimizer_lane::TakeLoss /*take*/) {
   const std::optional<message::LossReady> ready = take(losses_);
   if (!ready) return false;
   decider_.stream.wait_all(ready->fences);
-  decider_.stream.copy(ready->loss, ledger().loss());
-  decider_.stream.copy(ready->tallies, ledger().tallies());
-  decider_.stream.copy(ready->fault, View::bytes_of(ledger().fault()));
+  decider_.stream.copy(ready->loss, totals_buffer().loss());
+  decider_.stream.copy(ready->tallies, totals_buffer().tallies());
+  decider_.stream.copy(ready->fault, View::bytes_of(totals_buffer().fault()));
   round_totals_ = ready->round_totals;
   return true;
 }
@@ -122,7 +124,7 @@ bool Optimizer::run(optimizer_lane::Total total) {
   if (!std::exchange(requested_, true)) {
     directory_.communicators.at({GroupKind::world})
         .send(message::CollectiveRequest{lane_.ticket(total.ticket),
-                                         Collective::all_reduce(ledger().summed()),
+                                         Collective::all_reduce(totals_buffer().summed()),
                                          {decider_.stream.record()},
                                          message::Requester::optimizer});
   }
@@ -133,7 +135,7 @@ bool Optimizer::run(optimizer_lane::Total total) {
   return true;
 }
 
-// Hooks get a copy of the gradient, since the update zeroes it.
+// Hooks get a copy of the gradient, since the next step overwrites it.
 bool Optimizer::run(optimizer_lane::Prepare /*prepare*/) {
   const message::Round& round = lane_.agenda().round();
   if (loans_ > 0) return false;
@@ -150,14 +152,14 @@ bool Optimizer::run(optimizer_lane::Prepare /*prepare*/) {
 
 bool Optimizer::run(optimizer_lane::Download /*download*/) {
   if (!requested_)
-    decider_.stream.copy(View::bytes_of(ledger().update()), View::bytes_of(updater_ledger().update()));
+    decider_.stream.copy(View::bytes_of(totals_buffer().update()), View::bytes_of(updater_totals().update()));
   if (!settle(decider_.stream)) return false;
-  updater_.stream.zero(updater_ledger().summed());
+  updater_.stream.zero(updater_totals().summed());
   return true;
 }
 
 bool Optimizer::run(optimizer_lane::Update update) {
-  updater_.kernels.launch(updater_.stream, state_.update_call(update.unit, updater_ledger().update()));
+  updater_.kernels.launch(updater_.stream, state_.update_call(update.unit, updater_totals().update()));
   send_after_updates(directory_.shard_owner, message::UnitUpdated{update.unit});
   return true;
 }
@@ -165,10 +167,11 @@ bool Optimizer::run(optimizer_lane::Update update) {
 bool Optimizer::run(optimizer_lane::Report /*report*/) {
   const message::Round& round = lane_.agenda().round();
   if (round.save) on(message::Save{round.save});
-  const Ledger host = host_ledger(round.index % rounds_in_flight);
-  decider_.stream.copy(ledger().memory(), host.memory());
-  decider_.stream.zero(ledger().summed());
-  directory_.when_done(decider_.stream, [&directory = directory_, host, round, round_totals = round_totals_] {
+  const StepTotalsBuffer host = host_totals(round.index % rounds_in_flight);
+  decider_.stream.copy(totals_buffer().memory(), host.memory());
+  decider_.stream.zero(totals_buffer().summed());
+  directory_.when_done(decider_.stream, [&directory = directory_, host, round,
+                                         round_totals = std::exchange(round_totals_, {})] {
     const message::RoundDone done = host.read(round, round_totals);
     directory.hook_runner ? directory.hook_runner.send(done) : directory.trainer.send(done);
   });
@@ -184,8 +187,8 @@ bool Optimizer::settle(Stream& stream) {
 }
 
 KernelCall Optimizer::prepare_call(const message::Round& round) const {
-  return kernel::PrepareUpdate{.totals = ledger().totals(),
-                               .state = ledger().update(),
+  return kernel::PrepareUpdate{.totals = totals_buffer().totals(),
+                               .state = totals_buffer().update(),
                                .max_norm = settings_.max_grad_norm,
                                .learning_rate = round.learning_rate,
                                .beta1 = settings_.adam_beta1,
@@ -195,9 +198,10 @@ KernelCall Optimizer::prepare_call(const message::Round& round) const {
                                .scaler = scaler_of(settings_)};
 }
 
-std::array<KernelCall, 2> Optimizer::measure_calls(int unit) const {
-  const View own = updater_ledger().unit_norms().elements({unit, unit + 1});
-  return {state_.measure_call(unit, own), kernel::Add{own, updater_ledger().squared_norm()}};
+KernelCall Optimizer::measure_call(int unit) const {
+  return kernel::SumOfSquares{state_.counted_gradient(unit),
+                              updater_totals().unit_norms().elements({unit, unit + 1}),
+                              updater_totals().squared_norm()};
 }
 
 }  // namespace troupe

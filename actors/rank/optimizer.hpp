@@ -4,26 +4,26 @@
 
 #include "actors/rank/directory.hpp"
 #include "actors/rank/lane.hpp"
-#include "actors/rank/ledger.hpp"
 #include "actors/rank/optimizer_state.hpp"
+#include "actors/rank/step_totals_buffer.hpp"
 
 namespace troupe {
 
 class Optimizer {
  public:
   struct Processor {
+    Device& device;
     Kernels& kernels;
     Stream& stream;
   };
 
   // `updater` is the host if state is offloaded, and otherwise the same as `decider`.
   Optimizer(const Settings& settings, const RankPlan& plan, const std::vector<OptimizerShare>& shares,
-            const UpdateHistory& history, Device& device, Processor decider, Processor updater,
-            const Directory& directory);
+            const UpdateHistory& history, Processor decider, Processor updater, const Directory& directory);
 
   // For setting up, before the first message.
   const OptimizerState& state() const { return state_; }
-  const double* loss_scale() const { return &ledger().update()->loss_scale; }
+  const double* loss_scale() const { return &totals_buffer().update()->loss_scale; }
 
   void on(const message::Round& round);
   void on(message::UnitSubmitted submitted);
@@ -53,12 +53,12 @@ class Optimizer {
   void send_after_updates(const Recipient& recipient, Message message);
 
   KernelCall prepare_call(const message::Round& round) const;
-  Ledger ledger() const { return {tape_, ledger_.view(), 0}; }
-  Ledger host_ledger(int64_t place) const { return {tape_, host_ledgers_.view(), place}; }
-  Ledger updater_ledger() const {
-    return settings_.offloads_state() ? host_ledger(rounds_in_flight) : ledger();
+  StepTotalsBuffer totals_buffer() const { return {tape_, totals_buffer_.view(), 0}; }
+  StepTotalsBuffer host_totals(int64_t place) const { return {tape_, host_totals_.view(), place}; }
+  StepTotalsBuffer updater_totals() const {
+    return settings_.offloads_state() ? host_totals(rounds_in_flight) : totals_buffer();
   }
-  std::array<KernelCall, 2> measure_calls(int unit) const;
+  KernelCall measure_call(int unit) const;
 
   const Settings& settings_;
   const Tape& tape_;
@@ -66,8 +66,8 @@ class Optimizer {
   const Processor updater_;
   const Directory& directory_;
   OptimizerState state_;
-  Buffer ledger_;        // Its sums are zero between rounds.
-  Buffer host_ledgers_;  // One for each round in flight, then the one that offloaded updates use.
+  Buffer totals_buffer_;  // Its sums are zero between rounds.
+  Buffer host_totals_;    // One for each round in flight, then the one that offloaded updates use.
 
   Lane<optimizer_lane::Instruction> lane_;
   bool requested_ = false;

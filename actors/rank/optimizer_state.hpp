@@ -9,6 +9,7 @@ namespace troupe {
 
 class OptimizerState {
  public:
+  // `device` is the one that updates. Offloaded state never crosses to a GPU, and so is not pinned.
   OptimizerState(const Settings& settings, const std::vector<OptimizerShare>& shares, Device& device);
 
   int units() const { return static_cast<int>(units_.size()); }
@@ -19,16 +20,16 @@ class OptimizerState {
   std::vector<StateSlices> counted_states() const;
 
   const UnitSlice& gradient(int unit) const { return units_[unit].share.gradient; }
+  View counted_gradient(int unit) const;
 
-  // The last arguments lie in the same kind of memory as the state.
-  KernelCall measure_call(int unit, View squared_norm) const;
+  // The decision lies in the same kind of memory as the state.
   KernelCall update_call(int unit, const kernel::UpdateState* decision) const;
 
  private:
   struct UnitState {
     OptimizerShare share;
     UnitSlice masters;
-    View moments;  // Two rows.
+    View moments;  // A row each.
   };
 
   std::vector<StateSlices> states(bool counted) const;

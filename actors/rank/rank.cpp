@@ -12,14 +12,16 @@
 #include "actors/rank/loader.hpp"
 #include "actors/rank/optimizer.hpp"
 #include "actors/rank/shard_owner.hpp"
+#include "actors/rank/supervised_driver.hpp"
 #include "actors/rank/trainer.hpp"
 #include "comm/call_check.hpp"
 #include "comm/link_check.hpp"
 #include "io/checkpoint/piece_files.hpp"
-#include "model/families.hpp"
-#include "model/peft.hpp"
+#include "kernels/self_check.hpp"
+#include "model/families/families.hpp"
 #include "model/plan/traffic.hpp"
-#include "model/starting_weights.hpp"
+#include "model/weights/peft.hpp"
+#include "model/weights/starting_weights.hpp"
 
 namespace troupe {
 namespace {
@@ -43,11 +45,12 @@ class Rank::Parts {
       : options_(std::move(options)),
         settings_(parse_settings(assignment.settings)),
         mesh_(settings_),
-        timetable_(settings_, assignment.workload),
+        schedule_(settings_, assignment.workload),
         config_(Json::parse(assignment.model_config), "config.json"),
-        plan_(make_model(config_, decode_adapter(assignment.adapter)), settings_, assignment.workload,
-              options_.rank),
-        communicators_block_(backend.is_gpu ? Blocking::yes : Blocking::no),
+        plan_(make_model(config_, decode_adapter(assignment.adapter), options_.objective), settings_,
+              assignment.workload, options_.rank),
+        kernels_(backend.kernels),
+        enqueueing_blocks_(backend.is_gpu ? Blocking::yes : Blocking::no),
         actors_(options_.before_message) {
     if (!options_.hooks.empty())
       hook_runner_.emplace(options_.hooks, assignment.resumption.updates.loss_scale, plan_,
@@ -55,9 +58,14 @@ class Rank::Parts {
                            directory_);
     check_calls(list_calls(), axis(GroupKind::world), backend.rendezvous);
     connect_groups(backend);
+    Stream& compute_stream = new_stream(backend.device, "compute");
+    prepare_kernels(assignment, backend, compute_stream);
     build_input(assignment, backend);
-    build_model(assignment, backend);
-    trainer_.emplace(settings_, timetable_, plan_, hook_runner_ ? std::ssize(hook_runner_->calls()) : 0,
+    build_model(assignment, backend, compute_stream);
+    driver_ = options_.make_driver
+                  ? options_.make_driver(schedule_)
+                  : std::make_unique<SupervisedDriver>(settings_, schedule_, assignment.resumption);
+    trainer_.emplace(settings_, *driver_, plan_, hook_runner_ ? std::ssize(hook_runner_->calls()) : 0,
                      assignment.resumption, assignment.rows_are_fed, directory_, options_.on_report,
                      outcome_.setter());
     backend.rendezvous.meet("loaded", options_.rank, mesh_.ranks());
@@ -82,7 +90,7 @@ class Rank::Parts {
   control::Finished run() {
     directory_.trainer.send(message::Start{});
     if (const std::exception_ptr error = outcome_.wait()) std::rethrow_exception(error);
-    return {trainer_->exported()};
+    return {trainer_->exported(), kernels_.slow_calls() - slow_calls_in_set_up_};
   }
 
   void obey(const control::Order& order) const {
@@ -98,13 +106,13 @@ class Rank::Parts {
     };
     actors_.spawn(directory_.trainer, *trainer_, Blocking::no, outcome_.setter());
     if (loader_) actors_.spawn(directory_.loader, *loader_, Blocking::yes, tell_trainer);
-    actors_.spawn(directory_.broadcaster, *broadcaster_, Blocking::no, tell_trainer);
-    actors_.spawn(directory_.compute, *compute_, Blocking::no, tell_trainer);
-    actors_.spawn(directory_.shard_owner, *shard_owner_, Blocking::no, tell_trainer);
-    actors_.spawn(directory_.optimizer, *optimizer_, Blocking::no, tell_trainer);
+    actors_.spawn(directory_.broadcaster, *broadcaster_, enqueueing_blocks_, tell_trainer);
+    actors_.spawn(directory_.compute, *compute_, enqueueing_blocks_, tell_trainer);
+    actors_.spawn(directory_.shard_owner, *shard_owner_, enqueueing_blocks_, tell_trainer);
+    actors_.spawn(directory_.optimizer, *optimizer_, enqueueing_blocks_, tell_trainer);
     actors_.spawn(directory_.checkpointer, *checkpointer_, Blocking::yes, tell_trainer);
     for (auto& [id, communicator] : communicators_)
-      actors_.spawn(directory_.communicators[id], communicator, communicators_block_, tell_trainer);
+      actors_.spawn(directory_.communicators[id], communicator, enqueueing_blocks_, tell_trainer);
     if (hook_runner_) {
       actors_.spawn(directory_.hook_runner, *hook_runner_, Blocking::yes, tell_trainer);
       directory_.hook_runner.send(message::Start{});
@@ -116,20 +124,25 @@ class Rank::Parts {
     return *streams_.emplace_back(device.make_stream(std::move(name)));
   }
 
-  CallList list_calls() const {
-    CallList list;
-    const auto add_program = [&](const Program& program) {
+  // visit(the group, the call), in the order of a training round and then of an evaluation.
+  void for_each_call(const std::function<void(const GroupSpec&, const Collective&)>& visit) const {
+    const auto visit_program = [&](const Program& program) {
       for (const Plan* plan : {&program.earlier, &program.last}) {
         for (const PlannedCall& planned : planned_calls(program.tape, *plan, plan_.sharding))
-          list.add(mesh_.group(planned.group, options_.rank), planned.call);
+          visit(mesh_.group(planned.group, options_.rank), planned.call);
       }
     };
-    add_program(plan_.training);
+    visit_program(plan_.training);
     if (hook_runner_) {
       for (const HookRunner::Call& call : hook_runner_->calls())
-        list.add(hook_runner_->groups()[call.group], call.call);
+        visit(hook_runner_->groups()[call.group], call.call);
     }
-    add_program(plan_.evaluation);
+    visit_program(plan_.evaluation);
+  }
+
+  CallList list_calls() const {
+    CallList list;
+    for_each_call([&](const GroupSpec& group, const Collective& call) { list.add(group, call); });
     return list;
   }
 
@@ -146,10 +159,15 @@ class Rank::Parts {
     const bool on_host = id.kind == GroupKind::batch;
     Device& device = on_host ? backend.host : backend.device;
     Stream& stream = new_stream(device, spec.name + " group");
-    check_links(group, spec, device, stream,
-                {backend.is_gpu && !on_host ? gpu_link_test_elements : 0,
-                 std::chrono::seconds(settings_.link_test_timeout),
-                 id.kind == GroupKind::sequence || id.kind == GroupKind::custom});
+    LinkCheck check{.deadline = std::chrono::seconds(settings_.link_test_timeout),
+                    .all_to_all = id.kind == GroupKind::sequence || id.kind == GroupKind::custom};
+    if (backend.is_gpu && !on_host) {
+      check.largest = gpu_link_test_elements;
+      for_each_call([&](const GroupSpec& user, const Collective& call) {
+        if (user == spec) check.planned.push_back(call);
+      });
+    }
+    check_links(group, spec, device, stream, check);
     if (on_host) {
       batch_link_ = {&group, &stream};
     } else {
@@ -157,46 +175,76 @@ class Rank::Parts {
     }
   }
 
+  // It comes before the model's memory is allocated, in which the self-check has room for operands of real
+  // size.
+  void prepare_kernels(const control::Assignment& assignment, const Backend& backend, Stream& stream) {
+    const auto compare = [&](bool wanted) {
+      return wanted ? compare_with_host({backend.device, backend.kernels},
+                                        {backend.host, backend.host_kernels}, settings_.dtype())
+                    : std::nullopt;
+    };
+    const Trial trial{"troupe's plain kernels", std::string(name_of(settings_.dtype())), false};
+    if (const Defect defect =
+            backend.trials != nullptr ? backend.trials->find_defect(trial, compare) : std::nullopt) {
+      throw InputError(
+          "GPU {} failed its self-check: {}. Run `troupe doctor`, choose another GPU, or train with "
+          "--use_cpu",
+          assignment.gpu.value_or(0), *defect);
+    }
+    for (const Program* program : {&plan_.training, &plan_.evaluation}) {
+      for (const KernelCall& call : largest_calls(program->tape)) backend.kernels.prepare(stream, call);
+    }
+    slow_calls_in_set_up_ = kernels_.slow_calls();
+  }
+
   void build_input(const control::Assignment& assignment, const Backend& backend) {
-    const BatchLayout layout(assignment.workload.train_capacity.widened(assignment.workload.eval_capacity));
+    const BatchLayout layout(assignment.workload.train_capacity.widened(assignment.workload.eval_capacity),
+                             plan_.training.tape.columns);
     if (axis(GroupKind::batch).index == 0)
-      loader_.emplace(open_rows(assignment, settings_), timetable_, mesh_.replica(options_.rank), layout,
+      loader_.emplace(open_rows(assignment, settings_), mesh_.replica(options_.rank), layout,
                       RandomKey(settings_.seed), directory_);
     broadcaster_.emplace(layout, axis(GroupKind::sequence), batch_link_, backend.device,
                          new_stream(backend.device, "copy"), directory_);
   }
 
-  void build_model(const control::Assignment& assignment, const Backend& backend) {
+  void build_model(const control::Assignment& assignment, const Backend& backend, Stream& compute_stream) {
     Device& device = backend.device;
     const bool offloads = settings_.offloads_state();
     Stream& shard_stream = new_stream(device, "shard owner");
     shard_owner_.emplace(plan_, device, backend.kernels, shard_stream,
                          offloads ? new_stream(device, "upload") : shard_stream, directory_);
-    const Optimizer::Processor decider{backend.kernels, new_stream(device, "optimizer")};
-    optimizer_.emplace(
-        settings_, plan_, shard_owner_->memory().optimizer_shares(), assignment.resumption.updates, device,
-        decider,
-        offloads ? Optimizer::Processor{backend.host_kernels, new_stream(backend.host, "host optimizer")}
-                 : decider,
-        directory_);
-    compute_.emplace(plan_, optimizer_->loss_scale(), device, backend.kernels, new_stream(device, "compute"),
-                     directory_);
-    checkpointer_.emplace(plan_.training.tape.parameters, assignment, axis(GroupKind::world),
-                          backend.rendezvous, device, new_stream(device, "checkpointer"), directory_);
+    const Optimizer::Processor decider{device, backend.kernels, new_stream(device, "optimizer")};
+    optimizer_.emplace(settings_, plan_, shard_owner_->memory().optimizer_shares(),
+                       assignment.resumption.updates, decider,
+                       offloads ? Optimizer::Processor{backend.host, backend.host_kernels,
+                                                       new_stream(backend.host, "host optimizer")}
+                                : decider,
+                       directory_);
+    compute_.emplace(plan_, optimizer_->loss_scale(), device, backend.kernels, compute_stream, directory_);
+    checkpointer_.emplace(plan_.training.tape.parameters, assignment, schedule_.steps(),
+                          axis(GroupKind::world), backend.rendezvous, device,
+                          new_stream(device, "checkpointer"), directory_);
     std::vector<StateSlices> states = optimizer_->state().own_states();
     states.push_back({weights_state, shard_owner_->memory().weights_to_load()});
-    StartingWeights start(config_, plan_.training.tape.parameters,
-                          {assignment.model_folder, assignment.adapter_folder, settings_.seed});
-    checkpointer_->load(states, start);
+    std::optional<StartingWeights> start;
+    checkpointer_->load(states, [&]() -> StartingWeights& {
+      if (start) return *start;
+      return start.emplace(
+          config_, plan_.training.tape.parameters,
+          WeightSources{assignment.model_folder, assignment.adapter_folder, settings_.seed,
+                        assignment.new_head, assignment.model_files, assignment.adapter_files});
+    });
   }
 
   const RankOptions options_;
   const Settings settings_;
   const Mesh mesh_;
-  const Timetable timetable_;
+  const StepSchedule schedule_;
   const ModelConfig config_;
   const RankPlan plan_;
-  const Blocking communicators_block_;
+  const Kernels& kernels_;
+  int64_t slow_calls_in_set_up_ = 0;
+  const Blocking enqueueing_blocks_;  // A GPU's launches wait once its driver's queue is full.
 
   Outcome outcome_;
   ActorSystem actors_;
@@ -212,6 +260,7 @@ class Rank::Parts {
   std::optional<Optimizer> optimizer_;
   std::optional<Checkpointer> checkpointer_;
   std::optional<HookRunner> hook_runner_;
+  std::unique_ptr<Driver> driver_;
   std::optional<Trainer> trainer_;
   std::vector<std::unique_ptr<Stream>> streams_;
 };

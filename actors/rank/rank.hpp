@@ -4,7 +4,9 @@
 #include <memory>
 
 #include "actors/rank/backend.hpp"
-#include "comm/control.hpp"
+#include "actors/rank/driver.hpp"
+#include "comm/control/rank_protocol.hpp"
+#include "model/objectives/cross_entropy.hpp"
 
 namespace troupe {
 
@@ -19,13 +21,17 @@ struct RankOptions {
   std::function<void()> before_message;
 
   std::vector<Hook*> hooks;  // They must outlive the rank.
+
+  Objective objective = cross_entropy;
+  // By default, that of supervised training.
+  std::function<std::unique_ptr<Driver>(const StepSchedule&)> make_driver;
 };
 
 class Rank {
  public:
-  // Plans, compares its collectives with the other ranks', connects and tests the groups, allocates all
-  // memory and loads the weights. Throws LinkError if a group fails its test. The backend must outlive the
-  // rank.
+  // Plans, compares its collectives with the other ranks', connects and tests the groups, checks the kernels,
+  // allocates all memory and loads the weights. Throws LinkError if a group fails its test. The backend must
+  // outlive the rank.
   Rank(const control::Assignment& assignment, const Backend& backend, RankOptions options);
 
   // Aborts whatever is still running, so peers that need this rank will fail.

@@ -1,55 +1,75 @@
 #include "actors/rank/shard_memory.hpp"
 
-#include <numeric>
+#include "core/error.hpp"
 
 namespace troupe {
+namespace {
+
+DType type_of(Lent what, const Unit& unit) { return what == Lent::weights ? unit.kind.storage : DType::f32; }
+
+}  // namespace
 
 ShardMemory::ShardMemory(const RankPlan& plan, Device& device)
     : units_(plan.units()), sharding_(plan.sharding) {
-  const auto allocate = [&](int64_t MemoryUse::*kind, DType dtype, const std::vector<int64_t>& sizes,
+  // The regions lie one after the other. Each is given as a view without memory.
+  const auto allocate = [&](int64_t MemoryUse::*kind, const std::vector<View>& shapes,
                             std::string_view purpose) {
     const Memory memory = kind == &MemoryUse::offloaded ? Memory::host : Memory::device;
-    const View all = buffers_
-                         .emplace_back(device.allocate(
-                             memory, dtype, std::accumulate(sizes.begin(), sizes.end(), int64_t{0}), purpose))
-                         .view();
-    use_.*kind += all.bytes();
-    std::vector<Region> regions(sizes.size());
-    for (int64_t index = 0; index < std::ssize(sizes); ++index)
-      regions[index].memory = all.elements(run_of(sizes, index));
+    int64_t bytes = 0;
+    for (const View& shape : shapes) bytes += shape.bytes();
+    const View all = buffers_.emplace_back(device.allocate(memory, DType::u8, bytes, purpose)).view();
+    use_.*kind += bytes;
+    std::vector<Region> regions(shapes.size());
+    for (int64_t index = 0, start = 0; index < std::ssize(shapes); start += shapes[index++].bytes())
+      regions[index].memory = View::vector(all.at(start), shapes[index].dtype, shapes[index].size());
     return regions;
   };
-  const auto sizes_by = [&](Range (Sharding::*share)(const Unit&) const) {
-    std::vector<int64_t> sizes(units_.size());
-    for (size_t unit = 0; unit < sizes.size(); ++unit) sizes[unit] = (sharding_.*share)(units_[unit]).size();
-    return sizes;
+  const auto by_unit = [&](Lent what, Range (Sharding::*share)(const Unit&) const) {
+    std::vector<View> shapes(units_.size());
+    for (size_t unit = 0; unit < shapes.size(); ++unit)
+      shapes[unit] =
+          View::vector(nullptr, type_of(what, units_[unit]), (sharding_.*share)(units_[unit]).size());
+    return shapes;
   };
-  const DType working = plan.training.tape.dtype;
+  const auto of_sizes = [](DType dtype, const std::vector<int64_t>& sizes) {
+    std::vector<View> shapes(sizes.size());
+    for (size_t index = 0; index < shapes.size(); ++index)
+      shapes[index] = View::vector(nullptr, dtype, sizes[index]);
+    return shapes;
+  };
   weights_.residents = allocate(sharding_.offloads_weights() ? &MemoryUse::offloaded : &MemoryUse::weights,
-                                working, sizes_by(&Sharding::weights), "weights");
+                                by_unit(Lent::weights, &Sharding::weights), "weights");
   gradients_.residents =
-      allocate(sharding_.offloads_gradients() ? &MemoryUse::offloaded : &MemoryUse::gradients, DType::f32,
-               sizes_by(&Sharding::gradients), "gradients");
-  weights_.slots = allocate(&MemoryUse::slots, working, plan.weight_slots(), "gathered weights");
-  gradients_.slots =
-      allocate(&MemoryUse::slots, DType::f32, plan.training.last.slots.gradients, "unreduced gradients");
+      allocate(sharding_.offloads_gradients() ? &MemoryUse::offloaded : &MemoryUse::gradients,
+               by_unit(Lent::gradient, &Sharding::gradients), "gradients");
+  weights_.buffers =
+      allocate(&MemoryUse::buffers, of_sizes(DType::u8, plan.weight_buffers()), "gathered weights");
+  gradients_.buffers = allocate(
+      &MemoryUse::buffers, of_sizes(DType::f32, plan.training.last.buffers.gradients), "unreduced gradients");
   if (!sharding_.offloads_state()) return;
   if (!sharding_.offloads_weights())
     weights_.mirrors =
-        allocate(&MemoryUse::offloaded, working, sizes_by(&Sharding::state), "updated weights");
+        allocate(&MemoryUse::offloaded, by_unit(Lent::weights, &Sharding::state), "updated weights");
   if (sharding_.offloads_gradients()) {
-    drain_scratch_ =
-        allocate(&MemoryUse::slots, DType::f32, {sharding_.drain_elements(units_)}, "adding gradients")[0]
-            .memory;
+    drain_scratch_ = allocate(&MemoryUse::buffers, of_sizes(DType::f32, {sharding_.drain_elements(units_)}),
+                              "adding gradients")[0]
+                         .memory;
   } else {
     gradients_.mirrors =
-        allocate(&MemoryUse::offloaded, DType::f32, sizes_by(&Sharding::state), "offloaded gradients");
+        allocate(&MemoryUse::offloaded, by_unit(Lent::gradient, &Sharding::state), "offloaded gradients");
   }
 }
 
-Region& ShardMemory::region(Lent what, int unit, int slot) {
+View ShardMemory::whole(Lent what, int unit, int buffer) {
+  const View memory = region(what, unit, buffer).memory;
+  const View view = View::vector(memory.data, type_of(what, units_[unit]), units_[unit].size);
+  TROUPE_ASSERT(view.bytes() <= memory.bytes());
+  return view;
+}
+
+Region& ShardMemory::region(Lent what, int unit, int buffer) {
   Store& kept = what == Lent::weights ? weights_ : gradients_;
-  return slot == resident ? kept.residents[unit] : kept.slots[slot];
+  return buffer == resident ? kept.residents[unit] : kept.buffers[buffer];
 }
 
 UnitSlice ShardMemory::resident_slice(Lent what, int unit) const {
@@ -68,7 +88,7 @@ std::vector<UnitSlice> ShardMemory::weights_to_load() const {
   std::vector<UnitSlice> slices;
   for (int unit = 0; unit < std::ssize(units_); ++unit) {
     slices.push_back(resident_slice(Lent::weights, unit));
-    if (!weights_.mirrors.empty() && !units_[unit].frozen)
+    if (!weights_.mirrors.empty() && !units_[unit].kind.frozen())
       slices.push_back(updated_slice(Lent::weights, unit));
   }
   return slices;
@@ -76,10 +96,10 @@ std::vector<UnitSlice> ShardMemory::weights_to_load() const {
 
 std::vector<OptimizerShare> ShardMemory::optimizer_shares() const {
   std::vector<OptimizerShare> shares;
-  for (int unit = 0; unit < std::ssize(units_) && !units_[unit].frozen; ++unit) {
+  for (int unit = 0; unit < std::ssize(units_) && !units_[unit].kind.frozen(); ++unit) {
     shares.push_back({updated_slice(Lent::weights, unit), updated_slice(Lent::gradient, unit),
                       sharding_.counted(units_[unit]),
-                      units_[unit].decayed.within(sharding_.state(units_[unit]))});
+                      units_[unit].decayed.within(sharding_.state(units_[unit])), units_[unit].kind});
   }
   return shares;
 }

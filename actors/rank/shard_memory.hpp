@@ -3,7 +3,7 @@
 
 #include "actors/rank/backend.hpp"
 #include "model/plan/rank_plan.hpp"
-#include "model/weight_transfer.hpp"
+#include "model/weights/weight_transfer.hpp"
 
 namespace troupe {
 
@@ -18,15 +18,17 @@ struct OptimizerShare {
   UnitSlice gradient;
   Range counted;  // See Sharding::counted.
   Range decayed;
+  UnitKind kind;
 };
 
-// A gradient region is all zeros when it holds nothing.
 class ShardMemory {
  public:
   ShardMemory(const RankPlan& plan, Device& device);
 
   // A resident region is in host memory if the sharding offloads its kind.
-  Region& region(Lent what, int unit, int slot);
+  Region& region(Lent what, int unit, int buffer);
+  // Of a region that holds all of the unit.
+  View whole(Lent what, int unit, int buffer);
   UnitSlice resident_slice(Lent what, int unit) const;
 
   // What the optimizer works on. If state is offloaded and the resident is not, this is a mirror on the host.
@@ -45,7 +47,7 @@ class ShardMemory {
   struct Store {
     std::vector<Region> residents;  // By unit.
     std::vector<Region> mirrors;    // By unit, if there are any.
-    std::vector<Region> slots;
+    std::vector<Region> buffers;
   };
 
   const Store& store(Lent what) const { return what == Lent::weights ? weights_ : gradients_; }

@@ -19,10 +19,10 @@ ShardOwner::ShardOwner(const RankPlan& plan, Device& device, Kernels& kernels, S
       upload_stream_(upload_stream),
       directory_(directory),
       memory_(plan, device),
-      lane_(plan, &Plan::shards) {
+      lane_(&Plan::shards) {
   if (!sharding_.shards_gradients()) return;
-  const View slot = memory_.region(Lent::gradient, 0, 0).memory;
-  kernels.prepare(stream, kernel::Add{slot, slot});
+  const View buffer = memory_.region(Lent::gradient, 0, 0).memory;
+  kernels.prepare(stream, kernel::Add{buffer, buffer});
 }
 
 void ShardOwner::on(const message::Round& round) {
@@ -53,10 +53,10 @@ bool ShardOwner::run(shard_lane::Fetch fetch) {
   const UnitSlice source = sharding_.offloads_weights() ? memory_.resident_slice(Lent::weights, fetch.unit)
                                                         : memory_.updated_slice(Lent::weights, fetch.unit);
   Region& home = memory_.region(Lent::weights, fetch.unit, resident);
-  Region& target = memory_.region(Lent::weights, fetch.unit, fetch.slot);
-  const View place = fetch.slot == resident
+  Region& target = memory_.region(Lent::weights, fetch.unit, fetch.buffer);
+  const View place = fetch.buffer == resident
                          ? memory_.resident_slice(Lent::weights, fetch.unit).part(source.elements).memory
-                         : target.memory.elements(source.elements);
+                         : memory_.whole(Lent::weights, fetch.unit, fetch.buffer).elements(source.elements);
   upload_stream_.wait_all(target.fences);
   upload_stream_.copy(source.memory, place);
   home.fences = target.fences = {upload_stream_.record()};
@@ -65,19 +65,23 @@ bool ShardOwner::run(shard_lane::Fetch fetch) {
 
 bool ShardOwner::run(shard_lane::Gather gather) {
   const Unit& unit = units_[gather.unit];
-  Region& target = memory_.region(Lent::weights, gather.unit, gather.slot);
-  const View all = whole(target, gather.unit);
+  Region& target = memory_.region(Lent::weights, gather.unit, gather.buffer);
+  const View all = memory_.whole(Lent::weights, gather.unit, gather.buffer);
   const View own =
       sharding_.offloads_weights()
           ? all.elements(sharding_.shard(unit))
           : memory_.resident_slice(Lent::weights, gather.unit).part(sharding_.shard(unit)).memory;
-  return communicate(GroupKind::data, gather.ticket, sharding_.gather(unit, own, all),
+  return communicate(unit.kind.group, gather.ticket, sharding_.gather(unit, own, all),
                      {&memory_.region(Lent::weights, gather.unit, resident), &target});
 }
 
 bool ShardOwner::run(shard_lane::Lend loan) {
-  const Region& lent = memory_.region(loan.what, loan.unit, loan.slot);
-  directory_.compute.send(message::Loan{loan.what, loan.unit, whole(lent, loan.unit), lent.fences});
+  const Region& lent = memory_.region(loan.what, loan.unit, loan.buffer);
+  // A resident gradient adds up a step's micro-batches, and a buffer has just one.
+  const bool holds_leftovers =
+      loan.what == Lent::gradient && (loan.buffer != resident || lane_.agenda().starts_gradient());
+  directory_.compute.send(message::Loan{
+      loan.what, loan.unit, memory_.whole(loan.what, loan.unit, loan.buffer), lent.fences, holds_leftovers});
   return true;
 }
 
@@ -85,12 +89,12 @@ bool ShardOwner::run(shard_lane::Recall loan) {
   const std::optional<message::LoanReturned> returned = take(returned_);
   if (!returned) return false;
   TROUPE_ASSERT(returned->what == loan.what && returned->unit == loan.unit);
-  memory_.region(loan.what, loan.unit, loan.slot).fences = returned->fences;
+  memory_.region(loan.what, loan.unit, loan.buffer).fences = returned->fences;
   return true;
 }
 
 bool ShardOwner::run(shard_lane::SumReplicas sum) {
-  Region& gradient = memory_.region(Lent::gradient, sum.unit, sum.slot);
+  Region& gradient = memory_.region(Lent::gradient, sum.unit, sum.buffer);
   return communicate(GroupKind::tensor, sum.ticket,
                      Collective::all_reduce(gradient.memory.elements(units_[sum.unit].replicated)),
                      {&gradient});
@@ -98,32 +102,32 @@ bool ShardOwner::run(shard_lane::SumReplicas sum) {
 
 bool ShardOwner::run(shard_lane::Reduce reduce) {
   const Unit& unit = units_[reduce.unit];
-  Region& gradient = memory_.region(Lent::gradient, reduce.unit, reduce.slot);
-  const View all = whole(gradient, reduce.unit);
-  return communicate(GroupKind::data, reduce.ticket,
+  Region& gradient = memory_.region(Lent::gradient, reduce.unit, reduce.buffer);
+  const View all = memory_.whole(Lent::gradient, reduce.unit, reduce.buffer);
+  return communicate(unit.kind.group, reduce.ticket,
                      sharding_.reduce(unit, all, all.elements(sharding_.shard(unit))), {&gradient});
 }
 
 bool ShardOwner::run(shard_lane::Drain drain) {
-  Region& slot = memory_.region(Lent::gradient, drain.unit, drain.slot);
+  Region& buffer = memory_.region(Lent::gradient, drain.unit, drain.buffer);
   Region& shard = memory_.region(Lent::gradient, drain.unit, resident);
-  const View part = slot.memory.elements(sharding_.shard(units_[drain.unit]));
-  stream_.wait_all(joined(slot.fences, shard.fences));
-  if (sharding_.offloads_gradients()) {
+  const View part = buffer.memory.elements(sharding_.shard(units_[drain.unit]));
+  stream_.wait_all(joined(buffer.fences, shard.fences));
+  if (lane_.agenda().starts_gradient()) {
+    stream_.copy(part, shard.memory);
+  } else if (sharding_.offloads_gradients()) {
     add_to_host(part, shard.memory);
   } else {
     kernels_.launch(stream_, kernel::Add{part, shard.memory});
   }
-  stream_.zero(whole(slot, drain.unit));
-  slot.fences = shard.fences = {stream_.record()};
+  buffer.fences = shard.fences = {stream_.record()};
   return true;
 }
 
-// The sum is zero in a step's first micro-batch. Later it is brought back, so that no slot waits for the CPU.
+// The sum is brought back to the device, so that no buffer waits for the CPU.
 void ShardOwner::add_to_host(View part, View sum) {
   const View scratch = memory_.drain_scratch();
-  for (Range next{0, scratch.size()}; lane_.agenda().micro_batch() > 0 && next.begin < sum.size();
-       next = next.shifted(scratch.size())) {
+  for (Range next{0, scratch.size()}; next.begin < sum.size(); next = next.shifted(scratch.size())) {
     const Range range = next.within({0, sum.size()});
     const View earlier = scratch.elements({0, range.size()});
     stream_.copy(sum.elements(range), earlier);
@@ -143,7 +147,6 @@ bool ShardOwner::run(shard_lane::Submit submit) {
   if (!sharding_.offloads_gradients()) {
     const UnitSlice mirror = memory_.updated_slice(Lent::gradient, submit.unit);
     stream_.copy(gradient.memory.elements(mirror.elements), mirror.memory);
-    stream_.zero(gradient.memory);
     gradient.fences = {stream_.record()};
   }
   directory_.when_done(stream_, [&directory = directory_, submit] {
@@ -157,17 +160,9 @@ bool ShardOwner::run(shard_lane::Reclaim reclaim) {
   if (!updated) return false;
   TROUPE_ASSERT(updated->unit == reclaim.unit);
   if (sharding_.offloads_state()) return true;
-  Region& gradient = memory_.region(Lent::gradient, reclaim.unit, resident);
-  gradient.fences = memory_.region(Lent::weights, reclaim.unit, resident).fences = updated->fences;
+  for (const Lent what : {Lent::weights, Lent::gradient})
+    memory_.region(what, reclaim.unit, resident).fences = updated->fences;
 
-  // The optimizer has zeroed the gradient that it used. At stage 1 that is only this rank's shard.
-  const Range used = sharding_.state(units_[reclaim.unit]);
-  if (used.size() < gradient.memory.size()) {
-    stream_.wait_all(gradient.fences);
-    stream_.zero(gradient.memory.elements({0, used.begin}));
-    stream_.zero(gradient.memory.elements({used.end, gradient.memory.size()}));
-    gradient.fences = {stream_.record()};
-  }
   return true;
 }
 

@@ -41,8 +41,6 @@ class ShardOwner {
   bool communicate(GroupKind group, Ticket ticket, const Collective& call,
                    std::initializer_list<Region*> regions);
 
-  View whole(const Region& region, int unit) const { return region.memory.elements({0, units_[unit].size}); }
-
   const std::vector<Unit>& units_;
   const Sharding sharding_;
   Kernels& kernels_;

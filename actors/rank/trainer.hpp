@@ -1,13 +1,13 @@
-// Owns the step number. It begins each round, hears how it ended, and decides when the rank is done.
+// Carries out its driver's commands. It begins a round for each, hears how it ended, and decides when the
+// rank is done.
 #pragma once
 
 #include <chrono>
+#include <map>
 
 #include "actors/rank/directory.hpp"
 #include "actors/rank/lane.hpp"
-#include "comm/control.hpp"
-#include "config/rate_schedule.hpp"
-#include "config/timetable.hpp"
+#include "comm/control/rank_protocol.hpp"
 
 namespace troupe {
 
@@ -24,12 +24,12 @@ class Trainer {
   // Gets null on success. Only its first call counts.
   using OnEnd = std::function<void(std::exception_ptr)>;
 
-  Trainer(const Settings& settings, const Timetable& timetable, const RankPlan& plan, Ticket hook_tickets,
+  Trainer(const Settings& settings, Driver& driver, const RankPlan& plan, Ticket hook_tickets,
           const control::Resumption& resumption, bool rows_are_fed, const Directory& directory,
           OnRound on_round, OnEnd on_end);
 
   // Once it has ended without an error: whether it wrote the model, and did not stop early.
-  bool exported() const { return !has_rounds_left(); }
+  bool exported() const { return !driver_.has_commands_left(); }
 
   void on(message::Start);
   void on(const message::RoundDone& done);
@@ -43,24 +43,26 @@ class Trainer {
  private:
   void check(const message::Round& round, const message::RoundDone& done, double loss) const;
   void begin_rounds();
-  void begin(bool training, const Deal& deal);
+  void begin(const Command& command);
+  const Plan& last_plan_for(const Command& command);
+  void report(const message::RoundDone& done, double loss);
   void announce(const SaveId& save);
   void report_saves();
   void end_if_idle();
-  bool has_rounds_left() const { return evaluation_due_ || step_ < timetable_.steps(); }
 
   const Settings& settings_;
-  const Timetable& timetable_;
-  const RateSchedule rate_;
+  Driver& driver_;
   const RankPlan& plan_;
-  const Ticket hook_tickets_;  // They follow those of each training step.
+  const Ticket hook_tickets_;  // They follow those of each update.
   const Directory& directory_;
   const OnRound on_round_;
   const OnEnd on_end_;
 
-  int64_t step_;  // The last one begun.
-  bool evaluation_due_;
-  UpdateHistory updates_;  // As of the last round that is done.
+  std::map<std::pair<Command::Work, bool>, Plan> other_plans_;  // Made when a command first needs one.
+  int64_t step_;                                                // Of the last update begun.
+  bool has_gradient_ = false;
+  control::StepDone step_so_far_;  // The sums over the rounds since the last update.
+  UpdateHistory updates_;          // As of the last round that is done.
   std::optional<int64_t> rows_fed_;
   int64_t rounds_ = 0;
   std::optional<int64_t> round_limit_;

@@ -1,39 +1,31 @@
 #include "actors/rank/worker.hpp"
 
-#include <sys/prctl.h>
-#include <unistd.h>
-
-#include <csignal>
+#include <fmt/format.h>
 
 #include "actors/rank/gradient_dump.hpp"
 #include "actors/rank/rank.hpp"
+#include "actors/rank/remembered_trials.hpp"
 #include "actors/rank/trainer.hpp"
 #include "comm/call_log.hpp"
+#include "comm/control/supervisor_link.hpp"
 #include "comm/cuda_module.hpp"
 #include "comm/gloo/gloo_group.hpp"
 #include "comm/link_check.hpp"
 #include "comm/staged_group.hpp"
-#include "comm/supervisor_link.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/error.hpp"
 #include "core/metronome.hpp"
 #include "core/process.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
+#include "model/plan/rank_plan.hpp"
 
 namespace troupe {
 namespace {
 
-void tie_to_supervisor(pid_t supervisor) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // It may have ended before that took effect.
-  if (::getppid() != supervisor) throw RunError("the supervisor, process {}, is gone", supervisor);
-  // Terminals and schedulers signal every process of a job, and only the supervisor should act on that.
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
-}
-
 class Worker {
  public:
-  Worker(SupervisorLink& link, CallLog& calls, int64_t rank, const Environment& environment)
+  Worker(SupervisorLink& link, CallLog& calls, KernelWatch& watch, int64_t rank,
+         const Environment& environment)
       : link_(link),
         calls_(calls),
         index_(rank),
@@ -41,11 +33,19 @@ class Worker {
         settings_(parse_settings(assignment_.settings)),
         cpu_({.threads =
                   assignment_.gpu && !settings_.offloads_state() ? 1 : static_cast<int>(assignment_.threads),
-              .trace = trace()}) {
+              .trace = trace(),
+              .watch = &watch}),
+        trials_(settings_.gpu_self_check, assignment_.kernel_faults.fatal_trials, watch,
+                [this](const control::Trying& trying) { link_.announce(trying); }) {
     if (!assignment_.gpu) return;
-    gpu_ = load_cuda_module(environment).open({*assignment_.gpu, trace(), [this](const std::string& text) {
-                                                 link_.report(control::Note{text});
-                                               }});
+    const GpuKernelOptions kernels{gpu_choices_of(settings_), &trials_,
+                                   [this](const std::string& text) { link_.report(control::Note{text}); },
+                                   [this](const std::string& text) {
+                                     link_.report(control::Note{text, true});
+                                   }};
+    gpu_ = load_cuda_module(environment)
+               .open({*assignment_.gpu, trace(), &watch, assignment_.kernel_faults.one_hung, kernels});
+    trials_.recall(gpu_->identity(), cuda_module_of(this_program(), environment), environment);
   }
 
   control::Finished train(const HookMaker& make_hooks) {
@@ -63,7 +63,8 @@ class Worker {
                           [this](GroupKind kind, const GroupSpec& spec) {
                             return calls_.watch(connect(kind, spec), spec.name);
                           },
-                          gpu_ != nullptr};
+                          gpu_ != nullptr,
+                          gpu_ ? &trials_ : nullptr};
     RankOptions options{index_, on_report};
     if (make_hooks) hooks_ = make_hooks();
     if (!assignment_.gradient_folder.empty())
@@ -82,10 +83,20 @@ class Worker {
     // The watchdog acts first, since it can tell what every rank is doing.
     const std::chrono::seconds timeout(settings_.ddp_timeout + 10);
     const bool on_gpu = gpu_ && kind != GroupKind::batch;
-    if (on_gpu && assignment_.transport != control::Transport::host)
-      return gpu_->connect(spec, link_, timeout);
+    if (on_gpu && assignment_.transport != control::Transport::host) return connect_by_nccl(spec, timeout);
     std::unique_ptr<Group> group = connect_gloo_group(spec, link_, timeout, assignment_.address);
     return on_gpu ? stage_through_host(std::move(group), spec, gpu_->device(), cpu_) : std::move(group);
+  }
+
+  // The members meet first, so that the time allowed is NCCL's alone.
+  std::unique_ptr<Group> connect_by_nccl(const GroupSpec& spec, std::chrono::seconds call_timeout) {
+    link_.meet(fmt::format("starting/{}/{}", spec.name, fmt::join(spec.members, ",")), spec.index,
+               spec.size());
+    try {
+      return gpu_->connect(spec, link_, {std::chrono::seconds(settings_.link_test_timeout), call_timeout});
+    } catch (const RunError& error) {
+      throw LinkError("{}", error.what());
+    }
   }
 
   Trace* trace() { return settings_.trace.empty() ? nullptr : &trace_; }
@@ -103,6 +114,7 @@ class Worker {
 
   CpuDevice cpu_;
   CpuKernels cpu_kernels_;
+  RememberedTrials trials_;
   std::unique_ptr<CudaBackend> gpu_;
   std::vector<std::unique_ptr<Hook>> hooks_;
   std::optional<Rank> rank_;
@@ -117,10 +129,15 @@ void run_worker(const WorkerArguments& arguments, const Environment& environment
   schedule_as_batch_job();
   SupervisorLink link(arguments.endpoint, arguments.rank);
   CallLog calls;
-  const Metronome pulse([&] { link.report(calls.take_pulse()); });
+  KernelWatch watch;
+  const Metronome metronome([&] {
+    control::Pulse pulse = calls.take_pulse();
+    pulse.kernel = watch.beat();
+    link.report(pulse);
+  });
   std::optional<Worker> worker;
   try {
-    link.report(worker.emplace(link, calls, arguments.rank, environment).train(make_hooks));
+    link.report(worker.emplace(link, calls, watch, arguments.rank, environment).train(make_hooks));
   } catch (const InputError& error) {
     link.report(control::Failed{error.what(), Cause::bad_input});
   } catch (const LinkError& error) {

@@ -15,6 +15,7 @@
 #include "api/cli/serve.hpp"
 #include "api/cli/train.hpp"
 #include "api/cli/verify.hpp"
+#include "job/setup/data_reader.hpp"
 
 namespace troupe {
 
@@ -23,10 +24,10 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command =
-    std::variant<PrintCommand, TrainCommand, PlanCommand, DataCommand, VerifyCommand, GenerateCommand,
-                 MergeCommand, DemoCommand, DoctorCommand, ServeCommand, KeysCommand, SubmitCommand,
-                 StatusCommand, ListCommand, LogsCommand, SteerCommand, WorkerArguments, SurveyArguments>;
+using Command = std::variant<PrintCommand, TrainCommand, PlanCommand, DataCommand, VerifyCommand,
+                             GenerateCommand, MergeCommand, DemoCommand, DoctorCommand, ServeCommand,
+                             KeysCommand, SubmitCommand, StatusCommand, ListCommand, LogsCommand,
+                             SteerCommand, WorkerArguments, SurveyArguments, ReaderArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

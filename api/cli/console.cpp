@@ -6,8 +6,9 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <cstdio>
 #include <mutex>
+
+#include "api/cli/error_output.hpp"
 
 namespace troupe {
 namespace {
@@ -37,8 +38,7 @@ std::string duration_text(double seconds) {
   return fmt::format("{}h {:02}m", whole / 3600, whole / 60 % 60);
 }
 
-// Keeps the bar below the log lines. A closed standard error is no reason to stop a job, so errors are
-// ignored.
+// Keeps the bar below the log lines.
 class Console::Sink final : public spdlog::sinks::base_sink<std::mutex> {
  public:
   explicit Sink(bool has_bar) : has_bar_(has_bar) {}
@@ -59,12 +59,11 @@ class Console::Sink final : public spdlog::sinks::base_sink<std::mutex> {
 
   void flush_() override {}
 
-  void print(const std::string& lines) const {
-    std::fputs((has_bar_ ? "\r\x1b[K" + lines + bar_ : lines).c_str(), stderr);
-  }
+  void print(const std::string& lines) { output_.write(has_bar_ ? "\r\x1b[K" + lines + bar_ : lines); }
 
   const bool has_bar_;
   std::string bar_;
+  ErrorOutput output_;
 };
 
 Console::Console(const Environment& environment, const std::string& log_level, bool allow_bar)
@@ -86,11 +85,11 @@ void Console::on_transfer(const std::string& what, int64_t bytes_done, int64_t b
   log_->info("{}: {}", what, amount);
 }
 
-void Console::on_start(const Timetable& timetable, int64_t steps_done) {
-  steps_ = timetable.steps();
+void Console::on_start(const StepSchedule& schedule, int64_t steps_done) {
+  steps_ = schedule.steps();
   first_step_ = steps_done + 1;
   sink_->show_bar(bar_line(fmt::format("{}/{}", steps_done, steps_), steps_done, steps_,
-                           timetable.evaluates_after(steps_done) ? "evaluating" : "starting"));
+                           schedule.evaluates_after(steps_done) ? "evaluating" : "starting"));
 }
 
 void Console::on_step(const control::StepDone& step) {

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <memory>
 
-#include "actors/service/job_observer.hpp"
 #include "core/environment.hpp"
+#include "job/job_observer.hpp"
 
 namespace troupe {
 
@@ -21,7 +21,7 @@ class Console final : public JobObserver {
   spdlog::logger& log() override { return *log_; }
 
   void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) override;
-  void on_start(const Timetable& timetable, int64_t steps_done) override;
+  void on_start(const StepSchedule& schedule, int64_t steps_done) override;
   void on_step(const control::StepDone& step) override;
   void on_logged(const LoggedStep& entry) override;
   void on_evaluation(const control::EvaluationDone& evaluation) override;

@@ -1,26 +1,52 @@
 #include "api/cli/data.hpp"
 
+#include <fmt/format.h>
 #include <spdlog/logger.h>
 #include <unistd.h>
 
 #include <charconv>
 
-#include "actors/service/job_inputs.hpp"
 #include "api/cli/json_output.hpp"
 #include "api/cli/printable.hpp"
-#include "api/cli/row_display.hpp"
 #include "core/error.hpp"
 #include "io/tokenizer/tokenizer.hpp"
+#include "job/setup/job_inputs.hpp"
 
 namespace troupe {
 namespace {
+
+// What goes around each run of trained tokens.
+struct Marks {
+  std::string_view open;
+  std::string_view close;
+};
+
+constexpr Marks plain_marks{"[[", "]]"};
+constexpr Marks colour_marks{"\x1B[4;32m", "\x1B[0m"};
+
+// Shows ids if there is no tokenizer.
+std::string marked_text(const EncodedRow& row, const Tokenizer* tokenizer, Marks marks) {
+  // Nothing predicts the first token.
+  const auto is_trained = [&](size_t i) { return i > 0 && !row.class_id && row.labels[i] != ignored_label; };
+  const std::span<const int32_t> ids(row.ids);
+  std::string text;
+  for (size_t first = 0, last = 0; first < ids.size(); first = last) {
+    while (last < ids.size() && is_trained(last) == is_trained(first)) ++last;
+    const std::span<const int32_t> part = ids.subspan(first, last - first);
+    const std::string run = tokenizer != nullptr ? printable(tokenizer->decode_continuation(part))
+                                                 : fmt::format("{}", fmt::join(part, " "));
+    if (tokenizer == nullptr && first > 0) text += ' ';
+    text += is_trained(first) ? fmt::format("{}{}{}", marks.open, run, marks.close) : run;
+  }
+  return text;
+}
 
 struct ShownRow {
   std::string place;
   EncodedRow row;
 };
 
-struct Findings {
+struct ExaminedRows {
   std::vector<ShownRow> rows;
   RowCounts counts;
   std::optional<RowCounts> held_out;
@@ -37,20 +63,24 @@ int64_t rows_to_show(std::string_view text) {
   return rows;
 }
 
-void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows, Findings& findings) {
+void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows, ExaminedRows& findings) {
   const Settings settings = parse_settings(request.settings);
   if (settings.dataset_name.empty())
     throw InputError("dataset_name is missing; give the file or folder to show");
-  const JobInputs inputs(settings, request, request.environment.temporary_folder(), observer, Need::no_rows);
-  const DatasetRequest data = inputs.data_request(settings, settings.dataset_name, request, observer);
+  const JobInputs inputs(settings, request,
+                         {.scratch = request.environment.temporary_folder(), .need = Need::no_rows},
+                         observer);
+  DatasetRequest data = inputs.data_request(settings, Split::training, request, observer);
+  if (!settings.eval_dataset_name.empty()) {
+    findings.held_out = scan_dataset(inputs.data_request(settings, Split::held_out, request, observer),
+                                     [](const auto&...) {});
+    data.held_out_rows = findings.held_out->row_checksums;
+  }
   findings.classes = data.classes;
   findings.counts = scan_dataset(data, [&](const Record& record, const EncodedRow& row) {
-    if (std::ssize(findings.rows) < most_rows) findings.rows.push_back({record.place(), row});
+    if (std::ssize(findings.rows) < most_rows && row.left_out == LeftOut::no)
+      findings.rows.push_back({record.place(), row});
   });
-  if (!settings.eval_dataset_name.empty()) {
-    findings.held_out = scan_dataset(
-        inputs.data_request(settings, settings.eval_dataset_name, request, observer), [](const auto&...) {});
-  }
   for (const std::optional<std::string>& objection :
        {findings.counts.objection, findings.held_out.value_or(RowCounts()).objection}) {
     if (objection) observer.log().warn("training would refuse this data: {}", *objection);
@@ -70,10 +100,11 @@ Json to_json(const RowCounts& counts) {
           {"targets", counts.targets},
           {"truncated", counts.truncated},
           {"no_target", counts.no_target},
+          {"left_out", counts.left_out},
           {"no_end_token", counts.no_end_token ? Json(*counts.no_end_token) : Json()}};
 }
 
-Json to_json(const Findings& findings) {
+Json to_json(const ExaminedRows& findings) {
   Json rows = Json::array();
   for (const auto& [place, row] : findings.rows) {
     Json& entry = rows.emplace_back();
@@ -111,7 +142,7 @@ void print(std::string_view title, const RowCounts& counts) {
              counts.tokens, counts.targets, counts.faults());
 }
 
-void print(const Findings& findings, Marks marks) {
+void print(const ExaminedRows& findings, Marks marks) {
   if (!findings.classes && !findings.rows.empty())
     fmt::print("Trained tokens look {}like this{}.\n\n", marks.open, marks.close);
   for (const ShownRow& shown : findings.rows) {
@@ -126,7 +157,7 @@ void print(const Findings& findings, Marks marks) {
 
 void run_command(const DataCommand& command, const Environment& environment) {
   const int64_t most_rows = rows_to_show(command.rows);
-  Findings findings;
+  ExaminedRows findings;
   on_console(command.settings(), environment, [&](JobRequest& request, JobObserver& observer) {
     examine(request, observer, most_rows, findings);
   });

@@ -19,7 +19,7 @@ constexpr int64_t rows_per_device = 16;
 constexpr int64_t data_ranks = 2;
 constexpr int64_t tensor_ranks = 2;
 constexpr int64_t held_out = 200;
-constexpr int64_t shown = 6;
+constexpr int64_t shown_answers = 6;
 
 GivenSettings demo_settings(const DemoCommand& command, const fs::path& work) {
   GivenSettings given;
@@ -76,7 +76,7 @@ void run_command(const DemoCommand& command, const Environment& environment) {
   const JobResult result = train_on_console(demo_settings(command, work.path()), environment);
 
   const std::vector<std::string> before =
-      answers(work.path() / "untrained", {unseen.begin(), unseen.begin() + shown});
+      answers(work.path() / "untrained", {unseen.begin(), unseen.begin() + shown_answers});
   const std::vector<std::string> after = answers(result.output_dir, unseen);
   int64_t right = 0;
   for (size_t i = 0; i < unseen.size(); ++i) right += after[i] == unseen[i].completion ? 1 : 0;
@@ -84,7 +84,8 @@ void run_command(const DemoCommand& command, const Environment& environment) {
     print_json({{"right", right}, {"held_out", held_out}, {"eval_loss", result.eval_loss.value()}});
   } else {
     fmt::print("\n{:<24}{:<16}{}\n", "Unseen prompt", "Before", "After");
-    for (int64_t i = 0; i < shown; ++i) fmt::print("{:<24}{:<16}{}\n", unseen[i].prompt, before[i], after[i]);
+    for (int64_t i = 0; i < shown_answers; ++i)
+      fmt::print("{:<24}{:<16}{}\n", unseen[i].prompt, before[i], after[i]);
     fmt::print("\n{} of {} unseen dates are exactly right.\n", right, held_out);
     if (command.output_dir.empty()) {
       fmt::print("That folder was temporary. To keep the model: troupe demo --output_dir DIR\n");

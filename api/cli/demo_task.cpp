@@ -7,8 +7,8 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/random.hpp"
-#include "io/data/row_order.hpp"
-#include "model/model_folder.hpp"
+#include "io/data/batches/row_order.hpp"
+#include "model/weights/model_folder.hpp"
 
 namespace troupe {
 namespace {

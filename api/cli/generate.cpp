@@ -2,16 +2,16 @@
 
 #include <fmt/format.h>
 
-#include "actors/service/job_inputs.hpp"
 #include "api/cli/console.hpp"
 #include "api/cli/json_output.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/error.hpp"
 #include "io/chat/chat_template.hpp"
-#include "io/data/turn_end.hpp"
-#include "io/data/turns.hpp"
+#include "io/data/formats/end_tokens.hpp"
+#include "io/data/formats/turns.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/unicode.hpp"
+#include "job/setup/job_inputs.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 
 namespace troupe {

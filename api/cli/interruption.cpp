@@ -4,6 +4,9 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <optional>
+
+#include "core/process.hpp"
 
 namespace troupe {
 namespace {
@@ -19,8 +22,8 @@ constexpr std::chrono::milliseconds echo_time{250};
 Interruption::Interruption() {
   sigemptyset(&signals_);
   sigaddset(&signals_, wake_up);
-  for (const int signal : {SIGINT, SIGTERM}) {
-    // A shell starts its background jobs with Ctrl-C ignored.
+  for (const int signal : stop_signals) {
+    // A shell starts its background jobs with Ctrl-C ignored, and nohup ignores SIGHUP.
     struct sigaction action {};
     ::sigaction(signal, nullptr, &action);
     if (action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);
@@ -41,17 +44,17 @@ void Interruption::check() const {
 }
 
 void Interruption::watch() {
-  std::chrono::steady_clock::time_point first;
+  std::optional<std::chrono::steady_clock::time_point> first;
   for (int signal = 0; ::sigwait(&signals_, &signal) == 0 && !closing_;) {
     if (signal == wake_up) continue;
+    if (signal_ == 0) signal_ = signal;
+    source_.request_stop();
+    // A scheduler follows its notice with SIGTERM, and a closing terminal repeats SIGHUP. Neither means
+    // impatience.
+    if (signal != SIGINT && signal != SIGTERM) continue;
     const auto now = std::chrono::steady_clock::now();
-    if (signal_ == 0) {
-      first = now;
-      signal_ = signal;
-      source_.request_stop();
-    } else if (now - first > echo_time) {
-      ::_exit(128 + signal);
-    }
+    if (!first) first = now;
+    if (now - *first > echo_time) ::_exit(128 + signal);
   }
 }
 

@@ -1,5 +1,5 @@
-// Turns the first Ctrl-C or SIGTERM into a request to stop, so that a job can clean up. A second one ends
-// the process at once.
+// Turns the first of the stop signals into a request to stop, so that a job can save. A second Ctrl-C or
+// SIGTERM ends the process at once.
 #pragma once
 
 #include <atomic>
@@ -15,7 +15,8 @@ struct Signalled : std::exception {
   int signal;
 };
 
-// It must be made while the process has one thread, since it blocks the signals in that one and its heirs.
+// It must be made before any thread that does not block signals itself, since it blocks the signals in that
+// one and its heirs.
 class Interruption {
  public:
   Interruption();

@@ -1,5 +1,7 @@
 #include "api/cli/job_arguments.hpp"
 
+#include <spdlog/logger.h>
+
 #include "api/cli/console.hpp"
 #include "api/cli/interruption.hpp"
 #include "config/resolution.hpp"
@@ -22,7 +24,12 @@ void on_console(const GivenSettings& given, const Environment& environment,
   JobRequest request{given, environment, this_program(), interruption.token()};
   try {
     work(request, console);
-  } catch (const std::exception&) {
+  } catch (const JobStopped&) {
+    interruption.check();
+    throw;
+  } catch (const std::exception& error) {
+    // The signal decides how the process ends, but must not hide that the last save failed.
+    if (request.stop.stop_requested()) console.log().error("error: {}", error.what());
     interruption.check();
     throw;
   }

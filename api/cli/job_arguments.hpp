@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "actors/service/job_observer.hpp"
-#include "actors/service/job_request.hpp"
+#include "job/job_observer.hpp"
+#include "job/job_request.hpp"
 
 namespace troupe {
 

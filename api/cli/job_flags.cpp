@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <span>
 
-#include "config/foreign_flags.hpp"
+#include "config/compat/foreign_flags.hpp"
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
 
@@ -58,6 +58,18 @@ size_t count_values(Takes takes, std::span<const std::string> words) {
   return words.size() - (words.size() > 1 && looks_like_job_file(words.back()) ? 1 : 0);
 }
 
+// A later value replaces an earlier one, as scripts expect, unless it may be meant to add to it.
+void set_flag(GivenSettings& flags, const std::string& name, Takes takes, const std::string& text) {
+  const bool names_rows = name.ends_with("dataset_name") || name == "train_file" || name == "validation_file";
+  const auto earlier = flags.find(name);
+  if (earlier != flags.end() && earlier->second.text != text && (names_rows || takes == Takes::list)) {
+    throw InputError("--{} is given twice, as '{}' and as '{}'; {}", name, earlier->second.text, text,
+                     names_rows ? "keep one, or put the files in one folder and name that"
+                                : "give all its values after one flag");
+  }
+  flags[name] = {text, origin};
+}
+
 }  // namespace
 
 std::string flag_name(const std::string& word) {
@@ -91,7 +103,7 @@ GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& w
     }
     const Takes takes = what_it_takes(name, origin);
     if (const size_t equals = words[at].find('='); equals != std::string::npos) {
-      flags[name] = {words[at].substr(equals + 1), origin};
+      set_flag(flags, name, takes, words[at].substr(equals + 1));
       continue;
     }
     const auto first = words.begin() + static_cast<ptrdiff_t>(at) + 1;
@@ -100,10 +112,10 @@ GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& w
     const size_t count = count_values(takes, {first, next_flag});
     if (count == 0 && takes != Takes::truth)
       throw InputError("--{} needs a value; --help shows the usage", name);
-    flags[name] = {count == 0   ? "true"
-                   : count == 1 ? *first
-                                : list_text({first, first + static_cast<ptrdiff_t>(count)}),
-                   origin};
+    set_flag(flags, name, takes,
+             count == 0   ? "true"
+             : count == 1 ? *first
+                          : list_text({first, first + static_cast<ptrdiff_t>(count)}));
     at += count;
   }
   words = std::move(left);

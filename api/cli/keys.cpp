@@ -1,7 +1,7 @@
 #include "api/cli/keys.hpp"
 
 #include "api/cli/json_output.hpp"
-#include "comm/curve_keys.hpp"
+#include "comm/control/curve_keys.hpp"
 #include "core/error.hpp"
 #include "io/input_file.hpp"
 

@@ -68,14 +68,20 @@ void add_merge(CLI::App& app, Command& chosen) {
       ->required();
   merge.add_option("--model_name_or_path", command.model_name_or_path,
                    "By default the model that the adapter names");
-  merge
-      .add_option("--model_revision", command.model_revision,
-                  "The branch, tag or commit to fetch from the hub")
-      ->capture_default_str();
+  merge.add_option("--model_revision", command.model_revision,
+                   "The branch, tag or commit to fetch from the hub; by default the adapter's");
+  merge.add_option("--cache_dir", command.cache_dir, "Where models from the hub are kept");
+  merge.add_flag("--allow_other_base", command.allow_other_base,
+                 "Merge although the adapter was trained on other weights");
+  merge.add_flag("--allow_unused_weights", command.allow_unused_weights,
+                 "Merge although config.json has no place for some stored tensors");
   merge.add_option("--output_dir", command.output_dir, "Receives the merged model")->required();
   merge.add_flag("--overwrite_output_dir", command.overwrite_output_dir,
                  "Replace a model that is already there");
-  merge.add_option("--save_dtype", command.save_dtype, "The saved weights' type; by default the model's own");
+  merge
+      .add_option("--save_dtype", command.save_dtype,
+                  "The saved weights' type; a 16-bit one can round a small adapter away")
+      ->capture_default_str();
 }
 
 void add_demo(CLI::App& app, Command& chosen) {
@@ -93,11 +99,18 @@ void add_doctor(CLI::App& app, Command& chosen) {
   doctor.add_flag("--json", command.json, "Print the findings as JSON");
 }
 
-// Only a supervisor runs these two, so the help leaves them out.
+// Only a supervisor runs these, so the help leaves them out.
 void add_survey(CLI::App& app, Command& chosen) {
   const auto [survey, command] = add_command<SurveyArguments>(app, "survey", "", chosen);
   survey.group("");
   survey.add_option("descriptor", command.descriptor)->required();
+}
+
+void add_read(CLI::App& app, Command& chosen) {
+  const auto [read, command] = add_command<ReaderArguments>(app, "read", "", chosen);
+  read.group("");
+  read.add_option("descriptor", command.descriptor)->required();
+  read.add_option("supervisor", command.supervisor)->required();
 }
 
 void add_rank(CLI::App& app, Command& chosen) {
@@ -124,6 +137,7 @@ void add_local_commands(CLI::App& app, Command& chosen) {
   for (const char* name : {"plan", "data", "verify", "doctor"})
     app.get_subcommand(name)->group("Checking a job");
   add_survey(app, chosen);
+  add_read(app, chosen);
   add_rank(app, chosen);
 }
 

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "api/cli/command_line.hpp"
+#include "api/cli/error_output.hpp"
 #include "api/cli/interruption.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
@@ -14,7 +15,7 @@ constexpr int run_failed = 1;
 constexpr int input_refused = 2;
 
 int fail(int status, const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
+  troupe::ErrorOutput().write(fmt::format("error: {}\n", error.what()));
   return status;
 }
 
@@ -28,13 +29,14 @@ int main(int argc, char** argv) {
     std::visit(Overloaded{[](const PrintCommand& command) { fmt::print("{}", command.text); },
                           [&](const WorkerArguments& arguments) { run_worker(arguments, environment); },
                           [&](const SurveyArguments& arguments) { run_survey(arguments, environment); },
+                          [](const ReaderArguments& arguments) { run_reader(arguments); },
                           [&](const auto& command) { run_command(command, environment); }},
                parse_command_line({argv + 1, argv + argc}));
     if (std::fflush(stdout) != 0) throw RunError("cannot write to standard output: {}", system_reason());
     return 0;
   } catch (const Signalled& signalled) {
     // Dying of the signal tells a calling script to stop too.
-    std::fputs("Interrupted.\n", stderr);
+    ErrorOutput().write("Interrupted.\n");
     std::raise(signalled.signal);
     return run_failed;
   } catch (const InputError& error) {

@@ -2,24 +2,27 @@
 
 #include <spdlog/logger.h>
 
-#include "actors/service/job_model.hpp"
-#include "actors/service/output_folder.hpp"
 #include "api/cli/console.hpp"
 #include "core/error.hpp"
-#include "model/merge.hpp"
+#include "io/hub/hub_settings.hpp"
+#include "job/output/output_folder.hpp"
+#include "job/setup/job_model.hpp"
+#include "model/weights/merge.hpp"
 
 namespace troupe {
 
 void run_command(const MergeCommand& command, const Environment& environment) {
-  MergeRequest request{.threads = available_cores()};
-  if (!command.save_dtype.empty()) {
-    request.dtype = dtype_named(command.save_dtype);
-    if (request.dtype != DType::f32 && request.dtype != DType::bf16 && request.dtype != DType::f16)
-      throw InputError("save_dtype is '{}'; it takes one of float32, bfloat16, float16", command.save_dtype);
-  }
+  const std::optional<DType> dtype = dtype_named(command.save_dtype);
+  if (dtype != DType::f32 && dtype != DType::bf16 && dtype != DType::f16)
+    throw InputError("save_dtype is '{}'; it takes one of float32, bfloat16, float16", command.save_dtype);
+  MergeRequest request{.dtype = *dtype,
+                       .allow_other_base = command.allow_other_base,
+                       .allow_unused_weights = command.allow_unused_weights,
+                       .threads = available_cores()};
+  const Environment hub = with_cache_dir(environment, command.cache_dir);
   Console console(environment);
   WeightSources& sources = request.sources;
-  sources.adapter = find_adapter(command.adapter_name_or_path, environment, console);
+  sources.adapter = find_adapter(command.adapter_name_or_path, hub, console);
   std::string model = command.model_name_or_path;
   if (model.empty()) {
     const ModelConfig config = ModelConfig::read(sources.adapter / adapter_config_name);
@@ -27,7 +30,11 @@ void run_command(const MergeCommand& command, const Environment& environment) {
     if (model.empty())
       config.refuse("base_model_name_or_path", "name the adapter's model with --model_name_or_path");
   }
-  sources.model = find_model(model, command.model_revision, environment, console);
+  const std::string revision = command.model_revision.empty()
+                                   ? base_revision(sources.adapter, model).value_or("main")
+                                   : command.model_revision;
+  sources.model = find_model(model, revision, hub, console);
+  request.model_name = model;
   request.tokenizer = tokenizer_folder_of(sources);
 
   std::error_code ignored;

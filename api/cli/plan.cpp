@@ -4,69 +4,69 @@
 
 #include <nlohmann/json.hpp>
 
-#include "actors/service/job_forecast.hpp"
 #include "api/cli/json_output.hpp"
-#include "config/asides.hpp"
 #include "config/byte_count.hpp"
 #include "config/declarations.hpp"
+#include "config/settings_notes.hpp"
 #include "core/overloaded.hpp"
+#include "job/setup/job_estimate.hpp"
 
 namespace troupe {
 namespace {
 
 Json to_json(const MemoryUse& use) {
-  return {{"weights", use.weights},    {"gradients", use.gradients},     {"optimizer", use.optimizer},
-          {"slots", use.slots},        {"activations", use.activations}, {"device", use.on_device()},
-          {"offloaded", use.offloaded}};
+  return {{"weights", use.weights},       {"gradients", use.gradients},     {"optimizer", use.optimizer},
+          {"slots", use.buffers},         {"activations", use.activations}, {"device", use.on_device()},
+          {"workspaces", use.workspaces}, {"offloaded", use.offloaded}};
 }
 
-Json settings_json(const JobForecast& forecast) {
+Json settings_json(const JobEstimate& estimate) {
   const auto typed =
       Overloaded{[]<class T>(const std::optional<T>& value) { return value ? Json(*value) : Json(); },
                  [](const auto& value) { return Json(value); }};
   Json all = Json::object();
   for (const Declaration& setting : declarations()) {
     const std::string name(setting.name);
-    const auto given = forecast.resolved.find(name);
+    const auto given = estimate.resolved.find(name);
     all[name] = {
-        {"value", std::visit([&](auto member) { return typed(forecast.settings.*member); }, setting.field)},
-        {"origin", given != forecast.resolved.end() ? given->second.origin : "the default"}};
+        {"value", std::visit([&](auto member) { return typed(estimate.settings.*member); }, setting.field)},
+        {"origin", given != estimate.resolved.end() ? given->second.origin : "the default"}};
   }
   return all;
 }
 
-Json to_json(const JobForecast& forecast) {
+Json to_json(const JobEstimate& estimate) {
   Json unused = Json::array();
-  for (const auto& [key, entry] : asides_in(forecast.resolved, Aside::unused))
+  for (const auto& [key, entry] : notes_in(estimate.resolved, NoteKind::unused))
     unused.push_back({{"name", entry.text}, {"origin", entry.origin}});
-  const Mesh mesh(forecast.settings);
+  const Mesh mesh(estimate.settings);
   Json traffic = Json::object();
-  for (const auto& [group, bytes] : forecast.bytes_per_step) traffic[name_of(group)] = bytes;
+  for (const auto& [group, bytes] : estimate.bytes_per_step) traffic[name_of(group)] = bytes;
   Json proposals = Json::array();
-  for (const Proposal& proposal : forecast.proposals.value_or(std::vector<Proposal>()))
+  for (const Proposal& proposal : estimate.proposals.value_or(std::vector<Proposal>()))
     proposals.push_back({{"settings", proposal.changes}, {"memory", to_json(proposal.memory)}});
-  return {{"parameters", forecast.parameters},
+  return {{"parameters", estimate.parameters},
           {"mesh",
            {{"data", mesh.data_size()}, {"sequence", mesh.sequence_size()}, {"tensor", mesh.tensor_size()}}},
-          {"global_batch_size", forecast.global_batch},
-          {"steps", forecast.steps ? Json(*forecast.steps) : Json()},
-          {"memory", to_json(forecast.memory)},
+          {"global_batch_size", estimate.global_batch},
+          {"steps", estimate.steps ? Json(*estimate.steps) : Json()},
+          {"memory", to_json(estimate.memory)},
           {"bytes_per_step", traffic},
-          {"fits", !forecast.objection},
+          {"fits", !estimate.objection},
           {"proposals", proposals},
-          {"settings", settings_json(forecast)},
+          {"settings", settings_json(estimate)},
           {"no_effect", unused}};
 }
 
 // A line for each setting that was given, and a paragraph for the defaults.
-void print_settings(const JobForecast& forecast) {
+void print_settings(const JobEstimate& estimate) {
   constexpr size_t width = 100;
   std::vector<std::string> defaults{" "};
   fmt::print("Settings:\n");
   for (const Declaration& setting : declarations()) {
-    const std::string value = setting.text_in(forecast.settings);
-    if (const auto given = forecast.resolved.find(std::string(setting.name));
-        given != forecast.resolved.end()) {
+    const std::string value = setting.text_in(estimate.settings);
+    if (const auto given = estimate.resolved.find(std::string(setting.name));
+        given != estimate.resolved.end()) {
       fmt::print("  {:<28} {:<16} from {}\n", setting.name, value.empty() ? "none" : value,
                  given->second.origin);
     } else if (!value.empty()) {
@@ -78,40 +78,41 @@ void print_settings(const JobForecast& forecast) {
   fmt::print("\nBy default:\n{}\n\n", fmt::join(defaults, "\n"));
 }
 
-void print(const JobForecast& forecast) {
+void print(const JobEstimate& estimate) {
   const auto print_amount = [](std::string_view what, int64_t bytes) {
     fmt::print("  {:<18}{:>10}\n", what, bytes_text(bytes));
   };
-  print_settings(forecast);
-  const MemoryUse& use = forecast.memory;
-  fmt::print("{}\n\nMemory of the fullest rank:\n", fmt::join(forecast.summary, "\n"));
+  print_settings(estimate);
+  const MemoryUse& use = estimate.memory;
+  fmt::print("{}\n\nMemory of the fullest rank:\n", fmt::join(estimate.summary, "\n"));
   print_amount("weights", use.weights);
   print_amount("gradients", use.gradients);
   print_amount("optimizer state", use.optimizer);
-  print_amount("slots", use.slots);
+  print_amount("ZeRO buffers", use.buffers);
   print_amount("activations", use.activations);
+  if (use.workspaces > 0) print_amount("workspaces", use.workspaces);
   print_amount("on the device", use.on_device());
   if (use.offloaded > 0) print_amount("on the host", use.offloaded);
-  if (!forecast.bytes_per_step.empty()) fmt::print("\nSent by rank 0 in each step:\n");
-  for (const auto& [group, bytes] : forecast.bytes_per_step)
+  if (!estimate.bytes_per_step.empty()) fmt::print("\nSent by rank 0 in each step:\n");
+  for (const auto& [group, bytes] : estimate.bytes_per_step)
     print_amount(fmt::format("{} group", name_of(group)), bytes);
-  if (forecast.objection) {
-    fmt::print("\nThe job does not fit: {}.\n", *forecast.objection);
+  if (estimate.objection) {
+    fmt::print("\nThe job does not fit: {}.\n", *estimate.objection);
   } else {
-    fmt::print("\nThe job fits {}.\n", forecast.settings.device_memory.empty()
-                                           ? "on this host"
-                                           : "in " + forecast.settings.device_memory);
+    const std::string& memory = estimate.settings.device_memory;
+    fmt::print("\nThe job fits{}.\n", memory.empty() ? "" : " in " + memory);
   }
-  if (forecast.proposals) fmt::print("{}\n", advice_from(*forecast.proposals, forecast.resolved));
+  if (estimate.proposals)
+    fmt::print("{}{}\n", advice_from(*estimate.proposals, estimate.resolved), estimate.advice_on_length);
 }
 
 }  // namespace
 
 void run_command(const PlanCommand& command, const Environment& environment) {
-  std::optional<JobForecast> forecast;
+  std::optional<JobEstimate> estimate;
   on_console(command.settings(), environment,
-             [&](JobRequest& request, JobObserver& observer) { forecast.emplace(request, observer); });
-  command.json ? print_json(to_json(*forecast)) : print(*forecast);
+             [&](JobRequest& request, JobObserver& observer) { estimate.emplace(request, observer); });
+  command.json ? print_json(to_json(*estimate)) : print(*estimate);
 }
 
 }  // namespace troupe

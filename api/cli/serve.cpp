@@ -1,19 +1,31 @@
 #include "api/cli/serve.hpp"
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 
-#include "actors/server/server.hpp"
+#include "actors/service/server.hpp"
+#include "api/cli/error_output.hpp"
 #include "api/cli/interruption.hpp"
 #include "api/cli/json_output.hpp"
 #include "api/dashboard/dashboard.hpp"
-#include "comm/curve_keys.hpp"
-#include "comm/packed_json.hpp"
+#include "comm/control/curve_keys.hpp"
+#include "comm/control/packed_json.hpp"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
+
+class ServiceSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    output_.write({line.data(), line.size()});
+  }
+  void flush_() override {}
+
+  ErrorOutput output_;
+};
 
 void check_range(std::string_view flag, int64_t value, int64_t low, int64_t high) {
   if (value < low || value > high)
@@ -63,17 +75,18 @@ std::map<std::string, std::string> read_client_keys(const fs::path& folder) {
   return names;
 }
 
-server::ServerOptions options_for(const ServeCommand& command, const Environment& environment) {
+service::ServerOptions options_for(const ServeCommand& command, const Environment& environment) {
   check_flags(command);
-  server::ServerOptions options{.state_dir = command.state_dir,
-                                .slots = command.slots,
-                                .use_cpu = command.use_cpu,
-                                .max_queued = command.max_queued,
-                                .keep_jobs = command.keep_jobs,
-                                .confinement = {command.allow_dir, command.allow_read_dir, command.allow_hub},
-                                .environment = environment,
-                                .worker_program = this_program(),
-                                .version = TROUPE_VERSION};
+  service::ServerOptions options{
+      .state_dir = command.state_dir,
+      .slots = command.slots,
+      .use_cpu = command.use_cpu,
+      .max_queued = command.max_queued,
+      .keep_jobs = command.keep_jobs,
+      .confinement = {command.allow_dir, command.allow_read_dir, command.allow_hub},
+      .environment = environment,
+      .worker_program = this_program(),
+      .version = TROUPE_VERSION};
   if (command.listen.empty()) return options;
   for (const std::string& secret : {command.state_dir, command.server_key, command.client_keys}) {
     if (options.confinement.can_read(secret))
@@ -85,7 +98,7 @@ server::ServerOptions options_for(const ServeCommand& command, const Environment
   return options;
 }
 
-void announce(const server::Server& service, const std::string& dashboard_url, bool as_json,
+void announce(const service::Server& service, const std::string& dashboard_url, bool as_json,
               spdlog::logger& log) {
   if (!dashboard_url.empty()) log.info("Dashboard: {}", dashboard_url);
   const std::string& tcp = service.tcp_endpoint();
@@ -101,11 +114,11 @@ void announce(const server::Server& service, const std::string& dashboard_url, b
 }  // namespace
 
 void run_command(const ServeCommand& command, const Environment& environment) {
-  const server::ServerOptions options = options_for(command, environment);
-  spdlog::logger log("service", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  const service::ServerOptions options = options_for(command, environment);
+  spdlog::logger log("service", std::make_shared<ServiceSink>());
   log.set_pattern("%Y-%m-%d %H:%M:%S %l: %v");
   const Interruption interruption;
-  server::Server service(options, log);
+  service::Server service(options, log);
   std::optional<Dashboard> dashboard;
   if (!command.no_dashboard)
     dashboard.emplace(service.endpoint(), command.dashboard_port, options.state_dir / "dashboard.token");

@@ -4,11 +4,26 @@
 
 #include <nlohmann/json.hpp>
 
-#include "actors/service/job_setup.hpp"
 #include "api/cli/console.hpp"
 #include "api/cli/json_output.hpp"
+#include "config/settings_notes.hpp"
+#include "io/hub/hub_settings.hpp"
+#include "job/setup/job_setup.hpp"
 
 namespace troupe {
+namespace {
+
+// `accelerate launch` would take ranks, ZeRO and precision from it.
+void mention_default_accelerate_file(const GivenSettings& given, const Environment& environment,
+                                     spdlog::logger& log) {
+  const std::optional<std::filesystem::path> home = hugging_face_home(environment);
+  if (!home || given.contains(note_name(NoteKind::pending, "config_file"))) return;
+  const std::filesystem::path file = *home / "accelerate" / "default_config.yaml";
+  if (is_file(file))
+    log.info("Note:   accelerate's {} is not read; pass it as --config_file to use it", file.string());
+}
+
+}  // namespace
 
 JobResult train_on_console(const GivenSettings& given, const Environment& environment,
                            const std::optional<Launch>& launch) {
@@ -17,6 +32,8 @@ JobResult train_on_console(const GivenSettings& given, const Environment& enviro
       launch ? given : unreported(given), environment, [&](JobRequest& request, JobObserver& observer) {
         request.launch = launch.value_or(Launch{});
         request.saves_when_stopped = launch.has_value();
+        if (launch && launch->machine == 0)
+          mention_default_accelerate_file(given, environment, observer.log());
         result = run_job(request, observer);
         if (request.launch.machine != 0) return;
         observer.log().info("Trained on {} tokens in {} ({:.0f} tokens/s). The model is in {}", result.tokens,
@@ -36,7 +53,9 @@ void run_command(const TrainCommand& command, const Environment& environment) {
             {"num_tokens", result.tokens},
             {"train_runtime", result.seconds},
             {"train_loss", result.train_loss},
-            {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()}};
+            {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()},
+            {"dtype", name_of(result.dtype)},
+            {"slow_calls", result.slow_calls}};
   if (result.eval_accuracy) json["eval_accuracy"] = *result.eval_accuracy;
   if (result.eval_f1) json["eval_f1"] = *result.eval_f1;
   if (result.best)

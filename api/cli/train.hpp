@@ -1,7 +1,7 @@
 // `troupe train`
 #pragma once
 
-#include "actors/service/run_job.hpp"
+#include "actors/supervisor/run_job.hpp"
 #include "api/cli/job_arguments.hpp"
 
 namespace troupe {

@@ -1,7 +1,7 @@
 // `troupe verify`
 #pragma once
 
-#include "actors/service/verify_job.hpp"
+#include "actors/supervisor/verify_job.hpp"
 #include "api/cli/job_arguments.hpp"
 
 namespace troupe {

@@ -11,4 +11,4 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR}/dashboard)
 file(CONFIGURE OUTPUT ${generated}/assets.inc CONTENT "@entries@" @ONLY)
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/assets.cpp PROPERTIES INCLUDE_DIRECTORIES ${generated})
 
-target_link_libraries(troupe_api PRIVATE found::httplib OpenSSL::Crypto)
+target_link_libraries(troupe_api PRIVATE OpenSSL::Crypto)

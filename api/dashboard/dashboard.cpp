@@ -1,15 +1,13 @@
 #include "api/dashboard/dashboard.hpp"
 
-#include <httplib.h>
-
 #include <charconv>
-#include <thread>
+#include <system_error>
 
 #include "api/dashboard/access.hpp"
 #include "api/dashboard/assets.hpp"
-#include "api/dashboard/bounded_server.hpp"
 #include "api/dashboard/readings.hpp"
-#include "core/file.hpp"
+#include "api/http/http_server.hpp"
+#include "core/error.hpp"
 
 namespace troupe {
 namespace {
@@ -25,22 +23,17 @@ constexpr const char* content_policy =
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "
     "trusted-types 'none'";
 
-struct Answer {
-  int status = 200;
-  std::string body;
-  const char* media_type = "text/plain; charset=utf-8";
-};
+using Answer = HttpServer::Response;
 
-std::string offered_token(const httplib::Request& request) {
+std::string offered_token(const HttpServer::Request& request) {
   constexpr std::string_view scheme = "Bearer ";
-  const std::string header = request.get_header_value("Authorization");
-  return header.starts_with(scheme) ? header.substr(scheme.size()) : request.get_param_value("token");
-}
-
-// The library's default would let a second server share the port.
-void allow_quick_restart(socket_t socket) {
-  const int yes = 1;
-  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  constexpr std::string_view key = "&token=";
+  if (request.authorization.starts_with(scheme)) return request.authorization.substr(scheme.size());
+  const std::string query = "&" + request.query;
+  const size_t found = query.find(key);
+  if (found == std::string::npos) return "";
+  const std::string rest = query.substr(found + key.size());
+  return rest.substr(0, rest.find('&'));
 }
 
 }  // namespace
@@ -49,53 +42,33 @@ class Dashboard::Server {
  public:
   Server(std::string endpoint, int port, const std::filesystem::path& token_file)
       : endpoint_(std::move(endpoint)), token_(token_file) {
-    configure();
-    port_ = port == 0 ? http_.bind_to_any_port(loopback) : http_.bind_to_port(loopback, port) ? port : -1;
-    if (port_ < 0) {
+    try {
+      http_.emplace(loopback, port, [this](const HttpServer::Request& request) { return respond(request); });
+    } catch (const std::system_error& error) {
       throw InputError("the dashboard cannot listen on {}:{}: {}; give another dashboard_port, or 0 for any",
-                       loopback, port, system_reason());
+                       loopback, port, error.code().message());
     }
-    listener_ = std::jthread([this] {
-      http_.listen_after_bind();
-      has_ended_ = true;
-    });
-    // stop() does nothing until then.
-    while (!http_.is_running() && !has_ended_) std::this_thread::sleep_for(1ms);
   }
 
-  ~Server() { http_.stop(); }
-
-  std::string url() const { return fmt::format("http://{}:{}/?token={}", loopback, port_, token_.text()); }
+  std::string url() const {
+    return fmt::format("http://{}:{}/?token={}", loopback, http_->port(), token_.text());
+  }
 
  private:
-  void configure() {
-    http_.set_socket_options(allow_quick_restart).set_tcp_nodelay(true);
-    http_.set_default_headers({{"Content-Security-Policy", content_policy},
-                               {"Cache-Control", "no-store"},
-                               {"Cross-Origin-Resource-Policy", "same-origin"},
-                               {"Referrer-Policy", "no-referrer"},
-                               {"X-Content-Type-Options", "nosniff"}});
-    // The library has not read the body by then, and never does.
-    http_.set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
-      respond(request, response);
-      return httplib::Server::HandlerResponse::Handled;
-    });
+  Answer respond(const HttpServer::Request& request) const {
+    Answer answer = answer_to(request);
+    answer.headers = {{"Content-Security-Policy", content_policy},
+                      {"Cache-Control", "no-store"},
+                      {"Cross-Origin-Resource-Policy", "same-origin"},
+                      {"Referrer-Policy", "no-referrer"},
+                      {"X-Content-Type-Options", "nosniff"}};
+    if (answer.status == 401) answer.headers["WWW-Authenticate"] = "Bearer";
+    if (answer.status == 405) answer.headers["Allow"] = "GET, HEAD";
+    return answer;
   }
 
-  void respond(const httplib::Request& request, httplib::Response& response) const {
-    const Answer answer = answer_to(request);
-    response.status = answer.status;
-    response.set_content(answer.body, answer.media_type);
-    if (answer.status == 401) response.set_header("WWW-Authenticate", "Bearer");
-    if (answer.status == 405) response.set_header("Allow", "GET, HEAD");
-    // The library has no other way to turn off ranges, or Brotli, which would take a core from the jobs.
-    auto& plain = const_cast<httplib::Request&>(request);
-    plain.ranges.clear();
-    plain.headers.erase("Accept-Encoding");
-  }
-
-  Answer answer_to(const httplib::Request& request) const {
-    if (!dashboard::names_loopback(request.get_header_value("Host")))
+  Answer answer_to(const HttpServer::Request& request) const {
+    if (!dashboard::names_loopback(request.host))
       return {403, "The dashboard answers only as 127.0.0.1, [::1] or localhost.\n"};
     if (!token_.matches(offered_token(request)))
       return {401, "The token is missing or wrong. Open the whole address that `troupe serve` printed.\n"};
@@ -133,10 +106,7 @@ class Dashboard::Server {
 
   const std::string endpoint_;
   const dashboard::Token token_;
-  dashboard::BoundedServer http_;
-  int port_ = 0;
-  std::atomic<bool> has_ended_ = false;
-  std::jthread listener_;
+  std::optional<HttpServer> http_;
 };
 
 Dashboard::Dashboard(std::string service_endpoint, int port, const std::filesystem::path& token_file)

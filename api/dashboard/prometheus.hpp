@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "comm/packed_json.hpp"
+#include "comm/control/packed_json.hpp"
 
 namespace troupe::dashboard {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "comm/service_client.hpp"
+#include "comm/control/service_client.hpp"
 
 namespace troupe::dashboard {
 

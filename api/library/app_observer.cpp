@@ -1,6 +1,6 @@
 #include "api/library/app_observer.hpp"
 
-#include "actors/service/line_sink.hpp"
+#include "job/line_sink.hpp"
 
 namespace troupe {
 namespace {
@@ -33,9 +33,9 @@ void AppObserver::on_transfer(const std::string& what, int64_t bytes_done, int64
   tell(event::Transfer{what, bytes_done, bytes_total});
 }
 
-void AppObserver::on_start(const Timetable& timetable, int64_t steps_done) {
+void AppObserver::on_start(const StepSchedule& schedule, int64_t steps_done) {
   steps_done_ = steps_done;
-  tell(event::Started{timetable.steps(), steps_done, timetable.global_batch()});
+  tell(event::Started{schedule.steps(), steps_done, schedule.global_batch()});
 }
 
 void AppObserver::on_rows_wanted(Range rows) { tell(event::RowsWanted{rows.begin, rows.size()}); }

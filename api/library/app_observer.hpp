@@ -5,7 +5,7 @@
 
 #include <troupe/job.hpp>
 
-#include "actors/service/job_observer.hpp"
+#include "job/job_observer.hpp"
 
 namespace troupe {
 
@@ -19,7 +19,7 @@ class AppObserver final : public JobObserver {
   spdlog::logger& log() override { return log_; }
   bool has_console() const override { return false; }
   void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) override;
-  void on_start(const Timetable& timetable, int64_t steps_done) override;
+  void on_start(const StepSchedule& schedule, int64_t steps_done) override;
   void on_rows_wanted(Range rows) override;
   void on_step(const control::StepDone& step) override;
   void on_logged(const LoggedStep& entry) override;

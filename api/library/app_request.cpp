@@ -4,11 +4,11 @@
 
 #include <csignal>
 
-#include "actors/service/row_feed.hpp"
 #include "comm/cuda_module.hpp"
 #include "config/resolution.hpp"
 #include "core/error.hpp"
 #include "io/input_file.hpp"
+#include "job/row_feed.hpp"
 
 namespace troupe {
 namespace {

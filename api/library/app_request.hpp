@@ -3,7 +3,7 @@
 
 #include <troupe/job.hpp>
 
-#include "actors/service/job_request.hpp"
+#include "job/job_request.hpp"
 
 namespace troupe {
 

@@ -3,11 +3,11 @@
 #include <thread>
 #include <troupe/job.hpp>
 
-#include "actors/service/row_feed.hpp"
-#include "actors/service/run_job.hpp"
+#include "actors/supervisor/run_job.hpp"
 #include "api/library/app_observer.hpp"
 #include "api/library/app_request.hpp"
 #include "core/error.hpp"
+#include "job/row_feed.hpp"
 
 namespace troupe {
 namespace {
@@ -60,7 +60,10 @@ class Job::Run {
     using State = event::Ended::State;
     try {
       const JobResult result = run_job(request_, observer_);
-      return {State::succeeded, "", result.steps, result.train_loss, result.eval_loss};
+      return {State::succeeded, "",
+              result.steps,     result.train_loss,
+              result.eval_loss, std::string(name_of(result.dtype)),
+              result.slow_calls};
     } catch (const JobStopped&) {
       return {State::cancelled, "", observer_.steps_done()};
     } catch (const InputError& error) {

@@ -4,6 +4,7 @@ add_library(troupe_library SHARED ${sources})
 add_library(troupe::troupe ALIAS troupe_library)
 target_include_directories(troupe_library PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+troupe_unite(troupe_library)
 target_precompile_headers(troupe_library REUSE_FROM product_headers)
 target_compile_features(troupe_library PUBLIC cxx_std_20)
 target_link_libraries(troupe_library PRIVATE troupe_actors spdlog::spdlog ${CMAKE_DL_LIBS})

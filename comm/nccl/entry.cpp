@@ -12,22 +12,23 @@ namespace {
 class Backend final : public CudaBackend {
  public:
   explicit Backend(const CudaOptions& options)
-      : note_(options.note ? options.note : [](const std::string&) {}),
-        device_(options.gpu, options.trace),
-        kernels_(make_kernels(device_, options.gpu, note_)),
+      : note_(options.kernels.note),
+        device_(options.gpu, {options.trace, options.watch, options.watches_every_kernel ? INT64_MAX : 4096}),
+        kernels_(make_kernels(device_, options.gpu, options.kernels)),
         groups_(device_, Environment::of_process()) {}
 
   Device& device() override { return device_; }
   Kernels& kernels() override { return *kernels_; }
+  std::string identity() const override { return identity_of(device_.gpu()); }
 
   std::unique_ptr<Group> connect(const GroupSpec& spec, Rendezvous& rendezvous,
-                                 std::chrono::milliseconds timeout) override {
+                                 GroupTimeouts timeouts) override {
     if (const std::optional<std::string>& reason = groups_.reason_to_chain()) {
       std::call_once(noted_, [&] {
         note_(fmt::format("collectives run one at a time, even on different groups, because {}", *reason));
       });
     }
-    return groups_.connect(spec, rendezvous, timeout);
+    return groups_.connect(spec, rendezvous, timeouts);
   }
 
  private:

@@ -31,13 +31,12 @@ std::optional<std::string> find_reason_to_chain(const Environment& environment) 
 
 class NcclGroups::NcclGroup final : public Group {
  public:
-  NcclGroup(NcclGroups& shared, const GroupSpec& spec, Rendezvous& rendezvous,
-            std::chrono::milliseconds timeout)
+  NcclGroup(NcclGroups& shared, const GroupSpec& spec, Rendezvous& rendezvous, GroupTimeouts timeouts)
       : shared_(shared),
         place_(spec.axis()),
-        timeout_(timeout),
-        communicator_(shared.device_.gpu(), spec, rendezvous, timeout),
-        watch_(std::make_shared<CallWatch>(spec.name, communicator_, timeout)) {}
+        timeout_(timeouts.call),
+        communicator_(shared.device_.gpu(), spec, rendezvous, timeouts.start),
+        watch_(std::make_shared<CallWatch>(spec.name, communicator_, timeouts.call)) {}
 
   ~NcclGroup() override { watch_->fail("the group was closed"); }
 
@@ -45,7 +44,7 @@ class NcclGroups::NcclGroup final : public Group {
     TROUPE_ASSERT(call.suits(place_.index, place_.size));
     CudaStream& own = CudaStream::from(stream);
     const std::lock_guard lock(shared_.launch_mutex_);
-    if (shared_.last_end_) own.wait_for(*shared_.last_end_);
+    if (shared_.last_end_) own.wait_for(shared_.last_end_);
     if (own.failed()) return;
     if (const std::exception_ptr error = watch_->admit(call)) return own.fail(error);
     launch(own, call);
@@ -82,9 +81,9 @@ NcclGroups::NcclGroups(CudaDevice& device, const Environment& environment)
     : device_(device), reason_to_chain_(find_reason_to_chain(environment)) {}
 
 std::unique_ptr<Group> NcclGroups::connect(const GroupSpec& spec, Rendezvous& rendezvous,
-                                           std::chrono::milliseconds timeout) {
+                                           GroupTimeouts timeouts) {
   try {
-    return std::make_unique<NcclGroup>(*this, spec, rendezvous, timeout);
+    return std::make_unique<NcclGroup>(*this, spec, rendezvous, timeouts);
   } catch (const RunError& error) {
     throw RunError("the {} group of ranks {} could not connect: {}", spec.name, fmt::join(spec.members, ", "),
                    error.what());

@@ -24,8 +24,7 @@ class NcclGroups {
   const std::optional<std::string>& reason_to_chain() const { return reason_to_chain_; }
 
   // As CudaBackend::connect. A rank in several groups must connect them in one global order.
-  std::unique_ptr<Group> connect(const GroupSpec& spec, Rendezvous& rendezvous,
-                                 std::chrono::milliseconds timeout);
+  std::unique_ptr<Group> connect(const GroupSpec& spec, Rendezvous& rendezvous, GroupTimeouts timeouts);
 
  private:
   class NcclGroup;

@@ -6,8 +6,10 @@
 
 #include "comm/nccl/nccl_group.hpp"
 #include "core/cuda/cuda_calls.hpp"
+#include "core/cuda/nvml.hpp"
 #include "core/error.hpp"
-#include "kernels/cuda/fused_attention.hpp"
+#include "kernels/cuda/cudnn/library.hpp"
+#include "kernels/cuda/gpu_traits.hpp"
 
 namespace troupe::cuda {
 namespace {
@@ -22,6 +24,11 @@ int driver_version() {
   cudaDriverGetVersion(&code);
   return code;
 }
+
+class NoGpu : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 int count_gpus() {
   int count = 0;
@@ -41,7 +48,7 @@ int count_gpus() {
         cuda_version(driver_version()), cuda_version(CUDART_VERSION));
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
-    throw InputError(
+    throw NoGpu(
         "the NVIDIA driver shows no GPU; check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does "
         "not hide it");
   }
@@ -64,13 +71,31 @@ Gpu describe_gpu(int index, int count) {
   return gpu;
 }
 
-bool is_recent(const Gpu& gpu) { return gpu.capability >= least_capability; }
+bool is_usable(const Gpu& gpu) {
+  return gpu.capability >= std::max(least_capability, oldest_built_capability());
+}
 
 std::string too_old(int index, const Gpu& gpu) {
+  const std::string is = fmt::format("GPU {} ({}) is SM{}", index, gpu.name, gpu.capability);
+  if (gpu.capability >= least_capability) {
+    return fmt::format(
+        "{}, but this build of troupe is for SM{} and later; run make on this machine, or use a package", is,
+        oldest_built_capability());
+  }
   return fmt::format(
-      "GPU {} ({}) is SM{}, but troupe needs SM{} (Turing) or later; choose newer GPUs with "
-      "CUDA_VISIBLE_DEVICES, or train on the CPU",
-      index, gpu.name, gpu.capability, least_capability);
+      "{}, but troupe needs SM{} (Turing) or later; choose newer GPUs with CUDA_VISIBLE_DEVICES", is,
+      least_capability);
+}
+
+CudaSurvey versions() {
+  CudaSurvey found;
+  if (const int driver = driver_version(); driver != 0) found.driver = cuda_version(driver);
+  found.runtime = cuda_version(CUDART_VERSION);
+  const size_t cublas = cublasLtGetVersion();
+  found.cublas = fmt::format("{}.{}.{}", cublas / 10000, cublas / 100 % 100, cublas % 100);
+  found.nccl = nccl_version();
+  found.cudnn = cudnn::library_version();
+  return found;
 }
 
 }  // namespace
@@ -78,16 +103,18 @@ std::string too_old(int index, const Gpu& gpu) {
 CudaSurvey survey() {
   CudaSurvey found;
   try {
-    if (const int driver = driver_version(); driver != 0) found.driver = cuda_version(driver);
-    found.runtime = cuda_version(CUDART_VERSION);
-    const size_t cublas = cublasLtGetVersion();
-    found.cublas = fmt::format("{}.{}.{}", cublas / 10000, cublas / 100 % 100, cublas % 100);
-    found.nccl = nccl_version();
-    found.cudnn = cudnn_version();
+    found = versions();
     const int count = count_gpus();
-    for (int index = 0; index < count; ++index) found.gpus.push_back(describe_gpu(index, count));
-    if (std::none_of(found.gpus.begin(), found.gpus.end(), is_recent))
-      found.problem = too_old(0, found.gpus[0]);
+    const Nvml nvml;
+    for (int index = 0; index < count; ++index) {
+      Gpu& gpu = found.gpus.emplace_back(describe_gpu(index, count));
+      const std::optional<Nvml::Memory> memory = nvml.memory_of(gpu.id);
+      gpu.free_memory = memory ? std::min(static_cast<int64_t>(memory->free), gpu.memory) : gpu.memory;
+    }
+    if (std::ranges::none_of(found.gpus, is_usable)) found.problem = too_old(0, found.gpus[0]);
+  } catch (const NoGpu& error) {
+    found.problem = error.what();
+    found.has_no_gpu = true;
   } catch (const std::exception& error) {
     found.problem = error.what();
   }
@@ -101,8 +128,15 @@ void require_usable(int gpu) {
         "there is no GPU {}, since the driver shows {}; use fewer ranks, or check CUDA_VISIBLE_DEVICES", gpu,
         count);
   }
-  if (const Gpu found = describe_gpu(gpu, count); !is_recent(found))
-    throw InputError("{}", too_old(gpu, found));
+  if (const Gpu found = describe_gpu(gpu, count); !is_usable(found))
+    throw InputError("{}, or train with --use_cpu", too_old(gpu, found));
+}
+
+std::string identity_of(int gpu) {
+  const Gpu found = describe_gpu(gpu, 0);
+  const CudaSurvey libraries = versions();
+  return fmt::format("{} {}, driver {} for CUDA {}, cuBLASLt {}, cuDNN {}", found.name, found.id,
+                     Nvml().driver_build(), libraries.driver, libraries.cublas, libraries.cudnn);
 }
 
 }  // namespace troupe::cuda

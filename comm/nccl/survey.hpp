@@ -11,4 +11,7 @@ CudaSurvey survey();
 // Throws InputError, with a way out, unless the module can run on that GPU.
 void require_usable(int gpu);
 
+// As CudaBackend::identity.
+std::string identity_of(int gpu);
+
 }  // namespace troupe::cuda

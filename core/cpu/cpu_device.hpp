@@ -5,6 +5,7 @@
 
 #include "core/cpu/thread_pool.hpp"
 #include "core/device.hpp"
+#include "core/kernel_watch.hpp"
 #include "core/trace.hpp"
 
 namespace troupe {
@@ -12,6 +13,7 @@ namespace troupe {
 struct CpuOptions {
   int threads = 1;
   Trace* trace = nullptr;
+  KernelWatch* watch = nullptr;
   // Called on a stream's thread before each piece of work. Tests put delays here.
   std::function<void(std::string_view stream)> before_work;
 };

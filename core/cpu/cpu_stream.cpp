@@ -69,6 +69,16 @@ void CpuStream::enqueue(const char* name, std::function<void()> work) {
   });
 }
 
+void CpuStream::enqueue_kernel(const char* name, WorkSize size, std::function<void()> work) {
+  push([this, name, size = std::move(size), work = std::move(work)] {
+    if (error_) return;
+    KernelWatch* const watch = device_.options().watch;
+    if (watch != nullptr) watch->note_running(name_, 0, name, KernelWatch::Knowledge::until_ended);
+    perform(name, work, size);
+    if (watch != nullptr) watch->note_ended(name_);
+  });
+}
+
 std::shared_ptr<Fence::Event> CpuStream::record_event() {
   auto event = std::make_shared<Event>();
   push([this, event] { event->pass(error_); });
@@ -125,13 +135,13 @@ void CpuStream::run() {
   }
 }
 
-void CpuStream::perform(const char* name, const std::function<void()>& work) {
+void CpuStream::perform(const char* name, const std::function<void()>& work, const WorkSize& size) {
   const CpuOptions& options = device_.options();
   try {
     if (options.before_work) options.before_work(name_);
     const int64_t begin = Span::now();
     work();
-    if (options.trace != nullptr) options.trace->add({name_, name, begin, Span::now()});
+    if (options.trace != nullptr) options.trace->add({name_, name, begin, Span::now(), size});
   } catch (...) {
     error_ = std::current_exception();
   }

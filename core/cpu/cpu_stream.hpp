@@ -23,6 +23,9 @@ class CpuStream final : public Stream {
 
   // The name labels the work in a trace, and must be a literal.
   void enqueue(const char* name, std::function<void()> work);
+  // The same for a kernel, which is also watched. Only a trace needs its size.
+  void enqueue_kernel(const char* name, WorkSize size, std::function<void()> work);
+  bool is_traced() const { return device_.options().trace != nullptr; }
 
   ThreadPool& pool() { return device_.pool(); }
 
@@ -37,7 +40,7 @@ class CpuStream final : public Stream {
   std::shared_ptr<Fence::Event> record_event() override;
   void push(std::function<void()> entry);
   void run();
-  void perform(const char* name, const std::function<void()>& work);
+  void perform(const char* name, const std::function<void()>& work, const WorkSize& size = {});
 
   CpuDevice& device_;
   const std::string name_;

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/stream.hpp"
+#include "core/trace.hpp"
 
 namespace troupe::cuda {
 
@@ -20,7 +21,7 @@ void check(cudaError_t status, std::string_view what);
 // if there is a trace. The name must be a literal.
 class Work {
  public:
-  Work(Stream& stream, const char* name);
+  Work(Stream& stream, const char* name, WorkSize size = {});
   Work(const Work&) = delete;
   Work& operator=(const Work&) = delete;
   ~Work();
@@ -30,8 +31,10 @@ class Work {
  private:
   CudaStream& stream_;
   const char* name_;
+  WorkSize size_;
   std::shared_ptr<Event> begin_;  // Only with a trace.
-  int64_t enqueued_at_ = 0;
+  int64_t enqueued_at_ = 0;       // The host's time before and after that event was recorded.
+  int64_t begun_at_ = 0;
 };
 
 }  // namespace troupe::cuda

@@ -2,8 +2,10 @@
 
 #include <cstring>
 
+#include "core/cpu/thread_pool.hpp"
 #include "core/cuda/cuda_calls.hpp"
 #include "core/cuda/cuda_stream.hpp"
+#include "core/environment.hpp"
 #include "core/error.hpp"
 
 namespace troupe::cuda {
@@ -12,14 +14,24 @@ namespace {
 // An empty buffer still has an address, so that its view counts as present.
 size_t bytes_for(View shape) { return std::max<int64_t>(shape.bytes(), 1); }
 
+// One thread would take many seconds over an offloaded model.
+void clear(std::byte* memory, int64_t bytes) {
+  constexpr int64_t least_share = 64 << 20;
+  const Partition shares{bytes, std::min<int64_t>(ceil_div(bytes, least_share), available_cores())};
+  ThreadPool(static_cast<int>(shares.parts)).for_each(shares.parts, [&](int64_t share) {
+    std::memset(memory + shares[share].begin, 0, shares[share].size());
+  });
+}
+
 int64_t mebibytes(size_t bytes) { return ceil_div(static_cast<int64_t>(bytes), 1 << 20); }
 
 }  // namespace
 
-CudaDevice::CudaDevice(int gpu, Trace* trace) : gpu_(gpu), events_(std::make_shared<EventPool>(gpu)) {
+CudaDevice::CudaDevice(int gpu, Observers observers)
+    : gpu_(gpu), observers_(observers), events_(std::make_shared<EventPool>(gpu)) {
   check(cudaSetDevice(gpu_), fmt::format("opening GPU {}", gpu_));
   setup_stream_ = std::make_unique<CudaStream>(*this, "setup", 0);
-  if (trace != nullptr) tracer_.emplace(*trace, setup_stream_->mark(Timing::on));
+  if (observers.trace != nullptr) tracer_.emplace(*observers.trace, setup_stream_->mark(Timing::on));
 }
 
 CudaDevice::~CudaDevice() = default;
@@ -36,7 +48,7 @@ Buffer CudaDevice::allocate_on_host(View shape, std::string_view purpose) {
   const size_t bytes = bytes_for(shape);
   check(cudaHostAlloc(&shape.data, bytes, cudaHostAllocPortable),
         fmt::format("pinning {} MiB of host memory for {}", mebibytes(bytes), purpose));
-  std::memset(shape.data, 0, bytes);
+  clear(static_cast<std::byte*>(shape.data), static_cast<int64_t>(bytes));
   return {shape, [gpu = gpu_](void* data) {
             cudaSetDevice(gpu);
             cudaFreeHost(data);
@@ -51,8 +63,8 @@ Buffer CudaDevice::allocate_on_device(View shape, std::string_view purpose) {
     size_t total = 0;
     cudaMemGetInfo(&available, &total);
     cudaGetLastError();
-    throw RunError("out of memory: cannot allocate {} MiB for {} on GPU {}, which has {} of {} MiB free",
-                   mebibytes(bytes), purpose, gpu_, available >> 20, total >> 20);
+    throw OutOfMemory("out of memory: cannot allocate {} MiB for {} on GPU {}, which has {} of {} MiB free",
+                      mebibytes(bytes), purpose, gpu_, available >> 20, total >> 20);
   }
   const std::string what = fmt::format("allocating {} MiB for {} on GPU {}", mebibytes(bytes), purpose, gpu_);
   check(status, what);

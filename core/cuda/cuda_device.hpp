@@ -4,15 +4,24 @@
 #include "core/cuda/poller.hpp"
 #include "core/cuda/tracer.hpp"
 #include "core/device.hpp"
+#include "core/kernel_watch.hpp"
 
 namespace troupe::cuda {
 
 class CudaStream;
 
+struct Observers {
+  Trace* trace = nullptr;
+  KernelWatch* watch = nullptr;
+  // So many of each stream's first kernels get an event of their own, by which the watch can name the very
+  // one that hangs. Each costs about as much as a small launch.
+  int64_t singly_watched_kernels = 0;
+};
+
 // Any thread may use it.
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int gpu, Trace* trace = nullptr);
+  explicit CudaDevice(int gpu, Observers observers = {});
   ~CudaDevice() override;
 
   // Host memory is pinned. Allocating and releasing both may wait for the whole GPU.
@@ -25,6 +34,7 @@ class CudaDevice final : public Device {
   void make_current() const;
 
   const std::shared_ptr<EventPool>& events() const { return events_; }
+  const Observers& observers() const { return observers_; }
   Poller& poller() { return poller_; }
   Tracer* tracer() { return tracer_ ? &*tracer_ : nullptr; }
 
@@ -33,6 +43,7 @@ class CudaDevice final : public Device {
   Buffer allocate_on_device(View shape, std::string_view purpose);
 
   const int gpu_;
+  const Observers observers_;
   const std::shared_ptr<EventPool> events_;
   std::optional<Tracer> tracer_;
   Poller poller_;

@@ -10,6 +10,8 @@ namespace troupe::cuda {
 CudaStream::CudaStream(CudaDevice& device, std::string name, int priority)
     : device_(device), past_({std::make_shared<Timeline>(std::move(name))}) {
   check(cudaStreamCreateWithPriority(&handle_, cudaStreamNonBlocking, priority), "creating a stream");
+  if (KernelWatch* watch = device.observers().watch)
+    log_ = std::make_shared<KernelLog>(past_.own().timeline->name(), *watch);
 }
 
 CudaStream::~CudaStream() {
@@ -26,7 +28,14 @@ CudaStream& CudaStream::from(Stream& stream) { return dynamic_cast<CudaStream&>(
 std::shared_ptr<Event> CudaStream::mark(Timing timing) {
   auto event = std::make_shared<Event>(device_.events(), timing, handle_, past_);
   past_.advance();
+  if (log_ && log_->add_event(event)) device_.poller().watch([log = log_] { return log->poll(); });
   return event;
+}
+
+void CudaStream::note_kernel(const char* name) {
+  if (!log_) return;
+  log_->add_kernel(name);
+  if (kernels_++ < device_.observers().singly_watched_kernels) mark();
 }
 
 void CudaStream::fail(const std::exception_ptr& error) {
@@ -43,15 +52,16 @@ void CudaStream::attempt(Enqueue enqueue) {
   }
 }
 
-void CudaStream::wait_for(const Event& event) {
-  past_.include(event.past());
+void CudaStream::wait_for(const std::shared_ptr<Event>& event) {
+  past_.include(event->past());
+  if (log_) log_->add_wait(event);
   attempt([&] {
     device_.make_current();
-    check(cudaStreamWaitEvent(handle_, event.handle(), cudaEventWaitDefault), "waiting for an event");
+    check(cudaStreamWaitEvent(handle_, event->handle(), cudaEventWaitDefault), "waiting for an event");
   });
 }
 
-void CudaStream::wait(const Fence& fence) { wait_for(*Event::behind(fence)); }
+void CudaStream::wait(const Fence& fence) { wait_for(Event::behind(fence)); }
 
 void CudaStream::notify(const Fence& fence, Callback callback) {
   device_.poller().notify(Event::behind(fence), std::move(callback));

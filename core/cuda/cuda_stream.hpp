@@ -6,6 +6,7 @@
 
 #include "core/cuda/cuda_device.hpp"
 #include "core/cuda/event.hpp"
+#include "core/cuda/kernel_log.hpp"
 
 namespace troupe::cuda {
 
@@ -24,7 +25,10 @@ class CudaStream final : public Stream {
 
   // What record() and wait() do, without the fence around the event.
   std::shared_ptr<Event> mark(Timing timing = Timing::off);
-  void wait_for(const Event& event);
+  void wait_for(const std::shared_ptr<Event>& event);
+
+  // Tells the watch, if there is one, of a kernel that was just enqueued. The name must be a literal.
+  void note_kernel(const char* name);
 
   // Fails the fences that are recorded from now on.
   void fail(const std::exception_ptr& error);
@@ -44,6 +48,8 @@ class CudaStream final : public Stream {
   CudaDevice& device_;
   Past past_;  // Of the next event.
   cudaStream_t handle_ = nullptr;
+  std::shared_ptr<KernelLog> log_;  // The poller may hold it for a moment longer.
+  int64_t kernels_ = 0;
 };
 
 }  // namespace troupe::cuda

@@ -35,7 +35,7 @@ void Tracer::add(const Interval& interval) {
   int64_t& track_end = track_ends_[track];
   const int64_t first = std::max(*begin + drift, track_end);
   track_end = std::max(*end + drift, first);
-  trace_.add({track, interval.name, first, track_end});
+  trace_.add({track, interval.name, first, track_end, interval.size, interval.enqueueing});
 }
 
 std::optional<int64_t> Tracer::time_of(const Event& event) const {

@@ -16,6 +16,8 @@ class Tracer {
     std::shared_ptr<Event> begin;
     std::shared_ptr<Event> end;
     int64_t enqueued_at;  // The host's time just before `begin` was recorded.
+    int64_t enqueueing;
+    WorkSize size;
   };
 
   // Waits for `anchor`, a timed event on an idle stream.

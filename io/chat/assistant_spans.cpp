@@ -10,11 +10,10 @@ namespace troupe::chat {
 namespace {
 
 using jinja::Label;
+using jinja::npos;
 using jinja::Side;
 using jinja::strip;
 using jinja::Text;
-
-constexpr size_t npos = std::string_view::npos;
 
 // Sorts the ranges, and joins those that overlap.
 std::vector<Range> in_order(std::vector<Range> ranges) {

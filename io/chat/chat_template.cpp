@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/chat/assistant_spans.hpp"
+#include "io/chat/fidelity.hpp"
 #include "io/chat/jinja/evaluator.hpp"
 #include "io/chat/jinja/parser.hpp"
 #include "io/chat/template_files.hpp"
@@ -59,18 +60,18 @@ void add_row_variables(jinja::Variables& variables, const Json& given) {
   }
 }
 
-// The tool calls of a message without content stand in for it.
-std::vector<size_t> lost_messages(const Text& text, std::span<const Message> messages) {
-  std::vector<bool> reached(messages.size());
+RenderedChat describe(const Text& text, std::span<const Message> messages,
+                      std::span<const chat::Source> sources) {
+  RenderedChat rendered{.text = std::string(text.bytes()),
+                        .said = std::vector<std::vector<Range>>(messages.size()),
+                        .dropped = chat::find_dropped(text, messages, sources),
+                        .garbled = chat::find_garbled(text, messages, sources)};
   for (const Label& label : text.labels()) {
     if (label.kind == Label::Kind::content || label.kind == Label::Kind::field)
-      if (messages[label.message].has_content == (label.kind == Label::Kind::content))
-        reached[label.message] = true;
+      rendered.said[label.message].push_back(
+          {static_cast<int64_t>(label.begin), static_cast<int64_t>(label.end)});
   }
-  std::vector<size_t> lost;
-  for (size_t i = 0; i < messages.size(); ++i)
-    if (!reached[i] && (messages[i].has_content || messages[i].has_tool_calls)) lost.push_back(i);
-  return lost;
+  return rendered;
 }
 
 }  // namespace
@@ -80,13 +81,14 @@ struct ChatTemplate::Parts {
   std::optional<Candidate> with_tools;
   std::map<std::string, std::string> special_tokens;
 
-  Renderer renderer_for(const Conversation& conversation) const {
+  Renderer renderer_for(const Conversation& conversation, std::vector<chat::Source>& sources) const {
     const bool has_tools = is_given(conversation.tools);
     if (has_tools && !conversation.tools->is_array())
       throw InputError("the tools are a JSON {}, where a list is needed", conversation.tools->type_name());
     Renderer renderer{has_tools && with_tools ? with_tools->get() : plain.get()};
-    renderer.variables = {{"tools", has_tools ? chat::plain_value(*conversation.tools) : jinja::None{}},
-                          {"documents", jinja::None{}}};
+    renderer.variables = {
+        {"tools", has_tools ? chat::read_tools(*conversation.tools, sources) : jinja::None{}},
+        {"documents", jinja::None{}}};
     for (const auto& [name, token] : special_tokens)
       renderer.variables.emplace_back(name, chat::plain_value(token));
     if (is_given(conversation.variables)) add_row_variables(renderer.variables, *conversation.variables);
@@ -95,7 +97,7 @@ struct ChatTemplate::Parts {
 };
 
 ChatTemplate::ChatTemplate(const std::filesystem::path& source,
-                           std::map<std::string, std::string> special_tokens) {
+                           std::map<std::string, std::string> special_tokens, const std::string& original) {
   const auto templates = chat::find_templates(source);
   auto parts = std::make_shared<Parts>(Parts{.special_tokens = std::move(special_tokens)});
   if (const auto found = templates.find("tool_use"); found != templates.end()) {
@@ -106,7 +108,8 @@ ChatTemplate::ChatTemplate(const std::filesystem::path& source,
     }
   }
   if (const auto found = templates.find("default"); found != templates.end()) {
-    parts->plain.program = jinja::parse(found->second.text, found->second.origin);
+    parts->plain.program =
+        jinja::parse(found->second.text, original.empty() ? found->second.origin : original);
   } else {
     parts->plain.refusal = fmt::format(
         "none of the chat templates in {} is named \"default\"; save the one to use as a Jinja file, and set "
@@ -118,20 +121,25 @@ ChatTemplate::ChatTemplate(const std::filesystem::path& source,
 }
 
 std::string ChatTemplate::render(const Conversation& conversation) const {
-  return render_without_spans(conversation).text;
+  std::vector<chat::Source> sources;
+  const std::vector<Message> messages = chat::read_messages(conversation.messages, sources);
+  return std::string(
+      parts_->renderer_for(conversation, sources)(messages, conversation.add_generation_prompt).bytes());
 }
 
 RenderedChat ChatTemplate::render_without_spans(const Conversation& conversation) const {
-  const std::vector<Message> messages = chat::read_messages(conversation.messages);
-  const Text text = parts_->renderer_for(conversation)(messages, conversation.add_generation_prompt);
-  return {std::string(text.bytes()), {}, lost_messages(text, messages)};
+  std::vector<chat::Source> sources;
+  const std::vector<Message> messages = chat::read_messages(conversation.messages, sources);
+  const Text text = parts_->renderer_for(conversation, sources)(messages, conversation.add_generation_prompt);
+  return describe(text, messages, sources);
 }
 
 RenderedChat ChatTemplate::render_with_spans(const Conversation& conversation) const {
-  const std::vector<Message> messages = chat::read_messages(conversation.messages);
-  const Renderer renderer = parts_->renderer_for(conversation);
+  std::vector<chat::Source> sources;
+  const std::vector<Message> messages = chat::read_messages(conversation.messages, sources);
+  const Renderer renderer = parts_->renderer_for(conversation, sources);
   const Text text = renderer(messages, conversation.add_generation_prompt);
-  RenderedChat rendered{std::string(text.bytes()), {}, lost_messages(text, messages)};
+  RenderedChat rendered = describe(text, messages, sources);
   try {
     rendered.assistant = renderer.program.marks_generation
                              ? chat::marked_spans(text)
@@ -139,7 +147,7 @@ RenderedChat ChatTemplate::render_with_spans(const Conversation& conversation) c
                                                      renderer.eos_token(), std::cref(renderer)});
   } catch (const InputError& error) {
     throw InputError(
-        "assistant_only_loss cannot tell the assistant's text in the chat template {}: {}; put "
+        "troupe cannot tell the assistant's text in the chat template {}: {}; put "
         "{{% generation %}} and {{% endgeneration %}} around that text in a copy, and set chat_template_path "
         "to it",
         renderer.program.origin, error.what());

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,15 +22,20 @@ struct Conversation {
 
 struct RenderedChat {
   std::string text;
-  std::vector<Range> assistant;       // Byte ranges of the text, ascending. None is empty.
-  std::vector<size_t> lost_messages;  // Those with content of which nothing reached the text.
+  std::vector<Range> assistant;          // Byte ranges of the text, ascending. None is empty.
+  std::vector<std::vector<Range>> said;  // For each message, the bytes that came from it.
+  // As find_dropped and find_garbled give them.
+  std::optional<std::string> dropped;
+  std::optional<std::string> garbled;
 };
 
 // Any number of threads may render at once. Every failure is an InputError, to which the caller adds the row.
 class ChatTemplate {
  public:
   // `source` is a model's folder or a Jinja file. The special tokens go by name, such as "bos_token".
-  ChatTemplate(const std::filesystem::path& source, std::map<std::string, std::string> special_tokens);
+  // If the source is a copy, messages name the `original`.
+  ChatTemplate(const std::filesystem::path& source, std::map<std::string, std::string> special_tokens,
+               const std::string& original = "");
 
   std::string render(const Conversation& conversation) const;
 

@@ -10,7 +10,8 @@
 namespace troupe {
 namespace {
 
-// A manifest grows with the ranks and with the steps logged, and no run may outgrow its own reader.
+// A manifest grows with the ranks, and in format 1 with the steps logged, and no run may outgrow its own
+// reader.
 constexpr JsonLimits manifest_limits{.bytes = int64_t{1} << 30, .values = 100'000'000};
 
 // Keeps the bytes of a box within 64 bits.
@@ -19,7 +20,7 @@ constexpr int64_t largest_extent = 1 << 30;
 std::string checksum_in(Json json) {
   json.erase("checksum");
   const std::string text = json.dump();
-  return checksum_text(checksum_of(std::as_bytes(std::span(text))));
+  return checksum_text(checksum_of_text(text));
 }
 
 int64_t count_in(const Json& number, const char* what,
@@ -41,12 +42,21 @@ Manifest decode(const Json& json) {
                     .global_batch = count_in(json.at("global_batch"), "global_batch"),
                     .drop_last = json.value("drop_last", false),
                     .dynamic_loss_scale = updates.at("dynamic_loss_scale"),
+                    .dtype = json.value("dtype", ""),
                     .cursor = {count_in(json.at("step"), "step"), count_in(cursor.at("epoch"), "epoch"),
                                count_in(cursor.at("rows"), "rows")},
                     .updates = {updates.at("count"), updates.at("loss_scale"),
                                 updates.at("overflows_forgiven"), updates.at("clean_steps")},
                     .history = json.at("history").dump(),
                     .only_model = json.at("only_model")};
+  if (json.at("format_version") == 1) {
+    manifest.lineage = {Manifest::format_1_run};
+  } else {
+    json.at("lineage").get_to(manifest.lineage);
+    json.at("settings").get_to(manifest.settings);
+    json.at("inputs").get_to(manifest.inputs);
+    if (manifest.lineage.empty()) throw InputError("it names no run");
+  }
   for (const Json& tensor : json.at("tensors")) {
     const std::string name = tensor.at("name");
     manifest.shapes[name] = tensor.at("shape").get<std::vector<int64_t>>();
@@ -68,7 +78,7 @@ Manifest Manifest::read(const std::filesystem::path& folder) {
   const Json json = read_json_object(file, manifest_limits);
   if (json.value("checksum", Json()) != checksum_in(json))
     throw InputError("{} is damaged: its checksum is wrong", file.string());
-  if (json.value("format_version", Json()) != format_version) {
+  if (const Json version = json.value("format_version", Json()); version != 1 && version != format_version) {
     throw NewerFormat("{} has format version {}, and this troupe reads up to {}; use a newer troupe",
                       file.string(), json.value("format_version", Json()).dump(), format_version);
   }
@@ -95,9 +105,13 @@ void Manifest::write(const std::filesystem::path& folder) const {
   Json json = {{"format_version", format_version},
                {"step", cursor.step},
                {"only_model", only_model},
+               {"lineage", lineage},
+               {"settings", settings},
+               {"inputs", inputs},
                {"data", data},
                {"global_batch", global_batch},
                {"drop_last", drop_last},
+               {"dtype", dtype},
                {"cursor", {{"epoch", cursor.epoch}, {"rows", cursor.rows}}},
                {"updates",
                 {{"count", updates.updates},

@@ -2,8 +2,10 @@
 // docs/checkpoints.md has the format.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "core/batch_shape.hpp"
@@ -19,18 +21,33 @@ class NewerFormat : public InputError {
 };
 
 struct Manifest {
-  static constexpr int64_t format_version = 1;
+  static constexpr int64_t format_version = 2;
   static constexpr const char* file_name = "manifest.json";
 
   // Throws InputError, naming the file, if it is missing or damaged.
   static Manifest read(const std::filesystem::path& folder);
   void write(const std::filesystem::path& folder) const;
 
+  // Stands in a lineage for whatever came before and in format 1, which named no runs.
+  static constexpr const char* format_1_run = "format-1";
+  // In `data`, if the order of rows is still that of format 1.
+  static constexpr const char* left_out_rows_key = "left_out_rows";
+  bool is_of_format_1() const { return lineage == std::vector<std::string>{format_1_run}; }
+
+  // Whether the run that wrote this is, or was resumed by, the last of these.
+  bool belongs_to(const std::vector<std::string>& runs) const {
+    return lineage.size() <= runs.size() && std::equal(lineage.begin(), lineage.end(), runs.begin());
+  }
+
   // What the run was.
-  std::map<std::string, std::string> data;  // All that decides which rows it meets, in which order.
+  std::vector<std::string> lineage;  // The runs that it resumed, oldest first, and then its own name.
+  std::map<std::string, std::string> settings;  // All of them, as text.
+  std::map<std::string, std::string> inputs;    // The fingerprints of its weights, config and held-out rows.
+  std::map<std::string, std::string> data;      // All that decides which rows it meets, in which order.
   int64_t global_batch = 0;
   bool drop_last = false;
   bool dynamic_loss_scale = false;
+  std::string dtype;  // That it computed in. Empty if the manifest does not say.
 
   // How far it had come.
   Cursor cursor;

@@ -1,14 +1,17 @@
 #include "io/data/dataset.hpp"
 
+#include <algorithm>
 #include <exception>
+#include <map>
 
 #include "config/settings.hpp"
 #include "core/cpu/thread_pool.hpp"
 #include "core/error.hpp"
-#include "io/data/data_files.hpp"
-#include "io/data/record_reader.hpp"
-#include "io/data/row_encoder.hpp"
-#include "io/data/row_formats.hpp"
+#include "io/checksum.hpp"
+#include "io/data/files/data_files.hpp"
+#include "io/data/files/record_reader.hpp"
+#include "io/data/formats/row_encoder.hpp"
+#include "io/data/formats/row_formats.hpp"
 
 namespace troupe {
 namespace {
@@ -33,6 +36,13 @@ struct Tally {
   }
 };
 
+// They follow "rows that".
+std::string_view words_for(LeftOut reason) {
+  if (reason == LeftOut::empty) return "have an empty text or answer, which would teach stopping at once";
+  if (reason == LeftOut::held_out) return "are held out, by eval_dataset_name or their 'split' column";
+  return "mark each of their answers as not to be learned";
+}
+
 // Works in rounds: one thread reads records, all threads encode them, and one passes them on in order.
 class Conversion {
  public:
@@ -40,8 +50,10 @@ class Conversion {
       : request_(request),
         visit_(visit),
         encoder_(request),
+        files_(files_of(request)),
         reader_(open_records(request)),
-        pool_(request.threads) {}
+        pool_(request.threads),
+        is_target_(request.vocabulary_size) {}
 
   RowCounts run() && {
     for (std::vector<Task> tasks = read_round(); !tasks.empty(); tasks = read_round()) {
@@ -53,14 +65,11 @@ class Conversion {
     counts_.format = encoder_.format();
     counts_.no_target = dropped_.rows;
     if (!encoder_.knows_end_token()) counts_.no_end_token.reset();
-    if (dropped_.rows == counts_.rows) {
-      counts_.objection =
-          fmt::format("{}: this row has no token to predict, and neither has any other ({} in all); {}",
-                      dropped_.first_place, counts_.rows, advice_on_targets());
-    } else if (request_.on_warning) {
-      warn();
-    }
-    return counts_;
+    encoder_.name_special_targets(is_target_, counts_);
+    std::ranges::sort(counts_.row_checksums);
+    counts_.objection = objection();
+    if (!counts_.objection && request_.on_warning) warn();
+    return std::move(counts_);
   }
 
  private:
@@ -97,14 +106,17 @@ class Conversion {
     if (task.error) std::rethrow_exception(task.error);
     const EncodedRow& row = task.row;
     ++counts_.rows;
+    counts_.differs_from_format_1 |= row.differs_from_format_1;
+    if (row.left_out != LeftOut::no) {
+      ++counts_.left_out;
+      left_out_[row.left_out].add(task.record);
+      return visit_(task.record, row);
+    }
     if (row.truncated) ++counts_.truncated;
-    if (row.seam_merged) merged_.add(task.record);
-    if (row.lost_turn) lost_.add(task.record);
+    if (row.truncated) cut_.add(task.record);
     if (row.lacks_end) ++*counts_.no_end_token;
-    if (row.lacks_end && !row.truncated) endless_.add(task.record);
     if (row.has_target()) {
-      counts_.tokens += std::ssize(row.ids);
-      counts_.targets += row.class_id ? 1 : count_targets(row.labels);
+      count_trained(task.record, row);
     } else {
       dropped_.add(task.record);
       if (row.truncated) ++dropped_after_truncation_;
@@ -112,14 +124,51 @@ class Conversion {
     visit_(task.record, row);
   }
 
+  void count_trained(const Record& record, const EncodedRow& row) {
+    counts_.tokens += std::ssize(row.ids);
+    counts_.targets += row.class_id ? 1 : count_targets(row.labels);
+    if (std::ssize(row.ids) > counts_.longest) {
+      counts_.longest = std::ssize(row.ids);
+      counts_.longest_place = record.place();
+    }
+    for (size_t i = 1; i < row.labels.size(); ++i) {
+      if (row.labels[i] != ignored_label) is_target_[row.labels[i]] = true;
+    }
+    if (row.end_id && std::ranges::count(counts_.end_targets, *row.end_id) == 0)
+      counts_.end_targets.push_back(*row.end_id);
+    if (request_.split == Split::held_out) counts_.row_checksums.push_back(row.checksum());
+  }
+
+  std::optional<std::string> objection() const {
+    if (dropped_.rows == counts_.rows) {
+      return fmt::format("{}: this row has no token to predict, and neither has any other ({} in all); {}",
+                         dropped_.first_place, counts_.rows, advice_on_targets());
+    }
+    if (counts_.targets == 0) {
+      const auto& [reason, tally] = *left_out_.begin();
+      return fmt::format("{}: this row is left out, like all {} that {}, and none remains; give other rows",
+                         tally.first_place, tally.rows, words_for(reason));
+    }
+    // A classifier can judge by a text's start.
+    if (!request_.max_length_is_context || request_.classes || cut_.rows * 10 <= counts_.rows)
+      return std::nullopt;
+    return fmt::format(
+        "{0}: this row is longer than the model's context of {1} tokens, as {2} of {3} are, so it would lose "
+        "its "
+        "end; split such rows, or pass --max_length {1} to cut them",
+        cut_.first_place, request_.max_length, cut_.rows, counts_.rows);
+  }
+
   std::string advice_on_targets() const {
     if (dropped_after_truncation_ == 0) {
       return request_.assistant_only_loss ? "with assistant_only_loss, a row needs an assistant's turn"
                                           : "a row needs a label other than -100 after its first token";
     }
-    if (request_.positions > 0 && request_.positions <= request_.max_length) {
+    if (request_.max_length_is_context ||
+        (request_.positions > 0 && request_.positions <= request_.max_length)) {
       return fmt::format("the model's {} positions cut {} of them short, so shorten their prompts",
-                         request_.positions, dropped_after_truncation_);
+                         request_.positions > 0 ? request_.positions : request_.max_length,
+                         dropped_after_truncation_);
     }
     return fmt::format("max_length {} cut {} of them short, so raise it", request_.max_length,
                        dropped_after_truncation_);
@@ -131,63 +180,84 @@ class Conversion {
           fmt::format("dropped {} of {} rows that have no token to predict, the first at {}; {}",
                       dropped_.rows, counts_.rows, dropped_.first_place, advice_on_targets()));
     }
-    const auto warn_of = [&](const Tally& tally, std::string_view fault) {
-      if (tally.rows == 0) return;
-      request_.on_warning(fmt::format("in {} of {} rows, the first at {}, {}", tally.rows, counts_.rows,
-                                      tally.first_place, fault));
-    };
-    const std::string seam = "the prompt's tokens change when the completion follows, so the loss ";
-    if (encoder_.uses_template()) {
-      warn_of(merged_, seam +
-                           "starts where they differ; look for white space at the completion's start, or "
-                           "a generation prompt that the chat template leaves out of whole rows");
-    } else {
-      warn_of(merged_, seam +
-                           "may start a token off; move a space that ends the prompt to the start of the "
-                           "completion");
+    for (const auto& [reason, tally] : left_out_) {
+      request_.on_warning(fmt::format("left out {} of {} rows that {}, the first at {}", tally.rows,
+                                      counts_.rows, words_for(reason), tally.first_place));
     }
-    warn_of(lost_,
-            "the chat template leaves a message out, so the model never sees it; `troupe data` shows what is "
-            "left, and chat_template_path gives another template");
-    if (const std::string advice = encoder_.advice_on_end_token(); !advice.empty())
-      warn_of(endless_,
-              "the trained tokens do not finish with an end token, so the model may not learn to stop; " +
-                  advice);
+    if (request_.max_length_is_context && cut_.rows > 0) {
+      request_.on_warning(
+          fmt::format("cut {} of {} rows to the model's context of {} tokens, the first at {}", cut_.rows,
+                      counts_.rows, request_.max_length, cut_.first_place));
+    }
+    for (const std::filesystem::path& file : files_.passed_over)
+      request_.on_warning(fmt::format("left out {}, which is named for another split", file.string()));
   }
 
   const DatasetRequest& request_;
   const RowVisitor& visit_;
   RowEncoder encoder_;
+  const DataFiles files_;
   RecordReader reader_;
   ThreadPool pool_;
+  std::vector<bool> is_target_;  // By id.
   RowCounts counts_{.no_end_token = 0};
   Tally dropped_;
-  Tally merged_;
-  Tally lost_;
-  Tally endless_;  // Though whole.
+  Tally cut_;
+  std::map<LeftOut, Tally> left_out_;
   int64_t dropped_after_truncation_ = 0;
 };
 
 }  // namespace
 
+DataFiles files_of(const DatasetOptions& options) {
+  if (options.continues_format_1) return find_data_files(options.path, Split::all);
+  DataFiles files = find_data_files(options.path, options.split);
+  if (options.held_out_path.empty()) return files;
+  for (const std::filesystem::path& held_out :
+       find_data_files(options.held_out_path, Split::held_out).taken) {
+    for (const std::filesystem::path& file : files.taken) {
+      if (std::error_code gone; !std::filesystem::equivalent(file, held_out, gone)) continue;
+      throw InputError(
+          "{} is in both dataset_name and eval_dataset_name, so its rows would not be held out; name other "
+          "rows, "
+          "or hold some out with eval_split",
+          held_out.string());
+    }
+  }
+  return files;
+}
+
 RecordReader open_records(const DatasetRequest& request) {
-  std::vector<std::string> named{request.text_field};
+  std::vector<std::string> named{request.text_field.empty() ? "text" : request.text_field};
   for (const auto& pair : parse_column_names(request.columns)) named.push_back(pair.second);
-  return RecordReader(find_data_files(request.path), std::move(named));
+  return RecordReader(files_of(request).taken, std::move(named));
+}
+
+uint64_t EncodedRow::checksum() const {
+  return checksum_of(std::as_bytes(std::span(ids)),
+                     checksum_of(std::as_bytes(std::span(labels)), class_id.value_or(0)));
 }
 
 std::string RowCounts::faults() const {
-  return fmt::format("{} truncated, {} with no target{}", truncated, no_target,
-                     no_end_token ? fmt::format(", {} with no end token", *no_end_token) : "");
+  return fmt::format("{} truncated, {} with no target{}{}", truncated, no_target,
+                     no_end_token ? fmt::format(", {} with no end token", *no_end_token) : "",
+                     left_out > 0 ? fmt::format(", {} left out", left_out) : "");
 }
 
-DatasetRequest request_for(const Settings& settings, const std::filesystem::path& path) {
-  return {.path = path,
-          .max_length = settings.max_length,
+DatasetOptions options_for(const Settings& settings, Split split, int64_t context) {
+  const bool trains = split == Split::training;
+  return {.path = trains ? settings.dataset_name : settings.eval_dataset_name,
+          .split = split,
+          .held_out_path = trains ? settings.eval_dataset_name : "",
+          .template_origin = settings.chat_template_path,
+          .max_length = settings.max_length.value_or(context),
+          .max_length_is_context = !settings.max_length,
           .text_field = settings.dataset_text_field,
           .columns = settings.dataset_columns,
+          .ignored_columns = settings.dataset_ignore_columns,
           .completion_only_loss = settings.completion_only_loss,
-          .assistant_only_loss = settings.assistant_only_loss};
+          .assistant_only_loss = settings.assistant_only_loss,
+          .allow_dropped_content = settings.allow_dropped_content};
 }
 
 RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit) {
@@ -195,20 +265,17 @@ RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit) {
   return Conversion(request, visit).run();
 }
 
-TokenStore read_dataset(const DatasetRequest& request) {
-  TokenStoreWriter writer(request.scratch_folder);
-  const RowCounts counts = scan_dataset(request, [&](const Record& record, const EncodedRow& row) {
-    if (!row.has_target()) return;
+Dataset read_dataset(const DatasetRequest& request, File file) {
+  TokenStoreWriter writer(std::move(file));
+  RowPlaces places;
+  RowCounts counts = scan_dataset(request, [&](const Record& record, const EncodedRow& row) {
+    if (!row.is_stored()) return;
     row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id)
                  : writer.add(row.ids, row.labels);
-    if (request.places != nullptr) request.places->add(record);
+    places.add(record);
   });
   if (counts.objection) throw InputError("{}", *counts.objection);
-  if (request.on_counts) {
-    request.on_counts(fmt::format("Rows:   {} in {}, as {}: {}", counts.rows, request.path.string(),
-                                  counts.format, counts.faults()));
-  }
-  return std::move(writer).finish();
+  return {std::move(writer).finish(), std::move(counts), std::move(places)};
 }
 
 }  // namespace troupe

@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "io/data/row_places.hpp"
-#include "io/data/token_store.hpp"
+#include "io/data/batches/row_places.hpp"
+#include "io/data/batches/token_store.hpp"
+#include "io/data/files/data_files.hpp"
 
 namespace troupe {
 
@@ -21,26 +22,41 @@ struct Classes {
   bool labels_are_names = false;   // Otherwise the data's labels are ids.
 };
 
-struct DatasetRequest {
-  std::filesystem::path path;            // A file, or a folder of files.
-  std::filesystem::path model_folder;    // Its tokenizer is opened only if a row has text.
-  std::filesystem::path scratch_folder;  // Holds the store's unnamed file.
+// All that decides a dataset's tokens, beside its files and the tokenizer's. token_cache.cpp lists the fields
+// too.
+struct DatasetOptions {
+  std::filesystem::path path;  // A file, or a folder of files.
+  Split split = Split::training;
+  std::filesystem::path held_out_path;  // With which training shares no file,
+  std::vector<uint64_t> held_out_rows;  // and no row. These are their checksums, sorted.
+  std::string template_origin;  // The file that the model folder's chat template is a copy of, if any.
   int64_t vocabulary_size = 0;
   int64_t positions = 0;         // That the model has embeddings for, or 0 if there is no limit.
-  std::vector<int32_t> end_ids;  // What ends a text, besides the tokenizer's end-of-sequence token.
+  std::vector<int32_t> end_ids;  // What ends a text, besides the tokenizer's and the template's end tokens.
   int64_t max_length = 1024;
-  std::string text_field = "text";
-  std::vector<std::string> columns;  // As dataset_columns gives them.
+  bool max_length_is_context = false;  // So nobody has asked for rows to be cut.
+  std::string text_field;              // If the user has named one.
+  std::vector<std::string> columns;    // As dataset_columns gives them.
+  std::vector<std::string> ignored_columns;
   bool completion_only_loss = true;
   bool assistant_only_loss = false;
+  bool allow_dropped_content = false;
+  // The run began in checkpoint format 1, and must be able to go on. Rows that are now left out keep their
+  // places in its order, with no target, and no row is refused for what it would lose.
+  bool continues_format_1 = false;
   std::optional<Classes> classes;  // Present if the model classifies rows.
+};
+
+struct DatasetRequest : DatasetOptions {
+  std::filesystem::path model_folder;  // Its tokenizer is needed only if a row has text.
   int threads = 1;
-  RowPlaces* places = nullptr;  // Optional: it receives the place of each row that is kept.
   // Each may be empty.
   std::function<void(int64_t bytes_done, int64_t bytes_total)> on_progress;
   std::function<void(const std::string& message)> on_warning;
-  std::function<void(const std::string& line)> on_counts;
 };
+
+// Why a row is not trained on, though it has tokens to predict.
+enum class LeftOut { no, empty, held_out, unlearned };
 
 // A row as the model sees it.
 struct EncodedRow {
@@ -48,40 +64,65 @@ struct EncodedRow {
   std::vector<int32_t> labels;       // One for each id, unshifted. A classifier's row has none.
   std::vector<int32_t> token_types;  // One for each id of a classifier's row.
   std::optional<int32_t> class_id;
+  std::optional<int32_t>
+      end_id;  // If the template ends the row with another token than it ends answers with.
+  LeftOut left_out = LeftOut::no;
   bool truncated = false;
-  bool lacks_end = false;    // It has targets, and they do not finish with an end token.
-  bool seam_merged = false;  // The prompt's own tokens are not how the whole row begins.
-  bool lost_turn = false;    // The chat template left a message out.
+  bool lacks_end = false;              // It has targets, and they do not finish with an end token.
+  bool keeps_place = false;            // See continues_format_1.
+  bool differs_from_format_1 = false;  // The fingerprint in such a checkpoint may be of other tokens.
 
   bool has_target() const { return class_id || count_targets(labels) > 0; }
+  bool is_stored() const { return keeps_place || (has_target() && left_out == LeftOut::no); }
+  uint64_t checksum() const;
 };
 
+// What reading a dataset found. token_cache.cpp lists the fields too.
 struct RowCounts {
   std::string format;  // What the rows were taken for, in words.
   int64_t rows = 0;
-  int64_t tokens = 0;   // In the rows that have a target.
+  int64_t tokens = 0;   // In the rows that are trained on.
   int64_t targets = 0;  // Likewise.
   int64_t truncated = 0;
   int64_t no_target = 0;
+  int64_t left_out = 0;
   std::optional<int64_t> no_end_token;   // Absent for a classifier, and if the model names no end token.
   std::optional<std::string> objection;  // Why training would refuse the data.
+
+  int64_t longest = 0;  // Tokens in a row.
+  std::string longest_place;
+  std::vector<int32_t> end_targets;     // The end tokens that are trained,
+  std::vector<int32_t> added_targets;   // and the tokenizer's other added tokens that are.
+  std::optional<int32_t> eos_target;    // The tokenizer's own end token, if it is among them.
+  std::vector<uint64_t> row_checksums;  // Of a held-out set, sorted.
+  bool differs_from_format_1 = false;
 
   // "3 truncated, 0 with no target, 3 with no end token"
   std::string faults() const;
 };
 
-// A request with all that the settings decide, for the data at `path`.
-DatasetRequest request_for(const Settings& settings, const std::filesystem::path& path);
+// With all that the settings decide. `context` is the longest row that the model takes.
+DatasetOptions options_for(const Settings& settings, Split split, int64_t context);
 
-// The store has at least one row, and every row has a target. Throws InputError with file:line otherwise.
-TokenStore read_dataset(const DatasetRequest& request);
+// Throws InputError if the held-out set has one of them too.
+DataFiles files_of(const DatasetOptions& options);
+
+struct Dataset {
+  TokenStore store;
+  RowCounts counts;
+  RowPlaces places;
+};
+
+// Writes the store into an empty file. It has at least one row with a target, or this throws InputError with
+// file:line.
+Dataset read_dataset(const DatasetRequest& request, File file);
 
 // Shows every row to `visit` in order, with or without a target, and stores nothing.
 using RowVisitor = std::function<void(const Record& record, const EncodedRow& row)>;
 RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit);
 
-// The classes of a classifier for this training data, given config.json's id2label. A trained head must
-// cover the data's labels. Token types are left to the caller. Throws InputError with file:line.
+// The classes of a classifier for this training data, given config.json's id2label. A head that is to be kept
+// must cover the data's labels. Token types are left to the caller. Throws InputError with file:line.
 Classes find_classes(const DatasetRequest& request, const std::vector<std::string>& model_labels,
                      bool model_has_head);
 

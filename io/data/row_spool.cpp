@@ -33,6 +33,8 @@ RowSpool::RowSpool(DatasetRequest request, const std::filesystem::path& folder, 
         "go on with them, or overwrite_output_dir to discard them",
         folder.string());
   }
+  // New rows meet every check, whatever run they go on with.
+  request_.continues_format_1 = false;
   const bool goes_on = earlier == Earlier::take_up && take_up_earlier();
   if (!goes_on) bytes_ = 0;
   std::filesystem::resize_file(file_.path(), bytes_);
@@ -58,19 +60,23 @@ bool RowSpool::take_up_earlier() {
     bytes_ += std::ssize(line) + 1;
     // The first row decides the format, even if a checkpoint has it behind.
     if (has_format_ && row < needed_.begin) continue;
-    const EncodedRow encoded = encode(line, row);
+    const EncodedRow encoded = encode(line, row, true);
     has_format_ = true;
     if (row >= needed_.begin) store(encoded);
   }
   return row >= needed_.begin;
 }
 
-EncodedRow RowSpool::encode(std::string json, int64_t index) {
+EncodedRow RowSpool::encode(std::string json, int64_t index, bool was_taken) {
   static const std::filesystem::path label = "fed rows";
   const Record record{std::move(json), &label, index + 1};
   if (!has_format_) encoder_.emplace(request_).choose_format(record);
-  EncodedRow row = encoder_->encode(record);
-  if (row.has_target()) return row;
+  EncodedRow row = encoder_->encode(record, was_taken);
+  // A row that an earlier job took must keep its place.
+  if (was_taken || row.is_stored()) return row;
+  if (row.left_out != LeftOut::no)
+    throw InputError("{}: the row is empty, held out or marked as not to be learned; feed another",
+                     record.place());
   throw InputError(
       "{}: the row has no token to predict{}", record.place(),
       row.truncated ? fmt::format(" within max_length {}; shorten its prompt", request_.max_length) : "");
@@ -91,7 +97,7 @@ void RowSpool::append(std::string line) {
 }
 
 void RowSpool::add(std::string_view json) {
-  const EncodedRow row = encode(std::string(json), rows_);
+  const EncodedRow row = encode(std::string(json), rows_, false);
   const int64_t before = bytes_;
   try {
     append(std::string(json));

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/partition.hpp"
-#include "io/data/row_encoder.hpp"
+#include "io/data/formats/row_encoder.hpp"
 
 namespace troupe {
 
@@ -32,11 +32,11 @@ class RowSpool {
 
  private:
   bool take_up_earlier();
-  EncodedRow encode(std::string json, int64_t index);
+  EncodedRow encode(std::string json, int64_t index, bool was_taken);
   void store(const EncodedRow& row);
   void append(std::string line);
 
-  const DatasetRequest request_;
+  DatasetRequest request_;
   GrowingStore& store_;
   const Range needed_;
   File file_;

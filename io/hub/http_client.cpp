@@ -161,6 +161,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
 
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   if (code != CURLE_OK) throw_failure(code, detail.data(), request);
+  transfer.response.origin = origin_of(request.url).value_or("");
   return std::move(transfer.response);
 }
 

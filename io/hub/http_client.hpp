@@ -18,17 +18,20 @@ namespace troupe {
 // The server could not be reached, or could not answer for now.
 class NetworkError : public std::runtime_error {
  public:
-  explicit NetworkError(const std::string& reason, bool worth_retrying = true)
-      : std::runtime_error(reason), worth_retrying_(worth_retrying) {}
+  explicit NetworkError(const std::string& reason, bool worth_retrying = true, std::chrono::seconds wait = {})
+      : std::runtime_error(reason), worth_retrying_(worth_retrying), wait_(wait) {}
 
   bool worth_retrying() const { return worth_retrying_; }
+  std::chrono::seconds wait() const { return wait_; }  // That the server asked for.
 
  private:
   bool worth_retrying_;
+  std::chrono::seconds wait_;
 };
 
 struct HttpResponse {
   long status = 0;
+  std::string origin;                          // Of the URL that answered, as origin_of gives it.
   std::map<std::string, std::string> headers;  // Names in lower case.
   std::string redirect;                        // An absolute URL, or empty.
 

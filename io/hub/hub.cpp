@@ -2,6 +2,7 @@
 
 #include <array>
 #include <system_error>
+#include <utility>
 
 #include "core/error.hpp"
 #include "io/hub/hub_settings.hpp"
@@ -30,13 +31,22 @@ constexpr Kind adapter_kind{"adapter_name_or_path", "an adapter in PEFT's format
                             adapter_weights_name, false};
 constexpr const char* pickled_adapter_name = "adapter_model.bin";
 
-// Of the named chat templates, transformers picks only tool_use by itself.
-constexpr std::array optional_names{"generation_config.json", "tokenizer.json",
-                                    "tokenizer_config.json",  "special_tokens_map.json",
-                                    "added_tokens.json",      "chat_template.jinja",
-                                    "chat_template.json",     "additional_chat_templates/tool_use.jinja"};
-// The older forms of a vocabulary, which tokenizer.json makes needless.
-constexpr std::array vocabulary_names{"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model"};
+// Of the named chat templates, transformers picks only tool_use by itself. troupe needs no vocabulary beside
+// tokenizer.json, but other programs load the saved model by them.
+constexpr std::array optional_names{"generation_config.json",
+                                    "tokenizer.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "added_tokens.json",
+                                    "chat_template.jinja",
+                                    "chat_template.json",
+                                    "additional_chat_templates/tool_use.jinja",
+                                    "vocab.json",
+                                    "merges.txt",
+                                    "vocab.txt",
+                                    "tokenizer.model",
+                                    "tokenizer.model.v3",
+                                    "tekken.json"};
 
 bool is_name_part(const std::string& part) {
   const auto has = [&](const char* piece) { return part.find(piece) != std::string::npos; };
@@ -95,13 +105,12 @@ class SnapshotDownload {
     fetch_config(first_attempts);
     if (request_.before_download) request_.before_download(cache_.snapshot(commit_));
     for (const char* name : optional_names) fetch(name);
-    if (!cache_.has(commit_, "tokenizer.json")) {
-      for (const char* name : vocabulary_names) fetch(name);
-    }
-    if (!request_.with_weights) return cache_.snapshot(commit_);
-    fetch_weights();
-    // Last, so that a failed update leaves the revision on its earlier, whole snapshot.
-    cache_.set_commit(request_.revision, commit_);
+    if (&kind_ == &adapter_kind) fetch("adapter_labels.json");
+    if (request_.with_weights) fetch_weights();
+    // Last, so that neither a failed update nor one without weights takes the revision off a whole snapshot.
+    const std::optional<std::string> earlier = cache_.commit_of(request_.revision);
+    if (!first_missing(kind_, cache_, commit_) || !earlier || first_missing(kind_, cache_, *earlier))
+      cache_.set_commit(request_.revision, commit_);
     return cache_.snapshot(commit_);
   }
 
@@ -163,9 +172,12 @@ class SnapshotDownload {
           "revision",
           file.name, request_.name_or_path, file.size, largest_input_file >> 20);
     }
-    const File lock = cache_.lock(file.etag, [&] {
-      warn(request_,
-           fmt::format("waiting for another process to download {} of {}", file.name, request_.name_or_path));
+    bool has_warned = false;
+    const ModelCache::Lock lock = cache_.lock(file.etag, [&] {
+      if (!std::exchange(has_warned, true))
+        warn(request_, fmt::format("waiting for another process to download {} of {}", file.name,
+                                   request_.name_or_path));
+      if (request_.on_waiting) request_.on_waiting();
     });
     const fs::path blob = cache_.blob(file.etag);
     if (!fs::exists(blob) || fs::file_size(blob) != static_cast<uintmax_t>(file.size))
@@ -210,9 +222,15 @@ fs::path fetch_named(const Kind& kind, const HubRequest& request, const HubSetti
     // With a copy at hand, a hub that does not answer is not worth waiting for.
     return SnapshotDownload(kind, request, settings, environment)
         .run(missing ? RemoteModel::usual_attempts : 1);
+  } catch (const AccessRefused& error) {
+    // A gated model is often fetched once, on a machine that has the token.
+    if (missing) throw;
+    return fall_back(error.what(), "");
   } catch (const NetworkError& error) {
     return fall_back(fmt::format("cannot download {} from {}: {}", model, settings.endpoint, error.what()),
-                     "Check the network and run again, which resumes the download, or name a folder");
+                     error.wait().count() > 0
+                         ? "Run again later, or name a folder"
+                         : "Check the network and run again, which resumes the download, or name a folder");
   } catch (const fs::filesystem_error& error) {
     return fall_back_unwritten(error.code().message());
   } catch (const RunError& error) {

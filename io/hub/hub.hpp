@@ -17,6 +17,8 @@ struct HubRequest {
   // Called as a file downloads, the last time with done == total. Both may be empty.
   std::function<void(const std::string& file, int64_t done, int64_t total)> on_progress;
   std::function<void(const std::string& message)> on_warning;
+  // Called again and again while the download waits, and may end it by throwing. It may be empty.
+  std::function<void()> on_waiting;
   // Gets the folder once its config is in it, and may refuse an unusable model with an InputError.
   std::function<void(const std::filesystem::path& folder)> before_download;
   // The pause before the first retry. Each further one doubles it.

@@ -24,17 +24,10 @@ std::optional<fs::path> path_in(const Environment& environment, const std::strin
   return *value;
 }
 
-std::optional<fs::path> home_folder(const Environment& environment) {
-  if (auto folder = path_in(environment, "HF_HOME")) return folder;
-  if (const auto folder = path_in(environment, "XDG_CACHE_HOME")) return *folder / "huggingface";
-  if (const auto folder = path_in(environment, "HOME")) return *folder / ".cache" / "huggingface";
-  return std::nullopt;
-}
-
 fs::path cache_folder(const Environment& environment) {
   if (const auto folder = path_in(environment, "HF_HUB_CACHE")) return *folder;
   if (const auto folder = path_in(environment, "HUGGINGFACE_HUB_CACHE")) return *folder;
-  if (const auto folder = home_folder(environment)) return *folder / "hub";
+  if (const auto folder = hugging_face_home(environment)) return *folder / "hub";
   throw InputError("there is no folder for downloaded models, because HOME is not set; set HF_HOME");
 }
 
@@ -49,11 +42,12 @@ std::optional<std::string> clean_token(const std::string& text, const std::strin
 }
 
 std::optional<std::string> find_token(const Environment& environment) {
+  if (environment.enabled("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return std::nullopt;
   for (const char* variable : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
     if (const auto value = environment.get(variable)) return clean_token(*value, variable);
   }
   std::optional<fs::path> file = path_in(environment, "HF_TOKEN_PATH");
-  if (const auto home = home_folder(environment); home && !file) file = *home / "token";
+  if (const auto home = hugging_face_home(environment); home && !file) file = *home / "token";
   // A shared HF_HOME may hold a token that only its owner can read.
   if (!file || ::access(file->c_str(), R_OK) != 0) return std::nullopt;
   return clean_token(read_input_file(*file), file->string());
@@ -72,6 +66,18 @@ std::chrono::duration<double> seconds_in(const Environment& environment, const s
 }
 
 }  // namespace
+
+std::optional<fs::path> hugging_face_home(const Environment& environment) {
+  if (auto folder = path_in(environment, "HF_HOME")) return folder;
+  if (const auto folder = path_in(environment, "XDG_CACHE_HOME")) return *folder / "huggingface";
+  if (const auto folder = path_in(environment, "HOME")) return *folder / ".cache" / "huggingface";
+  return std::nullopt;
+}
+
+Environment with_cache_dir(Environment environment, const std::string& cache_dir) {
+  if (!cache_dir.empty()) environment.set("HF_HUB_CACHE", cache_dir);
+  return environment;
+}
 
 HubSettings::HubSettings(const Environment& environment)
     : cache(fs::absolute(cache_folder(environment))),

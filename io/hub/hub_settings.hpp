@@ -10,6 +10,12 @@
 
 namespace troupe {
 
+// HF_HOME, or its default.
+std::optional<std::filesystem::path> hugging_face_home(const Environment& environment);
+
+// The setting cache_dir outranks the variables, unless it is empty.
+Environment with_cache_dir(Environment environment, const std::string& cache_dir);
+
 struct HubSettings {
   // Throws InputError, naming the variable, for a value that cannot be used.
   explicit HubSettings(const Environment& environment);

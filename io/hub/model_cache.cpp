@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <system_error>
+#include <thread>
 
 #include "core/error.hpp"
 #include "io/input_file.hpp"
@@ -86,18 +87,16 @@ void ModelCache::mark_absent(const std::string& commit, const std::string& file)
   }
 }
 
-File ModelCache::lock(const std::string& etag, const std::function<void()>& on_wait) const {
+ModelCache::Lock ModelCache::lock(const std::string& etag, const std::function<void()>& on_wait) const {
   fs::create_directories(locks_);
-  const fs::path path = locks_ / (etag + ".lock");
-  File file = open_lock(path);
-  if (::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0) return file;
-  if (errno == EWOULDBLOCK) on_wait();
-  while (::flock(file.descriptor(), LOCK_EX) != 0) {
-    if (errno == EINTR) continue;
-    throw InputError("cannot lock {}: {}; set HF_HUB_CACHE to a folder on a file system with locks",
-                     path.string(), system_reason());
+  Lock lock{open_lock(locks_ / (etag + ".lock"))};
+  while (::flock(lock.locked.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    on_wait();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
-  return file;
+  const fs::path claim = locks_ / (etag + ".claim");
+  for (lock.claim = ClaimFile::take(claim); !lock.claim; lock.claim = ClaimFile::take(claim)) on_wait();
+  return lock;
 }
 
 }  // namespace troupe

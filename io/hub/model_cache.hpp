@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/claim_file.hpp"
 #include "core/file.hpp"
 
 namespace troupe {
@@ -36,8 +37,15 @@ class ModelCache {
   bool known_absent(const std::string& commit, const std::string& file) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
 
-  // The sole right to write a blob, until the file closes. Calls `on_wait` first if it has to wait.
-  File lock(const std::string& etag, const std::function<void()>& on_wait) const;
+  // The sole right to write a blob. huggingface_hub takes the flock too, and the claim reaches where that
+  // does not.
+  struct Lock {
+    File locked;
+    std::unique_ptr<ClaimFile> claim;
+  };
+
+  // Calls `on_wait` again and again while another process has it.
+  Lock lock(const std::string& etag, const std::function<void()>& on_wait) const;
 
  private:
   std::filesystem::path folder_;

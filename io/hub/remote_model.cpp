@@ -36,6 +36,16 @@ bool describes_file(const HttpResponse& response) {
   return response.header("x-linked-etag") && response.header("x-linked-size");
 }
 
+// The hub writes RateLimit as "api";r=0;t=55, where t is the seconds until it takes requests again.
+std::chrono::seconds wait_asked_in(const HttpResponse& response) {
+  const std::string limit = response.status == 429 ? response.header("ratelimit").value_or("") : "";
+  const size_t key = limit.find("t=");
+  const std::string reset =
+      key == std::string::npos ? "" : limit.substr(key + 2, limit.find_first_of(";,", key) - key - 2);
+  return std::chrono::seconds(std::max(plain_size(reset).value_or(0),
+                                       plain_size(response.header("retry-after").value_or("")).value_or(0)));
+}
+
 bool lacks_file(const HttpResponse& response) {
   return response.status == 404 &&
          response.header("x-error-code").value_or("EntryNotFound") == "EntryNotFound";
@@ -95,12 +105,13 @@ std::string RemoteModel::url_of(const std::string& revision, const std::string& 
                      escape_for_url(revision), escape_for_url(file, "/"));
 }
 
-// Follows redirects itself, so that each hop's origin decides whether it gets the token.
+// Follows redirects itself, so that the token is dropped for good at the first that leaves the hub.
 HttpResponse RemoteModel::send(HttpRequest request) {
   std::string origin = settings_.origin;
   std::map<std::string, std::string> earlier;
+  request.bearer_token = settings_.token;
   for (int redirects = 0; redirects <= most_redirects; ++redirects) {
-    request.bearer_token = origin == settings_.origin ? settings_.token : std::nullopt;
+    if (origin != settings_.origin) request.bearer_token.reset();
     HttpResponse response = client_.send(request);
     // The hub's word on a file outranks that of the storage it points to.
     for (const char* name : {"x-repo-commit", "x-linked-etag"}) {
@@ -128,21 +139,28 @@ void RemoteModel::check_status(const HttpResponse& response, const std::string& 
   const std::string_view about_token =
       settings_.token ? "check that the token in HF_TOKEN or the token file is valid and may read it"
                       : "set HF_TOKEN to an access token that may read it";
-  if (response.status == 408 || response.status == 429 || response.status >= 500) {
-    throw NetworkError(fmt::format("the answer was HTTP {}", response.status));
+  if (response.status == 429) {
+    throw NetworkError(fmt::format("the hub limits how often it may be asked (HTTP 429){}",
+                                   settings_.token ? "" : ", and a token in HF_TOKEN raises that limit"),
+                       true, wait_asked_in(response));
   }
+  // A storage host's refusal is of a signed link that has expired, and the hub gives a new one each time.
+  if (response.origin != settings_.origin && code.empty())
+    throw NetworkError(fmt::format("the storage host {} answered HTTP {}", response.origin, response.status));
+  if (response.status == 408 || response.status >= 500)
+    throw NetworkError(fmt::format("the answer was HTTP {}", response.status), true, wait_asked_in(response));
   if (code == "RevisionNotFound") {
     throw InputError("{} has no revision '{}'; name one of its branches, tags or commits", model,
                      request_.revision);
   }
   if (code == "GatedRepo" || response.status == 403) {
-    throw InputError(
+    throw AccessRefused(
         "access to {0} is refused (HTTP {1}); if it is gated, accept its terms at {2}/{0}, and {3}", model,
         response.status, settings_.endpoint, about_token);
   }
   // To a stranger the hub gives a private model and a missing one the same answer.
   if (code == "RepoNotFound" || response.status == 401) {
-    throw InputError(
+    throw AccessRefused(
         "{} is neither a folder nor a model that {} shows you (HTTP {}); check the spelling, and if the "
         "model is private, {}",
         model, settings_.endpoint, response.status, about_token);
@@ -200,8 +218,16 @@ void RemoteModel::append_rest(const RemoteFile& file, const File& partial) {
 }
 
 void RemoteModel::pause_or_give_up(const NetworkError& error, int failures, int attempts) const {
-  if (!error.worth_retrying() || failures >= attempts) throw error;
-  std::this_thread::sleep_for(request_.retry_pause * (1 << (failures - 1)));
+  constexpr std::chrono::minutes longest_wait{10};
+  if (!error.worth_retrying() || failures >= attempts || error.wait() > longest_wait) throw error;
+  if (error.wait().count() > 0 && request_.on_warning)
+    request_.on_warning(fmt::format("{}; waiting {} s, as it asks", error.what(), error.wait().count()));
+  const auto end =
+      std::chrono::steady_clock::now() + error.wait() + request_.retry_pause * (1 << (failures - 1));
+  for (auto now = std::chrono::steady_clock::now(); now < end; now = std::chrono::steady_clock::now()) {
+    if (request_.on_waiting) request_.on_waiting();
+    std::this_thread::sleep_until(std::min(end, now + std::chrono::milliseconds(100)));
+  }
 }
 
 }  // namespace troupe

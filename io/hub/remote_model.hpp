@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "core/error.hpp"
 #include "core/file.hpp"
 #include "io/hub/http_client.hpp"
 #include "io/hub/hub.hpp"
@@ -24,6 +25,12 @@ struct RemoteFile {
 struct Lookup {
   std::optional<RemoteFile> file;
   bool surely_absent = false;  // The hub itself said so, and not a mirror that may merely lack the file.
+};
+
+// The hub does not let this user see the model.
+class AccessRefused : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 // Both calls throw InputError when the hub refuses, and NetworkError when their attempts run out.

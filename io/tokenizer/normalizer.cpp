@@ -49,7 +49,7 @@ void append_ideograph_as_word(char32_t character, std::string& bytes) {
   if (is_ideograph) bytes += ' ';
 }
 
-struct Strip {
+struct StripSpaces {
   bool left;
   bool right;
 
@@ -94,7 +94,7 @@ void Normalizer::add(const Component& component) {
     steps_.emplace_back(without(is_mark));
   } else if (type == "Strip") {
     component.allow_only({"strip_left", "strip_right"});
-    steps_.emplace_back(Strip{component["strip_left"].flag(true), component["strip_right"].flag(true)});
+    steps_.emplace_back(StripSpaces{component["strip_left"].flag(true), component["strip_right"].flag(true)});
   } else if (type == "Prepend") {
     component.allow_only({"prepend"});
     steps_.emplace_back(Prepend{component["prepend"].short_text()});

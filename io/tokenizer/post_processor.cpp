@@ -88,6 +88,12 @@ int64_t PostProcessor::added_before() const {
   return std::find_if(single_.begin(), single_.end(), is_sequence) - single_.begin();
 }
 
+bool PostProcessor::begin_with(int32_t id) {
+  if (added_before() > 0) return false;
+  single_.insert(single_.begin(), {Kind::token, 0, id});
+  return true;
+}
+
 void PostProcessor::apply(std::vector<int32_t>& ids) const {
   const int64_t before = added_before();
   ids.insert(ids.begin(), before, 0);

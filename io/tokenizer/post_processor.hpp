@@ -28,6 +28,9 @@ class PostProcessor {
   int64_t added(bool to_pair) const;
   int64_t added_before() const;
 
+  // Puts the token before a single sequence, unless it adds one there already. Returns whether it did.
+  bool begin_with(int32_t id);
+
   void apply(std::vector<int32_t>& ids) const;
   Segments join(std::span<const int32_t> first, std::span<const int32_t> second, bool is_pair) const;
 

@@ -1,6 +1,7 @@
 #include "io/tokenizer/tokenizer.hpp"
 
 #include "core/error.hpp"
+#include "core/text_encoding.hpp"
 #include "io/tokenizer/added_tokens.hpp"
 #include "io/tokenizer/byte_alphabet.hpp"
 #include "io/tokenizer/decoder.hpp"
@@ -93,6 +94,7 @@ struct Tokenizer::Pipeline {
   tokenizer::TokenRoles roles;
   std::optional<std::string> eos_token;
   bool truncates_left = false;
+  bool adds_bos_by_config = false;
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder) {
@@ -110,6 +112,10 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
     if (id_of(token)) roles.emplace(role, token);
   }
   if (roles.contains("eos_token")) pipeline_->eos_token = roles["eos_token"];
+  if (config.options()["add_bos_token"].flag(false) && roles.contains("bos_token")) {
+    if (const std::optional<int32_t> id = id_of(roles["bos_token"]))
+      pipeline_->adds_bos_by_config = pipeline_->post_processor.begin_with(*id);
+  }
 }
 
 Tokenizer::~Tokenizer() = default;
@@ -129,6 +135,22 @@ Encoding Tokenizer::encode_with_spans(std::string_view text, bool add_special_to
   return encoding;
 }
 
+// Cutting a text changes only the tokens next to the cut, which the margin keeps away from those wanted.
+std::string_view Tokenizer::enough_of(std::string_view text, int64_t tokens, bool from_end) const {
+  constexpr int64_t margin = 1024;
+  const size_t most_bytes = std::max<size_t>(1 << 20, 32 * tokens);
+  for (size_t bytes = std::max<size_t>(32 << 10, 2 * tokens); 2 * bytes < text.size(); bytes *= 2) {
+    const size_t cut = start_of_character(text, from_end ? text.size() - bytes : bytes);
+    const std::string_view part = from_end ? text.substr(cut) : text.substr(0, cut);
+    const int64_t found = std::ssize(encode(part, false));
+    if (found >= tokens + margin) return part;
+    if (bytes >= most_bytes)
+      throw InputError("{} bytes of the text give only {} tokens, and it goes on; fix or remove the row",
+                       part.size(), found);
+  }
+  return text;
+}
+
 Segments Tokenizer::encode_segments(std::string_view first, std::optional<std::string_view> second,
                                     int64_t max_length) const {
   const int64_t added = pipeline_->post_processor.added(second.has_value());
@@ -136,8 +158,11 @@ Segments Tokenizer::encode_segments(std::string_view first, std::optional<std::s
     throw InputError("max_length {} is less than the {} special tokens that the tokenizer adds; raise it",
                      max_length, added);
   }
-  const std::vector<int32_t> first_ids = encode(first, false);
-  const std::vector<int32_t> second_ids = encode(second.value_or(""), false);
+  const auto encode_enough = [&](std::string_view text) {
+    return encode(enough_of(text, max_length, pipeline_->truncates_left), false);
+  };
+  const std::vector<int32_t> first_ids = encode_enough(first);
+  const std::vector<int32_t> second_ids = encode_enough(second.value_or(""));
   const auto [first_size, second_size] =
       share_room(std::ssize(first_ids), std::ssize(second_ids), max_length - added);
   const auto kept = [&](std::span<const int32_t> ids, int64_t size) {
@@ -174,6 +199,10 @@ std::optional<int32_t> Tokenizer::id_of(std::string_view token) const {
   const std::optional<int32_t> added = pipeline_->added_tokens.id_of(token);
   return added ? added : pipeline_->model->vocabulary().id_of(token);
 }
+
+bool Tokenizer::is_added(int32_t id) const { return pipeline_->added_tokens.content_of(id).has_value(); }
+
+bool Tokenizer::adds_bos_by_config() const { return pipeline_->adds_bos_by_config; }
 
 int64_t Tokenizer::size() const {
   return std::max(pipeline_->model->vocabulary().id_limit(), pipeline_->added_tokens.id_limit());

@@ -27,6 +27,10 @@ class Tokenizer {
   std::vector<int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
   Encoding encode_with_spans(std::string_view text, bool add_special_tokens) const;
 
+  // Tokenising takes dozens of bytes for each of the text's. This gives the whole text, or else a part that
+  // has the same first (or last) `tokens` tokens, and more. Throws InputError if a long text has almost none.
+  std::string_view enough_of(std::string_view text, int64_t tokens, bool from_end = false) const;
+
   // With special tokens, and at most `max_length` tokens in all. The longer text is cut first.
   Segments encode_segments(std::string_view first, std::optional<std::string_view> second,
                            int64_t max_length) const;
@@ -42,6 +46,12 @@ class Tokenizer {
 
   // The token is spelled as in the vocabulary.
   std::optional<int32_t> id_of(std::string_view token) const;
+
+  // Whether the token is one of tokenizer.json's added_tokens, as control tokens are.
+  bool is_added(int32_t id) const;
+
+  // Whether only tokenizer_config.json's add_bos_token, and no post-processor, asks for a first token.
+  bool adds_bos_by_config() const;
 
   // The largest id, plus one.
   int64_t size() const;

@@ -26,17 +26,9 @@ constexpr const char* named_templates = "additional_chat_templates";
 constexpr std::array template_files{"chat_template.jinja", "chat_template.json", named_templates};
 // What they say goes into an edited tokenizer_config.json.
 constexpr std::array legacy_files{"special_tokens_map.json", "added_tokens.json"};
-constexpr std::array main_files{"tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt",
-                                "vocab.txt",      "tokenizer.model"};
-
-// The hub's cache holds links to read-only files, and a copy should be neither.
-void copy_contents(const fs::path& from, const fs::path& to) {
-  if (!fs::is_directory(from)) return write_file(to, read_input_file(from));
-  fs::create_directory(to);
-  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
-    if (entry.is_regular_file()) write_file(to / entry.path().filename(), read_input_file(entry));
-  }
-}
+constexpr std::array main_files{
+    "tokenizer.json", "tokenizer_config.json", "vocab.json",  "merges.txt",
+    "vocab.txt",      "spiece.model",          "tekken.json", "sentencepiece.bpe.model"};
 
 // As in TRL, a folder with several gives its default one.
 std::string read_template(const fs::path& path) {
@@ -113,6 +105,17 @@ class EditedTokenizer {
     if (std::find(list.begin(), list.end(), json(token)) == list.end()) list.push_back(token);
   }
 
+  // A mistyped name would become a new token, which ends every row and which no template writes.
+  void end_with(const std::string& token, bool may_be_new) {
+    if (!may_be_new && !tokens_.is_known(token)) {
+      throw InputError(
+          "eos_token '{}' is not in the tokenizer's vocabulary; check its spelling, or give it in "
+          "add_special_tokens too if it is meant to be new",
+          tokenizer::excerpt(token));
+    }
+    assign("eos_token", token);
+  }
+
   void assign(const char* role, const std::string& token) {
     tokens_.put_if_new({token, true});
     options_[role] = token;
@@ -151,17 +154,29 @@ bool is_tokenizer_file(const std::string& name) {
   const auto is_in = [&](const auto& names) {
     return std::find(names.begin(), names.end(), name) != names.end();
   };
-  return is_in(main_files) || is_in(legacy_files) || is_in(template_files);
+  return is_in(main_files) || is_in(legacy_files) || is_in(template_files) ||
+         name.starts_with("tokenizer.model") || name.ends_with(".tiktoken") ||
+         (name.starts_with("tokenization_") && name.ends_with(".py"));
 }
 
-void copy_tokenizer_files(const fs::path& source_folder, const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(source_folder)) {
+FolderContents read_tokenizer_files(const fs::path& folder) {
+  FolderContents files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path name = entry.path().filename();
-    if (is_tokenizer_file(name) && is_present(entry)) copy_contents(entry, folder / name);
+    if (!is_tokenizer_file(name) || !is_present(entry)) continue;
+    if (!entry.is_directory()) {
+      files[name] = read_input_file(entry);
+      continue;
+    }
+    for (const fs::directory_entry& inner : fs::directory_iterator(entry)) {
+      if (inner.is_regular_file()) files[name / inner.path().filename()] = read_input_file(inner);
+    }
   }
+  return files;
 }
 
-void write_edited_tokenizer(const Settings& settings, const fs::path& source_folder, const fs::path& folder) {
+void write_edited_tokenizer(const Settings& settings, const fs::path& source_folder, const fs::path& folder,
+                            bool eos_may_be_new) {
   // Loading it also vouches for the description.
   const tokenizer::TokenRoles roles = Tokenizer(source_folder).special_tokens();
   EditedTokenizer edited(source_folder, roles, TokenizerConfig(source_folder));
@@ -169,9 +184,10 @@ void write_edited_tokenizer(const Settings& settings, const fs::path& source_fol
   for (const std::string& token : settings.add_tokens) edited.add(checked_token("add_tokens", token));
   for (const std::string& token : settings.add_special_tokens)
     edited.add_special(checked_token("add_special_tokens", token));
-  if (!settings.eos_token.empty()) edited.assign("eos_token", checked_token("eos_token", settings.eos_token));
+  if (!settings.eos_token.empty())
+    edited.end_with(checked_token("eos_token", settings.eos_token), eos_may_be_new);
   if (!settings.pad_token.empty()) edited.assign("pad_token", checked_token("pad_token", settings.pad_token));
-  copy_tokenizer_files(source_folder, folder);
+  write_files(folder, read_tokenizer_files(source_folder));
   edited.write(folder);
 }
 

@@ -1,11 +1,9 @@
 #include "io/weights/safetensors_file.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <system_error>
 
 #include "core/error.hpp"
@@ -22,17 +20,6 @@ File open_existing(const std::filesystem::path& path, SafetensorsFile::Access ac
     throw InputError("cannot open {}: {}", path.string(), error ? error.message() : "it is not a plain file");
   }
   return {path, access == SafetensorsFile::Access::read ? File::Mode::read : File::Mode::update};
-}
-
-void reserve(const File& file, int64_t bytes) {
-  int error = EINTR;
-  while (error == EINTR) error = ::posix_fallocate(file.descriptor(), 0, bytes);
-  // Some file systems cannot reserve space, and report a full disk only on writing.
-  if (error == EOPNOTSUPP || error == EINVAL) error = ::ftruncate(file.descriptor(), bytes) == 0 ? 0 : errno;
-  if (error != 0) {
-    throw RunError("cannot reserve {} bytes for {}: {}; free some space or save elsewhere", bytes,
-                   file.path().string(), std::generic_category().message(error));
-  }
 }
 
 // The elements in one row of the tensor, once the box is known to lie inside it.
@@ -77,7 +64,10 @@ void for_each_run(const File& file, const StoredTensor& tensor, const Box& box, 
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, Access access)
-    : file_(open_existing(path, access)), header_(read_safetensors_header(file_)) {}
+    : SafetensorsFile(open_existing(path, access)) {}
+
+SafetensorsFile::SafetensorsFile(File file)
+    : file_(std::move(file)), header_(read_safetensors_header(file_)) {}
 
 void SafetensorsFile::create(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
                              const std::map<std::string, std::string>& metadata) {
@@ -89,7 +79,7 @@ void SafetensorsFile::create(const std::filesystem::path& path, const std::vecto
   ::unlink(path.c_str());
   const File file(path, File::Mode::replace);
   try {
-    reserve(file, bytes);
+    file.reserve(bytes);
     file.write(0, header.data(), std::ssize(header));
   } catch (const RunError&) {
     ::unlink(path.c_str());

@@ -19,12 +19,14 @@ class SafetensorsFile {
 
   // Throws InputError if the file is missing, damaged or cut short.
   explicit SafetensorsFile(const std::filesystem::path& path, Access access = Access::read);
+  explicit SafetensorsFile(File file);
 
   // Replaces the file with one whose tensors are zero and whose space is reserved. Throws RunError, and
   // leaves no file, if the disk is too full.
   static void create(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
                      const std::map<std::string, std::string>& metadata = {});
 
+  const File& file() const { return file_; }
   const std::filesystem::path& path() const { return file_.path(); }
   const std::map<std::string, std::string>& metadata() const { return header_.metadata; }
 

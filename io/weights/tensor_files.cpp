@@ -1,6 +1,7 @@
 #include "io/weights/tensor_files.hpp"
 
 #include <map>
+#include <optional>
 #include <system_error>
 
 #include "core/error.hpp"
@@ -86,8 +87,37 @@ struct TensorFiles::Contents {
   std::map<std::string, SafetensorsFile> files;           // By file name.
   std::map<std::string, const SafetensorsFile*> holders;  // By tensor name.
 
-  const SafetensorsFile& open(const std::string& name, Access access) {
-    return files.try_emplace(name, folder / name, access).first->second;
+  std::optional<File> index;
+
+  void open_all(Access access, const HeldFiles& held) {
+    const auto has = [&](const char* name) {
+      return held.empty() ? is_listed(folder / name) : held.contains(name);
+    };
+    const auto open = [&](const std::string& name) -> const SafetensorsFile& {
+      if (files.contains(name)) return files.at(name);
+      if (!held.contains(name)) return files.try_emplace(name, folder / name, access).first->second;
+      return files.try_emplace(name, File::duplicate(held.at(name), folder / name)).first->second;
+    };
+    const bool is_single = has(single_weights_name);
+    if (is_single || (has(adapter_weights_name) && !has(shard_index_name))) {
+      const SafetensorsFile& file = open(is_single ? single_weights_name : adapter_weights_name);
+      for (const std::string& tensor : file.names()) holders.emplace(tensor, &file);
+      return;
+    }
+    if (!has(shard_index_name)) refuse_without_weights(folder);
+    const fs::path listing = held.empty()
+                                 ? folder / shard_index_name
+                                 : fs::path(fmt::format("/proc/self/fd/{}", held.at(shard_index_name)));
+    const ShardIndex listed = ShardIndex::read(listing);
+    index.emplace(listing, File::Mode::read);
+    for (const auto& [tensor, shard] : listed.shard_of) {
+      const SafetensorsFile& file = open(shard);
+      if (!file.contains(tensor)) {
+        throw InputError("{} lacks {}, which {} places there; download or save the model again",
+                         file.path().string(), tensor, shard_index_name);
+      }
+      holders.emplace(tensor, &file);
+    }
   }
 
   const SafetensorsFile& holder_of(const std::string& tensor) const {
@@ -102,26 +132,36 @@ struct TensorFiles::Contents {
 
 TensorFiles::TensorFiles(const fs::path& folder, Access access) : contents_(std::make_unique<Contents>()) {
   contents_->folder = folder;
-  const bool is_single = is_listed(folder / single_weights_name);
-  if (is_single || (is_listed(folder / adapter_weights_name) && !is_listed(folder / shard_index_name))) {
-    const SafetensorsFile& file =
-        contents_->open(is_single ? single_weights_name : adapter_weights_name, access);
-    for (const std::string& tensor : file.names()) contents_->holders.emplace(tensor, &file);
-    return;
-  }
-  if (!is_listed(folder / shard_index_name)) refuse_without_weights(folder);
-  const ShardIndex index = ShardIndex::read(folder / shard_index_name);
-  for (const auto& [tensor, shard] : index.shard_of) {
-    const SafetensorsFile& file = contents_->open(shard, access);
-    if (!file.contains(tensor)) {
-      throw InputError("{} lacks {}, which {} places there; download or save the model again",
-                       file.path().string(), tensor, shard_index_name);
-    }
-    contents_->holders.emplace(tensor, &file);
-  }
+  contents_->open_all(access, {});
+}
+
+TensorFiles::TensorFiles(const fs::path& folder, const HeldFiles& held)
+    : contents_(std::make_unique<Contents>()) {
+  contents_->folder = folder;
+  contents_->open_all(Access::read, held);
 }
 
 TensorFiles::~TensorFiles() = default;
+
+HeldFiles TensorFiles::held() const {
+  HeldFiles held;
+  for (const auto& [name, file] : contents_->files) held[name] = file.file().descriptor();
+  if (contents_->index) held[shard_index_name] = contents_->index->descriptor();
+  return held;
+}
+
+std::string TensorFiles::stamp() const {
+  std::string stamp = contents_->index ? contents_->index->stamp() : "";
+  for (const auto& [name, file] : contents_->files) stamp += file.file().stamp();
+  return stamp;
+}
+
+std::string TensorFiles::metadata(const std::string& key) const {
+  for (const auto& [name, file] : contents_->files) {
+    if (file.metadata().contains(key)) return file.metadata().at(key);
+  }
+  return "";
+}
 
 void TensorFiles::create(const fs::path& folder, const std::vector<TensorInfo>& tensors,
                          int64_t largest_file) {
@@ -140,9 +180,11 @@ void TensorFiles::create(const fs::path& folder, const std::vector<TensorInfo>& 
   }
 }
 
-void TensorFiles::create_adapter(const fs::path& folder, const std::vector<TensorInfo>& tensors) {
+void TensorFiles::create_adapter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
+                                 std::map<std::string, std::string> metadata) {
   clear_weight_files(folder);
-  SafetensorsFile::create(folder / adapter_weights_name, tensors, framework_metadata());
+  metadata.merge(framework_metadata());
+  SafetensorsFile::create(folder / adapter_weights_name, tensors, metadata);
 }
 
 std::vector<std::string> TensorFiles::names() const {

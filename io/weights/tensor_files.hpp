@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,6 +12,10 @@
 
 namespace troupe {
 
+// The descriptors of a folder's open files, by name. They reach the same bytes after the files are moved,
+// replaced or removed, also in a child process.
+using HeldFiles = std::map<std::string, int>;
+
 class TensorFiles {
  public:
   using Access = SafetensorsFile::Access;
@@ -18,7 +23,17 @@ class TensorFiles {
   // Opens model.safetensors, or the shards that model.safetensors.index.json lists, or an adapter's file.
   // Throws InputError if they are missing, damaged or cut short.
   explicit TensorFiles(const std::filesystem::path& folder, Access access = Access::read);
+  // Reads what held() gave, and the folder itself only if that is empty.
+  TensorFiles(const std::filesystem::path& folder, const HeldFiles& held);
   ~TensorFiles();
+
+  // They stay open as long as this lives.
+  HeldFiles held() const;
+  // Changes whenever one of them is written to.
+  std::string stamp() const;
+
+  // Empty if no file's header has the key.
+  std::string metadata(const std::string& key) const;
 
   // Lays out files for these tensors, with their space reserved and their contents still to be written.
   // Several processes may then open the folder and write disjoint boxes. Earlier weight files in the folder
@@ -26,7 +41,8 @@ class TensorFiles {
   static void create(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors,
                      int64_t largest_file = 5'000'000'000);
 
-  static void create_adapter(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors);
+  static void create_adapter(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors,
+                             std::map<std::string, std::string> metadata = {});
 
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const;

@@ -11,7 +11,7 @@
 
 #include "kernels/cpu/attention_layout.hpp"
 #include "kernels/cpu/dropout-inl.hpp"
-#include "kernels/cpu/tile_product-inl.hpp"
+#include "kernels/cpu/tile_matmul-inl.hpp"
 #include "kernels/cpu/transpose-inl.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 

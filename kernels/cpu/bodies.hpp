@@ -9,6 +9,7 @@ namespace troupe::cpu {
 
 void run(ThreadPool& pool, const kernel::Matmul& call);
 void run(ThreadPool& pool, const kernel::ColumnSum& call);
+void run(ThreadPool& pool, const kernel::FlagNonFinite& call);
 void run(ThreadPool& pool, const kernel::Add& call);
 void run(ThreadPool& pool, const kernel::Copy& call);
 void run(ThreadPool& pool, const kernel::GatherRows& call);

@@ -70,9 +70,10 @@ HWY_INLINE Vector scaled_softmax(Vector logits, float largest, float factor) {
 }
 
 template <class T>
-void differentiate_logits_as(const kernel::CrossEntropy& call, int64_t target, float largest, double sum) {
-  const float scale =
-      call.loss_scale != nullptr ? static_cast<float>(call.scale * *call.loss_scale) : call.scale;
+void differentiate_logits_as(const kernel::CrossEntropy& call, int64_t target, float largest, double sum,
+                             double weight) {
+  const auto scale =
+      static_cast<float>(call.scale * (call.loss_scale != nullptr ? *call.loss_scale : 1) * weight);
   const auto factor = static_cast<float>(scale / sum);
   T* logits = call.logits.row<T>(target);
   const auto label = place_in_part(*call.labels.row<int32_t>(target), call.first_id, call.logits.cols);
@@ -83,9 +84,10 @@ void differentiate_logits_as(const kernel::CrossEntropy& call, int64_t target, f
   if (label) store(hn::Sub(scaled_softmax(label_logit, largest, factor), splat(scale)), logits + *label, 1);
 }
 
-void differentiate_logits(const kernel::CrossEntropy& call, int64_t target, float largest, double sum) {
+void differentiate_logits(const kernel::CrossEntropy& call, int64_t target, float largest, double sum,
+                          double weight) {
   with_storage(call.logits.dtype,
-               [&]<class T>(T) { differentiate_logits_as<T>(call, target, largest, sum); });
+               [&]<class T>(T) { differentiate_logits_as<T>(call, target, largest, sum, weight); });
 }
 
 }  // namespace
@@ -140,9 +142,11 @@ void run(ThreadPool& pool, const kernel::CrossEntropy& call) {
     const Range rows = blocks[block];
     for (int64_t target = rows.begin; target < rows.end; ++target) {
       const Softmax softmax = merge_parts(call.statistics, target, targets);
-      losses[block] += softmax.loss();
+      const double weight = call.weights.present() ? *call.weights.row<float>(target) : 1;
+      losses[block] += weight * softmax.loss();
       const auto largest = static_cast<float>(softmax.largest);
-      if (call.differentiate) HWY_DYNAMIC_DISPATCH(differentiate_logits)(call, target, largest, softmax.sum);
+      if (call.differentiate)
+        HWY_DYNAMIC_DISPATCH(differentiate_logits)(call, target, largest, softmax.sum, weight);
     }
   });
   if (call.loss.present()) *call.loss.as<double>() += std::accumulate(losses.begin(), losses.end(), 0.0);

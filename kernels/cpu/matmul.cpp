@@ -1,11 +1,11 @@
-// Matrix products, cut into tiles by their shape alone. One thread multiplies each tile, since oneDNN's own
+// Matmuls, cut into tiles by their shape alone. One thread multiplies each tile, since oneDNN's own
 // threading would tie the bits to the thread count.
 #include <algorithm>
 #include <vector>
 
 #include "kernels/cpu/bodies.hpp"
-#include "kernels/cpu/direct_product.hpp"
-#include "kernels/cpu/staged_product.hpp"
+#include "kernels/cpu/direct_matmul.hpp"
+#include "kernels/cpu/staged_matmul.hpp"
 #include "kernels/cpu/staging.hpp"
 #include "kernels/cpu/sums.hpp"
 #include "kernels/cpu/tasks.hpp"
@@ -25,8 +25,9 @@ int64_t scratch_floats(const kernel::Matmul& part) {
 }
 
 void multiply(const kernel::Matmul& part, float* scratch) {
-  if (is_direct(part)) return multiply_directly(part);
-  multiply_staged(part, scratch);
+  is_direct(part) ? multiply_directly(part) : multiply_staged(part, scratch);
+  for (int64_t row = 0; part.scale != 1 && row < part.c.rows; ++row)
+    for (float& sum : std::span(part.c.row<float>(row), part.c.cols)) sum *= part.scale;
 }
 
 struct Tiling {
@@ -64,8 +65,12 @@ Tiling choose_tiling(int64_t m, int64_t n, int64_t k) {
 
 // The operands of a tile of c, over a slice of the depth.
 kernel::Matmul part_of(const kernel::Matmul& call, Box tile, Range depth) {
-  return {box_of(call.a, {tile.rows, depth}, call.transpose_a), call.transpose_a,
-          box_of(call.b, {depth, tile.cols}, call.transpose_b), call.transpose_b, box_of(call.c, tile)};
+  return {.a = box_of(call.a, {tile.rows, depth}, call.transpose_a),
+          .transpose_a = call.transpose_a,
+          .b = box_of(call.b, {depth, tile.cols}, call.transpose_b),
+          .transpose_b = call.transpose_b,
+          .c = box_of(call.c, tile),
+          .scale = call.scale};
 }
 
 // The first slice of the depth. If c has a half type it is the only one, and is summed in scratch.
@@ -110,9 +115,7 @@ void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& 
   });
 }
 
-}  // namespace
-
-void run(ThreadPool& pool, const kernel::Matmul& call) {
+void multiply_member(ThreadPool& pool, const kernel::Matmul& call) {
   const int64_t m = call.c.rows;
   const int64_t n = call.c.cols;
   const Tiling tiling = choose_tiling(m, n, call.depth());
@@ -124,6 +127,12 @@ void run(ThreadPool& pool, const kernel::Matmul& call) {
   if (call.accumulate) run(pool, kernel::Copy{call.c, wide.c});
   multiply_tiles(pool, wide, tiling);
   run(pool, kernel::Copy{wide.c, call.c});
+}
+
+}  // namespace
+
+void run(ThreadPool& pool, const kernel::Matmul& call) {
+  for (int64_t index = 0; index < call.batch.count; ++index) multiply_member(pool, call.member(index));
 }
 
 }  // namespace troupe::cpu

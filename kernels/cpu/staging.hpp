@@ -1,4 +1,4 @@
-// Copies parts of operands to and from f32 working memory, laid out as a matrix product reads it fastest.
+// Copies parts of operands to and from f32 working memory, laid out as a matmul reads it fastest.
 #pragma once
 
 #include "core/view.hpp"

@@ -4,6 +4,8 @@
 #include <hwy/foreach_target.h>
 
 #include <array>
+#include <atomic>
+#include <limits>
 #include <numeric>
 
 #include "kernels/cpu/bodies.hpp"
@@ -30,6 +32,18 @@ void add_rows(const View& input, const View& sum) {
   with_storage(input.dtype, [&]<class T>(T) {
     (sum.dtype == DType::f32 ? add_rows_as<T, float> : add_rows_as<T, T>)(input, sum);
   });
+}
+
+// Times zero, a finite number is zero and any other is NaN.
+bool is_finite(const View& input) {
+  Vector residue = zeros();
+  with_storage(input.dtype, [&]<class T>(T) {
+    for (int64_t row = 0; row < input.rows; ++row) {
+      for (int64_t i = 0, left = input.cols; left > 0; i += lanes, left -= lanes)
+        residue = hn::MulAdd(load(input.row<T>(row) + i, left), zeros(), residue);
+    }
+  });
+  return sum_of(residue) == 0;
 }
 
 // Squares are taken in f64, where no finite f32 overflows.
@@ -62,6 +76,7 @@ HWY_AFTER_NAMESPACE();
 namespace troupe::cpu {
 
 HWY_EXPORT(add_rows);
+HWY_EXPORT(is_finite);
 HWY_EXPORT(sum_of_squares);
 
 namespace {
@@ -108,6 +123,14 @@ void run(ThreadPool& pool, const kernel::ColumnSum& call) {
                       [&](Range rows, float* partial) { add_into_row(call.input.row_range(rows), partial); });
 }
 
+void run(ThreadPool& pool, const kernel::FlagNonFinite& call) {
+  std::atomic<bool> finite = true;
+  for_each_row_block(pool, call.input.rows, call.input.cols, [&](Range rows) {
+    if (!HWY_DYNAMIC_DISPATCH(is_finite)(call.input.row_range(rows))) finite = false;
+  });
+  if (!finite) *call.flag.as<double>() = std::numeric_limits<double>::quiet_NaN();
+}
+
 void run(ThreadPool& pool, const kernel::Add& call) {
   for_each_box(pool, call.input.rows, call.input.cols,
                [&](Box box) { add_matrix(box_of(call.input, box), box_of(call.sum, box)); });
@@ -120,7 +143,9 @@ void run(ThreadPool& pool, const kernel::SumOfSquares& call) {
     const Range part = blocks[block];
     partials[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(call.input.as<float>() + part.begin, part.size());
   });
-  *call.sum.as<double>() += std::accumulate(partials.begin(), partials.end(), 0.0);
+  const double sum = std::accumulate(partials.begin(), partials.end(), 0.0);
+  *call.sum.as<double>() += sum;
+  if (call.total.present()) *call.total.as<double>() += sum;
 }
 
 }  // namespace troupe::cpu

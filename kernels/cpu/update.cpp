@@ -28,7 +28,7 @@ void apply_adamw(const kernel::AdamW& call, Range part, double weight_decay) {
   const Vector epsilon = rounded(call.epsilon);
   const Vector step_size = rounded(state.learning_rate / state.first_correction);
   auto* weights = call.target.weights.as<float>();
-  auto* gradients = call.target.gradient.as<float>();
+  const auto* gradients = call.target.gradient.as<float>();
   auto* first_moments = call.first_moment.as<float>();
   auto* second_moments = call.second_moment.as<float>();
   for (int64_t i = part.begin, left = part.size(); left > 0; i += lanes, left -= lanes) {
@@ -41,7 +41,6 @@ void apply_adamw(const kernel::AdamW& call, Range part, double weight_decay) {
     store(hn::NegMulAdd(step_size, direction, hn::Mul(load(weights + i, left), kept)), weights + i, left);
     store(first, first_moments + i, left);
     store(second, second_moments + i, left);
-    store(zeros(), gradients + i, left);
   }
 }
 
@@ -50,12 +49,11 @@ void apply_sgd(const kernel::UpdateTarget& target, Range part, double weight_dec
   const Vector learning_rate = rounded(target.state->learning_rate);
   const Vector decay = rounded(weight_decay);
   auto* weights = target.weights.as<float>();
-  auto* gradients = target.gradient.as<float>();
+  const auto* gradients = target.gradient.as<float>();
   for (int64_t i = part.begin, left = part.size(); left > 0; i += lanes, left -= lanes) {
     const Vector weight = load(weights + i, left);
     const Vector gradient = hn::MulAdd(weight, decay, hn::Mul(load(gradients + i, left), gradient_scale));
     store(hn::NegMulAdd(learning_rate, gradient, weight), weights + i, left);
-    store(zeros(), gradients + i, left);
   }
 }
 
@@ -74,11 +72,8 @@ namespace {
 // Gives `rule` runs of elements that share one weight decay.
 void update(ThreadPool& pool, const kernel::UpdateTarget& target,
             const std::function<void(Range, double)>& rule) {
+  if (target.state->skip != 0) return;
   for_each_box(pool, 1, target.weights.cols, [&](Box box) {
-    if (target.state->skip != 0) {
-      std::fill_n(target.gradient.as<float>() + box.cols.begin, box.cols.size(), 0.0F);
-      return;
-    }
     const Range decayed = target.decayed.within(box.cols);
     rule({box.cols.begin, decayed.begin}, 0);
     rule(decayed, target.weight_decay);

@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(block_size) differentiate_queries(kernel::Atte
 
 // Here a patch's rows are keys and its columns are queries.
 template <int SliceTiles, bool Drops>
-__global__ void __launch_bounds__(block_size) differentiate_keys(kernel::AttentionBackward call) {
+__global__ void __launch_bounds__(block_size, 1) differentiate_keys(kernel::AttentionBackward call) {
   const kernel::Attention& forward = call.forward;
   const auto head_size = static_cast<int>(forward.pattern.head_size);
   const float scale = score_scale(head_size);

@@ -7,7 +7,7 @@ namespace troupe::cuda {
 namespace {
 
 template <int SliceTiles, bool Drops>
-__global__ void __launch_bounds__(block_size) attend(kernel::Attention call) {
+__global__ void __launch_bounds__(block_size, SliceTiles == 1 ? 2 : 1) attend(kernel::Attention call) {
   const auto head_size = static_cast<int>(call.pattern.head_size);
   const float scale = score_scale(head_size);
   const Assignment own = assignment_in<SliceTiles>(call.output, head_size);

@@ -14,10 +14,11 @@ namespace troupe::cuda {
 // For what cuBLASLt declines.
 void run(const Queue& queue, const kernel::Matmul& call);
 
-// For what cuDNN declines.
+// The general attention, without tensor cores: for f32, and for what no other path takes.
 void run(const Queue& queue, const kernel::Attention& call);
 void run(const Queue& queue, const kernel::AttentionBackward& call);
 
+void run(const Queue& queue, const kernel::FlagNonFinite& call);
 void run(const Queue& queue, const kernel::Add& call);
 void run(const Queue& queue, const kernel::Copy& call);
 void run(const Queue& queue, const kernel::GatherRows& call);

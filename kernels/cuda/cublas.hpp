@@ -4,31 +4,62 @@
 #include <cublasLt.h>
 
 #include <memory>
-#include <optional>
+#include <vector>
 
 #include "core/device.hpp"
 #include "kernels/dense.hpp"
 
 namespace troupe::cuda {
 
-// The largest power of two, up to 256, that divides the operand's address.
-uint32_t alignment_of(const View& operand);
+// The largest power of two, up to 256, that divides the operand's address and `step` elements.
+uint32_t alignment_of(const View& operand, int64_t step = 0);
+
+template <class Object>
+using CublasPointer = std::unique_ptr<Object, cublasStatus_t (*)(Object*)>;
 
 // It serves one stream. Calls have no empty side, and a bias has c's type and is aligned to 16 bytes.
 class Cublas {
  public:
-  // `gpu` must be current.
-  Cublas(Device& device, int gpu);
+  using Algorithm = cublasLtMatmulAlgo_t;
 
-  // The best algorithm for these shapes and alignments, if there is any. It touches no operand.
-  std::optional<cublasLtMatmulAlgo_t> choose(const kernel::Matmul& call);
+  // They are made once, and then serve every call that differs from the first only in its addresses and in
+  // its operands' counts of rows.
+  class Descriptors {
+   public:
+    Descriptors(const kernel::Matmul& call, bool tf32);
 
-  // Returns false, having enqueued nothing, if the algorithm does not suit the call.
-  bool multiply(cudaStream_t stream, const kernel::Matmul& call, const cublasLtMatmulAlgo_t& algorithm);
+   private:
+    friend class Cublas;
+
+    struct Layout {
+      Layout(const View& view, int64_t count, int64_t step);
+
+      CublasPointer<cublasLtMatrixLayoutOpaque_t> handle;
+      int64_t rows;
+    };
+
+    void fit(const kernel::Matmul& call);
+
+    CublasPointer<cublasLtMatmulDescOpaque_t> operation_;
+    Layout a_;
+    Layout b_;
+    Layout c_;
+  };
+
+  // The device's GPU must be current.
+  Cublas(Device& device, int64_t workspace_bytes);
+
+  // A few algorithms for these shapes and alignments, the best first. Neither of these touches an operand.
+  std::vector<Algorithm> propose(Descriptors& descriptors, const kernel::Matmul& call);
+  bool accepts(Descriptors& descriptors, const kernel::Matmul& call, const Algorithm& algorithm);
+
+  // Returns false, having enqueued nothing, if cuBLASLt declines after all.
+  bool multiply(cudaStream_t stream, Descriptors& descriptors, const kernel::Matmul& call,
+                const Algorithm& algorithm);
 
  private:
   Buffer workspace_;
-  std::unique_ptr<cublasLtContext, decltype(&cublasLtDestroy)> handle_;
+  CublasPointer<cublasLtContext> handle_;
 };
 
 }  // namespace troupe::cuda

@@ -1,5 +1,5 @@
-// The one way to start a kernel and to reach its shared memory. Only this file differs between nvcc and the
-// tests' shim, which runs the kernels on the CPU.
+// The one way to start a kernel and to reach its shared memory. Only this file and ptx.cuh differ between
+// nvcc and the tests' shim, which runs the kernels on the CPU.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +11,13 @@
 
 #ifdef __CUDACC__
 #define TROUPE_UNROLL _Pragma("unroll")
+#define TROUPE_KEEP_LOOP _Pragma("unroll 1")
+// For a kernel's parameter: references to it read it where it lies, and cause no copy for each thread.
+#define TROUPE_IN_PLACE __grid_constant__
 #else
 #define TROUPE_UNROLL
+#define TROUPE_KEEP_LOOP
+#define TROUPE_IN_PLACE
 #endif
 
 namespace troupe::cuda {
@@ -33,11 +38,11 @@ struct Grid {
   size_t shared_bytes = 0;
 };
 
-// The block's `shared_bytes`, aligned to 16.
+// The block's `shared_bytes`, aligned to 128.
 template <class T>
 __device__ T* shared_memory() {
 #ifdef __CUDACC__
-  extern __shared__ uint4 dynamic_shared_memory[];
+  extern __shared__ __align__(128) uint4 dynamic_shared_memory[];
   return reinterpret_cast<T*>(dynamic_shared_memory);
 #else
   return static_cast<T*>(shim::shared_memory());
@@ -51,6 +56,11 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), Grid grid, const 
   if (grid.blocks > INT32_MAX) check(cudaErrorInvalidConfiguration, queue.name);
   const auto blocks = static_cast<unsigned>(grid.blocks);
 #ifdef __CUDACC__
+  if (grid.shared_bytes > most_shared_bytes) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(grid.shared_bytes)),
+          queue.name);
+  }
   if (queue.preparing) {
     cudaFuncAttributes attributes;
     return check(cudaFuncGetAttributes(&attributes, kernel), queue.name);

@@ -75,8 +75,9 @@ __global__ void __launch_bounds__(block_size) merge_parts(kernel::CrossEntropy c
       sum += part[1] * exp(double{part[0]} - largest);
       of_label += part[2];
     }
-    loss += log(sum) + (largest - of_label);
-    slopes[target] = {largest, static_cast<float>(scale / sum), static_cast<float>(scale),
+    const double weight = call.weights.data != nullptr ? *at<float>(call.weights, target) : 1;
+    loss += weight * (log(sum) + (largest - of_label));
+    slopes[target] = {largest, static_cast<float>(weight * scale / sum), static_cast<float>(weight * scale),
                       *at<int32_t>(call.labels, target)};
   }
   loss = reduce(loss, block_size, Sum{});

@@ -72,7 +72,7 @@ struct Tally {
     float* place = sums + parameter * padded_width + col;
     auto pack = load<Size>(place, Size);
     for (int i = 0; i < Size; ++i) pack[i] += term(i);
-    store(pack, place, Size);
+    store<Space::global_or_shared>(pack, place, Size);
   }
 
   float* sums;  // Null if the parameters are frozen.
@@ -99,7 +99,7 @@ __device__ __forceinline__ void for_each_share(const Runs& runs, const Tallies& 
   const Share own = share_of<T>(runs, 0);
   for (int64_t start = 0; start < stride; start += tally.padded_width)
     for (int64_t col = own.first; col < runs.width; col += own.step)
-      store(Floats<size>{}, tally.sums + start + col, size);
+      store<Space::global_or_shared>(Floats<size>{}, tally.sums + start + col, size);
 
   for (int64_t batch = blockIdx.x; batch * runs.teams < runs.count; batch += gridDim.x)
     visit(share_of<T>(runs, batch), tally);

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "core/view.hpp"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx.cuh"
 
 namespace troupe::cuda {
 
@@ -75,8 +75,10 @@ __device__ __forceinline__ Pack<T, Size> fetch(const T* from, int64_t left) {
   return pack;
 }
 
+enum class Space { global, global_or_shared };
+
 // Elements from `left` on are not written.
-template <class T, int Size>
+template <Space Target = Space::global, class T, int Size>
 __device__ __forceinline__ void put(const Pack<T, Size>& pack, T* to, int64_t left) {
   using Source = Pack<T, Size>;
   if (!Source::whole_at(to, left)) {
@@ -90,8 +92,12 @@ __device__ __forceinline__ void put(const Pack<T, Size>& pack, T* to, int64_t le
   } else {
     TROUPE_UNROLL
     for (int i = 0; i < Source::word_count; i += 4) {
-      reinterpret_cast<uint4*>(to)[i / 4] = {pack.words[i], pack.words[i + 1], pack.words[i + 2],
-                                             pack.words[i + 3]};
+      const uint4 words{pack.words[i], pack.words[i + 1], pack.words[i + 2], pack.words[i + 3]};
+      if constexpr (Target == Space::global) {
+        ptx::st_global_v4(reinterpret_cast<uint4*>(to) + i / 4, words);
+      } else {
+        reinterpret_cast<uint4*>(to)[i / 4] = words;
+      }
     }
   }
 }
@@ -113,7 +119,18 @@ __device__ __forceinline__ Floats<Size> widen(const Pack<T, Size>& pack) {
   return floats;
 }
 
-// Rounds to the nearest even value.
+// Both round to the nearest even value.
+template <class T>
+__device__ __forceinline__ uint32_t narrow_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+    return pair.x | uint32_t{pair.y} << 16;
+  } else {
+    const __half2_raw pair = __floats2half2_rn(low, high);
+    return pair.x | uint32_t{pair.y} << 16;
+  }
+}
+
 template <class T, int Size>
 __device__ __forceinline__ Pack<T, Size> narrow(const Floats<Size>& floats) {
   Pack<T, Size> pack;
@@ -121,12 +138,8 @@ __device__ __forceinline__ Pack<T, Size> narrow(const Floats<Size>& floats) {
   for (int i = 0; i < Pack<T, Size>::word_count; ++i) {
     if constexpr (std::is_same_v<T, float>) {
       pack.words[i] = __float_as_uint(floats[i]);
-    } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-      const __nv_bfloat162_raw pair = __floats2bfloat162_rn(floats[2 * i], floats[2 * i + 1]);
-      pack.words[i] = pair.x | uint32_t{pair.y} << 16;
     } else {
-      const __half2_raw pair = __floats2half2_rn(floats[2 * i], floats[2 * i + 1]);
-      pack.words[i] = pair.x | uint32_t{pair.y} << 16;
+      pack.words[i] = narrow_pair<T>(floats[2 * i], floats[2 * i + 1]);
     }
   }
   return pack;
@@ -137,9 +150,9 @@ __device__ __forceinline__ Floats<Size> load(const T* from, int64_t left) {
   return widen(fetch<Size>(from, left));
 }
 
-template <class T, int Size>
+template <Space Target = Space::global, class T, int Size>
 __device__ __forceinline__ void store(const Floats<Size>& floats, T* to, int64_t left) {
-  put(narrow<T>(floats), to, left);
+  put<Target>(narrow<T>(floats), to, left);
 }
 
 // For where the type is not worth a kernel of its own.

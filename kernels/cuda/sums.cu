@@ -23,6 +23,18 @@ __global__ void add_doubles(kernel::Add call) {
   });
 }
 
+// Threads that meet such an element all write the same value.
+template <class T>
+__global__ void flag_non_finite(kernel::FlagNonFinite call) {
+  constexpr int size = pack_size<T>;
+  float residue = 0;
+  for_each_pack<size>(call.input.rows, call.input.cols, [&](int64_t row, int64_t col, int64_t left) {
+    const auto input = load<size>(at<T>(call.input, row, col), left);
+    for (int i = 0; i < size; ++i) residue = fmaf(input[i], 0, residue);
+  });
+  if (residue != 0) *call.flag.as<double>() = NAN;
+}
+
 // A block sums a strip of columns, one cache line wide, over a slab of rows.
 constexpr int strip_packs = 8;
 constexpr int rows_at_once = block_size / strip_packs;
@@ -48,7 +60,7 @@ __global__ void __launch_bounds__(block_size) sum_columns(View input, View sums,
     for (int i = 0; i < size; ++i) own[i] += widen(first)[i] + widen(second)[i];
   }
   auto* table = shared_memory<float>();  // [rows_at_once, strip]
-  store(own, table + threadIdx.x * size, size);
+  store<Space::global_or_shared>(own, table + threadIdx.x * size, size);
   __syncthreads();
 
   if (threadIdx.x >= strip || first_col + threadIdx.x >= input.cols) return;
@@ -78,14 +90,22 @@ __global__ void __launch_bounds__(block_size) sum_squares(View input, double* pa
 }
 
 __global__ void __launch_bounds__(block_size)
-    total(const double* partial_sums, int64_t count, double* result) {
+    total(const double* partial_sums, int64_t count, kernel::SumOfSquares call) {
   double sum = 0;
   for (int64_t i = threadIdx.x; i < count; i += block_size) sum += partial_sums[i];
   sum = reduce(sum, block_size, Sum{});
-  if (threadIdx.x == 0) *result += sum;
+  if (threadIdx.x != 0) return;
+  *call.sum.as<double>() += sum;
+  if (call.total.present()) *call.total.as<double>() += sum;
 }
 
 }  // namespace
+
+void run(const Queue& queue, const kernel::FlagNonFinite& call) {
+  with_float_type(call.input.dtype, [&]<class T>(T) {
+    launch(queue, flag_non_finite<T>, pack_grid(call.input.rows, call.input.cols, pack_size<T>), call);
+  });
+}
 
 void run(const Queue& queue, const kernel::Add& call) {
   if (call.sum.dtype == DType::f64)
@@ -116,7 +136,7 @@ void run(const Queue& queue, Scratch& scratch, const kernel::SumOfSquares& call)
   const int64_t blocks = pack_grid(1, call.input.cols, 2 * pack_size<float>, 8 * multiprocessors).blocks;
   auto* partial_sums = scratch.take<double>(blocks);
   launch(queue, sum_squares, {blocks, block_size, reduction_bytes}, call.input, partial_sums);
-  launch(queue, total, {1, block_size, reduction_bytes}, partial_sums, blocks, call.sum.as<double>());
+  launch(queue, total, {1, block_size, reduction_bytes}, partial_sums, blocks, call);
 }
 
 }  // namespace troupe::cuda

@@ -1,4 +1,4 @@
-// The matrix product for what cuBLASLt declines: any type, stride, alignment and depth, without tensor cores.
+// The matmul for what cuBLASLt declines: any type, stride, alignment and depth, without tensor cores.
 #include "kernels/cuda/bodies.hpp"
 #include "kernels/cuda/tiles.cuh"
 
@@ -43,6 +43,8 @@ __global__ void __launch_bounds__(block_size) multiply_tiles(kernel::Matmul call
     for (int i = 0; i < patch_size; ++i)
       for (int j = 0; j < patch_size; ++j) sum[i][j] += start[i][j];
   }
+  for (PatchRow& sums : sum.rows)
+    for (float& value : sums.values) value *= call.scale;
   store_patch(sum, call.c, own);
 }
 
@@ -50,7 +52,8 @@ __global__ void __launch_bounds__(block_size) multiply_tiles(kernel::Matmul call
 
 void run(const Queue& queue, const kernel::Matmul& call) {
   const int64_t tiles = ceil_div(call.c.rows, tile_size) * ceil_div(call.c.cols, tile_size);
-  launch(queue, multiply_tiles, {tiles, block_size, tiles_bytes}, call);
+  for (int64_t index = 0; index < call.batch.count; ++index)
+    launch(queue, multiply_tiles, {tiles, block_size, tiles_bytes}, call.member(index));
 }
 
 }  // namespace troupe::cuda

@@ -1,4 +1,4 @@
-// Matrix products in f32 without tensor cores. A block stages two 64 × 64 tiles in shared memory, the left
+// Matmuls in f32 without tensor cores. A block stages two 64 × 64 tiles in shared memory, the left
 // and the right, and each of its 16 × 16 threads keeps a 4 × 4 patch of their product in registers.
 //
 // What stages a tile first waits for the block to finish with the old one, so the whole block must call it.

@@ -17,22 +17,19 @@ __global__ void advance_state(kernel::PrepareUpdate call) { kernel::advance(call
 template <class Rule>
 __device__ __forceinline__ void update(const kernel::UpdateTarget& target, Rule rule) {
   const kernel::UpdateState& state = *target.state;
-  const bool skip = state.skip != 0;
+  if (state.skip != 0) return;
   const auto gradient_scale = static_cast<float>(state.gradient_scale);
   const auto kept = static_cast<float>(1 - state.learning_rate * target.weight_decay);
   for_each_pack<size>(1, target.weights.cols, [&](int64_t /*row*/, int64_t col, int64_t left) {
-    if (!skip) {
-      auto weights = load<size>(at<float>(target.weights, 0, col), left);
-      const auto gradient = load<size>(at<float>(target.gradient, 0, col), left);
-      const Floats<size> step = rule(gradient, gradient_scale, col, left);
-      for (int i = 0; i < size; ++i) {
-        const bool decays = col + i >= target.decayed.begin && col + i < target.decayed.end;
-        weights[i] = fmaf(weights[i], decays ? kept : 1, -step[i]);
-      }
-      store(weights, at<float>(target.weights, 0, col), left);
-      if (target.working.data != nullptr) store(weights, target.working, 0, col, left);
+    auto weights = load<size>(at<float>(target.weights, 0, col), left);
+    const auto gradient = load<size>(at<float>(target.gradient, 0, col), left);
+    const Floats<size> step = rule(gradient, gradient_scale, col, left);
+    for (int i = 0; i < size; ++i) {
+      const bool decays = col + i >= target.decayed.begin && col + i < target.decayed.end;
+      weights[i] = fmaf(weights[i], decays ? kept : 1, -step[i]);
     }
-    store(Floats<size>{}, at<float>(target.gradient, 0, col), left);
+    store(weights, at<float>(target.weights, 0, col), left);
+    if (target.working.data != nullptr) store(weights, target.working, 0, col, left);
   });
 }
 

@@ -43,8 +43,8 @@ Value attend_here(Graph& graph, Value query, Value key, Value value, const kerne
   graph.on_backward([=, &graph] {
     graph.emit(launch(
         {reads(query), reads(key), reads(value), reads(output), reads(log_sum), reads(graph.gradient(output)),
-         writes(graph.new_gradient(query)), writes(graph.new_gradient(key)),
-         writes(graph.new_gradient(value)), writes(graph.like(log_sum))},
+         writes(graph.new_contribution(query)), writes(graph.new_contribution(key)),
+         writes(graph.new_contribution(value)), writes(graph.like(log_sum))},
         [=](const Pass& pass, View q, View k, View v, View y, View sums, View dy, View dq, View dk, View dv,
             View scratch) {
           return kernel::AttentionBackward{
@@ -56,20 +56,20 @@ Value attend_here(Graph& graph, Value query, Value key, Value value, const kerne
 
 Value attend_across_ranks(Graph& graph, Value query, Value key, Value value, kernel::AttentionPattern pattern,
                           const NoiseSite& noise) {
-  const Partition dealt{query.width() / pattern.head_size, graph.sequence().size};
+  const Partition split{query.width() / pattern.head_size, graph.sequence().size};
   std::vector<Range> query_columns;
   std::vector<Range> key_columns;
-  for (int64_t rank = 0; rank < dealt.parts; ++rank) {
-    query_columns.push_back(dealt[rank].scaled(pattern.head_size));
+  for (int64_t rank = 0; rank < split.parts; ++rank) {
+    query_columns.push_back(split[rank].scaled(pattern.head_size));
     key_columns.push_back(
-        Range{dealt[rank].begin / pattern.group_size, ceil_div(dealt[rank].end, pattern.group_size)}.scaled(
+        Range{split[rank].begin / pattern.group_size, ceil_div(split[rank].end, pattern.group_size)}.scaled(
             pattern.head_size));
   }
   const std::vector<Value> own =
       scatter_heads(graph, {{query, query_columns}, {key, key_columns}, {value, key_columns}});
 
   // Part of one group is a whole smaller one, which cuDNN can take.
-  const Range own_heads = dealt[graph.sequence().index];
+  const Range own_heads = split[graph.sequence().index];
   pattern.first_head += own_heads.begin;
   if (own[1].width() == pattern.head_size) {
     pattern.group_size = own_heads.size();
@@ -82,7 +82,8 @@ Value attend_across_ranks(Graph& graph, Value query, Value key, Value value, ker
 }  // namespace
 
 HeadFeatures split_heads(const Graph& graph, const Heads& heads) {
-  const Range groups = split_features(graph, heads.key_value, "key/value heads").own;
+  require_one_each(graph, heads.key_value, "key/value heads");
+  const Range groups = graph.tensor().share_of(heads.key_value);
   const int64_t fewest = heads.key_value / graph.tensor().size * (heads.query / heads.key_value);
   if (graph.sequence().size > fewest) {
     throw InputError("sequence_parallel_size {} exceeds the {} attention heads {}; use {} or fewer",
@@ -109,8 +110,9 @@ Value rope_angles(Graph& graph, const RopeFrequencies& frequencies) {
 }
 
 void rotate(Graph& graph, Value heads, Value angles) {
+  TROUPE_ASSERT(!graph.has_consumer(heads));
   graph.emit(rope(heads, angles, false));
-  graph.on_backward([=, &graph] { graph.emit(rope(graph.gradient(heads), angles, true)); });
+  graph.on_backward([=, &graph] { graph.emit(rope(graph.writable_gradient(heads), angles, true)); });
 }
 
 AttentionInputs split_projection(Value projected, const HeadFeatures& features) {

@@ -1,5 +1,5 @@
 // Attention, and rotary positions. A tensor rank gets whole groups: a key/value head with its query heads.
-// Its sequence ranks deal out those query heads, and share key/value heads where they must.
+// Its sequence ranks divide those query heads, and share key/value heads where they must.
 #pragma once
 
 #include "model/layers/linear.hpp"

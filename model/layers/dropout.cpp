@@ -1,12 +1,11 @@
 #include "model/layers/dropout.hpp"
 
-#include "model/layers/elementwise.hpp"
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
 
-NoiseSite::NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column)
-    : site_(graph.new_noise_site()),
+NoiseSite::NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column, uint32_t sites)
+    : site_(graph.new_noise_sites(sites)),
       rate_(graph.training() ? static_cast<float>(rate) : 0),
       rows_(rows),
       first_column_(first_column),
@@ -23,7 +22,7 @@ kernel::Noise NoiseSite::in(const Pass& pass) const {
 Task NoiseSite::blend(Value input, Value output, std::optional<Value> addend) const {
   return launch({reads(input), reads(addend), writes(output)},
                 [site = *this](const Pass& pass, View x, View more, View y) {
-                  return kernel::Blend{x, 1, site.in(pass), site.first_column_, more, y};
+                  return kernel::Blend{x, site.in(pass), site.first_column_, more, y};
                 });
 }
 
@@ -32,16 +31,8 @@ Value dropout(Graph& graph, Value input, double rate, Rows rows) {
   if (!site.drops()) return input;
   const Value output = graph.like(input);
   graph.emit(site.blend(input, output));
-  graph.on_backward([=, &graph] {
-    const Value gradient = graph.gradient(output);
-    const Value result = graph.new_gradient(input);
-    if (const std::optional<Value> carried = graph.carried_gradient(output)) {
-      graph.emit(add(gradient, *carried, result));
-      graph.emit(site.blend(result, result));
-    } else {
-      graph.emit(site.blend(gradient, result));
-    }
-  });
+  graph.on_backward(
+      [=, &graph] { graph.emit(site.blend(graph.gradient(output), graph.new_contribution(input))); });
   return output;
 }
 

@@ -12,8 +12,9 @@ enum class Rows { all_tokens, sequence_share, tensor_share, targets };
 // One of a model's dropouts. It drops nothing outside training.
 class NoiseSite {
  public:
-  // `first_column` places the value's columns among those of the whole model.
-  NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column = 0);
+  // `first_column` places the value's columns among those of the whole model. Several sites are
+  // for the runs of a value, as kernel::Blend takes them.
+  NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column = 0, uint32_t sites = 1);
 
   bool drops() const { return rate_ > 0; }
   kernel::Noise in(const Pass& pass) const;

@@ -1,7 +1,5 @@
 #include "model/layers/head_split.hpp"
 
-#include "model/layers/elementwise.hpp"
-
 namespace troupe {
 namespace {
 
@@ -16,11 +14,11 @@ struct Strip {
 };
 
 struct Packing {
-  explicit Packing(const std::vector<DealtValue>& values) : widths(values[0].columns.size()) {
-    for (const DealtValue& dealt : values) {
+  explicit Packing(const std::vector<SplitValue>& values) : widths(values[0].columns.size()) {
+    for (const SplitValue& split : values) {
       strips.emplace_back();
       for (int64_t rank = 0; rank < std::ssize(widths); ++rank) {
-        const Range columns = dealt.columns[rank];
+        const Range columns = split.columns[rank];
         strips.back().push_back({rank, Range{0, columns.size()}.shifted(widths[rank]), columns});
         widths[rank] += columns.size();
       }
@@ -54,7 +52,7 @@ Task cross(Value from, Value to, const Sizes& widths, bool to_heads) {
       });
 }
 
-void send_to_heads(Graph& graph, const std::vector<DealtValue>& values, Value heads) {
+void send_to_heads(Graph& graph, const std::vector<SplitValue>& values, Value heads) {
   const Packing packing(values);
   const Value packed = packing.new_packed(graph);
   for (size_t index = 0; index < values.size(); ++index) {
@@ -77,9 +75,9 @@ void unpack(Graph& graph, const Packing& packing, Value packed, const std::vecto
           return kernel::Copy{find(from), y};
         }));
   };
-  int64_t dealt = 0;
-  for (const Strip& strip : strips) dealt += strip.within_value.size();
-  if (dealt == value.width()) {
+  int64_t split = 0;
+  for (const Strip& strip : strips) split += strip.within_value.size();
+  if (split == value.width()) {
     for (const Strip& strip : strips) copy_out(strip, value.columns(strip.within_value));
     return;
   }
@@ -96,7 +94,7 @@ void unpack(Graph& graph, const Packing& packing, Value packed, const std::vecto
   graph.emit(copy(sum, value));
 }
 
-void send_to_tokens(Graph& graph, Value heads, const std::vector<DealtValue>& values) {
+void send_to_tokens(Graph& graph, Value heads, const std::vector<SplitValue>& values) {
   const Packing packing(values);
   const Value packed = packing.new_packed(graph);
   graph.emit(cross(heads, packed, packing.widths, false));
@@ -106,15 +104,15 @@ void send_to_tokens(Graph& graph, Value heads, const std::vector<DealtValue>& va
 
 }  // namespace
 
-std::vector<Value> scatter_heads(Graph& graph, const std::vector<DealtValue>& values) {
+std::vector<Value> scatter_heads(Graph& graph, const std::vector<SplitValue>& values) {
   const Packing packing(values);
   const int64_t rank = graph.sequence().index;
   const Value heads = graph.value([](const BatchShape& shape) { return shape.tokens; }, packing.widths[rank],
                                   Placement::split_columns);
   send_to_heads(graph, values, heads);
   graph.on_backward([=, &graph] {
-    std::vector<DealtValue> gradients = values;
-    for (DealtValue& dealt : gradients) dealt.value = graph.new_gradient(dealt.value);
+    std::vector<SplitValue> gradients = values;
+    for (SplitValue& split : gradients) split.value = graph.new_contribution(split.value);
     send_to_tokens(graph, graph.gradient(heads), gradients);
   });
   std::vector<Value> parts(values.size());
@@ -127,7 +125,7 @@ Value gather_heads(Graph& graph, Value heads, const std::vector<Range>& columns)
   const Value output = graph.per_token(columns.back().end, Placement::split_columns);
   send_to_tokens(graph, heads, {{output, columns}});
   graph.on_backward([=, &graph] {
-    send_to_heads(graph, {{graph.gradient(output), columns}}, graph.new_gradient(heads));
+    send_to_heads(graph, {{graph.gradient(output), columns}}, graph.new_contribution(heads));
   });
   return output;
 }

@@ -29,25 +29,20 @@ class Layer {
   Layer(Graph& graph, Value input, Features inputs, const std::vector<Projection>& projections,
         LinearStyle style, Placement placement)
       : input_(input), inputs_(inputs), style_(style), placement_(placement) {
-    const int64_t width = declare_products(graph, projections);
+    const int64_t width = declare_parts(graph, projections);
     output_ = graph.like(input, width);
     output_.placement = placement;
-    for (const Product& product : products_)
-      graph.emit(product.map.project(input, output_.columns(product.columns), product.bias));
+    for (const Part& part : parts_)
+      graph.emit(part.map.project(input, output_.columns(part.columns), part.bias));
 
-    Range columns;
-    for (const Projection& projection : projections) {
-      columns = {columns.end, columns.end + projection.sections * projection.outputs.own.size()};
-      if (graph.adapter() != nullptr && graph.adapter()->adapted.contains(projection.name))
-        add_branch(graph, projection, columns);
-    }
+    if (graph.adapter() != nullptr) add_branches(graph, projections);
     graph.on_backward([layer = *this, &graph] { layer.differentiate(graph); });
   }
 
   Value output() const { return output_; }
 
  private:
-  struct Product {
+  struct Part {
     LinearMap map;
     std::optional<Weight> bias;
     Range columns;
@@ -56,8 +51,8 @@ class Layer {
   bool is_head() const { return placement_ == Placement::replicated; }
   bool splits_outputs() const { return placement_ == Placement::split_columns; }
 
-  // Runs of outputs share a product if their weights can follow each other in memory. Returns the width.
-  int64_t declare_products(Graph& graph, const std::vector<Projection>& projections) {
+  // Runs of outputs share a matmul if their weights can follow each other in memory. Returns the width.
+  int64_t declare_parts(Graph& graph, const std::vector<Projection>& projections) {
     const bool joined = !style_.transposed && std::ranges::all_of(projections, [&](const Projection& other) {
       return graph.freezes(other.name) == graph.freezes(projections[0].name);
     });
@@ -65,7 +60,7 @@ class Layer {
     std::vector<Piece> biases;
     Range columns;
     const auto finish = [&] {
-      add_product(graph, std::exchange(weights, {}), std::exchange(biases, {}), columns);
+      add_part(graph, std::exchange(weights, {}), std::exchange(biases, {}), columns);
       columns.begin = columns.end;
     };
     for (const Projection& projection : projections) {
@@ -87,7 +82,7 @@ class Layer {
     return columns.end;
   }
 
-  void add_product(Graph& graph, std::vector<Piece> weights, std::vector<Piece> biases, Range columns) {
+  void add_part(Graph& graph, std::vector<Piece> weights, std::vector<Piece> biases, Range columns) {
     const Weight weight =
         graph.parameter({std::move(weights), style_.transposed ? Role::transposed_linear : Role::linear,
                          is_head(), is_head()});
@@ -96,42 +91,56 @@ class Layer {
     // Partial outputs are summed over the group, so one rank adds the bias. The others' share of its gradient
     // is zero.
     if (placement_ == Placement::partial && graph.tensor().index != 0) bias.reset();
-    products_.push_back({{graph, weight}, bias, columns});
+    parts_.push_back({{graph, weight}, bias, columns});
   }
 
-  void add_branch(Graph& graph, const Projection& projection, Range columns) {
+  void add_branches(Graph& graph, const std::vector<Projection>& projections) {
     const Adapter& adapter = *graph.adapter();
     const Range rank{0, adapter.rank};
-    const Piece a{{.name = projection.name + ".lora_A.weight", .shape = {adapter.rank, inputs_.total}},
-                  {rank, inputs_.own}};
-    const TensorInfo b{.name = projection.name + ".lora_B.weight",
-                       .shape = {projection.sections * projection.outputs.total, adapter.rank}};
-    std::vector<Piece> b_pieces;
-    for (const Range run : runs_of(projection)) b_pieces.push_back({b, {run, rank}});
-    const Weight down = graph.parameter({{a}, Role::lora_a, placement_ != Placement::partial});
-    const Weight up = graph.parameter({std::move(b_pieces), Role::lora_b, !splits_outputs()});
+    std::vector<Piece> a_pieces;
+    for (const Projection& projection : projections) {
+      if (!adapter.adapted.contains(projection.name)) continue;
+      a_pieces.push_back(
+          {{.name = projection.name + ".lora_A.weight", .shape = {adapter.rank, inputs_.total}},
+           {rank, inputs_.own}});
+    }
+    if (a_pieces.empty()) return;
+    const Weight a = graph.parameter({std::move(a_pieces), Role::lora_a, placement_ != Placement::partial});
+
+    std::vector<LoraBranches::Branch> branches;
+    Range columns;
+    for (const Projection& projection : projections) {
+      columns = {columns.end, columns.end + projection.sections * projection.outputs.own.size()};
+      if (!adapter.adapted.contains(projection.name)) continue;
+      const TensorInfo b{.name = projection.name + ".lora_B.weight",
+                         .shape = {projection.sections * projection.outputs.total, adapter.rank}};
+      std::vector<Piece> b_pieces;
+      for (const Range run : runs_of(projection)) b_pieces.push_back({b, {run, rank}});
+      branches.push_back({graph.parameter({std::move(b_pieces), Role::lora_b, !splits_outputs()}),
+                          output_.columns(columns)});
+    }
     const NoiseSite noise(graph, adapter.dropout, is_head() ? Rows::targets : Rows::sequence_share,
-                          inputs_.own.begin);
-    branches_.emplace_back(graph, down, up, noise, input_, output_.columns(columns));
+                          inputs_.own.begin, branches.size());
+    lora_.emplace(graph, a, std::move(branches), noise, input_);
   }
 
   // The input's gradient comes first, so that its collective overlaps the weights' gradients.
   void differentiate(Graph& graph) const {
     const Value gradient = graph.gradient(output_);
-    for (const Product& product : products_) {
-      graph.emit(product.map.project_back(gradient.columns(product.columns), graph.new_gradient(input_),
-                                          product.columns.begin == 0 ? Result::replaced : Result::added_to));
-    }
-    for (const LoraBranch& branch : branches_) branch.add_input_gradient(graph);
-    for (const Product& product : products_) {
-      graph.emit(product.map.add_weight_gradient(gradient.columns(product.columns), input_));
-      if (!product.bias) continue;
-      graph.emit(launch({reads(gradient.columns(product.columns)), adds_to(*product.bias)},
+    auto [input_gradient, result] = graph.accumulating_contribution(input_);
+    for (const Part& part : parts_)
+      graph.emit(part.map.project_back(gradient.columns(part.columns), input_gradient,
+                                       std::exchange(result, Result::added_to)));
+    if (lora_) lora_->add_input_gradient(graph, input_gradient);
+    for (const Part& part : parts_) {
+      graph.emit(part.map.add_weight_gradient(gradient.columns(part.columns), input_));
+      if (!part.bias) continue;
+      graph.emit(launch({reads(gradient.columns(part.columns)), adds_to(*part.bias)},
                         [](const Pass&, View dy, View db) {
                           return kernel::ColumnSum{dy, db};
                         }));
     }
-    for (const LoraBranch& branch : branches_) branch.add_weight_gradients(graph);
+    if (lora_) lora_->add_weight_gradients(graph);
   }
 
   Value input_;
@@ -139,20 +148,26 @@ class Layer {
   LinearStyle style_;
   Placement placement_;
   Value output_;
-  std::vector<Product> products_;
-  std::vector<LoraBranch> branches_;
+  std::vector<Part> parts_;
+  std::optional<LoraBranches> lora_;
 };
 
 }  // namespace
 
-Features split_features(const Graph& graph, int64_t total, std::string_view what) {
+void require_one_each(const Graph& graph, int64_t total, std::string_view what) {
   if (graph.tensor().size > total) {
     throw InputError(
         "tensor_parallel_size {} exceeds the model's {} {}; use {} or fewer, and raise "
         "sequence_parallel_size",
         graph.tensor().size, total, what, total);
   }
-  return {total, graph.tensor().share_of(total)};
+}
+
+Features split_features(const Graph& graph, int64_t total, std::string_view what) {
+  require_one_each(graph, total, what);
+  const int64_t share = total / graph.tensor().size;
+  const int64_t grain = share >= feature_grain(share) ? feature_grain(share) : 1;
+  return {total, Partition{total, graph.tensor().size, grain}[graph.tensor().index]};
 }
 
 Value column_linear(Graph& graph, Value input, const std::vector<Projection>& projections,

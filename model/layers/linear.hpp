@@ -15,7 +15,10 @@ struct Features {
   Range own;
 };
 
-// Splits `total` features evenly. Throws InputError, naming `what`, if a rank would get none.
+// Throws InputError, naming `what`, if there are fewer things than tensor ranks.
+void require_one_each(const Graph& graph, int64_t total, std::string_view what);
+
+// Splits `total` features evenly, in whole grains if each rank can have one. Throws as above.
 Features split_features(const Graph& graph, int64_t total, std::string_view what);
 
 struct LinearStyle {
@@ -29,7 +32,7 @@ struct Projection {
   int64_t sections = 1;  // The module has this many runs of such outputs, as a fused query, key and value do.
 };
 
-// split_tokens -> split_columns. The projections' outputs lie side by side, and are one product if they can
+// split_tokens -> split_columns. The projections' outputs lie side by side, and are one matmul if they can
 // be.
 Value column_linear(Graph& graph, Value input, const std::vector<Projection>& projections, LinearStyle style);
 

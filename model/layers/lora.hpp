@@ -1,31 +1,42 @@
-// LoRA's side branch of one linear layer: output += scale · B(A(dropout(input))).
+// LoRA's side branches of the linear layers that share one input: each output += scale ·
+// B(A(dropout(input))).
 #pragma once
 
 #include "model/layers/dropout.hpp"
-#include "model/layers/products.hpp"
+#include "model/layers/linear_map.hpp"
 
 namespace troupe {
 
-// The factor on the layer's split side is split with it, and the other is replicated. So the branch needs no
-// collective of its own.
-class LoraBranch {
+// The factor on the layers' split side is split with it, and the other is replicated. So the branches need no
+// collective of their own.
+//
+// The A matrices lie below each other and take one matmul. As in PEFT each branch has its own dropout, so
+// with any, that matmul is a batch over the input's dropped copies.
+class LoraBranches {
  public:
-  // Emits the forward tasks. `output` must already hold the layer's own.
-  LoraBranch(Graph& graph, Weight a, Weight b, const NoiseSite& noise, Value input, Value output);
+  struct Branch {
+    Weight b;
+    Value output;  // It must already hold the layer's own.
+  };
 
-  // The derivative's two halves, in this order. The first adds to the input's gradient.
-  void add_input_gradient(Graph& graph) const;
+  // Emits the forward tasks. `noise` has a site for each branch.
+  LoraBranches(Graph& graph, Weight a, std::vector<Branch> branches, const NoiseSite& noise, Value input);
+
+  // The derivative's two halves, in this order. `sum` is the layers' own contribution to the input's
+  // gradient.
+  void add_input_gradient(Graph& graph, Value sum) const;
   void add_weight_gradients(Graph& graph) const;
 
  private:
-  LinearMap down_;
-  LinearMap up_;
+  // A branch's columns of `narrow_` or of its gradient.
+  Value share_of(Value narrow, int64_t branch) const;
+
+  std::vector<Branch> branches_;
   NoiseSite noise_;
-  double scale_;
-  Value input_;
+  LinearMap down_;
+  float scale_;
   Value dropped_;
   Value narrow_;  // scale · A(dropped)
-  Value output_;
 };
 
 }  // namespace troupe

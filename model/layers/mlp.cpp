@@ -11,10 +11,11 @@ Value swiglu(Graph& graph, Value gate_up) {
   graph.emit(task);
   graph.recompute_with(output, task);
   graph.on_backward([=, &graph] {
-    graph.emit(launch({reads(gate_up), reads(graph.gradient(output)), writes(graph.new_gradient(gate_up))},
-                      [](const Pass&, View x, View dy, View dx) {
-                        return kernel::SwiGluBackward{x, dy, dx};
-                      }));
+    graph.emit(
+        launch({reads(gate_up), reads(graph.gradient(output)), writes(graph.new_contribution(gate_up))},
+               [](const Pass&, View x, View dy, View dx) {
+                 return kernel::SwiGluBackward{x, dy, dx};
+               }));
   });
   return output;
 }
@@ -29,7 +30,7 @@ Value activate(Graph& graph, Value input, kernel::Function function) {
   graph.emit(task);
   graph.recompute_with(output, task);
   graph.on_backward([=, &graph] {
-    graph.emit(launch({reads(input), reads(graph.gradient(output)), writes(graph.new_gradient(input))},
+    graph.emit(launch({reads(input), reads(graph.gradient(output)), writes(graph.new_contribution(input))},
                       [=](const Pass&, View x, View dy, View dx) {
                         return kernel::ActivateBackward{function, x, dy, dx};
                       }));

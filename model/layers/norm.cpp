@@ -1,7 +1,6 @@
 #include "model/layers/norm.hpp"
 
 #include "core/error.hpp"
-#include "model/layers/elementwise.hpp"
 
 namespace troupe {
 namespace {
@@ -38,6 +37,20 @@ class Norm {
                   });
   }
 
+  // Normalises input + addend. Returns that sum, and the output.
+  std::pair<Value, Value> apply(Graph& graph, Value input, std::optional<Value> addend) const {
+    const Value sum = addend ? graph.like(input) : input;
+    const Value output = graph.like(input);
+    graph.emit(forward(input, addend, sum, output));
+    graph.on_backward([=, norm = *this, &graph] {
+      const Value gradient = graph.like(sum);
+      graph.emit(norm.backward(sum, graph.gradient(output), graph.take_gradient(sum), gradient));
+      graph.contribute(input, gradient);
+      if (addend) graph.contribute(*addend, gradient);
+    });
+    return {sum, output};
+  }
+
  private:
   static Weight declare(Graph& graph, const std::string& name, int64_t width, Parameter::Role role) {
     const Piece piece{{.name = name, .shape = {width}}, {{0, 1}, {0, width}}};
@@ -53,19 +66,9 @@ class Norm {
 
 Value Residual::norm(Graph& graph, const std::string& name) {
   const Norm norm(graph, kind_, name, stream_.width(), epsilon_);
-  const Value before = stream_;
-  const std::optional<Value> branch = std::exchange(pending_, std::nullopt);
-  const Value sum = branch ? graph.like(before) : before;
-  const Value output = graph.like(before);
-  graph.emit(norm.forward(before, branch, sum, output));
+  const auto [sum, output] = norm.apply(graph, stream_, std::exchange(pending_, std::nullopt));
   graph.offer_input(sum);
   graph.recompute_with(output, norm.forward(sum, output));
-  graph.on_backward([=, &graph] {
-    const Value gradient = graph.like(sum);
-    graph.emit(norm.backward(sum, graph.gradient(output), graph.gradient_if_any(sum), gradient));
-    graph.set_gradient(before, gradient);
-    if (branch) graph.set_gradient(*branch, gradient);
-  });
   stream_ = sum;
   return output;
 }
@@ -77,20 +80,7 @@ void Residual::add(Value branch) {
 
 Value post_norm(Graph& graph, Value stream, std::optional<Value> branch, const std::string& name,
                 float epsilon) {
-  const Norm norm(graph, NormKind::layer, name, stream.width(), epsilon);
-  const Value sum = branch ? graph.like(stream) : stream;
-  const Value output = graph.like(stream);
-  graph.emit(norm.forward(stream, branch, sum, output));
-  graph.on_backward([=, &graph] {
-    const Value incoming = graph.gradient(output);
-    if (const std::optional<Value> carried = graph.carried_gradient(output))
-      graph.emit(add(*carried, incoming, incoming));
-    const Value gradient = graph.like(sum);
-    graph.emit(norm.backward(sum, incoming, std::nullopt, gradient));
-    graph.set_gradient(branch.value_or(stream), gradient);
-    if (branch) graph.carry_gradient(stream, gradient);
-  });
-  return output;
+  return Norm(graph, NormKind::layer, name, stream.width(), epsilon).apply(graph, stream, branch).second;
 }
 
 Value head_rms_norm(Graph& graph, Value heads, const std::string& name, int64_t head_size, float epsilon) {
@@ -98,7 +88,7 @@ Value head_rms_norm(Graph& graph, Value heads, const std::string& name, int64_t 
   const Value output = graph.like(heads);
   graph.emit(norm.forward(heads, output));
   graph.on_backward([=, &graph] {
-    graph.emit(norm.backward(heads, graph.gradient(output), std::nullopt, graph.new_gradient(heads)));
+    graph.emit(norm.backward(heads, graph.gradient(output), std::nullopt, graph.new_contribution(heads)));
   });
   return output;
 }

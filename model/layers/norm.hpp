@@ -26,8 +26,7 @@ class Residual {
   std::optional<Value> pending_;
 };
 
-// A step of a post-norm transformer: LayerNorm(stream + branch). The stream, which also feeds the branch,
-// must come from this function or from dropout().
+// A step of a post-norm transformer: LayerNorm(stream + branch).
 Value post_norm(Graph& graph, Value stream, std::optional<Value> branch, const std::string& name,
                 float epsilon);
 

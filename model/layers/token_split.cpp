@@ -29,8 +29,9 @@ Value gather_tokens(Graph& graph, Value input) {
   const Value output = graph.per_token(input.width(), Placement::replicated);
   graph.emit(all_gather(graph, input, output));
   graph.recompute_with(output, all_gather(graph, input, output));
-  graph.on_backward(
-      [=, &graph] { graph.emit(reduce_scatter(graph, graph.gradient(output), graph.new_gradient(input))); });
+  graph.on_backward([=, &graph] {
+    graph.emit(reduce_scatter(graph, graph.gradient(output), graph.new_contribution(input)));
+  });
   return output;
 }
 
@@ -40,7 +41,7 @@ Value scatter_tokens(Graph& graph, Value input) {
   const Value output = graph.per_token(input.width(), Placement::split_tokens);
   graph.emit(reduce_scatter(graph, input, output));
   graph.on_backward(
-      [=, &graph] { graph.emit(all_gather(graph, graph.gradient(output), graph.new_gradient(input))); });
+      [=, &graph] { graph.emit(all_gather(graph, graph.gradient(output), graph.new_contribution(input))); });
   return output;
 }
 

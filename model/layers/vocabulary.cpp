@@ -1,7 +1,6 @@
 #include "model/layers/vocabulary.hpp"
 
 #include "core/error.hpp"
-#include "model/layers/elementwise.hpp"
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
@@ -32,7 +31,7 @@ Value add_rows(Graph& graph, Value input, const std::string& name, int64_t rows,
   }));
   graph.emit(add(input, output, output));
   graph.on_backward([=, &graph] {
-    graph.set_gradient(input, graph.gradient(output));
+    graph.contribute(input, graph.gradient(output));
     graph.emit(
         launch({reads(graph.gradient(output)), adds_to(table)}, [=](const Pass& pass, View dy, View all) {
           return kernel::ScatterRows{.input = dy, .indices = indices(pass), .table = all};
@@ -75,19 +74,20 @@ Value add_token_types(Graph& graph, Value input, const std::string& name, int64_
 
 Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> padding_id) {
   const int64_t first_id = table.ids.own.begin;
+  const Range unpadded{0, table.ids.own.size()};
   const auto ids = [sequence = graph.sequence()](const Pass& pass) {
     return pass.batch.ids.row_range(sequence.share_of(pass.shape.tokens));
   };
   const Value output = graph.per_token(graph[table.weight].cols, Placement::partial);
-  graph.emit(launch({reads(table.weight), writes(output)},
-                    [=, total = table.ids.total](const Pass& pass, View rows, View y) {
-                      return kernel::GatherRows{rows, first_id, ids(pass), y, {total, pass.fault}};
-                    }));
+  graph.emit(launch({reads(table.weight), writes(output)}, [=, total = table.ids.total](const Pass& pass,
+                                                                                        View rows, View y) {
+    return kernel::GatherRows{rows.row_range(unpadded), first_id, ids(pass), y, {total, pass.fault}};
+  }));
   graph.on_backward([=, &graph] {
-    graph.emit(launch({reads(graph.gradient(output)), adds_to(table.weight)},
-                      [=](const Pass& pass, View dy, View rows) {
-                        return kernel::ScatterRows{dy, ids(pass), padding_id.value_or(-1), rows, first_id};
-                      }));
+    graph.emit(launch({reads(graph.gradient(output)), adds_to(table.weight)}, [=](const Pass& pass, View dy,
+                                                                                  View rows) {
+      return kernel::ScatterRows{dy, ids(pass), padding_id.value_or(-1), rows.row_range(unpadded), first_id};
+    }));
   });
   return scatter_tokens(graph, output);
 }

@@ -1,19 +1,61 @@
 #include "model/plan/executor.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "core/error.hpp"
 
 namespace troupe {
 
+std::vector<KernelCall> largest_calls(const Tape& tape) {
+  if (tape.capacity.tokens == 0) return {};
+  void* const nowhere = reinterpret_cast<void*>(buffer_alignment);  // NOLINT(performance-no-int-to-ptr)
+  const auto unbacked = [&](DType dtype, int64_t size = 0) { return View::vector(nowhere, dtype, size); };
+  TapeMemory memory{tape, unbacked(DType::u8), unbacked(DType::u8)};
+  for (const Unit& unit : tape.parameters.units) {
+    memory.weights.push_back(unbacked(unit.kind.storage));
+    memory.gradients.push_back(unbacked(DType::f32));
+  }
+  const Pass pass{
+      .shape = tape.capacity,
+      .batch = BatchLayout(tape.capacity, tape.columns).views(unbacked(DType::i32), tape.capacity),
+      .loss = unbacked(DType::f64, 1),
+      .tallies = unbacked(DType::f64, tape.tally_totals().size())};
+  std::vector<KernelCall> calls;
+  for (const Task& task : tape.tasks) {
+    const auto* action = std::get_if<Task::Launch>(&task.action);
+    if (action == nullptr) continue;
+    std::vector<View> views;
+    views.reserve(task.operands.size());
+    for (const Operand& operand : task.operands) views.push_back(memory.view_of(operand, pass.shape));
+    calls.push_back(action->bind(pass, views));
+  }
+  return calls;
+}
+
+View TapeMemory::view_of(const Operand& operand, const BatchShape& shape) const {
+  if (operand.source == Operand::Source::absent) return {};
+  if (operand.source == Operand::Source::value) {
+    const Activation& activation = tape.activations[operand.id];
+    void* data = (activation.lasting ? lasting : arena).at(activation.offset);
+    return View::matrix(data, activation.dtype, activation.rows(shape), activation.cols)
+        .col_range(operand.cols);
+  }
+  const Parameter& parameter = tape.parameters.all[operand.id];
+  const View unit = (operand.source == Operand::Source::weights ? weights : gradients)[parameter.unit];
+  TROUPE_ASSERT(unit.present());
+  return parameter.view_in(unit);
+}
+
 Executor::Executor(const Program& program, View arena, Device& device, Kernels& kernels, Stream& stream)
     : tape_(program.tape),
-      arena_(arena),
       lasting_(device.allocate(Memory::device, DType::u8, program.arena.lasting, "constants and caches")),
+      memory_{tape_, arena, lasting_.view(), std::vector<View>(tape_.parameters.units.size()),
+              std::vector<View>(tape_.parameters.units.size())},
       kernels_(kernels),
       stream_(stream),
-      weights_(tape_.parameters.units.size()),
-      gradients_(weights_.size()) {
+      gradient_starts_(find_gradient_starts(tape_)),
+      replaces_gradient_(tape_.tasks.size()) {
   TROUPE_ASSERT(arena.bytes() >= program.arena.passing);
   for (const Activation& activation : tape_.activations) {
     if (activation.initial.empty()) continue;
@@ -25,29 +67,48 @@ Executor::Executor(const Program& program, View arena, Device& device, Kernels& 
   }
 }
 
-void Executor::prepare(Pass pass) {
-  if (tape_.capacity.tokens == 0) return;
-  // Nothing is lent yet. The kernels look only at alignment, so the arena's address stands in.
-  pass.shape = tape_.capacity;
-  pass.batch = BatchLayout(pass.shape).views(View::vector(arena_.data, DType::i32, 0), pass.shape);
-  begin(pass);
-  std::fill(weights_.begin(), weights_.end(), View::vector(arena_.data, tape_.dtype, 0));
-  std::fill(gradients_.begin(), gradients_.end(), View::vector(arena_.data, DType::f32, 0));
-  for (const Task& task : tape_.tasks) {
-    if (const auto* action = std::get_if<Task::Launch>(&task.action))
-      kernels_.prepare(stream_, action->bind(pass_, bind(task)));
+std::vector<Executor::GradientStart> Executor::find_gradient_starts(const Tape& tape) {
+  const Parameters& parameters = tape.parameters;
+  std::vector<GradientStart> starts(parameters.units.size());
+  std::vector<std::map<int64_t, int64_t>> overwritten(starts.size());  // From each range's begin to its end.
+  std::vector<bool> started(parameters.all.size());
+  for (int task = 0; task < std::ssize(tape.tasks); ++task) {
+    for (const Operand& operand : tape.tasks[task].operands) {
+      if (operand.source != Operand::Source::gradient || started[operand.id]) continue;
+      started[operand.id] = true;
+      if (!operand.replaceable) continue;
+      const Parameter& parameter = parameters.all[operand.id];
+      starts[parameter.unit].overwriting_tasks.push_back(task);
+      overwritten[parameter.unit][parameter.offset] = parameter.offset + parameter.rows * parameter.cols;
+    }
   }
-  std::fill(weights_.begin(), weights_.end(), View{});
-  std::fill(gradients_.begin(), gradients_.end(), View{});
+  for (size_t unit = 0; unit < starts.size(); ++unit) {
+    const int64_t size = parameters.units[unit].size;
+    overwritten[unit][size] = size;
+    int64_t done = 0;
+    for (const auto& [begin, end] : overwritten[unit]) {
+      if (done < begin) starts[unit].zeroed.push_back({done, begin});
+      done = end;
+    }
+  }
+  return starts;
 }
 
 void Executor::set_unit(Lent what, int unit, View memory) {
-  (what == Lent::weights ? weights_ : gradients_)[unit] = memory;
+  (what == Lent::weights ? memory_.weights : memory_.gradients)[unit] = memory;
+}
+
+void Executor::start_gradient(int unit) {
+  for (const Range range : gradient_starts_[unit].zeroed)
+    stream_.zero(memory_.gradients[unit].elements(range));
+  for (const int task : gradient_starts_[unit].overwriting_tasks) replaces_gradient_[task] = true;
 }
 
 void Executor::launch(int index) {
   const Task& task = tape_.tasks[index];
   if (std::holds_alternative<Task::Zero>(task.action)) return stream_.zero(bind(task)[0]);
+  pass_.replaces_gradient = replaces_gradient_[index];
+  replaces_gradient_[index] = false;
   kernels_.launch(stream_, std::get<Task::Launch>(task.action).bind(pass_, bind(task)));
 }
 
@@ -55,20 +116,6 @@ std::pair<GroupKind, Collective> Executor::bind_exchange(int index) {
   const Task& task = tape_.tasks[index];
   const auto& action = std::get<Task::Exchange>(task.action);
   return {action.group, action.bind(pass_, bind(task))};
-}
-
-View Executor::view_of(const Operand& operand) const {
-  if (operand.source == Operand::Source::absent) return {};
-  if (operand.source == Operand::Source::value) {
-    const Activation& activation = tape_.activations[operand.id];
-    std::byte* data = (activation.lasting ? lasting_.view() : arena_).as<std::byte>() + activation.offset;
-    return View::matrix(data, activation.dtype, activation.rows(pass_.shape), activation.cols)
-        .col_range(operand.cols);
-  }
-  const Parameter& parameter = tape_.parameters.all[operand.id];
-  const View unit = (operand.source == Operand::Source::weights ? weights_ : gradients_)[parameter.unit];
-  TROUPE_ASSERT(unit.present());
-  return parameter.view_in(unit);
 }
 
 std::span<const View> Executor::bind(const Task& task) {

@@ -6,6 +6,21 @@
 
 namespace troupe {
 
+// Each kernel call of a micro-batch at its largest, as Kernels::prepare takes it. The operands lie in no
+// memory.
+std::vector<KernelCall> largest_calls(const Tape& tape);
+
+// Where a tape's operands lie.
+struct TapeMemory {
+  View view_of(const Operand& operand, const BatchShape& shape) const;
+
+  const Tape& tape;
+  View arena;
+  View lasting;
+  std::vector<View> weights;  // By unit, and absent unless it is lent.
+  std::vector<View> gradients;
+};
+
 class Executor {
  public:
   // Several executors on one stream may share an arena. Blocks until the constants are on the device.
@@ -13,31 +28,38 @@ class Executor {
 
   int64_t lasting_bytes() const { return lasting_.view().bytes(); }
 
-  // Shows the kernels every call at its largest. Of the pass, only the loss, scale and fault count.
-  void prepare(Pass pass);
-
   void begin(const Pass& pass) { pass_ = pass; }
 
   // Says where a whole unit is for the time being. An absent view ends the loan.
   void set_unit(Lent what, int unit, View memory);
 
+  // For a gradient that was just lent, and holds nothing of use. A matmul that is a parameter's first
+  // contribution overwrites it, and the rest of the unit is zeroed now.
+  void start_gradient(int unit);
+
   // For a task that is not an exchange, and for one that is.
   void launch(int index);
   std::pair<GroupKind, Collective> bind_exchange(int index);
 
-  View view_of(const Operand& operand) const;
+  View view_of(const Operand& operand) const { return memory_.view_of(operand, pass_.shape); }
 
  private:
+  struct GradientStart {
+    std::vector<int> overwriting_tasks;
+    std::vector<Range> zeroed;
+  };
+
+  static std::vector<GradientStart> find_gradient_starts(const Tape& tape);
   std::span<const View> bind(const Task& task);
 
   const Tape& tape_;
-  View arena_;
   Buffer lasting_;
+  TapeMemory memory_;
   Kernels& kernels_;
   Stream& stream_;
+  const std::vector<GradientStart> gradient_starts_;  // By unit.
+  std::vector<bool> replaces_gradient_;               // By task, for its next launch.
   Pass pass_;
-  std::vector<View> weights_;
-  std::vector<View> gradients_;
   std::vector<View> operands_;
 };
 

@@ -1,7 +1,6 @@
 #include "model/plan/graph.hpp"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "core/error.hpp"
@@ -14,7 +13,6 @@ Graph::Graph(const RecordingOptions& options) : options_(options) {
   BatchShape& capacity = options_.capacity;
   capacity.targets = std::min(capacity.targets, Partition{capacity.tokens, sequence().size}.largest());
   tape_.capacity = capacity;
-  tape_.dtype = options.dtype;
 }
 
 void Graph::begin_unit() { unit_before_ = std::exchange(unit_, units_++); }
@@ -24,14 +22,16 @@ void Graph::resume_unit_of(Weight weight) { unit_before_ = std::exchange(unit_, 
 Weight Graph::parameter(Parameter parameter) {
   TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
   parameter.unit = unit_;
-  parameter.frozen = !parameter.is_factor() && freezes(module_of(parameter.pieces[0].tensor.name));
-  int64_t size = 0;
+  const bool is_frozen = !parameter.is_factor() && freezes(module_of(parameter.pieces[0].tensor.name));
+  parameter.kind = {is_frozen ? UpdateRule::frozen : options_.rule, options_.dtype};
+  const int64_t size = parameter.size();
   for (Piece& piece : parameter.pieces) {
-    size += piece.box.size();
-    if (adapter_ != nullptr && !parameter.frozen) piece.tensor.name.insert(0, adapter_prefix);
+    if (adapter_ != nullptr && !parameter.kind.frozen()) piece.tensor.name.insert(0, adapter_prefix);
   }
   parameter.cols = parameter.is_matrix() ? parameter.pieces[0].box.cols.size() : size;
   parameter.rows = size / parameter.cols;
+  if (parameter.role == Parameter::Role::vocabulary)
+    parameter.rows = round_up(parameter.rows, feature_grain(parameter.rows));
   tape_.parameters.all.push_back(std::move(parameter));
   return {static_cast<int>(tape_.parameters.all.size()) - 1};
 }
@@ -72,7 +72,8 @@ void Graph::emit(Task task) {
   bool had_results = false;
   for (Operand& operand : task.operands) {
     had_results |= operand.written;
-    if (operand.source == Operand::Source::gradient && (*this)[{operand.id}].frozen) operand = {};
+    if (operand.source == Operand::Source::value && !operand.written) consumed_.insert(operand.id);
+    if (operand.source == Operand::Source::gradient && (*this)[{operand.id}].kind.frozen()) operand = {};
   }
   if (had_results && std::ranges::none_of(task.operands, &Operand::written)) return;
   task.op = op_;
@@ -80,7 +81,8 @@ void Graph::emit(Task task) {
 }
 
 void Graph::recompute_with(Value value, Task recipe) {
-  tape_.activations[value.id].recipe = std::move(recipe);
+  if (!options_.keeps_activations || options_.checkpointing)
+    tape_.activations[value.id].recipe = std::move(recipe);
 }
 
 void Graph::offer_input(Value value) {
@@ -91,44 +93,104 @@ void Graph::offer_input(Value value) {
 
   const int64_t probe = std::ssize(tape_.probes);
   tape_.probes.push_back(*source);
-  const Value sums =
-      this->value([](const BatchShape&) { return 1; }, value.width(), value.placement, DType::f32);
-  emit(zero(sums));
-  emit(launch({reads(value), writes(sums)}, [](const Pass&, View x, View y) {
-    return kernel::ColumnSum{x, y};
-  }));
-  emit(launch({reads(sums)}, [probe](const Pass& pass, View x) {
-    return kernel::SumOfSquares{x, pass.tallies.elements({probe, probe + 1})};
+  emit(launch({reads(value)}, [probe](const Pass& pass, View x) {
+    return kernel::FlagNonFinite{x, pass.tallies.elements({probe, probe + 1})};
   }));
 }
 
 void Graph::on_backward(std::function<void()> derivative) { derivatives_.push_back(std::move(derivative)); }
 
-std::optional<Value> Graph::gradient_if_any(Value value) const {
-  const auto found = gradients_.find(value.id);
-  if (found == gradients_.end()) return std::nullopt;
-  return Value{found->second, value.cols, value.placement};
+std::vector<Range> Graph::Gradient::gaps_in(Range cols) const {
+  std::vector<Range> sorted = written;
+  std::ranges::sort(sorted, {}, &Range::begin);
+  sorted.push_back({cols.end, cols.end});
+  std::vector<Range> gaps;
+  for (const Range range : sorted) {
+    if (const Range gap{cols.begin, std::min(range.begin, cols.end)}; !gap.empty()) gaps.push_back(gap);
+    cols.begin = std::max(cols.begin, range.end);
+  }
+  return gaps;
 }
 
-Value Graph::gradient(Value value) const { return gradient_if_any(value).value(); }
+// A head writes gradients during forward, and checkpointing must not drop those.
+Value Graph::new_gradient_like(Value value) {
+  const Value result = like(value);
+  tape_.activations.back().kept = true;
+  return result;
+}
 
-Value Graph::new_gradient(Value of) {
-  if (!gradients_.contains(of.id)) {
-    const Activation& whole = tape_.activations[of.id];
-    gradients_[of.id] = value(whole.rows, whole.cols, of.placement, whole.dtype).id;
-    tape_.activations.back().kept = true;
+Graph::Gradient& Graph::gradient_state(Value of) {
+  const auto [entry, is_new] = gradients_.try_emplace(of.id);
+  if (is_new) entry->second.sum = new_gradient_like({of.id, {0, tape_.activations[of.id].cols}});
+  entry->second.sum.placement = of.placement;
+  return entry->second;
+}
+
+void Graph::unshare(Gradient& state) {
+  if (!std::exchange(state.is_shared, false)) return;
+  const Value shared = state.sum;
+  if (!state.pending.empty() && !state.pending.back().is_shared && state.pending.back().cols == shared.cols) {
+    state.sum.id = state.pending.back().value.id;
+    state.pending.pop_back();
+    return emit(add(shared, state.sum, state.sum));
   }
+  state.sum = new_gradient_like(shared);
+  emit(copy(shared, state.sum));
+}
+
+// Only contiguous memory can be zeroed.
+void Graph::zero_gaps(Gradient& state, Range cols) {
+  for (const Range gap : state.gaps_in(cols)) {
+    const Value zeros = new_gradient_like(state.sum.columns(gap));
+    emit(zero(zeros));
+    emit(copy(zeros, state.sum.columns(gap)));
+    state.written.push_back(gap);
+  }
+}
+
+Value Graph::gradient(Value of) {
+  Gradient& state = gradient_state(of);
+  if (!state.pending.empty()) unshare(state);
+  for (const Gradient::Term& term : std::exchange(state.pending, {})) {
+    zero_gaps(state, term.cols);
+    emit(add(term.value, state.sum.columns(term.cols), state.sum.columns(term.cols)));
+  }
+  zero_gaps(state, of.cols);
+  return state.sum.columns(of.cols);
+}
+
+Value Graph::writable_gradient(Value of) {
+  unshare(gradient_state(of));
   return gradient(of);
 }
 
-void Graph::set_gradient(Value value, Value gradient) {
-  TROUPE_ASSERT(value.cols == gradient.cols && value.width() == tape_.activations[value.id].cols);
-  gradients_[value.id] = gradient.id;
+Value Graph::new_contribution(Value of) {
+  Gradient& state = gradient_state(of);
+  if (state.gaps_in(of.cols) == std::vector{of.cols})
+    return state.sum.columns(state.written.emplace_back(of.cols));
+  state.pending.push_back({of.cols, new_gradient_like(of)});
+  return state.pending.back().value;
 }
 
-std::optional<Value> Graph::carried_gradient(Value value) const {
-  const auto found = carried_.find(value.id);
-  return found == carried_.end() ? std::nullopt : std::optional(found->second);
+std::pair<Value, Result> Graph::accumulating_contribution(Value of) {
+  const Gradient& state = gradient_state(of);
+  if (!state.is_shared && state.gaps_in(of.cols).empty())
+    return {state.sum.columns(of.cols), Result::added_to};
+  return {new_contribution(of), Result::replaced};
+}
+
+void Graph::contribute(Value of, Value term) {
+  TROUPE_ASSERT(of.width() == term.width());
+  if (is_whole(of) && is_whole(term) && gradients_.try_emplace(of.id, Gradient{term, true, {of.cols}}).second)
+    return;
+  gradient_state(of).pending.push_back({of.cols, term, true});
+}
+
+std::optional<Value> Graph::take_gradient(Value of) {
+  if (!is_whole(of) || !gradients_.contains(of.id)) return std::nullopt;
+  const Value sum = gradient(of);
+  gradients_.erase(of.id);
+  return sum;
 }
 
 void Graph::drop_needless_derivatives() {

@@ -1,11 +1,13 @@
 // Records a model's forward function, and differentiates it.
 //
-// An op emits its forward tasks and leaves a function that emits its derivative. Every column of a value
-// has one consumer, so a gradient is written once and never summed; the residual stream's is carried by
-// the norm. Ops know nothing of frozen weights: the graph drops whatever leads to no trained one.
+// An op emits its forward tasks and leaves a function that emits its derivative. A value may have any number
+// of consumers: each derivative contributes to its gradient, and the graph sums them. Ops know nothing of
+// frozen weights: the graph drops whatever leads to no trained one.
 #pragma once
 
 #include <map>
+#include <set>
+#include <utility>
 
 #include "model/plan/adapter.hpp"
 #include "model/plan/tape.hpp"
@@ -19,10 +21,15 @@ struct RecordingOptions {
   Axis tensor;
   Axis sequence;
   BatchShape capacity;
-  DType dtype = DType::f32;    // Of weights, and of activations unless they say otherwise.
-  bool checkpointing = false;  // Backward computes each block again from its input.
-  int64_t context = 0;         // In generation, the tokens that the cache holds.
+  DType dtype = DType::f32;             // Of weights, and of activations unless they say otherwise.
+  UpdateRule rule = UpdateRule::adamw;  // Of the weights that are trained.
+  bool checkpointing = false;           // Backward computes each block again from its input.
+  int64_t context = 0;                  // In generation, the tokens that the cache holds.
+  bool keeps_activations = false;  // Even those that are cheap to compute again. Checkpointing overrides it.
+  std::optional<int64_t> head_chunk_size;  // The targets whose logits exist at one time.
 };
+
+enum class Result { replaced, added_to };
 
 class Graph {
  public:
@@ -40,8 +47,8 @@ class Graph {
     return adapter_ != nullptr && !adapter_->saved.contains(module);
   }
 
-  // Numbers the model's dropouts.
-  uint32_t new_noise_site() { return noise_sites_++; }
+  // Numbers the model's dropouts. Returns the first of these.
+  uint32_t new_noise_sites(uint32_t count) { return std::exchange(noise_sites_, noise_sites_ + count); }
 
   // Parameters declared from now on go into a new unit, or into the one that holds `weight`.
   void begin_unit();
@@ -59,12 +66,19 @@ class Graph {
   Value constant(std::vector<float> row);
 
   void emit(Task task);
-  // Backward will run `recipe` when it needs the value, which forward then need not keep.
+  // Backward will run `recipe` when it needs the value, which forward then need not keep, unless the options
+  // say to keep it.
   void recompute_with(Value value, Task recipe);
 
   // Offers a value from which all that follows can be computed again. Each unit's first offer is taken as its
   // input, which checkpointing keeps and a probe watches.
   void offer_input(Value value);
+
+  // Has the loader add a column to each batch. Returns its place among BatchViews::columns.
+  int64_t declare_column(TargetColumn column) {
+    tape_.columns.push_back(std::move(column));
+    return std::ssize(tape_.columns) - 1;
+  }
 
   void set_logits(Value logits) { tape_.logits = logits; }
   RowNeeds& needs() { return tape_.needs; }
@@ -73,20 +87,47 @@ class Graph {
   // Derivatives run in reverse order, and only for training.
   void on_backward(std::function<void()> derivative);
 
-  // For derivatives: a gradient that has been written, the place to write one, and a value that is one.
-  std::optional<Value> gradient_if_any(Value value) const;
-  Value gradient(Value value) const;
-  Value new_gradient(Value of);
-  void set_gradient(Value value, Value gradient);
+  // Whether some task reads the value, so that changing it in place would mislead that task's derivative.
+  bool has_consumer(Value value) const { return consumed_.contains(value.id); }
 
-  // For a value that also skips its one consumer: the gradient along that skip, which its maker must add.
-  void carry_gradient(Value value, Value gradient) { carried_.emplace(value.id, gradient); }
-  std::optional<Value> carried_gradient(Value value) const;
+  // The sum of the contributions so far, to be read. Columns that have none are zero.
+  Value gradient(Value of);
+  // The same in memory of its own, for the derivative of an op that works in place.
+  Value writable_gradient(Value of);
+
+  // Contributes through a place that the caller must then overwrite.
+  Value new_contribution(Value of);
+  // The same for a kernel that can also add to its output, which saves a pass.
+  std::pair<Value, Result> accumulating_contribution(Value of);
+  // Contributes a value that exists already, and that nothing writes again.
+  void contribute(Value of, Value term);
+  // Removes the contributions to a whole value, for a kernel that adds their sum to its own.
+  std::optional<Value> take_gradient(Value of);
 
   // Differentiates if the purpose is training, and gives up the tape.
   Tape finish();
 
  private:
+  struct Gradient {
+    struct Term {
+      Range cols;
+      Value value;
+      bool is_shared = false;
+    };
+
+    Value sum;                   // As wide as the whole activation.
+    bool is_shared = false;      // `sum` is also another value's gradient, so it must not change.
+    std::vector<Range> written;  // The columns of `sum` that hold something.
+    std::vector<Term> pending;   // Yet to be added.
+
+    std::vector<Range> gaps_in(Range cols) const;
+  };
+
+  bool is_whole(Value value) const { return value.width() == tape_.activations[value.id].cols; }
+  Value new_gradient_like(Value value);
+  Gradient& gradient_state(Value of);
+  void unshare(Gradient& state);
+  void zero_gaps(Gradient& state, Range cols);
   void drop_needless_derivatives();
 
   RecordingOptions options_;
@@ -98,11 +139,11 @@ class Graph {
   std::optional<int> unit_before_;  // Until the current one has its input.
   int op_ = 0;
   std::vector<std::function<void()>> derivatives_;
-  std::map<int, int> gradients_;  // Both are ids of whole activations.
-  std::map<int, Value> carried_;
+  std::set<int> consumed_;
+  std::map<int, Gradient> gradients_;  // By activation.
 };
 
-// A model is its forward function, from ids to loss.
+// The forward function from ids to loss: a body, its head and an objective.
 using Model = std::function<void(Graph&)>;
 
 // Runs the passes that need no schedule: record, differentiate and recompute.

@@ -3,17 +3,27 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 namespace troupe {
 
+int64_t Parameter::size() const {
+  int64_t elements = 0;
+  for (const Piece& piece : pieces) elements += piece.box.size();
+  return elements;
+}
+
 void Parameters::lay_out() {
-  std::map<std::pair<bool, int>, int> unit_of;
-  for (const Parameter& parameter : all) unit_of[{parameter.frozen, parameter.unit}];
-  for (auto& [block, unit] : unit_of) {
+  const auto key_of = [](const Parameter& parameter) {
+    return std::tuple(parameter.kind.frozen(), parameter.unit, parameter.kind);
+  };
+  std::map<std::tuple<bool, int, UnitKind>, int> unit_of;
+  for (const Parameter& parameter : all) unit_of[key_of(parameter)];
+  for (auto& [key, unit] : unit_of) {
     unit = static_cast<int>(units.size());
-    units.push_back({.frozen = block.first});
+    units.push_back({.kind = std::get<UnitKind>(key)});
   }
-  for (Parameter& parameter : all) parameter.unit = unit_of.at({parameter.frozen, parameter.unit});
+  for (Parameter& parameter : all) parameter.unit = unit_of.at(key_of(parameter));
 
   for (int index = 0; index < std::ssize(units); ++index) {
     Unit& unit = units[index];
@@ -35,17 +45,17 @@ void Parameters::lay_out() {
 
 int64_t Parameters::count() const {
   int64_t size = 0;
-  for (const Parameter& parameter : all) size += parameter.rows * parameter.cols;
+  for (const Parameter& parameter : all) size += parameter.size();
   return size;
 }
 
 std::span<const Unit> Parameters::trained_units() const {
-  return {units.begin(), std::ranges::find(units, true, &Unit::frozen)};
+  return {units.begin(), std::ranges::find_if(units, [](const Unit& unit) { return unit.kind.frozen(); })};
 }
 
 int64_t Parameters::trained_count() const {
   int64_t size = 0;
-  for (const Parameter& parameter : all) size += parameter.frozen ? 0 : parameter.rows * parameter.cols;
+  for (const Parameter& parameter : all) size += parameter.kind.frozen() ? 0 : parameter.size();
   return size;
 }
 
@@ -62,7 +72,7 @@ std::vector<TensorInfo> Parameters::tensors() const {
   std::set<std::string_view> seen;
   for (const Parameter& parameter : all) {
     for (const Piece& piece : parameter.pieces) {
-      if (!parameter.frozen && seen.insert(piece.tensor.name).second) tensors.push_back(piece.tensor);
+      if (!parameter.kind.frozen() && seen.insert(piece.tensor.name).second) tensors.push_back(piece.tensor);
     }
   }
   return tensors;

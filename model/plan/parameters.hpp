@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "config/mesh.hpp"
 #include "core/buffer.hpp"
 #include "core/partition.hpp"
 #include "io/weights/tensor_files.hpp"
@@ -20,13 +21,36 @@ struct Piece {
 // "model.norm" for "model.norm.weight".
 inline std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
 
+// The multiple to which about so many features are cut or padded. Tensor cores need rows of whole 16 bytes,
+// and gain a little more from whole 128.
+constexpr int64_t feature_grain(int64_t features) { return features >= 1024 ? 64 : 8; }
+
+enum class UpdateRule { adamw, sgd, frozen };
+
+// How a unit's weights are kept, shared and changed. The shard owner, the optimizer and the planner read
+// this, and no family or kernel does.
+struct UnitKind {
+  UpdateRule rule = UpdateRule::adamw;
+  DType storage = DType::f32;         // Of the working weights. Their gradients are f32.
+  GroupKind group = GroupKind::data;  // The unit is sharded and reduced over it.
+
+  // A frozen unit has no gradient and no optimizer state, and is never saved.
+  bool frozen() const { return rule == UpdateRule::frozen; }
+
+  // The f32 numbers that the optimizer keeps for each weight.
+  int64_t moments() const { return rule == UpdateRule::adamw ? 2 : 0; }
+  int64_t masters() const { return frozen() || storage == DType::f32 ? 0 : 1; }
+
+  auto operator<=>(const UnitKind&) const = default;
+};
+
 // A matrix or vector as kernels see it. Its pieces follow each other in memory, which is how the query,
-// key and value projections become one product.
+// key and value projections become one matmul.
 struct Parameter {
   enum class Role {
     linear,             // [outputs, inputs]
     transposed_linear,  // [inputs, outputs]
-    vocabulary,         // A row for each token id.
+    vocabulary,         // A row for each token id, then rows of zeros up to the feature grain.
     table,
     bias,
     norm,
@@ -42,12 +66,13 @@ struct Parameter {
   bool optional = false;  // It belongs to a head, and starts afresh if the model's files lack it.
   std::string copy_of;    // The tensor that it starts as if the files lack its own.
 
-  bool frozen = false;
+  UnitKind kind;
   int64_t rows = 0;
   int64_t cols = 0;
   int unit = 0;
   int64_t offset = 0;
 
+  int64_t size() const;  // Of the pieces.
   bool is_linear() const { return role == Role::linear || role == Role::transposed_linear; }
   bool is_factor() const { return role == Role::lora_a || role == Role::lora_b; }
   bool is_matrix() const { return role != Role::bias && role != Role::norm; }
@@ -59,7 +84,7 @@ struct Parameter {
 
 // One block's parameters in a flat buffer: what ZeRO shards, gathers and reduces. They are ordered so that
 // the replicated ones form one range and the decayed ones another. The padding between them stays zero.
-// A block that is partly frozen has two units.
+// A block has a unit for each kind among its parameters.
 struct Unit {
   // Parameters and shards start at multiples of this, which is aligned for 16-bit elements too.
   static constexpr int64_t grain = buffer_alignment / 2;
@@ -67,7 +92,9 @@ struct Unit {
   int64_t size = 0;
   Range replicated;
   Range decayed;
-  bool frozen = false;  // It has no gradient and no optimizer state, and is never saved.
+  UnitKind kind;
+
+  int64_t bytes(Range elements) const { return elements.size() * size_of(kind.storage); }
 };
 
 // A box of a tensor, and the consecutive elements of a unit that hold it.

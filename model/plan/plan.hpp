@@ -15,7 +15,7 @@ using Ticket = int64_t;
 // What the shard owner lends to compute.
 enum class Lent { weights, gradient };
 
-// In place of a slot's index: the unit's own memory.
+// In place of a buffer's index: the unit's own memory.
 constexpr int resident = -1;
 
 namespace compute_lane {
@@ -41,7 +41,7 @@ struct GiveBack {
   Lent what;
   int unit;
 };
-// Frees the batch's slot. After a round's last micro-batch, also passes the loss to the optimizer.
+// Frees the batch's buffer. After a round's last micro-batch, also passes the loss to the optimizer.
 struct ReleaseBatch {};
 
 using Instruction = std::variant<TakeBatch, Borrow, Launch, Request, Await, GiveBack, ReleaseBatch>;
@@ -53,41 +53,41 @@ namespace shard_lane {
 // Copies this rank's share of a unit's weights from host memory to the device.
 struct Fetch {
   int unit;
-  int slot;
+  int buffer;
 };
 
-// All-gathers a unit's weights over the data group.
+// All-gathers a unit's weights over its group.
 struct Gather {
   int unit;
-  int slot;
+  int buffer;
   Ticket ticket;
 };
 struct Lend {
   Lent what;
   int unit;
-  int slot;
+  int buffer;
 };
 struct Recall {
   Lent what;
   int unit;
-  int slot;
+  int buffer;
 };
 // Sums the gradients of replicated parameters over the tensor group.
 struct SumReplicas {
   int unit;
-  int slot;
+  int buffer;
   Ticket ticket;
 };
-// Sums a unit's gradient over the data group.
+// Sums a unit's gradient over its group.
 struct Reduce {
   int unit;
-  int slot;
+  int buffer;
   Ticket ticket;
 };
-// Adds this rank's shard of a gradient slot to the resident shard, and zeroes the slot.
+// Adds this rank's shard of a gradient buffer to the resident shard.
 struct Drain {
   int unit;
-  int slot;
+  int buffer;
 };
 // Passes a unit to the optimizer, and takes it back updated.
 struct Submit {
@@ -127,18 +127,20 @@ using Instruction = std::variant<Measure, Upload, TakeLoss, Total, Prepare, Down
 
 }  // namespace optimizer_lane
 
-// The elements in each slot.
-struct SlotSizes {
-  std::vector<int64_t> weights;
-  std::vector<int64_t> gradients;
+struct BufferSizes {
+  std::vector<int64_t> weights;    // In bytes, since units differ in their storage.
+  std::vector<int64_t> gradients;  // In elements.
 };
+
+// What follows a micro-batch: another one, the report that ends its round, or an update and then that report.
+enum class Ending { none, report, update };
 
 struct Plan {
   std::vector<compute_lane::Instruction> compute;
   std::vector<shard_lane::Instruction> shards;
   std::vector<optimizer_lane::Instruction> optimizer;
   Ticket tickets = 0;  // Those above count from 0 within the plan.
-  SlotSizes slots;
+  BufferSizes buffers;
 };
 
 }  // namespace troupe

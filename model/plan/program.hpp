@@ -11,16 +11,12 @@ namespace troupe {
 struct Program {
   Tape tape;
   Plan earlier;  // For each micro-batch of a round but the last.
-  Plan last;
+  Plan last;     // In training, it ends with the update.
   ArenaSizes arena;
-
-  Ticket tickets_in_round(int64_t micro_batches) const {
-    return (micro_batches - 1) * earlier.tickets + last.tickets;
-  }
 };
 
-// Records, differentiates, recomputes, schedules and places, then rehearses the result. Throws InputError
-// if the model cannot be split over the groups.
+// Records, differentiates, recomputes, schedules and places, then checks the result in a dry run. Throws
+// InputError if the model cannot be split over the groups.
 Program build_program(const Model& model, const RecordingOptions& options, const Sharding& sharding);
 
 }  // namespace troupe

@@ -1,6 +1,8 @@
 #include "model/plan/rank_plan.hpp"
 
+#include <algorithm>
 #include <numeric>
+#include "model/plan/executor.hpp"
 
 namespace troupe {
 namespace {
@@ -8,10 +10,38 @@ namespace {
 Program program_for(Purpose purpose, const Model& model, const Settings& settings, BatchShape capacity,
                     int64_t rank) {
   const Mesh mesh(settings);
-  const RecordingOptions options{
-      purpose,          mesh.axis(GroupKind::tensor, rank), mesh.axis(GroupKind::sequence, rank), capacity,
-      settings.dtype(), settings.gradient_checkpointing};
+  const RecordingOptions options{.purpose = purpose,
+                                 .tensor = mesh.axis(GroupKind::tensor, rank),
+                                 .sequence = mesh.axis(GroupKind::sequence, rank),
+                                 .capacity = capacity,
+                                 .dtype = settings.dtype(),
+                                 .rule = update_rule_of(settings),
+                                 .checkpointing = settings.gradient_checkpointing,
+                                 .keeps_activations = settings.keep_activations.value_or(false),
+                                 .head_chunk_size = settings.head_chunk_size};
   return build_program(model, options, sharding_of(settings, rank));
+}
+
+// The context's and the communicators' are allowances, since only the driver knows what they take.
+int64_t workspaces_of(const RankPlan& plan, const Settings& settings, int capability) {
+  constexpr int64_t context_bytes = 768 << 20;
+  constexpr int64_t communicator_bytes = 512 << 20;
+  const GpuChoices choices = gpu_choices_of(settings);
+  int64_t attention = 0;
+  if (choices.wants_cudnn(capability) && settings.dtype() != DType::f32) {
+    for (const Program* program : {&plan.training, &plan.evaluation}) {
+      for (const KernelCall& call : largest_calls(program->tape)) {
+        if (const auto* forward = std::get_if<kernel::Attention>(&call))
+          attention = std::max(attention, choices.cudnn_memory_limit(*forward));
+      }
+    }
+  }
+  const Mesh mesh(settings);
+  const auto uses_nccl = [&](GroupKind kind) {
+    return kind != GroupKind::batch && mesh.axis(kind, 0).size > 1 && settings.gpu_transport != "host";
+  };
+  return context_bytes + choices.fixed_memory() + attention +
+         std::ranges::count_if(built_in_groups, uses_nccl) * communicator_bytes;
 }
 
 int64_t sum_of(const std::vector<int64_t>& sizes) {
@@ -25,9 +55,9 @@ RankPlan::RankPlan(const Model& model, const Settings& settings, const Workload&
       training(program_for(Purpose::training, model, settings, workload.train_capacity, rank)),
       evaluation(program_for(Purpose::evaluation, model, settings, workload.eval_capacity, rank)) {}
 
-std::vector<int64_t> RankPlan::weight_slots() const {
-  std::vector<int64_t> sizes = training.last.slots.weights;
-  const std::vector<int64_t>& others = evaluation.last.slots.weights;
+std::vector<int64_t> RankPlan::weight_buffers() const {
+  std::vector<int64_t> sizes = training.last.buffers.weights;
+  const std::vector<int64_t>& others = evaluation.last.buffers.weights;
   sizes.resize(std::max(sizes.size(), others.size()));
   for (size_t i = 0; i < others.size(); ++i) sizes[i] = std::max(sizes[i], others[i]);
   return sizes;
@@ -41,42 +71,56 @@ Sharding sharding_of(const Settings& settings, int64_t rank) {
   return {settings.zero_stage, mesh.axis(GroupKind::data, rank), mesh.axis(GroupKind::tensor, rank), offload};
 }
 
-MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& sharding,
-                          const Settings& settings) {
-  const int64_t working = size_of(settings.dtype());
+UpdateRule update_rule_of(const Settings& settings) {
+  return settings.moments() > 0 ? UpdateRule::adamw : UpdateRule::sgd;
+}
+
+GpuChoices gpu_choices_of(const Settings& settings) {
+  return {.attention = settings.gpu_attention == "cudnn" ? AttentionPath::cudnn
+                       : settings.gpu_attention == "own" ? AttentionPath::own
+                                                         : AttentionPath::automatic,
+          .tf32 = settings.tf32.value_or(false),
+          .deterministic = settings.full_determinism,
+          .matmul_workspace = settings.matmul_workspace_mib << 20};
+}
+
+MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& sharding) {
   const int64_t single = size_of(DType::f32);
-  const int64_t state = (settings.moments() + settings.masters()) * single;
   MemoryUse use;
   for (const Unit& unit : units) {
-    if (!sharding.offloads_weights()) use.weights += sharding.weights(unit).size() * working;
+    const Range updated = sharding.state(unit);
+    const int64_t state = updated.size() * (unit.kind.moments() + unit.kind.masters()) * single;
+    if (!sharding.offloads_weights()) use.weights += unit.bytes(sharding.weights(unit));
     if (!sharding.offloads_gradients()) use.gradients += sharding.gradients(unit).size() * single;
-    if (unit.frozen) {
-      if (sharding.offloads_weights()) use.offloaded += sharding.weights(unit).size() * working;
+    if (unit.kind.frozen()) {
+      if (sharding.offloads_weights()) use.offloaded += unit.bytes(sharding.weights(unit));
     } else if (sharding.offloads_state()) {
-      use.offloaded += sharding.state(unit).size() * (working + single + state);
+      use.offloaded += unit.bytes(updated) + updated.size() * single + state;
     } else {
-      use.optimizer += sharding.state(unit).size() * state;
+      use.optimizer += state;
     }
   }
   return use;
 }
 
-MemoryUse planned_memory(const RankPlan& plan, const Settings& settings) {
-  MemoryUse use = resident_memory(plan.units(), plan.sharding, settings);
-  use.slots = sum_of(plan.weight_slots()) * size_of(settings.dtype()) +
-              (sum_of(plan.training.last.slots.gradients) + plan.sharding.drain_elements(plan.units())) *
-                  size_of(DType::f32);
+MemoryUse planned_memory(const RankPlan& plan, const Settings& settings, int capability) {
+  MemoryUse use = resident_memory(plan.units(), plan.sharding);
+  use.buffers = sum_of(plan.weight_buffers()) +
+                (sum_of(plan.training.last.buffers.gradients) + plan.sharding.drain_elements(plan.units())) *
+                    size_of(DType::f32);
   use.activations = plan.arena_bytes() + plan.training.arena.lasting + plan.evaluation.arena.lasting;
+  if (capability > 0) use.workspaces = workspaces_of(plan, settings, capability);
   return use;
 }
 
-MemoryUse largest_memory(const Model& model, const Settings& settings, const Workload& workload) {
-  MemoryUse use = planned_memory({model, settings, workload, 0}, settings);
+MemoryUse largest_memory(const Model& model, const Settings& settings, const Workload& workload,
+                         int capability) {
+  MemoryUse use = planned_memory({model, settings, workload, 0}, settings, capability);
   const GroupSpec sequence = Mesh(settings).group(GroupKind::sequence, 0);
-  for (const int64_t rank : sequence.members) {
-    if (rank > 0)
-      use.activations =
-          std::max(use.activations, planned_memory({model, settings, workload, rank}, settings).activations);
+  for (const int64_t rank : std::span(sequence.members).subspan(1)) {
+    const MemoryUse other = planned_memory({model, settings, workload, rank}, settings, capability);
+    use.activations = std::max(use.activations, other.activations);
+    use.workspaces = std::max(use.workspaces, other.workspaces);
   }
   return use;
 }

@@ -3,6 +3,7 @@
 
 #include "config/settings.hpp"
 #include "core/memory_use.hpp"
+#include "kernels/gpu_options.hpp"
 #include "model/plan/program.hpp"
 
 namespace troupe {
@@ -16,7 +17,7 @@ struct RankPlan {
 
   // Training and evaluation share these.
   int64_t arena_bytes() const { return std::max(training.arena.passing, evaluation.arena.passing); }
-  std::vector<int64_t> weight_slots() const;
+  std::vector<int64_t> weight_buffers() const;
 
   Sharding sharding;
   Program training;
@@ -24,14 +25,18 @@ struct RankPlan {
 };
 
 Sharding sharding_of(const Settings& settings, int64_t rank);
+UpdateRule update_rule_of(const Settings& settings);
+GpuChoices gpu_choices_of(const Settings& settings);
 
-// What a rank has whatever its batches are: all but slots and activations.
-MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& sharding, const Settings& settings);
+// What a rank has whatever its batches are: all but buffers and activations.
+MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& sharding);
 
-MemoryUse planned_memory(const RankPlan& plan, const Settings& settings);
+// `capability` is the GPU's, such as 90, or 0 for the CPU.
+MemoryUse planned_memory(const RankPlan& plan, const Settings& settings, int capability = 0);
 
 // The most of each kind that any rank has. The first of every group has the largest share, except that a
 // later sequence rank may attend with more key/value heads.
-MemoryUse largest_memory(const Model& model, const Settings& settings, const Workload& workload);
+MemoryUse largest_memory(const Model& model, const Settings& settings, const Workload& workload,
+                         int capability = 0);
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/error.hpp"
 
@@ -12,16 +13,16 @@ struct Loan {
   int unit = 0;
   int first_task = 0;
   int last_task = 0;
-  int slot = resident;
+  int buffer = resident;
 };
 
 // Weights are lent for each run of tasks that use one unit. A gradient is lent once, from its first
 // contribution to its last, so tied embeddings are reduced once.
-std::vector<Loan> find_loans(const Tape& tape, Operand::Source source, bool frozen = false) {
+std::vector<Loan> find_loans(const Tape& tape, Operand::Source source, std::optional<UnitKind> kind = {}) {
   std::vector<Loan> loans;
   for (int task = 0; task < std::ssize(tape.tasks); ++task) {
     for (const Operand& operand : tape.tasks[task].operands) {
-      if (operand.source != source || tape.parameters.all[operand.id].frozen != frozen) continue;
+      if (operand.source != source || (kind && tape.parameters.all[operand.id].kind != kind)) continue;
       const int unit = tape.parameters.all[operand.id].unit;
       const auto open =
           source == Operand::Source::weights && !loans.empty() ? loans.end() - 1 : loans.begin();
@@ -37,13 +38,13 @@ std::vector<Loan> find_loans(const Tape& tape, Operand::Source source, bool froz
   return loans;
 }
 
-// Deals out slots. Blocks alternate between two, and a much larger unit, as an embedding is, gets a slot
-// of its own rather than making both that large.
-class SlotPool {
+// Assigns buffers to units. Blocks alternate between two, and a much larger unit, as an embedding is, gets a
+// buffer of its own rather than making both that large.
+class BufferPool {
  public:
-  explicit SlotPool(std::vector<int64_t>& sizes) : sizes_(sizes) {}
+  explicit BufferPool(std::vector<int64_t>& sizes) : sizes_(sizes) {}
 
-  std::optional<int> slot_holding(int unit) const {
+  std::optional<int> buffer_holding(int unit) const {
     const auto found = std::ranges::find(units_, unit, &Contents::value_type::second);
     return found == units_.end() ? std::nullopt : std::optional(found->first);
   }
@@ -53,36 +54,40 @@ class SlotPool {
     const auto free = std::ranges::find_if(units_, [&](const Contents::value_type& entry) {
       return !is_busy(entry.first) && sizes_[entry.first] <= 2 * size && size <= 2 * sizes_[entry.first];
     });
-    const int slot = free != units_.end() ? free->first : static_cast<int>(sizes_.size());
+    const int buffer = free != units_.end() ? free->first : static_cast<int>(sizes_.size());
     if (free == units_.end()) sizes_.emplace_back();
-    sizes_[slot] = std::max(sizes_[slot], size);
-    units_[slot] = unit;
-    return slot;
+    sizes_[buffer] = std::max(sizes_[buffer], size);
+    units_[buffer] = unit;
+    return buffer;
   }
 
  private:
   using Contents = std::map<int, int>;
 
   std::vector<int64_t>& sizes_;  // Several pools may add to them.
-  Contents units_;               // By slot.
+  Contents units_;               // By buffer.
 };
 
-// Trained and frozen weights are lent side by side, since a block with an adapter needs both.
+// Each kind of weights is lent beside the others, since a block with an adapter needs two at once.
 struct WeightLoans {
   std::vector<Loan> loans;
-  SlotPool slots;
+  BufferPool buffers;
 };
 
 // Walks the tape once. The order in which it appends to the lanes is the global order.
 class Scheduler {
  public:
-  Scheduler(const Tape& tape, const Sharding& sharding, bool last)
+  Scheduler(const Tape& tape, const Sharding& sharding, Ending ending)
       : tape_(tape),
         sharding_(sharding),
-        last_(last),
-        weights_{{find_loans(tape, Operand::Source::weights), SlotPool(plan_.slots.weights)},
-                 {find_loans(tape, Operand::Source::weights, true), SlotPool(plan_.slots.weights)}},
-        gradient_loans_(find_loans(tape, Operand::Source::gradient)) {}
+        ending_(ending),
+        gradient_loans_(find_loans(tape, Operand::Source::gradient)) {
+    std::set<UnitKind> kinds;
+    for (const Unit& unit : tape.parameters.units) kinds.insert(unit.kind);
+    for (const UnitKind& kind : kinds)
+      weights_.push_back(
+          {find_loans(tape, Operand::Source::weights, kind), BufferPool(plan_.buffers.weights)});
+  }
 
   Plan run() {
     plan_.compute.emplace_back(compute_lane::TakeBatch{});
@@ -95,12 +100,25 @@ class Scheduler {
     }
     await_if([](const Task&) { return true; });
     plan_.compute.emplace_back(compute_lane::ReleaseBatch{});
-    if (last_) end_round();
+    if (ending_ != Ending::none) end_round(true);
+    return std::move(plan_);
+  }
+
+  // A gradient that passes through a buffer has been summed with each micro-batch.
+  Plan run_ending_alone() {
+    std::ranges::stable_sort(gradient_loans_, {}, &Loan::last_task);
+    for (const Loan& loan : gradient_loans_) {
+      if (updates() && !sharding_.shards_gradients()) sum_over_ranks(loan);
+      if (updates()) submit(loan.unit);
+    }
+    end_round(false);
     return std::move(plan_);
   }
 
  private:
   const Unit& unit_of(const Loan& loan) const { return tape_.parameters.units[loan.unit]; }
+
+  bool updates() const { return ending_ == Ending::update; }
 
   void start(int task) {
     if (tape_.tasks[task].is_exchange()) {
@@ -120,33 +138,33 @@ class Scheduler {
     });
   }
 
-  // Gathers a loan's weights while the loan before it is out, unless a slot still has them.
+  // Gathers a loan's weights while the loan before it is out, unless a buffer still has them.
   void prefetch(WeightLoans& weights, size_t index) {
     if (!sharding_.shards_weights() || index >= weights.loans.size()) return;
     Loan& loan = weights.loans[index];
-    if (const std::optional<int> slot = weights.slots.slot_holding(loan.unit)) {
-      loan.slot = *slot;
+    if (const std::optional<int> buffer = weights.buffers.buffer_holding(loan.unit)) {
+      loan.buffer = *buffer;
       return;
     }
-    loan.slot = weights.slots.take(loan.unit, unit_of(loan).size, [&](int slot) {
-      return index > 0 && weights.loans[index - 1].slot == slot;
-    });
-    if (sharding_.offloads_weights()) plan_.shards.emplace_back(shard_lane::Fetch{loan.unit, loan.slot});
-    gather(loan.unit, loan.slot);
+    loan.buffer = weights.buffers.take(
+        loan.unit, unit_of(loan).bytes({0, unit_of(loan).size}),
+        [&](int buffer) { return index > 0 && weights.loans[index - 1].buffer == buffer; });
+    if (sharding_.offloads_weights()) plan_.shards.emplace_back(shard_lane::Fetch{loan.unit, loan.buffer});
+    gather(loan.unit, loan.buffer);
   }
 
-  void gather(int unit, int slot) {
-    if (sharding_.has_data_peers())
-      plan_.shards.emplace_back(shard_lane::Gather{unit, slot, plan_.tickets++});
+  void gather(int unit, int buffer) {
+    if (sharding_.has_peers(tape_.parameters.units[unit].kind.group))
+      plan_.shards.emplace_back(shard_lane::Gather{unit, buffer, plan_.tickets++});
   }
 
-  // The slot that was last given back counts as busy, since its reduction is meant to overlap this loan.
-  void choose_gradient_slot(Loan& loan) {
+  // The buffer that was last given back counts as busy, since its reduction is meant to overlap this loan.
+  void choose_gradient_buffer(Loan& loan) {
     if (!sharding_.shards_gradients()) return;
-    loan.slot = gradient_slots_.take(loan.unit, unit_of(loan).size, [&](int slot) {
-      return slot == reducing_slot_ ||
+    loan.buffer = gradient_buffers_.take(loan.unit, unit_of(loan).size, [&](int buffer) {
+      return buffer == reducing_buffer_ ||
              std::any_of(gradient_loans_.begin(), gradient_loans_.end(), [&](const Loan& other) {
-               return other.slot == slot && other.last_task >= loan.first_task;
+               return other.buffer == buffer && other.last_task >= loan.first_task;
              });
     });
   }
@@ -161,7 +179,7 @@ class Scheduler {
     }
     for (Loan& loan : gradient_loans_) {
       if (loan.first_task != task) continue;
-      choose_gradient_slot(loan);
+      choose_gradient_buffer(loan);
       lend(Lent::gradient, loan);
     }
   }
@@ -180,42 +198,50 @@ class Scheduler {
   }
 
   void lend(Lent what, const Loan& loan) {
-    plan_.shards.emplace_back(shard_lane::Lend{what, loan.unit, loan.slot});
+    plan_.shards.emplace_back(shard_lane::Lend{what, loan.unit, loan.buffer});
     plan_.compute.emplace_back(compute_lane::Borrow{what, loan.unit});
   }
 
   void recall(Lent what, const Loan& loan) {
     plan_.compute.emplace_back(compute_lane::GiveBack{what, loan.unit});
-    plan_.shards.emplace_back(shard_lane::Recall{what, loan.unit, loan.slot});
+    plan_.shards.emplace_back(shard_lane::Recall{what, loan.unit, loan.buffer});
   }
 
-  // A resident gradient accumulates until the last micro-batch. One in a slot cannot wait.
+  // A resident gradient accumulates until the update. One in a buffer cannot wait.
   void reduce(const Loan& loan) {
-    if (!last_ && loan.slot == resident) return;
+    if (updates() || loan.buffer != resident) sum_over_ranks(loan);
+    if (updates()) submit(loan.unit);
+  }
+
+  void sum_over_ranks(const Loan& loan) {
     if (sharding_.has_tensor_peers() && !unit_of(loan).replicated.empty()) {
-      plan_.shards.emplace_back(shard_lane::SumReplicas{loan.unit, loan.slot, plan_.tickets++});
+      plan_.shards.emplace_back(shard_lane::SumReplicas{loan.unit, loan.buffer, plan_.tickets++});
     }
-    if (sharding_.has_data_peers())
-      plan_.shards.emplace_back(shard_lane::Reduce{loan.unit, loan.slot, plan_.tickets++});
-    if (loan.slot != resident) plan_.shards.emplace_back(shard_lane::Drain{loan.unit, loan.slot});
-    reducing_slot_ = loan.slot;
-    if (last_) {
-      plan_.shards.emplace_back(shard_lane::Submit{loan.unit});
-      plan_.optimizer.emplace_back(optimizer_lane::Measure{loan.unit});
-    }
+    if (sharding_.has_peers(unit_of(loan).kind.group))
+      plan_.shards.emplace_back(shard_lane::Reduce{loan.unit, loan.buffer, plan_.tickets++});
+    if (loan.buffer != resident) plan_.shards.emplace_back(shard_lane::Drain{loan.unit, loan.buffer});
+    reducing_buffer_ = loan.buffer;
+  }
+
+  void submit(int unit) {
+    plan_.shards.emplace_back(shard_lane::Submit{unit});
+    plan_.optimizer.emplace_back(optimizer_lane::Measure{unit});
+  }
+
+  void end_round(bool has_loss) {
+    if (updates() && sharding_.offloads_state()) plan_.optimizer.emplace_back(optimizer_lane::Upload{});
+    if (has_loss) plan_.optimizer.emplace_back(optimizer_lane::TakeLoss{});
+    if ((has_loss || updates()) && (sharding_.has_peers(GroupKind::data) || sharding_.has_tensor_peers()))
+      plan_.optimizer.emplace_back(optimizer_lane::Total{plan_.tickets++});
+    if (updates()) update_units();
+    plan_.optimizer.emplace_back(optimizer_lane::Report{});
   }
 
   // Units are updated in forward order, so the next step can start on the first while the last is pending.
-  void end_round() {
-    const bool updates_on_host = sharding_.offloads_state() && !gradient_loans_.empty();
-    if (updates_on_host) plan_.optimizer.emplace_back(optimizer_lane::Upload{});
-    plan_.optimizer.emplace_back(optimizer_lane::TakeLoss{});
-    if (sharding_.has_data_peers() || sharding_.has_tensor_peers())
-      plan_.optimizer.emplace_back(optimizer_lane::Total{plan_.tickets++});
-    if (!gradient_loans_.empty()) {
-      TROUPE_ASSERT(gradient_loans_.size() == tape_.parameters.trained_units().size());
-      plan_.optimizer.emplace_back(optimizer_lane::Prepare{});
-    }
+  void update_units() {
+    TROUPE_ASSERT(gradient_loans_.size() == tape_.parameters.trained_units().size());
+    const bool updates_on_host = sharding_.offloads_state();
+    plan_.optimizer.emplace_back(optimizer_lane::Prepare{});
     if (updates_on_host) plan_.optimizer.emplace_back(optimizer_lane::Download{});
     for (int unit = 0; unit < std::ssize(gradient_loans_); ++unit) {
       plan_.optimizer.emplace_back(optimizer_lane::Update{unit});
@@ -224,17 +250,16 @@ class Scheduler {
         plan_.shards.emplace_back(shard_lane::Fetch{unit, resident});
       if (sharding_.shards_state() && !sharding_.shards_weights()) gather(unit, resident);
     }
-    plan_.optimizer.emplace_back(optimizer_lane::Report{});
   }
 
   const Tape& tape_;
   const Sharding& sharding_;
-  const bool last_;
+  const Ending ending_;
   Plan plan_;
   std::vector<WeightLoans> weights_;
   std::vector<Loan> gradient_loans_;
-  SlotPool gradient_slots_{plan_.slots.gradients};
-  int reducing_slot_ = resident;
+  BufferPool gradient_buffers_{plan_.buffers.gradients};
+  int reducing_buffer_ = resident;
   std::vector<compute_lane::Await> pending_;
 };
 
@@ -252,8 +277,12 @@ void hoist_exchanges(Tape& tape) {
   }
 }
 
-Plan schedule(const Tape& tape, const Sharding& sharding, bool last) {
-  return Scheduler(tape, sharding, last).run();
+Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending) {
+  return Scheduler(tape, sharding, ending).run();
+}
+
+Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending) {
+  return Scheduler(tape, sharding, ending).run_ending_alone();
 }
 
 }  // namespace troupe

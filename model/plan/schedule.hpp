@@ -10,7 +10,10 @@ namespace troupe {
 // Moves each collective up to just after the task that it depends on, so that the tasks it passes overlap it.
 void hoist_exchanges(Tape& tape);
 
-// The plan for a round's last micro-batch also ends the round. Its compute lane is the same as the others'.
-Plan schedule(const Tape& tape, const Sharding& sharding, bool last);
+// The plan of one micro-batch. Its compute lane is the same whatever the ending.
+Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending);
+
+// The plan of a round that runs no micro-batch.
+Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending);
 
 }  // namespace troupe

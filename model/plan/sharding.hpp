@@ -1,6 +1,7 @@
-// What ZeRO leaves with one rank of a data group, and where.
+// What ZeRO leaves with one rank of a unit's group, and where.
 #pragma once
 
+#include <map>
 #include "comm/group.hpp"
 #include "config/mesh.hpp"
 #include "model/plan/parameters.hpp"
@@ -12,13 +13,13 @@ enum class Offload { nothing, state, weights };
 
 class Sharding {
  public:
-  // With one rank there is nothing to shard, but slots still let gradients and weights leave the device.
+  // With one rank there is nothing to shard, but buffers still let gradients and weights leave the device.
   Sharding(int64_t zero_stage, Axis data, Axis tensor, Offload offload = Offload::nothing)
-      : stage_(zero_stage), data_(data), tensor_(tensor), offload_(offload) {
+      : stage_(zero_stage), groups_{{GroupKind::data, data}}, tensor_(tensor), offload_(offload) {
     if (data.size == 1 && !offloads_weights()) stage_ = std::min<int64_t>(stage_, offloads_state() ? 2 : 0);
   }
 
-  bool has_data_peers() const { return data_.size > 1; }
+  bool has_peers(GroupKind group) const { return groups_.at(group).size > 1; }
   bool has_tensor_peers() const { return tensor_.size > 1; }
 
   bool shards_state() const { return stage_ >= 1; }
@@ -32,17 +33,25 @@ class Sharding {
   // Gradient shards in host memory are added to on the device, this many elements at a time.
   int64_t drain_elements(std::span<const Unit> units) const {
     int64_t largest = 0;
-    for (const Unit& unit : units) largest = std::max(largest, unit.frozen ? 0 : shard(unit).size());
+    for (const Unit& unit : units) largest = std::max(largest, unit.kind.frozen() ? 0 : shard(unit).size());
     return offloads_gradients() ? std::min<int64_t>(largest, 8 << 20) : 0;
   }
 
-  Partition parts(const Unit& unit) const { return {unit.size, data_.size, Unit::grain}; }
-  Range shard(const Unit& unit) const { return parts(unit)[data_.index]; }
+  // Pads a unit until its shards are equal. NCCL's all-gather and reduce-scatter take no others.
+  void pad(Unit& unit) const {
+    if (unit.kind.frozen() ? shards_weights() : shards_state())
+      unit.size = round_up(unit.size, axis_of(unit).size * Unit::grain);
+  }
+
+  Partition parts(const Unit& unit) const { return {unit.size, axis_of(unit).size, Unit::grain}; }
+  Range shard(const Unit& unit) const { return parts(unit)[axis_of(unit).index]; }
 
   // The elements whose optimizer state, gradients and weights stay with this rank.
-  Range state(const Unit& unit) const { return unit.frozen ? Range{} : shard_if(shards_state(), unit); }
+  Range state(const Unit& unit) const {
+    return unit.kind.frozen() ? Range{} : shard_if(shards_state(), unit);
+  }
   Range gradients(const Unit& unit) const {
-    return unit.frozen ? Range{} : shard_if(shards_gradients(), unit);
+    return unit.kind.frozen() ? Range{} : shard_if(shards_gradients(), unit);
   }
   Range weights(const Unit& unit) const { return shard_if(shards_weights(), unit); }
 
@@ -52,7 +61,7 @@ class Sharding {
     return Range{tensor_.index == 0 ? 0 : unit.replicated.end, unit.size}.within(shard(unit));
   }
 
-  // The data group's collectives. `own` is this rank's shard.
+  // The collectives of the unit's group. `own` is this rank's shard.
   Collective gather(const Unit& unit, View own, View whole) const {
     return Collective::all_gather(own, whole, parts(unit));
   }
@@ -62,10 +71,11 @@ class Sharding {
   }
 
  private:
+  Axis axis_of(const Unit& unit) const { return groups_.at(unit.kind.group); }
   Range shard_if(bool sharded, const Unit& unit) const { return sharded ? shard(unit) : Range{0, unit.size}; }
 
   int64_t stage_;
-  Axis data_;
+  std::map<GroupKind, Axis> groups_;  // Those that units are sharded over.
   Axis tensor_;
   Offload offload_;
 };

@@ -43,8 +43,8 @@ struct Tape {
   // In forward order, the units whose output is probed. A probe is a number that is finite if all of that is.
   std::vector<int> probes;
   RowNeeds needs;
+  std::vector<TargetColumn> columns;  // That its batches must have.
   BatchShape capacity;
-  DType dtype = DType::f32;     // Of the working weights. Their gradients are f32.
   std::optional<Value> logits;  // In generation.
 
   // What passes add up beside the loss: the probes, then kernel::CountPredictions' counts.

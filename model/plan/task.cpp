@@ -13,4 +13,14 @@ bool Task::conflicts_with(const Task& other) const {
   return false;
 }
 
+Task copy(Value from, Value to) {
+  return launch({reads(from), writes(to)}, [](const Pass&, View x, View y) { return kernel::Copy{x, y}; });
+}
+
+Task add(Value first, Value second, Value sum) {
+  return launch({reads(first), reads(second), writes(sum)}, [](const Pass&, View x, View more, View y) {
+    return kernel::Blend{.input = x, .addend = more, .output = y};
+  });
+}
+
 }  // namespace troupe

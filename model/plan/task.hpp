@@ -10,7 +10,7 @@
 
 #include "comm/group.hpp"
 #include "config/mesh.hpp"
-#include "io/data/batch.hpp"
+#include "io/data/batches/batch.hpp"
 #include "kernels/kernels.hpp"
 
 namespace troupe {
@@ -44,12 +44,17 @@ struct Operand {
   int id = -1;
   Range cols;  // Of a value.
   bool written = false;
+  bool replaceable = false;  // Of a gradient: the task writes all of it, and heeds Pass::replaces_gradient.
 };
 
 inline Operand reads(Value value) { return {Operand::Source::value, value.id, value.cols, false}; }
 inline Operand writes(Value value) { return {Operand::Source::value, value.id, value.cols, true}; }
 inline Operand reads(Weight weight) { return {Operand::Source::weights, weight.id}; }
 inline Operand adds_to(Weight weight) { return {Operand::Source::gradient, weight.id, {}, true}; }
+
+inline Operand adds_to_or_replaces(Weight weight) {
+  return {Operand::Source::gradient, weight.id, {}, true, true};
+}
 
 template <class T>
 Operand reads(const std::optional<T>& source) {
@@ -67,7 +72,8 @@ struct Pass {
   // Both in device memory, and optional.
   const double* loss_scale = nullptr;
   kernel::IndexFault* fault = nullptr;
-  int64_t past = 0;  // In generation, the tokens already in the cache.
+  bool replaces_gradient = false;  // The task that is being bound is the first to contribute to its gradient.
+  int64_t past = 0;                // In generation, the tokens already in the cache.
 };
 
 struct Task {
@@ -115,5 +121,9 @@ Task exchange(GroupKind group, const Operand (&operands)[count], Function bind) 
 }
 
 inline Task zero(Value value) { return {Task::Zero{}, {writes(value)}}; }
+
+// For values of one shape. The copy converts if the types differ, and `sum` may be either term.
+Task copy(Value from, Value to);
+Task add(Value first, Value second, Value sum);
 
 }  // namespace troupe

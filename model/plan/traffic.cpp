@@ -27,13 +27,13 @@ std::vector<PlannedCall> planned_calls(const Tape& tape, const Plan& plan, const
       [&](compute_lane::Request request) { calls[request.ticket] = call_of(tape, tape.tasks[request.task]); },
       [&](shard_lane::Gather gather) {
         const Unit& unit = units[gather.unit];
-        calls[gather.ticket] = {GroupKind::data,
-                                sharding.gather(unit, unbacked(tape.dtype, sharding.shard(unit).size()),
-                                                unbacked(tape.dtype, unit.size))};
+        calls[gather.ticket] = {
+            unit.kind.group, sharding.gather(unit, unbacked(unit.kind.storage, sharding.shard(unit).size()),
+                                             unbacked(unit.kind.storage, unit.size))};
       },
       [&](shard_lane::Reduce reduce) {
         const Unit& unit = units[reduce.unit];
-        calls[reduce.ticket] = {GroupKind::data,
+        calls[reduce.ticket] = {unit.kind.group,
                                 sharding.reduce(unit, unbacked(DType::f32, unit.size),
                                                 unbacked(DType::f32, sharding.shard(unit).size()))};
       },

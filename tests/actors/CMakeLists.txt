@@ -1,1 +1,2 @@
-troupe_tests(actors job_harness)
+troupe_test_program(actors_tests actors "rank/*.cpp;supervisor/*.cpp" job_harness)
+add_subdirectory(service)

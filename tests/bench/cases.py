@@ -26,7 +26,7 @@ class Case:
     peers: tuple[str, ...] = ("eager", "compiled")
 
     def operations_per_token(self) -> float:
-        """Six for each weight in a product, and the causal half of attention."""
+        """Six for each weight in a matmul, and the causal half of attention."""
         key_values = self.hidden // self.heads * self.key_value_heads
         layer = self.hidden * (2 * self.hidden + 2 * key_values + 3 * self.intermediate)
         return 6 * (self.layers * (layer + self.hidden * self.length) + self.hidden * self.vocabulary)

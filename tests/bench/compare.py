@@ -25,7 +25,7 @@ ZERO_RANKS = (1, 2, 4)
 
 
 def sgemm_rate() -> float:
-    """Operations a second in the median of some large products, by the faster of PyTorch and NumPy."""
+    """Operations a second in the median of some large matmuls, by the faster of PyTorch and NumPy."""
     size = 2048
     a, b, c = torch.randn(3, size, size)
 
@@ -101,7 +101,7 @@ def measure_sharding(troupe: list[str], inputs: Inputs) -> list[dict[str, str]]:
                 "Ranks": str(ranks),
                 "State MiB": f"{states[-1] / MIB:.1f}",
                 "Share of one rank's": f"{states[-1] / states[0]:.2f}",
-                "Slots MiB": f"{max(rank['slots'] for rank in memory) / MIB:.1f}",
+                "ZeRO buffers MiB": f"{max(rank['slots'] for rank in memory) / MIB:.1f}",
             }
         )
     return rows

@@ -1,4 +1,4 @@
-"""Counts what the host does for a bf16 step of Qwen2.5-0.5B, on the CUDA stand-in without its kernels."""
+"""Counts what the host does for bf16 steps of Qwen2.5-0.5B, on the CUDA stand-in without its kernels."""
 
 import argparse
 import collections
@@ -15,6 +15,8 @@ from tables import describe_machine, print_table
 ROWS = 4
 LENGTH = 1024
 STEPS = (10, 110)
+LORA = ["--use_peft", "--lora_target_modules", "all-linear"]
+JOBS = {"All weights": [], "LoRA": LORA, "LoRA without dropout": [*LORA, "--lora_dropout", "0"]}
 
 
 def write_job(folder: Path) -> list[str]:
@@ -36,6 +38,7 @@ def write_job(folder: Path) -> list[str]:
         *("--model_name_or_path", str(folder / "model"), "--dataset_name", str(folder / "rows.jsonl")),
         *("--output_dir", str(folder / "out"), "--overwrite_output_dir", "--save_strategy", "no"),
         *("--per_device_train_batch_size", str(ROWS), "--bf16", "--use_cpu", "false", "--logging_steps", "1"),
+        *("--gpu_self_check", "never"),  # No kernel runs, so none would pass.
     ]
 
 
@@ -50,6 +53,17 @@ def read_counts(folder: Path) -> collections.Counter[str]:
     return counts
 
 
+def counts_in_a_step(command: list[str], folder: Path) -> dict[str, str]:
+    subprocess.run([*command, "--max_steps", str(STEPS[0]), "--log_level", "error"], check=True)
+    shorter = read_counts(folder)
+    seconds = actor_seconds_in_a_step([*command, "--max_steps", str(STEPS[1])], STEPS[1])
+    longer = read_counts(folder)
+    counts = {
+        name: f"{(count - shorter[name]) / (STEPS[1] - STEPS[0]):.0f}" for name, count in longer.items()
+    }
+    return counts | {"ms on the actors' threads, the stand-in's own included": f"{seconds * 1e3:.1f}"}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build, with the stand-in")
@@ -59,22 +73,14 @@ def main() -> None:
         command = [
             *("env", f"TROUPE_CUDA_MODULE={build}/tests/libtroupe_cuda_standin.so", "TROUPE_STANDIN_GPUS=1"),
             *(f"TROUPE_STANDIN_DRY={folder}/work", f"TROUPE_STANDIN_COUNTS={folder}/counts"),
-            *(str(build / "troupe"), "train", *write_job(folder), "--max_steps"),
+            *(str(build / "troupe"), "train", *write_job(folder)),
         ]
-        subprocess.run([*command, str(STEPS[0]), "--log_level", "error"], check=True)
-        shorter = read_counts(folder)
-        seconds = actor_seconds_in_a_step([*command, str(STEPS[1])], STEPS[1])
-        longer = read_counts(folder)
+        columns = {job: counts_in_a_step([*command, *flags], folder) for job, flags in JOBS.items()}
+    names = dict.fromkeys(name for column in columns.values() for name in column)
     rows = [
-        {"In a step": name, "Count": f"{(count - shorter[name]) / (STEPS[1] - STEPS[0]):.0f}"}
-        for name, count in longer.items()
+        {"In a step": name} | {job: column.get(name, "0") for job, column in columns.items()}
+        for name in names
     ]
-    rows.append(
-        {
-            "In a step": "ms on the actors' threads, the stand-in's own included",
-            "Count": f"{seconds * 1e3:.1f}",
-        }
-    )
     print_table(describe_machine(), rows)
 
 

@@ -1,10 +1,11 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <atomic>
 #include <future>
 
-#include "comm/control.hpp"
-#include "comm/supervisor_link.hpp"
+#include "comm/control/rank_protocol.hpp"
+#include "comm/control/supervisor_link.hpp"
 #include "core/error.hpp"
 #include "tests/support/files.hpp"
 
@@ -60,6 +61,22 @@ TEST(Channel, CarriesAQuestionToTheSupervisorAndTheAnswerToThatRank) {
   SupervisorLink second(endpoint, 12);
   EXPECT_EQ(second.get("a"), "a12");
   EXPECT_EQ(first.get("b"), "b0");
+}
+
+TEST(Channel, ATrialBeginsOnlyOnceTheSupervisorKnowsOfIt) {
+  const Scratch scratch;
+  const std::string endpoint = "ipc://" + (scratch / "socket").string();
+  std::atomic<int> heard = 0;
+  std::unique_ptr<Channel> channel;
+  channel = Channel::listen(endpoint, [&](int64_t rank, const std::string&) {
+    ++heard;
+    channel->send(rank, control::encode(control::Noted{}));
+  });
+  SupervisorLink link(endpoint, 0);
+  for (int trial = 1; trial <= 100; ++trial) {
+    link.announce({Trial{"an engine", std::to_string(trial)}});
+    ASSERT_EQ(heard, trial);
+  }
 }
 
 TEST(Channel, WithKeysItAdmitsOnlyAPeerThatHasBoth) {

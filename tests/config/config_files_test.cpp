@@ -1,6 +1,6 @@
 #include <rapidcheck.h>
 
-#include "config/hjson.hpp"
+#include "config/compat/hjson.hpp"
 #include "config/setting_value.hpp"
 #include "config/yaml_tree.hpp"
 #include "core/error.hpp"
@@ -139,6 +139,14 @@ TEST(Lists, AreWrittenAsYamlInAJobFile) {
   EXPECT_EQ(job.settings.dataset_columns, Items{"prompt=question"});
   EXPECT_TRUE(refuses_job({{"config", scratch.write("job.yaml", "add_tokens:\n  - [A]\n")}},
                           {"job.yaml:1", "quotes"}));
+}
+
+TEST(JobFile, WhatPastingBringsAlongIsNamed) {
+  EXPECT_TRUE(refuses([] { read_yaml("```yaml\nseed: 1\n```\n", "job.yaml"); }, {"job.yaml:1", "```"}));
+  for (const std::string line : {"max_length:\u00a064", "max_length: \u00a064", "\u00a0\u00a0max_length: 64"})
+    EXPECT_TRUE(
+        refuses([&] { read_yaml("seed: 1\n" + line, "job.yaml"); }, {"job.yaml:2", "no-break space"}));
+  EXPECT_EQ(read_yaml("run_name: a\u00a0b  #\u00a0c", "job.yaml").items.at(0).text, "a\u00a0b");
 }
 
 }  // namespace

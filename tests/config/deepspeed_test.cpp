@@ -80,8 +80,9 @@ TEST(DeepSpeed, OldNamesMeanTheSame) {
 }
 
 TEST(DeepSpeed, NoKeyIsDroppedSilently) {
-  EXPECT_TRUE(mentions(Resolved(with("gradient_cliping: 0.5")).report(),
-                       {"gradient_cliping", "nearest is gradient_clipping"}));
+  EXPECT_TRUE(refuses_job(with("gradient_cliping: 0.5"), {"gradient_cliping", "write gradient_clipping"}));
+  EXPECT_TRUE(
+      mentions(Resolved(with("clipping: 0.5")).report(), {"clipping", "nearest is gradient_clipping"}));
   EXPECT_TRUE(
       refuses_job(with("zero_optimization: {stag: 2}"), {"zero_optimization.stag", "nearest is stage"}));
   EXPECT_TRUE(refuses_job(with("zero_optimization: {zero_quantized_weights: true}"),

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include "config/flag_rules.hpp"
+#include "config/compat/flag_rules.hpp"
 
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
@@ -199,6 +199,11 @@ TEST_F(Sources, ExpandingAgainChangesNothingAndOpensNoFile) {
     EXPECT_EQ(twice.at(name).text, value.text);
     EXPECT_EQ(twice.at(name).origin, value.origin);
   }
+}
+
+TEST(ForeignFlags, AcceleratesOwnAccumulationCounts) {
+  const Resolved job(Flags{{"accelerator_config", R"({"gradient_accumulation_kwargs": {"num_steps": 4}})"}});
+  EXPECT_EQ(job.settings.gradient_accumulation_steps, 4);
 }
 
 }  // namespace

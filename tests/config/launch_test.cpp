@@ -20,6 +20,9 @@ TEST(Launch, ReadsEachLaunchersVariables) {
       {"RANK", "3"}, {"WORLD_SIZE", "16"}, {"LOCAL_WORLD_SIZE", "8"}, {"MASTER_ADDR", "first"}};
   EXPECT_EQ(place_in(srun), Place(5, 8, 4, ""));
   EXPECT_EQ(place_in(srun | torchrun), Place(3, 16, 8, "first"));
+  const Flags interactive = srun | Flags{{"SLURM_PTY_PORT", "40000"}};
+  EXPECT_EQ(place_in(interactive), place_in({}));
+  EXPECT_EQ(place_in(interactive | torchrun), Place(3, 16, 8, "first"));
   EXPECT_EQ(place_in(torchrun, {{"main_process_ip", "other"}}), Place(3, 16, 8, "other"));
   EXPECT_EQ(place_in({{"OMPI_COMM_WORLD_RANK", "1"},
                       {"OMPI_COMM_WORLD_SIZE", "2"},

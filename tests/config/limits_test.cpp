@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <string>
 
+#include "config/compat/hjson.hpp"
 #include "config/config_limits.hpp"
-#include "config/hjson.hpp"
 #include "config/yaml_tree.hpp"
 #include "tests/config/resolved.hpp"
 

@@ -14,7 +14,7 @@ namespace troupe::test {
 struct Resolved {
   explicit Resolved(const Flags& flags, int64_t gpus = 1, int64_t machines = 1)
       : all(resolve_settings(given(Flags{{"model_name_or_path", "model"}} | flags), machines, gpus)),
-        settings(parse_settings(without_asides(all))) {}
+        settings(parse_settings(without_notes(all))) {}
 
   std::string report() const {
     const SettingsReport lines(all);

@@ -18,7 +18,7 @@ TEST(Settings, HaveTheDefaultsOfTransformers) {
   EXPECT_EQ(settings.learning_rate, 5e-5);
   EXPECT_EQ(settings.per_device_train_batch_size, 8);
   EXPECT_EQ(settings.num_train_epochs, 3);
-  EXPECT_EQ(settings.max_length, 1024);
+  EXPECT_EQ(settings.max_length, std::nullopt);
   EXPECT_EQ(settings.logging_steps, 10);
 }
 

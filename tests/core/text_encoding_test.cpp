@@ -48,6 +48,8 @@ TEST(TextEncoding, NamesTheLineAndTheCause) {
   EXPECT_TRUE(refuses(reading("\xED\xA0\x80"), {"job.yaml:1", "\\xED"}));
   EXPECT_TRUE(refuses(reading("\xF4\x90\x80\x80"), {"job.yaml:1", "\\xF4"}));
   EXPECT_TRUE(refuses(reading("abc\n\0\0\0\0"sv), {"job.yaml:2", "zero byte"}));
+  EXPECT_TRUE(refuses(reading(saved_as("seed: 1", {2}).substr(2)),
+                      {"job.yaml:1", "UTF-16 without a byte-order mark"}));
   EXPECT_TRUE(refuses(reading("\xFF\xFEx\0\n\0y"sv), {"job.yaml:2", "UTF-16LE", "ends within"}));
   EXPECT_TRUE(refuses(reading("\xFE\xFF\xDC\0\0x"sv), {"job.yaml:1", "not valid UTF-16BE"}));
 }

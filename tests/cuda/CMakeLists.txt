@@ -1,28 +1,27 @@
-# The CUDA module's unchanged sources, on the CPU: kernels under shim/, NVIDIA's libraries from standin/.
+# The CUDA module's unchanged sources, on the CPU: kernels under ../standin/shim, and NVIDIA's libraries from
+# ../standin/libraries.
 if(NOT TROUPE_HAS_CUDA)
   return()
 endif()
 
 troupe_find(boost_context HEADER boost/context/fiber.hpp LIBRARY boost_context)
 
-file(GLOB standin_sources CONFIGURE_DEPENDS standin/*.cpp shim/*.cpp)
-list(FILTER standin_sources EXCLUDE REGEX "_test\\.cpp$")
-set(module_sources ${TROUPE_CUDA_HOST_SOURCES} ${TROUPE_CUDA_DEVICE_SOURCES})
-list(FILTER module_sources EXCLUDE REGEX "/kernels/cuda/cudnn/")
+file(GLOB standin_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/standin/*/*.cpp)
 
-# troupe_standin(NAME options...) builds all that as a static library. The options, such as a sanitizer's, also
-# apply to whatever links it.
-function(troupe_standin name)
+# troupe_standin(NAME "host code" options...) builds all that as a static library. The options, such as a sanitizer's,
+# also apply to whatever links it.
+function(troupe_standin name host_code)
   set_source_files_properties(${TROUPE_CUDA_DEVICE_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
-    "-include;${PROJECT_SOURCE_DIR}/tests/cuda/shim/shim.hpp;-fno-strict-aliasing;-Wno-unknown-pragmas")
-  add_library(${name} STATIC ${module_sources} ${standin_sources})
+    "-include;${PROJECT_SOURCE_DIR}/tests/standin/shim/shim.hpp;-fno-strict-aliasing;-Wno-unknown-pragmas")
+  add_library(${name} STATIC ${host_code} ${TROUPE_CUDA_DEVICE_SOURCES} ${standin_sources})
+  troupe_unite(${name})
   target_link_libraries(${name} PUBLIC troupe_cuda_headers found::boost_context)
   target_compile_definitions(${name} PRIVATE ${TROUPE_CUDA_DEFINITIONS})
   target_compile_options(${name} PUBLIC ${ARGN})
   target_link_options(${name} PUBLIC ${ARGN})
 endfunction()
 
-troupe_standin(cuda_standin)
+troupe_standin(cuda_standin $<TARGET_OBJECTS:troupe_cuda_host>)
 
 # For whole jobs. It is never installed.
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")

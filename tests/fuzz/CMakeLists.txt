@@ -1,8 +1,12 @@
-# The wire's sources are named, so that a fuzzing build needs neither the kernels nor the actors.
-add_library(fuzz_targets STATIC targets/parsers.cpp
-  ${PROJECT_SOURCE_DIR}/comm/packed_json.cpp ${PROJECT_SOURCE_DIR}/actors/server/request_fields.cpp
-  ${PROJECT_SOURCE_DIR}/actors/server/job_record.cpp)
+add_library(fuzz_targets STATIC targets/parsers.cpp)
 target_link_libraries(fuzz_targets PUBLIC troupe_io PRIVATE found::msgpack)
+if(TROUPE_FUZZ)
+  # The wire's sources are named, so that a fuzzing build needs neither the kernels nor the actors.
+  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/comm/control/packed_json.cpp
+    ${PROJECT_SOURCE_DIR}/actors/service/request_fields.cpp ${PROJECT_SOURCE_DIR}/actors/service/job_record.cpp)
+else()
+  target_link_libraries(fuzz_targets PRIVATE troupe_actors)
+endif()
 
 troupe_tests(fuzz fuzz_targets)
 

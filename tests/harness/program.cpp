@@ -62,6 +62,14 @@ Running::Running(const Words& arguments, const Flags& variables, Errors errors, 
     TROUPE_ASSERT(::openpty(&terminal_, &far_end, nullptr, nullptr, nullptr) == 0);
     ::fcntl(terminal_, F_SETFL, O_NONBLOCK);
     posix_spawn_file_actions_adddup2(&actions, far_end, STDERR_FILENO);
+  } else if (errors == Errors::full_pipe) {
+    std::array<int, 2> ends{};
+    TROUPE_ASSERT(::pipe2(ends.data(), O_CLOEXEC) == 0);
+    const std::string filling(::fcntl(ends[1], F_SETPIPE_SZ, 4096), '.');
+    TROUPE_ASSERT(::write(ends[1], filling.data(), filling.size()) == std::ssize(filling));
+    unread_pipe_ = ends[0];
+    far_end = ends[1];
+    posix_spawn_file_actions_adddup2(&actions, far_end, STDERR_FILENO);
   } else {
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, messages.c_str(), O_WRONLY | O_APPEND, 0);
   }
@@ -71,11 +79,21 @@ Running::Running(const Words& arguments, const Flags& variables, Errors errors, 
   // No test may reach the hub, or leave files outside its own folder.
   Words environment = environment_with(Flags{{"HF_HUB_OFFLINE", "1"},
                                              {"HF_HOME", scratch_ / "hub"},
+                                             {"XDG_CACHE_HOME", scratch_ / "cache"},
                                              {"TMPDIR", scratch_.path()},
                                              {"TERM", "xterm"}} |
                                        variables);
-  const int error = ::posix_spawn(&id_, words[0].c_str(), &actions, nullptr, pointers_to(words).data(),
+  // The tests themselves may run under nohup.
+  sigset_t hang_up;
+  sigemptyset(&hang_up);
+  sigaddset(&hang_up, SIGHUP);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigdefault(&attributes, &hang_up);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+  const int error = ::posix_spawn(&id_, words[0].c_str(), &actions, &attributes, pointers_to(words).data(),
                                   pointers_to(environment).data());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (far_end >= 0) ::close(far_end);
   if (error != 0) throw RunError("cannot start {}", words[0]);
@@ -87,6 +105,7 @@ Running::~Running() {
     ::waitpid(id_, nullptr, 0);
   }
   if (terminal_ >= 0) ::close(terminal_);
+  if (unread_pipe_ >= 0) ::close(unread_pipe_);
 }
 
 std::string Running::messages() {
@@ -174,6 +193,18 @@ std::set<std::string> names_in(const std::filesystem::path& folder) {
   std::set<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) names.insert(entry.path().filename());
   return names;
+}
+
+Flags killed_at_rename(int64_t nth) {
+  return {{"LD_PRELOAD", TROUPE_FILE_FAULTS}, {"FAULT_KILL_AT_RENAME", std::to_string(nth)}};
+}
+
+Flags disk_full_while(const std::filesystem::path& flag) {
+  return {{"LD_PRELOAD", TROUPE_FILE_FAULTS}, {"FAULT_DISK_FULL_WHILE", flag}};
+}
+
+Flags flock_gives(int error) {
+  return {{"LD_PRELOAD", TROUPE_FILE_FAULTS}, {"FAULT_FLOCK_ERRNO", std::to_string(error)}};
 }
 
 void fail_writes(pid_t process, bool failing) {

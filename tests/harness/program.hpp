@@ -29,7 +29,7 @@ struct Ended {
 
 class Running {
  public:
-  enum class Errors { file, terminal };
+  enum class Errors { file, terminal, full_pipe };
 
   // `variables` are added to the environment. A wrapper is a command that takes the program as an argument.
   explicit Running(const Words& arguments, const Flags& variables = {}, Errors errors = Errors::file,
@@ -60,6 +60,7 @@ class Running {
   Scratch scratch_;
   pid_t id_ = 0;
   int terminal_ = -1;
+  int unread_pipe_ = -1;
   std::string from_terminal_;
 };
 
@@ -82,6 +83,12 @@ std::vector<Json> logged(const std::filesystem::path& output_dir, const std::str
 Json timeless_log(const std::filesystem::path& output_dir);
 
 std::set<std::string> names_in(const std::filesystem::path& folder);
+
+// Variables that give the program a faulty file system: one that kills it before its nth rename, one that is
+// full while a file exists, and one whose flock only sets errno.
+Flags killed_at_rename(int64_t nth);
+Flags disk_full_while(const std::filesystem::path& flag);
+Flags flock_gives(int error);
 
 // Makes a process's writes to files fail, or work again.
 void fail_writes(pid_t process, bool failing = true);

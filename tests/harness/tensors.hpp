@@ -11,6 +11,9 @@ namespace troupe::test {
 
 using Tensors = std::map<std::string, std::vector<float>>;
 
+// What the order of sums may change in a loss or a gradient, relative to its size.
+constexpr double fp32_tolerance = 2e-5;
+
 Tensors read_tensors(const std::filesystem::path& folder);
 
 // (before - after) / divisor

@@ -3,17 +3,19 @@
 #include <spdlog/logger.h>
 
 #include <atomic>
+#include <fstream>
 #include <latch>
 #include <nlohmann/json.hpp>
 
+#include "actors/rank/checkpointer.hpp"
 #include "actors/rank/rank.hpp"
-#include "actors/service/output_folder.hpp"
-#include "actors/service/prepared_job.hpp"
 #include "comm/gloo/gloo_group.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/random.hpp"
+#include "job/output/output_folder.hpp"
+#include "job/setup/prepared_job.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
-#include "model/model_folder.hpp"
+#include "model/weights/model_folder.hpp"
 #include "tests/harness/threads.hpp"
 #include "tests/support/files.hpp"
 
@@ -27,7 +29,7 @@ class SilentObserver final : public JobObserver {
  public:
   spdlog::logger& log() override { return log_; }
   void on_transfer(const std::string& /*what*/, int64_t /*done*/, int64_t /*total*/) override {}
-  void on_start(const Timetable& /*timetable*/, int64_t /*steps_done*/) override {}
+  void on_start(const StepSchedule& /*schedule*/, int64_t /*steps_done*/) override {}
   void on_step(const control::StepDone& /*step*/) override {}
   void on_logged(const LoggedStep& /*entry*/) override {}
   void on_evaluation(const control::EvaluationDone& /*evaluation*/) override {}
@@ -95,6 +97,18 @@ Flags fixture_job(const std::string& model) {
           {"save_strategy", "no"}};
 }
 
+Flags holding_out(const Flags& job, const Scratch& scratch) {
+  std::ifstream lines(job.at("dataset_name"));
+  std::string rows;
+  for (std::string line; std::getline(lines, line);) {
+    Json row = Json::parse(line);
+    row["input_ids"][0] = row["input_ids"][0] == 1 ? 2 : 1;
+    rows += row.dump() + "\n";
+  }
+  return job | Flags{{"dataset_name", scratch.write("other-rows.jsonl", rows)},
+                     {"eval_dataset_name", job.at("dataset_name")}};
+}
+
 Flags random_job(const Scratch& scratch, const Json& config, const std::vector<int64_t>& lengths) {
   constexpr int64_t vocabulary_size = 37;
   Json whole = {{"model_type", "llama"},   {"vocab_size", vocabulary_size}, {"hidden_size", 16},
@@ -122,10 +136,11 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
   const JobRequest request{given(flags)};
   const JobSetup setup(request, observer.log());
   OutputFolder output(scratch / "out", false);
-  const PreparedJob job(setup, request, output.path(), observer);
+  const PreparedJob job(setup, request, output.path(), observer, [](const Manifest&) { return nullptr; });
   job.lay_out_model(output.staging());
   const int64_t ranks = setup.mesh.ranks();
   MemoryRendezvous rendezvous;
+  rendezvous.put(export_key, "");
   std::latch all_done(ranks);
   Trained trained{.memory = std::vector<control::Ready>(ranks)};
 
@@ -148,6 +163,7 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
     const auto on_round = [&](const control::Report& report) {
       if (index != 0) return;
       if (const auto* step = std::get_if<control::StepDone>(&report)) trained.steps.push_back(*step);
+      if (const auto* saved = std::get_if<control::Saved>(&report)) trained.saves.push_back(*saved);
       if (const auto* evaluation = std::get_if<control::EvaluationDone>(&report))
         trained.evaluations.push_back(*evaluation);
     };
@@ -155,7 +171,8 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
     try {
       rank.emplace(assignment, Backend{device, kernels, device, kernels, rendezvous, connect},
                    RankOptions{index, on_round, [&] { delays.pause("actors"); },
-                               meddling.hooks ? meddling.hooks(index) : std::vector<Hook*>()});
+                               meddling.hooks ? meddling.hooks(index) : std::vector<Hook*>(),
+                               meddling.objective, meddling.make_driver});
       trained.memory[index] = rank->memory();
       training = true;
       rank->run();

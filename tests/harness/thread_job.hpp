@@ -4,9 +4,11 @@
 #include <optional>
 
 #include "actors/rank/backend.hpp"
+#include "actors/rank/driver.hpp"
 #include "actors/rank/hook.hpp"
-#include "comm/control.hpp"
+#include "comm/control/rank_protocol.hpp"
 #include "io/json_file.hpp"
+#include "model/objectives/cross_entropy.hpp"
 #include "tests/harness/tensors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/flags.hpp"
@@ -29,12 +31,16 @@ struct Meddling {
   std::chrono::seconds collective_timeout{60};
 
   Trace* trace = nullptr;  // Of rank 0.
+
+  Objective objective = cross_entropy;
+  std::function<std::unique_ptr<Driver>(const StepSchedule&)> make_driver;
 };
 
 struct Trained {
   std::vector<std::string> errors;  // By rank. Empty if all succeeded.
   std::vector<control::StepDone> steps;
   std::vector<control::EvaluationDone> evaluations;
+  std::vector<control::Saved> saves;  // By rank 0.
   std::vector<control::Ready> memory;
   Tensors weights;
 
@@ -43,6 +49,9 @@ struct Trained {
 
 // One of the tiny models, with the rows beside it.
 Flags fixture_job(const std::string& model);
+
+// The job with its rows held out. It trains on copies of them that begin with another id.
+Flags holding_out(const Flags& job, const Scratch& scratch);
 
 // A Llama with these changes to a tiny config, and rows of these lengths, both random.
 Flags random_job(const Scratch& scratch, const Json& config, const std::vector<int64_t>& lengths);
@@ -55,8 +64,8 @@ Trained train(const Flags& flags, const Meddling& meddling = {});
 // One step of plain SGD over all of the fixture's rows, so large that it leaves the gradient in the weights.
 Flags gradient_step();
 
-// Layouts that between them use every kind of parallelism, recomputation and offload, for a model with at
-// least two key/value heads and four query heads. Each takes all of the fixture's rows in one step.
+// Layouts that between them use every kind of parallelism, gradient checkpointing and offload, for a model
+// with at least two key/value heads and four query heads. Each takes all of the fixture's rows in one step.
 std::vector<Flags> mixed_layouts();
 
 // `model` is a fixture's model or adapter, or an absolute path.

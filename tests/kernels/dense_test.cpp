@@ -26,7 +26,12 @@ void expect_layer_forms_match(int64_t m, int64_t n, int64_t k) {
   SCOPED_TRACE(testing::Message() << m << " x " << n << " x " << k);
   EXPECT_TRUE(matches_in_every_type(product(m, n, k, false, true, Start::bias)));
   EXPECT_TRUE(matches_in_every_type(product(m, n, k, false, false, Start::overwrite)));
-  EXPECT_TRUE(matches_in_every_type(product(m, n, k, true, false, Start::accumulate, DType::f32)));
+  // Tensor cores truncate as they accumulate, so their error in f32 grows in step with the depth.
+  const Case gradient = product(m, n, k, true, false, Start::accumulate, DType::f32);
+  const double on_tensor_cores = Tolerance{}.absolute * std::max(1.0, static_cast<double>(k) / 2048);
+  EXPECT_TRUE(matches_reference(gradient));
+  for (const DType dtype : {DType::bf16, DType::f16})
+    EXPECT_TRUE(matches_reference(gradient, {on_tensor_cores, on_tensor_cores}, 1, Members::all, dtype));
 }
 
 TEST(Matmul, MatchesItsReferenceInEveryForm) {
@@ -34,6 +39,75 @@ TEST(Matmul, MatchesItsReferenceInEveryForm) {
     return product(any(0, 40), any(0, 70), any(0, 50), any_flag(), any_flag(), static_cast<Start>(any(0, 2)),
                    any_flag() ? std::optional(DType::f32) : std::nullopt);
   }));
+}
+
+// The three forms of LoRA's A matrices: the weight is cut by rows, and the values by columns.
+TEST(Matmul, TakesABatchAndAScale) {
+  EXPECT_TRUE(always_matches_reference([]() -> Case {
+    return [maps = any(1, 3), tokens = any(0, 20), width = any(1, 20), rank = any(1, 9),
+            accumulate = any_flag()](Workbench& bench) {
+      const View weight = bench.random(maps * rank, width, 0.3);
+      const auto wide = [&](View view) { return view.col_range({0, width}); };
+      const auto narrow = [&](View view) { return view.col_range({0, rank}); };
+      const View first = weight.row_range({0, rank});
+      const int64_t step = rank * weight.stride;
+      bench.launch(kernel::Matmul{wide(bench.random(tokens, maps * width)),
+                                  false,
+                                  first,
+                                  true,
+                                  narrow(bench.output(tokens, maps * rank)),
+                                  {},
+                                  false,
+                                  -0.7F,
+                                  {maps, width, step, rank}});
+      bench.launch(kernel::Matmul{narrow(bench.random(tokens, maps * rank)),
+                                  false,
+                                  first,
+                                  false,
+                                  wide(bench.random(tokens, maps * width)),
+                                  {},
+                                  accumulate,
+                                  1,
+                                  {maps, rank, step, width}});
+      const View gradient = bench.random(maps * rank, width, 1, DType::f32);
+      bench.launch(kernel::Matmul{narrow(bench.random(tokens, maps * rank)),
+                                  true,
+                                  wide(bench.random(tokens, maps * width)),
+                                  false,
+                                  gradient.row_range({0, rank}),
+                                  {},
+                                  accumulate,
+                                  1,
+                                  {maps, rank, width, rank * gradient.stride}});
+    };
+  }));
+}
+
+TEST(Matmul, ScalesEverySliceOfALongDepth) {
+  EXPECT_TRUE(matches_in_every_type([](Workbench& bench) {
+    bench.launch(kernel::Matmul{.a = bench.random(19, 9001),
+                                .b = bench.random(9001, 21, 0.01),
+                                .c = bench.output(19, 21),
+                                .scale = 0.3F});
+  }));
+}
+
+TEST(FlagNonFinite, FindsAnyOneElementAndPassesOverLargeOnes) {
+  for (const DType dtype : float_types) {
+    on_reference_and_backends(
+        [](Workbench& bench) {
+          for (const double value : {60000.0, not_a_number, -infinity}) {
+            for (const int64_t place : {0, 4000, 301 * 27 - 1}) {
+              Values values(301 * 27, 60000);
+              values[place] = value;
+              const View flag = bench.filled(1, 1, 5, DType::f64);
+              bench.launch(kernel::FlagNonFinite{bench.matrix(301, 27, values), flag});
+              EXPECT_TRUE(near(bench.read(flag), {std::isfinite(value) ? 5 : not_a_number}));
+            }
+          }
+        },
+        dtype);
+  }
 }
 
 TEST(Matmul, TakesEmptySides) {

@@ -102,7 +102,6 @@ enum class Sum { none, apart, into_input, into_addend };
 Case blend(int64_t tokens, int64_t width, float rate, int64_t first_column, Sum sum) {
   return [=](Workbench& bench) {
     kernel::Blend call{.input = bench.random(tokens, width),
-                       .scale = -1.5F,
                        .noise = bench.noise(tokens, rate),
                        .first_column = first_column,
                        .addend = sum == Sum::none ? View{} : bench.random(tokens, width),
@@ -122,21 +121,47 @@ TEST(Blend, MatchesItsReference) {
   }));
 }
 
+TEST(Blend, SpreadsAnInputOverRunsAndAddsRunsUp) {
+  EXPECT_TRUE(always_matches_reference([]() -> Case {
+    return [tokens = any(0, 9), width = any(1, 40), runs = any(1, 3),
+            rate = static_cast<float>(any(0, 5)) / 10](Workbench& bench) {
+      const kernel::Noise noise = bench.noise(tokens, rate);
+      bench.launch(
+          kernel::Blend{bench.random(tokens, width), noise, 7, {}, bench.output(tokens, runs * width)});
+      const View sum = bench.random(tokens, width);
+      bench.launch(kernel::Blend{bench.random(tokens, runs * width), noise, 7, sum, sum});
+    };
+  }));
+}
+
+TEST(Blend, DropsEachRunAsItsOwnSiteWould) {
+  on_reference_and_backends([](Workbench& bench) {
+    const kernel::Blend all{bench.random(9, 21), bench.noise(9, 0.5F), 3, {}, bench.output(9, 63)};
+    bench.launch(all);
+    for (int64_t run = 0; run < 3; ++run) {
+      kernel::Blend one = all;
+      one.noise.site += run;
+      one.output = bench.output(9, 21);
+      bench.launch(one);
+      EXPECT_EQ(bench.read(one.output), bench.read(all.output.col_range(Range{run, run + 1}.scaled(21))));
+    }
+  });
+}
+
 TEST(Blend, GivesZeroOrTheBoostedInputAtTheRate) {
   on_reference_and_backends([](Workbench& bench) {
     const View values = bench.filled(100, 100, 3);
-    bench.launch(
-        kernel::Blend{.input = values, .scale = 2, .noise = bench.noise(100, 0.75F), .output = values});
+    bench.launch(kernel::Blend{.input = values, .noise = bench.noise(100, 0.75F), .output = values});
     const Values output = bench.read(values);
     const auto zeros = std::count(output.begin(), output.end(), 0);
-    EXPECT_EQ(zeros + std::count(output.begin(), output.end(), 24), 10000);
+    EXPECT_EQ(zeros + std::count(output.begin(), output.end(), 12), 10000);
     EXPECT_NEAR(zeros, 7500, 5 * std::sqrt(10000 * 0.75 * 0.25));
   });
 }
 
 TEST(Blend, GivesPartsTheBitsOfTheWhole) {
   const Case run = [](Workbench& bench) {
-    const kernel::Blend whole{bench.random(9, 77), 0.3F, bench.noise(9, 0.5F), 0, bench.random(9, 77),
+    const kernel::Blend whole{bench.random(9, 77), bench.noise(9, 0.5F), 0, bench.random(9, 77),
                               bench.output(9, 77)};
     bench.launch(whole);
     const View output = bench.output(9, 77);

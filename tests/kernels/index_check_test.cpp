@@ -6,18 +6,18 @@ namespace {
 using kernel::IndexFault;
 
 // This part has the indices from 2 to 5, of ten.
-constexpr Range part{2, 6};
+constexpr Range own_ids{2, 6};
 constexpr int32_t limit = 10;
 
 using Launch = void (*)(Workbench&, View indices, kernel::IndexCheck);
 
 void gather(Workbench& bench, View indices, kernel::IndexCheck check) {
-  bench.launch(kernel::GatherRows{bench.random(part.size(), 5), part.begin, indices,
+  bench.launch(kernel::GatherRows{bench.random(own_ids.size(), 5), own_ids.begin, indices,
                                   bench.output(indices.rows, 5), check});
 }
 
 void summarise(Workbench& bench, View labels, kernel::IndexCheck check) {
-  bench.launch(kernel::LogitStatistics{bench.random(labels.rows, part.size()), part.begin, labels,
+  bench.launch(kernel::LogitStatistics{bench.random(labels.rows, own_ids.size()), own_ids.begin, labels,
                                        bench.output(labels.rows, kernel::logit_statistics_width, DType::f32),
                                        check});
 }

@@ -3,7 +3,7 @@
 namespace troupe::test {
 namespace {
 
-constexpr float epsilon = 0.01F;
+constexpr float layer_norm_epsilon = 0.01F;
 
 Case layer_norm(int64_t tokens, int64_t width, bool residual, bool frozen) {
   return [=](Workbench& bench) {
@@ -13,13 +13,13 @@ Case layer_norm(int64_t tokens, int64_t width, bool residual, bool frozen) {
                                     .sum = residual ? bench.output(tokens, width) : View{},
                                     .weight = bench.random(1, width),
                                     .bias = bench.random(1, width),
-                                    .epsilon = epsilon,
+                                    .epsilon = layer_norm_epsilon,
                                     .output = bench.output(tokens, width)};
     bench.launch(forward);
     bench.launch(
         kernel::LayerNormBackward{.input = residual ? forward.sum : forward.input,
                                   .weight = forward.weight,
-                                  .epsilon = epsilon,
+                                  .epsilon = layer_norm_epsilon,
                                   .output_gradient = bench.random(tokens, width, 0.25),
                                   .carried_gradient = residual ? bench.random(tokens, width) : View{},
                                   .input_gradient = bench.output(tokens, width),
@@ -39,9 +39,10 @@ TEST(LayerNorm, MatchesItsReference) {
 TEST(LayerNorm, GivesTheSameBitsFromOneOperandOrTwo) {
   const Case run = [](Workbench& bench) {
     const kernel::LayerNorm two{bench.random(9, 77), bench.random(9, 77), bench.output(9, 77),
-                                bench.random(1, 77), bench.random(1, 77), epsilon,
+                                bench.random(1, 77), bench.random(1, 77), layer_norm_epsilon,
                                 bench.output(9, 77)};
-    const kernel::LayerNorm one{two.sum, {}, {}, two.weight, two.bias, epsilon, bench.output(9, 77)};
+    const kernel::LayerNorm one{
+        two.sum, {}, {}, two.weight, two.bias, layer_norm_epsilon, bench.output(9, 77)};
     bench.launch(two);
     bench.launch(one);
     EXPECT_EQ(bench.read(one.output), bench.read(two.output));
@@ -67,7 +68,7 @@ TEST(LayerNorm, PropagatesWhatIsNotFiniteWithinItsRow) {
     bench.launch(kernel::LayerNorm{.input = bench.matrix(3, 2, {not_a_number, 1, 2, 3, 0, infinity}),
                                    .weight = bench.random(1, 2),
                                    .bias = bench.random(1, 2),
-                                   .epsilon = epsilon,
+                                   .epsilon = layer_norm_epsilon,
                                    .output = bench.output(3, 2)});
   }));
 }
@@ -78,14 +79,21 @@ TEST(LayerNorm, HasTheRightDerivative) {
       .forward =
           [](Workbench& bench, const Views& inputs) {
             const View output = bench.output(3, 19);
-            bench.launch(kernel::LayerNorm{inputs[0], {}, {}, inputs[1], inputs[2], epsilon, output});
+            bench.launch(
+                kernel::LayerNorm{inputs[0], {}, {}, inputs[1], inputs[2], layer_norm_epsilon, output});
             return output;
           },
       .backward =
           [](Workbench& bench, const Views& inputs, View incoming) {
             Views gradients{bench.output(3, 19), bench.filled(1, 19, 0), bench.filled(1, 19, 0)};
-            bench.launch(kernel::LayerNormBackward{
-                inputs[0], inputs[1], epsilon, incoming, {}, gradients[0], gradients[1], gradients[2]});
+            bench.launch(kernel::LayerNormBackward{inputs[0],
+                                                   inputs[1],
+                                                   layer_norm_epsilon,
+                                                   incoming,
+                                                   {},
+                                                   gradients[0],
+                                                   gradients[1],
+                                                   gradients[2]});
             return gradients;
           },
   }));

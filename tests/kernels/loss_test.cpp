@@ -11,7 +11,7 @@ constexpr Tolerance probabilities{.absolute = 3e-7};
 
 // Runs every part of the vocabulary as its rank would. Returns the loss.
 View cross_entropy(Workbench& bench, View logits, View labels, int64_t parts, bool differentiate,
-                   float scale = 1, const double* loss_scale = nullptr) {
+                   float scale = 1, const double* loss_scale = nullptr, View weights = {}) {
   const int64_t targets = logits.rows;
   const Partition ids{logits.cols, parts};
   const View statistics = bench.output(parts * targets, kernel::logit_statistics_width, DType::f32);
@@ -22,7 +22,7 @@ View cross_entropy(Workbench& bench, View logits, View labels, int64_t parts, bo
   }
   for (int64_t part = 0; part < parts; ++part) {
     bench.launch(kernel::CrossEntropy{logits.col_range(ids[part]), ids[part].begin, labels, statistics,
-                                      part == 0 ? loss : View{}, differentiate, scale, loss_scale});
+                                      part == 0 ? loss : View{}, differentiate, scale, loss_scale, weights});
   }
   return loss;
 }
@@ -78,6 +78,15 @@ TEST(CrossEntropy, ScalesTheGradientButNotTheLoss) {
     // Only a label's gradient cancels, and none of these labels is likely.
     EXPECT_TRUE(matches_in_every_type(run, probabilities)) << loss_scale;
   }
+}
+
+TEST(CrossEntropy, WeighsEachTargetWithItsSign) {
+  const Case run = [](Workbench& bench) {
+    const View logits = bench.random(4, 45, 5);
+    const View weights = bench.matrix(4, 1, {0.5, -0.25, 0, 1}, DType::f32);
+    cross_entropy(bench, logits, bench.random_indices(4, {0, 45}), 2, true, 0.75F, nullptr, weights);
+  };
+  EXPECT_TRUE(matches_in_every_type(run, probabilities));
 }
 
 TEST(CrossEntropy, GivesNoWeightToMinusInfinity) {

@@ -16,6 +16,7 @@ double dropout_factor(const kernel::Noise& noise, int64_t row, int64_t head, int
 
 void run(const kernel::Matmul& call);
 void run(const kernel::ColumnSum& call);
+void run(const kernel::FlagNonFinite& call);
 void run(const kernel::Add& call);
 void run(const kernel::Copy& call);
 void run(const kernel::GatherRows& call);

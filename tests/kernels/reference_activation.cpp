@@ -193,11 +193,17 @@ void run(const kernel::ActivateBackward& call) {
 }
 
 void run(const kernel::Blend& call) {
+  const int64_t width = call.width();
   for (int64_t row = 0; row < call.input.rows; ++row) {
-    for (int64_t i = 0; i < call.input.cols; ++i) {
-      const double factor = dropout_factor(call.noise, row, 0, call.first_column + i);
-      const double kept = factor == 0 ? 0 : factor * at(call.input, row, i);
-      at(call.output, row, i) = call.scale * kept + (call.addend.present() ? at(call.addend, row, i) : 0);
+    for (int64_t col = 0; col < call.output.cols; ++col) {
+      double sum = call.addend.present() ? at(call.addend, row, col) : 0;
+      for (int64_t from = col % width; from < call.input.cols; from += width) {
+        kernel::Noise noise = call.noise;
+        noise.site += std::max(from, col) / width;
+        const double factor = dropout_factor(noise, row, 0, call.first_column + col % width);
+        sum += factor == 0 ? 0 : factor * at(call.input, row, from);
+      }
+      at(call.output, row, col) = sum;
     }
   }
 }

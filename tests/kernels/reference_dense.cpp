@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/kernels/reference.hpp"
 
 namespace troupe::test::reference {
@@ -13,13 +15,29 @@ int64_t checked_index_at(const View& view, int64_t row, const kernel::IndexCheck
 
 void run(const kernel::Matmul& call) {
   const int64_t depth = call.transpose_a ? call.a.rows : call.a.cols;
-  for (int64_t i = 0; i < call.c.rows; ++i) {
-    for (int64_t j = 0; j < call.c.cols; ++j) {
-      double sum = call.bias.present() ? at(call.bias, 0, j) : 0;
-      for (int64_t k = 0; k < depth; ++k)
-        sum += (call.transpose_a ? at(call.a, k, i) : at(call.a, i, k)) *
-               (call.transpose_b ? at(call.b, j, k) : at(call.b, k, j));
-      at(call.c, i, j) = call.accumulate ? at(call.c, i, j) + sum : sum;
+  for (int64_t member = 0; member < call.batch.count; ++member) {
+    const auto a = [&](int64_t row, int64_t col) {
+      return at(call.a, row, member * call.batch.a_step + col);
+    };
+    const auto b = [&](int64_t row, int64_t col) {
+      return at(call.b, row, member * call.batch.b_step + col);
+    };
+    for (int64_t i = 0; i < call.c.rows; ++i) {
+      for (int64_t j = 0; j < call.c.cols; ++j) {
+        double sum = call.bias.present() ? at(call.bias, 0, j) : 0;
+        for (int64_t k = 0; k < depth; ++k)
+          sum += call.scale * (call.transpose_a ? a(k, i) : a(i, k)) * (call.transpose_b ? b(j, k) : b(k, j));
+        double& c = at(call.c, i, member * call.batch.c_step + j);
+        c = call.accumulate ? c + sum : sum;
+      }
+    }
+  }
+}
+
+void run(const kernel::FlagNonFinite& call) {
+  for (int64_t i = 0; i < call.input.rows; ++i) {
+    for (int64_t j = 0; j < call.input.cols; ++j) {
+      if (!std::isfinite(at(call.input, i, j))) at(call.flag, 0) = NAN;
     }
   }
 }

@@ -31,11 +31,12 @@ void run(const kernel::CrossEntropy& call) {
       sum += at(call.statistics, row, 1) * std::exp(at(call.statistics, row, 0));
       label_logit += at(call.statistics, row, 2);
     }
-    if (call.loss.present()) at(call.loss, 0) += std::log(sum) - label_logit;
+    const double weight = call.weights.present() ? at(call.weights, target, 0) : 1;
+    if (call.loss.present()) at(call.loss, 0) += weight * (std::log(sum) - label_logit);
     if (!call.differentiate) continue;
     for (int64_t i = 0; i < call.logits.cols; ++i) {
       const double one_hot = call.first_id + i == index_at(call.labels, target) ? 1 : 0;
-      at(call.logits, target, i) = (std::exp(at(call.logits, target, i)) / sum - one_hot) * scale;
+      at(call.logits, target, i) = (std::exp(at(call.logits, target, i)) / sum - one_hot) * scale * weight;
     }
   }
 }

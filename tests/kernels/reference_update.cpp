@@ -14,7 +14,6 @@ void update(const kernel::UpdateTarget& target, Rule rule) {
       rule(i, at(target.weights, 0, i), at(target.gradient, 0, i) * target.state->gradient_scale, decay);
     if (target.state->skip == 0 && target.working.present())
       at(target.working, 0, i) = at(target.weights, 0, i);
-    at(target.gradient, 0, i) = 0;
   }
 }
 
@@ -44,8 +43,11 @@ void rescale(const kernel::LossScaler& scaler, kernel::UpdateState& state) {
 }  // namespace
 
 void run(const kernel::SumOfSquares& call) {
-  for (int64_t i = 0; i < call.input.size(); ++i)
-    at(call.sum, 0) += at(call.input, 0, i) * at(call.input, 0, i);
+  for (int64_t i = 0; i < call.input.size(); ++i) {
+    const double square = at(call.input, 0, i) * at(call.input, 0, i);
+    at(call.sum, 0) += square;
+    if (call.total.present()) at(call.total, 0) += square;
+  }
 }
 
 void run(const kernel::PrepareUpdate& call) {

@@ -61,8 +61,9 @@ View Workbench::matrix(int64_t rows, int64_t cols, const Values& values, std::op
   TROUPE_ASSERT(std::ssize(values) == rows * cols);
   const DType named = type.value_or(dtype_);
   const DType dtype = backend_ == nullptr && named != DType::i32 ? DType::f64 : named;
-  const auto shift = static_cast<int64_t>(generator_() % 4);
-  View view{nullptr, dtype, rows, cols, cols + static_cast<int64_t>(generator_() % 4)};
+  const auto shift = static_cast<int64_t>(generator_() % 4) * (is_job_ ? 0 : 1);
+  const auto gap = static_cast<int64_t>(generator_() % 4) * (!is_job_ ? 1 : is_half(named) ? 8 : 0);
+  View view{nullptr, dtype, rows, cols, cols + gap};
   with_type(dtype, [&]<class T>(T) {
     std::vector<std::byte> bytes((shift + with_margins(view)) * sizeof(T));
     T* start = reinterpret_cast<T*>(bytes.data()) + shift;
@@ -109,6 +110,7 @@ kernel::Noise Workbench::noise(int64_t tokens, float rate) {
 }
 
 void Workbench::launch(const KernelCall& call) {
+  if (backend_ != nullptr && is_job_) backend_->kernels.prepare(*stream_, call);
   if (backend_ != nullptr) return backend_->kernels.launch(*stream_, call);
   std::visit(
       [&](const auto& arguments) {

@@ -24,6 +24,10 @@ class Workbench {
 
   DType dtype() const { return dtype_; }
 
+  // From now on, operands are laid out as a job's are: they start on 16 bytes, as do the rows of the half
+  // types if their width lets them, and the others are dense. Each call is prepared before it is launched.
+  void act_as_a_job() { is_job_ = true; }
+
   // Uniform in [-scale, scale], and exact in f32.
   Values draw(int64_t count, double scale = 1);
 
@@ -67,6 +71,7 @@ class Workbench {
 
   const Backend* backend_;
   DType dtype_;
+  bool is_job_ = false;
   std::mt19937 generator_;
   std::vector<View> matrices_;
   std::vector<Buffer> buffers_;

@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "model/families.hpp"
-#include "model/model_folder.hpp"
-#include "model/peft.hpp"
-#include "model/rope_config.hpp"
-#include "model/starting_weights.hpp"
+#include "model/families/families.hpp"
+#include "model/families/rope_config.hpp"
+#include "model/weights/model_folder.hpp"
+#include "model/weights/peft.hpp"
+#include "model/weights/starting_weights.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
 
@@ -88,8 +88,7 @@ TEST(ModelConfig, AnExportMeansTheSameInEitherSpellingAlone) {
   for (const char* model : {"llama", "llama_bias", "qwen2", "qwen3"}) {
     const Scratch scratch;
     const ModelConfig source = config_of(model);
-    prepare_export({fixture("models") / model, fixture("models") / model}, source,
-                   parameters_of(make_model(source)), DType::bf16, scratch.path());
+    prepare_export({}, source, parameters_of(make_model(source)), DType::bf16, scratch.path());
     const Json exported = read_json_object(scratch / "config.json");
     EXPECT_EQ(exported["dtype"], "bfloat16");
     EXPECT_EQ(exported["torch_dtype"], "bfloat16");
@@ -108,8 +107,7 @@ TEST(ModelConfig, ANewAdapterTellsPeftWhichWayTheWeightsLie) {
   const auto fan_in_fan_out = [](const std::string& model) {
     Settings settings;
     settings.lora_r = 2;
-    const PeftAdapter adapter =
-        new_adapter(settings, config_of(model), [](const std::string& /*warning*/) {});
+    const PeftAdapter adapter = new_adapter(settings, config_of(model));
     return adapter.config.json().at("fan_in_fan_out").get<bool>();
   };
   EXPECT_TRUE(fan_in_fan_out("gpt2"));

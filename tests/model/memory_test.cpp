@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "model/families.hpp"
+#include "model/families/families.hpp"
 #include "model/plan/rank_plan.hpp"
 #include "tests/support/flags.hpp"
 

@@ -3,9 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "model/families.hpp"
-#include "model/plan/program.hpp"
-#include "model/plan/rehearsal.hpp"
+#include "kernels/operands.hpp"
+#include "model/families/families.hpp"
+#include "model/plan/dry_run.hpp"
+#include "model/plan/executor.hpp"
+#include "model/plan/rank_plan.hpp"
 #include "tests/support/refusal.hpp"
 
 namespace troupe::test {
@@ -19,12 +21,13 @@ struct Layout {
   Axis data;
   Axis tensor;
   BatchShape capacity{60, 3, 50, 30};
+  int64_t intermediate_size = 50;
 
   Sharding sharding() const { return {stage, data, tensor}; }
 
   Program program() const {
     const Json config = {{"model_type", "qwen3"},       {"vocab_size", vocabulary_size},
-                         {"hidden_size", 32},           {"intermediate_size", 50},
+                         {"hidden_size", 32},           {"intermediate_size", intermediate_size},
                          {"num_hidden_layers", layers}, {"num_attention_heads", 6},
                          {"num_key_value_heads", 3},    {"head_dim", 8},
                          {"attention_bias", true},      {"tie_word_embeddings", tied}};
@@ -67,10 +70,41 @@ std::string calls_in(Plan plan, std::string_view wanted) {
   return calls;
 }
 
-TEST(Plan, OneRankHasNoCollectivesAndNoSlotsAtAnyStage) {
+TEST(Plan, ZeroCutsEveryUnitIntoEqualShards) {
+  EXPECT_TRUE(rc::check([] {
+    const Layout layout = any_layout();
+    const Program program = layout.program();
+    for (const Unit& unit : program.tape.parameters.units)
+      RC_ASSERT(layout.stage == 0 || layout.sharding().parts(unit).largest() * layout.data.size == unit.size);
+  }));
+}
+
+TEST(Plan, EveryMatmulHasAlignedRowsWhateverTheVocabularyAndTheTensorSize) {
+  EXPECT_TRUE(rc::check([] {
+    const int64_t ranks = *rc::gen::resize(100, rc::gen::inRange<int64_t>(1, 8));
+    const Json config = {
+        {"model_type", "qwen2"},   {"vocab_size", *rc::gen::resize(100, rc::gen::inRange(56, 200'000))},
+        {"hidden_size", 448},      {"intermediate_size", 4864},
+        {"num_hidden_layers", 1},  {"num_attention_heads", 7},
+        {"num_key_value_heads", 7}};
+    const RecordingOptions options{
+        .tensor = {*rc::gen::resize(100, rc::gen::inRange<int64_t>(0, ranks)), ranks},
+        .capacity = {61, 3, 51, 30},
+        .dtype = DType::bf16};
+    const Program program = build_program(make_model({config, "test"}), options, {0, {}, options.tensor});
+    int64_t matmuls = 0;
+    for (const KernelCall& call : largest_calls(program.tape)) {
+      const auto* matmul = std::get_if<kernel::Matmul>(&call);
+      matmuls += matmul != nullptr && kernel::has_aligned_rows(*matmul) ? 1 : 0;
+    }
+    RC_ASSERT(matmuls == 3 * 5);
+  }));
+}
+
+TEST(Plan, OneRankHasNoCollectivesAndNoBuffersAtAnyStage) {
   const Program program = Layout{.stage = 3}.program();
   EXPECT_EQ(program.last.tickets, 0);
-  EXPECT_TRUE(program.last.slots.weights.empty() && program.last.slots.gradients.empty());
+  EXPECT_TRUE(program.last.buffers.weights.empty() && program.last.buffers.gradients.empty());
 }
 
 TEST(Plan, EachStageHasItsOwnTraffic) {
@@ -82,24 +116,25 @@ TEST(Plan, EachStageHasItsOwnTraffic) {
   EXPECT_EQ(traffic(0), " rrrrw");
   EXPECT_EQ(traffic(1), " rrrrwgggg");
   EXPECT_EQ(traffic(2), "rrrr rrrrwgggg");
-  // The embedding and the last two blocks are still in their slots when they are needed again.
+  // The embedding and the last two blocks are still in their buffers when they are needed again.
   EXPECT_EQ(traffic(3), "ggggrgrrr ggggrgrrrw");
 }
 
-TEST(Plan, SlotsDoNotGrowWithDepth) {
-  const auto slots = [](int64_t layers) {
+TEST(Plan, BuffersDoNotGrowWithDepth) {
+  const auto buffers = [](int64_t layers) {
     return Layout{.layers = layers, .tied = false, .vocabulary_size = 2000, .stage = 3, .data = {0, 4}}
         .program()
-        .last.slots;
+        .last.buffers;
   };
-  EXPECT_EQ(slots(12).weights, slots(3).weights);
-  EXPECT_EQ(slots(12).gradients, slots(3).gradients);
-  EXPECT_EQ(slots(12).weights.size(), 3);
+  EXPECT_EQ(buffers(12).weights, buffers(3).weights);
+  EXPECT_EQ(buffers(12).gradients, buffers(3).gradients);
+  EXPECT_EQ(buffers(12).weights.size(), 3);
 }
 
 TEST(Plan, TensorRanksSplitTheActivationsBetweenThem) {
   const auto bytes = [](int64_t ranks) {
-    return Layout{.layers = 24, .tensor = {0, ranks}, .capacity = {3000, 1, 100, 3000}}
+    return Layout{
+        .layers = 24, .tensor = {0, ranks}, .capacity = {3000, 1, 100, 3000}, .intermediate_size = 48}
         .program()
         .arena.passing;
   };
@@ -164,7 +199,7 @@ TEST(Plan, BackwardHasWorkBetweenACollectiveAndItsAwait) {
   EXPECT_GE(overlapped, 4 * 4);  // A gather and a scatter in both column layers of each block.
 }
 
-TEST(Rehearsal, FindsSwappedTickets) {
+TEST(DryRun, FindsSwappedTickets) {
   Plan plan = Layout{.stage = 3, .data = {0, 2}, .tensor = {0, 2}}.program().last;
   ASSERT_EQ(find_flaw(plan), std::nullopt);
   std::swap(all_of<shard_lane::Gather>(plan.shards).front()->ticket,
@@ -172,11 +207,26 @@ TEST(Rehearsal, FindsSwappedTickets) {
   EXPECT_TRUE(mentions(find_flaw(plan).value_or(""), {"stall at ticket 0"}));
 }
 
-TEST(Rehearsal, FindsASlotThatIsReusedTooEarly) {
+TEST(DryRun, FindsABufferThatIsReusedTooEarly) {
   Plan plan = Layout{.stage = 3, .data = {0, 2}}.program().last;
   const std::vector<shard_lane::Gather*> gathers = all_of<shard_lane::Gather>(plan.shards);
-  gathers[1]->slot = gathers[0]->slot;
-  EXPECT_TRUE(mentions(find_flaw(plan).value_or(""), {"slot that is lent"}));
+  gathers[1]->buffer = gathers[0]->buffer;
+  EXPECT_TRUE(mentions(find_flaw(plan).value_or(""), {"buffer that is lent"}));
+}
+
+TEST(Plan, ABlockHasAUnitForEachKindWhichDecidesItsMemory) {
+  Parameters parameters;
+  for (const UnitKind kind :
+       {UnitKind{UpdateRule::frozen, DType::f16}, UnitKind{UpdateRule::sgd, DType::f32},
+        UnitKind{UpdateRule::adamw, DType::bf16}, UnitKind{UpdateRule::sgd, DType::f32}})
+    parameters.all.push_back({.kind = kind, .rows = 1, .cols = Unit::grain});
+  parameters.lay_out();
+  ASSERT_EQ(parameters.units.size(), 3);
+  EXPECT_EQ(parameters.trained_units().size(), 2);
+  const MemoryUse use = resident_memory(parameters.units, {0, {}, {}});
+  EXPECT_EQ(use.weights, (2 + 4 + 2 + 4) * Unit::grain);
+  EXPECT_EQ(use.gradients, 3 * 4 * Unit::grain);
+  EXPECT_EQ(use.optimizer, (2 + 1) * 4 * Unit::grain);
 }
 
 }  // namespace

@@ -9,13 +9,13 @@ namespace troupe::test {
 struct TextForm {
   int unit_bytes = 1;  // Of UTF-8, UTF-16 or UTF-32.
   bool big_endian = false;
-  bool with_mark = false;
+  bool with_mark = false;  // For UTF-8. The others always have one.
   std::string line_end = "\n";
 };
 
 // `text` is valid UTF-8.
 inline std::string saved_as(std::string_view text, const TextForm& form) {
-  std::string narrow = form.with_mark ? "\xEF\xBB\xBF" : "";
+  std::string narrow = form.with_mark || form.unit_bytes > 1 ? "\xEF\xBB\xBF" : "";
   for (const char byte : text) narrow += byte == '\n' ? form.line_end : std::string(1, byte);
   if (form.unit_bytes == 1) return narrow;
   std::string bytes;

@@ -87,6 +87,8 @@ struct Ended {
   int64_t steps_done = 0;
   std::optional<double> train_loss;  // The mean over all steps, if it succeeded.
   std::optional<double> eval_loss;   // The latest, likewise.
+  std::string dtype;                 // That it computed in, such as "bfloat16", likewise.
+  int64_t slow_calls = 0;            // Attention calls and large matmuls that missed a GPU's fast path.
 
   bool succeeded() const { return state == State::succeeded; }
 };

@@ -36,6 +36,8 @@ class Result(Record):
     train_runtime: float
     train_loss: float | None
     eval_loss: float | None
+    dtype: str | None
+    slow_calls: int | None
 
 
 @dataclass(frozen=True)

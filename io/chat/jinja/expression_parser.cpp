@@ -5,8 +5,6 @@
 namespace troupe::jinja {
 namespace {
 
-using Kind = Expression::Kind;
-
 void attach(Expression& parent, Expression operand) {
   parent.height = std::max(parent.height, operand.height + 1);
   if (parent.height > max_expression_height)
@@ -21,7 +19,7 @@ class ExpressionParser {
   Expression tuple(bool with_conditional) {
     Expression first = with_conditional ? conditional() : disjunction();
     if (!tokens_.at(",")) return first;
-    Expression all = node(Kind::tuple, std::move(first));
+    Expression all = node(Expression::Kind::tuple, std::move(first));
     while (tokens_.accept(",") && !tokens_.at(")") && !tokens_.at(Token::Kind::block_end) &&
            !tokens_.at(Token::Kind::output_end)) {
       attach(all, with_conditional ? conditional() : disjunction());
@@ -33,7 +31,7 @@ class ExpressionParser {
     Expression result = disjunction();
     while (tokens_.accept("if")) {
       const Descent descent = descend();
-      Expression choice = node(Kind::conditional, disjunction());
+      Expression choice = node(Expression::Kind::conditional, disjunction());
       attach(choice, std::move(result));
       attach(choice, tokens_.accept("else") ? conditional() : constant(Undefined{}));
       result = std::move(choice);
@@ -42,7 +40,7 @@ class ExpressionParser {
   }
 
   Expression filter(Expression input) {
-    Expression result = node(Kind::filter, std::move(input));
+    Expression result = node(Expression::Kind::filter, std::move(input));
     result.name = tokens_.expect(Token::Kind::name, "the name of a filter");
     if (tokens_.accept("(")) arguments(result);
     return result;
@@ -51,9 +49,9 @@ class ExpressionParser {
  private:
   Descent descend() { return {tokens_.depth, max_nesting, "blocks and brackets"}; }
 
-  Expression node(Kind kind) const { return {.kind = kind, .line = tokens_.peek().line}; }
+  Expression node(Expression::Kind kind) const { return {.kind = kind, .line = tokens_.peek().line}; }
 
-  Expression node(Kind kind, Expression operand) const {
+  Expression node(Expression::Kind kind, Expression operand) const {
     Expression parent = node(kind);
     attach(parent, std::move(operand));
     return parent;
@@ -63,7 +61,8 @@ class ExpressionParser {
     return {.line = tokens_.peek().line, .constant = std::move(value)};
   }
 
-  Expression logical(Kind kind, std::string_view word, Expression (ExpressionParser::*operand)()) {
+  Expression logical(Expression::Kind kind, std::string_view word,
+                     Expression (ExpressionParser::*operand)()) {
     Expression result = (this->*operand)();
     while (tokens_.accept(word)) {
       result = node(kind, std::move(result));
@@ -72,13 +71,17 @@ class ExpressionParser {
     return result;
   }
 
-  Expression disjunction() { return logical(Kind::logical_or, "or", &ExpressionParser::conjunction); }
-  Expression conjunction() { return logical(Kind::logical_and, "and", &ExpressionParser::negation); }
+  Expression disjunction() {
+    return logical(Expression::Kind::logical_or, "or", &ExpressionParser::conjunction);
+  }
+  Expression conjunction() {
+    return logical(Expression::Kind::logical_and, "and", &ExpressionParser::negation);
+  }
 
   Expression negation() {
     if (!tokens_.accept("not")) return comparison();
     const Descent descent = descend();
-    return node(Kind::logical_not, negation());
+    return node(Expression::Kind::logical_not, negation());
   }
 
   std::optional<Operator> accept_operator(Operator first, Operator last) {
@@ -94,7 +97,7 @@ class ExpressionParser {
     Expression result = arithmetic(0);
     bool chained = false;
     while (const auto operation = accept_operator(Operator::equal, Operator::not_in)) {
-      if (!std::exchange(chained, true)) result = node(Kind::operation, std::move(result));
+      if (!std::exchange(chained, true)) result = node(Expression::Kind::operation, std::move(result));
       result.operators.push_back(*operation);
       attach(result, arithmetic(0));
     }
@@ -110,7 +113,7 @@ class ExpressionParser {
     if (level == std::size(levels)) return filtered(unary());
     Expression result = arithmetic(level + 1);
     while (const auto operation = accept_operator(levels[level].first, levels[level].second)) {
-      result = node(Kind::operation, std::move(result));
+      result = node(Expression::Kind::operation, std::move(result));
       result.operators.push_back(*operation);
       attach(result, arithmetic(level + 1));
     }
@@ -119,8 +122,9 @@ class ExpressionParser {
 
   Expression unary() {
     const Descent descent = descend();
-    if (tokens_.accept("-")) return node(Kind::negative, unary());
-    if (tokens_.accept("+")) return node(Kind::negative, node(Kind::negative, unary()));
+    if (tokens_.accept("-")) return node(Expression::Kind::negative, unary());
+    if (tokens_.accept("+"))
+      return node(Expression::Kind::negative, node(Expression::Kind::negative, unary()));
     return postfixed(primary());
   }
 
@@ -133,7 +137,7 @@ class ExpressionParser {
 
   Expression test(Expression input) {
     const bool negated = tokens_.accept("not");
-    Expression result = node(Kind::test, std::move(input));
+    Expression result = node(Expression::Kind::test, std::move(input));
     result.name = tokens_.expect(Token::Kind::name, "the name of a test");
     const bool word =
         tokens_.at(Token::Kind::name) && !tokens_.at("else") && !tokens_.at("or") && !tokens_.at("and");
@@ -142,33 +146,33 @@ class ExpressionParser {
     else if (word || tokens_.at(Token::Kind::string) || tokens_.at(Token::Kind::number) || tokens_.at("[") ||
              tokens_.at("{"))
       attach(result, postfixed(primary()));
-    return negated ? node(Kind::logical_not, std::move(result)) : std::move(result);
+    return negated ? node(Expression::Kind::logical_not, std::move(result)) : std::move(result);
   }
 
   Expression postfixed(Expression result) {
     while (true) {
       if (tokens_.accept("(")) {
-        result = node(Kind::call, std::move(result));
+        result = node(Expression::Kind::call, std::move(result));
         arguments(result);
       } else if (tokens_.accept("[")) {
         result = subscript(std::move(result));
       } else if (!tokens_.accept(".")) {
         return result;
       } else if (tokens_.at(Token::Kind::number)) {
-        result = node(Kind::item, std::move(result));
+        result = node(Expression::Kind::item, std::move(result));
         attach(result, constant(tokens_.take().number));
       } else {
-        result = node(Kind::attribute, std::move(result));
+        result = node(Expression::Kind::attribute, std::move(result));
         result.name = tokens_.expect(Token::Kind::name, "the name of an attribute");
       }
     }
   }
 
   Expression subscript(Expression owner) {
-    Expression result = node(Kind::item, std::move(owner));
+    Expression result = node(Expression::Kind::item, std::move(owner));
     attach(result, tokens_.at(":") ? constant(None{}) : conditional());
     if (tokens_.at(":")) {
-      result.kind = Kind::slice;
+      result.kind = Expression::Kind::slice;
       for (int part = 0; part < 2; ++part) {
         const bool given = tokens_.accept(":") && !tokens_.at(":") && !tokens_.at("]");
         attach(result, given ? conditional() : constant(None{}));
@@ -204,7 +208,7 @@ class ExpressionParser {
   }
 
   Expression word() {
-    Expression result = node(Kind::variable);
+    Expression result = node(Expression::Kind::variable);
     result.name = tokens_.take().text;
     if (result.name == "true" || result.name == "True") return constant(true);
     if (result.name == "false" || result.name == "False") return constant(false);
@@ -221,13 +225,13 @@ class ExpressionParser {
       return constant(std::move(text));
     }
     if (tokens_.accept("(")) {
-      Expression inner = tokens_.at(")") ? node(Kind::tuple) : tuple(true);
+      Expression inner = tokens_.at(")") ? node(Expression::Kind::tuple) : tuple(true);
       tokens_.expect(")");
       return inner;
     }
     if (!tokens_.at("[") && !tokens_.at("{")) tokens_.refuse("an expression");
     const bool list = tokens_.take().text == "[";
-    Expression result = node(list ? Kind::list : Kind::dict);
+    Expression result = node(list ? Expression::Kind::list : Expression::Kind::dict);
     items_until(list ? "]" : "}", [&] {
       attach(result, conditional());
       if (list) return;

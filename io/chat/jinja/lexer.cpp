@@ -9,10 +9,7 @@
 namespace troupe::jinja {
 namespace {
 
-using Kind = Token::Kind;
 using tokenizer::excerpt;
-
-constexpr size_t npos = std::string_view::npos;
 
 bool is_ascii_digit(char byte) { return byte >= '0' && byte <= '9'; }
 
@@ -68,12 +65,12 @@ class Lexer {
       else if (!rest_.empty())
         read_tag();
     }
-    add(Kind::end);
+    add(Token::Kind::end);
     return std::move(tokens_);
   }
 
  private:
-  void add(Kind kind, std::string_view text = {}, const Value& number = {}) {
+  void add(Token::Kind kind, std::string_view text = {}, const Value& number = {}) {
     tokens_.push_back({kind, line_, std::string(text), number});
   }
 
@@ -112,7 +109,7 @@ class Lexer {
         data = data.substr(0, last_line);
       }
     }
-    if (!data.empty()) add(Kind::data, data);
+    if (!data.empty()) add(Token::Kind::data, data);
     skip(length);
   }
 
@@ -146,13 +143,13 @@ class Lexer {
     const bool block = rest_[1] == '%';
     const std::string_view closer = block ? "%}" : "}}";
     const int first_line = line_;
-    add(block ? Kind::block_begin : Kind::output_begin, rest_.substr(0, 2));
+    add(block ? Token::Kind::block_begin : Token::Kind::output_begin, rest_.substr(0, 2));
     skip(opening_length(rest_));
     int open_braces = 0;
     for (skip_whitespace(); !rest_.empty(); skip_whitespace()) {
       const size_t sign = rest_[0] == '-' || (block && rest_[0] == '+') ? 1 : 0;
       if (open_braces == 0 && rest_.substr(sign).starts_with(closer)) {
-        add(block ? Kind::block_end : Kind::output_end, closer);
+        add(block ? Token::Kind::block_end : Token::Kind::output_end, closer);
         return close_tag(sign + 2, rest_[0], block);
       }
       open_braces += rest_[0] == '{' ? 1 : rest_[0] == '}' && open_braces > 0 ? -1 : 0;
@@ -166,8 +163,8 @@ class Lexer {
     if (is_ascii_digit(rest_[0])) return read_number();
     if (rest_[0] == '"' || rest_[0] == '\'') return read_string();
     size_t length = std::find_if_not(rest_.begin(), rest_.end(), is_name_byte) - rest_.begin();
-    const Kind kind = length > 0 ? Kind::name : Kind::symbol;
-    if (kind == Kind::symbol) {
+    const Token::Kind kind = length > 0 ? Token::Kind::name : Token::Kind::symbol;
+    if (kind == Token::Kind::symbol) {
       constexpr std::string_view pairs[] = {"//", "**", "==", "!=", "<=", ">="};
       length = std::find(std::begin(pairs), std::end(pairs), rest_.substr(0, 2)) == std::end(pairs) ? 1 : 2;
       if (length == 1 && std::string_view("+-*/%~[](){}<>=.:|,").find(rest_[0]) == npos)
@@ -188,7 +185,7 @@ class Lexer {
         text += rest_[at++];
     }
     if (at == rest_.size()) throw InputError("a string is never closed");
-    add(Kind::string, text);
+    add(Token::Kind::string, text);
     skip(at + 1);
   }
 
@@ -207,7 +204,7 @@ class Lexer {
       if (rest_.substr(end).starts_with(lead) && end_of_digits(digits) > digits) end = end_of_digits(digits);
     };
     // After a dot, as in pair.0.1, a number is an index.
-    if (tokens_.back().kind != Kind::symbol || tokens_.back().text != ".") {
+    if (tokens_.back().kind != Token::Kind::symbol || tokens_.back().text != ".") {
       extend(".");
       const size_t mantissa = end;
       for (const char* lead : {"e", "e+", "e-", "E", "E+", "E-"})
@@ -221,7 +218,7 @@ class Lexer {
     const auto result = end == whole ? std::from_chars(digits.data(), last, integer)
                                      : std::from_chars(digits.data(), last, real);
     if (result.ec != std::errc()) throw InputError("the number {} is out of range", excerpt(digits));
-    add(Kind::number, digits, end == whole ? Value(Integer(integer)) : Value(real));
+    add(Token::Kind::number, digits, end == whole ? Value(Integer(integer)) : Value(real));
     skip(end);
   }
 

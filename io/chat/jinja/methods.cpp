@@ -11,8 +11,6 @@
 namespace troupe::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-
 Value list_of(std::vector<Text> texts) {
   return {Items(std::make_move_iterator(texts.begin()), std::make_move_iterator(texts.end())), Flavor::list};
 }

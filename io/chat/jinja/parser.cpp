@@ -7,8 +7,6 @@
 namespace troupe::jinja {
 namespace {
 
-using Kind = Statement::Kind;
-
 class Parser {
  public:
   explicit Parser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
@@ -18,7 +16,7 @@ class Parser {
     Block statements;
     while (!tokens_.at(Token::Kind::end)) {
       const Token& token = tokens_.take();
-      Statement statement{Kind::output, token.line};
+      Statement statement{Statement::Kind::output, token.line};
       if (token.kind == Token::Kind::data) {
         statement.expressions.push_back({.line = token.line, .constant = string_value(token.text)});
       } else if (token.kind == Token::Kind::output_begin) {
@@ -48,13 +46,13 @@ class Parser {
     if (name == "with") return with(statement);
     if (name == "macro") return macro(statement);
     if (name == "generation") {
-      statement.kind = Kind::generation;
+      statement.kind = Statement::Kind::generation;
       marks_generation_ = true;
       return function_body(statement, "endgeneration");
     }
     if (name == "break" || name == "continue") {
       if (!in_loop_) throw InputError("'{}' is outside a loop", name);
-      statement.kind = name == "break" ? Kind::break_loop : Kind::continue_loop;
+      statement.kind = name == "break" ? Statement::Kind::break_loop : Statement::Kind::continue_loop;
       return;
     }
     if (name.starts_with("end") || name == "else" || name == "elif")
@@ -81,7 +79,7 @@ class Parser {
   }
 
   void branch(Statement& statement) {
-    statement.kind = Kind::branch;
+    statement.kind = Statement::Kind::branch;
     std::string_view closer = "elif";
     while (closer == "elif") {
       statement.expressions.push_back(parse_tuple(tokens_, false));
@@ -91,7 +89,7 @@ class Parser {
   }
 
   void loop(Statement& statement) {
-    statement.kind = Kind::loop;
+    statement.kind = Statement::Kind::loop;
     statement.targets.push_back(targets());
     tokens_.expect("in");
     statement.expressions.push_back(parse_tuple(tokens_, false));
@@ -106,12 +104,12 @@ class Parser {
   void assignment(Statement& statement) {
     statement.targets.push_back(targets());
     if (!tokens_.accept("=")) return capture(statement, "endset");
-    statement.kind = Kind::assign;
+    statement.kind = Statement::Kind::assign;
     statement.expressions.push_back(parse_tuple(tokens_));
   }
 
   void capture(Statement& statement, std::string_view closer) {
-    statement.kind = Kind::capture;
+    statement.kind = Statement::Kind::capture;
     Expression result{.kind = Expression::Kind::captured, .line = statement.line};
     if (statement.targets.empty()) result = parse_filter(tokens_, std::move(result));
     while (tokens_.accept("|")) result = parse_filter(tokens_, std::move(result));
@@ -120,7 +118,7 @@ class Parser {
   }
 
   void with(Statement& statement) {
-    statement.kind = Kind::with;
+    statement.kind = Statement::Kind::with;
     while (!tokens_.at(Token::Kind::block_end)) {
       if (!statement.targets.empty()) tokens_.expect(",");
       statement.targets.push_back(targets());
@@ -131,7 +129,7 @@ class Parser {
   }
 
   void macro(Statement& statement) {
-    statement.kind = Kind::macro;
+    statement.kind = Statement::Kind::macro;
     statement.name = tokens_.expect(Token::Kind::name, "the name of a macro");
     tokens_.expect("(");
     while (!tokens_.accept(")")) {

@@ -169,10 +169,11 @@ bool copy_to_mark(Text& out, const Text& format, size_t& offset, std::string_vie
 }  // namespace
 
 void print(Text& out, const Value& value) {
-  if (value.text())
-    out.append(*value.text());
-  else if (!value.is_undefined())
-    write_repr(out, value);
+  if (value.text()) return out.append(*value.text());
+  if (value.is_undefined()) return;
+  const size_t begin = out.size();
+  write_repr(out, value);
+  if (!value.number()) out.label(Label::Kind::python, 0, begin);
 }
 
 Text printed(const Value& value) {

@@ -15,8 +15,6 @@ using tokenizer::append_character;
 using tokenizer::next_character;
 using tokenizer::previous_character;
 
-constexpr size_t npos = std::string_view::npos;
-
 bool in_categories(char32_t character, utf8proc_category_t first, utf8proc_category_t last) {
   const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(character));
   return first <= category && category <= last;

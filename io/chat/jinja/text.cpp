@@ -26,7 +26,8 @@ void Text::append(const Text& other, size_t begin, size_t end) {
   const size_t start = size();
   append(other.bytes().substr(begin, end - begin));
   const auto moved = [&](size_t offset) { return std::clamp(offset, begin, end) - begin + start; };
-  for (const Label& old : other.labels_) add({old.kind, old.message, moved(old.begin), moved(old.end)});
+  for (const Label& old : other.labels_)
+    add({old.kind, old.message, moved(old.begin), moved(old.end), old.source});
 }
 
 Text Text::slice(size_t begin, size_t end) const {
@@ -52,7 +53,8 @@ Text Text::rewritten(const Writer& write) const {
   };
   for (auto& [from, to] : moved) to = advance_to(from);
   advance_to(size());
-  for (const Label& old : labels_) result.add({old.kind, old.message, moved[old.begin], moved[old.end]});
+  for (const Label& old : labels_)
+    result.add({old.kind, old.message, moved[old.begin], moved[old.end], old.source});
   return result;
 }
 
@@ -60,7 +62,8 @@ void Text::add(const Label& label) {
   if (label.begin == label.end) return;
   if (!labels_.empty()) {
     Label& last = labels_.back();
-    if (last.kind == label.kind && last.message == label.message && last.end == label.begin) {
+    if (last.kind == label.kind && last.message == label.message && last.source == label.source &&
+        last.end == label.begin) {
       last.end = label.end;
       return;
     }

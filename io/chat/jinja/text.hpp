@@ -9,12 +9,16 @@
 
 namespace troupe::jinja {
 
+constexpr size_t npos = std::string_view::npos;
+
 // A fact about the bytes [begin, end), which are at least one. Labels may overlap and are in no order.
 struct Label {
   enum class Kind {
     role,       // They are a message's role,
     content,    // its content,
     field,      // or another of its strings, such as reasoning or a tool call.
+    tool,       // They are a string in the list of tools.
+    python,     // They are none, a list or a dict, as Python prints it.
     turn,       // They were written while a loop was at that message.
     generation  // They were written by a generation block.
   };
@@ -23,6 +27,7 @@ struct Label {
   int32_t message = 0;
   size_t begin = 0;
   size_t end = 0;
+  int32_t source = -1;  // Tells a conversation's strings apart.
 };
 
 // Always valid UTF-8: offsets are in bytes and lie between characters. Growing past the limit throws.
@@ -44,7 +49,9 @@ class Text {
   void append(const Text& other, size_t begin, size_t end);
 
   // Labels the bytes from `begin` on.
-  void label(Label::Kind kind, int32_t message, size_t begin = 0) { add({kind, message, begin, size()}); }
+  void label(Label::Kind kind, int32_t message, size_t begin = 0, int32_t source = -1) {
+    add({kind, message, begin, size(), source});
+  }
 
   Text slice(size_t begin, size_t end) const;
 

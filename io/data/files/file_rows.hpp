@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "io/data/files/record_reader.hpp"
 #include "io/data/files/text_source.hpp"
-#include "io/data/record_reader.hpp"
 
 namespace troupe {
 

@@ -14,6 +14,16 @@ constexpr std::string_view how_to_quote = R"(put the cell in quotes, and write e
 
 std::string json_string(std::string_view text) { return nlohmann::json(text).dump(); }
 
+// Takes at once the whole lines that an open cell goes on over, and returns their bytes.
+size_t add_lines_without_quote(TextSource& text, Cells& cells) {
+  const std::string_view ahead = text.peek();
+  const size_t end = ahead.substr(0, ahead.find('"')).rfind('\n');
+  if (end == std::string_view::npos) return 0;
+  cells.add_line(ahead.substr(0, end));
+  text.skip(end + 1);
+  return end + 1;
+}
+
 }  // namespace
 
 std::optional<Record> TableRows::next() {
@@ -36,6 +46,7 @@ std::optional<Cells> TableRows::read_cells() {
     row_line_ = text_.line();
     Cells cells(layout_.dialect);
     for (size_t bytes = 0; bytes == 0 || cells.is_open();) {
+      if (cells.is_open()) bytes += add_lines_without_quote(text_, cells);
       const int64_t number = text_.line();
       const std::optional<std::string> line = text_.read_line();
       if (line) bytes += line->size() + 1;

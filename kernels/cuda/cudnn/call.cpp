@@ -1,6 +1,6 @@
 #include "kernels/cuda/cudnn/call.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -31,13 +31,20 @@ int64_t Layout::heads_of(int index) const {
   }
 }
 
+std::string Layout::text() const {
+  return fmt::format("{} {} of {}/{} heads of {} in {}, window {}, strides {}",
+                     causal ? "causal" : "two-sided", backward ? "backward" : "forward", heads,
+                     key_value_heads, head_size, name_of(dtype), window, fmt::join(strides, " "));
+}
+
 Layout Call::layout() const {
   Layout result{.backward = backward,
                 .causal = pattern.causal,
                 .dtype = views[operand::query].dtype,
                 .heads = views[operand::query].cols / pattern.head_size,
                 .key_value_heads = views[operand::key].cols / pattern.head_size,
-                .head_size = pattern.head_size};
+                .head_size = pattern.head_size,
+                .window = pattern.window};
   for (int index = 0; index < result.operands(); ++index) result.strides[index] = views[index].stride;
   return result;
 }
@@ -65,26 +72,24 @@ std::optional<std::string> objection(const Call& call, int architecture) {
   const Extent extent = call.extent();
   const int generation = architecture / 10;
   if (layout.dtype != DType::bf16 && layout.dtype != DType::f16)
-    return fmt::format("{}, as cuDNN takes only bfloat16 and float16", name_of(layout.dtype));
+    return fmt::format("it takes bfloat16 and float16, not {}", name_of(layout.dtype));
   if (generation != 8 && generation != 9 && generation != 10 && generation != 12)
-    return fmt::format("SM{}, as cuDNN is used only on SM8x, SM9x, SM10x and SM12x", architecture);
+    return fmt::format("it is used on SM8x, SM9x, SM10x and SM12x, not on SM{}", architecture);
 
   // cuDNN takes multiples of 8, but at those its packed backward buffers have a known fault.
   const int64_t largest_head = generation == 9 ? 256 : 128;
   if (layout.head_size % 16 != 0 || layout.head_size > largest_head) {
-    return fmt::format("head size {}, as cuDNN needs a multiple of 16 up to {}", layout.head_size,
-                       largest_head);
+    return fmt::format("it takes head sizes that are multiples of 16 up to {}, not {}", largest_head,
+                       layout.head_size);
   }
   if (extent.tokens == 0 || extent.documents == 0 || layout.heads == 0)
-    return "calls with no tokens or no heads";
+    return "the call has no tokens or no heads";
   if (call.pattern.group_offset != 0 || layout.heads != layout.key_value_heads * call.pattern.group_size)
-    return "query heads that are not whole groups of the key/value heads";
-  if (call.views[operand::key].rows != extent.tokens) return "calls with cached keys, as in generation";
-  if (call.pattern.noise.rate > 0) return "dropout, as cuDNN's random choices would depend on the layout";
-  if (call.pattern.window > 0 && call.pattern.window < extent.longest)
-    return fmt::format("documents longer than the sliding window of {} tokens", call.pattern.window);
-  if (!aligned(call, layout)) return fmt::format("rows that are not aligned to {} bytes", alignment);
-  if (layout.strides[operand::log_sum] != layout.heads) return "a log_sum with gaps between its rows";
+    return "a rank's query heads are not whole groups of the key/value heads";
+  if (call.views[operand::key].rows != extent.tokens) return "the call has cached keys, as in generation";
+  if (call.pattern.noise.rate > 0) return "its dropout would depend on the layout";
+  if (!aligned(call, layout)) return fmt::format("the rows are not aligned to {} bytes", alignment);
+  if (layout.strides[operand::log_sum] != layout.heads) return "log_sum has gaps between its rows";
   return std::nullopt;
 }
 

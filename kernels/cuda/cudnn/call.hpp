@@ -36,6 +36,7 @@ struct Layout {
   int64_t heads = 0;
   int64_t key_value_heads = 0;
   int64_t head_size = 0;
+  int64_t window = 0;
   PerOperand<int64_t> strides{};
 
   int operands() const { return backward ? operand::count : operand::output_gradient; }
@@ -44,6 +45,8 @@ struct Layout {
   int64_t head_size_of(int index) const { return index == operand::log_sum ? 1 : head_size; }
   int64_t cols_of(int index) const { return heads_of(index) * head_size_of(index); }
   DType dtype_of(int index) const { return index == operand::log_sum ? DType::f32 : dtype; }
+
+  std::string text() const;
 
   auto operator<=>(const Layout&) const = default;
 };
@@ -76,8 +79,7 @@ struct Call {
 Call call_of(const kernel::Attention& call);
 Call call_of(const kernel::AttentionBackward& call);
 
-// Why the call needs the general path on a GPU of this architecture (89 is Ada), if it does. The words follow
-// "for", and hold no number that varies from batch to batch.
+// Why cuDNN must not get the call on a GPU of this architecture (89 is Ada), if it must not. It is a clause.
 std::optional<std::string> objection(const Call& call, int architecture);
 
 }  // namespace troupe::cuda::cudnn

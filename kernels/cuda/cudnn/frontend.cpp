@@ -110,6 +110,8 @@ Attributes masked_and_scaled(Graph& graph, const GraphShape& shape) {
       .set_padding_mask(true)
       .set_seq_len_q(table(graph, query_lengths_id, shape.capacity.documents, DataType_t::INT32))
       .set_seq_len_kv(table(graph, key_lengths_id, shape.capacity.documents, DataType_t::INT32));
+  // The bound counts the query's own key, as a window does.
+  if (shape.layout.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(shape.layout.window));
   return attributes;
 }
 
@@ -170,13 +172,32 @@ void choose_engine(Graph& graph, const GraphShape& shape, cudnnHandle_t handle) 
     throw Refusal(fmt::format("cuDNN would need over {} MiB of workspace", shape.workspace_limit >> 20));
 }
 
+// Returns the bytes of the workspace.
+int64_t compile(Graph& graph) {
+  require(graph.build_plans(), "cuDNN cannot compile the graph");
+  int64_t bytes = 0;
+  require(graph.get_workspace_size(bytes), "cuDNN gives no workspace size");
+  return bytes;
+}
+
+std::unique_ptr<Graph> choose_engine_for(const GraphShape& shape, int architecture,
+                                         std::string_view properties) {
+  require_library();
+  const auto device = std::make_shared<frontend::DeviceProperties>();
+  require(device->deserialize({properties.begin(), properties.end()}),
+          "cuDNN cannot read the device properties");
+  std::unique_ptr<Graph> graph = make_graph(shape, architecture);
+  graph->set_device_properties(device);
+  choose_engine(*graph, shape, nullptr);
+  return graph;
+}
+
 class FrontendPlan final : public Plan {
  public:
   FrontendPlan(const GraphShape& shape, int architecture, cudnnHandle_t handle)
       : graph_(make_graph(shape, architecture)), handle_(handle) {
     choose_engine(*graph_, shape, handle);
-    require(graph_->build_plans(), "cuDNN cannot compile the graph");
-    require(graph_->get_workspace_size(workspace_bytes_), "cuDNN gives no workspace size");
+    workspace_bytes_ = compile(*graph_);
     for (int64_t id = operand_id(0); id <= key_lengths_id; ++id) addresses_[id] = nullptr;
   }
 
@@ -203,8 +224,7 @@ class FrontendPlan final : public Plan {
 
 class FrontendPlanner final : public Planner {
  public:
-  FrontendPlanner(int gpu, int architecture, cudaStream_t stream)
-      : gpu_(gpu), architecture_(architecture), stream_(stream) {
+  FrontendPlanner(int gpu, int architecture, cudaStream_t stream) : gpu_(gpu), architecture_(architecture) {
     select_gpu();
     cudnnHandle_t handle = nullptr;
     cudnnStatus_t status = frontend::detail::create_handle(&handle);
@@ -221,11 +241,6 @@ class FrontendPlanner final : public Planner {
     return refusing([&] { return std::make_unique<FrontendPlan>(shape, architecture_, handle_.get()); });
   }
 
-  void synchronize() override {
-    if (const cudaError_t status = cudaStreamSynchronize(stream_); status != cudaSuccess)
-      throw RunError("GPU {} failed while attention was being planned: {}", gpu_, cudaGetErrorString(status));
-  }
-
  private:
   struct DestroyHandle {
     void operator()(cudnnHandle_t handle) const { frontend::detail::destroy_handle(handle); }
@@ -238,7 +253,6 @@ class FrontendPlanner final : public Planner {
 
   int gpu_;
   int architecture_;
-  cudaStream_t stream_;
   std::unique_ptr<cudnnContext, DestroyHandle> handle_;
 };
 
@@ -252,15 +266,11 @@ std::unique_ptr<Planner> make_planner(int gpu, int architecture, cudaStream_t st
 }
 
 void check_support(const GraphShape& shape, int architecture, std::string_view properties) {
-  refusing([&] {
-    require_library();
-    const auto device = std::make_shared<frontend::DeviceProperties>();
-    require(device->deserialize({properties.begin(), properties.end()}),
-            "cuDNN cannot read the device properties");
-    const std::unique_ptr<Graph> graph = make_graph(shape, architecture);
-    graph->set_device_properties(device);
-    choose_engine(*graph, shape, nullptr);
-  });
+  refusing([&] { choose_engine_for(shape, architecture, properties); });
+}
+
+int64_t check_compilation(const GraphShape& shape, int architecture, std::string_view properties) {
+  return refusing([&] { return compile(*choose_engine_for(shape, architecture, properties)); });
 }
 
 std::string library_version() { return load() ? spelled(frontend::detail::get_backend_version()) : ""; }

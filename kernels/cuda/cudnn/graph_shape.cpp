@@ -1,29 +1,16 @@
 #include "kernels/cuda/cudnn/graph_shape.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 namespace troupe::cuda::cudnn {
 namespace {
 
-constexpr int64_t mebibyte = int64_t{1} << 20;
-
-// On Hopper a deterministic backward pass stores every score's gradient, which is quadratic in the length.
-constexpr int64_t deterministic_workspace_limit = 512 * mebibyte;
-
 int64_t whole_granules(int64_t tokens) { return round_up(tokens, token_granule); }
-
-int64_t power_of_two(int64_t least) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(least)); }
 
 // SM8x and SM12x share a backward kernel that reads only a padded log_sum, keeps its sums padded too, and has
 // no deterministic form for packed rows.
 bool pads_documents(int architecture) { return architecture / 10 == 8 || architecture / 10 == 12; }
-
-// Padded sums take 8 bytes for each element of the queries, so this lets padding quadruple a large batch.
-int64_t workspace_limit(const Layout& layout, const Extent& capacity) {
-  return std::max(1024 * mebibyte, 32 * capacity.tokens * layout.cols_of(operand::query));
-}
 
 bool must_be_dense(const Layout& layout, int index, int architecture) {
   if (!layout.backward) return false;
@@ -59,31 +46,25 @@ std::vector<Extent> capacities_up_to(const Extent& largest) {
   return capacities;
 }
 
-Extent capacity_around(const Extent& extent) {
-  return {whole_granules(power_of_two(extent.tokens)), power_of_two(extent.documents),
-          whole_granules(power_of_two(extent.longest))};
-}
-
-std::vector<GraphShape> graph_shapes(const Layout& layout, const Extent& capacity, int architecture) {
-  GraphShape shape{.layout = layout,
-                   .capacity = capacity,
-                   .padded_log_sum = pads_documents(architecture),
-                   .workspace_limit = workspace_limit(layout, capacity)};
+std::vector<GraphShape> graph_shapes(const Layout& layout, const Extent& capacity, int architecture,
+                                     bool deterministic, int64_t workspace_limit) {
+  GraphShape shape{layout, capacity, pads_documents(architecture), deterministic && layout.backward,
+                   workspace_limit};
+  if (layout.window >= capacity.longest) shape.layout.window = 0;
+  GraphShape dense = shape;
   for (int index = 0; index < layout.operands(); ++index) {
+    dense.layout.strides[index] = layout.cols_of(index);
     if (must_be_dense(layout, index, architecture)) shape.layout.strides[index] = layout.cols_of(index);
   }
-  if (!layout.backward || pads_documents(architecture)) return {shape};
-
-  GraphShape deterministic = shape;
-  deterministic.deterministic = true;
-  deterministic.workspace_limit = deterministic_workspace_limit;
-  return {deterministic, shape};
+  if (dense.layout == shape.layout) return {shape};
+  return {shape, dense};
 }
 
 std::optional<std::string> objection(const GraphShape& shape) {
+  if (shape.deterministic && shape.padded_log_sum) return "on this GPU it cannot sum in a fixed order";
   // Documents are one dimension of cuDNN's grids.
   if (shape.capacity.documents > std::numeric_limits<uint16_t>::max())
-    return "batches of more than 65535 documents";
+    return "a batch may have more than 65535 documents";
 
   // The tables hold 64-bit offsets, but nothing promises that cuDNN's arithmetic within a document does.
   const PerOperand<int64_t>& strides = shape.layout.strides;
@@ -92,7 +73,7 @@ std::optional<std::string> objection(const GraphShape& shape) {
     const int widest = shape.layout.backward ? operand::query : operand::log_sum;
     elements = std::max(elements, shape.capacity.padded_tokens() * shape.layout.cols_of(widest));
   }
-  if (elements > std::numeric_limits<int32_t>::max()) return "batches whose offsets would exceed 32 bits";
+  if (elements > std::numeric_limits<int32_t>::max()) return "a batch's offsets could exceed 32 bits";
   return std::nullopt;
 }
 

@@ -13,7 +13,7 @@ struct GraphShape {
   Extent capacity;
   bool padded_log_sum = false;  // cuDNN then sees a copy: [documents, heads, longest].
   bool deterministic = false;
-  int64_t workspace_limit = 0;  // Bytes, besides the frontend's own buffers, which follow the token count.
+  int64_t workspace_limit = 0;  // Bytes.
 };
 
 // Capacities of tokens and of lengths are multiples of this, which also keeps the frontend's buffers aligned
@@ -25,13 +25,12 @@ constexpr int64_t token_granule = 64;
 // rare one.
 std::vector<Extent> capacities_up_to(const Extent& largest);
 
-// For a call that nothing prepared: powers of two, so that calls of growing size cause few plans.
-Extent capacity_around(const Extent& extent);
+// The graphs that could serve a layout: one that copies only the operands that it must, and then, if that is
+// another, one that sees all of them dense.
+std::vector<GraphShape> graph_shapes(const Layout& layout, const Extent& capacity, int architecture,
+                                     bool deterministic, int64_t workspace_limit);
 
-// The graphs that could serve a layout, the preferred one first.
-std::vector<GraphShape> graph_shapes(const Layout& layout, const Extent& capacity, int architecture);
-
-// As for a call: why this graph is too large to trust, if it is.
+// As for a call: why cuDNN must not get this graph, if it must not.
 std::optional<std::string> objection(const GraphShape& shape);
 
 }  // namespace troupe::cuda::cudnn

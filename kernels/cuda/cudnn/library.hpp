@@ -43,17 +43,16 @@ class Planner {
 
   // Takes up to seconds. Throws Refusal.
   virtual std::unique_ptr<Plan> plan(const GraphShape& shape) = 0;
-
-  // Blocks until the stream is idle.
-  virtual void synchronize() = 0;
 };
 
 // Throws Refusal.
 std::unique_ptr<Planner> make_planner(int gpu, int architecture, cudaStream_t stream);
 
-// Takes a graph through all of planning but the compilation, for the GPU that `properties` describes in
-// cuDNN's JSON. That GPU need not be present. Throws Refusal.
+// Both are for the GPU that `properties` describes in cuDNN's JSON, which need not be present, and throw
+// Refusal. The first takes a graph through all of planning but the compilation. The second compiles it too,
+// for which the driver must agree to load the code, and returns the bytes of its workspace.
 void check_support(const GraphShape& shape, int architecture, std::string_view properties);
+int64_t check_compilation(const GraphShape& shape, int architecture, std::string_view properties);
 
 // Such as "9.19.0", or empty if cuDNN is missing.
 std::string library_version();

@@ -15,6 +15,11 @@ void check_support(const GraphShape& /*shape*/, int /*architecture*/, std::strin
   refuse();
 }
 
+int64_t check_compilation(const GraphShape& /*shape*/, int /*architecture*/,
+                          std::string_view /*properties*/) {
+  refuse();
+}
+
 std::string library_version() { return {}; }
 
 }  // namespace troupe::cuda::cudnn

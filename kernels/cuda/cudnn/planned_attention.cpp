@@ -1,247 +1,162 @@
 #include "kernels/cuda/cudnn/planned_attention.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
-#include <set>
-#include <vector>
 
+#include "core/cuda/cuda_calls.hpp"
 #include "core/error.hpp"
 #include "kernels/cuda/cudnn/staging.hpp"
 
 namespace troupe::cuda::cudnn {
 namespace {
 
-// Where the parts of one plan's scratch memory start, in bytes.
-struct ScratchMap {
-  int64_t lengths = 0;
-  PerOperand<int64_t> offsets{};
-  PerOperand<std::optional<int64_t>> copies;  // Only for the operands that cuDNN does not see in place.
-  int64_t workspace = 0;
-  int64_t bytes = 0;
-};
+Bindings bind(const View& memory, const ScratchMap& map, const Call& call, int operands) {
+  auto* const scratch = memory.as<std::byte>();
+  Bindings bindings{.lengths = reinterpret_cast<int32_t*>(scratch + map.lengths),
+                    .workspace = scratch + map.workspace};
+  for (int index = 0; index < operands; ++index) {
+    bindings.operands[index] = map.copies[index] ? scratch + *map.copies[index] : call.views[index].data;
+    bindings.offsets[index] = reinterpret_cast<int64_t*>(scratch + map.offsets[index]);
+  }
+  return bindings;
+}
 
-ScratchMap map_scratch(const Layout& layout, const GraphShape& shape, int64_t workspace_bytes) {
-  ScratchMap map;
-  const auto take = [&map](int64_t count, int64_t size) {
-    return std::exchange(map.bytes, map.bytes + round_up(count * size, buffer_alignment));
-  };
+Trial trial_of(const GraphShape& shape) {
   const Extent& capacity = shape.capacity;
-  map.lengths = take(capacity.documents, sizeof(int32_t));
-  for (int index = 0; index < layout.operands(); ++index) {
-    map.offsets[index] = take(capacity.documents + 1, sizeof(int64_t));
-    const int64_t row_bytes = layout.cols_of(index) * size_of(layout.dtype_of(index));
-    if (index == operand::log_sum && shape.padded_log_sum) {
-      map.copies[index] = take(capacity.padded_tokens(), row_bytes);
-    } else if (shape.layout.strides[index] != layout.strides[index]) {
-      map.copies[index] = take(capacity.tokens, row_bytes);
-    }
-  }
-  map.workspace = take(workspace_bytes, 1);
-  return map;
+  return {"cuDNN's attention",
+          fmt::format("{}, {} tokens, {} documents, longest {}, fixed order {}", shape.layout.text(),
+                      capacity.tokens, capacity.documents, capacity.longest, shape.deterministic)};
 }
-
-// The calls of one layout up to one capacity. Without a plan it records that they were declined, so that
-// launching them tries nothing again.
-struct Bucket {
-  GraphShape shape;
-  std::unique_ptr<Plan> plan;
-  ScratchMap scratch;
-  bool tried = false;  // If not, the call that prepared it met an objection.
-};
-
-// Of the buckets that hold the extent, the cheapest with a plan, else one without, else null.
-const Bucket* best_of(const std::vector<Bucket>& buckets, const Extent& extent) {
-  const auto cost = [](const Bucket& bucket) {
-    return std::tuple(!bucket.plan, bucket.shape.capacity.padded_tokens(), bucket.shape.capacity.tokens);
-  };
-  const Bucket* best = nullptr;
-  for (const Bucket& bucket : buckets) {
-    if (bucket.shape.capacity.holds(extent) && (!best || cost(bucket) < cost(*best))) best = &bucket;
-  }
-  return best;
-}
-
-const char* name_of(const Layout& layout) {
-  return layout.backward ? kernel::AttentionBackward::name : kernel::Attention::name;
-}
-
-class PlannedAttention final : public FusedAttention {
- public:
-  PlannedAttention(Device& device, int architecture, cudaStream_t stream, OpenPlanner open_planner,
-                   std::function<void(const std::string&)> note)
-      : device_(device),
-        architecture_(architecture),
-        stream_(stream),
-        open_planner_(std::move(open_planner)),
-        note_(std::move(note)) {}
-
-  void prepare(const kernel::Attention& call) override { prepare(call_of(call)); }
-  void prepare(const kernel::AttentionBackward& call) override { prepare(call_of(call)); }
-  bool launch(const kernel::Attention& call) override { return launch(call_of(call)); }
-  bool launch(const kernel::AttentionBackward& call) override { return launch(call_of(call)); }
-
- private:
-  void prepare(const Call& call) {
-    const Layout layout = call.layout();
-    std::vector<Bucket>& buckets = buckets_[layout];
-    const bool declined = declines(call);
-    for (const Extent& capacity : capacities_up_to(call.extent())) {
-      const auto same = [&](const Bucket& bucket) {
-        return bucket.shape.capacity == capacity && (declined || bucket.tried);
-      };
-      if (std::any_of(buckets.begin(), buckets.end(), same)) continue;
-      // A smaller call may escape the objection, and must still cause no planning. Calls with a window or
-      // dropout share their layout with others, which must still get their plans.
-      buckets.push_back(declined ? Bucket{{layout, capacity}} : make_bucket(layout, capacity));
-    }
-  }
-
-  bool launch(const Call& call) {
-    if (declines(call)) return false;
-    const Layout layout = call.layout();
-    std::vector<Bucket>& buckets = buckets_[layout];
-    const Bucket* bucket = best_of(buckets, call.extent());
-    if (!bucket) bucket = &buckets.emplace_back(make_bucket(layout, capacity_around(call.extent())));
-    if (!bucket->plan) return false;
-    run(*bucket, call);
-    return true;
-  }
-
-  // Covers all that needs no plan to decide.
-  bool declines(const Call& call) {
-    if (const std::optional<std::string> reason = objection(call, architecture_)) {
-      note_once("attention takes the general path for " + *reason);
-      return true;
-    }
-    if (open_planner_) {
-      try {
-        planner_ = std::exchange(open_planner_, nullptr)();
-      } catch (const Refusal& refusal) {
-        note_once(fmt::format("attention takes the general path, as {}", refusal.what()));
-      }
-    }
-    return !planner_;
-  }
-
-  Bucket make_bucket(const Layout& layout, const Extent& capacity) {
-    // The larger capacities come first. What became of them guides this one.
-    bool unordered = false;
-    bool explained = false;
-    for (const Bucket& earlier : buckets_[layout]) {
-      unordered |= earlier.plan && !earlier.shape.deterministic;
-      explained |= earlier.tried && !earlier.plan && earlier.shape.capacity.holds(capacity);
-    }
-
-    std::string reason;
-    for (const GraphShape& shape : graph_shapes(layout, capacity, architecture_)) {
-      // A fixed order costs time and memory, and repeats a run only if every batch has it.
-      if (shape.deterministic && unordered) continue;
-      if (std::optional<std::string> excess = objection(shape)) {
-        reason = std::move(*excess);
-        break;
-      }
-      try {
-        Bucket bucket{.shape = shape, .plan = planner_->plan(shape), .tried = true};
-        bucket.scratch = map_scratch(layout, shape, bucket.plan->workspace_bytes());
-        warm_up(layout, bucket);
-        const char* order =
-            shape.deterministic ? ", summing in a fixed order" : ", summing in no fixed order";
-        note_once(fmt::format("{} uses cuDNN{}", name_of(layout), layout.backward ? order : ""));
-        return bucket;
-      } catch (const Refusal& refusal) {
-        reason = fmt::format("batches of {} documents whose longest has {} tokens, as {}", capacity.documents,
-                             capacity.longest, refusal.what());
-      }
-    }
-    if (!explained) note_once(fmt::format("{} takes the general path for {}", name_of(layout), reason));
-    return {.shape = {layout, capacity}, .tried = true};
-  }
-
-  // Provides the scratch memory and runs the plan on one short document of zeros, since a kernel's first
-  // launch can stall the device. Throws Refusal if that shows a lack of memory or a plan that does not run.
-  void warm_up(const Layout& layout, const Bucket& bucket) {
-    std::vector<Buffer> buffers;
-    const auto zeros = [&](DType dtype, int64_t rows, int64_t cols, int64_t stride) {
-      buffers.push_back(device_.allocate(Memory::device, dtype, rows * stride, "warming up attention"));
-      return View{buffers.back().view().data, dtype, rows, cols, stride};
-    };
-    std::optional<std::string> failure;
-    try {
-      if (bucket.scratch.bytes > scratch_.view().bytes()) {
-        planner_->synchronize();
-        scratch_ = device_.allocate(Memory::device, DType::u8, bucket.scratch.bytes, "cuDNN's attention");
-      }
-      Call call{.pattern = {.offsets = zeros(DType::i32, 2, 1, 1)}, .backward = layout.backward};
-      for (int index = 0; index < layout.operands(); ++index) {
-        call.views[index] =
-            zeros(layout.dtype_of(index), token_granule, layout.cols_of(index), layout.strides[index]);
-      }
-      run(bucket, call);
-    } catch (const RunError& error) {
-      failure = error.what();
-    }
-    // A fault on the device is past declining, and ends the job from here.
-    planner_->synchronize();
-    if (failure) throw Refusal(fmt::format("its trial run failed ({})", *failure));
-  }
-
-  Bindings bind(const Bucket& bucket, const Call& call) const {
-    auto* const scratch = scratch_.view().as<std::byte>();
-    const ScratchMap& map = bucket.scratch;
-    Bindings bindings{.lengths = reinterpret_cast<int32_t*>(scratch + map.lengths),
-                      .workspace = scratch + map.workspace};
-    for (int index = 0; index < bucket.shape.layout.operands(); ++index) {
-      bindings.operands[index] = map.copies[index] ? scratch + *map.copies[index] : call.views[index].data;
-      bindings.offsets[index] = reinterpret_cast<int64_t*>(scratch + map.offsets[index]);
-    }
-    return bindings;
-  }
-
-  void run(const Bucket& bucket, const Call& call) {
-    const GraphShape& shape = bucket.shape;
-    const Bindings bindings = bind(bucket, call);
-    const auto transfer = [&](bool results) {
-      for (int index = 0; index < shape.layout.operands(); ++index) {
-        if (!bucket.scratch.copies[index] || shape.layout.writes(index) != results) continue;
-        const View& view = call.views[index];
-        if (index == operand::log_sum) {
-          (results ? unpad_log_sum : pad_log_sum)(stream_, view, shape, bindings);
-        } else {
-          const View copy = View::matrix(bindings.operands[index], view.dtype, view.rows, view.cols);
-          copy_rows(stream_, results ? copy : view, results ? view : copy);
-        }
-      }
-    };
-    write_tables(stream_, call.pattern.offsets, call.views[operand::query].rows, shape, bindings);
-    transfer(false);
-    bucket.plan->run(bindings);
-    transfer(true);
-  }
-
-  void note_once(const std::string& text) {
-    if (noted_.insert(text).second) note_(text);
-  }
-
-  Device& device_;
-  int architecture_;
-  cudaStream_t stream_;
-  OpenPlanner open_planner_;
-  std::function<void(const std::string&)> note_;
-  std::set<std::string> noted_;
-  Buffer scratch_;
-  std::unique_ptr<Planner> planner_;
-  std::map<Layout, std::vector<Bucket>> buckets_;  // After the planner, so that the plans go first.
-};
 
 }  // namespace
 
-std::unique_ptr<FusedAttention> make_planned_attention(Device& device, int architecture, cudaStream_t stream,
-                                                       OpenPlanner open_planner,
-                                                       std::function<void(const std::string&)> note) {
-  return std::make_unique<PlannedAttention>(device, architecture, stream, std::move(open_planner),
-                                            std::move(note));
+PlannedAttention::PlannedAttention(Device& device, int architecture, cudaStream_t stream,
+                                   const GpuKernelOptions& options, OpenPlanner open_planner)
+    : device_(device),
+      architecture_(architecture),
+      stream_(stream),
+      options_(options),
+      open_planner_(std::move(open_planner)) {}
+
+// The first capacity holds every call. The others only make smaller batches cheaper.
+std::optional<std::string> PlannedAttention::prepare(const Call& largest, int64_t memory_limit,
+                                                     const Check& check) {
+  if (std::optional<std::string> reason = objection(largest, architecture_)) return reason;
+  const std::vector<Extent> capacities = capacities_up_to(largest.extent());
+  std::optional<std::string> reason;
+  for (const Extent& capacity : capacities) {
+    const auto has_it = [&](const Bucket& bucket) { return bucket.shape.capacity == capacity; };
+    if (ruled_out_ || std::ranges::any_of(buckets_[largest.layout()], has_it)) continue;
+    try {
+      add_bucket(largest, capacity, memory_limit, check);
+    } catch (const Refusal& refusal) {
+      if (capacity != capacities.front()) continue;
+      reason = fmt::format("for {} documents whose longest has {} tokens, {}", capacity.documents,
+                           capacity.longest, refusal.what());
+    }
+  }
+  return ruled_out_ ? ruled_out_ : reason;
+}
+
+bool PlannedAttention::launch(const Call& call) {
+  const auto found = buckets_.find(call.layout());
+  if (ruled_out_ || found == buckets_.end() || objection(call, architecture_)) return false;
+  const auto cost = [](const Bucket& bucket) {
+    return std::pair(bucket.shape.capacity.padded_tokens(), bucket.shape.capacity.tokens);
+  };
+  const Bucket* best = nullptr;
+  for (const Bucket& bucket : found->second) {
+    if (bucket.shape.capacity.holds(call.extent()) && (best == nullptr || cost(bucket) < cost(*best)))
+      best = &bucket;
+  }
+  if (best != nullptr) run(*best, call);
+  return best != nullptr;
+}
+
+// A library that gives wrong numbers for one graph, even on dense operands, is trusted with none.
+void PlannedAttention::add_bucket(const Call& largest, const Extent& capacity, int64_t memory_limit,
+                                  const Check& check) {
+  const Layout layout = largest.layout();
+  const Extent extent = largest.extent();
+  const Extent limits{extent.tokens, capacity.documents, std::min(extent.longest, capacity.longest)};
+  std::vector<GraphShape> shapes =
+      graph_shapes(layout, capacity, architecture_, options_.choices.deterministic, memory_limit);
+  if (needs_dense_) shapes = {shapes.back()};
+  Defect first_defect;
+  for (const GraphShape& shape : shapes) {
+    if (const std::optional<std::string> reason = objection(shape)) throw Refusal(*reason);
+    std::optional<Bucket> bucket;
+    const Defect defect = options_.trials->find_defect(trial_of(shape), [&](bool compare) {
+      bucket = make_bucket(layout, shape);
+      return check(limits, compare, [&](const Call& call) {
+        cuda::check(cudaMemsetAsync(scratch_.view().data, 0xff, bucket->scratch.bytes, stream_),
+                    "the self-check");
+        run(*bucket, call);
+      });
+    });
+    if (defect) {
+      first_defect = first_defect ? first_defect : defect;
+      continue;
+    }
+    buckets_[layout].push_back(std::move(*bucket));
+    if (!first_defect) return;
+    needs_dense_ = true;
+    return options_.warn(
+        fmt::format("cuDNN's attention failed its self-check: {}. It passes on dense copies of its operands, "
+                    "for which steps may take a few percent longer",
+                    *first_defect));
+  }
+  ruled_out_ = fmt::format("it failed its self-check ({})", *first_defect);
+  scratch_ = {};
+  if (options_.choices.attention != AttentionPath::cudnn)
+    options_.warn(fmt::format(
+        "cuDNN's attention failed its self-check: {}. Steps may take a tenth longer with troupe's own",
+        *first_defect));
+}
+
+PlannedAttention::Bucket PlannedAttention::make_bucket(const Layout& layout, const GraphShape& shape) {
+  std::unique_ptr<Plan> plan = planner().plan(shape);
+  const ScratchMap map(layout, shape, plan->workspace_bytes());
+  if (map.bytes > shape.workspace_limit)
+    throw Refusal(fmt::format("cuDNN would need over {} MiB of workspace", shape.workspace_limit >> 20));
+  if (map.bytes > scratch_.view().bytes()) {
+    cuda::check(cudaStreamSynchronize(stream_), "planning attention");
+    scratch_ = {};
+    scratch_ = device_.allocate(Memory::device, DType::u8, map.bytes, "cuDNN's attention");
+  }
+  return {shape, std::move(plan), map};
+}
+
+Planner& PlannedAttention::planner() {
+  try {
+    if (!planner_) planner_ = open_planner_();
+  } catch (const Refusal& refusal) {
+    ruled_out_ = refusal.what();
+    throw;
+  }
+  return *planner_;
+}
+
+void PlannedAttention::run(const Bucket& bucket, const Call& call) {
+  const GraphShape& shape = bucket.shape;
+  const Bindings bindings = bind(scratch_.view(), bucket.scratch, call, shape.layout.operands());
+  const auto transfer = [&](bool results) {
+    for (int index = 0; index < shape.layout.operands(); ++index) {
+      if (!bucket.scratch.copies[index] || shape.layout.writes(index) != results) continue;
+      const View& view = call.views[index];
+      if (index == operand::log_sum) {
+        (results ? unpad_log_sum : pad_log_sum)(stream_, view, shape, bindings);
+      } else {
+        const View copy = View::matrix(bindings.operands[index], view.dtype, view.rows, view.cols);
+        copy_rows(stream_, results ? copy : view, results ? view : copy);
+      }
+    }
+  };
+  write_tables(stream_, call.pattern.offsets, call.views[operand::query].rows, shape, bindings);
+  transfer(false);
+  bucket.plan->run(bindings);
+  transfer(true);
 }
 
 }  // namespace troupe::cuda::cudnn

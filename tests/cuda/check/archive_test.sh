@@ -29,4 +29,4 @@ reports_no_device plain
 echo "glibc='glibc 99'" >>"$check/built"
 rm -r "${check:?}/bin"
 reports_no_device fallback
-"$check/run" --output rehearsal --module "$standin" --tiny --only parity
+"$check/run" --output rehearsal --module "$standin" --tiny --only parity --item 'fp32, SGD'

@@ -17,7 +17,8 @@ class GpuCheck : public testing::Test {
         Flags{{"output", scratch_ / "out"}, {"module", TROUPE_STANDIN}, {"kernel_tests", kernel_tests_}} |
             options);
     words.insert(words.end(), {"--tiny", "--troupe"});
-    Ended ended = Running({}, variables, Running::Errors::file, words).wait();
+    Ended ended =
+        Running({}, Flags{{"TROUPE_STANDIN_CUDNN", "1"}} | variables, Running::Errors::file, words).wait();
     EXPECT_EQ(read_file(scratch_ / "out/report.txt"), ended.output);
     return ended;
   }
@@ -48,18 +49,47 @@ TEST_F(GpuCheck, GoesOnPastACrash) {
 
 TEST_F(GpuCheck, FindsParityOnOneGpu) {
   const Ended ended = check({{"only", "parity"}});
-  EXPECT_TRUE(mentions(ended.output, {"Stand-in GPU", "5 passed, 0 failed"}));
+  EXPECT_TRUE(mentions(ended.output, {"Stand-in GPU", "18 passed, 0 failed"}));
   EXPECT_EQ(ended.status, 0);
+}
+
+TEST_F(GpuCheck, FailsAnItemThatFallsBack) {
+  const Flags one_item{{"only", "sweep"}, {"item", "the defaults"}};
+  EXPECT_TRUE(mentions(check(one_item, {{"TROUPE_STANDIN_CUDNN", "0"}}).output,
+                       {"fell back", "does not use cuDNN", "0 passed, 1 failed"}));
+  EXPECT_TRUE(mentions(check(one_item, {{"TROUPE_STANDIN_FAULTS", "cublas_first_wrong"}}).output,
+                       {"fell back", "self-check", "0 passed, 1 failed"}));
+}
+
+TEST_F(GpuCheck, RunsAFaultAgainToLocateIt) {
+  fake_kernel_tests(R"(*list*) printf 'Faulty.\n  A\n' ;;
+                       *) echo "${CUDA_LAUNCH_BLOCKING:+rope} failed: cudaErrorIllegalAddress"; exit 1 ;;)");
+  EXPECT_TRUE(
+      mentions(check({{"only", "kernels"}}).output, {"Again, with blocking launches", "rope failed"}));
+}
+
+TEST_F(GpuCheck, UsesTheSanitizerWhereThereIsOne) {
+  EXPECT_TRUE(mentions(check({{"only", "sanitizer"}}).output, {"not installed", "0 failed, 4 skipped"}));
+  fake_kernel_tests(R"(--tool) echo "========= ERROR SUMMARY of $2"; test "$2" != racecheck ;;)");
+  EXPECT_TRUE(mentions(check({{"only", "sanitizer"}, {"sanitizer", kernel_tests_}}).output,
+                       {"FAILED  racecheck", "SUMMARY of memcheck", "3 passed, 1 failed"}));
+}
+
+TEST_F(GpuCheck, ProfilesByKernelAndShape) {
+  EXPECT_TRUE(mentions(check({{"only", "profile"}}).output,
+                       {"the GPU is idle for", "TFLOP/s", "attention backward",
+                        "matmul 8 x 96 x 64 NT bfloat16", "3 passed, 0 failed"}));
 }
 
 TEST_F(GpuCheck, TracesGroups) {
   EXPECT_TRUE(mentions(check({{"only", "groups"}}).output,
-                       {"tensor group: busy", "data group: busy", "5 passed, 0 failed"}));
+                       {"tensor group: busy", "data group: busy", "7 passed, 0 failed"}));
 }
 
 TEST_F(GpuCheck, ClaimsNoSpeedFromARehearsal) {
-  const Ended ended = check({{"only", "speed"}});
-  EXPECT_TRUE(mentions(ended.output, {"no python3", "1 passed, 0 failed, 1 skipped"}));
+  const Ended ended = check({{"only", "speed,workloads,sweep,compile"}});
+  EXPECT_TRUE(
+      mentions(ended.output, {"no python3", "head_chunk_size 8192", "17 passed, 0 failed, 2 skipped"}));
   EXPECT_FALSE(mentions(ended.output, {"tokens/s"}));
 }
 

@@ -1,4 +1,4 @@
-// The doctor, and the kernels' tests.
+// The doctor, and the kernels' tests, alone and under compute-sanitizer.
 #include <algorithm>
 #include <atomic>
 #include <sstream>
@@ -24,24 +24,47 @@ test::Words list_suites(const Stage& stage) {
   return suites;
 }
 
-// Which library takes which call is worth reporting for cuDNN alone, whose tests pass on either path.
+// The cases themselves fail if a kernel falls back.
 std::string run_suite(const Stage& stage, const std::string& suite) {
-  const std::string output = stage.runner.run({stage.options.kernel_tests, "--gtest_filter=" + suite + "*"},
-                                              120s, {{"RC_PARAMS", "seed=1"}});
-  return suite.starts_with("Cudnn") ? lines_starting(output, {"note:"}) : "";
+  const std::string output = stage.runner.run_on_gpu(
+      {stage.options.kernel_tests, "--gtest_filter=" + suite + "*"}, 180s, {{"RC_PARAMS", "seed=1"}});
+  if (output.find("[       OK ]") == std::string::npos && output.find("[  SKIPPED ]") != std::string::npos)
+    throw Skipped("it does not apply to this GPU");
+  return "";
 }
 
 }  // namespace
 
 void check_doctor(const Stage& stage) {
-  stage.report.item("troupe doctor", [&] { return stage.runner.run({stage.options.troupe, "doctor"}, 90s); });
+  stage.report.item("troupe doctor", [&] {
+    std::string output = stage.runner.run_on_gpu({stage.options.troupe, "doctor"}, 180s);
+    if (output.find("problem:") != std::string::npos) throw RunError("{}", output);
+    return output;
+  });
+}
+
+// Attention gets three of its tools, and troupe's other kernels the check of memory.
+void check_sanitizer(const Stage& stage) {
+  for (const auto& [tool, tests] : {std::pair{"memcheck", "FlashAttention.*"},
+                                    {"racecheck", "FlashAttention.*"},
+                                    {"synccheck", "FlashAttention.*"},
+                                    {"memcheck", "-*Attention*:*Matmul*"}}) {
+    stage.report.item(fmt::format("{} on the kernel tests {}", tool, tests), [&, tool = tool, tests = tests] {
+      if (stage.options.sanitizer.empty()) throw Skipped("compute-sanitizer is not installed");
+      const std::string output = stage.runner.run(
+          {stage.options.sanitizer, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no",
+           "--print-limit", "5", stage.options.kernel_tests, fmt::format("--gtest_filter={}", tests)},
+          200s, {{"RC_PARAMS", "seed=1 max_success=10"}});
+      return lines_starting(output, {"========= ERROR SUMMARY", "========= RACECHECK SUMMARY"});
+    });
+  }
 }
 
 // A fault spoils its process's GPU context, so each suite has its own. A few run at once, since the
 // references on the CPU take most of the time.
 void check_kernels(const Stage& stage) {
   test::Words suites;
-  stage.report.item("the list of kernel tests", [&] {
+  stage.report.step("the list of kernel tests", [&] {
     suites = list_suites(stage);
     return fmt::format("{} suites", suites.size());
   });

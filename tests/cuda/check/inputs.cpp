@@ -7,28 +7,13 @@
 #include "core/file.hpp"
 #include "core/random.hpp"
 #include "io/weights/tensor_files.hpp"
-#include "model/families.hpp"
+#include "model/families/families.hpp"
 
 namespace troupe::gpu_check {
 namespace {
 
-Json config_of(const Shape& shape) {
-  return {{"architectures", Json::array({"Qwen2ForCausalLM"})},
-          {"model_type", "qwen2"},
-          {"hidden_size", shape.hidden},
-          {"num_hidden_layers", shape.layers},
-          {"num_attention_heads", shape.heads},
-          {"num_key_value_heads", shape.key_value_heads},
-          {"intermediate_size", shape.intermediate},
-          {"vocab_size", shape.vocabulary},
-          {"max_position_embeddings", 32768},
-          {"rms_norm_eps", 1e-6},
-          {"rope_theta", 1e6},
-          {"tie_word_embeddings", true}};
-}
-
-Parameters parameters_for(const Shape& shape) {
-  return parameters_of(make_model(ModelConfig(config_of(shape), shape.name)));
+Parameters parameters_for(const Json& config) {
+  return parameters_of(make_model(ModelConfig(config, "the GPU check")));
 }
 
 // Drawing every weight would take a minute, so each run of rows is a copy from a random place in a pool.
@@ -58,28 +43,54 @@ class Pool {
 
 }  // namespace
 
-int64_t parameter_count(const Shape& shape) {
-  const Parameters parameters = parameters_for(shape);
-  int64_t count = 0;
-  for (const Parameter& parameter : parameters.all) count += parameter.rows * parameter.cols;
-  return count;
+Json config_of(const Shape& shape, const std::string& family) {
+  Json config{{"model_type", family}, {"vocab_size", shape.vocabulary}};
+  if (family == "gpt2") {
+    config.update({{"n_embd", shape.hidden},
+                   {"n_layer", shape.layers},
+                   {"n_head", shape.heads},
+                   {"n_inner", shape.intermediate},
+                   {"n_positions", 1024}});
+  } else if (family == "distilbert") {
+    config.update({{"dim", shape.hidden},
+                   {"n_layers", shape.layers},
+                   {"n_heads", shape.heads},
+                   {"hidden_dim", shape.intermediate}});
+  } else {
+    config.update({{"hidden_size", shape.hidden},
+                   {"num_hidden_layers", shape.layers},
+                   {"num_attention_heads", shape.heads},
+                   {"intermediate_size", shape.intermediate}});
+  }
+  if (family.ends_with("bert")) {
+    config.update({{"id2label", {{"0", "no"}, {"1", "yes"}}}, {"max_position_embeddings", 1024}});
+  } else if (family != "gpt2") {
+    config.update({{"num_key_value_heads", shape.key_value_heads},
+                   {"max_position_embeddings", 32768},
+                   {"rope_theta", 1e6},
+                   {"tie_word_embeddings", true}});
+  }
+  if (family == "mistral") config["sliding_window"] = 48;
+  return config;
 }
 
-void write_model(const Shape& shape, double deviation, const std::filesystem::path& folder) {
-  const Parameters parameters = parameters_for(shape);
+int64_t parameter_count(const Shape& shape) { return parameters_for(config_of(shape)).count(); }
+
+void write_model(const Json& config, double deviation, const std::filesystem::path& folder) {
+  const Parameters parameters = parameters_for(config);
   std::vector<TensorInfo> tensors = parameters.tensors();
   for (TensorInfo& tensor : tensors) tensor.dtype = DType::bf16;
   std::filesystem::create_directories(folder);
-  write_json(folder / "config.json", config_of(shape));
+  write_json(folder / "config.json", config);
   TensorFiles::create(folder, tensors);
 
   const TensorFiles files(folder, TensorFiles::Access::write);
   Pool pool(deviation);
-  std::vector<float> ones(shape.hidden, 1);
   for (const Parameter& parameter : parameters.all) {
     for (const Piece& piece : parameter.pieces) {
       if (parameter.role == Parameter::Role::norm) {
-        files.write(piece.tensor.name, piece.box, View::vector(ones.data(), DType::f32, shape.hidden));
+        std::vector<float> ones(piece.box.size(), 1);
+        files.write(piece.tensor.name, piece.box, View::vector(ones.data(), DType::f32, piece.box.size()));
       } else {
         pool.fill(files, piece);
       }
@@ -87,13 +98,15 @@ void write_model(const Shape& shape, double deviation, const std::filesystem::pa
   }
 }
 
-void write_rows(const Shape& shape, int64_t count, const std::vector<int64_t>& lengths,
+void write_rows(const Json& config, int64_t count, const std::vector<int64_t>& lengths,
                 const std::filesystem::path& file) {
+  const int64_t vocabulary = config.at("vocab_size");
   std::string text;
   for (int64_t row = 0; row < count; ++row) {
     std::vector<int64_t> tokens(lengths[row % std::ssize(lengths)]);
-    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = RandomKey(3)[row][i].below(shape.vocabulary);
-    text += fmt::format("{{\"input_ids\": [{}]}}\n", fmt::join(tokens, ", "));
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = RandomKey(3)[row][i].below(vocabulary);
+    text += fmt::format("{{\"input_ids\": [{}]{}}}\n", fmt::join(tokens, ", "),
+                        config.contains("id2label") ? fmt::format(", \"label\": {}", row % 3 % 2) : "");
   }
   write_file(file, text);
 }

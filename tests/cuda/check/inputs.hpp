@@ -1,9 +1,10 @@
-// Random Qwen2 models and rows, written without Python and fast enough for billions of weights.
+// Random models and rows, written without Python and fast enough for billions of weights.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <vector>
+
+#include "io/json_file.hpp"
 
 namespace troupe::gpu_check {
 
@@ -17,13 +18,16 @@ struct Shape {
   int64_t vocabulary;
 };
 
+// With each family's own defaults for dropout, a tied head if it has one, and a window of 48 for Mistral.
+Json config_of(const Shape& shape, const std::string& family = "qwen2");
+
 int64_t parameter_count(const Shape& shape);
 
-// In bf16, with a tied head.
-void write_model(const Shape& shape, double deviation, const std::filesystem::path& folder);
+// In bf16.
+void write_model(const Json& config, double deviation, const std::filesystem::path& folder);
 
-// The lengths repeat.
-void write_rows(const Shape& shape, int64_t count, const std::vector<int64_t>& lengths,
+// The lengths repeat. For a classifier, rows are labelled.
+void write_rows(const Json& config, int64_t count, const std::vector<int64_t>& lengths,
                 const std::filesystem::path& file);
 
 }  // namespace troupe::gpu_check

@@ -1,11 +1,12 @@
-// The program behind `run`: finds the GPUs, and shares the time among the stages.
+// The program behind `run`: finds the GPUs, and runs the stages.
 #include <algorithm>
 #include <cstdio>
 
-#include "actors/service/hardware.hpp"
+#include "config/setting_value.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/process.hpp"
+#include "job/setup/hardware.hpp"
 #include "tests/cuda/check/stages.hpp"
 
 namespace troupe::gpu_check {
@@ -17,22 +18,35 @@ constexpr int nothing_checked = 2;
 struct PlannedStage {
   std::string_view name;
   void (*check)(const Stage&);
-  int percent;  // The share of the time that earlier stages must leave to it.
 };
 
+// In the order in which they are worth a rented machine's time.
+constexpr std::array<PlannedStage, 10> all_stages{{{"doctor", check_doctor},
+                                                   {"kernels", check_kernels},
+                                                   {"parity", check_parity},
+                                                   {"speed", check_speed},
+                                                   {"profile", check_profile},
+                                                   {"workloads", check_workloads},
+                                                   {"sweep", check_sweep},
+                                                   {"compile", check_compile},
+                                                   {"groups", check_groups},
+                                                   {"sanitizer", check_sanitizer}}};
+
 std::vector<PlannedStage> choose_stages(const std::string& only) {
-  std::vector<PlannedStage> stages{{"doctor", check_doctor, 10},
-                                   {"kernels", check_kernels, 20},
-                                   {"parity", check_parity, 10},
-                                   {"groups", check_groups, 15},
-                                   {"speed", check_speed, 45}};
-  std::erase_if(stages, [&](const PlannedStage& stage) { return !only.empty() && stage.name != only; });
-  if (stages.empty()) throw InputError("--only {} is not a stage; --help lists them", only);
+  if (only.empty()) return {all_stages.begin(), all_stages.end()};
+  std::vector<PlannedStage> stages;
+  for (const std::string& name : items_of("--only", {only, "the command line"})) {
+    const auto* stage = std::ranges::find(all_stages, name, &PlannedStage::name);
+    if (stage == all_stages.end()) throw InputError("--only {} is not a stage; --help lists them", name);
+    stages.push_back(*stage);
+  }
   return stages;
 }
 
-Environment environment_for(const Options& options) {
+// The check starts with no verdicts, and leaves none behind.
+Environment environment_for(const Options& options, const std::filesystem::path& cache) {
   Environment environment = Environment::of_process();
+  environment.set("XDG_CACHE_HOME", cache);
   environment.set("TROUPE_CUDA_MODULE", options.module);
   environment.set("HF_HUB_OFFLINE", "1");
   if (!environment.get("NCCL_DEBUG")) environment.set("NCCL_DEBUG", "WARN");
@@ -52,10 +66,10 @@ void describe(const Options& options, const Environment& environment, const Cuda
 
 int run(const Options& options) {
   const Clock::time_point start = Clock::now();
-  const std::chrono::milliseconds time = std::chrono::seconds(options.seconds);
   const std::vector<PlannedStage> stages = choose_stages(options.only);
-  const Environment environment = environment_for(options);
-  Report report(options.output);
+  const TemporaryFolder cache(Environment::of_process().temporary_folder());
+  const Environment environment = environment_for(options, cache.path());
+  Report report(options.output, options.item);
   report.say(fmt::format("troupe's GPU check, built from revision {}", options.revision));
   const CudaSurvey survey = survey_gpus(options.troupe, environment);
   describe(options, environment, survey, report);
@@ -64,17 +78,14 @@ int run(const Options& options) {
     return nothing_checked;
   }
 
-  int percent_reserved = 0;
-  for (const PlannedStage& stage : stages) percent_reserved += stage.percent;
   for (const PlannedStage& stage : stages) {
-    percent_reserved -= stage.percent;
-    const Clock::time_point deadline = start + time * (100 - percent_reserved) / 100;
+    const Clock::time_point deadline = Clock::now() + std::chrono::seconds(options.seconds);
     report.say(fmt::format("\n== {}", stage.name));
     try {
       const TemporaryFolder work(environment.temporary_folder());
       stage.check({options, survey.gpus, report, {report, environment, deadline}, work.path()});
     } catch (const std::exception& error) {
-      report.item("setting up", [&]() -> std::string { throw RunError("{}", error.what()); });
+      report.step("setting up", [&]() -> std::string { throw RunError("{}", error.what()); });
     }
   }
   report.say(

@@ -5,17 +5,18 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 namespace troupe::gpu_check {
 
 class MemoryGauge {
  public:
   // Waits a moment for a first reading.
-  MemoryGauge();
+  explicit MemoryGauge(const std::string& gpu_id);
   MemoryGauge(const MemoryGauge&) = delete;
   MemoryGauge& operator=(const MemoryGauge&) = delete;
 
-  // The most bytes that any one GPU has gained since construction. 0 if the driver's NVML does not answer.
+  // The most bytes that the GPU has gained since construction. 0 if the driver's NVML does not answer.
   int64_t peak() const { return *peak_; }
 
  private:

@@ -14,6 +14,8 @@ Options parse_options(std::span<char* const> words) {
   const std::map<std::string_view, std::string*> texts{
       {"--output", &options.output},
       {"--only", &options.only},
+      {"--item", &options.item},
+      {"--sanitizer", &options.sanitizer},
       {"--seconds", &seconds},
       {"--revision", &options.revision},
       {"--troupe", &options.troupe},
@@ -43,10 +45,12 @@ std::string_view usage() {
   return R"(Checks troupe on this machine's GPUs, goes on past failures, and writes a report.
 
   --output FOLDER  Receives report.txt, log.txt and trace.json. The default is gpu-check-report.
-  --only STAGE     Run one of doctor, kernels, parity, groups and speed.
-  --seconds N      The time for all stages together. The default is 450.
+  --only STAGES    Run these, with commas between them: doctor, kernels, parity, speed, profile,
+                   workloads, sweep, compile, groups and sanitizer.
+  --item TEXT      Run only the items whose names hold this text.
+  --seconds N      The time for each stage. The default is 450.
   --tiny           Rehearse on tiny models, with PyTorch on the CPU. No speed is reported.
-  --module FILE    Check this CUDA module instead of the archive's.
+  --module FILE    Check this CUDA module instead of the archive's; `rebuild` makes one.
 
 PYTHON names the interpreter whose PyTorch and NVIDIA wheels are used; the default is python3.
 The exit status is 0 if nothing failed, 1 if something did, and 2 if nothing could be checked.

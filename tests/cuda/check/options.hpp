@@ -9,8 +9,9 @@ namespace troupe::gpu_check {
 
 struct Options {
   std::string output = "gpu-check-report";
-  std::string only;  // One stage's name, or empty for all.
-  int seconds = 450;
+  std::string only;   // Stages' names with commas between them, or empty for all.
+  std::string item;   // Only the items whose names hold this text run.
+  int seconds = 450;  // For each stage.
   bool tiny = false;
   bool help = false;
 
@@ -22,6 +23,7 @@ struct Options {
   std::string python;  // Empty if there is none.
   std::string python_library_path;
   std::string peer;
+  std::string sanitizer;  // Empty if there is none.
 };
 
 // A later option wins. Throws InputError.

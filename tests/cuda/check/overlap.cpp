@@ -1,51 +1,31 @@
 #include "tests/cuda/check/overlap.hpp"
 
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "io/json_file.hpp"
+#include "core/partition.hpp"
+#include "tests/cuda/check/trace_spans.hpp"
 
 namespace troupe::gpu_check {
 namespace {
 
-// In milliseconds. Those of one track are disjoint.
-struct Interval {
-  double begin;
-  double end;
-};
-using Track = std::vector<Interval>;
+// Its spans are disjoint.
+using Track = std::vector<Span>;
 
-// A track is named before its first span. Rank 0 is process 1.
-std::map<std::string, Track> tracks_of_first_rank(const std::filesystem::path& trace) {
-  const Json json = read_json_object(trace);
-  std::map<int64_t, std::string> names;
-  std::map<std::string, Track> tracks;
-  for (const Json& event : json.at("traceEvents")) {
-    if (event.at("pid") != 1) continue;
-    if (event.at("name") == "thread_name")
-      names[event.at("tid").get<int64_t>()] = event.at("args").at("name");
-    if (event.at("ph") != "X") continue;
-    const double begin = event.at("ts").get<double>() / 1e3;
-    tracks[names.at(event.at("tid").get<int64_t>())].push_back(
-        {begin, begin + event.at("dur").get<double>() / 1e3});
-  }
-  return tracks;
-}
-
+// In milliseconds.
 double shared_time(const Track& first, const Track& second) {
-  double total = 0;
-  for (const Interval& a : first) {
-    for (const Interval& b : second)
-      total += std::max(0.0, std::min(a.end, b.end) - std::max(a.begin, b.begin));
+  int64_t total = 0;
+  for (const Span& a : first) {
+    for (const Span& b : second) total += Range{a.begin, a.end}.within({b.begin, b.end}).size();
   }
-  return total;
+  return static_cast<double>(total) / 1e6;
 }
 
 }  // namespace
 
 std::string describe_overlap(const std::filesystem::path& trace, const std::vector<std::string>& groups) {
-  std::map<std::string, Track> tracks = tracks_of_first_rank(trace);
+  std::map<std::string, Track> tracks;
+  for (const Span& span : read_spans(trace)) tracks[span.track].push_back(span);
   std::string text;
   for (const std::string& group : groups) {
     const Track& own = tracks[group];

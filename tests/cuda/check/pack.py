@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 NAME = "troupe-gpu-check"
-LARGEST = 40 * 2**20
+LARGEST = 56 * 2**20
 
 # `run` finds these on the machine under test.
 NVIDIA = re.compile(r"lib(cublas|cuda|cudnn|nccl|nv)")
@@ -68,6 +68,13 @@ def copy_libraries(binaries: list[Path], root: Path) -> None:
             shutil.copy(path, root / ("fallback" if SYSTEM.match(name) else "lib") / name)
 
 
+def copy_what_rebuild_needs(host_code: list[Path], root: Path) -> None:
+    output_of("g++", "-r", "-nostdlib", "-o", root / "host.o", *host_code)
+    output_of("strip", "--strip-debug", root / "host.o")
+    for folder in ("core", "kernels", "comm/nccl"):
+        shutil.copytree(HERE.parents[2] / folder, root / "source" / folder)
+
+
 def without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     entry.uid = entry.gid = 0
     entry.uname = entry.gname = ""
@@ -78,6 +85,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, nargs="+", required=True)
     parser.add_argument("--module", type=Path, required=True)
+    parser.add_argument(
+        "--host-code", type=Path, nargs="+", required=True, help="the module's, in link order"
+    )
     parser.add_argument("--cuda-major", required=True)
     parser.add_argument("--archive", type=Path, required=True)
     options = parser.parse_args()
@@ -94,7 +104,13 @@ def main() -> None:
         copy_programs(options.programs, root)
         copy_libraries(binaries, root)
         output_of("strip", "-o", root / "lib" / options.module.name, options.module)
-        for file in (HERE / "run", HERE.parents[1] / "bench" / "pytorch_trainer.py"):
+        copy_what_rebuild_needs(options.host_code, root)
+        for file in (
+            HERE / "run",
+            HERE / "rebuild",
+            HERE / "find-libraries.sh",
+            HERE.parents[1] / "bench" / "pytorch_trainer.py",
+        ):
             shutil.copy(file, root)
         built = {
             "revision": revision(),

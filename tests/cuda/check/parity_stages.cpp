@@ -16,16 +16,16 @@ using namespace std::chrono_literals;
 using test::Flags;
 using test::operator|;  // NOLINT(misc-unused-using-decls): clang-tidy misses uses of an operator.
 
-// cuDNN takes the first one's heads. Neither vocabulary divides among the ranks.
+// cuDNN takes their heads. Neither vocabulary divides among the ranks.
 constexpr Shape small{"small", 256, 2, 4, 2, 344, 1001};
-constexpr Shape tiny{"tiny", 32, 1, 4, 2, 44, 61};
+constexpr Shape tiny{"tiny", 64, 1, 4, 2, 48, 61};
 
 // Those of the jobs on the stand-in, for logged numbers and for the weights' change.
 struct Tolerances {
   double logged = 2e-5;
   double change = 2e-4;
 };
-constexpr Tolerances in_bf16{16 * 0x1p-8, 16 * 0x1p-8};
+constexpr Tolerances in_bf16{4 * 0x1p-8, 16 * 0x1p-8};
 constexpr Tolerances in_fp16{16 * 0x1p-11, 16 * 0x1p-11};
 
 // The largest relative difference between two jobs' losses and gradient norms.
@@ -55,28 +55,39 @@ double logged_difference(const fs::path& actual, const fs::path& expected, doubl
 
 class Jobs {
  public:
-  explicit Jobs(const Stage& stage) : stage_(stage) {
+  explicit Jobs(const Stage& stage, const std::string& family = "qwen2")
+      : stage_(stage), folder_(stage.work / family) {
     using Lengths = std::vector<int64_t>;
     const Shape& shape = stage.options.tiny ? tiny : small;
-    write_model(shape, 1 / std::sqrt(shape.hidden), model_);
-    write_rows(shape, 20, stage.options.tiny ? Lengths{5, 2, 9} : Lengths{131, 2, 64, 200, 30, 77, 9}, rows_);
+    const Json config = config_of(shape, family);
+    write_model(config, 1 / std::sqrt(shape.hidden), model_);
+    write_rows(config, 20, stage.options.tiny ? Lengths{5, 2, 9} : Lengths{131, 2, 64, 200, 30, 77, 9},
+               rows_);
   }
 
-  // `settings` apply to both sides, and `layout` to the GPUs. It must keep the global batch at 8 rows.
+  // `settings` apply to both sides, and `layout` to the GPUs. It must keep the global batch at 8 rows. With a
+  // checkpoint after its first step, the GPUs' job also resumes from that.
   std::string compare(const Flags& settings, const Flags& layout, const Tolerances& within = {}) {
     const fs::path expected = on_cpu(settings);
-    const fs::path actual = new_folder();
-    const std::string messages =
-        stage_.train(job(actual) | settings | layout | Flags{{"use_cpu", "false"}}, 50s);
+    fs::path actual = new_folder();
+    const Flags on_gpus = settings | layout | Flags{{"use_cpu", "false"}};
+    const std::string notes = stage_.train(job(actual) | on_gpus, 60s);
+    if (layout.contains("save_steps")) {
+      const Flags resumed{{"resume_from_checkpoint", std::exchange(actual, new_folder()) / "checkpoint-1"}};
+      stage_.train(job(actual) | on_gpus | resumed, 60s);
+    }
     const double difference = logged_difference(actual, expected, within.logged);
+    // A new adapter starts from the same weights on both sides, and half of them are zeros.
     const test::Tensors start = test::read_tensors(model_);
+    const auto change_in = [&](const fs::path& output) {
+      return settings.contains("use_peft") ? test::read_tensors(output)
+                                           : test::change_between(start, test::read_tensors(output));
+    };
     const testing::AssertionResult weights =
-        test::tensors_near(test::change_between(start, test::read_tensors(actual)),
-                           test::change_between(start, test::read_tensors(expected)), within.change);
+        test::tensors_near(change_in(actual), change_in(expected), within.change);
     if (!weights)
       throw RunError("the change of {}; the tolerance is {:.1e}", weights.message(), within.change);
-    return fmt::format("the logs differ by {:.1e} at most, and the weights agree{}", difference,
-                       lines_starting(messages, {"Note:"}));
+    return fmt::format("the logs differ by {:.1e} at most, and the weights agree{}", difference, notes);
   }
 
  private:
@@ -88,6 +99,7 @@ class Jobs {
             {"num_processes", "1"},
             {"per_device_train_batch_size", "4"},
             {"gradient_accumulation_steps", "2"},
+            {"bf16", "false"},
             {"optim", "sgd"},
             {"learning_rate", "0.2"},
             {"max_steps", "3"},
@@ -96,7 +108,7 @@ class Jobs {
             {"ddp_timeout", "30"}};
   }
 
-  fs::path new_folder() { return stage_.work / std::to_string(folders_++); }
+  fs::path new_folder() { return folder_ / std::to_string(folders_++); }
 
   fs::path on_cpu(const Flags& settings) {
     if (references_.contains(settings)) return references_.at(settings);
@@ -106,11 +118,18 @@ class Jobs {
   }
 
   const Stage& stage_;
-  const fs::path model_ = stage_.work / "model";
-  const fs::path rows_ = stage_.work / "rows.jsonl";
+  const fs::path folder_;
+  const fs::path model_ = folder_ / "model";
+  const fs::path rows_ = folder_ / "rows.jsonl";
   std::map<Flags, fs::path> references_;
   int folders_ = 0;
 };
+
+// One step in the GPU's half precision, and how near it must be.
+std::pair<Flags, Tolerances> half_precision_step(const Stage& stage) {
+  return {{{stage.half_precision(), "true"}, {"initial_scale_power", "10"}, {"max_steps", "1"}},
+          stage.capability() >= 80 ? in_bf16 : in_fp16};
+}
 
 Flags layout(int tensor, int data, const char* transport) {
   return {{"num_processes", std::to_string(tensor * data)},
@@ -136,12 +155,30 @@ void check_parity(const Stage& stage) {
     return jobs.compare(
         adamw, {{"gradient_checkpointing", "true"}, {"zero_stage", "3"}, {"offload_param_device", "cpu"}});
   });
-  stage.report.item("bf16", [&] {
-    return jobs.compare({{"bf16", "true"}, {"max_steps", "1"}}, {}, in_bf16);
-  });
+  stage.report.item("fp32, resumed", [&] { return jobs.compare(adamw, {{"save_steps", "1"}}); });
   stage.report.item("fp16 with the loss scaler", [&] {
     return jobs.compare({{"fp16", "true"}, {"initial_scale_power", "10"}, {"max_steps", "2"}}, {}, in_fp16);
   });
+
+  const auto [half, within] = half_precision_step(stage);
+  const auto in_half = [&, half = half, within = within](Jobs& model, const std::string& name,
+                                                         const Flags& settings, const Flags& kernels) {
+    stage.report.item(fmt::format("{}, {}", stage.half_precision(), name),
+                      [&] { return model.compare(half | settings, kernels, within); });
+  };
+  const Flags own{{"gpu_attention", "own"}};
+  const Flags packing{{"packing", "true"}, {"max_length", stage.options.tiny ? "16" : "256"}};
+  const Flags lora{{"use_peft", "true"}, {"lora_target_modules", "all-linear"}, {"max_steps", "2"}};
+  for (const std::string family : {"llama", "mistral", "qwen2", "qwen3", "gpt2", "bert", "distilbert"}) {
+    std::optional<Jobs> made;
+    Jobs& others = family == "qwen2" ? jobs : made.emplace(stage, family);
+    in_half(others, family + ", own attention", {}, own);
+    if (stage.capability() >= 80 && (family == "mistral" || family.starts_with("qwen")))
+      in_half(others, family + ", cuDNN", packing, {{"gpu_attention", "cudnn"}});
+  }
+  in_half(jobs, "packing", packing, own);
+  in_half(jobs, "LoRA with dropout", lora, own);
+  in_half(jobs, "LoRA without dropout", lora | Flags{{"lora_dropout", "0"}}, own);
 }
 
 void check_groups(const Stage& stage) {
@@ -151,6 +188,12 @@ void check_groups(const Stage& stage) {
         "Ranks that share a GPU pass for separate hosts, so NCCL uses sockets between them, and they take "
         "turns on the GPU.");
   }
+  stage.report.item("peer-to-peer, shared memory, NVLS and true overlap", [&] {
+    if (stage.gpus.size() < 2) throw Skipped("one GPU cannot test them, whatever the items below find");
+    return fmt::format(
+        "the items below use what NCCL chooses among {} GPUs; NCCL_DEBUG=INFO puts that in the log",
+        stage.gpus.size());
+  });
   const auto traced = [&](const std::string& name, int tensor, int data) {
     stage.report.item(name, [&] {
       const fs::path trace = stage.report.folder() / "trace.json";
@@ -168,6 +211,10 @@ void check_groups(const Stage& stage) {
   stage.report.item("NCCL, 3 sequence ranks with unequal heads", [&] {
     return jobs.compare(
         {}, layout(1, 1, "nccl") | Flags{{"num_processes", "3"}, {"sequence_parallel_size", "3"}});
+  });
+  stage.report.item(fmt::format("NCCL, 2 tensor x 2 data ranks in {}", stage.half_precision()), [&] {
+    const auto [half, within] = half_precision_step(stage);
+    return jobs.compare(half, layout(2, 2, "nccl") | Flags{{"gpu_attention", "own"}}, within);
   });
   stage.report.item("host memory, 2 ranks, ZeRO-3", [&] { return jobs.compare({}, layout(1, 2, "host")); });
 }

@@ -8,7 +8,8 @@
 
 namespace troupe::gpu_check {
 
-Report::Report(std::filesystem::path folder) : folder_(std::move(folder)) {
+Report::Report(std::filesystem::path folder, std::string wanted)
+    : folder_(std::move(folder)), wanted_(std::move(wanted)) {
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
   report_.open(folder_ / "report.txt");
@@ -29,6 +30,10 @@ void Report::log(const std::string& command, const std::string& output) {
 }
 
 void Report::item(const std::string& name, const std::function<std::string()>& body) {
+  if (name.find(wanted_) != std::string::npos) step(name, body);
+}
+
+void Report::step(const std::string& name, const std::function<std::string()>& body) {
   const auto start = std::chrono::steady_clock::now();
   const auto seconds = [&] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

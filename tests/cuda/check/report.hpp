@@ -19,7 +19,8 @@ struct Skipped : std::runtime_error {
 
 class Report {
  public:
-  explicit Report(std::filesystem::path folder);
+  // It passes over the items whose names lack `wanted`.
+  explicit Report(std::filesystem::path folder, std::string wanted = "");
 
   const std::filesystem::path& folder() const { return folder_; }
 
@@ -30,6 +31,9 @@ class Report {
   // Runs one item, which returns what it found or fails by throwing.
   void item(const std::string& name, const std::function<std::string()>& body);
 
+  // The same for a step that the other items need, whatever its name.
+  void step(const std::string& name, const std::function<std::string()>& body);
+
   // Says the counts, and returns whether nothing failed.
   bool conclude();
 
@@ -39,6 +43,7 @@ class Report {
   void record(Verdict verdict, const std::string& name, double seconds, const std::string& text);
 
   const std::filesystem::path folder_;
+  const std::string wanted_;
   std::recursive_mutex mutex_;
   std::ofstream report_;
   std::ofstream log_;

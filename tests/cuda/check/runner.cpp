@@ -69,7 +69,33 @@ std::string_view last_lines(std::string_view text, int count) {
 }  // namespace
 
 void Runner::require_time() const {
-  if (Clock::now() >= deadline_) throw RunError("not run, as the stage is out of time; try it with --only");
+  if (Clock::now() >= deadline_) throw RunError("not run, as the stage is out of time; try it with --item");
+}
+
+// A GPU reports a fault at some later call, unless each launch waits for its kernel.
+std::string Runner::run_on_gpu(const test::Words& words, std::chrono::seconds limit,
+                               const test::Flags& variables) const {
+  using test::operator|;
+  try {
+    return run(words, limit, variables);
+  } catch (const RunError& error) {
+    const std::string_view first = error.what();
+    if (first.find("cudaError") == std::string_view::npos &&
+        first.find("by signal") == std::string_view::npos)
+      throw;
+    const test::Flags locating{{"CUDA_LAUNCH_BLOCKING", "1"},
+                               {"CUBLASLT_LOG_LEVEL", "1"},
+                               {"CUDNN_LOGLEVEL_DBG", "2"},
+                               {"CUDNN_LOGDEST_DBG", "stderr"},
+                               {"NCCL_DEBUG", "INFO"}};
+    std::string second = "passed, so the fault depends on timing";
+    try {
+      run(words, limit, variables | locating);
+    } catch (const RunError& again) {
+      second = again.what();
+    }
+    throw RunError("{}\nAgain, with blocking launches and the libraries' logs: {}", first, second);
+  }
 }
 
 std::string Runner::run(test::Words words, std::chrono::seconds limit, const test::Flags& variables) const {

@@ -24,6 +24,10 @@ class Runner {
   // with status 0. Several threads may call it.
   std::string run(test::Words words, std::chrono::seconds limit, const test::Flags& variables = {}) const;
 
+  // The same, but after a fault or a crash it runs the command again, so that the error can name the kernel.
+  std::string run_on_gpu(const test::Words& words, std::chrono::seconds limit,
+                         const test::Flags& variables = {}) const;
+
  private:
   Report& report_;
   const Environment environment_;

@@ -15,20 +15,29 @@ struct Stage {
   Runner runner;
   std::filesystem::path work;  // Empty at first, and removed afterwards.
 
-  // Runs `troupe train`, logging every step, and returns its messages.
-  std::string train(const test::Flags& flags, std::chrono::seconds limit) const {
-    using test::operator|;
-    test::Words words = test::command(
-        "train", flags | test::Flags{{"logging_steps", "1"}, {"save_strategy", "no"}, {"max_restarts", "0"}});
-    words.insert(words.begin(), options.troupe);
-    return runner.run(std::move(words), limit);
-  }
+  int capability() const { return gpus[0].capability; }
+  // The setting for the half precision that the GPU's tensor cores take.
+  std::string half_precision() const { return capability() >= 80 ? "bf16" : "fp16"; }
+
+  // The command for `troupe train`, logging every step.
+  test::Words training(const test::Flags& flags) const;
+
+  // Runs it, and returns its notes. Throws RunError if it fails, or if any of its kernels or links falls
+  // back.
+  std::string train(const test::Flags& flags, std::chrono::seconds limit) const;
 };
 
 void check_doctor(const Stage& stage);
 void check_kernels(const Stage& stage);
+void check_sanitizer(const Stage& stage);
+
 void check_parity(const Stage& stage);
 void check_groups(const Stage& stage);
+
 void check_speed(const Stage& stage);
+void check_compile(const Stage& stage);
+void check_profile(const Stage& stage);
+void check_workloads(const Stage& stage);
+void check_sweep(const Stage& stage);
 
 }  // namespace troupe::gpu_check

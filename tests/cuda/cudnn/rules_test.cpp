@@ -18,8 +18,10 @@ std::string reason(const kernel::AttentionBackward& call, int architecture = hop
   return objection(call_of(call), architecture).value_or("");
 }
 
-std::vector<GraphShape> shapes_of(const Heads& heads, const Extent& capacity, int architecture) {
-  return graph_shapes(call_of(backward_call(heads, capacity)).layout(), capacity, architecture);
+std::vector<GraphShape> shapes_of(const Heads& heads, const Extent& capacity, int architecture,
+                                  bool deterministic = false) {
+  return graph_shapes(call_of(backward_call(heads, capacity)).layout(), capacity, architecture, deterministic,
+                      0);
 }
 
 TEST(CudnnRules, TakeTheModelsLayouts) {
@@ -38,7 +40,7 @@ TEST(CudnnRules, DeclineOtherTypesAndArchitectures) {
 }
 
 TEST(CudnnRules, DeclineOtherHeadSizes) {
-  EXPECT_TRUE(mentions(reason(backward_call({.size = 40}, usual)), {"head size 40", "multiple of 16"}));
+  EXPECT_TRUE(mentions(reason(backward_call({.size = 40}, usual)), {"not 40", "multiples of 16"}));
   EXPECT_EQ(reason(backward_call({.size = 128}, usual), ada), "");
   EXPECT_TRUE(mentions(reason(backward_call({.size = 144}, usual), ada), {"up to 128"}));
   EXPECT_EQ(reason(backward_call({.size = 256}, usual)), "");
@@ -75,16 +77,13 @@ TEST(CudnnRules, DeclineDropout) {
   EXPECT_TRUE(objection(call_of(call.forward), hopper));
 }
 
-TEST(CudnnRules, DeclineAWindowThatMightHideAKey) {
-  const auto windowed = [](int64_t window, int64_t longest) {
-    kernel::AttentionBackward call = backward_call({}, {4096, 8, longest});
+TEST(CudnnRules, TakeAWindowAndDropOneThatHidesNoKey) {
+  for (const int64_t window : {1023, 1024}) {
+    kernel::AttentionBackward call = backward_call({}, usual);
     call.forward.pattern.window = window;
-    return reason(call);
-  };
-  EXPECT_TRUE(mentions(windowed(1023, 1024), {"window of 1023"}));
-  EXPECT_EQ(windowed(1024, 1024), "");
-  EXPECT_TRUE(mentions(windowed(4095, 0), {"window of 4095"}));
-  EXPECT_EQ(windowed(4096, 0), "");
+    EXPECT_EQ(reason(call), "");
+    EXPECT_EQ(graph_shapes(call_of(call).layout(), usual, hopper, false, 0)[0].layout.window, window % 1024);
+  }
 }
 
 TEST(CudnnRules, DeclineAnyMisalignedOperand) {
@@ -103,7 +102,7 @@ TEST(CudnnRules, DeclineAnyMisalignedOperand) {
 
 TEST(CudnnRules, DeclineGraphsTooLargeToIndex) {
   const auto excess = [](const Extent& capacity, int architecture) {
-    return objection(shapes_of({16, 8, 128}, capacity, architecture).back()).value_or("");
+    return objection(shapes_of({16, 8, 128}, capacity, architecture).front()).value_or("");
   };
   // The merged stride is 2^12, and the queries' width 2^11.
   EXPECT_EQ(excess({(1 << 19) - 64, 8, 1024}, hopper), "");
@@ -134,10 +133,9 @@ TEST(CudnnCapacities, HoldTheirCallsInWholeGranules) {
   for (int trial = 0; trial < 1000; ++trial) {
     const int64_t tokens = up_to(int64_t{1} << up_to(17));
     const Extent extent{tokens, up_to(tokens), up_to(tokens)};
-    std::vector<Extent> capacities = capacities_up_to(extent);
+    const std::vector<Extent> capacities = capacities_up_to(extent);
     ASSERT_LE(capacities.size(), 4);
     ASSERT_TRUE(capacities.front().holds(extent));
-    ASSERT_TRUE(capacities.emplace_back(capacity_around(extent)).holds(extent));
     for (const Extent& capacity : capacities) {
       ASSERT_EQ(capacity.tokens % token_granule, 0);
       ASSERT_EQ(capacity.longest % token_granule, 0);
@@ -149,21 +147,25 @@ TEST(CudnnCapacities, HoldTheirCallsInWholeGranules) {
 TEST(CudnnGraphShapes, KeepTheCallsStridesInTheForwardPass) {
   const Layout layout = call_of(backward_call({}, usual).forward).layout();
   for (const int architecture : {ada, hopper}) {
-    const std::vector<GraphShape> shapes = graph_shapes(layout, usual, architecture);
-    ASSERT_EQ(shapes.size(), 1);
+    const std::vector<GraphShape> shapes = graph_shapes(layout, usual, architecture, false, 0);
+    ASSERT_EQ(shapes.size(), 2);
+    EXPECT_THAT(shapes[1].layout.strides, ElementsAre(896, 128, 128, 896, 14, 0, 0, 0, 0));
     EXPECT_EQ(shapes[0].layout, layout);
     EXPECT_EQ(shapes[0].padded_log_sum, architecture == ada);
   }
 }
 
-TEST(CudnnGraphShapes, PreferAFixedOrderAndCopyOnlyGroupedGradientsOnHopper) {
-  const std::vector<GraphShape> shapes = shapes_of({}, usual, hopper);
-  ASSERT_EQ(shapes.size(), 2);
-  EXPECT_TRUE(shapes[0].deterministic);
-  EXPECT_FALSE(shapes[1].deterministic);
-  EXPECT_THAT(shapes[1].layout.strides, ElementsAre(1152, 1152, 1152, 896, 14, 896, 1152, 128, 128));
-  EXPECT_THAT(shapes_of({2, 2}, usual, hopper)[1].layout.strides,
+TEST(CudnnGraphShapes, CopyOnlyGroupedGradientsOnHopper) {
+  EXPECT_THAT(shapes_of({}, usual, hopper)[0].layout.strides,
+              ElementsAre(1152, 1152, 1152, 896, 14, 896, 1152, 128, 128));
+  EXPECT_THAT(shapes_of({2, 2}, usual, hopper)[0].layout.strides,
               ElementsAre(384, 384, 384, 128, 2, 128, 384, 384, 384));
+}
+
+TEST(CudnnGraphShapes, HaveAFixedOrderOnlyOnRequestAndNeverOnAda) {
+  EXPECT_FALSE(shapes_of({}, usual, hopper)[0].deterministic);
+  for (const GraphShape& shape : shapes_of({}, usual, hopper, true)) EXPECT_TRUE(shape.deterministic);
+  EXPECT_TRUE(mentions(objection(shapes_of({}, usual, ada, true)[0]).value_or(""), {"fixed order"}));
 }
 
 TEST(CudnnGraphShapes, AreDenseInTheBackwardPassOnAda) {

@@ -1,5 +1,5 @@
-// cuDNN's own heuristics and support check judge our graphs, for GPUs that are only described to it. That
-// shows that it accepts them, and nothing about their results.
+// cuDNN's own heuristics, support check and compiler judge our graphs, for GPUs that are only described to
+// it. That shows that it accepts them, and nothing about their results.
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -7,6 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/cuda/cudnn/library.hpp"
+#include "kernels/cuda/cudnn/scratch_map.hpp"
+#include "kernels/gpu_options.hpp"
 #include "tests/cuda/cudnn/calls.hpp"
 #include "tests/support/refusal.hpp"
 
@@ -73,20 +75,25 @@ std::string refusal_of(const GraphShape& shape, const Gpu& gpu) {
   }
 }
 
-std::vector<GraphShape> backward_shapes(const Heads& heads, const Extent& capacity, const Gpu& gpu) {
-  return graph_shapes(call_of(backward_call(heads, capacity)).layout(), capacity, gpu.architecture);
+GraphShape backward_shape(const Heads& heads, const Extent& capacity, const Gpu& gpu,
+                          const GpuChoices& choices = {AttentionPath::cudnn}) {
+  const kernel::AttentionBackward call = backward_call(heads, capacity);
+  return graph_shapes(call_of(call).layout(), capacity, gpu.architecture, choices.deterministic,
+                      choices.cudnn_memory_limit(call.forward))[0];
 }
 
 // Every graph that preparing both passes could build.
 void expect_accepted(const Heads& heads, const Extent& largest, const Gpu& gpu) {
   const kernel::AttentionBackward both = backward_call(heads, largest);
+  const bool by_default = GpuChoices{}.wants_cudnn(gpu.architecture);
+  const int64_t limit =
+      GpuChoices{by_default ? AttentionPath::automatic : AttentionPath::cudnn}.cudnn_memory_limit(
+          both.forward);
   for (const Call& call : {call_of(both.forward), call_of(both)}) {
     ASSERT_EQ(objection(call, gpu.architecture), std::nullopt);
     for (const Extent& capacity : capacities_up_to(largest)) {
-      for (GraphShape shape : graph_shapes(call.layout(), capacity, gpu.architecture)) {
+      for (const GraphShape& shape : graph_shapes(call.layout(), capacity, gpu.architecture, false, limit)) {
         ASSERT_EQ(objection(shape), std::nullopt);
-        // Beyond its limit such a graph gives way to the next, which must be within its own.
-        if (shape.deterministic) shape.workspace_limit = INT64_MAX;
         EXPECT_EQ(refusal_of(shape, gpu), "")
             << fmt::format("{}: {} of {}/{} heads of {} in {}, {} documents of {} in {} tokens", gpu.name,
                            call.backward ? "backward" : "forward", heads.query, heads.key_value, heads.size,
@@ -100,9 +107,8 @@ class CudnnSupport : public testing::Test {
  protected:
   void SetUp() override {
 #ifdef TROUPE_HAS_CUDNN
-    // cuDNN needs a driver to be present. The toolkit's stub has a driver's soname, so once loaded it is
-    // found.
-    ASSERT_NE(dlopen(TROUPE_DRIVER_STUB, RTLD_NOW), nullptr) << TROUPE_DRIVER_STUB;
+    // cuDNN needs a driver to be present. The double has a driver's soname, so once loaded it is found.
+    ASSERT_NE(dlopen(TROUPE_DRIVER_DOUBLE, RTLD_NOW), nullptr) << TROUPE_DRIVER_DOUBLE;
     ASSERT_NE(library_version(), "") << "cuDNN's headers were found, but its library does not load";
 #else
     EXPECT_TRUE(mentions(refusal_of({}, h100), {"built without cuDNN"}));
@@ -167,8 +173,8 @@ TEST_F(CudnnSupport, CoversEachArchitectureWithAndWithoutMaskAndGroups) {
 
 TEST_F(CudnnSupport, RefusesWhatTheRulesAvoid) {
   constexpr Extent capacity{1024, 3, 512};
-  const GraphShape on_ada = backward_shapes({}, capacity, rtx_4090).back();
-  EXPECT_NE(refusal_of(backward_shapes({.size = 256}, capacity, rtx_4090).back(), rtx_4090), "");
+  const GraphShape on_ada = backward_shape({}, capacity, rtx_4090);
+  EXPECT_NE(refusal_of(backward_shape({.size = 256}, capacity, rtx_4090), rtx_4090), "");
 
   GraphShape deterministic = on_ada;
   deterministic.deterministic = true;
@@ -188,13 +194,56 @@ TEST_F(CudnnSupport, RefusesWhatTheRulesAvoid) {
 TEST_F(CudnnSupport, RefusesToPlanWithoutAGpu) { EXPECT_THROW(make_planner(0, hopper, nullptr), Refusal); }
 
 TEST_F(CudnnSupport, KeepsWorkspacesLinearInTheTokens) {
-  EXPECT_EQ(refusal_of(backward_shapes({}, {4096, 8, 1024}, h100).front(), h100), "");
-  EXPECT_TRUE(mentions(refusal_of(backward_shapes({}, {8192, 1, 8192}, h100).front(), h100), {"512 MiB"}));
-
+  constexpr GpuChoices in_fixed_order{.deterministic = true};
+  EXPECT_EQ(refusal_of(backward_shape({}, {4096, 8, 1024}, h100, in_fixed_order), h100), "");
+  EXPECT_TRUE(mentions(refusal_of(backward_shape({}, {8192, 1, 8192}, h100, in_fixed_order), h100),
+                       {"MiB of workspace"}));
   constexpr Extent uneven{8192, 200, 4096};
-  EXPECT_EQ(refusal_of(backward_shapes({}, uneven, h100).back(), h100), "");
-  EXPECT_TRUE(mentions(refusal_of(backward_shapes({}, uneven, rtx_4090).back(), rtx_4090), {"1024 MiB"}));
+  EXPECT_EQ(refusal_of(backward_shape({}, uneven, h100, {}), h100), "");
+  EXPECT_TRUE(mentions(refusal_of(backward_shape({}, uneven, rtx_4090), rtx_4090), {"MiB of workspace"}));
 }
+
+struct Job {
+  const char* name;
+  Gpu gpu;
+  Heads heads;
+  Extent batch;
+  GpuChoices choices;
+  int64_t window = 0;
+};
+
+// Eight packs of 1,024 tokens hold some 41 examples of 200, and one of those may fill its pack.
+constexpr Extent packed{8192, 41, 1024};
+constexpr std::array<Job, 7> jobs{
+    {{"Qwen2_5_0_5B_H100", h100, {14, 2, 64}, packed},
+     {"Qwen2_5_7B_H100", h100, {28, 4, 128}, packed},
+     {"Qwen2_5_1_5B_H100_FixedOrder", h100, {12, 2, 128}, {8192, 8, 1024}, {.deterministic = true}},
+     {"Mistral_H100_Window", h100, {32, 8, 128}, {16384, 96, 8192}, {}, 4096},
+     {"Llama2_7B_B200", b200, {32, 32, 128}, packed},
+     {"Qwen2_5_0_5B_A100", a100, {14, 2, 64}, packed, {AttentionPath::cudnn}},
+     {"Qwen2_5_1_5B_RTX4090_Window", rtx_4090, {12, 2, 128}, packed, {AttentionPath::cudnn}, 512}}};
+
+class CudnnCompilation : public CudnnSupport, public testing::WithParamInterface<size_t> {};
+
+TEST_P(CudnnCompilation, GivesBothPassesWithinThePlannedMemory) {
+  const Job& job = jobs.at(GetParam());
+  kernel::AttentionBackward both = backward_call(job.heads, job.batch);
+  both.forward.pattern.window = job.window;
+  const int64_t limit = job.choices.cudnn_memory_limit(both.forward);
+  for (const Call& call : {call_of(both.forward), call_of(both)}) {
+    ASSERT_EQ(objection(call, job.gpu.architecture), std::nullopt);
+    const GraphShape shape =
+        graph_shapes(call.layout(), job.batch, job.gpu.architecture, job.choices.deterministic, limit)[0];
+    const ScratchMap map(call.layout(), shape,
+                         check_compilation(shape, job.gpu.architecture, properties_of(job.gpu)));
+    RecordProperty(call.backward ? "backward MiB" : "forward MiB",
+                   fmt::format("{} of {}", map.bytes >> 20, limit >> 20));
+    EXPECT_LE(map.bytes, limit);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudnnCompilation, testing::Range<size_t>(0, jobs.size()),
+                         [](const auto& job) { return jobs.at(job.param).name; });
 
 }  // namespace
 }  // namespace troupe::test

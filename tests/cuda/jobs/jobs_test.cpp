@@ -1,87 +1,9 @@
-// Whole jobs of the real program, with the CUDA module's sources running on the stand-in.
+// Whole jobs in every layout, and their links.
 
-#include <gtest/gtest.h>
-
-#include <array>
-#include <sstream>
-
-#include "tests/harness/model_copy.hpp"
-#include "tests/harness/program.hpp"
-#include "tests/harness/thread_job.hpp"
-#include "tests/support/refusal.hpp"
+#include "tests/cuda/jobs/cuda_job.hpp"
 
 namespace troupe::test {
 namespace {
-
-namespace fs = std::filesystem;
-
-// Some hundred roundings of f32. The weights' change also inherits the rounding of the weights themselves.
-constexpr double tolerance = 2e-5;
-constexpr double change_tolerance = 10 * tolerance;
-
-class CudaJob : public testing::Test {
- protected:
-  // SGD with clipping shows a wrongly scaled gradient, which Adam would hide.
-  static Flags job(const std::string& model, const Flags& more = {}) {
-    return fixture_job(model) |
-           Flags{{"num_processes", "4"},
-                 {"tensor_parallel_size", "2"},
-                 {"zero_stage", "3"},
-                 {"per_device_train_batch_size", "1"},
-                 {"gradient_accumulation_steps", "2"},
-                 {"optim", "sgd"},
-                 {"learning_rate", "0.2"},
-                 {"max_steps", "3"},
-                 {"logging_steps", "1"},
-                 {"save_dtype", "float32"},
-                 {"ddp_timeout", "60"}} |
-           more;
-  }
-
-  static Flags standin(const Flags& more = {}) {
-    return Flags{{"TROUPE_CUDA_MODULE", TROUPE_STANDIN}} | more;
-  }
-
-  Ended run(const Flags& flags, const Flags& variables = {}) const {
-    return run_program(
-        command("train",
-                flags | Flags{{"use_cpu", "false"}, {"output_dir", out_}, {"overwrite_output_dir", "true"}}),
-        standin(variables));
-  }
-
-  testing::AssertionResult matches_cpu(const Flags& flags, const Flags& variables = {},
-                                       double logged_within = tolerance,
-                                       double change_within = change_tolerance) {
-    ended_ = run(flags, variables);
-    if (ended_.status != 0) return testing::AssertionFailure() << ended_.messages;
-    const Trained cpu = train(flags);
-    const std::vector<Json> steps = logged(out_, "loss");
-    const std::vector<Json> evaluations = logged(out_, "eval_loss");
-    const auto near = [&](const Json& got, double expected) {
-      return std::abs(got.get<double>() / expected - 1) <= logged_within;
-    };
-    for (size_t i = 0; i < cpu.steps.size(); ++i) {
-      const bool same_norm = cpu.steps[i].skipped ? steps.at(i)["grad_norm"].is_null()
-                                                  : near(steps.at(i)["grad_norm"], cpu.steps[i].grad_norm);
-      if (!same_norm || !near(steps[i]["loss"], cpu.steps[i].loss)) {
-        return testing::AssertionFailure()
-               << steps[i] << " is not " << cpu.steps[i].loss << ", " << cpu.steps[i].grad_norm;
-      }
-    }
-    for (size_t i = 0; i < cpu.evaluations.size(); ++i) {
-      if (!near(evaluations.at(i)["eval_loss"], cpu.evaluations[i].loss))
-        return testing::AssertionFailure() << evaluations[i];
-    }
-    const Tensors start = read_tensors(
-        flags.at(flags.contains("adapter_name_or_path") ? "adapter_name_or_path" : "model_name_or_path"));
-    return tensors_near(change_between(start, read_tensors(out_)), change_between(start, cpu.weights),
-                        change_within);
-  }
-
-  Scratch scratch_;
-  fs::path out_ = scratch_ / "out";
-  Ended ended_;
-};
 
 class Seeded : public CudaJob, public testing::WithParamInterface<int> {};
 
@@ -229,23 +151,11 @@ TEST_F(CudaJob, HalfPrecisionMatchesTheCpu) {
   EXPECT_TRUE(mentions(ended_.messages, {"step 1 overflowed"}));
 }
 
+// With equal shards, ZeRO needs no broadcast or reduce for each rank either.
 TEST_F(CudaJob, AStepAllocatesNothingAndNeverWaitsForTheDevice) {
-  const auto counts = [&](const std::string& steps) {
-    fs::create_directory(scratch_ / steps);
-    EXPECT_EQ(
-        run(job("llama", {{"max_steps", steps}}), {{"TROUPE_STANDIN_COUNTS", scratch_ / steps / "counts"}})
-            .status,
-        0);
-    std::map<std::string, int64_t> totals;
-    for (const fs::directory_entry& file : fs::directory_iterator(scratch_ / steps)) {
-      std::istringstream lines(read_file(file));
-      std::string name;
-      for (int64_t count = 0; lines >> name >> count;) totals[name] += count;
-    }
-    return totals;
-  };
-  std::map<std::string, int64_t> shorter = counts("2");
-  std::map<std::string, int64_t> longer = counts("4");
+  const Flags layout{{"num_processes", "3"}, {"tensor_parallel_size", "1"}};
+  std::map<std::string, int64_t> shorter = counts_of(job("llama", layout | Flags{{"max_steps", "2"}}));
+  std::map<std::string, int64_t> longer = counts_of(job("llama", layout | Flags{{"max_steps", "4"}}));
   for (const char* work : {"kernel_launches", "collectives"})
     EXPECT_GT(longer.extract(work).mapped(), shorter.extract(work).mapped());
   EXPECT_GT(shorter.at("allocations"), 0);
@@ -269,9 +179,51 @@ TEST_F(CudaJob, ABrokenPeerLinkIsNamedAndAvoided) {
 
 TEST_F(CudaJob, ALinkThatAlwaysHangsLeavesHostStaging) {
   const Flags two_ranks{{"num_processes", "2"}, {"max_steps", "1"}, {"link_test_timeout", "4"}};
-  EXPECT_TRUE(matches_cpu(job("llama", two_ranks), {{"TROUPE_STANDIN_BROKEN_LINK", "0-1:hang"}}));
+  EXPECT_TRUE(matches_cpu(job("llama", two_ranks),
+                          {{"TROUPE_STANDIN_BROKEN_LINK", "0-1:hang"}, {"TROUPE_STANDIN_CAPABILITY", "80"}}));
   EXPECT_TRUE(
       mentions(ended_.messages, {"ranks 0, 1", "hung", "without peer-to-peer", "through host memory"}));
+}
+
+TEST_F(CudaJob, AnNcclThatFailsToStartLeadsToTheNextTransport) {
+  const Flags flags = job("llama", {{"num_processes", "2"}, {"max_steps", "1"}, {"max_restarts", "0"}});
+  EXPECT_TRUE(matches_cpu(flags, {{"TROUPE_STANDIN_FAULTS", "nvls_start_fails"}}));
+  EXPECT_TRUE(mentions(ended_.messages, {"could not connect", "without NVLS"}));
+  EXPECT_FALSE(mentions(ended_.messages, {"peer-to-peer"}));
+  EXPECT_TRUE(matches_cpu(flags, {{"TROUPE_STANDIN_FAULTS", "nccl_start_fails"}}));
+  EXPECT_TRUE(mentions(ended_.messages, {"without NVLS", "without peer-to-peer", "through host memory"}));
+}
+
+TEST_F(CudaJob, AnNcclThatHangsAtItsStartIsLeftWithinTheLinkTestsTime) {
+  const Flags flags =
+      job("llama",
+          {{"num_processes", "2"}, {"max_steps", "1"}, {"link_test_timeout", "2"}, {"ddp_timeout", "1800"}});
+  EXPECT_TRUE(matches_cpu(
+      flags, {{"TROUPE_STANDIN_FAULTS", "nccl_start_hangs"}, {"TROUPE_STANDIN_CAPABILITY", "89"}}));
+  EXPECT_TRUE(mentions(ended_.messages, {"within 2 s", "through host memory"}));
+}
+
+// The other rank waits in a collective meanwhile, and both go on sending pulses.
+TEST_F(CudaJob, AKernelThatNeverEndsIsNamedWithItsRank) {
+  const Ended ended =
+      run(job("llama", {{"num_processes", "2"}, {"kernel_timeout", "3"}, {"max_restarts", "0"}}),
+          {{"TROUPE_STANDIN_HANG", "1:8:swiglu backward"}});
+  EXPECT_EQ(ended.status, 1);
+  EXPECT_TRUE(mentions(ended.messages,
+                       {"in step 2, a kernel hung on rank 1: swiglu backward on the compute stream"}));
+}
+
+// After its first few thousand, a stream's kernels are watched in runs, until one has hung.
+TEST_F(CudaJob, ALateHangIsNamedExactlyInTheNextAttempt) {
+  const Flags one_rank{{"num_processes", "1"},
+                       {"tensor_parallel_size", "1"},
+                       {"max_steps", "60"},
+                       {"kernel_timeout", "2"},
+                       {"max_restarts", "1"}};
+  const Ended ended = run(job("llama", one_rank), {{"TROUPE_STANDIN_HANG", "0:180:swiglu backward"}});
+  EXPECT_EQ(ended.status, 1);
+  EXPECT_TRUE(mentions(ended.messages,
+                       {"hung on rank 0: one of (", "Restart 1", "hung on rank 0: swiglu backward on"}));
 }
 
 TEST_F(CudaJob, AChosenTransportIsNotLeft) {
@@ -291,8 +243,9 @@ TEST_F(CudaJob, TheDoctorFindsABrokenLinkAndSaysWhatToDo) {
   const Ended ended = run_program(
       {"doctor"}, standin({{"TROUPE_STANDIN_GPUS", "2"}, {"TROUPE_STANDIN_BROKEN_LINK", "0-1:zeros:p2p"}}));
   EXPECT_EQ(ended.status, 0) << ended.messages;
-  EXPECT_TRUE(mentions(ended.output, {"GPU 1", "without peer-to-peer", "wrong bytes",
-                                      "--gpu_transport nccl_no_p2p", "on GPUs and"}));
+  EXPECT_TRUE(mentions(
+      ended.output, {"GPU 1", "without peer-to-peer", "wrong bytes", "--gpu_transport nccl_no_p2p",
+                     "in float32, a small job", "in bfloat16, a small job", "own kernels on tensor cores"}));
 }
 
 }  // namespace

@@ -1,9 +1,26 @@
 // The back end of these tests: the CUDA kernels, on whichever GPU the program provides.
 #include "tests/kernels/backends.hpp"
 
+#include <gtest/gtest.h>
+
 #include "tests/cuda/kernels/gpu.hpp"
 
 namespace troupe::test {
+
+namespace {
+
+AttentionPath attention_path = AttentionPath::own;
+
+}  // namespace
+
+UsingCudnn::UsingCudnn() { attention_path = AttentionPath::cudnn; }
+UsingCudnn::~UsingCudnn() { attention_path = AttentionPath::own; }
+
+GpuKernelOptions test_options() {
+  return {.choices = {attention_path}, .warn = [](const std::string& text) {
+            if (text.find("self-check") != std::string::npos) ADD_FAILURE() << text;
+          }};
+}
 
 // A second run must repeat the first one's bits. The shim gives it another order of blocks and threads.
 void for_each_family(const std::function<void(std::span<const Backend>)>& visit, Members members) {

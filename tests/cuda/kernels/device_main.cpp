@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
-#include <set>
 
 #include "comm/cuda_entry.hpp"
 #include "core/error.hpp"
@@ -29,22 +28,20 @@ const CudaEntry& entry() {
   return loaded;
 }
 
-void print_once(const std::string& note) {
-  static std::set<std::string> printed;
-  if (printed.insert(note).second) fmt::print("note: {}\n", note);
-}
-
 }  // namespace
 
 void with_gpu(const std::function<void(Device&, Kernels&)>& visit) {
-  const auto backend = entry().open({.note = print_once});
+  const auto backend = entry().open({.kernels = test_options()});
   visit(backend->device(), backend->kernels());
 }
+
+std::vector<int> gpu_capabilities() { return {entry().survey().gpus.at(0).capability}; }
+
+void use_capability(int /*capability*/) {}
 
 }  // namespace troupe::test
 
 int main(int argc, char** argv) {
-  testing::InitGoogleTest(&argc, argv);
   try {
     const troupe::CudaSurvey survey = troupe::test::entry().survey();
     if (!survey.problem.empty()) throw troupe::RunError("{}", survey.problem);
@@ -53,5 +50,6 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "No kernel was tested: {}\n", error.what());
     return 2;
   }
+  testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

@@ -101,7 +101,7 @@ class DenseOperands {
   std::vector<Buffer> buffers_;
 };
 
-// Runs a layer's kernels but the products on operands that went through `place`. Returns all their values.
+// Runs a layer's kernels but the matmuls on operands that went through `place`. Returns all their values.
 std::vector<Values> run_layer(Workbench& bench, const std::function<View(View)>& place) {
   constexpr int64_t tokens = 70;
   constexpr int64_t width = 96;
@@ -122,7 +122,7 @@ std::vector<Values> run_layer(Workbench& bench, const std::function<View(View)>&
                                          make(1, width, DType::f32), make(1, width, DType::f32)});
   bench.launch(kernel::Activate{kernel::Function::gelu, hidden(), hidden()});
   bench.launch(kernel::ActivateBackward{kernel::Function::gelu_tanh, hidden(), hidden(), hidden()});
-  bench.launch(kernel::Blend{hidden(), 2, bench.noise(tokens, 0.1F), 3, hidden(), hidden()});
+  bench.launch(kernel::Blend{hidden(), bench.noise(tokens, 0.1F), 3, hidden(), hidden()});
   bench.launch(kernel::Rope{hidden(), make(tokens, 32, DType::f32)});
   bench.launch(kernel::SwiGlu{make(tokens, 2 * width), hidden()});
   bench.launch(kernel::SwiGluBackward{make(tokens, 2 * width), hidden(), make(tokens, 2 * width)});

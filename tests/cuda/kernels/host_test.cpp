@@ -4,9 +4,9 @@
 
 #include "core/cuda/cuda_device.hpp"
 #include "kernels/cuda/cuda_kernels.hpp"
-#include "tests/cuda/shim/grid.hpp"
-#include "tests/cuda/standin/standin.hpp"
 #include "tests/kernels/checks.hpp"
+#include "tests/standin/libraries/standin.hpp"
+#include "tests/standin/shim/instructions.hpp"
 
 namespace troupe::test {
 namespace {
@@ -60,15 +60,17 @@ TEST_F(CudaHost, NeitherAllocatesNorLoadsNorWaitsOncePrepared) {
   const View nowhere{reinterpret_cast<void*>(buffer_alignment)};  // NOLINT(performance-no-int-to-ptr)
   for (const KernelCall& call : step_calls(nowhere, most_tokens)) kernels->prepare(*stream, call);
 
+  const int64_t loads = shim::loads_by_launches();  // The self-check launches its own kernels.
   const standin::Counts before = standin::counts();
   for (const int64_t tokens : {int64_t{0}, int64_t{1}, int64_t{257}, most_tokens})
     for (const KernelCall& call : step_calls(memory.view(), tokens)) kernels->launch(*stream, call);
   const standin::Counts after = standin::counts();
   stream->synchronize();
 
-  EXPECT_EQ(shim::loads_by_launches(), 0);
+  EXPECT_EQ(shim::loads_by_launches(), loads);
   EXPECT_GT(after.kernel_launches, before.kernel_launches);
   EXPECT_EQ(after.allocations, before.allocations);
+  EXPECT_EQ(after.descriptors, before.descriptors);
   EXPECT_EQ(after.frees, before.frees);
   EXPECT_EQ(after.stream_synchronizations, before.stream_synchronizations);
   EXPECT_EQ(after.device_synchronizations, before.device_synchronizations);
@@ -94,17 +96,73 @@ TEST_F(CudaHost, MultipliesBf16ByItsOwnKernelOnSm75) {
   }
 }
 
-TEST_F(CudaHost, SaysOnceThatCublasDeclines) {
+TEST_F(CudaHost, WarnsOnceForEachFormThatCublasDeclines) {
   for (const int capability : {75, 90}) {
     standin::reset({.capability = capability});
     std::vector<std::string> notes;
     cuda::CudaDevice device(0);
     const auto kernels =
-        cuda::make_kernels(device, 0, [&](const std::string& note) { notes.push_back(note); });
+        cuda::make_kernels(device, 0, {.warn = [&](const std::string& note) { notes.push_back(note); }});
     const Backend backend{"CUDA", device, *kernels};
     Workbench bench(&backend, 1, DType::bf16);
-    for (const int64_t rows : {3, 9, 11}) product(rows, 4, 5, false, true, false)(bench);
-    EXPECT_EQ(notes.size(), capability == 75 ? 1 : 0);
+    const View weight = bench.random(4, 5);
+    const View input = bench.random(11, 5);
+    const View output = bench.random(11, 4);
+    for (const int64_t rows : {3, 9, 11}) {
+      bench.launch(
+          kernel::Matmul{input.row_range({0, rows}), false, weight, true, output.row_range({0, rows})});
+      bench.launch(
+          kernel::Matmul{output.row_range({0, rows}), false, weight, false, input.row_range({0, rows})});
+    }
+    EXPECT_EQ(notes.size(), capability == 75 ? 2 : 0);
+  }
+}
+
+TEST_F(CudaHost, CountsOnlyLargeHalfPrecisionCallsThatMissTheFastPath) {
+  const auto slow_calls = [](int capability, DType dtype, const Case& run) {
+    standin::reset({.capability = capability});
+    int64_t count = 0;
+    for_each_backend([&](const Backend& backend) {
+      Workbench bench(&backend, 1, dtype);
+      bench.act_as_a_job();
+      run(bench);
+      count = backend.kernels.slow_calls();
+    });
+    return count;
+  };
+  const auto attention = [](int64_t head_size) -> Case {
+    return [=](Workbench& bench) {
+      const View heads = bench.random(3, head_size);
+      bench.launch(kernel::Attention{{bench.indices({0, 3}), head_size},
+                                     heads,
+                                     heads,
+                                     heads,
+                                     bench.output(3, head_size),
+                                     bench.output(3, 1, DType::f32)});
+    };
+  };
+  EXPECT_EQ(slow_calls(90, DType::bf16, product(65, 128, 128, false, true, false)), 0);
+  EXPECT_EQ(slow_calls(90, DType::bf16, product(65, 129, 128, false, true, false)), 1);
+  EXPECT_EQ(slow_calls(90, DType::bf16, product(65, 3, 128, false, true, false)), 0);
+  EXPECT_EQ(slow_calls(90, DType::f32, product(65, 129, 128, false, true, false)), 0);
+  EXPECT_EQ(slow_calls(75, DType::bf16, product(65, 128, 128, false, true, false)), 1);
+  EXPECT_EQ(slow_calls(75, DType::f16, attention(256)), 0);
+  EXPECT_EQ(slow_calls(75, DType::bf16, attention(64)), 1);
+  EXPECT_EQ(slow_calls(90, DType::bf16, attention(264)), 1);
+  EXPECT_EQ(slow_calls(90, DType::bf16, attention(12)), 1);
+  EXPECT_EQ(slow_calls(90, DType::f32, attention(64)), 0);
+  EXPECT_EQ(shim::bank_conflicts(), 0);
+}
+
+TEST_F(CudaHost, RoundsToTf32OnlyWhenAsked) {
+  for (const bool tf32 : {false, true}) {
+    cuda::CudaDevice device(0);
+    const auto kernels = cuda::make_kernels(device, 0, {.choices = {.tf32 = tf32}});
+    const Backend backend{"CUDA", device, *kernels};
+    Workbench bench(&backend);
+    const View c = bench.output(1, 1);
+    bench.launch(kernel::Matmul{.a = bench.filled(1, 1, 1 + 0x1p-15), .b = bench.filled(1, 1, 1), .c = c});
+    EXPECT_EQ(bench.read(c)[0], tf32 ? 1 : 1 + 0x1p-15);
   }
 }
 

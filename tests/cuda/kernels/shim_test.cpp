@@ -1,5 +1,5 @@
 // The shim must expose the mistakes that it is there to find.
-#include "tests/cuda/shim/shim.hpp"
+#include "tests/standin/shim/shim.hpp"
 
 #include <gmock/gmock.h>
 
@@ -63,11 +63,29 @@ TEST(Shim, RefusesThreadsThatDisagreeAndThenGoesOn) {
   EXPECT_EQ(stale_reads(0, 63, true), 0);
 }
 
+TEST(Shim, DeliversAnAsynchronousCopyOnlyAtItsWait) {
+  alignas(16) static constexpr std::array<float, 4> source{1, 2, 3, 4};
+  run(
+      [] {
+        shared()[0] = shared()[3] = 7;
+        shim::cp_async<16>(0, source.data(), 8);
+        EXPECT_TRUE(std::isnan(shared()[0]));
+        shim::cp_async_wait_all();
+        EXPECT_THAT(std::vector(shared(), shared() + 4), testing::ElementsAre(1, 2, 0, 0));
+      },
+      1);
+  EXPECT_THAT([] { run([] { shim::cp_async<16>(0, source.data(), 16); }); }, fails_with("without waiting"));
+  EXPECT_THAT([] { run([] { shim::cp_async<16>(0, &source[1], 4); }); }, fails_with("misaligned"));
+  EXPECT_THAT([] { run([] { shim::cp_async<16>(threads * sizeof(float), source.data(), 0); }); },
+              fails_with("out of range"));
+  EXPECT_THAT([] { run([] { shim::st_global_v4(shared(), {}); }); }, fails_with("lies in shared memory"));
+}
+
 TEST(Shim, RefusesALaunchBeyondTheLimits) {
   for (const shim::Launch& launch : {shim::Launch{.blocks = 0, .threads = 1},
                                      {.blocks = 1U << 31, .threads = 1},
                                      {.blocks = 1, .threads = 1025},
-                                     {.blocks = 1, .threads = 1, .shared_bytes = (48 << 10) + 1}})
+                                     {.blocks = 1, .threads = 1, .shared_bytes = (227 << 10) + 1}})
     EXPECT_NE(shim::launch(launch, nullptr, [] {}), cudaSuccess);
 }
 

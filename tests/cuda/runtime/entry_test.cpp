@@ -52,10 +52,10 @@ TEST_F(CudaModule, ChainingIsNotedOnce) {
   } rendezvous;
   set_variable("NCCL_LAUNCH_ORDER_IMPLICIT", nullptr);
   std::vector<std::string> notes;
-  const auto backend =
-      troupe_cuda_entry()->open({.note = [&](const std::string& note) { notes.push_back(note); }});
+  const auto backend = troupe_cuda_entry()->open(
+      {.kernels = {.note = [&](const std::string& note) { notes.push_back(note); }}});
   for (const char* name : {"first", "second"})
-    backend->connect({name, {0}}, rendezvous, std::chrono::minutes(1));
+    backend->connect({name, {0}}, rendezvous, {std::chrono::minutes(1), std::chrono::minutes(1)});
   EXPECT_THAT(notes, ElementsAre(AllOf(HasSubstr("one at a time"), HasSubstr("NCCL_LAUNCH_ORDER_IMPLICIT"))));
 }
 

@@ -7,7 +7,7 @@
 #include <future>
 
 #include "core/cuda/cuda_device.hpp"
-#include "tests/cuda/standin/standin.hpp"
+#include "tests/standin/libraries/standin.hpp"
 
 namespace troupe::test {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "tests/cuda/runtime/bare_gpu.hpp"
-#include "tests/cuda/standin/machine.hpp"
+#include "tests/standin/libraries/machine.hpp"
 
 namespace troupe::test {
 namespace {

@@ -42,8 +42,8 @@ TEST(StandinProcesses, FourRanksAddUpAndEachWritesItsCounts) {
     std::ifstream file(entry.path());
     texts.emplace_back(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>());
   }
-  EXPECT_THAT(texts, AllOf(testing::SizeIs(4),
-                           Each(HasSubstr("collectives 1\nallocations 2\nfrees 2\npageable_copies 0\n"))));
+  EXPECT_THAT(texts, AllOf(testing::SizeIs(4), Each(HasSubstr("\ncollectives 1\n")),
+                           Each(HasSubstr("\nallocations 2\nfrees 2\npageable_copies 0\n"))));
 }
 
 TEST(StandinProcesses, AVariableBreaksALink) {

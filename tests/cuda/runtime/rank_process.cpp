@@ -36,7 +36,7 @@ float sum_over_ranks(KeyFile& keys, int rank, int size) {
   cuda::NcclGroups groups(device, Environment::of_process());
   GroupSpec spec{"world", std::vector<int64_t>(size), rank};
   std::iota(spec.members.begin(), spec.members.end(), 0);
-  const auto group = groups.connect(spec, keys, std::chrono::minutes(1));
+  const auto group = groups.connect(spec, keys, {std::chrono::minutes(1), std::chrono::minutes(1)});
   const Buffer host = device.allocate(Memory::host, DType::f32, 1, "a test");
   const Buffer memory = device.allocate(Memory::device, DType::f32, 1, "a test");
   const auto stream = device.make_stream("world group");

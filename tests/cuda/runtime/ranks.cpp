@@ -44,7 +44,7 @@ TestRank::~TestRank() {
 Link TestRank::connect(const std::string& name, const std::vector<int64_t>& members,
                        std::chrono::milliseconds timeout) {
   const GroupSpec spec{name, members, std::find(members.begin(), members.end(), index) - members.begin()};
-  Group& group = *groups_.emplace_back(nccl.connect(spec, rendezvous_, timeout));
+  Group& group = *groups_.emplace_back(nccl.connect(spec, rendezvous_, {timeout, timeout}));
   return {group, new_stream(name + " group")};
 }
 

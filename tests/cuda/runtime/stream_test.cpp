@@ -139,7 +139,7 @@ TEST_F(CudaStreams, EveryCallWorksFromANewThread) {
 
 TEST_F(CudaStreams, AStepNeitherAllocatesNorWaitsInTheRuntime) {
   Trace trace;
-  CudaDevice device(0, &trace);
+  CudaDevice device(0, {&trace});
   const Buffer host = device.allocate(Memory::host, DType::f32, 4, "a test");
   const Buffer memory = device.allocate(Memory::device, DType::f32, 4, "a test");
   const auto first = device.make_stream("first");
@@ -194,7 +194,7 @@ TEST_F(CudaStreams, AFailureReachesOnlyWhatComesAfterIt) {
 
 TEST_F(CudaStreams, SpansLieOnTheHostsClockInTheOrderOfTheWork) {
   Trace trace;
-  CudaDevice device(0, &trace);
+  CudaDevice device(0, {&trace});
   const Buffer memory = device.allocate(Memory::device, DType::f32, 4, "a test");
   const auto stream = device.make_stream("compute");
   const int64_t start = Span::now();

@@ -3,14 +3,14 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "actors/server/request_fields.hpp"
+#include "actors/service/request_fields.hpp"
 #include "config/resolution.hpp"
 #include "config/yaml_tree.hpp"
 #include "io/chat/chat_template.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "io/checksum.hpp"
-#include "io/data/record_reader.hpp"
-#include "io/data/row_json.hpp"
+#include "io/data/files/record_reader.hpp"
+#include "io/data/formats/row_json.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/weights/safetensors_header.hpp"
 
@@ -54,7 +54,7 @@ void read_settings(const std::string& name, const Path& file) {
 void read_request(const Path& file) {
   const Json request = unpack_json(read_file(file), {1 << 20, 16, 1000});
   pack_json(request);
-  server::RequestFields fields(request);
+  service::RequestFields fields(request);
   fields.integer("version", 1, 1);
   fields.text("op", 32);
   fields.number("wait", 0, 60);

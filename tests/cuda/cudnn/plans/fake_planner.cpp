@@ -3,9 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/cuda/cuda_calls.hpp"
-#include "core/error.hpp"
-#include "tests/cuda/standin/standin.hpp"
+#include "tests/standin/libraries/standin.hpp"
 
 namespace troupe::test {
 namespace {
@@ -66,11 +64,8 @@ class FakePlan final : public Plan {
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void run(const Bindings& bindings) override {
-    if (log_.runs_fail) throw RunError("the fake plan does not run");
-    standin::enqueue(stream_, "fake attention", [this, bindings, warm = std::exchange(warm_, true)] {
-      PlanRun run = visit(shape_, bindings, workspace_bytes_);
-      if (warm) log_.runs.push_back(std::move(run));
-    });
+    standin::enqueue(stream_, "fake attention",
+                     [this, bindings] { log_.runs.push_back(visit(shape_, bindings, workspace_bytes_)); });
   }
 
  private:
@@ -78,7 +73,6 @@ class FakePlan final : public Plan {
   cudaStream_t stream_;
   PlannerLog& log_;
   int64_t workspace_bytes_;
-  bool warm_ = false;
 };
 
 class FakePlanner final : public Planner {
@@ -90,8 +84,6 @@ class FakePlanner final : public Planner {
     if (log_.refuses(shape)) throw Refusal("the fake planner refuses");
     return std::make_unique<FakePlan>(shape, stream_, log_);
   }
-
-  void synchronize() override { cuda::check(cudaStreamSynchronize(stream_), "waiting for the stream"); }
 
  private:
   cudaStream_t stream_;

@@ -14,7 +14,7 @@ constexpr uint16_t mark(int operand, int64_t token, int64_t col) {
   return static_cast<uint16_t>(1 + (operand * 7919 + token * 1031 + col) % 65521);
 }
 
-// What one run was given. A plan's first run, which warms it up on zeros, is not recorded.
+// What one run was given.
 struct PlanRun {
   cuda::cudnn::GraphShape shape;
   std::vector<int32_t> lengths;
@@ -25,7 +25,6 @@ struct PlanRun {
 struct PlannerLog {
   std::function<bool(const cuda::cudnn::GraphShape&)> refuses = [](const auto&) { return false; };
   int64_t workspace_bytes = 1000;
-  bool runs_fail = false;
   int requests = 0;
   std::vector<PlanRun> runs;
 };

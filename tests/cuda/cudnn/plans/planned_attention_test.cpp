@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <cstring>
+#include <deque>
 #include <numeric>
 #include <random>
 
@@ -11,7 +12,7 @@
 #include "core/cuda/cuda_device.hpp"
 #include "tests/cuda/cudnn/calls.hpp"
 #include "tests/cuda/cudnn/plans/fake_planner.hpp"
-#include "tests/cuda/standin/standin.hpp"
+#include "tests/standin/libraries/standin.hpp"
 
 namespace troupe::test {
 namespace {
@@ -46,17 +47,28 @@ class CudnnPlans : public testing::Test {
  protected:
   ~CudnnPlans() override { stream_->synchronize(); }
 
-  void start(int architecture, OpenPlanner open = nullptr) {
+  void start(int architecture, PlannedAttention::OpenPlanner open = nullptr) {
     cudaStream_t handle = cuda::Work(*stream_, "finding the handle").handle();
     if (!open) open = [this, handle] { return make_fake_planner(handle, log_); };
-    attention_ = make_planned_attention(device_, architecture, handle, open,
-                                        [this](const std::string& text) { notes_.push_back(text); });
+    attention_.emplace(device_, architecture, handle, options_, open);
   }
 
-  void prepare(const Heads& heads, const Extent& largest) {
+  // A plan's trial gives the next of `defects_`, if any is left.
+  std::string prepare(const Call& call) {
+    const auto check = [this](const Extent&, bool, const PlannedAttention::Run&) -> Defect {
+      if (defects_.empty()) return std::nullopt;
+      const std::string defect = defects_.front();
+      defects_.pop_front();
+      return defect.empty() ? Defect() : defect;
+    };
+    return attention_->prepare(call, 64 << 20, check).value_or("");
+  }
+
+  // Returns why cuDNN does not take both passes.
+  std::string prepare(const Heads& heads, const Extent& largest) {
     const kernel::AttentionBackward call = backward_call(heads, largest);
-    attention_->prepare(call.forward);
-    attention_->prepare(call);
+    const std::string forward = prepare(call_of(call.forward));
+    return forward + prepare(call_of(call));
   }
 
   // Launches one pass on marked inputs and returns whether it was taken. If so, its results must have their
@@ -79,7 +91,7 @@ class CudnnPlans : public testing::Test {
 
     const standin::Counts before = standin::counts();
     const int requests = log_.requests;
-    const bool taken = backward ? attention_->launch(call) : attention_->launch(forward);
+    const bool taken = attention_->launch(backward ? call_of(call) : call_of(forward));
     const standin::Counts after = standin::counts();
     stalled_ |= log_.requests != requests || after.allocations != before.allocations ||
                 after.stream_synchronizations != before.stream_synchronizations;
@@ -122,8 +134,12 @@ class CudnnPlans : public testing::Test {
   cuda::CudaDevice device_{0};
   std::unique_ptr<Stream> stream_ = device_.make_stream("compute");
   PlannerLog log_;
-  std::vector<std::string> notes_;
-  std::unique_ptr<cuda::FusedAttention> attention_;
+  std::deque<std::string> defects_;
+  std::vector<std::string> warnings_;
+  Trials trials_;
+  const GpuKernelOptions options_{.trials = &trials_,
+                                  .warn = [this](const std::string& text) { warnings_.push_back(text); }};
+  std::optional<PlannedAttention> attention_;
   bool stalled_ = false;  // Some launch planned, allocated or waited.
 };
 
@@ -169,28 +185,25 @@ TEST_F(CudnnPlans, AreSharedByLayersAndChosenByCost) {
   EXPECT_EQ(capacity_for({257, 3}), (Extent{2048, 8, 1024}));
   EXPECT_EQ(capacity_for(Lengths(9, 2)), (Extent{2048, 16, 256}));
   EXPECT_FALSE(stalled_);
-  EXPECT_THAT(notes_,
-              ElementsAre("attention uses cuDNN", "attention backward uses cuDNN, summing in a fixed order"));
 }
 
-TEST_F(CudnnPlans, AreMadeOnceForCallsThatWereNotPrepared) {
-  start(ada);
-  EXPECT_TRUE(launch(small, {20, 30, 40}, true));
-  EXPECT_TRUE(launch(small, {64, 1, 1, 62}, true));
-  EXPECT_EQ(log_.requests, 1);
-  // The scratch memory grows, and the first plan must follow it.
-  EXPECT_TRUE(launch(small, {300}, true));
-  EXPECT_TRUE(launch(small, {5}, true));
-  EXPECT_EQ(log_.requests, 2);
-}
-
-TEST_F(CudnnPlans, GiveUpTheFixedOrderForAllIfTheLargestCannotHaveIt) {
-  log_.refuses = [](const GraphShape& shape) { return shape.deterministic && shape.capacity.longest > 256; };
+TEST_F(CudnnPlans, AreNeverMadeForACallThatWasNotPrepared) {
   start(hopper);
-  prepare(small, {2000, 4, 1024});
-  EXPECT_TRUE(launch(small, {10}, true));
-  EXPECT_FALSE(last_shape().deterministic);
-  EXPECT_THAT(notes_, ElementsAre("attention uses cuDNN", HasSubstr("in no fixed order")));
+  EXPECT_FALSE(launch(small, {20}, true));
+  prepare(small, {64, 2, 64});
+  EXPECT_FALSE(launch(small, {65}, true));
+  EXPECT_FALSE(launch(small, {1, 1, 1}, true));
+  EXPECT_FALSE(stalled_);
+}
+
+TEST_F(CudnnPlans, FollowTheScratchMemoryWhenItGrows) {
+  start(ada);
+  prepare(small, {64, 2, 64});
+  const int64_t frees = standin::counts().frees;
+  prepare(small, {300, 1, 300});
+  EXPECT_GT(standin::counts().frees, frees);
+  EXPECT_TRUE(launch(small, {300}, true));
+  EXPECT_TRUE(launch(small, {5, 5}, true));
 }
 
 TEST_F(CudnnPlans, ServeTheSmallerBatchesIfTheLargestAreRefused) {
@@ -198,55 +211,51 @@ TEST_F(CudnnPlans, ServeTheSmallerBatchesIfTheLargestAreRefused) {
     return shape.layout.backward && shape.capacity.longest > 256;
   };
   start(ada);
-  prepare(small, {2000, 16, 1024});
+  EXPECT_THAT(prepare(small, {2000, 16, 1024}), AllOf(HasSubstr("16 documents"), HasSubstr("1024 tokens"),
+                                                      HasSubstr("the fake planner refuses")));
   EXPECT_TRUE(launch(small, {300}, false));
   EXPECT_FALSE(launch(small, {300}, true));
   EXPECT_TRUE(launch(small, {200}, true));
   EXPECT_FALSE(stalled_);
-  EXPECT_THAT(notes_, ElementsAre("attention uses cuDNN",
-                                  AllOf(HasSubstr("general path"), HasSubstr("16 documents"),
-                                        HasSubstr("1024 tokens"), HasSubstr("the fake planner refuses")),
-                                  HasSubstr("backward uses cuDNN")));
 }
 
-TEST_F(CudnnPlans, AreDroppedIfTheirTrialRunFails) {
-  log_.runs_fail = true;
+TEST_F(CudnnPlans, TakeDenseCopiesFromTheFirstFailedTrialOn) {
+  defects_ = {"it is wrong"};
   start(hopper);
-  prepare(small, {100, 2, 50});
-  EXPECT_FALSE(launch(small, {10}, false));
-  EXPECT_FALSE(stalled_);
-  EXPECT_THAT(notes_, ElementsAre(HasSubstr("does not run"), HasSubstr("does not run")));
+  EXPECT_EQ(prepare(small, {100, 2, 50}), "");
+  for (const bool backward : {false, true}) {
+    EXPECT_TRUE(launch(small, {10}, backward));
+    EXPECT_EQ(last_shape().layout.strides[operand::query], small.query * small.size);
+  }
+  EXPECT_THAT(warnings_, ElementsAre(AllOf(HasSubstr("it is wrong"), HasSubstr("dense copies"))));
 }
 
-TEST_F(CudnnPlans, SurviveAnotherPlansLackOfMemory) {
+TEST_F(CudnnPlans, AreAllDroppedIfOneFailsEvenThen) {
+  defects_ = {"", "it is wrong", "it is still wrong"};
+  start(hopper);
+  EXPECT_THAT(prepare(small, {100, 2, 50}), HasSubstr("it is wrong"));
+  EXPECT_FALSE(launch(small, {10}, false));
+  EXPECT_THAT(warnings_, ElementsAre(AllOf(HasSubstr("it is wrong"), HasSubstr("longer"))));
+}
+
+TEST_F(CudnnPlans, KeepWithinTheirMemoryLimit) {
   start(hopper);
   prepare(small, {64, 1, 64});
-  log_.workspace_bytes = int64_t{1} << 40;
-  prepare(small, {256, 1, 256});
+  log_.workspace_bytes = 64 << 20;
+  EXPECT_THAT(prepare(small, {256, 1, 256}), HasSubstr("over 64 MiB"));
   EXPECT_FALSE(launch(small, {200}, false));
   EXPECT_TRUE(launch(small, {50}, false));
-  EXPECT_FALSE(stalled_);
-  EXPECT_THAT(notes_.back(), HasSubstr("out of memory"));
 }
 
-TEST_F(CudnnPlans, AreNotMadeLaterForACallThatWasDeclinedAtItsLargest) {
-  start(hopper);
-  kernel::Attention cached = backward_call(small, {100, 1, 0}).forward;
-  cached.key.rows = cached.value.rows = 200;
-  attention_->prepare(cached);
-  EXPECT_FALSE(launch(small, {30}, false));
-  EXPECT_EQ(log_.requests, 0);
-}
-
-TEST_F(CudnnPlans, AreMadeForLayersThatFollowOneWithAWindow) {
+TEST_F(CudnnPlans, AreKeptApartByTheirWindows) {
   start(hopper);
   kernel::Attention windowed = backward_call(small, {100, 2, 50}).forward;
   windowed.pattern.window = 8;
-  attention_->prepare(windowed);
+  EXPECT_EQ(prepare(call_of(windowed)), "");
+  EXPECT_FALSE(launch(small, {30}, false));
   prepare(small, {100, 2, 50});
   EXPECT_TRUE(launch(small, {30}, false));
-  EXPECT_FALSE(attention_->launch(windowed));
-  EXPECT_FALSE(stalled_);
+  EXPECT_EQ(last_shape().layout.window, 0);
 }
 
 TEST_F(CudnnPlans, LoadTheLibraryOnceAndOnlyForACallThatItMightTake) {
@@ -255,15 +264,11 @@ TEST_F(CudnnPlans, LoadTheLibraryOnceAndOnlyForACallThatItMightTake) {
     ++attempts;
     throw Refusal("it is missing");
   });
-  const Heads wide{3, 1, 16, Merged::all, DType::f32};
-  prepare(wide, {100, 2, 50});
-  EXPECT_FALSE(launch(wide, {10}, true));
+  EXPECT_THAT(prepare({3, 1, 16, Merged::all, DType::f32}, {100, 2, 50}), HasSubstr("float32"));
   EXPECT_EQ(attempts, 0);
-  prepare(small, {100, 2, 50});
+  EXPECT_THAT(prepare(small, {100, 2, 50}), HasSubstr("it is missing"));
   EXPECT_FALSE(launch(small, {10}, true));
   EXPECT_EQ(attempts, 1);
-  EXPECT_THAT(notes_,
-              ElementsAre(HasSubstr("float32"), "attention takes the general path, as it is missing"));
 }
 
 }  // namespace

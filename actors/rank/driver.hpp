@@ -1,0 +1,41 @@
+// Decides what the ranks do, one command after another. Each rank has a driver of its own, and all must give
+// the same commands. The trainer asks two commands ahead.
+#pragma once
+
+#include <optional>
+
+#include "config/step_schedule.hpp"
+#include "core/saved_state.hpp"
+
+namespace troupe {
+
+// A pass, then an update, then a save, of which each is optional. Within one command they overlap.
+struct Command {
+  // Forward takes held-out rows. ForwardBackward takes training rows, and adds to the gradient.
+  enum class Work { none, forward, forward_backward };
+
+  Work work = Work::none;
+  int64_t step = 0;  // It keys dropout. For an evaluation, the step that it follows.
+  int64_t epoch = 0;
+  BatchAssignment batch;  // Places in that epoch's order. No micro-batch may pass the plan's capacity.
+  Range mean_over;  // The rows whose targets divide the loss: all of this update's, or this evaluation's.
+  bool updates = false;  // With the gradient since the last update.
+  std::optional<SaveId> save;
+
+  bool evaluates() const { return work == Work::forward; }
+};
+
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // Once there are none, the trainer saves the model.
+  virtual bool has_commands_left() const = 0;
+
+  // Nothing, if the next needs more than so many rows of a job whose rows are fed.
+  virtual std::optional<Command> next(std::optional<int64_t> rows_fed) = 0;
+
+  virtual double learning_rate(int64_t updates_made) const = 0;
+};
+
+}  // namespace troupe

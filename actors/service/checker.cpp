@@ -1,0 +1,182 @@
+#include "actors/service/checker.hpp"
+
+#include "actors/service/setting_uses.hpp"
+#include "config/mesh.hpp"
+#include "config/rate_schedule.hpp"
+#include "config/resolution.hpp"
+#include "core/text_encoding.hpp"
+#include "io/input_file.hpp"
+#include "model/families/families.hpp"
+
+namespace troupe::service {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t most_name_bytes = 256;
+
+bool is_there(const fs::path& path) {
+  std::error_code absent;
+  return fs::exists(fs::symlink_status(path, absent));
+}
+
+// Opening a pipe could take for ever.
+void check_is_plain(std::string_view what, const fs::path& path) {
+  if (std::error_code absent; fs::is_other(fs::status(path, absent)))
+    throw InputError("{} {} is a device, a pipe or a socket; the service reads only files", what,
+                     path.string());
+}
+
+class JobCheck {
+ public:
+  JobCheck(const message::Submit& submit, const JobHost& host)
+      : submit_(submit),
+        host_(host),
+        is_confined_(submit.asker.caller.key_name),
+        directory_(!submit.directory.empty() ? fs::path(submit.directory)
+                   : is_confined_            ? host.confinement.home()
+                                             : host.working_folder) {}
+
+  CheckedJob run() {
+    read_config_files();
+    // A cache of the client's own could link to any file.
+    if (is_confined_ && given_.erase("cache_dir") > 0)
+      given_[note_name(NoteKind::remark, "cache_dir")] = {"cache_dir has no effect over TCP", service_origin};
+    settle_devices(parse_settings(given_));
+    anchor_paths(parse_settings(given_));
+    const GivenSettings resolved_settings = resolve_settings(given_, 1, host_.slots.default_ranks());
+    given_.insert(*resolved_settings.find("num_processes"));
+    const Settings settings = parse_settings(resolved_settings);
+    if (is_confined_) host_.confinement.check(settings);
+    check_size(settings);
+    check_inputs(settings);
+    make_rate_schedule(settings, 0, 1);
+    check_model(settings);
+    const std::string name =
+        settings.run_name.empty() ? fs::path(settings.output_dir).filename().string() : settings.run_name;
+    return {{.owner = submit_.asker.caller.key_name,
+             .request_id = submit_.request_id,
+             .name = name.substr(0, start_of_character(name, most_name_bytes)),
+             .priority = submit_.priority,
+             .slots = settings.num_processes,
+             .on_gpus = settings.use_cpu == false,
+             .output_dir = settings.output_dir},
+            given_};
+  }
+
+ private:
+  void read_config_files() {
+    given_ = expand_settings(submit_.settings, [&](const std::string& name) {
+      const fs::path path = directory_ / name;
+      if (is_confined_) host_.confinement.check_readable("a config file", path);
+      check_is_plain("the config file", path);
+      return path.string();
+    });
+    // A file that is still named would be opened later, unchecked.
+    for (const auto& [name, value] : without_notes(given_)) {
+      if (find_declaration(name) == nullptr)
+        throw InputError("{} (from {}) cannot be given there; put it in the request", name, value.origin);
+    }
+  }
+
+  // A job keeps its kind of device, even if the service comes back with another.
+  void settle_devices(const Settings& settings) {
+    if (settings.num_machines != 1 || settings.machine_rank.value_or(0) != 0) {
+      throw Refusal(is_confined_ ? "forbidden" : "invalid_job",
+                    "the service runs a job on its own host, so num_machines must be 1 and machine_rank 0");
+    }
+    if (const auto ids = given_.find(note_name(NoteKind::pending, "gpu_ids")); ids != given_.end()) {
+      if (ids->second.text != "all")
+        throw InputError(
+            "gpu_ids is {} (from {}), but the service chooses a job's GPUs; give num_processes instead",
+            ids->second.text, ids->second.origin);
+    }
+    if (settings.use_cpu == false && !host_.slots.has_gpus())
+      throw InputError("use_cpu is false, but this service has no GPUs");
+    given_.emplace("use_cpu", GivenValue{host_.slots.has_gpus() ? "false" : "true", service_origin});
+    if (settings.use_cpu == true && !given_.contains(note_name(NoteKind::pending, "nproc_per_node")))
+      given_.emplace("num_processes", GivenValue{"1", "the number of devices"});
+  }
+
+  bool names_the_hub(const std::string& text) const {
+    if (text.starts_with('/') || text.starts_with('.') || std::ranges::count(text, '/') > 1) return false;
+    const bool may_look = !is_confined_ || host_.confinement.can_read(directory_);
+    // A job would take a folder of that name in the service's working folder for the model.
+    return !(may_look && is_there(directory_ / text)) && !is_there(host_.working_folder / text);
+  }
+
+  // What a job writes to is fixed now, so that two names of one folder are seen to clash.
+  void anchor_paths(const Settings& settings) {
+    for (const Declaration& setting : declarations()) {
+      const Use use = use_of(setting).value_or(Use::nothing);
+      const std::string text = setting.text_in(settings);
+      if (use == Use::nothing || text.empty() || (use == Use::reads_or_hub && names_the_hub(text))) continue;
+      if (setting.name == "resume_from_checkpoint" && text == "latest") continue;
+      const fs::path path = directory_ / text;
+      // The refusal must not tell where a link outside leads.
+      if (is_confined_ && !host_.confinement.can_read(path))
+        host_.confinement.check_readable(setting.name, path);
+      GivenValue& value =
+          given_.try_emplace(std::string(setting.name), GivenValue{"", service_origin}).first->second;
+      value.text = use == Use::writes ? resolved(path) : path;
+      if (as_utf8(value.text) != value.text)
+        throw InputError("{} {} is not UTF-8; rename it", setting.name, value.text);
+    }
+  }
+
+  void check_size(const Settings& settings) const {
+    if (settings.num_processes > host_.slots.count()) {
+      throw InputError(
+          "num_processes {} takes as many slots, and this service has {}; use fewer ranks, or serve with "
+          "more --slots",
+          settings.num_processes, host_.slots.count());
+    }
+    if (is_confined_ && settings.cpu_threads > host_.slots.threads_each())
+      throw Refusal("forbidden", "cpu_threads is {}, and a slot has {}; leave it out", *settings.cpu_threads,
+                    host_.slots.threads_each());
+  }
+
+  static void check_inputs(const Settings& settings) {
+    if (settings.dataset_name.empty())
+      throw InputError("dataset_name is missing; give a file of rows or a folder of them");
+    for (const Declaration& setting : declarations()) {
+      const std::optional<Use> use = use_of(setting);
+      const std::string text = setting.text_in(settings);
+      if ((use != Use::reads && use != Use::reads_or_hub) || !text.starts_with('/')) continue;
+      if (!is_present(text))
+        throw InputError("{} {} is neither a file nor a folder on the service's host", setting.name, text);
+      check_is_plain(setting.name, text);
+    }
+  }
+
+  // A model on the hub is fetched only when its job starts.
+  static void check_model(const Settings& settings) {
+    if (!settings.model_name_or_path.starts_with('/')) return;
+    const fs::path config = fs::path(settings.model_name_or_path) / "config.json";
+    check_is_plain("the model's config", config);
+    const Mesh mesh(settings);
+    parameters_of(make_model(ModelConfig::read(config)), mesh.axis(GroupKind::tensor, 0),
+                  mesh.axis(GroupKind::sequence, 0));
+  }
+
+  const message::Submit& submit_;
+  const JobHost& host_;
+  const bool is_confined_;
+  const fs::path directory_;
+  GivenSettings given_;
+};
+
+}  // namespace
+
+CheckedJob check_job(const message::Submit& submit, const JobHost& host) {
+  return JobCheck(submit, host).run();
+}
+
+void Checker::on(message::Check check) const {
+  std::optional<CheckedJob> job;
+  responder_.attempt(
+      check.submit.asker, [&] { job = check_job(check.submit, host_); }, "invalid_job");
+  scheduler_.send(message::Checked{check.checker, std::move(check.submit), std::move(job)});
+}
+
+}  // namespace troupe::service

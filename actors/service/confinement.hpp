@@ -1,0 +1,36 @@
+// Where the jobs of TCP clients may read and write.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "config/settings.hpp"
+
+namespace troupe::service {
+
+// An absolute path without links, `.` or `..`. Unlike std::filesystem's, it follows a link whose target does
+// not exist yet, and one that comes after a folder that does not. Throws InputError.
+std::filesystem::path resolved(const std::filesystem::path& path);
+
+class Confinement {
+ public:
+  // Throws InputError unless all are folders.
+  Confinement(const std::vector<std::string>& writable, const std::vector<std::string>& only_readable,
+              bool allows_hub);
+
+  // Where relative paths start unless a client says otherwise.
+  std::filesystem::path home() const { return writable_.empty() ? "/" : writable_.front(); }
+
+  bool can_read(const std::filesystem::path& path) const;
+
+  // These throw a `forbidden` Refusal. The settings' paths must be absolute, but for names on the hub.
+  void check(const Settings& settings) const;
+  void check_readable(std::string_view what, const std::filesystem::path& path) const;
+
+ private:
+  std::vector<std::filesystem::path> writable_;
+  std::vector<std::filesystem::path> readable_;  // With those.
+  bool allows_hub_;
+};
+
+}  // namespace troupe::service

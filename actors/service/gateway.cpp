@@ -1,0 +1,107 @@
+#include "actors/service/gateway.hpp"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "actors/service/request_fields.hpp"
+#include "core/overloaded.hpp"
+#include "io/hub/sha256.hpp"
+
+namespace troupe::service {
+namespace {
+
+constexpr FrameLimits request_limits{.bytes = 256 << 10, .depth = 8, .entries = 1024};
+constexpr size_t most_word_bytes = 256;
+constexpr size_t most_path_bytes = 4096;
+constexpr int64_t most_per_page = 1000;
+
+int64_t job_id_in(RequestFields& fields) {
+  if (const std::optional<int64_t> id = fields.integer("job_id", 0, INT64_MAX)) return *id;
+  throw InputError("job_id is missing; it takes the number that submit gave");
+}
+
+message::Submit read_submit(RequestFields& fields, const Asker& asker) {
+  message::Submit submit{.asker = asker,
+                         .request_id = fields.text("request_id", most_word_bytes),
+                         .settings = fields.settings("job"),
+                         .priority = fields.integer("priority", -1000, 1000).value_or(0),
+                         .directory = fields.text("directory", most_path_bytes).value_or("")};
+  if (!submit.directory.empty() && !submit.directory.starts_with('/'))
+    throw InputError("directory is '{}'; it takes an absolute path on the service's host", submit.directory);
+  std::string whole = fmt::format("{}{}", submit.priority, submit.directory);
+  for (const auto& [name, value] : submit.settings) whole += '\0' + name + '\0' + value.text;
+  submit.digest = fmt::format("{:02x}", fmt::join(sha256_digest(whole), ""));
+  return submit;
+}
+
+message::Events read_paging(RequestFields& fields, message::Events events) {
+  const std::optional<int64_t> after = fields.integer("after", 0, INT64_MAX);
+  events.after = after.value_or(0);
+  events.tail = fields.integer("tail", 0, most_per_page);
+  if (after && events.tail) throw InputError("after and tail both say where to start; give one");
+  events.limit = fields.integer("limit", 1, most_per_page).value_or(most_per_page);
+  const auto milliseconds = static_cast<int64_t>(1000 * fields.number("wait", 0, 60).value_or(0));
+  events.deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
+  return events;
+}
+
+Operation read_operation(const std::string& op, RequestFields& fields, const Asker& asker) {
+  using Way = message::Steer::Way;
+  if (op == "submit") return read_submit(fields, asker);
+  if (op == "status") return message::Status{asker, job_id_in(fields)};
+  if (op == "cancel") return message::Steer{asker, job_id_in(fields), Way::cancel};
+  if (op == "pause") return message::Steer{asker, job_id_in(fields), Way::pause};
+  if (op == "resume") return message::Steer{asker, job_id_in(fields), Way::resume};
+  if (op == "info") return message::Info{asker};
+  if (op == "logs") return read_paging(fields, {asker, "lines", job_id_in(fields), {"log"}});
+  if (op == "events") {
+    return read_paging(fields, {asker, "events", fields.integer("job_id", 0, INT64_MAX),
+                                fields.words("kinds", event_kinds)});
+  }
+  if (op == "list") {
+    return message::List{asker, fields.words("states", state_names),
+                         fields.integer("before", 1, INT64_MAX).value_or(INT64_MAX),
+                         fields.integer("limit", 1, most_per_page).value_or(100)};
+  }
+  if (op == "metrics")
+    return message::Metrics{asker, job_id_in(fields), fields.integer("max_points", 2, 10'000).value_or(1000)};
+  throw InputError(
+      "op is {}; it takes submit, status, list, cancel, pause, resume, events, logs, metrics or info",
+      op.empty() ? "missing" : "'" + op + "'");
+}
+
+}  // namespace
+
+Operation read_request(std::string_view frame, Asker& asker) {
+  const Json request = unpack_json(frame, request_limits);
+  RequestFields fields(request);
+  if (request.contains("tag") && request["tag"].is_string()) {
+    asker.tag = *fields.text("tag", most_word_bytes);
+  } else if (const std::optional<int64_t> tag = fields.integer("tag", INT64_MIN, INT64_MAX)) {
+    asker.tag = *tag;
+  }
+  const Json* version = fields.take("version");
+  if (version == nullptr) throw InputError("version is missing; every request has \"version\": 1");
+  if (*version != 1)
+    throw Refusal("unsupported_version", "version is {:.100}, and this service speaks 1",
+                  json_text(*version));
+  const std::string op = fields.text("op", most_word_bytes).value_or("");
+  Operation operation = read_operation(op, fields, asker);
+  fields.refuse_the_rest(op);
+  return operation;
+}
+
+void Gateway::on(message::Request request) {
+  Asker asker{std::move(request.caller)};
+  responder_.attempt(asker, [&] {
+    if (!request.frame) throw InputError("a request is one frame, after at most an empty one");
+    std::visit(Overloaded{[&](message::Submit submit) { scheduler_.send(std::move(submit)); },
+                          [&](message::Steer steer) { scheduler_.send(std::move(steer)); },
+                          [&](message::Status status) { for_status_.send(std::move(status)); },
+                          [&](auto question) { for_history_.send(std::move(question)); }},
+               read_request(*request.frame, asker));
+  });
+}
+
+}  // namespace troupe::service

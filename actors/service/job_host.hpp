@@ -1,0 +1,21 @@
+// What the service offers every job. It never changes, so any thread may read it.
+#pragma once
+
+#include "actors/service/confinement.hpp"
+#include "actors/service/slots.hpp"
+
+namespace troupe::service {
+
+// Of the settings that the service gives a job.
+constexpr const char* service_origin = "the service";
+
+struct JobHost {
+  Environment environment;
+  std::filesystem::path worker_program;
+  std::filesystem::path working_folder;
+  Slots slots;
+  Confinement confinement;
+  int ranks_lock = -1;  // A descriptor for every rank to hold.
+};
+
+}  // namespace troupe::service

@@ -1,0 +1,96 @@
+// What the service knows of a job, and what happens to one. docs/protocol.md explains the fields that clients
+// see.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/control/packed_json.hpp"
+#include "job/rank_status.hpp"
+
+namespace troupe::service {
+
+enum class JobState { queued, running, paused, succeeded, failed, cancelled };
+enum class Stopping { no, cancel, pause, preempt, shutdown };
+
+inline constexpr auto state_names =
+    std::to_array<std::string_view>({"queued", "running", "paused", "succeeded", "failed", "cancelled"});
+inline constexpr auto event_kinds = std::to_array<std::string_view>({"state", "step", "evaluation", "log"});
+
+inline std::string name_of(JobState state) { return std::string(state_names.at(static_cast<size_t>(state))); }
+inline bool is_final(JobState state) { return state >= JobState::succeeded; }
+
+struct Progress {
+  int64_t step = 0;
+  std::optional<int64_t> steps;
+  std::optional<double> loss;
+  std::optional<double> grad_norm;
+  std::optional<double> learning_rate;
+  std::optional<double> tokens_per_second;
+  std::optional<double> eval_loss;
+  std::vector<RankStatus> ranks;
+};
+
+// What one run of a job leaves for the next, however it ends.
+struct ResumeState {
+  bool claimed = false;  // A run of the job has passed its checks of output_dir.
+  // Both come with the claim, but for a job that the first release began.
+  std::vector<std::string> lineage;        // As Manifest has it.
+  std::optional<std::string> found_model;  // The mark_of_model of what output_dir held then.
+  std::string fingerprint;                 // The mark_of_model of what it has begun to publish.
+  std::string result;                      // As JSON. It comes with the fingerprint.
+  int64_t false_starts = 0;  // Runs in a row that the service did not outlive to the start of their ranks.
+};
+
+struct JobRecord {
+  // Reads what stored() gave.
+  static JobRecord from(const std::string& stored);
+
+  Json view() const;    // For clients.
+  Json stance() const;  // Only `state` and `stopping`.
+  std::string stored() const;
+
+  int64_t id = 0;
+  std::optional<std::string> owner;
+  std::optional<std::string> request_id;
+  std::string name;
+  int64_t priority = 0;
+  int64_t slots = 1;
+  bool on_gpus = false;
+  std::string output_dir;
+
+  JobState state = JobState::queued;
+  Stopping stopping = Stopping::no;
+  int64_t runs = 0;
+  double submitted_at = 0;
+  std::optional<double> started_at;
+  std::optional<double> finished_at;
+  std::optional<std::string> error;
+  Progress progress;
+  ResumeState resume_state;
+};
+
+struct JobEvent {
+  // No event, but an order to remove the metrics after `step`.
+  static constexpr std::string_view rewind = "rewind";
+
+  static JobEvent of_state(const JobRecord& job, const std::string& reason);
+  static JobEvent of(std::string_view kind, int64_t step, const Json& fields);
+
+  std::string_view kind;
+  double time = 0;
+  int64_t step = 0;
+  std::string fields;  // As JSON.
+};
+
+double seconds_since_1970();
+
+// Never throws, whatever bytes its texts have.
+std::string json_text(const Json& value);
+
+// Cuts a log line or an error to the most that is kept.
+std::string abridged(std::string text);
+
+}  // namespace troupe::service

@@ -1,0 +1,143 @@
+// Every message between the service's actors.
+//
+//   sockets -> gateway -> scheduler <-> checkers      The scheduler alone writes to the store, and the two
+//                 |           ^                       query handlers read it. Whichever actor has the answer
+//                 v           |                       to a request replies to it.
+//         query handlers   job runs
+//
+// The sockets bound the requests in all mailboxes together, and a run has at most one message of each kind on
+// its way.
+#pragma once
+
+#include <future>
+#include <set>
+
+#include "actors/address.hpp"
+#include "actors/service/job_record.hpp"
+#include "actors/service/responder.hpp"
+#include "config/settings.hpp"
+
+namespace troupe::service {
+
+// A job that has passed its checks. Its paths are absolute, and its config files have been read.
+struct CheckedJob {
+  JobRecord record;
+  GivenSettings settings;
+};
+
+struct RunOutcome {
+  enum class Kind { succeeded, stopped, refused, failed };
+
+  Kind kind = Kind::succeeded;
+  std::string error;
+};
+
+namespace message {
+
+struct Start {};
+struct Tick {};
+struct Shutdown {};
+
+// To the gateway
+
+struct Request {
+  Caller caller;
+  std::optional<std::string> frame;
+};
+
+// To the scheduler
+
+struct Submit {
+  Asker asker;
+  std::optional<std::string> request_id;
+  GivenSettings settings;
+  int64_t priority = 0;
+  std::string directory;
+  std::string digest;  // Tells a repeated request from another with the same id.
+};
+
+struct Steer {
+  enum class Way { cancel, pause, resume };
+
+  Asker asker;
+  int64_t job_id = 0;
+  Way way = Way::cancel;
+};
+
+struct Checked {
+  size_t checker = 0;
+  Submit submit;
+  std::optional<CheckedJob> job;  // Without one, the checker has refused the request.
+};
+
+// The run has something to take.
+struct JobEvents {
+  int64_t job_id = 0;
+};
+
+// The run waits until the scheduler has tried to put this on the disk.
+struct RecordResumeState {
+  int64_t job_id = 0;
+  ResumeState resume_state;
+  std::shared_ptr<std::promise<void>> done;
+};
+
+// From the monitor of the run's actor. The run has no ranks left, and has let go of its output folder.
+struct RunEnded {
+  int64_t job_id = 0;
+  RunOutcome outcome;
+};
+
+// To a checker
+
+struct Check {
+  size_t checker = 0;
+  Submit submit;
+};
+
+// To a query handler
+
+struct Status {
+  Asker asker;
+  int64_t job_id = 0;
+};
+
+struct List {
+  Asker asker;
+  std::set<std::string> states;  // None for all.
+  int64_t before = 0;
+  int64_t limit = 0;
+};
+
+struct Events {
+  Asker asker;
+  std::string list_name;  // In the reply.
+  std::optional<int64_t> job_id;
+  std::set<std::string> kinds;  // None for all.
+  int64_t after = 0;
+  std::optional<int64_t> tail;
+  int64_t limit = 0;
+  std::chrono::steady_clock::time_point deadline;
+};
+
+struct Metrics {
+  Asker asker;
+  int64_t job_id = 0;
+  int64_t max_points = 0;
+};
+
+struct Info {
+  Asker asker;
+};
+
+}  // namespace message
+
+using GatewayAddress = Address<message::Request>;
+using SchedulerAddress =
+    Address<message::Start, message::Tick, message::Shutdown, message::Submit, message::Steer,
+            message::Checked, message::JobEvents, message::RecordResumeState, message::RunEnded>;
+using CheckerAddress = Address<message::Check>;
+using QueryHandlerAddress = Address<message::Tick, message::Shutdown, message::Status, message::List,
+                                    message::Events, message::Metrics, message::Info>;
+
+}  // namespace troupe::service

@@ -1,0 +1,51 @@
+// Answers the requests that only read, from a connection of its own to the store. So it shows only what has
+// been committed, and never waits for a write.
+#pragma once
+
+#include "actors/service/database.hpp"
+#include "actors/service/protocol.hpp"
+
+namespace troupe::service {
+
+struct ServiceFacts {
+  std::string version;
+  double started_at = 0;
+  bool has_gpus = false;
+  int64_t slots = 0;
+};
+
+class QueryHandler {
+ public:
+  QueryHandler(const std::filesystem::path& database, ServiceFacts facts, Responder& responder,
+               const QueryHandlerAddress& self);
+
+  void on(const message::Status& status);
+  void on(const message::List& list);
+  void on(message::Events events);
+  void on(const message::Metrics& metrics);
+  void on(const message::Info& info);
+  void on(message::Tick);
+  void on(message::Shutdown);
+
+ private:
+  // Replies with what `read` finds in one state of the store, unless that is null. Says whether it replied.
+  bool answer(const Asker& asker, const std::function<Json()>& read);
+
+  JobRecord visible_job(const Asker& asker, int64_t id);
+  int64_t last_seq();
+  std::vector<Database::Row> select(const message::Events& events, const char* order, int64_t limit);
+
+  // Null if the request is to be held. Moves its start past all that it has seen.
+  Json page_of(message::Events& events, bool may_hold);
+  Json curve(const message::Metrics& metrics, const std::string& kind);
+  void tick_soon();
+
+  Database database_;
+  const ServiceFacts facts_;
+  Responder& responder_;
+  const QueryHandlerAddress& self_;
+  std::vector<message::Events> held_;
+  bool tick_coming_ = false;
+};
+
+}  // namespace troupe::service

@@ -1,0 +1,85 @@
+// Owns the unfinished jobs, their runs and the store. What a client asks for, and the start of a run, happen
+// only once they are on the disk. What a run reports has happened already, so it is written again until that
+// works.
+#pragma once
+
+#include <deque>
+
+#include "actors/service/job_run.hpp"
+#include "actors/service/job_store.hpp"
+#include "actors/service/state_folder.hpp"
+
+namespace troupe::service {
+
+// Its handlers block on the disk.
+class Scheduler {
+ public:
+  struct Peers {
+    ActorSystem& actors;
+    const SchedulerAddress& self;
+    const std::vector<CheckerAddress>& checkers;
+    Responder& responder;
+    spdlog::logger& log;
+    std::function<void()> on_shut_down;  // No job runs any more.
+  };
+
+  // Takes up what an earlier service left in the store.
+  Scheduler(StateFolder& folder, JobStore& store, const JobHost& host, int64_t max_queued, Peers peers);
+
+  void on(message::Start);
+  void on(message::Submit submit);
+  void on(const message::Checked& checked);
+  void on(const message::Steer& request);
+  void on(message::JobEvents events);
+  void on(const message::RecordResumeState& request);
+  void on(const message::RunEnded& ended);
+  void on(message::Tick);
+  void on(message::Shutdown);
+
+ private:
+  struct Job {
+    JobRecord record;
+    std::unique_ptr<JobRun> run;
+    std::vector<JobEvent> unsaved_events;
+    bool is_saved = true;
+  };
+
+  // Replies if the request has been seen before. Throws a Refusal if there is no room for a new one.
+  bool is_repeated(const message::Submit& submit);
+  void hand_out_checks();
+  void admit(const message::Submit& submit, const CheckedJob& checked);
+
+  // Why this service cannot run a job that an earlier one accepted.
+  std::optional<std::string> objection_to(const JobRecord& job) const;
+
+  void schedule();
+  void start(Job& job);
+  void stop(Job& job, Stopping why, const std::string& reason);
+  std::vector<int64_t> free_slots(int64_t count) const;
+
+  // Throws RunError, and then nothing has changed.
+  void commit(Job& job, JobRecord changed, const std::string& reason);
+
+  // For changes that have been made. Both forget a finished job once it is saved.
+  void announce(Job& job, const std::string& reason);
+  void save(Job& job, JobStore::Sync may_lose);
+
+  void log_state(const JobRecord& job, const std::string& reason) const;
+  void retry_after(const std::exception& failure);
+  void tick_in(std::chrono::milliseconds delay);
+
+  StateFolder& folder_;
+  JobStore& store_;
+  const JobHost& host_;
+  const int64_t max_queued_;
+  const Peers peers_;
+
+  std::map<int64_t, Job> jobs_;
+  std::deque<message::Submit> unchecked_;
+  std::vector<size_t> idle_checkers_;
+  std::string last_complaint_;
+  bool tick_coming_ = false;
+  bool shutting_down_ = false;
+};
+
+}  // namespace troupe::service

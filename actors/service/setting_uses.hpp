@@ -1,0 +1,41 @@
+// What each setting that takes free text makes a job touch. Config files are not here: they are read at
+// submission, and leave only such settings.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+
+#include "config/declarations.hpp"
+
+namespace troupe::service {
+
+enum class Use {
+  nothing,
+  reads,         // A file or a folder.
+  reads_or_hub,  // The same, or a name on the hub.
+  writes,
+};
+
+// None for a setting that nobody has classified yet, which a TCP client may therefore not use.
+inline std::optional<Use> use_of(const Declaration& setting) {
+  const bool is_text = std::holds_alternative<std::string Settings::*>(setting.field) ||
+                       std::holds_alternative<std::vector<std::string> Settings::*>(setting.field);
+  if (!is_text || !setting.choices.empty()) return Use::nothing;
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::find(names.begin(), names.end(), setting.name) != names.end();
+  };
+  if (is_among({"dataset_name", "eval_dataset_name", "resume_from_checkpoint", "chat_template_path"}))
+    return Use::reads;
+  if (is_among({"model_name_or_path", "adapter_name_or_path"})) return Use::reads_or_hub;
+  if (is_among({"output_dir", "logging_dir", "trace", "cache_dir"})) return Use::writes;
+  // The service runs every job on one machine, so main_process_ip is never contacted.
+  if (is_among({"model_revision", "lora_target_modules", "lora_modules_to_save", "eos_token", "pad_token",
+                "add_tokens", "add_special_tokens", "dataset_text_field", "dataset_columns",
+                "dataset_ignore_columns", "device_memory", "main_process_ip", "lr_scheduler_kwargs",
+                "report_to", "run_name"}))
+    return Use::nothing;
+  return std::nullopt;
+}
+
+}  // namespace troupe::service

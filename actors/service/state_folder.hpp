@@ -1,0 +1,28 @@
+// A service's claim on its state_dir, which only its own user can enter.
+#pragma once
+
+#include "core/file.hpp"
+
+namespace troupe::service {
+
+class StateFolder {
+ public:
+  // Makes the folder if need be. Throws InputError, also if another service has it.
+  explicit StateFolder(const std::filesystem::path& path);
+
+  std::filesystem::path database() const { return path_ / "jobs.db"; }
+
+  // Ranks outlive a killed service by a moment. They hold this file, and with it their service's lock.
+  int ranks_descriptor() const { return ranks_lock_.descriptor(); }
+
+  // False while a rank of an earlier service lives.
+  bool lock_ranks();
+
+ private:
+  const std::filesystem::path path_;
+  const File service_lock_;
+  const File ranks_lock_;
+  bool has_ranks_lock_ = false;
+};
+
+}  // namespace troupe::service

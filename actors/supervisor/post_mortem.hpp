@@ -1,0 +1,42 @@
+// Collects what went wrong in one attempt. When a rank dies its peers fail too, so the cause may come last.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+#include "kernels/trials.hpp"
+
+namespace troupe {
+
+class PostMortem {
+ public:
+  // From the least telling to the most.
+  enum class Kind { error, stall, hung_kernel, bad_link, death, fatal_trial, divergence, bad_input };
+
+  struct Finding {
+    Kind kind = Kind::error;
+    std::string text;
+    Trial trial;  // The fatal one.
+  };
+
+  // Returns whether it is the first.
+  bool add(Finding finding) {
+    constexpr size_t most_links_named = 4;
+    if (finding.kind == Kind::bad_link && links_.size() < most_links_named &&
+        std::ranges::count(links_, finding.text) == 0)
+      links_.push_back(finding.text);
+    const bool is_first = !cause_;
+    if (is_first || finding.kind > cause_->kind) cause_ = std::move(finding);
+    return is_first;
+  }
+
+  const std::optional<Finding>& cause() const { return cause_; }
+  const std::vector<std::string>& bad_links() const { return links_; }
+
+ private:
+  std::optional<Finding> cause_;
+  std::vector<std::string> links_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,42 @@
+// What a job has left to try when an attempt fails: safer transports after a bad link, other kernels after a
+// trial that ended badly, and restarts after anything else.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/control/machine_protocol.hpp"
+#include "config/settings.hpp"
+
+namespace troupe {
+
+class Retries {
+ public:
+  // `start` has the GPUs assigned.
+  Retries(const Settings& settings, const machines::StartRanks& start, int capability);
+
+  // For the next attempt.
+  control::Transport transport() const { return transports_.at(link_faults_.size()); }
+  // One for each transport that was given up.
+  const std::vector<std::string>& link_faults() const { return link_faults_; }
+
+  const control::KernelFaults& kernel_faults() const { return kernel_faults_; }
+
+  // Both count from the next attempt on. Giving up a kernel uses up no restart.
+  void give_up_kernel(const Trial& trial);
+  void note_hung_kernel() { kernel_faults_.one_hung = true; }
+
+  // Both return a warning for the user, or throw RunError if nothing is left to try.
+  std::string give_up_transport(const std::vector<std::string>& bad_links);
+  std::string count_restart(const std::string& failure);
+
+ private:
+  const std::vector<control::Transport> transports_;  // From the fastest.
+  const int64_t most_restarts_;
+  std::vector<std::string> link_faults_;
+  control::KernelFaults kernel_faults_;
+  int64_t restarts_ = 0;
+  const bool on_gpus_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,104 @@
+#include "actors/supervisor/run_comparison.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "actors/rank/gradient_dump.hpp"
+#include "io/json_file.hpp"
+#include "io/weights/tensor_gaps.hpp"
+
+namespace troupe {
+namespace {
+
+std::vector<Json> steps_of(const RunRecord& run) {
+  std::vector<Json> entries = read_json_object(run.model() / "trainer_state.json").at("log_history");
+  std::erase_if(entries, [](const Json& entry) { return !entry.contains("loss"); });
+  return entries;
+}
+
+double largest_size(const std::vector<TensorGap>& gaps) {
+  return std::ranges::max(gaps, {}, &TensorGap::size).size;
+}
+
+// A tensor that is almost zero in truth is all rounding, so it is measured against the largest instead.
+double relative(double distance, double size, double largest) {
+  return distance <= 0 ? 0 : distance / std::max(size, largest / 100);
+}
+
+class Comparer {
+ public:
+  Comparer(const RunRecord& actual, const RunRecord& expected, const ComparisonRules& rules)
+      : actual_(actual), expected_(expected), rules_(rules) {}
+
+  Comparison run() {
+    const std::vector<Json> got = steps_of(actual_);
+    const std::vector<Json> wanted = steps_of(expected_);
+    for (size_t index = 0; index < wanted.size(); ++index) {
+      const int64_t step = wanted[index].at("step");
+      const double loss = wanted[index].at("loss");
+      note({step, "the loss", relative(std::abs(got.at(index).at("loss").get<double>() - loss), loss, 1),
+            rules_.tolerance});
+      // In fp16, rounding can decide whether a step overflows. After that the runs rightly differ.
+      const bool skipped = wanted[index].at("grad_norm").is_null();
+      if (skipped != got[index].at("grad_norm").is_null()) return result_;
+      if (!skipped) compare_gradients(step);
+    }
+    compare_weights(std::ssize(wanted));
+    result_.cut_short = false;
+    return result_;
+  }
+
+ private:
+  void note(const Discrepancy& found) {
+    if (found.error >= result_.largest.error) result_.largest = found;
+    judge(found);
+  }
+
+  void judge(const Discrepancy& found) {
+    if (!(found.error <= found.allowed) && !result_.first_beyond) result_.first_beyond = found;
+  }
+
+  void compare_gradients(int64_t step) {
+    const std::vector<TensorGap> gaps = measure_gaps({rules_.tensors.rbegin(), rules_.tensors.rend()},
+                                                     GradientDump::folder_of(actual_.gradients(), step),
+                                                     GradientDump::folder_of(expected_.gradients(), step));
+    const double largest = largest_size(gaps);
+    for (const TensorGap& gap : gaps) {
+      note(
+          {step, "the gradient of " + gap.name, relative(gap.distance, gap.size, largest), rules_.tolerance});
+      if (gap.size < rules_.tolerance * largest) faint_.insert(gap.name);
+    }
+    ++result_.steps;
+  }
+
+  // If a share t of the elements of a gradient is rounding, AdamW may move each a whole step the other way.
+  void compare_weights(int64_t steps) {
+    const double allowed = rules_.normalising ? 2 * std::sqrt(rules_.tolerance) : rules_.tolerance;
+    const std::vector<TensorGap> gaps =
+        measure_gaps(rules_.tensors, actual_.model(), expected_.model(), rules_.start);
+    const double largest = largest_size(gaps);
+    for (const TensorGap& gap : gaps) {
+      if (rules_.normalising && faint_.contains(gap.name)) continue;
+      const double rounding =
+          static_cast<double>(steps) * std::numeric_limits<float>::epsilon() * gap.magnitude;
+      judge({steps, "the update of " + gap.name, relative(gap.distance - rounding, gap.size, largest),
+             allowed});
+    }
+  }
+
+  const RunRecord& actual_;
+  const RunRecord& expected_;
+  const ComparisonRules& rules_;
+  Comparison result_;
+  std::set<std::string> faint_;  // Tensors whose whole gradient lies within the tolerance.
+};
+
+}  // namespace
+
+Comparison compare_runs(const RunRecord& actual, const RunRecord& expected, const ComparisonRules& rules) {
+  return Comparer(actual, expected, rules).run();
+}
+
+}  // namespace troupe

@@ -1,0 +1,13 @@
+// Runs one job under a supervisor, from its settings to its saved model.
+#pragma once
+
+#include "job/job_request.hpp"
+#include "job/output/history.hpp"
+
+namespace troupe {
+
+// Throws InputError if the job is refused, RunError if it fails, or JobStopped. No rank is ever left.
+// Only machine 0 gets a result that is not empty.
+JobResult run_job(const JobRequest& request, JobObserver& observer);
+
+}  // namespace troupe

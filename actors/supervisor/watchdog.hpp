@@ -1,0 +1,44 @@
+// Keeps each rank's latest pulse. It tells busy ranks from frozen ones, and can say what each was waiting
+// for.
+#pragma once
+
+#include <optional>
+
+#include "comm/control/rank_protocol.hpp"
+#include "config/settings.hpp"
+
+namespace troupe {
+
+// A complaint continues "in step 7, ...".
+class Watchdog {
+ public:
+  Watchdog(const Settings& settings, bool on_gpus);
+
+  // Until then the link test has its own time limit.
+  void note_ready(int64_t rank) { ranks_.at(rank).ready = true; }
+
+  // Complains if the rank has waited too long in a collective.
+  std::optional<std::string> hear(int64_t rank, const control::Pulse& pulse);
+
+  // Complains if, by its latest pulse, the rank has been in one kernel for too long.
+  std::optional<std::string> find_hung_kernel(int64_t rank) const;
+
+  // To be called at each beat of a Metronome. Complains of a rank that has been silent for too long.
+  std::optional<std::string> beat();
+
+  // Lines with each rank's recent calls.
+  std::string account() const;
+
+ private:
+  struct Watched {
+    control::Pulse pulse;
+    int64_t silent_beats = 0;
+    bool ready = false;
+  };
+
+  const Settings& settings_;
+  std::optional<int64_t> kernel_timeout_;
+  std::vector<Watched> ranks_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,69 @@
+#include "comm/control/rank_protocol.hpp"
+
+#include "comm/call_check.hpp"
+#include "comm/control/wire.hpp"
+#include "comm/cuda_entry.hpp"
+
+namespace msgpack {
+MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
+  namespace adaptor {
+
+  TROUPE_WIRE(RunningKernel, m.what, m.seconds);
+  TROUPE_WIRE(Span, m.track, m.name, m.begin, m.end, m.size.shape, m.size.flops, m.size.bytes, m.enqueueing);
+  TROUPE_WIRE(Gpu, m.name, m.capability, m.memory, m.peers, m.id, m.free_memory);
+  TROUPE_WIRE(CudaSurvey, m.problem, m.driver, m.runtime, m.cublas, m.cudnn, m.nccl, m.gpus, m.has_no_gpu);
+  TROUPE_WIRE(GroupSpec, m.name, m.members, m.index);
+  TROUPE_WIRE(CallList::Call, m.group, m.text);
+  TROUPE_WIRE(CallList, m.groups, m.calls);
+  TROUPE_WIRE(control::Hello, );
+  TROUPE_WIRE(control::PutKey, m.key, m.value);
+  TROUPE_WIRE(control::GetKey, m.key);
+  TROUPE_WIRE(control::Ready, m.weights, m.gradients, m.optimizer, m.buffers, m.activations, m.offloaded);
+  TROUPE_WIRE(control::Pulse, m.calls, m.seconds_waited, m.kernel);
+  TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds,
+              m.loss_scale, m.skipped);
+  TROUPE_WIRE(control::Note, m.text, m.is_warning);
+  TROUPE_WIRE(control::Trying, m.trial);
+  TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.accuracy, m.f1);
+  TROUPE_WIRE(control::Traced, m.spans);
+  TROUPE_WIRE(SaveId, m.step, m.only_model);
+  TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
+              m.box.cols.end, m.checksum, m.writer);
+  TROUPE_WIRE(control::Saving, m.save, m.updates);
+  TROUPE_WIRE(control::Saved, m.save, m.pieces, m.error);
+  TROUPE_WIRE(control::Paused, m.rounds_begun);
+  TROUPE_WIRE(control::Finished, m.exported, m.slow_calls);
+  TROUPE_WIRE(control::Failed, m.message, m.cause, m.step);
+
+  TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
+              m.model_files, m.adapter_files, m.new_head, m.export_folder, m.saving_folder, m.gradient_folder,
+              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.gpu, m.transport,
+              m.kernel_faults, m.address);
+  TROUPE_WIRE(control::KeyValue, m.value);
+  TROUPE_WIRE(control::Pause, );
+  TROUPE_WIRE(control::StopAfter, m.rounds);
+  TROUPE_WIRE(control::Fed, m.rows);
+  TROUPE_WIRE(control::Noted, );
+  TROUPE_WIRE(control::Dismiss, );
+
+  }  // namespace adaptor
+}
+}  // namespace msgpack
+
+namespace troupe::control {
+
+std::string encode(const Report& report) { return encode_frame(report); }
+std::string encode(const Order& order) { return encode_frame(order); }
+std::string encode(const CudaSurvey& survey) { return encode_frame(std::variant<CudaSurvey>(survey)); }
+std::string encode(const CallList& calls) { return encode_frame(std::variant<CallList>(calls)); }
+
+CallList decode_calls(std::string_view frame) {
+  return std::get<0>(decode_frame<std::variant<CallList>>(frame));
+}
+CudaSurvey decode_survey(std::string_view frame) {
+  return std::get<0>(decode_frame<std::variant<CudaSurvey>>(frame));
+}
+Report decode_report(std::string_view frame) { return decode_frame<Report>(frame); }
+Order decode_order(std::string_view frame) { return decode_frame<Order>(frame); }
+
+}  // namespace troupe::control

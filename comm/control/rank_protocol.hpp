@@ -1,0 +1,204 @@
+// What a supervisor and its ranks say to each other, and its form on the wire: one msgpack value per frame.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "core/batch_shape.hpp"
+#include "core/kernel_watch.hpp"
+#include "core/memory_use.hpp"
+#include "core/saved_state.hpp"
+#include "core/trace.hpp"
+#include "kernels/trials.hpp"
+
+namespace troupe {
+struct CallList;
+struct CudaSurvey;
+}  // namespace troupe
+
+namespace troupe::control {
+
+// From a rank
+
+struct Hello {};
+
+struct PutKey {
+  std::string key;
+  std::string value;
+};
+
+// Answered with a KeyValue, once some rank has put the key.
+struct GetKey {
+  std::string key;
+};
+
+// The rank has its weights and its groups. These are the bytes that it allocated.
+using Ready = MemoryUse;
+
+// Only rank 0 reports steps and evaluations.
+struct StepDone {
+  int64_t step = 0;
+  double loss = 0;
+  double grad_norm = 0;
+  double learning_rate = 0;
+  int64_t tokens = 0;
+  double seconds = 0;
+  double loss_scale = 1;  // For the next step.
+  bool skipped = false;   // Its gradient overflowed, so it has no norm and made no update.
+};
+
+struct EvaluationDone {
+  int64_t step = 0;
+  double loss = 0;
+  double seconds = 0;
+  // A classifier's. F1 is that of class 1 if there are two, and otherwise the mean over the classes.
+  std::optional<double> accuracy;
+  std::optional<double> f1;
+};
+
+// Something that the user should know, such as which attention path is in use.
+struct Note {
+  std::string text;
+  bool is_warning = false;
+};
+
+// The self-check is running this trial, or none any more. Answered with Noted.
+struct Trying {
+  std::optional<Trial> trial;
+};
+
+struct Traced {
+  std::vector<Span> spans;
+};
+
+// A sign of life, at each beat of a Metronome.
+struct Pulse {
+  std::vector<std::string> calls;  // The rank's recent collectives.
+  double seconds_waited = 0;       // By the one that has been running longest.
+  std::optional<RunningKernel> kernel;
+};
+
+// From rank 0, in order with its steps and evaluations: a save holds the run as it is now.
+struct Saving {
+  SaveId save;
+  UpdateHistory updates;
+};
+
+// This rank's part of a save is on the disk, and has been read back.
+struct Saved {
+  SaveId save;
+  std::vector<SavedPiece> pieces;
+  std::string error;  // Why it is not there after all. Only the last step's save may fail so.
+};
+
+// The answer to Pause.
+struct Paused {
+  int64_t rounds_begun = 0;
+};
+
+// The rank has written its share of the model, or has stopped early as it was told. It stays connected, for
+// its peers' sake, until it is dismissed.
+struct Finished {
+  bool exported = true;
+  int64_t slow_calls = 0;  // As Kernels counts them.
+};
+
+// The rank stays too, so that its peers do not fail in turn and hide the cause.
+struct Failed {
+  enum class Cause { error, bad_input, bad_link, divergence };
+
+  std::string message;
+  Cause cause = Cause::error;
+  int64_t step = 0;  // The training step whose numbers were not finite, if there is one.
+};
+
+using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Note, Trying, Traced,
+                            Pulse, Saving, Saved, Paused, Finished, Failed>;
+
+// From the supervisor
+
+// How GPUs exchange tensors, from the fastest to the safest.
+enum class Transport { nccl, nccl_no_nvls, nccl_no_p2p, host };
+
+// What a job's earlier attempts met.
+struct KernelFaults {
+  // They ended an attempt. One with no subject stands for all of its engine's.
+  std::vector<Trial> fatal_trials;
+  bool one_hung = false;  // In a step.
+};
+
+// Where an attempt takes up the run.
+struct Resumption {
+  std::string checkpoint;  // Empty at the start of a run. A relative path is within output_dir.
+  int64_t step = 0;
+  bool evaluated = false;  // An evaluation after that step is done.
+  UpdateHistory updates;
+};
+
+// The answer to Hello. Everything in it has been checked.
+struct Assignment {
+  GivenSettings settings;
+  std::string model_folder;
+  std::string model_config;    // JSON.
+  std::string adapter;         // JSON, or empty if the whole model is trained.
+  std::string adapter_folder;  // Empty for a new adapter.
+  // As in WeightSources. Every rank inherits the descriptors.
+  std::map<std::string, int> model_files;
+  std::map<std::string, int> adapter_files;
+  bool new_head = false;
+  std::string export_folder;    // Holds tensor files that await their contents.
+  std::string saving_folder;    // Gets a folder for each save in progress.
+  std::string gradient_folder;  // If not empty, it holds such files for the gradient of each step.
+  int64_t threads = 1;
+  Workload workload;
+  Resumption resumption;
+  // Descriptors of the token stores: dataset_name's, then eval_dataset_name's if there is one. Only the
+  // leaders of batch groups inherit them.
+  std::vector<int> stores;
+  bool rows_are_fed = false;  // The first store grows, and a step must wait to be told of its rows.
+  std::optional<int> gpu;     // None for the CPU.
+  Transport transport = Transport::nccl;
+  KernelFaults kernel_faults;
+  std::string address = "127.0.0.1";  // Of this host, as the others reach it.
+};
+
+struct KeyValue {
+  std::string value;
+};
+
+// To stop early, all ranks must end on the same round. Each begins no more and says how many it has begun,
+// and is then told the most.
+struct Pause {};
+
+struct StopAfter {
+  int64_t rounds = 0;
+};
+
+// The store of fed rows now reaches this far. All ranks hear it before any Pause that follows.
+struct Fed {
+  int64_t rows = 0;
+};
+
+struct Noted {};
+
+struct Dismiss {};
+
+using Order = std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, Fed, Dismiss>;
+
+std::string encode(const Report& report);
+std::string encode(const Order& order);
+std::string encode(const CudaSurvey& survey);
+std::string encode(const CallList& calls);
+
+// All throw RunError for anything that encode() did not write.
+Report decode_report(std::string_view frame);
+Order decode_order(std::string_view frame);
+CudaSurvey decode_survey(std::string_view frame);
+CallList decode_calls(std::string_view frame);
+
+}  // namespace troupe::control

@@ -1,0 +1,57 @@
+// The sockets on which a service takes requests, with the one thread that may touch them.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace troupe {
+
+// Where a request came from, and so where its reply goes.
+struct Caller {
+  std::optional<std::string> key_name;  // Only a TCP client has one.
+  std::string connection;
+  bool has_delimiter = false;
+  std::shared_ptr<const std::atomic<bool>> has_left;  // Turns true when the connection closes.
+};
+
+struct TcpAccess {
+  std::string endpoint;
+  std::string secret_key;
+  std::map<std::string, std::string> names;  // Of the clients to admit, by public key.
+};
+
+class RequestSockets {
+ public:
+  // Past this size a frame ends its connection.
+  static constexpr int64_t most_frame_bytes = 4 << 20;
+
+  // While this many requests await their replies, further ones stay in their connections.
+  static constexpr int64_t most_unanswered = 1024;
+
+  // Called on the sockets' thread, so it should only pass the request on. A request of several frames comes
+  // without any. It must not throw, and each call needs exactly one reply.
+  using Receiver = std::function<void(Caller caller, std::optional<std::string> frame)>;
+
+  // Throws InputError if an endpoint cannot be bound. Requests wait until start().
+  static std::unique_ptr<RequestSockets> bind(const std::string& local_endpoint,
+                                              const std::optional<TcpAccess>& tcp);
+
+  virtual ~RequestSockets() = default;
+
+  // With the port that a wildcard became. Empty without TCP.
+  virtual const std::string& tcp_endpoint() const = 0;
+
+  virtual void start(Receiver receiver) = 0;
+
+  // Sends the replies given so far. The receiver is not called again, and later replies are dropped.
+  virtual void stop() = 0;
+
+  // Never blocks, and any thread may call it.
+  virtual void reply(const Caller& caller, const std::string& frame) = 0;
+};
+
+}  // namespace troupe

@@ -1,0 +1,44 @@
+// The table behind foreign_flags.hpp.
+#pragma once
+
+#include "config/compat/foreign_flags.hpp"
+
+namespace troupe {
+
+// One flag on its way into a layer.
+struct Flag {
+  const std::string& name;
+  const GivenValue& value;
+  SettingsLayer& layer;
+
+  std::string word() const;  // In lower case.
+  bool is_on() const;
+
+  void ignore() const { layer.ignore(name, value.origin); }
+  void set(const std::string& setting, const std::string& text) const;
+  void fall_back(const std::string& setting, const std::string& text) const;
+  [[noreturn]] void refuse(std::string_view why) const;
+};
+
+struct FlagRule {
+  std::string_view names;  // Separated by spaces. A * stands for any ending.
+  Takes takes;
+
+  // At most one of these three. With none, the flag has no effect.
+  std::string_view same_as;
+  void (*translate)(const Flag&) = nullptr;
+  std::string_view refusal;
+
+  std::string_view harmless;  // The value that is not refused, besides none.
+};
+
+// Null if there is none. Some of troupe's own settings have one, for values that only others use.
+const FlagRule* find_rule(std::string_view name);
+
+// Those that a mistyped name may have meant.
+std::vector<std::string_view> foreign_names();
+
+// Follows the flag's rule, or sets it as it is. Throws InputError.
+void apply(const Flag& flag);
+
+}  // namespace troupe

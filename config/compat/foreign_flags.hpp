@@ -1,0 +1,26 @@
+// The flags of transformers, TRL, accelerate and the launchers that are not settings of troupe. Each is
+// translated, noted as having no effect, or refused because it would change the result.
+#pragma once
+
+#include "config/settings_layer.hpp"
+
+namespace troupe {
+
+// Stands for TRL's max_length of None.
+inline constexpr int64_t unlimited_length = 1 << 24;
+
+enum class Takes {
+  truth,  // On the command line it may stand alone.
+  value,
+  list,
+  anything,  // One word on the command line, but in a job file also a list or a map.
+};
+
+// For a setting or a foreign flag. Throws InputError for an unknown name, with the nearest match.
+Takes what_it_takes(const std::string& name, const std::string& origin);
+
+// Turns one source's flags into settings and asides, leaving out those that a higher source has given. The
+// files that they name remain, as config, config_file and deepspeed. Throws InputError.
+SettingsLayer translate_flags(const GivenSettings& flags, const SettingsLayer& higher);
+
+}  // namespace troupe

@@ -1,0 +1,44 @@
+// Collects settings from sources of equal precedence, which must agree, and lays them over those of a lower
+// one.
+#pragma once
+
+#include <set>
+
+#include "config/config_locator.hpp"
+#include "config/settings_notes.hpp"
+
+namespace troupe {
+
+// "ds_config.json:3" becomes "ds_config.json:3, as gradient_clipping".
+GivenValue written_as(std::string_view name, GivenValue value);
+
+// The file, or whatever else, without a line or a name.
+std::string source_in(const std::string& origin);
+
+struct SettingsLayer {
+  GivenSettings values;         // With the asides.
+  GivenSettings fallbacks;      // Another program's defaults, which any value beats.
+  std::set<std::string> heard;  // The names as they were written, whatever became of them.
+  ConfigLocator locate = as_named;
+
+  const GivenValue* find(const std::string& name) const;
+
+  // Throws InputError if the setting has another value already.
+  void set(const std::string& name, const GivenValue& value);
+
+  // The same for a DeepSpeed file's value.
+  void pin(const std::string& name, const GivenValue& value);
+
+  // Removes the entry of a name that is no setting, such as a file's.
+  std::optional<GivenValue> take(const std::string& name);
+
+  void ignore(const std::string& name, const std::string& origin);
+  void say(NoteKind kind, const std::string& sentence);
+
+  void lay_over(SettingsLayer lower);
+};
+
+// The device to which troupe offloads for the one named. If that is another, the layer gets a warning.
+GivenValue offload_device_for(std::string_view setting, GivenValue named, SettingsLayer& layer);
+
+}  // namespace troupe

@@ -1,0 +1,68 @@
+// A micro-batch as one block of memory, so that one broadcast and one copy move it. It has no padding.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "core/batch_shape.hpp"
+#include "core/random.hpp"
+#include "core/view.hpp"
+#include "io/data/batches/token_store.hpp"
+
+namespace troupe {
+
+struct BatchHeader {
+  uint64_t checksum = 0;  // Of all the rest of the block.
+  int64_t round = 0;
+  int64_t micro_batch = 0;
+  BatchShape shape;
+  BatchShape round_totals;  // Over all ranks and micro-batches of the step or evaluation.
+};
+
+// A number that an objective needs of each target. `row` is a place in the store, and `position` one in
+// `ids`.
+using TargetColumn = std::function<float(int64_t row, std::span<const int32_t> ids, int64_t position)>;
+
+// Columns of i32, but for the last.
+struct BatchViews {
+  View ids;            // [tokens]
+  View positions;      // [tokens]: from 0 in each document.
+  View offsets;        // [documents + 1]: where each document starts, then the token count.
+  View target_tokens;  // [targets]: the tokens whose next token is predicted, ascending.
+  View labels;         // [targets]: what they predict. A classifier's targets are its rows' first tokens.
+  View types;          // [tokens]: which sentence of a pair each is in.
+  View keys;           // [tokens]: random bits for dropout, from the step, the row and the position alone.
+  View target_keys;    // [targets]: those of the target tokens.
+  View columns;        // [targets, columns] f32: those that the objective declares.
+};
+
+// Where the parts lie in a block of i32, for a given capacity.
+class BatchLayout {
+ public:
+  explicit BatchLayout(BatchShape capacity, std::vector<TargetColumn> columns = {})
+      : capacity_(capacity), columns_(std::move(columns)) {}
+
+  int64_t elements() const;
+
+  // The block may be in device memory.
+  BatchViews views(View block, BatchShape shape) const;
+
+  // Fills a host block from these rows, and completes the header with their shape and the checksum.
+  void fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows,
+            RandomKey step_key = RandomKey(0)) const;
+
+  // Which of a host block's targets lie among these tokens.
+  Range targets_among(View block, Range tokens) const;
+
+  static BatchHeader header_of(View block);
+  static uint64_t checksum_of(View block);
+
+ private:
+  BatchShape capacity_;
+  std::vector<TargetColumn> columns_;
+};
+
+BatchShape shape_of(const TokenStore& store, std::span<const int64_t> rows);
+
+}  // namespace troupe

@@ -1,0 +1,64 @@
+// Which rows train, which are held out, and their order in each epoch. Everyone who has the same stores
+// and settings gets the same answers, whatever the layout.
+//
+// With packing, a training row is a pack, and its documents are rows of the store.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "config/step_schedule.hpp"
+#include "core/batch_shape.hpp"
+#include "io/data/batches/packing.hpp"
+#include "io/data/batches/token_store.hpp"
+
+namespace troupe {
+
+// torch.randperm for a generator with this seed, and so the order of transformers' Trainer.
+std::vector<int64_t> seeded_permutation(int64_t size, int64_t seed);
+
+inline std::span<const int64_t> slice(std::span<const int64_t> rows, Range range) {
+  return rows.subspan(range.begin, range.size());
+}
+
+class RowOrder {
+ public:
+  // Takes dataset_name's store, then eval_dataset_name's if there is one. Throws InputError if eval_split
+  // leaves no training row.
+  RowOrder(const Settings& settings, std::vector<TokenStore> stores);
+
+  const std::vector<TokenStore>& stores() const { return stores_; }
+  const TokenStore& train_store() const { return stores_.front(); }
+  const TokenStore& eval_store() const { return stores_.back(); }
+
+  int64_t train_row_count() const { return std::ssize(train_rows_); }
+  std::span<const int64_t> eval_rows() const { return eval_rows_; }
+
+  // Valid until a call for another epoch.
+  std::span<const int64_t> train_rows(int64_t epoch);
+
+  // The store's rows that make up the training rows at these positions of an epoch. Only this call suits a
+  // store that grows, whose rows keep their order.
+  std::vector<int64_t> documents_at(int64_t epoch, Range positions);
+
+  // The most that any micro-batch will hold.
+  BatchShape train_capacity(const StepSchedule& schedule);
+  BatchShape eval_capacity(const StepSchedule& schedule) const;
+
+  BatchShape capacity_in_any_order(int64_t micro_batch_size) const;
+
+ private:
+  void hold_out(const Settings& settings);
+  std::vector<int64_t> documents(std::span<const int64_t> train_rows) const;
+
+  std::vector<TokenStore> stores_;
+  int64_t seed_;
+  bool shuffled_;
+  std::optional<Packs> packs_;
+  std::vector<int64_t> train_rows_;
+  std::vector<int64_t> eval_rows_;
+  int64_t epoch_ = -1;
+  std::vector<int64_t> epoch_rows_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,109 @@
+// A dataset after tokenising and checking: ids and labels in a file, and an index of them in memory.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/file.hpp"
+
+namespace troupe {
+
+// The label of a token that is not to be predicted.
+constexpr int32_t ignored_label = -100;
+
+struct RowSize {
+  int32_t tokens = 0;
+  int32_t targets = 0;  // Labels that count: those after the first that are not ignored.
+};
+
+// The file holds the index too, so another process needs only its descriptor. A store is complete, or it
+// grows: a GrowingStore then adds to it while it is read.
+class TokenStore {
+ public:
+  explicit TokenStore(File file);
+
+  const File& file() const { return file_; }
+  int64_t rows() const { return first_row_ + std::ssize(sizes_); }
+  RowSize size(int64_t row) const { return sizes_[row - first_row_]; }
+
+  bool grows() const { return grows_; }
+
+  // Indexes the rows up to `end` of a store that grows. They must have been added.
+  void catch_up(int64_t end);
+
+  // Whether each row has one class, and not a label for each token.
+  bool classifies() const { return classifies_; }
+
+  // The chained checksums of each row's ids and labels. Checkpoints store it.
+  uint64_t fingerprint() const { return fingerprint_; }
+
+  // Fills size(row).tokens elements of each. Labels are unshifted: labels[i] is what position i - 1 predicts.
+  void read(int64_t row, std::span<int32_t> ids, std::span<int32_t> labels) const;
+
+  // Likewise for a store that classifies. Returns the row's class.
+  int32_t read_classified(int64_t row, std::span<int32_t> ids, std::span<int32_t> token_types) const;
+
+ private:
+  void read_index();
+  int64_t bytes_of(RowSize row) const;
+
+  File file_;
+  int64_t first_row_ = 0;
+  std::vector<RowSize> sizes_;
+  std::vector<int64_t> offsets_;
+  bool grows_ = false;
+  bool classifies_ = false;
+  uint64_t fingerprint_ = 0;
+};
+
+// Makes a store row by row, in an empty file. It checks no range: read_dataset does.
+class TokenStoreWriter {
+ public:
+  explicit TokenStoreWriter(File file) : file_(std::move(file)) {}
+
+  int64_t rows() const { return std::ssize(sizes_); }
+
+  // Takes one label for each id.
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
+
+  // Takes one token type for each id. A store's rows are all of one kind.
+  void add_classified(std::span<const int32_t> ids, std::span<const int32_t> token_types, int32_t label);
+
+  TokenStore finish() &&;
+
+ private:
+  void append(std::span<const int32_t> values);
+  void flush();
+
+  File file_;
+  int64_t written_ = 0;  // Bytes.
+  bool classifies_ = false;
+  uint64_t fingerprint_ = 0;
+  std::vector<int32_t> buffer_;
+  std::vector<RowSize> sizes_;
+};
+
+// Makes a store that can be read as it grows, in an unnamed file.
+class GrowingStore {
+ public:
+  GrowingStore(const std::filesystem::path& scratch_folder, bool classifies);
+
+  TokenStore reader() const;
+
+  // The first row may have any number, and the others follow it. A classifier's row has token types in the
+  // place of labels.
+  void add(int64_t row, std::span<const int32_t> ids, std::span<const int32_t> labels,
+           std::optional<int32_t> class_id);
+
+ private:
+  File file_;
+  int64_t written_;  // Bytes.
+};
+
+// What RowSize::targets is for these labels.
+int32_t count_targets(std::span<const int32_t> labels);
+
+}  // namespace troupe

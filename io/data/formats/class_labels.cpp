@@ -1,0 +1,253 @@
+#include "io/data/formats/class_labels.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "config/number.hpp"
+#include "io/data/formats/row_formats.hpp"
+#include "io/data/formats/row_marks.hpp"
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe {
+namespace {
+
+using tokenizer::excerpt;
+
+constexpr int64_t most_classes = 100'000;
+
+// As Python, NumPy or PyTorch print one: [0 1 1], ['a'], (1, 2), {'a'}, tensor([1]).
+bool is_printed_list(std::string_view label) {
+  if (label.starts_with("tensor(") || label.starts_with("array(")) return true;
+  const bool is_square = label.starts_with('[') && label.ends_with(']');
+  const bool is_other =
+      (label.starts_with('(') && label.ends_with(')')) || (label.starts_with('{') && label.ends_with('}'));
+  if (is_square) return label == "[]" || label.find_first_of(" ,'\"0123456789") != std::string_view::npos;
+  return is_other && label.find_first_of(",'\"") != std::string_view::npos;
+}
+
+// A label is handled as text, so that a table and a JSON file of the same rows agree.
+std::string label_of(RowColumns& row) {
+  const Json* value = row.find("label");
+  if (value == nullptr) value = row.find("labels");
+  if (value == nullptr) {
+    throw InputError(
+        "the row has {}, but a classifier needs 'label'; give every row one, or name the column with "
+        "--dataset_columns label=NAME",
+        row.describe());
+  }
+  std::string label;
+  if (value->is_string()) label = without_spaces_around(value->get_ref<const std::string&>());
+  if (value->is_number() || value->is_boolean()) label = value->dump();
+  if (value->is_structured() || is_printed_list(label)) {
+    throw InputError("the label is {}, but a row has exactly one class; give a name or a whole number",
+                     describe_value(*value));
+  }
+  if (is_blank(label)) throw InputError("the label is empty; give the row a label, or remove it");
+  return label;
+}
+
+// Nothing for a name. Throws InputError for a number that is no id.
+std::optional<int32_t> id_in(const std::string& label) {
+  const std::string key = label_key(label);
+  if (key == "false" || key == "true") return key == "true" ? 1 : 0;
+  const std::optional<double> number = parse_number(label);
+  if (!number) return std::nullopt;
+  if (label.find_first_of(".eE") != std::string::npos) {
+    throw InputError(
+        "the label is {}, and troupe does not train regression; give each class a name or a whole number "
+        "without a decimal point",
+        excerpt(label));
+  }
+  if (*number < 0 || *number >= most_classes) {
+    throw InputError(
+        "the label is {}, but the id of a class is from 0 to {}; number the classes from 0 or name them, and "
+        "remove rows that have no label",
+        excerpt(label), most_classes - 1);
+  }
+  return static_cast<int32_t>(*number);
+}
+
+std::string describe(const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) {
+    if (text.size() > 200) return text + ", ...";
+    text += fmt::format("{}'{}'", text.empty() ? "" : ", ", excerpt(name));
+  }
+  return text;
+}
+
+struct Label {
+  std::string text;
+  std::string place;  // Of the first row that has it.
+  int64_t rows = 0;
+  std::optional<int32_t> id;
+};
+
+// In the order in which they first appear. Their ids are not filled in.
+std::vector<Label> distinct_labels(const DatasetRequest& request) {
+  const ColumnNames names = parse_column_names(request.columns);
+  RecordReader reader = open_records(request);
+  const auto show_progress = [&] {
+    if (request.on_progress) request.on_progress(reader.bytes_done(), reader.bytes_total());
+  };
+  std::vector<Label> labels;
+  std::map<std::string, size_t> seen;
+  int64_t rows = 0;
+  while (const std::optional<Record> record = reader.next()) {
+    at_place_of(*record, [&] {
+      RowColumns row(record->json, names, request.ignored_columns);
+      if (rows == 0) row.check_names();
+      if (!request.continues_format_1 && is_marked_held_out(row)) return;
+      const std::string label = label_of(row);
+      const auto [entry, is_new] = seen.emplace(label, labels.size());
+      if (is_new) labels.push_back({label, record->place()});
+      ++labels[entry->second].rows;
+      if (std::ssize(labels) > most_classes)
+        throw InputError(
+            "the rows so far have more than {} different labels; name the column of labels with "
+            "--dataset_columns label=NAME",
+            most_classes);
+    });
+    if (++rows % 4096 == 0) show_progress();
+  }
+  show_progress();
+  if (labels.empty())
+    throw InputError("the 'split' column of {} holds every row out; give other rows", request.path.string());
+  return labels;
+}
+
+// Of the spellings of one name, the commonest stays, and of equals the first.
+std::vector<Label> with_one_spelling(std::vector<Label> labels, const DatasetRequest& request) {
+  if (request.continues_format_1) return labels;
+  std::ranges::stable_sort(labels, std::greater(), &Label::rows);
+  std::map<std::string, std::string> spellings;
+  std::vector<Label> kept;
+  int names_left = 10;
+  for (Label& label : labels) {
+    const auto [spelling, is_new] = spellings.emplace(label_key(label.text), label.text);
+    if (is_new) {
+      kept.push_back(std::move(label));
+    } else if (request.on_warning && names_left-- > 0) {
+      request.on_warning(
+          fmt::format("{}: the label '{}' is taken for '{}'; number the classes if they differ", label.place,
+                      excerpt(label.text), excerpt(spelling->second)));
+    }
+  }
+  return kept;
+}
+
+// Returns whether all have one. Beside names, true and false are names too.
+bool find_ids(std::vector<Label>& labels) {
+  for (Label& label : labels) {
+    try {
+      label.id = id_in(label.text);
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", label.place, error.what());
+    }
+  }
+  const auto name = std::ranges::find_if(labels, [](const Label& label) { return !label.id; });
+  const auto number =
+      std::ranges::find_if(labels, [](const Label& label) { return parse_number(label.text).has_value(); });
+  if (name != labels.end() && number != labels.end()) {
+    throw InputError(
+        "{}: the label is the name '{}', but at {} it is the number {}; use names or numbers throughout",
+        name->place, excerpt(name->text), number->place, excerpt(number->text));
+  }
+  return name == labels.end();
+}
+
+[[noreturn]] void refuse_single_class(const Label& label) {
+  throw InputError(
+      "{}: the label is '{}', and so is every other row's; a classifier needs two classes or more",
+      label.place, excerpt(label.text));
+}
+
+[[noreturn]] void refuse_for_head(const Label& label, const std::vector<std::string>& model_labels) {
+  throw InputError(
+      "{}: the label is '{}', but the model's trained head has the {} classes {}; use those names or their "
+      "ids, or start a new head with ignore_mismatched_sizes",
+      label.place, excerpt(label.text), model_labels.size(), describe(model_labels));
+}
+
+Classes numbered_classes(const DatasetRequest& request, const std::vector<Label>& labels,
+                         const std::vector<std::string>& model_labels, bool model_has_head) {
+  std::set<int32_t> ids;
+  for (const Label& label : labels) {
+    if (model_has_head && *label.id >= std::ssize(model_labels)) refuse_for_head(label, model_labels);
+    ids.insert(*label.id);
+  }
+  if (ids.size() == 1) refuse_single_class(labels.front());
+  const int64_t count = *ids.rbegin() + 1;
+  if (count <= std::ssize(model_labels)) return {model_labels};
+  if (std::ssize(ids) < count && request.on_warning) {
+    request.on_warning(fmt::format(
+        "the largest label in {} is {}, so the head gets {} classes, of which only {} have a row; number the "
+        "classes from 0 without gaps",
+        request.path.string(), count - 1, count, ids.size()));
+  }
+  Classes classes;
+  for (int64_t id = 0; id < count; ++id) classes.names.push_back(fmt::format("LABEL_{}", id));
+  return classes;
+}
+
+}  // namespace
+
+Classes find_classes(const DatasetRequest& request, const std::vector<std::string>& model_labels,
+                     bool model_has_head) {
+  std::vector<Label> labels = distinct_labels(request);
+  Classes of_model{.names = model_labels, .labels_are_names = true};
+  const ClassIds known(of_model, request.continues_format_1);
+  std::set<int32_t> ids;
+  const auto unknown = std::ranges::find_if(labels, [&](const Label& label) {
+    try {
+      const std::optional<int32_t> id = known.named(label.text);
+      if (id) ids.insert(*id);
+      return !id;
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", label.place, error.what());
+    }
+  });
+  if (unknown != labels.end() && find_ids(labels))
+    return numbered_classes(request, labels, model_labels, model_has_head);
+  if (labels.size() == 1 || (unknown == labels.end() && ids.size() == 1)) refuse_single_class(labels.front());
+  if (unknown == labels.end()) return of_model;
+  if (model_has_head) refuse_for_head(*unknown, model_labels);
+  labels = with_one_spelling(std::move(labels), request);
+  if (labels.size() == 1) refuse_single_class(labels.front());
+  Classes classes{.labels_are_names = true};
+  for (const Label& label : labels) classes.names.push_back(label.text);
+  std::sort(classes.names.begin(), classes.names.end());
+  return classes;
+}
+
+ClassIds::ClassIds(const Classes& classes, bool exactly) : classes_(classes) {
+  for (int32_t id = 0; id < std::ssize(classes.names); ++id) {
+    by_name_.emplace(classes.names[id], id);
+    if (!exactly) by_key_.emplace(label_key(classes.names[id]), id);
+  }
+}
+
+std::optional<int32_t> ClassIds::named(const std::string& label) const {
+  if (const auto exact = by_name_.find(label); exact != by_name_.end()) return exact->second;
+  const auto [first, end] = by_key_.equal_range(label_key(label));
+  if (first == end) return std::nullopt;
+  if (std::next(first) == end) return first->second;
+  throw InputError("the label '{}' could be the class '{}' or '{}'; spell it as one of them", excerpt(label),
+                   excerpt(classes_.names[first->second]), excerpt(classes_.names[std::next(first)->second]));
+}
+
+int32_t ClassIds::of(RowColumns& row) const {
+  const std::string label = label_of(row);
+  const std::optional<int32_t> id = classes_.labels_are_names ? std::nullopt : id_in(label);
+  if (id && *id < std::ssize(classes_.names)) return *id;
+  if (const std::optional<int32_t> by_name = id ? std::nullopt : named(label)) return *by_name;
+  throw InputError(
+      "the label is '{}', but the training rows give the {} classes {}; use one of those{}, or add rows with "
+      "this label to the training data",
+      excerpt(label), classes_.names.size(), describe(classes_.names),
+      classes_.labels_are_names ? " names"
+                                : fmt::format(" or an id from 0 to {}", classes_.names.size() - 1));
+}
+
+}  // namespace troupe

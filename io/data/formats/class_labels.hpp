@@ -1,0 +1,29 @@
+// Turns a classifier's labels into the ids of its classes. find_classes is defined beside this.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "io/data/dataset.hpp"
+#include "io/data/formats/row_columns.hpp"
+
+namespace troupe {
+
+class ClassIds {
+ public:
+  // The classes must outlive this. Unless `exactly`, a label may spell its class in another way.
+  ClassIds(const Classes& classes, bool exactly);
+
+  // Throws InputError if the name could be either of two.
+  std::optional<int32_t> named(const std::string& label) const;
+
+  // Throws InputError unless the row's label is one of the classes.
+  int32_t of(RowColumns& row) const;
+
+ private:
+  const Classes& classes_;
+  std::unordered_map<std::string, int32_t> by_name_;
+  std::unordered_multimap<std::string, int32_t> by_key_;
+};
+
+}  // namespace troupe

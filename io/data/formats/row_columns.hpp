@@ -1,0 +1,62 @@
+// Finds a row's columns by the names that the formats use, whatever the file calls them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/data/formats/names.hpp"
+#include "io/data/formats/row_json.hpp"
+
+namespace troupe {
+
+// From a format's name for a column to the file's.
+using ColumnNames = std::map<std::string, std::string, std::less<>>;
+
+// Reads items such as prompt=question. Throws InputError.
+ColumnNames parse_column_names(const std::vector<std::string>& items);
+
+// Every member throws InputError, to which the caller adds the place.
+class RowColumns {
+ public:
+  // The names must outlive the row. It lacks the `ignored` columns.
+  RowColumns(std::string_view record, const ColumnNames& names, std::span<const std::string> ignored);
+
+  // A null counts as absent: tables write one where a row lacks a column.
+  const Json* find(std::string_view name);
+  const Json& required(std::string_view name);
+
+  const std::string& string(std::string_view name);
+  // Empty if the column is absent.
+  std::string_view optional_string(std::string_view name);
+
+  // For lists and objects, which a table holds as JSON text. An empty cell counts as absent.
+  const Json* find_nested(std::string_view name);
+  const Json& required_nested(std::string_view name);
+
+  // Refuses a value that was too deep or too wide to be read whole.
+  void check_whole(std::string_view name);
+
+  // Refuses other names for columns that the row does not have.
+  void check_names();
+
+  // As the file spells it.
+  std::string_view spelling_of(std::string_view name);
+
+  const std::vector<Column>& columns() const { return columns_; }
+
+  // The names of the first few columns.
+  std::string describe() const;
+
+ private:
+  Column* column_for(std::string_view name);
+
+  std::vector<Column> columns_;
+  std::vector<std::string> keys_;  // The name_key of each column.
+  const ColumnNames& names_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,38 @@
+// Turns each record of a dataset into checked, truncated ids and labels.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "io/data/dataset.hpp"
+#include "io/data/files/record_reader.hpp"
+
+namespace troupe {
+
+// Bad rows throw InputError with their place.
+class RowEncoder {
+ public:
+  // The request must outlive the encoder.
+  explicit RowEncoder(const DatasetRequest& request);
+  ~RowEncoder();
+
+  // The first record decides the format of all. The members below need it.
+  void choose_format(const Record& first);
+
+  // Any number of threads may encode at once. A row that a job `has_taken` before is treated as under
+  // continues_format_1.
+  EncodedRow encode(const Record& record, bool has_taken = false) const;
+
+  // In words.
+  std::string format() const;
+  bool knows_end_token() const;
+
+  // Completes the end_targets, added_targets and eos_target of rows whose targets were these ids.
+  void name_special_targets(const std::vector<bool>& is_target, RowCounts& counts) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace troupe

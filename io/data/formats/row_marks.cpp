@@ -1,0 +1,174 @@
+#include "io/data/formats/row_marks.hpp"
+
+#include <algorithm>
+
+#include "config/number.hpp"
+#include "io/data/files/data_files.hpp"
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe {
+namespace {
+
+using tokenizer::excerpt;
+
+// A table holds numbers and truth values as text.
+std::optional<double> number_in(const Json& value) {
+  if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+  if (value.is_number()) return value.get<double>();
+  if (!value.is_string() || value.get_ref<const std::string&>().size() > 32) return std::nullopt;
+  const std::string word = label_key(value.get_ref<const std::string&>());
+  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  return parse_number(word);
+}
+
+bool holds_something(const Json& value) {
+  if (!value.is_string()) return !value.empty();
+  const std::string_view text = without_spaces_around(value.get_ref<const std::string&>());
+  return !text.empty() && text != "[]" && text != "null";
+}
+
+bool holds_list(const Json& value) {
+  return holds_something(value) &&
+         (value.is_array() || (value.is_string() && value.get_ref<const std::string&>().starts_with('[')));
+}
+
+// Several documents in one row would attend to each other.
+bool joins_documents(RowColumns& row) {
+  const Json* lengths = row.find_nested("seq_lengths");
+  if (lengths != nullptr && lengths->is_array() && lengths->size() > 1) return true;
+  const Json* positions = row.find_nested("position_ids");
+  if (positions == nullptr || !positions->is_array()) return false;
+  // Padding repeats a position, where a new document counts up from 0 again.
+  int64_t starts = 0;
+  for (size_t i = 1; i < positions->size(); ++i)
+    starts += (*positions)[i - 1] == 0 && (*positions)[i] == 1 ? 1 : 0;
+  return starts > 1;
+}
+
+// A list of topics is no mask.
+bool holds_numbers(const Json& value) {
+  if (!holds_list(value)) return false;
+  return value.is_array() ? !value[0].is_string()
+                          : value.get_ref<const std::string&>().find_first_of("'\"") == std::string::npos;
+}
+
+bool has_text(const Json& value, std::string_view text) {
+  if (value.is_string()) return value.get_ref<const std::string&>().find(text) != std::string::npos;
+  return value.is_structured() &&
+         std::ranges::any_of(value, [&](const Json& item) { return has_text(item, text); });
+}
+
+class MarkCheck {
+ public:
+  using Names = std::initializer_list<const char*>;
+
+  MarkCheck(RowColumns& row, const RowFormat& format) : row_(row), format_(format) {}
+
+  void refuse_if(Names names, bool (*test)(const Json&), std::string_view meaning,
+                 std::string_view way_out) const {
+    for (const char* name : names) {
+      const Json* value = row_.find(name);
+      if (value != nullptr && !format_.reads(name) && test(*value)) refuse(name, *value, meaning, way_out);
+    }
+  }
+
+  // Datasets often keep a part of a row in a column of its own as well. `read` is what the format takes of
+  // these.
+  void refuse_unread(Names names, std::string_view read = {}) const {
+    for (const char* name : names) {
+      const Json* value = row_.find(name);
+      if (value == nullptr || !holds_something(*value) || !(value->is_string() || value->is_structured()))
+        continue;
+      const std::string_view text =
+          value->is_string() ? std::string_view(value->get_ref<const std::string&>()) : "";
+      const std::string_view start = without_spaces_around(text).substr(0, 64);
+      const auto repeats = [&](const Column& column) {
+        return &column.value != value && has_text(column.value, start);
+      };
+      if (value->is_string() && (text == read || std::ranges::any_of(row_.columns(), repeats))) continue;
+      refuse(name, *value, "the model would never see", "put it into the row's text");
+    }
+  }
+
+ private:
+  [[noreturn]] void refuse(const char* name, const Json& value, std::string_view meaning,
+                           std::string_view way_out) const {
+    throw InputError(
+        "'{0}' is {1}, which {2}. If that is not meant, pass --dataset_ignore_columns '{0}'; otherwise {3}",
+        excerpt(row_.spelling_of(name)), describe_value(value), meaning, way_out);
+  }
+
+  RowColumns& row_;
+  const RowFormat& format_;
+};
+
+bool is_zero(const Json& value) { return number_in(value) == 0; }
+bool is_one(const Json& value) { return number_in(value) == 1; }
+bool is_weight(const Json& value) { return number_in(value).value_or(1) != 1 || holds_numbers(value); }
+
+void check_unread_text(RowColumns& row, const RowFormat& format, const MarkCheck& check) {
+  check.refuse_unread({"system", "system_prompt"}, format.reads("system") ? system_prompt_of(row) : "");
+  if (format.needed.size() == 1 && format.content == RowContent::text) return;
+  check.refuse_unread({"input", "context"}, format.reads("input") ? alpaca_input_of(row) : "");
+  check.refuse_unread({"reasoning", "reasoning_content", "thinking", "documents"});
+  if (format.content == RowContent::chat) {
+    check.refuse_if({"image", "images", "audio", "audios", "video", "videos"}, holds_something,
+                    "the model would never see", "remove such rows");
+  } else {
+    check.refuse_if({"tools", "functions", "history"}, holds_something, "only a chat template can show",
+                    "give conversations and a chat_template_path");
+  }
+}
+
+}  // namespace
+
+void check_marks(RowColumns& row, const RowFormat& format, bool classifies) {
+  const MarkCheck check(row, format);
+  check.refuse_if({"weight", "sample_weight", "loss_weight", "loss_scale"}, is_weight,
+                  "would weigh the row's loss, and all rows weigh the same", "repeat or remove rows instead");
+  check.refuse_if({"train", "trainable", "learn", "loss", "kto_tag"}, is_zero,
+                  "marks the row as not to be learned", "remove such rows");
+  check.refuse_if({"masked", "ignore"}, is_one, "marks the row as not to be learned", "remove such rows");
+  if (classifies) return;
+  if (format.needed.size() > 1 || format.content == RowContent::chat)
+    check.refuse_if({"label"}, is_zero, "may mark the answer as a bad one", "remove such rows");
+  check.refuse_if(
+      {"label", "labels", "loss_mask", "label_mask", "completion_mask", "assistant_mask", "assistant_masks"},
+      holds_numbers, "says which tokens to learn", "give input_ids and labels");
+  if (format.content != RowContent::ids) return check_unread_text(row, format, check);
+  if (joins_documents(row)) {
+    throw InputError(
+        "'seq_lengths' or 'position_ids' joins several documents in the row, which would attend to each "
+        "other; "
+        "give each its own row, and set packing");
+  }
+}
+
+bool is_marked_held_out(RowColumns& row) {
+  const Json* split = row.find("split");
+  return split != nullptr && split->is_string() && names_held_out_split(split->get_ref<const std::string&>());
+}
+
+std::optional<bool> read_message_mark(const std::string& key, const Json& value) {
+  const std::string name = name_key(key);
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, name) > 0;
+  };
+  if (name == "label" && value.is_boolean()) return value.get<bool>();
+  const bool means_off = is_among({"masked", "ignore", "noloss"});
+  if (!means_off &&
+      !is_among({"weight", "train", "training", "trainable", "learn", "loss", "lossweight", "lossscale",
+                 "lossmask", "computeloss", "mask", "traindetail", "trainingdetail"}))
+    return std::nullopt;
+  if (!holds_something(value)) return std::nullopt;
+  const std::optional<double> number = number_in(value);
+  // Some tools mask where `mask` is true, and others train there.
+  if ((number != 0 && number != 1) || name == "mask") {
+    throw InputError(
+        R"(has {} as its '{}', but a message is either learned or not; write "weight": 1 or "weight": 0)",
+        describe_value(value), excerpt(key));
+  }
+  return (number == 1) != means_off;
+}
+
+}  // namespace troupe

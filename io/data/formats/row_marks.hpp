@@ -1,0 +1,21 @@
+// The columns and keys with which a dataset says what is or is not to be learned. Those that troupe cannot
+// honour are refused: each function throws InputError, without the place.
+#pragma once
+
+#include <optional>
+
+#include "io/data/formats/format_choice.hpp"
+
+namespace troupe {
+
+// Refuses a row with a column, beside those that its format reads, which would change what it teaches.
+void check_marks(RowColumns& row, const RowFormat& format, bool classifies);
+
+// Whether a `split` column calls the row a test or validation row.
+bool is_marked_held_out(RowColumns& row);
+
+// What one key of a message says about learning that message, if anything. The error's words follow a
+// message's name.
+std::optional<bool> read_message_mark(const std::string& key, const Json& value);
+
+}  // namespace troupe

@@ -1,0 +1,62 @@
+// What whoever started a job hears of it. Calls come one at a time, from any thread.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "comm/control/rank_protocol.hpp"
+#include "config/step_schedule.hpp"
+#include "job/rank_status.hpp"
+
+namespace spdlog {
+class logger;
+}
+
+namespace troupe {
+
+struct JobResult;
+
+// An entry of trainer_state.json's log.
+struct LoggedStep {
+  control::StepDone last;  // The latest step that the entry covers.
+  double loss = 0;         // The mean over the steps since the entry before.
+  double tokens_per_second = 0;
+};
+
+class JobObserver {
+ public:
+  virtual ~JobObserver() = default;
+
+  virtual spdlog::logger& log() = 0;
+
+  // Downloading or reading, with the last call at done == total.
+  virtual void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) = 0;
+
+  virtual void on_start(const StepSchedule& schedule, int64_t steps_done) = 0;
+  virtual void on_step(const control::StepDone& step) = 0;
+  virtual void on_logged(const LoggedStep& entry) = 0;
+  virtual void on_evaluation(const control::EvaluationDone& evaluation) = 0;
+
+  // Whether advice about signals and flags would reach somebody who can follow it.
+  virtual bool has_console() const { return true; }
+
+  // The job is about to read a folder that no setting names. This may forbid it by throwing InputError.
+  virtual void on_reaching(const std::filesystem::path& /*folder*/) {}
+
+  // From here on, every checkpoint in output_dir belongs to this lineage. No rank has started.
+  virtual void on_claimed(const std::vector<std::string>& /*lineage*/) {}
+
+  // An attempt goes on from a checkpoint of this step, whose log has these entries, as JSON.
+  virtual void on_resuming(const std::vector<std::string>& /*entries*/, int64_t /*step*/) {}
+
+  // As ranks start and get ready, and at each beat.
+  virtual void on_ranks(const std::vector<RankStatus>& /*ranks*/) {}
+
+  // A fed job has room for these rows.
+  virtual void on_rows_wanted(Range /*rows*/) {}
+
+  // The model is whole in `staged`, and is about to move to output_dir.
+  virtual void on_publishing(const JobResult& /*result*/, const std::filesystem::path& /*staged*/) {}
+};
+
+}  // namespace troupe

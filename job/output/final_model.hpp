@@ -1,0 +1,34 @@
+// The files of a job's final model while they are staged: reserved before step 1, made again if they vanish,
+// and completed with the log.
+#pragma once
+
+#include "job/output/history.hpp"
+#include "job/setup/prepared_job.hpp"
+
+namespace troupe {
+
+class FinalModel {
+ public:
+  // Throws InputError if the disk has no room.
+  FinalModel(const PreparedJob& job, std::filesystem::path folder, spdlog::logger& log);
+
+  // Comes before the ranks write the weights.
+  void restore_if_vanished();
+
+  // Adds the log, and for a model that replaces the job's own source its fingerprint. Failing to write those
+  // is no reason to give the model up.
+  void complete(const History& history) const;
+
+  // That fingerprint, or nothing.
+  static std::string fingerprint_in(const std::filesystem::path& output);
+
+ private:
+  void lay_out();
+
+  const PreparedJob& job_;
+  const std::filesystem::path folder_;
+  spdlog::logger& log_;
+  std::vector<std::filesystem::path> files_;
+};
+
+}  // namespace troupe

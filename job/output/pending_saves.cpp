@@ -1,0 +1,107 @@
+#include "job/output/pending_saves.hpp"
+
+#include <spdlog/logger.h>
+
+#include <algorithm>
+
+#include "io/checkpoint/piece_files.hpp"
+
+namespace troupe {
+
+namespace fs = std::filesystem;
+
+PendingSaves::PendingSaves(const PreparedJob& job, fs::path folder, CheckpointStore& checkpoints,
+                           spdlog::logger& log, OnLost on_lost)
+    : job_(job),
+      folder_(std::move(folder)),
+      checkpoints_(checkpoints),
+      log_(log),
+      on_lost_(std::move(on_lost)) {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+bool PendingSaves::begin(const control::Saving& saving, History& history) {
+  Save& save = saves_[saving.save];
+  Manifest& manifest = save.manifest.emplace(job_.description());
+  manifest.lineage = checkpoints_.lineage();
+  manifest.cursor = job_.inputs().cursor_after(job_.schedule(), saving.save.step);
+  manifest.updates = saving.updates;
+  manifest.only_model = saving.save.only_model;
+  save.awaits_evaluation = job_.setup().settings.tracks_best() &&
+                           job_.schedule().evaluates_after(saving.save.step) &&
+                           !history.ends_with_evaluation();
+  attempt(saving.save, [&](const fs::path& folder) {
+    fs::create_directories(folder);
+    if (saving.save.only_model) job_.lay_out_model(folder);
+  });
+  const bool is_laid_out = save.error.empty();
+  if (!save.awaits_evaluation) record(saving.save, history);
+  return is_laid_out;
+}
+
+// A stop's full checkpoint takes in the model of the same step, so that goes first.
+void PendingSaves::release(History& history) {
+  for (const bool only_model : {true, false}) {
+    const SaveId id{history.steps_done(), only_model};
+    if (saves_.contains(id) && std::exchange(saves_[id].awaits_evaluation, false)) record(id, history);
+  }
+}
+
+void PendingSaves::record(const SaveId& id, History& history) {
+  Save& save = saves_.at(id);
+  attempt(id, [&](const fs::path& folder) {
+    save.manifest->history = history.save(folder, checkpoints_.folder_with_log());
+  });
+  if (history.best()) save.best_step = history.best()->step;
+  commit_if_whole(id);
+}
+
+void PendingSaves::add(const control::Saved& saved) {
+  Save& save = saves_[saved.save];
+  save.pieces.insert(save.pieces.end(), saved.pieces.begin(), saved.pieces.end());
+  if (save.error.empty()) save.error = saved.error;
+  ++save.ranks_done;
+  commit_if_whole(saved.save);
+}
+
+void PendingSaves::attempt(const SaveId& id, const std::function<void(const fs::path&)>& write) {
+  Save& save = saves_.at(id);
+  const fs::path folder = folder_ / id.text();
+  try {
+    if (save.error.empty()) write(folder);
+  } catch (const std::runtime_error& error) {
+    if (id.step != job_.schedule().steps() && is_present(folder)) throw RunError("{}", error.what());
+    save.error = error.what();
+  }
+}
+
+void PendingSaves::commit_if_whole(const SaveId& id) {
+  Save& save = saves_.at(id);
+  if (!save.manifest || save.awaits_evaluation || save.ranks_done < job_.setup().mesh.ranks()) return;
+  attempt(id, [&](const fs::path& folder) {
+    std::set<fs::path> files{folder / "trainer_state.json"};
+    for (const SavedPiece& piece : save.pieces) files.insert(piece_file(folder, piece.writer));
+    if (!std::ranges::all_of(files, is_present)) {
+      save.error = fmt::format("files vanished from {}", folder.string());
+      return;
+    }
+    save.manifest->pieces = std::move(save.pieces);
+    save.manifest->write(folder);
+    sync_contents(folder);
+    checkpoints_.add(folder, id, save.best_step);
+  });
+  const std::string name = CheckpointStore::name_for(id.step);
+  if (save.error.empty()) {
+    log_.info("Saved {}", name);
+  } else if (id.step == job_.schedule().steps()) {
+    log_.warn("{} could not be saved: {}. The model has its own space", name, save.error);
+    std::error_code ignored;
+    fs::remove_all(folder_ / id.text(), ignored);
+  } else {
+    on_lost_(fmt::format("{} could not be saved: {}", name, save.error));
+  }
+  saves_.erase(id);
+}
+
+}  // namespace troupe

@@ -1,0 +1,52 @@
+// One attempt's saves in progress. Each becomes a checkpoint when every rank has written its part.
+#pragma once
+
+#include "job/output/checkpoint_store.hpp"
+#include "job/output/history.hpp"
+#include "job/setup/prepared_job.hpp"
+
+namespace troupe {
+
+class PendingSaves {
+ public:
+  // Hears of a save whose files vanished, which a restart can make again.
+  using OnLost = std::function<void(std::string reason)>;
+
+  // Clears what an earlier attempt left in `folder`, so its ranks must be gone.
+  PendingSaves(const PreparedJob& job, std::filesystem::path folder, CheckpointStore& checkpoints,
+               spdlog::logger& log, OnLost on_lost);
+
+  // These come in either order. For a model alone, the first lays out its files, and returns whether it
+  // could.
+  bool begin(const control::Saving& saving, History& history);
+  void add(const control::Saved& saved);
+
+  // Where the best checkpoint is tracked, a save waits for its step's evaluation, so that it can say whether
+  // it is the best. This ends the wait, after an evaluation or a stop.
+  void release(History& history);
+
+ private:
+  struct Save {
+    std::optional<Manifest> manifest;
+    std::vector<SavedPiece> pieces;
+    int64_t ranks_done = 0;
+    bool awaits_evaluation = false;
+    std::optional<int64_t> best_step;
+    std::string error;  // Why it will not become a checkpoint.
+  };
+
+  void record(const SaveId& id, History& history);
+  // Failing to write ends the job with a RunError, unless the folder has vanished or the final model comes
+  // next.
+  void attempt(const SaveId& id, const std::function<void(const std::filesystem::path& folder)>& write);
+  void commit_if_whole(const SaveId& id);
+
+  const PreparedJob& job_;
+  const std::filesystem::path folder_;
+  CheckpointStore& checkpoints_;
+  spdlog::logger& log_;
+  OnLost on_lost_;
+  std::map<SaveId, Save> saves_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,28 @@
+// Whether a job may take up a checkpoint, and where in its data it then goes on.
+#pragma once
+
+#include "io/checkpoint/manifest.hpp"
+#include "job/setup/job_inputs.hpp"
+
+namespace troupe {
+
+// The part of a manifest that describes the job itself, but for its lineage.
+Manifest describe_run(const Settings& settings, const JobInputs& inputs);
+
+// Why the job's result would differ from that of the checkpoint's run, or nothing if it is the same job.
+// Without `run`, only the settings are compared.
+std::optional<std::string> difference_from(const Manifest& checkpoint, const Settings& settings,
+                                           const Manifest* run = nullptr);
+
+// Names what has changed. Throws InputError if the model's shapes or the optimizer are others, or if an input
+// or the global batch has changed without the user's word.
+Cursor origin_in(const Manifest& checkpoint, const Manifest& run, const Settings& settings,
+                 const JobInputs& inputs, spdlog::logger& log);
+
+// Whether the evaluations so far were of other tokens, and so cannot be compared with those to come.
+bool evaluations_are_stale(const Manifest& checkpoint, const Manifest& run, const JobInputs& inputs);
+
+// The loss scaler's state is kept only between runs that both scale dynamically.
+UpdateHistory updates_from(const Manifest& checkpoint, const Settings& settings);
+
+}  // namespace troupe

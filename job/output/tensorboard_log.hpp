@@ -1,0 +1,31 @@
+// Copies a job's log into a TensorBoard event file, under transformers' tags.
+#pragma once
+
+#include "io/tensorboard/event_file.hpp"
+#include "job/output/history.hpp"
+
+namespace troupe {
+
+// Once it is open, a failure to write only warns.
+class TensorBoardLog {
+ public:
+  static bool is_wanted(const Settings& settings);
+
+  // Throws InputError if the folder cannot be written.
+  TensorBoardLog(const Settings& settings, spdlog::logger& log);
+
+  // At the start of each attempt. It withdraws the steps that will be made again.
+  void take_up(const History& history);
+
+  // Adds the entries that are new.
+  void follow(const History& history);
+
+ private:
+  spdlog::logger& log_;
+  std::optional<EventFile> file_;
+  bool has_earlier_steps_ = false;  // The folder has, from an earlier attempt or job.
+  size_t entries_seen_ = 0;
+  bool has_warned_ = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,50 @@
+// A job's model and data: fetched, checked and tokenised.
+#pragma once
+
+#include <optional>
+
+#include "io/data/batches/row_order.hpp"
+#include "io/data/batches/row_places.hpp"
+#include "job/setup/job_model.hpp"
+
+namespace troupe {
+
+struct JobInputs : JobModel {
+  // Throws InputError.
+  JobInputs(const Settings& settings, const JobRequest& request, const InputOptions& options,
+            JobObserver& observer);
+
+  // Throws InputError if the rows ask an adapter for a token that it cannot learn.
+  void check_targets() const;
+
+  // A sentence on the longest row, if cutting it might help a job to fit and nobody has chosen a max_length.
+  std::string advice_on_length(const Settings& settings) const;
+
+  // Of the rows that have not been seen.
+  int64_t assumed_length(const Settings& settings) const {
+    return settings.max_length.value_or(settings.packing ? settings.pack_length()
+                                                         : std::min(context, settings.pack_length()));
+  }
+
+  // The settings may have another layout than those above. Without data, every row is taken to be full.
+  Workload workload_for(const Settings& settings, Cursor origin = {});
+
+  // The same, or somewhat more, without going through the run's order of rows.
+  Workload workload_bound_for(const Settings& settings, Cursor origin = {}) const;
+
+  // Where a checkpoint of this step would stand. Fed rows have no epochs.
+  Cursor cursor_after(const StepSchedule& schedule, int64_t step) const;
+
+  std::optional<GrowingStore> fed;  // If rows are fed. It is then the first store of `rows`.
+  std::optional<RowOrder> rows;
+  // Of dataset_name's.
+  RowPlaces places;
+  RowCounts counts;
+  bool held_out_differs_from_format_1 = false;  // Those of eval_dataset_name.
+
+ private:
+  void read_rows(const Settings& settings, const JobRequest& request, JobObserver& observer,
+                 std::vector<TokenStore> stores);
+};
+
+}  // namespace troupe

@@ -1,0 +1,301 @@
+#include "job/setup/job_model.hpp"
+
+#include <spdlog/logger.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "config/compat/foreign_flags.hpp"
+#include "core/error.hpp"
+#include "io/hub/hub.hpp"
+#include "io/hub/hub_settings.hpp"
+#include "io/input_file.hpp"
+#include "io/tokenizer/tokenizer_edits.hpp"
+#include "job/output/output_folder.hpp"
+#include "model/families/config_fields.hpp"
+#include "model/families/families.hpp"
+#include "model/families/rope_config.hpp"
+#include "model/generator.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Transfers are the slow part of preparing, so they are where a request to stop is heard.
+void report_transfer(JobObserver& observer, const std::stop_token& stop, const std::string& what,
+                     int64_t done, int64_t total) {
+  if (stop.stop_requested()) throw JobStopped();
+  observer.on_transfer(what, done, total);
+}
+
+HubRequest hub_request(const std::string& name_or_path, JobObserver& observer, const std::stop_token& stop) {
+  return {.name_or_path = name_or_path,
+          .on_progress =
+              [&](const std::string& file, int64_t done, int64_t total) {
+                report_transfer(observer, stop, "Downloading " + file, done, total);
+              },
+          .on_warning = [&](const std::string& warning) { observer.log().warn(warning); },
+          .on_waiting =
+              [&] {
+                if (stop.stop_requested()) throw JobStopped();
+              }};
+}
+
+// A mistyped path should not cost a download.
+void check_data_exists(std::string_view setting, const std::string& path) {
+  if (path.empty() || is_present(path)) return;
+  throw InputError(
+      "{} {} is neither a file nor a folder here; troupe reads local data, so save a hub dataset as JSON "
+      "Lines first",
+      setting, path);
+}
+
+WeightSources find_sources(const Settings& settings, const JobRequest& request, JobObserver& observer,
+                           Need need) {
+  if (settings.dataset_name.empty() && request.feed == nullptr && need == Need::everything)
+    throw InputError("dataset_name is missing; give a data file or a folder of them");
+  check_data_exists("dataset_name", settings.dataset_name);
+  check_data_exists("eval_dataset_name", settings.eval_dataset_name);
+  const Environment hub = with_cache_dir(request.environment, settings.cache_dir);
+  WeightSources sources{.seed = settings.seed};
+  std::optional<std::string> revision;
+  if (!settings.adapter_name_or_path.empty()) {
+    sources.adapter = find_adapter(settings.adapter_name_or_path, hub, observer, request.stop);
+    if (!request.settings.contains("model_revision"))
+      revision = base_revision(sources.adapter, settings.model_name_or_path);
+  }
+  sources.model = find_model(settings.model_name_or_path, revision.value_or(settings.model_revision), hub,
+                             observer, request.stop, need);
+  return sources;
+}
+
+int64_t context_of(const ModelConfig& config, const RowNeeds& needs) {
+  if (needs.positions > 0) return needs.positions;
+  return std::clamp<int64_t>(rope_context(config).value_or(unlimited_length), 2, unlimited_length);
+}
+
+std::vector<std::string> vocabulary_modules(const ModelConfig& config) {
+  const Parameters untied = parameters_of(make_model(config.with({{"tie_word_embeddings", false}})));
+  std::vector<std::string> modules;
+  for (const Parameter& parameter : untied.all) {
+    if (parameter.role == Parameter::Role::vocabulary)
+      modules.push_back(module_of(parameter.pieces[0].tensor.name));
+  }
+  return modules;
+}
+
+}  // namespace
+
+fs::path find_model(const std::string& name_or_path, const std::string& revision,
+                    const Environment& environment, JobObserver& observer, const std::stop_token& stop,
+                    Need need) {
+  const fs::path local = name_or_path;
+  if (is_present(local / adapter_config_name) && !is_present(local / "config.json")) {
+    throw InputError(
+        "{} holds an adapter, not a model; to train it further pass it as adapter_name_or_path beside its "
+        "model, or make a model of it with `troupe merge`",
+        name_or_path);
+  }
+  if (!is_present(local / "config.json") && OutputFolder::is_half_published(local)) {
+    throw InputError(
+        "a job was killed while it moved its model into {}; repeat that job, or move the files of "
+        "trained-model there",
+        name_or_path);
+  }
+  HubRequest request = hub_request(name_or_path, observer, stop);
+  request.revision = revision;
+  request.with_weights = need == Need::everything;
+  request.before_download = [](const fs::path& folder) {
+    make_model(ModelConfig::read(folder / "config.json"));
+  };
+  return fetch_model(request, environment);
+}
+
+fs::path find_adapter(const std::string& name_or_path, const Environment& environment, JobObserver& observer,
+                      const std::stop_token& stop) {
+  return fetch_adapter(hub_request(name_or_path, observer, stop), environment);
+}
+
+fs::path tokenizer_folder_of(const WeightSources& sources) {
+  return !sources.adapter.empty() && fs::exists(sources.adapter / "tokenizer.json") ? sources.adapter
+                                                                                    : sources.model;
+}
+
+JobModel::JobModel(const Settings& settings, const JobRequest& request, const InputOptions& options,
+                   JobObserver& observer)
+    : sources(find_sources(settings, request, observer, options.need)),
+      config(ModelConfig::read(sources.model / "config.json")),
+      continues_format_1(options.continues_format_1),
+      reader(request, options.scratch, options.token_cache),
+      stored_vocabulary_(config.size("vocab_size")),
+      tokenizer_folder_(tokenizer_folder_of(sources)) {
+  if (request.layers) config = config.with_layers(*request.layers);
+  if (!sources.adapter.empty()) config = config_under_adapter(config, sources.adapter);
+  needs = row_needs_of(config);
+  context = context_of(config, needs);
+  const bool has_new_tokens = fit_tokens(settings, with_cache_dir(request.environment, settings.cache_dir),
+                                         options.scratch, observer.log());
+  if (needs.classes > 0) fit_labels(settings, request, observer);
+  if (settings.trains_adapter()) open_adapter(settings, request);
+  if (adapter_ && has_new_tokens) {
+    const std::vector<std::string> modules = vocabulary_modules(config);
+    observer.log().info("The vocabulary has changed, so the adapter trains {} in full",
+                        fmt::join(modules, " and "));
+    adapter_->save_also(modules);
+  }
+  build();
+  if (options.need == Need::everything) take_weights(settings, request, observer);
+}
+
+void JobModel::build() {
+  model = make_model(config, lora());
+  parameters = parameters_of(model);
+}
+
+bool JobModel::fit_tokens(const Settings& settings, const Environment& environment, const fs::path& scratch,
+                          spdlog::logger& log) {
+  const fs::path original = tokenizer_folder_;
+  if (edits_tokenizer(settings)) {
+    Settings local = settings;
+    if (!local.chat_template_path.empty() && !local.chat_template_path.ends_with(".jinja") &&
+        !is_present(local.chat_template_path))
+      local.chat_template_path =
+          fetch_model({.name_or_path = local.chat_template_path, .with_weights = false}, environment);
+    edited_tokenizer_ = std::make_unique<TemporaryFolder>(scratch);
+    tokenizer_folder_ = edited_tokenizer_->path();
+    write_edited_tokenizer(local, original, tokenizer_folder_, continues_format_1);
+  } else if (!settings.resize_token_embeddings) {
+    return false;
+  }
+
+  // Another model's chat template brings its tokens with it.
+  const Tokenizer unedited(original);
+  const Tokenizer tokenizer(tokenizer_folder_);
+  const int64_t rows = config.size("vocab_size");
+  const bool has_grown = tokenizer.size() > unedited.size();
+  if (settings.resize_token_embeddings ? tokenizer.size() == rows : !has_grown || tokenizer.size() <= rows)
+    return has_grown;
+  log.info("The embedding goes from {} to {} rows{}", rows, tokenizer.size(),
+           tokenizer.size() > rows ? "; a new one starts as the mean of the others" : "");
+  config = config.with({{"vocab_size", tokenizer.size()}});
+  return true;
+}
+
+void JobModel::fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer) {
+  if (settings.packing)
+    throw InputError("packing joins texts to continue, and this model classifies each row; turn it off");
+  classes_ = {read_labels(config)};
+  if (!settings.dataset_name.empty()) {
+    const std::vector<std::string> stored = classes_->names;
+    classes_ = reader.find_classes(data_request(settings, Split::training, request, observer), stored,
+                                   comes_with_head(config) && !settings.ignore_mismatched_sizes);
+    sources.new_head = classes_->names != stored;
+  }
+  classes_->token_types = needs.token_types;
+  config = with_labels(config, classes_->names);
+}
+
+void JobModel::open_adapter(const Settings& settings, const JobRequest& request) {
+  std::error_code ignored;
+  if (fs::equivalent(settings.output_dir, sources.model, ignored))
+    throw InputError(
+        "output_dir {} holds the model that the adapter needs, and would lose it; choose another",
+        settings.output_dir);
+  if (sources.adapter.empty()) {
+    adapter_ = new_adapter(settings, config, continues_format_1);
+    return;
+  }
+  adapter_ = read_adapter(sources.adapter, config, request.layers.has_value());
+  const auto require_same = [&](const std::string& setting, const std::string& key, const Json& value,
+                                const Json& fallback) {
+    if (request.settings.contains(setting) && adapter_->config.json().value(key, fallback) != value)
+      adapter_->config.refuse(
+          key, fmt::format("an adapter keeps that, but {} is {}; leave it out", setting, value.dump()));
+  };
+  require_same("lora_r", "r", settings.lora_r, 8);
+  require_same("lora_alpha", "lora_alpha", settings.lora_alpha, 8);
+  require_same("use_rslora", "use_rslora", settings.use_rslora, false);
+  if (request.settings.contains("lora_dropout")) {
+    adapter_->adapter.dropout = settings.lora_dropout;
+    adapter_->config = adapter_->config.with({{"lora_dropout", settings.lora_dropout}});
+  }
+  if (continues_format_1 || (settings.lora_target_modules.empty() && settings.lora_modules_to_save.empty()))
+    return;
+  Settings asking = settings;
+  if (asking.lora_target_modules.empty()) asking.lora_target_modules = {"all-linear"};
+  const Adapter asked = new_adapter(asking, config).adapter;
+  std::set<std::string> adapted = adapter_->adapter.adapted;
+  for (const std::string& module : asked.saved) {
+    if (adapted.contains(module))
+      throw InputError("lora_modules_to_save has {}, which the adapter adapts; leave it out, or merge first",
+                       module);
+  }
+  adapter_->save_also({asked.saved.begin(), asked.saved.end()});
+  adapted.insert(adapter_->adapter.saved.begin(), adapter_->adapter.saved.end());
+  if (!settings.lora_target_modules.empty() &&
+      (!std::ranges::includes(adapted, asked.adapted) ||
+       !std::ranges::includes(asked.adapted, adapter_->adapter.adapted)))
+    throw InputError(
+        "an adapter keeps its modules, but lora_target_modules names others; leave it out, or merge first");
+}
+
+void JobModel::take_weights(const Settings& settings, const JobRequest& request, JobObserver& observer) {
+  spdlog::logger& log = observer.log();
+  weights.emplace(sources);
+  const StartingWeights::Findings findings =
+      starting_weights().check({.vocabulary = config.size("vocab_size") != stored_vocabulary_,
+                                .head = settings.ignore_mismatched_sizes});
+  if (!findings.unused.empty() && !request.layers) {
+    if (!settings.allow_unused_weights && !continues_format_1)
+      refuse_unused(findings.unused, ModelConfig::read(sources.model / "config.json"), sources.model);
+    log.info("Left out: {} tensors for which the model has no place, such as {}", findings.unused.size(),
+             findings.unused.front());
+  }
+  weights->take_fingerprints([&](int64_t done, int64_t total) {
+    report_transfer(observer, request.stop, "Checking " + settings.model_name_or_path, done, total);
+  });
+  if (adapter_) {
+    if (!settings.allow_other_base)
+      adapter_->check_base(weights->model_fingerprint(), settings.model_name_or_path);
+    adapter_->base_fingerprint = weights->model_fingerprint();
+    // The hub's cache names a snapshot by its commit.
+    const bool is_from_hub = sources.model != settings.model_name_or_path;
+    adapter_->config =
+        adapter_->config.with({{"base_model_name_or_path", settings.model_name_or_path},
+                               {"revision", is_from_hub ? Json(sources.model.filename().string()) : Json()}});
+  }
+  if (findings.fresh.empty()) return;
+  log.log(comes_with_head(config) && !sources.new_head ? spdlog::level::warn : spdlog::level::info,
+          "Newly initialised weights: {}", fmt::join(findings.fresh, ", "));
+  if (!adapter_) return;
+  // Nobody else could draw them again.
+  for (const std::string& tensor : findings.fresh) adapter_->save_also({module_of(tensor)});
+  build();
+}
+
+DatasetRequest JobModel::data_request(const Settings& settings, Split split, const JobRequest& request,
+                                      JobObserver& observer) const {
+  DatasetRequest data{options_for(settings, split, context)};
+  data.continues_format_1 = continues_format_1;
+  data.model_folder = tokenizer_folder_;
+  data.vocabulary_size = config.size("vocab_size");
+  data.positions = needs.positions;
+  data.classes = classes_;
+  data.end_ids = stop_ids(sources.model, nullptr);
+  data.threads = available_cores();
+  data.on_progress = [&observer, &request, path = data.path.string()](int64_t done, int64_t total) {
+    report_transfer(observer, request.stop, "Reading " + path, done, total);
+  };
+  data.on_warning = [&observer](const std::string& warning) { observer.log().warn(warning); };
+  return data;
+}
+
+Model JobModel::cut_to(int64_t layers) const { return make_model(config.with_layers(layers), lora()); }
+
+void JobModel::lay_out(DType dtype, const fs::path& target) const {
+  if (adapter_) return prepare_adapter_export(companions_, config, *adapter_, parameters, dtype, target);
+  prepare_export(companions_, config, parameters, dtype, target);
+}
+
+}  // namespace troupe

@@ -1,0 +1,89 @@
+// The model that a job trains: fetched, and fitted to the job's tokens, labels and adapter.
+#pragma once
+
+#include <memory>
+
+#include "io/data/dataset.hpp"
+#include "job/job_observer.hpp"
+#include "job/job_request.hpp"
+#include "job/setup/data_reader.hpp"
+#include "job/setup/held_weights.hpp"
+#include "model/plan/graph.hpp"
+#include "model/weights/model_folder.hpp"
+#include "model/weights/peft.hpp"
+#include "model/weights/starting_weights.hpp"
+
+namespace troupe {
+
+// Planning needs no weights, and can do without data. With no_rows, the caller reads the data itself.
+enum class Need { everything, shapes, no_rows };
+
+// The folder of a model or of an adapter, which is downloaded if need be.
+std::filesystem::path find_model(const std::string& name_or_path, const std::string& revision,
+                                 const Environment& environment, JobObserver& observer,
+                                 const std::stop_token& stop = {}, Need need = Need::everything);
+std::filesystem::path find_adapter(const std::string& name_or_path, const Environment& environment,
+                                   JobObserver& observer, const std::stop_token& stop = {});
+
+// An adapter's own tokenizer counts, if it has one, since it may have more tokens.
+std::filesystem::path tokenizer_folder_of(const WeightSources& sources);
+
+struct InputOptions {
+  std::filesystem::path scratch;      // For an edited tokenizer, and for tokens that are not kept.
+  std::filesystem::path token_cache;  // May be empty.
+  Need need = Need::everything;
+  bool continues_format_1 = false;  // See DatasetOptions.
+};
+
+class JobModel {
+ public:
+  // Throws InputError.
+  JobModel(const Settings& settings, const JobRequest& request, const InputOptions& options,
+           JobObserver& observer);
+
+  // How this model reads the rows of a split. It refers to the last two arguments.
+  DatasetRequest data_request(const Settings& settings, Split split, const JobRequest& request,
+                              JobObserver& observer) const;
+
+  std::optional<Adapter> lora() const { return adapter_ ? std::optional(adapter_->adapter) : std::nullopt; }
+  Model cut_to(int64_t layers) const;
+  StartingWeights starting_weights() const { return {config, parameters, sources}; }
+
+  // Fills a folder with all of the trained model or adapter but its weights' values.
+  void lay_out(DType dtype, const std::filesystem::path& target) const;
+
+  WeightSources sources;  // With Need::everything it names the files that `weights` holds.
+  ModelConfig config;
+  RowNeeds needs;
+  int64_t context = 0;  // The longest row that it is made for.
+  Model model;
+  Parameters parameters;  // Of the whole model.
+  std::optional<HeldWeights> weights;
+  const bool continues_format_1;  // It is then not refused for what the first release allowed.
+  DataReader reader;
+
+ protected:
+  // Takes all that the saved model needs from the source folders.
+  void take_companions(const TrainedEnds& ends) {
+    companions_ = read_companions(sources, tokenizer_folder_, ends);
+  }
+  const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
+
+ private:
+  // Returns whether the embedding has rows that it must now learn, or has lost some.
+  bool fit_tokens(const Settings& settings, const Environment& environment,
+                  const std::filesystem::path& scratch, spdlog::logger& log);
+  void fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer);
+  void open_adapter(const Settings& settings, const JobRequest& request);
+  void take_weights(const Settings& settings, const JobRequest& request, JobObserver& observer);
+  void build();
+
+  int64_t stored_vocabulary_;
+  std::filesystem::path tokenizer_folder_;
+  std::unique_ptr<TemporaryFolder> edited_tokenizer_;
+  Companions companions_;
+  std::optional<Classes> classes_;
+  std::optional<PeftAdapter> adapter_;
+};
+
+}  // namespace troupe

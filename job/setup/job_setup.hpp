@@ -1,0 +1,50 @@
+// What a job is to run on. It is settled before any model or data is touched.
+#pragma once
+
+#include "comm/control/machine_protocol.hpp"
+#include "comm/cuda_entry.hpp"
+#include "job/job_observer.hpp"
+#include "job/job_request.hpp"
+
+namespace troupe {
+
+struct Manifest;
+
+struct JobSetup {
+  // Reads the files that the settings name, and logs what has no effect. Throws InputError.
+  JobSetup(const JobRequest& request, spdlog::logger& log);
+
+  int64_t ranks_per_machine() const { return mesh.ranks() / launch.machines; }
+  int64_t ranks_on_host() const { return ranks_per_machine() * launch.machines_on_host; }
+  Range own_ranks() const { return Range{launch.machine, launch.machine + 1}.scaled(ranks_per_machine()); }
+
+  // The GPUs of this host's ranks, and the oldest one's capability, or 0.
+  std::span<const Gpu> gpus_in_use() const;
+  int capability() const;
+
+  // Of every visible GPU, in order; empty for one that the job leaves alone.
+  std::vector<std::string> gpu_ids() const;
+
+  // The version, the kind of device, and every setting that could change a result or a collective.
+  machines::Facts facts() const;
+
+  const Launch launch;
+  const std::vector<Gpu> visible_gpus;
+  const std::vector<Gpu> gpus;   // Those that the job uses. None for the CPU.
+  const GivenSettings resolved;  // With the asides.
+  const GivenSettings given;     // Plain settings, for the ranks.
+  const Settings settings;
+  const Mesh mesh;
+  // If it resumes a run that began in checkpoint format 1: how many rows that has, as its manifest says.
+  const std::optional<std::string> format_1_rows;
+
+ private:
+  JobSetup(const JobRequest& request, const GivenSettings& expanded, spdlog::logger& log);
+  JobSetup(const JobRequest& request, const GivenSettings& expanded,
+           const std::optional<Manifest>& checkpoint, spdlog::logger& log);
+};
+
+// For a job whose settings troupe chose itself, so that nobody needs a report on them.
+GivenSettings unreported(GivenSettings given);
+
+}  // namespace troupe

@@ -1,0 +1,59 @@
+#include "job/setup/job_summary.hpp"
+
+#include <fmt/format.h>
+
+namespace troupe {
+
+std::string model_line(const Settings& settings, const JobInputs& inputs) {
+  const auto text = [](int64_t count) {
+    const auto size = static_cast<double>(count);
+    if (size < 1e5) return std::to_string(count);
+    return fmt::format("{:.1f}{}", size / (size < 1e9 ? 1e6 : 1e9), size < 1e9 ? "M" : "B");
+  };
+  return fmt::format(
+      "Model:  {}, {} parameters{}", settings.model_name_or_path, text(inputs.parameters.count()),
+      settings.trains_adapter()
+          ? fmt::format(", of which the adapter has {}", text(inputs.parameters.trained_count()))
+          : "");
+}
+
+std::string data_line(const Settings& settings, const Workload& workload) {
+  return fmt::format("Data:   {} training {}, {} held out; at most {} tokens in a micro-batch",
+                     workload.train_rows, settings.packing ? "packs" : "rows", workload.eval_rows,
+                     workload.train_capacity.tokens);
+}
+
+std::string layout_line(const Settings& settings) {
+  const Mesh mesh(settings);
+  return fmt::format("Layout: {} data x {}{} tensor ranks, ZeRO stage {}{}{}", mesh.data_size(),
+                     mesh.sequence_size() > 1 ? fmt::format("{} sequence x ", mesh.sequence_size()) : "",
+                     mesh.tensor_size(), settings.zero_stage,
+                     settings.gradient_checkpointing ? ", recomputation" : "",
+                     settings.offloads_weights() ? ", state and weights offloaded"
+                     : settings.offloads_state() ? ", state offloaded"
+                                                 : "");
+}
+
+std::string batch_line(const Settings& settings, const StepSchedule& schedule, bool knows_steps) {
+  return fmt::format("Batch:  {} {} = {} per device x {} accumulated x {} data ranks{}",
+                     schedule.global_batch(), settings.packing ? "packs" : "rows",
+                     settings.per_device_train_batch_size, settings.gradient_accumulation_steps,
+                     Mesh(settings).data_size(),
+                     knows_steps ? fmt::format("; {} steps", schedule.steps()) : "");
+}
+
+std::string memory_line(int64_t rank, const MemoryUse& memory) {
+  const auto mebibytes = [](int64_t bytes) { return ceil_div(bytes, 1 << 20); };
+  return fmt::format(
+      "Memory: rank {} has {} MiB of weights, {} of gradients, {} of optimizer state, {} of ZeRO buffers and "
+      "{} of "
+      "activations{}{}",
+      rank, mebibytes(memory.weights), mebibytes(memory.gradients), mebibytes(memory.optimizer),
+      mebibytes(memory.buffers), mebibytes(memory.activations),
+      memory.workspaces > 0
+          ? fmt::format(", and {} for CUDA, its libraries and NCCL", mebibytes(memory.workspaces))
+          : "",
+      memory.offloaded > 0 ? fmt::format(", and {} offloaded", mebibytes(memory.offloaded)) : "");
+}
+
+}  // namespace troupe

@@ -1,0 +1,37 @@
+#include "job/setup/memory_limit.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "config/byte_count.hpp"
+
+namespace troupe {
+
+MemoryLimit MemoryLimit::of(const JobSetup& setup) {
+  MemoryLimit limit{.host = host_memory() / setup.ranks_on_host(),
+                    .device_is_given = !setup.settings.device_memory.empty(),
+                    .capability = setup.capability()};
+  if (limit.device_is_given) {
+    limit.device = parse_bytes("device_memory", setup.settings.device_memory);
+  } else if (const std::span<const Gpu> gpus = setup.gpus_in_use(); !gpus.empty()) {
+    limit.device = std::ranges::min_element(gpus, {}, &Gpu::free_memory)->free_memory /
+                   ceil_div(setup.ranks_on_host(), std::ssize(gpus));
+  }
+  return limit;
+}
+
+std::optional<std::string> MemoryLimit::objection_to(const MemoryUse& use) const {
+  if (use.on_device() > usable_on_device()) {
+    return fmt::format("a rank needs {} on its device, and may use {}, which is {}% of {} {}",
+                       bytes_text(use.on_device()), bytes_text(usable_on_device()), usable_percent(),
+                       device_is_given ? "device_memory" : "its share of the GPU's free memory,",
+                       bytes_text(device));
+  }
+  if (const int64_t needed = use.offloaded + (capability == 0 ? use.on_device() : 0); needed > host)
+    return fmt::format("a rank needs {} of host memory, and its share is {}", bytes_text(needed),
+                       bytes_text(host));
+  return std::nullopt;
+}
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+// The memory that one rank may take.
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "core/memory_use.hpp"
+#include "job/setup/job_setup.hpp"
+
+namespace troupe {
+
+struct MemoryLimit {
+  static constexpr int64_t none = std::numeric_limits<int64_t>::max();
+
+  // From device_memory, the GPUs' free memory and this host's memory.
+  static MemoryLimit of(const JobSetup& setup);
+
+  // Says what is too much, if anything is.
+  std::optional<std::string> objection_to(const MemoryUse& use) const;
+  bool admits(const MemoryUse& use) const { return !objection_to(use); }
+
+  // The rest is for what no plan counts: rounding on a GPU, and on the CPU the kernels' scratch too.
+  int64_t usable_percent() const { return capability > 0 ? 98 : 95; }
+  int64_t usable_on_device() const { return device / 100 * usable_percent(); }
+
+  int64_t device = none;
+  int64_t host = none;
+  bool device_is_given = false;
+  int capability = 0;  // Of the GPUs, or 0 if the device is the host.
+};
+
+}  // namespace troupe

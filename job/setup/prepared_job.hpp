@@ -1,0 +1,79 @@
+// A job that has passed every check on this machine, with its model fetched and its data tokenised. All that
+// can be refused without its ranks is refused here.
+#pragma once
+
+#include "io/checkpoint/manifest.hpp"
+#include "job/setup/job_inputs.hpp"
+#include "job/setup/job_setup.hpp"
+
+namespace troupe {
+
+class RowSpool;
+
+class PreparedJob {
+ public:
+  // Gets the job's own description, and returns the checkpoint that it is to resume from, or null.
+  using ChooseCheckpoint = std::function<const Manifest*(const Manifest& run)>;
+
+  // The output folder must be claimed already. Throws InputError, also if the job cannot fit in memory or
+  // take up the checkpoint.
+  PreparedJob(const JobSetup& setup, const JobRequest& request, const std::filesystem::path& output,
+              JobObserver& observer, const ChooseCheckpoint& choose_checkpoint = {});
+
+  const JobSetup& setup() const { return setup_; }
+  const StepSchedule& schedule() const { return schedule_; }
+  const Workload& workload() const { return workload_; }
+  const JobInputs& inputs() const { return inputs_; }
+  const Manifest& description() const { return description_; }
+  control::Resumption fresh_start() const {
+    return {.updates = {.loss_scale = setup_.settings.initial_loss_scale()}};
+  }
+
+  // Fingerprints of the model and the data.
+  machines::Facts facts() const;
+
+  // On the fullest of this machine's GPUs, beyond what the job needs.
+  int64_t spare_memory() const { return spare_memory_; }
+  // See speed_settings_for. On the CPU there are none.
+  GivenSettings speed_settings(int64_t spare) const;
+
+  // Comes before each attempt's ranks start, and after each has loaded. Both throw RunError if the ranks read
+  // starting weights that have changed.
+  void begin_attempt(const machines::StartRanks& start);
+  void check_loaded_weights();
+
+  control::Assignment assignment(int64_t rank, const machines::StartRanks& start) const;
+
+  // Fills a folder with all of the trained model but its weights' values.
+  void lay_out_model(const std::filesystem::path& folder) const;
+  void check_export() const;
+
+  int64_t checkpoint_bytes(bool only_model) const;
+
+  // "rows.jsonl:3, 4, 9"
+  std::string rows_of(int64_t step);
+
+  // For a job whose rows are fed. The spool must not outlive the job.
+  std::unique_ptr<RowSpool> open_spool(const JobRequest& request, JobObserver& observer);
+
+  void describe(spdlog::logger& log) const;
+
+ private:
+  Cursor origin_for(const ChooseCheckpoint& choose_checkpoint, spdlog::logger& log) const;
+  // Returns the spare memory.
+  int64_t check_fit(bool has_hooks) const;
+
+  const JobSetup& setup_;
+  const std::unique_ptr<JobInputs> own_inputs_;
+  JobInputs& inputs_;
+  const std::filesystem::path output_;
+  const Manifest description_;
+  const DType export_dtype_;
+  const Workload workload_;
+  const control::Assignment common_;
+  const StepSchedule schedule_;
+  int64_t spare_memory_ = 0;
+  bool reads_starting_weights_ = true;  // In this attempt.
+};
+
+}  // namespace troupe

@@ -1,0 +1,13 @@
+// Spends a GPU's spare memory on speed.
+#pragma once
+
+#include "model/plan/rank_plan.hpp"
+
+namespace troupe {
+
+// Values for keep_activations and head_chunk_size, where the job leaves them open and they fit in most of
+// `spare` bytes. The first changes no bit, and the second only rounding.
+GivenSettings speed_settings_for(const Model& model, const Settings& settings, const Workload& workload,
+                                 int64_t spare);
+
+}  // namespace troupe

@@ -1,0 +1,41 @@
+// Where a family's body ends and an objective begins: a head over the vocabulary, or a row of scores for each
+// document.
+#pragma once
+
+#include "model/layers/vocabulary.hpp"
+
+namespace troupe {
+
+// Its logits exist for one chunk of targets at a time, and never for a masked token.
+struct TokenHead {
+  Value hidden;  // split_tokens
+  TokenTable table;
+};
+
+// It is small, so every tensor rank computes all of it.
+struct ScoreHead {
+  Value scores;  // replicated
+};
+
+using Head = std::variant<TokenHead, ScoreHead>;
+
+// A family's forward function, from ids to its head.
+using Body = std::function<Head(Graph&)>;
+
+// Ends a model, by turning what its head gives into the loss.
+using Objective = std::function<void(Graph&, const Head&)>;
+
+// split_tokens -> replicated, with a row for each document that starts among this sequence rank's tokens.
+Value first_tokens(Graph& graph, Value hidden);
+
+// Also notes that the model's rows have a class each.
+ScoreHead class_scores(Graph& graph, Value scores);
+
+// Adds -log p(label) of each target to the loss, times its value in the batch column `weights`, if there is
+// one. The sum is divided by the number of targets in the global batch.
+void add_log_loss(Graph& graph, const Head& head, std::optional<int64_t> weights = {});
+
+// In the place of an objective, for generation: yields the logits of the one target.
+void yield_logits(Graph& graph, const Head& head);
+
+}  // namespace troupe

@@ -1,0 +1,27 @@
+// The three matmuls of a linear map, as tasks. They go by the weight's role to tell which way it lies.
+#pragma once
+
+#include "model/plan/graph.hpp"
+
+namespace troupe {
+
+struct LinearMap {
+  LinearMap(const Graph& graph, Weight matrix, int64_t map_count = 1)
+      : weight(matrix),
+        transposed(graph[matrix].role == Parameter::Role::transposed_linear),
+        maps(map_count) {}
+
+  // A scale other than 1 goes with neither a bias nor `added_to`.
+  Task project(Value input, Value output, std::optional<Weight> bias = {}, Result result = Result::replaced,
+               float scale = 1) const;
+  Task project_back(Value output_gradient, Value input_gradient, Result result = Result::replaced,
+                    float scale = 1) const;
+  Task add_weight_gradient(Value output_gradient, Value input) const;
+
+  Weight weight;
+  bool transposed;
+  // The weight's rows may be several maps of one shape. Each then has its own run of every value's columns.
+  int64_t maps;
+};
+
+}  // namespace troupe

@@ -1,0 +1,18 @@
+// Checks a plan by playing its lanes against each other, without a device.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "model/plan/plan.hpp"
+
+namespace troupe {
+
+// Says what is wrong if the lanes cannot all finish with collectives enqueued in ticket order, or if a buffer
+// is reused while in use or lent with the wrong contents.
+std::optional<std::string> find_flaw(const Plan& plan);
+
+// Throws RunError if it has one.
+Plan checked(Plan plan);
+
+}  // namespace troupe

@@ -1,0 +1,154 @@
+#include "model/weights/model_folder.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "core/error.hpp"
+#include "core/file.hpp"
+#include "io/input_file.hpp"
+#include "io/tokenizer/tokenizer.hpp"
+#include "io/tokenizer/tokenizer_edits.hpp"
+#include "model/families/families.hpp"
+#include "model/families/rope_config.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* generation_config_name = "generation_config.json";
+
+// The ids of the end and padding tokens of an edited tokenizer, where those tokens differ from the model's
+// own.
+std::map<std::string, int32_t> changed_special_ids(const fs::path& model, const fs::path& edited) {
+  if (edited == model || !fs::exists(model / "tokenizer.json")) return {};
+  const std::map<std::string, std::string> before = Tokenizer(model).special_tokens();
+  const Tokenizer tokenizer(edited);
+  std::map<std::string, int32_t> ids;
+  for (const auto& [name, text] : tokenizer.special_tokens()) {
+    const bool is_new = !before.contains(name) || before.at(name) != text;
+    const std::optional<int32_t> id = tokenizer.id_of(text);
+    if (is_new && id && (name == "eos_token" || name == "pad_token")) ids[name + "_id"] = *id;
+  }
+  return ids;
+}
+
+// Without the file, transformers generates by these keys of config.json.
+ModelConfig generation_config_from(const ModelConfig& model) {
+  Json json = Json::object();
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (model.has(key)) json[key] = model.json().at(key);
+  }
+  return {json, model.source()};
+}
+
+// The tokens that ended a text before still do.
+void add_generation_config(const WeightSources& sources, const ModelConfig& model,
+                           std::vector<int32_t> trained, Companions& companions) {
+  companions.changes_generation =
+      !sources.adapter.empty() && is_present(sources.adapter / generation_config_name);
+  const fs::path source =
+      (companions.changes_generation ? sources.adapter : sources.model) / generation_config_name;
+  const ModelConfig original = is_present(source) ? ModelConfig::read(source) : generation_config_from(model);
+  if (companions.special_ids.contains("eos_token_id"))
+    trained.push_back(companions.special_ids["eos_token_id"]);
+  const std::vector<int64_t> before = original.integers("eos_token_id");
+  std::vector<int64_t> ends = before.empty() ? model.integers("eos_token_id") : before;
+  for (const int32_t id : trained) {
+    if (std::ranges::count(ends, id) == 0) ends.insert(ends.begin(), id);
+  }
+  Json json = original.json();
+  if (companions.special_ids.contains("pad_token_id"))
+    json["pad_token_id"] = companions.special_ids["pad_token_id"];
+  if (!trained.empty() && ends != before) json["eos_token_id"] = ends;
+  if (json != original.json()) {
+    companions.changes_generation = true;
+    companions.files[generation_config_name] = json.dump(2) + "\n";
+  } else if (is_present(source)) {
+    companions.files[generation_config_name] = read_input_file(source);
+  }
+}
+
+std::vector<TensorInfo> tensors_in(DType dtype, const Parameters& parameters) {
+  std::vector<TensorInfo> tensors = parameters.tensors();
+  for (TensorInfo& tensor : tensors) tensor.dtype = dtype;
+  return tensors;
+}
+
+}  // namespace
+
+void create_random_model(const ModelConfig& config, uint64_t seed, const fs::path& folder) {
+  const Parameters parameters = parameters_of(make_model(config));
+  const double deviation = config.number("initializer_range", 0.02);
+  write_json(folder / "config.json", config.json());
+  TensorFiles::create(folder, parameters.tensors());
+  const TensorFiles files(folder, TensorFiles::Access::write);
+  for (const Parameter& parameter : parameters.all) {
+    for (const Piece& piece : parameter.pieces) {
+      std::vector<float> values(piece.box.size());
+      const View view = View::vector(values.data(), DType::f32, piece.box.size());
+      draw_weights(parameter.role, piece.tensor, piece.box, deviation, static_cast<int64_t>(seed), view);
+      files.write(piece.tensor.name, piece.box, view);
+    }
+  }
+}
+
+Companions read_companions(const WeightSources& sources, const fs::path& tokenizer, const TrainedEnds& ends) {
+  Companions companions{read_tokenizer_files(tokenizer), changed_special_ids(sources.model, tokenizer)};
+  const ModelConfig model = ModelConfig::read(sources.model / "config.json");
+  if (ends.eos && std::ranges::count(model.integers("eos_token_id"), *ends.eos) == 0)
+    companions.special_ids.emplace("eos_token_id", *ends.eos);
+  if (row_needs_of(model).classes == 0) add_generation_config(sources, model, ends.ids, companions);
+  return companions;
+}
+
+void prepare_export(const Companions& companions, const ModelConfig& config, const Parameters& parameters,
+                    DType dtype, const fs::path& folder) {
+  const Family& family = family_of(config);
+  Json json = config.with(Json(companions.special_ids)).json();
+  json["architectures"] = Json::array({family.architectures[0]});
+  json["dtype"] = json["torch_dtype"] = name_of(dtype);
+  if (family.has_rope) spell_rope_both_ways(config, json);
+  write_json(folder / "config.json", json);
+  write_files(folder, companions.files);
+  TensorFiles::create(folder, tensors_in(dtype, parameters));
+}
+
+void prepare_adapter_export(const Companions& companions, const ModelConfig& config,
+                            const PeftAdapter& adapter, const Parameters& parameters, DType dtype,
+                            const fs::path& folder) {
+  write_json(folder / adapter_config_name, adapter.config.json());
+  if (row_needs_of(config).classes > 0)
+    write_json(folder / adapter_labels_name, {{"id2label", config.section("id2label").json()}});
+  write_files(folder, companions.files);
+  if (!companions.changes_generation) fs::remove(folder / generation_config_name);
+  TensorFiles::create_adapter(folder, tensors_in(dtype, parameters),
+                              {{base_fingerprint_key, adapter.base_fingerprint}});
+}
+
+bool comes_with_head(const ModelConfig& config) {
+  return std::ranges::count(config.texts("architectures"), family_of(config).architectures[0]) > 0;
+}
+
+void refuse_unused(const std::vector<std::string>& tensors, const ModelConfig& config,
+                   const fs::path& folder) {
+  static const std::regex in_block(R"(\.\d+\.)");
+  const bool changes_task = row_needs_of(config).classes > 0 && !comes_with_head(config);
+  for (const std::string& tensor : tensors) {
+    if (changes_task && !std::regex_search(tensor.substr(0, 200), in_block)) continue;
+    throw InputError(
+        "{} holds {}{}, for which config.json has no place, so the result would lack it; use the config that "
+        "belongs to these weights, or pass --allow_unused_weights",
+        folder.string(), tensor, tensors.size() > 1 ? fmt::format(" and {} more", tensors.size() - 1) : "");
+  }
+}
+
+bool is_model_file(const std::string& name) {
+  static const std::regex weights(
+      R"((pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?)");
+  return std::regex_match(name, weights) || name == "config.json" || name == adapter_config_name ||
+         name == adapter_labels_name || name == generation_config_name || is_tokenizer_file(name);
+}
+
+}  // namespace troupe

@@ -1,0 +1,50 @@
+// A Hugging Face model folder as a whole: making a new one, and describing a trained one.
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "model/plan/parameters.hpp"
+#include "model/weights/peft.hpp"
+#include "model/weights/starting_weights.hpp"
+
+namespace troupe {
+
+// Writes config.json and freshly initialised weights, drawn as transformers draws them.
+void create_random_model(const ModelConfig& config, uint64_t seed, const std::filesystem::path& folder);
+
+// All that goes beside a model's config and weights. It is in memory, so saving needs no source folder.
+struct Companions {
+  FolderContents files;                        // The tokenizer's, and generation_config.json.
+  std::map<std::string, int32_t> special_ids;  // For config.json, such as a new eos_token_id.
+  bool changes_generation = false;             // generation_config.json is not the base model's.
+};
+
+struct TrainedEnds {
+  std::vector<int32_t> ids;    // The saved model must stop at each.
+  std::optional<int32_t> eos;  // The tokenizer's own, if it is among them.
+};
+
+// `tokenizer` is a source's folder, or holds an edited copy.
+Companions read_companions(const WeightSources& sources, const std::filesystem::path& tokenizer,
+                           const TrainedEnds& ends = {});
+
+// Both fill `folder` with everything that was trained but its weights' values: the config, its companions
+// and blank tensor files. A model's config gets the spellings of transformers 4 and 5.
+void prepare_export(const Companions& companions, const ModelConfig& config, const Parameters& parameters,
+                    DType dtype, const std::filesystem::path& folder);
+void prepare_adapter_export(const Companions& companions, const ModelConfig& config,
+                            const PeftAdapter& adapter, const Parameters& parameters, DType dtype,
+                            const std::filesystem::path& folder);
+
+// Whether the model was saved as the architecture that troupe trains, and not, say, as a bare encoder.
+bool comes_with_head(const ModelConfig& config);
+
+// Throws InputError if a model saved without these tensors would be damaged. The head of another task may go.
+void refuse_unused(const std::vector<std::string>& tensors, const ModelConfig& config,
+                   const std::filesystem::path& folder);
+
+// Whether a file in a model folder belongs to the model, and so must go when another replaces it.
+bool is_model_file(const std::string& name);
+
+}  // namespace troupe

@@ -1,0 +1,89 @@
+// The values that a job's weights start from: a model's files under any of their spellings, an adapter's
+// file, and for what neither holds, values that depend on a seed and a tensor's own coordinates alone.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "model/model_config.hpp"
+#include "model/plan/parameters.hpp"
+
+namespace troupe {
+
+struct WeightSources {
+  std::filesystem::path model;
+  std::filesystem::path adapter;  // May be empty.
+  int64_t seed = 0;
+  bool new_head = false;  // A stored classifier is of other classes, whatever its shape.
+  // If given, these are read in the place of the folders' files.
+  HeldFiles model_files;
+  HeldFiles adapter_files;
+};
+
+class StartingWeights {
+ public:
+  // The parameters must outlive this. Throws InputError if the files cannot be opened.
+  StartingWeights(const ModelConfig& config, const Parameters& parameters, const WeightSources& sources);
+
+  // What may differ between the files and the model.
+  struct Leeway {
+    bool vocabulary = false;  // New rows are the mean of the stored ones.
+    bool head = false;        // A head of another shape starts afresh.
+  };
+  struct Findings {
+    std::vector<std::string> fresh;   // The head's tensors that the files lack.
+    std::vector<std::string> unused;  // The model's files hold these too.
+  };
+
+  // Throws InputError unless every tensor can be read.
+  Findings check(Leeway leeway) const;
+
+  // Takes the name that a parameter's piece has, and contiguous host memory with the box's size.
+  void read(const std::string& tensor, const Box& box, View values);
+
+  // Fills files that TensorFiles::create laid out for some of the tensors.
+  void copy_to(const TensorFiles& files);
+
+  // The type in which most of the trained weights are stored; f32 for a new adapter.
+  DType stored_dtype() const;
+
+  // Of the first and the last row of each frozen tensor, as checkpoints of format 1 have it.
+  std::string sampled_fingerprint();
+
+ private:
+  struct Origin {
+    const Parameter* parameter = nullptr;
+    const TensorInfo* tensor = nullptr;
+    const TensorFiles* files = nullptr;  // None if no file names the tensor.
+    std::string stored_name;
+
+    const TensorInfo& stored() const { return files->info(stored_name); }
+    bool fits() const { return files != nullptr && stored().shape == tensor->shape; }
+    bool is_resized() const;
+  };
+
+  Origin find(const Parameter& parameter, const TensorInfo& tensor) const;
+  void check_tied_copy(const std::string& copy) const;
+  const std::vector<float>& mean_row(const Origin& origin);
+
+  WeightSources sources_;
+  double deviation_;
+  TensorFiles model_;
+  std::optional<TensorFiles> adapter_;
+  std::map<std::string, Origin> origins_;
+  std::map<std::string, std::vector<float>> mean_rows_;
+};
+
+// Of every value of a model's or an adapter's weights. It does not depend on how they are cut into files, or
+// on their being stored in a wider type. `on_progress` may be empty.
+std::string fingerprint_of(
+    const TensorFiles& files,
+    const std::function<void(int64_t bytes_done, int64_t bytes_total)>& on_progress = {});
+
+// Values of a weight that no file holds, drawn as transformers and PEFT draw them.
+void draw_weights(Parameter::Role role, const TensorInfo& tensor, const Box& box, double deviation,
+                  int64_t seed, View values);
+
+}  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_tests(service job_harness found::zeromq)

@@ -1,1 +1,0 @@
-troupe_tests(chat troupe_io)

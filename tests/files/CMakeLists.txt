@@ -1,1 +1,0 @@
-troupe_tests(files troupe_io found::httplib)

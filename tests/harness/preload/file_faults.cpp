@@ -1,0 +1,61 @@
+// Preloaded into the program, to make its file system misbehave. tests/harness/program.hpp names the
+// variables.
+#include <dlfcn.h>
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+
+namespace {
+
+// NOLINTNEXTLINE(concurrency-mt-unsafe): nothing in the program changes its environment.
+const char* variable(const char* name) { return std::getenv(name); }
+
+template <class Function>
+Function* real(const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+bool is_disk_full() {
+  const char* flag = variable("FAULT_DISK_FULL_WHILE");
+  return flag != nullptr && ::access(flag, F_OK) == 0;
+}
+
+}  // namespace
+
+// The labels give each the system's name, without a second declaration of that.
+int faulty_rename(const char* from, const char* to) asm("rename");
+int faulty_flock(int descriptor, int operation) asm("flock");
+int faulty_fallocate(int descriptor, off_t offset, off_t bytes) asm("posix_fallocate");
+ssize_t faulty_pwrite(int descriptor, const void* data, size_t bytes, off_t offset) asm("pwrite");
+
+int faulty_rename(const char* from, const char* to) {
+  static std::atomic<long> count = 0;
+  const char* fatal = variable("FAULT_KILL_AT_RENAME");
+  if (fatal != nullptr && ++count == std::strtol(fatal, nullptr, 10)) ::kill(::getpid(), SIGKILL);
+  return real<decltype(faulty_rename)>("rename")(from, to);
+}
+
+int faulty_flock(int descriptor, int operation) {
+  const char* error = variable("FAULT_FLOCK_ERRNO");
+  if (error == nullptr) return real<decltype(faulty_flock)>("flock")(descriptor, operation);
+  errno = static_cast<int>(std::strtol(error, nullptr, 10));
+  return errno == 0 ? 0 : -1;
+}
+
+int faulty_fallocate(int descriptor, off_t offset, off_t bytes) {
+  return is_disk_full() ? ENOSPC
+                        : real<decltype(faulty_fallocate)>("posix_fallocate")(descriptor, offset, bytes);
+}
+
+// Bytes that a file has already can still be written. No caller of pwrite uses the file's own offset.
+ssize_t faulty_pwrite(int descriptor, const void* data, size_t bytes, off_t offset) {
+  if (is_disk_full() && offset + static_cast<off_t>(bytes) > ::lseek(descriptor, 0, SEEK_END)) {
+    errno = ENOSPC;
+    return -1;
+  }
+  return real<decltype(faulty_pwrite)>("pwrite")(descriptor, data, bytes, offset);
+}

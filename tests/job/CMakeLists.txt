@@ -1,0 +1,1 @@
+troupe_tests(job job_harness)

@@ -1,2 +1,0 @@
-add_executable(kernel_bench kernel_bench.cpp)
-target_link_libraries(kernel_bench PRIVATE troupe_kernels benchmark::benchmark found::dnnl)

@@ -1,1 +1,0 @@
-troupe_tests(records troupe_io ZLIB::ZLIB)

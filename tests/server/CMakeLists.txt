@@ -1,1 +1,0 @@
-troupe_tests(server job_harness found::zeromq)

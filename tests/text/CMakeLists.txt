@@ -1,1 +1,0 @@
-troupe_tests(text troupe_io found::pcre2)
