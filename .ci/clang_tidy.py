@@ -54,11 +54,19 @@ def parse_entry(entry: dict[str, str]) -> Source:
 
 
 def parts_of(source: Source) -> list[Source]:
-    """The sources of a unity build are checked one by one, so that each must include what it uses."""
+    """The sources that a unity build compiles as this one."""
     if source.path.parent.name != "Unity":
         return [source]
     names = re.findall(r'#include "(.*)"', source.path.read_text())
     return [replace(source, path=Path(name).resolve()) for name in names]
+
+
+def chosen(source: Source, paths: list[Path]) -> list[Source]:
+    """Without paths a unity source is checked whole, which parses its headers once."""
+    parts = [part for part in parts_of(source) if not part.path.is_relative_to(BUILD)]
+    if not paths:
+        return [source] if parts else []
+    return [part for part in parts if any(part.path.is_relative_to(path.resolve()) for path in paths)]
 
 
 def run(command: list[str], directory: str | Path = ROOT) -> subprocess.CompletedProcess[str]:
@@ -104,20 +112,17 @@ def check(source: Source) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="*", type=Path, default=[ROOT], help="files or folders; default: all")
+    parser.add_argument("paths", nargs="*", type=Path, help="files or folders; default: all")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     # Several targets may compile one file, and checking it once is enough.
     compiled = map(parse_entry, filter(is_cpp, reversed(entries)))
-    by_path = {part.path: part for source in compiled for part in parts_of(source)}
-    sources = [
-        source
-        for source in by_path.values()
-        if not source.path.is_relative_to(BUILD)
-        and any(source.path.is_relative_to(path.resolve()) for path in options.paths)
-    ]
+    sources = list(
+        {part.path: part for source in compiled for part in chosen(source, options.paths)}.values()
+    )
+    sources.sort(key=lambda source: -len(parts_of(source)))
     if not sources:
         sys.exit("the build has no source under those paths")
     PASSES.mkdir(parents=True, exist_ok=True)

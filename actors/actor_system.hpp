@@ -77,7 +77,7 @@ class ActorSystem {
     track(caf::actor_cast<caf::actor>(actor), std::move(monitor));
   }
 
-  // For a handler that may take long.
+  // Is triggered when the system begins to stop, so that a long handler can return early.
   std::stop_token stopping() const { return stopping_.get_token(); }
 
   // Returns once no handler is running and none will. Later messages are dropped.
@@ -101,7 +101,7 @@ class ActorSystem {
     }
   };
 
-  // CAF counts the actor and its thread before it starts that, and would wait for them for ever.
+  // CAF counts the actor and its thread before starting the thread. If that fails, it would wait for ever.
   template <class Body>
   auto spawn_detached(const Body& body, const OnFailure& on_failure) {
     try {
@@ -136,7 +136,7 @@ class ActorSystem {
   std::stop_source stopping_;
   std::mutex mutex_;
   std::condition_variable actor_ended_;
-  std::set<caf::actor> actors_;  // Those that have not ended.
+  std::set<caf::actor> actors_;  // The actors that have not ended.
   Config config_;
   caf::actor_system system_;
 };

@@ -1,4 +1,4 @@
-// How a set of actors ended, for the thread that waits on them. The first word counts.
+// How a set of actors ended, for the thread that waits on them. Only the first outcome reported counts.
 #pragma once
 
 #include <exception>
@@ -10,7 +10,7 @@ namespace troupe {
 
 class Outcome {
  public:
-  // Any thread may call the result: with null for success, or with the error.
+  // Any thread may call the returned function: with null for success, or with the error.
   std::function<void(std::exception_ptr)> setter() {
     return [this](const std::exception_ptr& error) {
       std::call_once(once_, [&] { promise_.set_value(error); });

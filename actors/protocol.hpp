@@ -30,16 +30,16 @@ namespace message {
 
 struct Start {};
 
-// Trainer -> everyone with a part in it. A round carries out one command.
+// Trainer -> every actor that takes part in the round. A round carries out one command.
 struct Round : Command {
   int64_t index = 0;
-  int64_t micro_batches = 1;  // Without a pass, `last` still runs once.
+  int64_t micro_batches = 1;  // Is 1 for a command without a pass, so that the plan `last` still runs.
   const Plan* earlier = nullptr;
   const Plan* last = nullptr;
   bool starts_gradient = false;  // No pass has added to the gradient since the last update.
   Ticket first_ticket = 0;
   Ticket first_hook_ticket = 0;
-  // As in kernel::PrepareUpdate.
+  // These three fields are as in kernel::PrepareUpdate.
   int64_t expected_updates = 0;
   double learning_rate = 0;
   double rate_after_skip = 0;
@@ -79,7 +79,7 @@ struct Loan {
   int unit = 0;
   View memory;
   Fences fences;
-  bool holds_leftovers = false;  // Of a gradient: it is to be overwritten, and not added to.
+  bool holds_leftovers = false;  // Gradient memory with stale values: overwrite it, do not add to it.
 };
 struct LoanReturned {
   Lent what = Lent::weights;
@@ -116,7 +116,7 @@ struct UnitUpdated {
   Fences fences;
 };
 
-// Optimizer -> itself, from its streams
+// Optimizer -> itself, once a stream that it waits for has finished its work.
 struct Settled {};
 
 // Hook runner -> optimizer -> hook runner
@@ -146,14 +146,14 @@ struct RoundDone {
   kernel::IndexFault fault;
   BatchShape round_totals;
 
-  // Where values first were not finite, if they were: as places among the tape's probes and units.
+  // Where non-finite values first appeared, if any did: indices into the tape's probes and units.
   std::optional<int64_t> bad_output;
   std::optional<int64_t> bad_gradient;
 
   std::vector<double> predictions;  // A classifier's, as kernel::CountPredictions counts them.
 };
 
-// Trainer -> optimizer, when no round is in flight. Without an id, it is for the trained model.
+// Trainer -> optimizer, when no round is in flight. Without an id, it saves the final model.
 struct Save {
   std::optional<SaveId> id;
 };
@@ -210,7 +210,7 @@ struct Stop {};
 
 }  // namespace message
 
-// With this many rounds begun, the trainer waits for the first to be done.
+// With this many rounds begun, the trainer waits for the oldest to finish.
 constexpr int64_t rounds_in_flight = 2;
 
 using TrainerAddress = Address<message::Start, message::RoundDone, control::Saved, message::Exported,

@@ -54,6 +54,16 @@ file(GLOB_RECURSE TROUPE_CUDA_HOST_SOURCES CONFIGURE_DEPENDS core/cuda/*.cpp ker
 # The sources that meet cuDNN's own headers, or say that there are none, are cudnn.cmake's.
 list(FILTER TROUPE_CUDA_HOST_SOURCES EXCLUDE REGEX "/cudnn/(no_)?frontend\\.cpp$")
 file(GLOB_RECURSE TROUPE_CUDA_DEVICE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu)
+# Headers are most of a small kernel's compile time, and CMake has no unity build for CUDA before 3.31.
+if(TROUPE_UNITY)
+  file(GLOB small CONFIGURE_DEPENDS kernels/cuda/*.cu kernels/cuda/checks/*.cu kernels/cuda/cudnn/*.cu)
+  list(FILTER small EXCLUDE REGEX "/attention_(for|back)ward\\.cu$")
+  list(REMOVE_ITEM TROUPE_CUDA_DEVICE_SOURCES ${small})
+  list(TRANSFORM small REPLACE "(.+)" "#include \"\\1\"\n")
+  string(JOIN "" includes ${small})
+  file(CONFIGURE OUTPUT Unity/small_kernels.cu CONTENT "@includes@" @ONLY)
+  list(APPEND TROUPE_CUDA_DEVICE_SOURCES ${PROJECT_BINARY_DIR}/Unity/small_kernels.cu)
+endif()
 
 # What the module's sources need in order to compile, whichever libraries they are then linked with.
 add_library(troupe_cuda_headers INTERFACE)

@@ -54,3 +54,8 @@ function(troupe_folder name)
   target_precompile_headers(troupe_${name} REUSE_FROM product_headers)
   target_link_libraries(troupe_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
+
+# For a folder with no loop over tokens or weights.
+function(troupe_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()

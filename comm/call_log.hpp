@@ -13,7 +13,7 @@ namespace troupe {
 
 class CallLog {
  public:
-  // A group that notes its calls here. The log must outlive it and its stream.
+  // Wraps a group so that its calls are logged here. The log must outlive the group and its stream.
   std::unique_ptr<Group> watch(std::unique_ptr<Group> group, std::string name);
 
   // To be called once in each beat of a Metronome, by which it measures time.

@@ -1,4 +1,4 @@
-// The one door into the CUDA module. The program loads the module at run time, so it starts on any machine.
+// The CUDA module's only entry point. The program loads the module at run time, so it starts on any machine.
 #pragma once
 
 #include <chrono>
@@ -23,7 +23,7 @@ struct Gpu {
   int64_t memory = 0;       // Bytes.
   std::vector<int> peers;   // The GPUs whose memory the driver claims this one can reach.
   std::string id;           // The same in every process that sees this GPU, and for no other.
-  int64_t free_memory = 0;  // What other processes leave of it.
+  int64_t free_memory = 0;  // The bytes that other processes leave free.
 };
 
 // What the module finds on this machine. Versions read like "13.0", and are empty for what is missing.
@@ -43,7 +43,7 @@ struct CudaOptions {
   Trace* trace = nullptr;
   KernelWatch* watch = nullptr;
   bool watches_every_kernel =
-      false;  // Singly, which slows a step. Otherwise only the first few thousand are.
+      false;  // An event per kernel, which slows a step. Otherwise only the first few thousand get one.
   GpuKernelOptions kernels;
 };
 

@@ -9,7 +9,7 @@ namespace troupe {
 
 std::filesystem::path cuda_module_of(const std::filesystem::path& program, const Environment& environment);
 
-// It stays loaded. Throws RunError, with a way out, if it or one of NVIDIA's libraries is missing.
+// The module stays loaded. Throws RunError, with a way out, if it or one of NVIDIA's libraries is missing.
 const CudaEntry& load_cuda_module(const Environment& environment);
 
 }  // namespace troupe

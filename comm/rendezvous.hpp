@@ -15,8 +15,8 @@ class Rendezvous {
   // Blocks until some rank has put the key.
   virtual std::string get(const std::string& key) = 0;
 
-  // Blocks until all ranks have come to the meeting of this name. It has no time limit, so ranks wait for a
-  // busy one here rather than in a collective.
+  // A barrier: blocks until all ranks have called it with this name. It has no time limit, so ranks wait for
+  // a busy one here rather than in a collective.
   void meet(const std::string& name, int64_t rank, int64_t ranks) {
     const auto key_of = [&](int64_t member) { return name + "/" + std::to_string(member); };
     for (int64_t other = 1; rank == 0 && other < ranks; ++other) get(key_of(other));

@@ -1,4 +1,4 @@
-// How large a configuration may be. Both of its readers count against these limits as they go.
+// How large a configuration may be. The YAML and Hjson readers count against these limits as they go.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@ inline constexpr size_t most_config_depth = 32;
 // of memory for each byte of that.
 inline constexpr size_t most_yaml_bytes = size_t{2} << 20;
 
-// Both calls throw InputError, naming `source`, the limit and a way out.
+// The constructor and spend() throw InputError, naming `source`, the limit and a way out.
 class ConfigBudget {
  public:
   ConfigBudget(std::string_view source, std::string_view text, size_t most_bytes);
@@ -30,7 +30,7 @@ class ConfigBudget {
   size_t bytes_ = 0;
 };
 
-// As UTF-8, whatever the file's encoding. It may be a pipe. `setting` is what named it. Throws InputError.
+// Returns UTF-8, whatever the encoding. The file may be a pipe; `setting` named it. Throws InputError.
 std::string read_config_file(const std::filesystem::path& path, std::string_view setting, size_t most_bytes);
 
 }  // namespace troupe

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-// It may refuse a name by throwing InputError.
+// A locator may refuse a name by throwing InputError.
 using ConfigLocator = std::function<std::string(const std::string& name)>;
 
 inline std::string as_named(const std::string& name) { return name; }

@@ -30,14 +30,14 @@ struct Declaration {
   Field field;
   std::string_view help;
   Bounds bounds;
-  std::vector<std::string_view> choices;  // For text. None means any.
+  std::vector<std::string_view> choices;  // For a text setting. Empty allows any value.
 
   bool is_switch() const {
     return std::holds_alternative<bool Settings::*>(field) ||
            std::holds_alternative<std::optional<bool> Settings::*>(field);
   }
 
-  // Nothing stands for a default that the help explains.
+  // The setting's value as text. Empty stands for a default that the help explains.
   std::string text_in(const Settings& settings) const;
   std::string default_text() const { return text_in({}); }
 };

@@ -26,7 +26,7 @@ enum class GroupKind {
   sequence,  // Ranks with the same share of each layer and different tokens of one batch.
   data,      // All ranks with the same share of each layer, whatever their tokens. ZeRO shards over them.
   batch,     // Ranks that must see the same batch. It works in host memory, and its first member reads.
-  custom,    // A hook's.
+  custom,    // A group that a hook defines.
 };
 
 const char* name_of(GroupKind kind);
@@ -43,7 +43,7 @@ struct GroupId {
 inline constexpr std::array built_in_groups{GroupKind::world, GroupKind::tensor, GroupKind::sequence,
                                             GroupKind::data, GroupKind::batch};
 
-// A group's identity. Its members alone create it.
+// A group's identity. Only its members take part in creating it.
 struct GroupSpec {
   std::string name;
   std::vector<int64_t> members;  // World ranks.

@@ -9,9 +9,9 @@
 
 namespace troupe {
 
-// Reads those files and translates foreign flags, which leaves settings and asides. Expanding again changes
-// nothing and opens nothing. parse_settings starts with this, so it takes either form, but its batch sizes
-// are final only after resolve_settings. Throws InputError.
+// Reads the three files and translates foreign flags, leaving settings and notes. Expanding again changes
+// nothing and opens nothing. parse_settings calls this first, so it takes settings expanded or not, but its
+// batch sizes are final only after resolve_settings. Throws InputError.
 GivenSettings expand_settings(const GivenSettings& given, const ConfigLocator& locate = as_named);
 
 // Expands, and then settles what depends on the ranks, of which there are `default_ranks` on each machine

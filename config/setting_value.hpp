@@ -11,14 +11,14 @@ std::vector<std::string_view> words_of(std::string_view text);
 // The words that transformers and YAML take for true and false.
 std::optional<bool> parse_truth(const std::string& text);
 
-// The same, but throws InputError.
+// Like parse_truth, but throws InputError for any other word.
 bool truth_of(std::string_view name, const GivenValue& given);
 
 // A JSON array of strings, or else text in which commas outside brackets separate the items. Throws
 // InputError.
 std::vector<std::string> items_of(std::string_view name, const GivenValue& given);
 
-// Text of which items_of gives exactly these items.
+// The inverse of items_of.
 std::string list_text(const std::vector<std::string>& items);
 
 // Checks a value and stores it in its field. Throws InputError.

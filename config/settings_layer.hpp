@@ -1,5 +1,4 @@
-// Collects settings from sources of equal precedence, which must agree, and lays them over those of a lower
-// one.
+// Collects settings from sources of equal precedence, which must agree, and lets them override lower ones.
 #pragma once
 
 #include <set>
@@ -12,12 +11,12 @@ namespace troupe {
 // "ds_config.json:3" becomes "ds_config.json:3, as gradient_clipping".
 GivenValue written_as(std::string_view name, GivenValue value);
 
-// The file, or whatever else, without a line or a name.
+// The source that an origin names, such as a file, without the line or the setting's name.
 std::string source_in(const std::string& origin);
 
 struct SettingsLayer {
-  GivenSettings values;         // With the asides.
-  GivenSettings fallbacks;      // Another program's defaults, which any value beats.
+  GivenSettings values;         // Includes the notes of settings_notes.hpp.
+  GivenSettings fallbacks;      // Another program's defaults, which any value overrides.
   std::set<std::string> heard;  // The names as they were written, whatever became of them.
   ConfigLocator locate = as_named;
 
@@ -26,7 +25,7 @@ struct SettingsLayer {
   // Throws InputError if the setting has another value already.
   void set(const std::string& name, const GivenValue& value);
 
-  // The same for a DeepSpeed file's value.
+  // Like set(), for a DeepSpeed file's value, which no flag may then change.
   void pin(const std::string& name, const GivenValue& value);
 
   // Removes the entry of a name that is no setting, such as a file's.
@@ -38,7 +37,7 @@ struct SettingsLayer {
   void lay_over(SettingsLayer lower);
 };
 
-// The device to which troupe offloads for the one named. If that is another, the layer gets a warning.
+// The device that troupe offloads to when `named` is asked for. If they differ, the layer gets a warning.
 GivenValue offload_device_for(std::string_view setting, GivenValue named, SettingsLayer& layer);
 
 }  // namespace troupe

@@ -9,7 +9,7 @@ namespace troupe {
 enum class NoteKind {
   unused,   // The text names a flag or a key that has no effect.
   warning,  // The text is a sentence for the user.
-  remark,   // The same, of less weight.
+  remark,   // Like a warning, but less important.
   pending,  // A value that needs the mesh or the GPUs, such as train_batch_size.
   pinned,   // A setting that the DeepSpeed file states, so that no flag can change it.
 };
@@ -17,7 +17,7 @@ enum class NoteKind {
 std::string note_name(NoteKind kind, std::string_view key);
 bool is_note(std::string_view name);
 
-// By key.
+// The notes of one kind, by their keys.
 GivenSettings notes_in(const GivenSettings& given, NoteKind kind);
 
 GivenSettings without_notes(GivenSettings given);

@@ -9,8 +9,8 @@ struct SettingsReport {
   // Takes what resolve_settings returns.
   explicit SettingsReport(const GivenSettings& resolved);
 
-  std::vector<std::string> warnings;  // With a line for each source that has anything without effect.
-  std::vector<std::string> remarks;   // With a line on the defaults that differ from TRL's.
+  std::vector<std::string> warnings;  // Includes a line for each source with settings that have no effect.
+  std::vector<std::string> remarks;   // Includes a line on the defaults that differ from TRL's.
 };
 
 }  // namespace troupe

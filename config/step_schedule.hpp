@@ -40,13 +40,13 @@ class StepSchedule {
   int64_t steps() const { return steps_; }
   int64_t warmup_steps() const { return warmup_steps_; }
 
-  // The epoch that a step is in, from 0; and the epochs done after it, as transformers logs them.
+  // The epoch that a step is in, from 0. epochs_after() is the fractional epoch that transformers logs.
   int64_t epoch_of(int64_t step) const { return (step - 1 + shift_) / steps_per_epoch_; }
   double epochs_after(int64_t step) const {
     return static_cast<double>(step + shift_) / static_cast<double>(steps_per_epoch_);
   }
 
-  // Positions in the order of the step's epoch, and in the held-out rows.
+  // A training batch's rows are positions in its epoch's order; an evaluation batch's, in the held-out rows.
   BatchAssignment training_batch(int64_t step) const;
   const BatchAssignment& evaluation_batch() const { return evaluation_; }
 

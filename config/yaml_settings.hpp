@@ -11,7 +11,7 @@ namespace troupe {
 // map becomes JSON text. Throws InputError.
 GivenSettings read_job_file(const std::filesystem::path& path);
 
-// The same, for a map of plain values that is itself a setting's value. Empty text is an empty map.
+// Like read_job_file, for a setting whose value is a map of plain values. Empty text is an empty map.
 GivenSettings read_yaml_map(const std::string& text, const std::string& source);
 
 }  // namespace troupe

@@ -13,7 +13,7 @@ struct BatchShape {
   int64_t targets = 0;
   int64_t longest = 0;  // The tokens in the longest document.
 
-  // A capacity that holds both.
+  // The smallest capacity that holds this shape and `other`.
   BatchShape widened(const BatchShape& other) const {
     return {std::max(tokens, other.tokens), std::max(documents, other.documents),
             std::max(targets, other.targets), std::max(longest, other.longest)};
@@ -37,7 +37,7 @@ struct Workload {
   int64_t eval_rows = 0;
   BatchShape train_capacity;
   BatchShape eval_capacity;
-  Cursor origin;  // Where the job takes up its data.
+  Cursor origin;  // Where in its data the job starts or resumes.
 };
 
 }  // namespace troupe

@@ -15,7 +15,7 @@ namespace troupe {
 
 class ClaimFile {
  public:
-  // The beats for which a claim is watched, unless its holder is known to have ended.
+  // How many Metronome beats a claim must stay untouched to be taken over, unless its holder is known dead.
   static constexpr int64_t patience = 20;
 
   // Null if a live process holds it. Throws RunError if the file cannot be made.

@@ -28,7 +28,7 @@ class Environment {
 
   std::filesystem::path temporary_folder() const;
 
-  // For the environment of a child: changing a variable, and all of them as NAME=value.
+  // For building a child's environment. entries() gives every variable as NAME=value.
   void set(const std::string& name, std::string value) { variables_[name] = std::move(value); }
   std::vector<std::string> entries() const;
 

@@ -30,7 +30,7 @@ class File {
   // A file on the folder's file system that has no name, so that it vanishes however the process ends.
   static File unnamed(const std::filesystem::path& folder);
 
-  // The same on no disk.
+  // Like unnamed(), but in memory.
   static File in_memory(const char* label);
 
   // Another handle to a file that this process holds or has inherited.
@@ -40,7 +40,7 @@ class File {
   int descriptor() const { return descriptor_; }
   int64_t size() const;
 
-  // Both move every byte or throw.
+  // Reads and writes move every byte or throw.
   void read(int64_t offset, void* data, int64_t bytes) const;
   void write(int64_t offset, const void* data, int64_t bytes) const;
 
@@ -69,7 +69,7 @@ void write_file(const std::filesystem::path& path, std::string_view text);
 // The bytes of some files, by their paths within a folder.
 using FolderContents = std::map<std::filesystem::path, std::string>;
 
-// Makes the folders that they need.
+// Also creates the subfolders that the files need.
 void write_files(const std::filesystem::path& folder, const FolderContents& files);
 
 // Puts a folder's files and their names on the disk.

@@ -17,15 +17,15 @@ struct RunningKernel {
 // Any thread may use it.
 class KernelWatch {
  public:
-  // A stream that runs its own kernels knows that one goes on until it ends. A GPU's are only seen now and
-  // then, and time without a sighting does not count.
+  // A CPU stream knows that its kernel runs until it ends. A GPU's kernels are only polled, and time counts
+  // only while a poll sees the kernel running.
   enum class Knowledge { until_ended, seen_now };
 
   // `number` tells the stream's kernels apart.
   void note_running(const std::string& stream, int64_t number, std::string_view name, Knowledge knowledge);
   void note_ended(const std::string& stream);
 
-  // To be called once in each beat of a Metronome, by which it measures time. Gives the longest-running.
+  // Call it once in each beat of a Metronome, which is its clock. Returns the longest-running kernel.
   std::optional<RunningKernel> beat();
 
  private:

@@ -13,7 +13,7 @@ namespace troupe {
 // Throws InputError as read_file does, and naming file:line and the cause, for bytes that are not such text.
 std::string read_text_file(const std::filesystem::path& path, size_t most_bytes = SIZE_MAX);
 
-// The same for bytes that come in blocks of any size.
+// Decodes as read_text_file does, for bytes that come in blocks of any size.
 class TextDecoder {
  public:
   // `start` holds the first 4 bytes or more, if there are so many. They must still be decoded.

@@ -47,7 +47,7 @@ struct View {
   }
   constexpr View col_range(Range range) const { return {at(range.begin), dtype, rows, range.size(), stride}; }
 
-  // These two need a contiguous view.
+  // elements() and reshaped() need a contiguous view.
   constexpr View elements(Range range) const { return vector(at(range.begin), dtype, range.size()); }
   constexpr View reshaped(int64_t new_rows, int64_t new_cols) const {
     return matrix(data, dtype, new_rows, new_cols);

@@ -24,7 +24,7 @@ inline uint64_t checksum_of_text(std::string_view text, uint64_t seed = 0) {
   return checksum_of(std::as_bytes(std::span(text)), seed);
 }
 
-// Of all its bytes. `on_progress` may be empty.
+// The checksum of a whole file. `on_progress` may be empty.
 uint64_t checksum_of(const File& file, const std::function<void()>& on_progress = {});
 
 // Sixteen hexadecimal digits.

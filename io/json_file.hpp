@@ -20,13 +20,13 @@ struct JsonLimits {
   int64_t values = 20'000'000;  // Two bytes of text can make a value that takes dozens in memory.
 };
 
-// How the text passes the limit of depth or of values, in words that follow its name. It need not be valid.
+// How the text exceeds the limit on depth or values, in words that follow its name. It may be invalid JSON.
 std::optional<std::string> json_excess(std::string_view text, const JsonLimits& limits);
 
 // Throws InputError, naming the file and the place, unless the file holds one JSON object within the limits.
 Json read_json_object(const std::filesystem::path& path, const JsonLimits& limits = {});
 
-// The same with sorted keys, for objects so large that a key cannot be sought by going through them all.
+// Like read_json_object with sorted keys, for objects too large for a linear search of their keys.
 nlohmann::json read_sorted_json_object(const std::filesystem::path& path, const JsonLimits& limits = {});
 
 void write_json(const std::filesystem::path& path, const Json& json);

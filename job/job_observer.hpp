@@ -1,4 +1,4 @@
-// What whoever started a job hears of it. Calls come one at a time, from any thread.
+// The callbacks by which a job reports to whoever started it. Calls come one at a time, from any thread.
 #pragma once
 
 #include <filesystem>
@@ -29,7 +29,7 @@ class JobObserver {
 
   virtual spdlog::logger& log() = 0;
 
-  // Downloading or reading, with the last call at done == total.
+  // Progress of a download or a read. The last call has bytes_done == bytes_total.
   virtual void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) = 0;
 
   virtual void on_start(const StepSchedule& schedule, int64_t steps_done) = 0;
@@ -40,7 +40,7 @@ class JobObserver {
   // Whether advice about signals and flags would reach somebody who can follow it.
   virtual bool has_console() const { return true; }
 
-  // The job is about to read a folder that no setting names. This may forbid it by throwing InputError.
+  // The job is about to read a folder that no setting names. Throw InputError to forbid that.
   virtual void on_reaching(const std::filesystem::path& /*folder*/) {}
 
   // From here on, every checkpoint in output_dir belongs to this lineage. No rank has started.

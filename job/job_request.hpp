@@ -20,22 +20,22 @@ struct JobRequest {
   std::stop_token stop;
   Launch launch;
   bool saves_when_stopped = false;
-  std::stop_token cancel;   // It ends the job without saving, also after `stop`. Request both.
-  bool only_plans = false;  // It may then be for GPUs that this host lacks.
+  std::stop_token cancel;   // Ends the job without saving, even after `stop`. Request `stop` with it.
+  bool only_plans = false;  // A job that is only planned may be for GPUs that this host lacks.
 
-  // For verifying: a model cut short, and a folder for GradientDump.
+  // For `troupe verify`: the number of layers to cut the model to, and a folder for GradientDump.
   std::optional<int64_t> layers;
   std::filesystem::path gradient_folder;
 
-  // For a service, whose own process a job's data must not exhaust.
+  // Reads the data in a child process, so that a job's data cannot exhaust a service's memory.
   bool reads_in_child = false;
-  // If the job has run before: its lineage, as Manifest has it. Any other run's checkpoint then refuses it.
+  // The job's Manifest::lineage, if it has run before. Another run's checkpoint then gets the job refused.
   std::vector<std::string> lineage;
 
   // Descriptors that every rank holds until it ends, such as a lock's.
   std::vector<int> held_by_ranks;
 
-  // For an app: where its rows come from in the place of dataset_name, and its own program if that has hooks.
+  // For an app: the feed that replaces dataset_name, and the app's own program if the ranks run its hooks.
   RowFeed* feed = nullptr;
   std::filesystem::path rank_program;
 };

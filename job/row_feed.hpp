@@ -1,5 +1,4 @@
-// The way by which an app's threads hand rows to a running job. It holds them back when the job is far enough
-// ahead.
+// Hands rows from an app's threads to a running job, and blocks those threads when the job has enough rows.
 #pragma once
 
 #include <condition_variable>
@@ -27,7 +26,7 @@ class RowFeed {
   Answer offer(std::string_view json, bool waits_for_room);
   void end();
 
-  // Blocks until the job is open or over. Counts the rows of the run that it resumes too.
+  // Blocks until the feed is open or the job is over. Returns the rows so far, with a resumed run's.
   int64_t await_rows();
 
   // For the supervisor. `on_change` is called for each whole batch, and at the end.

@@ -17,8 +17,8 @@ struct AttentionPattern {
   bool causal = true;
   int64_t longest = 0;  // If not zero, no document has more tokens.
   int64_t window = 0;   // If not zero, query i sees only the keys j with i - j < window. It needs `causal`.
-  // Drops attention weights, after the softmax. A choice depends on the query's key, on first_head + the head
-  // and on the key's position in its document.
+  // Dropout on the attention weights, after the softmax. The mask depends on the query's random key, on
+  // first_head + the head and on the key's position in its document.
   Noise noise;
   int64_t first_head = 0;
 };

@@ -6,7 +6,7 @@
 
 namespace troupe::kernel {
 
-// Several matmuls of one shape. These are the elements from one's operands to the next one's.
+// Several matmuls of one shape. A step is the distance in elements from one matmul's operand to the next's.
 struct MatmulBatch {
   int64_t count = 1;
   int64_t a_step = 0;
@@ -26,7 +26,7 @@ struct Matmul {
   View bias;  // [1, n]; optional, and never with `accumulate`.
   bool accumulate = false;
   float scale = 1;    // Multiplies a·b. It is 1 with a bias or `accumulate`.
-  MatmulBatch batch;  // The operands are those of its first. It has no bias.
+  MatmulBatch batch;  // The operands above are the first matmul's. A batch has no bias.
 
   constexpr int64_t depth() const { return transpose_a ? a.rows : a.cols; }  // k
 

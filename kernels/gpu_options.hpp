@@ -20,7 +20,7 @@ struct GpuChoices {
   // The most that cuDNN's attention may take for a call, with the copies of its operands.
   int64_t cudnn_memory_limit(const kernel::Attention& call) const;
 
-  // The most that a stream's kernels keep beside that, whatever its calls are.
+  // The most that a stream's kernels keep besides cuDNN's memory, whatever its calls are.
   int64_t fixed_memory() const;
 };
 
@@ -29,7 +29,7 @@ struct GpuKernelOptions {
 
   GpuChoices choices;
   Trials* trials = nullptr;  // Optional.
-  // Both may be called from any thread, and repeatedly with one text.
+  // `note` and `warn` may be called from any thread, and repeatedly with the same text.
   Tell note = [](const std::string&) {};  // Which path is in use.
   Tell warn = [](const std::string&) {};  // Why a path is slow, and what that costs.
 };

@@ -1,12 +1,12 @@
-// How a kernel reports an index that is out of range: it notes it, takes it for another part's, and goes on.
+// How a kernel reports an out-of-range index: it records it, treats it as another rank's, and goes on.
 #pragma once
 
 #include <cstdint>
 
 namespace troupe::kernel {
 
-// It lies in device memory, and all zeros means no fault. It keeps the first that a kernel wrote, which is
-// any one of that kernel's bad indices.
+// Lies in device memory; all zeros means no fault. Only the first fault written is kept, which may be any one
+// of that kernel's bad indices.
 struct IndexFault {
   int32_t found = 0;
   int32_t position = 0;  // In the kernel's list of indices.

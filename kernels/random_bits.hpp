@@ -7,7 +7,7 @@
 
 namespace troupe::kernel {
 
-// An endless row of random words, any of which costs two products. Coordinates count modulo 2^32.
+// An endless row of random words, any of which costs two multiplications. Coordinates count modulo 2^32.
 struct RandomBits {
   static constexpr uint32_t step = 0x9e3779b9;  // 2^32 divided by the golden ratio.
   static constexpr uint32_t first_factor = 0x85ebca6b;
@@ -34,7 +34,7 @@ constexpr RandomBits random_bits(int32_t key, uint32_t site, int64_t head = 0) {
   return {heads[head]};
 }
 
-// What a rate makes of a random word.
+// Turns a dropout rate and a random word into the decision to drop.
 struct Dropout {
   constexpr explicit Dropout(float rate)
       : threshold(static_cast<uint32_t>(rate * 0x1p32F)), boost(1 / (1 - rate)) {}
@@ -42,7 +42,7 @@ struct Dropout {
   constexpr bool drops(uint32_t word) const { return word < threshold; }
 
   uint32_t threshold;
-  float boost;  // For what is kept.
+  float boost;  // The scale of the elements that are kept.
 };
 
 }  // namespace troupe::kernel

@@ -12,8 +12,8 @@ struct Processor {
   Kernels& kernels;
 };
 
-// It covers every kernel that a job in `dtype` may use, but for matmuls and attention on tensor cores, which
-// the device checks as it prepares them. It blocks.
+// Covers every kernel that a job in `dtype` may use, except matmuls and attention on tensor cores, which the
+// device checks as it prepares them. Blocks.
 Defect compare_with_host(const Processor& device, const Processor& host, DType dtype);
 
 }  // namespace troupe

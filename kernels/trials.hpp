@@ -1,4 +1,4 @@
-// The self-check's view of its surroundings: what earlier trials found, and who is told of this one.
+// The kernel self-check's interface to its caller: what earlier trials found, and who is told of a new one.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@ struct Trial {
   bool operator==(const Trial&) const = default;
 };
 
-// By itself it remembers nothing, and has every kernel compared.
+// This base class remembers nothing, and has every kernel compared.
 class Trials {
  public:
   // Runs the kernel on seeded data, which also loads it. With `compare`, it also judges the results. Throws

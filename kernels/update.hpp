@@ -10,7 +10,7 @@ struct SumOfSquares {
   static constexpr const char* name = "sum of squares";
   View input;  // One row of f32.
   View sum;    // One f64.
-  View total;  // Likewise; optional.
+  View total;  // One f64; optional.
 };
 
 // What the ranks add up in each step. It lies in device memory.
@@ -73,7 +73,7 @@ struct UpdateTarget {
 struct AdamW {
   static constexpr const char* name = "adamw";
   UpdateTarget target;
-  View first_moment;  // Both f32.
+  View first_moment;  // Both moments are f32.
   View second_moment;
   double beta1 = 0;
   double beta2 = 0;

@@ -6,8 +6,8 @@
 
 namespace troupe::kernel {
 
-// Only matmuls and attention have flops. The host does not know the documents' lengths, so attention's are
-// those of documents of equal length, and without what its backward pass works out again.
+// Only matmuls and attention have flops. The host does not know the documents' lengths, so attention's flops
+// assume documents of equal length. They leave out what its backward pass recomputes.
 WorkSize size_of_work(const KernelCall& call);
 
 }  // namespace troupe::kernel

@@ -33,7 +33,7 @@ class Generator {
   // `context` bounds a sequence's length. Throws InputError if the folder's model is not supported.
   Generator(const std::filesystem::path& folder, int64_t context, Device& device, Kernels& kernels);
 
-  // Returns the new ids, without the one that stopped it. Throws InputError for an id out of range.
+  // Returns the new ids, without the stop id. Throws InputError for an id out of range.
   std::vector<int32_t> complete(std::span<const int32_t> prompt, const Completion& completion);
 
  private:

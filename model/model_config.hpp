@@ -23,12 +23,12 @@ class ModelConfig {
   // The same model with these keys set.
   ModelConfig with(const Json& changes) const;
 
-  // The number of blocks, under whichever name the family has for it; and the same model, cut short.
+  // The number of blocks, under whichever key the family uses. with_layers() is a copy with that key changed.
   int64_t layers() const;
   ModelConfig with_layers(int64_t layers) const;
 
   bool has(const std::string& key) const;
-  bool is_null(const std::string& key) const;  // For the few keys where that differs from absence.
+  bool is_null(const std::string& key) const;  // For the few keys where null differs from absence.
 
   // Without a fallback the key must be there. Sizes and numbers are positive.
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
@@ -38,7 +38,7 @@ class ModelConfig {
   bool flag(const std::string& key, bool fallback) const;
   ModelConfig section(const std::string& key) const;
 
-  // Both take one value or a list, and give nothing for an absent key.
+  // The key may hold one value or a list. An absent key gives an empty list.
   std::vector<int64_t> integers(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
 

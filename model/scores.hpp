@@ -7,7 +7,7 @@ namespace troupe {
 
 struct Scores {
   double accuracy = 0;
-  // Of class 1 if there are two. Otherwise the mean over the classes that occur as a label or a prediction.
+  // The F1 of class 1 if there are two classes, else the mean over classes that occur as label or prediction.
   double f1 = 0;
 };
 

@@ -16,7 +16,7 @@ namespace troupe {
 struct Backend {
   Device& device;
   Kernels& kernels;
-  // The batch group and offloaded updates work on host memory whatever the device is, on streams from here.
+  // The batch group and offloaded updates work on host memory whatever `device` is, on streams of `host`.
   Device& host;
   Kernels& host_kernels;
 
@@ -25,7 +25,7 @@ struct Backend {
   std::function<std::unique_ptr<Group>(GroupKind, const GroupSpec&)> connect;
   // On a GPU, enqueuing a collective may block, and the link test needs large messages.
   bool is_gpu = false;
-  Trials* trials = nullptr;  // With any, the device's kernels are compared with the host's.
+  Trials* trials = nullptr;  // If set, the device's kernels are checked against the host's.
 };
 
 }  // namespace troupe

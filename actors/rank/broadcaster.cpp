@@ -68,9 +68,8 @@ void Broadcaster::verify(View block) const {
   const BatchHeader header = BatchLayout::header_of(block);
   const message::Round& round = to_deliver_.round();
   const auto refuse = [&](std::string_view flaw) {
-    throw RunError("micro-batch {} of {}step {} is not the one that the batch group's leader read: {}",
-                   to_deliver_.micro_batch() + 1, round.evaluates() ? "the evaluation after " : "",
-                   round.step, flaw);
+    throw RunError("micro-batch {} of {} is not the one that the batch group's leader read: {}",
+                   to_deliver_.micro_batch() + 1, round.name(), flaw);
   };
   const uint64_t checksum = BatchLayout::checksum_of(block);
   if (checksum != header.checksum)

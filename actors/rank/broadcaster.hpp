@@ -9,7 +9,7 @@ namespace troupe {
 
 class Broadcaster {
  public:
-  // Both are null for a group of one.
+  // The batch group and its stream. Both are null for a group of one.
   struct Link {
     Group* group = nullptr;
     Stream* stream = nullptr;

@@ -42,11 +42,11 @@ class Checkpointer {
   WeightTransfer transfer_;
 };
 
-// The key that the supervisor puts once it has laid out the model files of a save. Its value is empty, unless
-// the save is given up.
+// The rendezvous key that the supervisor puts once it has laid out the model files of a save. Its value is
+// empty, unless the save is given up.
 inline std::string laid_out_key(const SaveId& id) { return "laid out/" + id.text(); }
 
-// The same for the final model, whose files the supervisor looks at again when a rank asks for this key.
+// The key for the final model's files. When a rank asks for it, the supervisor restores any that vanished.
 inline constexpr const char* export_key = "laid out/export";
 
 }  // namespace troupe

@@ -26,7 +26,7 @@ class Compute {
   void on(message::CollectiveEnqueued enqueued);
 
  private:
-  // What a round's micro-batches add up, in device memory. The tape's tallies follow it.
+  // What a round's micro-batches add up, in device memory. The tape's tallies lie right after this struct.
   struct Tally {
     double loss;
     kernel::IndexFault fault;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "config/step_schedule.hpp"
 #include "core/saved_state.hpp"
@@ -22,7 +23,11 @@ struct Command {
   bool updates = false;  // With the gradient since the last update.
   std::optional<SaveId> save;
 
+  bool has_pass() const { return work != Work::none; }
   bool evaluates() const { return work == Work::forward; }
+  std::string name() const {
+    return (evaluates() ? "the evaluation after step " : "step ") + std::to_string(step);
+  }
 };
 
 class Driver {

@@ -10,7 +10,7 @@ namespace troupe {
 
 class GradientDump final : public Hook {
  public:
-  // Each step's folder must hold blank files. Those of a skipped step stay so.
+  // Each step's folder must already hold blank tensor files. A skipped step's files stay blank.
   explicit GradientDump(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   static std::filesystem::path folder_of(const std::filesystem::path& folder, int64_t step) {

@@ -17,7 +17,7 @@ struct HookSetup {
   const Parameters& parameters;
   const Sharding& sharding;
   Device& device;
-  Stream& stream;  // The one that the hooks share.
+  Stream& stream;  // Shared by all hooks.
 
   // A copy of this rank's ZeRO shard of each step's gradient, summed over all ranks and not yet clipped.
   // Zeros pad it to one size throughout a data group. The slices say where each unit's shard lies in it.
@@ -25,7 +25,7 @@ struct HookSetup {
   std::span<const UnitSlice> slices;
 };
 
-// A group is its name and its members, and they alone make its calls.
+// A collective of a hook. A name and members identify its group, and only those members make the call.
 struct HookCall {
   std::string group;
   std::vector<int64_t> members;  // Ascending.
@@ -46,8 +46,8 @@ class Hook {
   // at the same time, so they may share only memory that they read.
   virtual std::vector<HookCall> plan(const HookSetup& setup) = 0;
 
-  // Once the gradient is there and the calls are finished. It may block; the next step goes on meanwhile, up
-  // to its update.
+  // Called once the gradient is copied and the collectives have finished. It may block; the next step goes on
+  // meanwhile, up to its update.
   virtual void after_step(const HookStep& step) = 0;
 };
 

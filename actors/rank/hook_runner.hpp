@@ -1,5 +1,4 @@
-// Owns the copy of the gradient that hooks see. It requests their collectives, and calls them after each
-// step.
+// Owns the copy of the gradient that hooks see. After each step it requests their collectives and calls them.
 #pragma once
 
 #include "actors/rank/directory.hpp"
@@ -11,11 +10,11 @@ namespace troupe {
 class HookRunner {
  public:
   struct Call {
-    int group = 0;  // Into groups().
+    int group = 0;  // An index into groups().
     Collective call;
   };
 
-  // Asks the hooks for their calls. Throws InputError for one that is not sound.
+  // Asks the hooks for their collectives. Throws InputError for an invalid one.
   HookRunner(std::vector<Hook*> hooks, double loss_scale, const RankPlan& plan, Axis world, Device& device,
              Stream& stream, const Directory& directory);
 

@@ -1,4 +1,4 @@
-// An actor's continuation: its position in its lane, through the micro-batches of the rounds it was given.
+// An actor's position in its lane of instructions, across the micro-batches of the rounds it was given.
 #pragma once
 
 #include <deque>
@@ -40,13 +40,13 @@ class Lane {
   void add(const message::Round& round) { agenda_.add(round); }
   const Agenda& agenda() const { return agenda_; }
 
-  // The number in the whole run of one of the current plan's tickets.
+  // Converts a ticket of the current plan to its number in the whole run.
   Ticket ticket(Ticket in_plan) const {
     return agenda_.round().first_ticket + agenda_.micro_batch() * agenda_.round().earlier->tickets + in_plan;
   }
 
-  // Runs instructions until `run` returns false, as it does for one that lacks a message. The next call
-  // tries that one again.
+  // Runs instructions until `run` returns false, which means that an instruction still waits for a message.
+  // The next call tries that instruction again.
   template <class Run>
   void advance(Run run) {
     for (; !agenda_.empty(); agenda_.next(), position_ = 0) {

@@ -2,12 +2,16 @@
 
 namespace troupe {
 
-Loader::Loader(RowOrder order, Axis data, BatchLayout layout, RandomKey noise, const Directory& directory)
+Loader::Loader(RowOrder order, Axis data, BatchLayout training, BatchLayout evaluation, RandomKey noise,
+               const Directory& directory)
     : order_(std::move(order)),
       data_(data),
-      layout_(std::move(layout)),
+      training_(std::move(training)),
+      evaluation_(std::move(evaluation)),
       noise_(noise),
-      directory_(directory) {}
+      directory_(directory) {
+  TROUPE_ASSERT(training_.elements() == evaluation_.elements());
+}
 
 void Loader::on(const message::Round& round) {
   agenda_.add(round);
@@ -40,8 +44,9 @@ void Loader::fill(View block) {
   if (agenda_.micro_batch() == 0) round_totals_ = shape_of(store, documents(round.mean_over));
   const BatchHeader header{
       .round = round.index, .micro_batch = agenda_.micro_batch(), .round_totals = round_totals_};
-  layout_.fill(block, header, store, documents(round.batch.rows_of(agenda_.micro_batch(), data_.index)),
-               noise_[round.step]);
+  (round.evaluates() ? evaluation_ : training_)
+      .fill(block, header, store, documents(round.batch.rows_of(agenda_.micro_batch(), data_.index)),
+            noise_[round.step]);
 }
 
 }  // namespace troupe

@@ -10,7 +10,8 @@ namespace troupe {
 
 class Loader {
  public:
-  Loader(RowOrder order, Axis data, BatchLayout layout, RandomKey noise, const Directory& directory);
+  Loader(RowOrder order, Axis data, BatchLayout training, BatchLayout evaluation, RandomKey noise,
+         const Directory& directory);
 
   void on(const message::Round& round);
   void on(const message::EmptyBlock& empty);
@@ -21,7 +22,8 @@ class Loader {
 
   RowOrder order_;
   const Axis data_;
-  const BatchLayout layout_;
+  const BatchLayout training_;
+  const BatchLayout evaluation_;  // It differs only in what fills the objective's columns.
   const RandomKey noise_;
   const Directory& directory_;
 

@@ -1,5 +1,5 @@
-// Owns the optimizer's state, the clipping and the loss scale, on a stream of its own. Offloaded state is
-// measured and updated on a second stream, the host's, while the device still totals and decides.
+// Owns the optimizer's state, the clipping and the loss scale, on a stream of its own. With offloading, norms
+// and updates run on a second, host stream; the device still sums the totals and decides to clip or skip.
 #pragma once
 
 #include "actors/rank/directory.hpp"
@@ -45,10 +45,10 @@ class Optimizer {
   bool run(optimizer_lane::Update update);
   bool run(optimizer_lane::Report);
 
-  // Starts to wait for the stream's work the first time, and returns true once that is finished.
+  // The first call starts to wait for the stream's work. Returns true once that work is finished.
   bool settle(Stream& stream);
 
-  // Sends with a fence, or if state is offloaded, once the host has finished.
+  // Sends the message at once with a fence or, if state is offloaded, once the host has finished.
   template <class Recipient, class Message>
   void send_after_updates(const Recipient& recipient, Message message);
 
@@ -72,7 +72,7 @@ class Optimizer {
   Lane<optimizer_lane::Instruction> lane_;
   bool requested_ = false;
   bool settled_ = false;
-  int64_t loans_ = 0;  // Of the state, to the checkpointer.
+  int64_t loans_ = 0;  // Loans of the state that the checkpointer has yet to return.
   BatchShape round_totals_;
   std::deque<message::UnitSubmitted> submitted_;
   std::deque<message::LossReady> losses_;

@@ -15,21 +15,22 @@ class OptimizerState {
   int units() const { return static_cast<int>(units_.size()); }
   int64_t bytes() const { return memory_.view().bytes(); }
 
-  // All that must be loaded, which has no masters in fp32; and what this rank answers for in files.
+  // The state that this rank must load. In fp32 that excludes the masters.
   std::vector<StateSlices> own_states() const;
+  // The part of the state that this rank writes to files.
   std::vector<StateSlices> counted_states() const;
 
   const UnitSlice& gradient(int unit) const { return units_[unit].share.gradient; }
   View counted_gradient(int unit) const;
 
-  // The decision lies in the same kind of memory as the state.
+  // `decision` must lie in the same kind of memory as the state.
   KernelCall update_call(int unit, const kernel::UpdateState* decision) const;
 
  private:
   struct UnitState {
     OptimizerShare share;
     UnitSlice masters;
-    View moments;  // A row each.
+    View moments;  // One row for each moment.
   };
 
   std::vector<StateSlices> states(bool counted) const;

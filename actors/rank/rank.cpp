@@ -63,7 +63,7 @@ class Rank::Parts {
     build_input(assignment, backend);
     build_model(assignment, backend, compute_stream);
     driver_ = options_.make_driver
-                  ? options_.make_driver(schedule_)
+                  ? options_.make_driver(schedule_, assignment.resumption)
                   : std::make_unique<SupervisedDriver>(settings_, schedule_, assignment.resumption);
     trainer_.emplace(settings_, *driver_, plan_, hook_runner_ ? std::ssize(hook_runner_->calls()) : 0,
                      assignment.resumption, assignment.rows_are_fed, directory_, options_.on_report,
@@ -198,11 +198,12 @@ class Rank::Parts {
   }
 
   void build_input(const control::Assignment& assignment, const Backend& backend) {
-    const BatchLayout layout(assignment.workload.train_capacity.widened(assignment.workload.eval_capacity),
-                             plan_.training.tape.columns);
+    const BatchShape capacity = assignment.workload.train_capacity.widened(assignment.workload.eval_capacity);
+    const BatchLayout layout(capacity, plan_.training.tape.columns);
     if (axis(GroupKind::batch).index == 0)
       loader_.emplace(open_rows(assignment, settings_), mesh_.replica(options_.rank), layout,
-                      RandomKey(settings_.seed), directory_);
+                      BatchLayout(capacity, plan_.evaluation.tape.columns), RandomKey(settings_.seed),
+                      directory_);
     broadcaster_.emplace(layout, axis(GroupKind::sequence), batch_link_, backend.device,
                          new_stream(backend.device, "copy"), directory_);
   }

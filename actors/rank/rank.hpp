@@ -14,8 +14,7 @@ class Hook;
 
 struct RankOptions {
   int64_t rank = 0;
-  // Gets what there is to tell of rounds, saves and pausing. All ranks tell the same of rounds, and of
-  // Saving.
+  // Gets the reports on rounds, saves and pausing. All ranks report the same rounds and the same Saving.
   std::function<void(const control::Report&)> on_report;
   // Called before an actor handles a message. Tests put delays here.
   std::function<void()> before_message;
@@ -23,8 +22,8 @@ struct RankOptions {
   std::vector<Hook*> hooks;  // They must outlive the rank.
 
   Objective objective = cross_entropy;
-  // By default, that of supervised training.
-  std::function<std::unique_ptr<Driver>(const StepSchedule&)> make_driver;
+  // If empty, the rank uses SupervisedDriver.
+  std::function<std::unique_ptr<Driver>(const StepSchedule&, const control::Resumption&)> make_driver;
 };
 
 class Rank {

@@ -1,5 +1,5 @@
-// A rank's side of the self-check. It keeps the verdicts in a file, and tells the supervisor which kernel is
-// on trial, so that one that takes the rank down is left out of the next attempt.
+// A rank's side of the kernel self-check. It caches the verdicts in a file, and tells the supervisor which
+// kernel is being tested, so that a kernel that crashes the rank is left out of the next attempt.
 #pragma once
 
 #include <filesystem>

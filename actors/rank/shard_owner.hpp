@@ -37,7 +37,7 @@ class ShardOwner {
 
   void add_to_host(View part, View sum);
 
-  // Requests the call the first time, and returns true once it is enqueued.
+  // The first call requests the collective. Returns true once the collective is enqueued.
   bool communicate(GroupKind group, Ticket ticket, const Collective& call,
                    std::initializer_list<Region*> regions);
 

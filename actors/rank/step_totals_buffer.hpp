@@ -1,4 +1,4 @@
-// What a round comes to, as one block of memory on the device or the host.
+// A round's totals (loss, norms, tallies, update state), as one block of memory on the device or the host.
 #pragma once
 
 #include <cmath>
@@ -14,7 +14,7 @@ class StepTotalsBuffer {
     return static_cast<int64_t>(sizeof(Head)) + tape.unit_totals().end * size_of(DType::f64);
   }
 
-  // `buffer` may hold several, and `place` says which.
+  // `buffer` may hold several such blocks, and `place` is the index of this one.
   StepTotalsBuffer(const Tape& tape, View buffer, int64_t place)
       : tape_(tape), memory_(buffer.elements(Range{place, place + 1}.scaled(bytes_for(tape)))) {}
 
@@ -22,7 +22,7 @@ class StepTotalsBuffer {
   kernel::UpdateState* update() const { return &memory_.as<Head>()->update; }
   kernel::IndexFault* fault() const { return &memory_.as<Head>()->fault; }
 
-  // All that the world sums, and its parts.
+  // All the numbers that are summed over all ranks. The accessors below return parts of this view.
   View summed() const { return View::vector(memory_.as<Head>() + 1, DType::f64, tape_.unit_totals().end); }
   kernel::StepTotals* totals() const { return summed().as<kernel::StepTotals>(); }
   View loss() const { return View::vector(&totals()->loss, DType::f64, 1); }
@@ -30,7 +30,7 @@ class StepTotalsBuffer {
   View tallies() const { return summed().elements(tape_.tally_totals()); }
   View unit_norms() const { return summed().elements(tape_.unit_totals()); }
 
-  // For one on the host. Backward meets the units from the last to the first.
+  // The block must be in host memory. Backward runs last unit first, so the last bad gradient is reported.
   message::RoundDone read(const message::Round& round, BatchShape round_totals) const {
     message::RoundDone done{round, *totals(), *update(), *fault(), round_totals};
     for (int64_t probe = std::ssize(tape_.probes) - 1; probe >= 0; --probe) {

@@ -1,4 +1,4 @@
-// Trains on each step's rows of the schedule, and evaluates and saves where that says.
+// Trains on each step's rows, and evaluates and saves at the steps that the schedule names.
 #pragma once
 
 #include "actors/rank/driver.hpp"
@@ -38,7 +38,7 @@ class SupervisedDriver final : public Driver {
   const Settings& settings_;
   const StepSchedule& schedule_;
   const RateSchedule rate_;
-  int64_t step_;  // The last one begun.
+  int64_t step_;  // The last step begun.
   bool evaluation_due_;
 };
 

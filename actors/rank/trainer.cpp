@@ -130,8 +130,7 @@ void Trainer::on(message::Exported /*exported*/) { on_end_(nullptr); }
 void Trainer::on(const message::Failure& failure) { on_end_(failure.error); }
 
 void Trainer::check(const message::Round& round, const message::RoundDone& done, double loss) const {
-  const std::string when =
-      fmt::format("{}step {}", round.evaluates() ? "the evaluation after " : "", round.step);
+  const std::string when = round.name();
   if (done.fault.found != 0) {
     throw RunError(
         "in {} a kernel met the index {} at position {}, where the limit is {}. The data was sound on the "
@@ -171,10 +170,9 @@ void Trainer::begin_rounds() {
 
 const Plan& Trainer::last_plan_for(const Command& command) {
   if (command.evaluates()) return plan_.evaluation.last;
-  const bool has_pass = command.work != Command::Work::none;
-  if (has_pass && command.updates) return plan_.training.last;
+  if (command.has_pass() && command.updates) return plan_.training.last;
   const auto [entry, is_new] = other_plans_.try_emplace({command.work, command.updates});
-  const auto make = has_pass ? schedule : schedule_ending_alone;
+  const auto make = command.has_pass() ? schedule : schedule_ending_alone;
   if (is_new)
     entry->second =
         checked(make(plan_.training.tape, plan_.sharding, command.updates ? Ending::update : Ending::report));
@@ -182,10 +180,9 @@ const Plan& Trainer::last_plan_for(const Command& command) {
 }
 
 void Trainer::begin(const Command& command) {
-  const bool has_pass = command.work != Command::Work::none;
   message::Round round{command};
   round.index = rounds_++;
-  round.micro_batches = has_pass ? command.batch.micro_batches() : 1;
+  round.micro_batches = command.has_pass() ? command.batch.micro_batches() : 1;
   round.earlier = command.evaluates() ? &plan_.evaluation.earlier : &plan_.training.earlier;
   round.last = &last_plan_for(command);
   round.starts_gradient =
@@ -206,7 +203,7 @@ void Trainer::begin(const Command& command) {
   }
   if (command.save) ++saves_pending_;
   in_flight_.push_back(round);
-  if (has_pass) {
+  if (command.has_pass()) {
     if (directory_.loader) directory_.loader.send(round);
     directory_.broadcaster.send(round);
     directory_.compute.send(round);

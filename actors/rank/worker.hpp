@@ -1,4 +1,4 @@
-// The life of a rank's process, from greeting its supervisor to being dismissed.
+// The main function of a rank's process, from greeting its supervisor to being dismissed.
 #pragma once
 
 #include <sys/types.h>
@@ -26,9 +26,9 @@ using HookMaker = std::function<std::vector<std::unique_ptr<Hook>>()>;
 void run_worker(const WorkerArguments& arguments, const Environment& environment,
                 const HookMaker& make_hooks = {});
 
-// The life of the process that looks for GPUs, so that a supervisor never touches CUDA itself.
+// Arguments of the child process that looks for GPUs, so that a supervisor never touches CUDA itself.
 struct SurveyArguments {
-  int descriptor = 0;  // Of a file for the encoded CudaSurvey.
+  int descriptor = 0;  // An open file that receives the encoded CudaSurvey.
 };
 
 void run_survey(const SurveyArguments& arguments, const Environment& environment);

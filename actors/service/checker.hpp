@@ -14,7 +14,7 @@ class Checker {
   Checker(const JobHost& host, Responder& responder, const SchedulerAddress& scheduler)
       : host_(host), responder_(responder), scheduler_(scheduler) {}
 
-  // It has no state, so one object can serve several actors.
+  // A Checker has no mutable state, so one object can serve several actors.
   void on(message::Check check) const;
 
  private:

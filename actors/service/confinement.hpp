@@ -14,7 +14,7 @@ std::filesystem::path resolved(const std::filesystem::path& path);
 
 class Confinement {
  public:
-  // Throws InputError unless all are folders.
+  // Throws InputError unless every path is a folder.
   Confinement(const std::vector<std::string>& writable, const std::vector<std::string>& only_readable,
               bool allows_hub);
 
@@ -23,13 +23,13 @@ class Confinement {
 
   bool can_read(const std::filesystem::path& path) const;
 
-  // These throw a `forbidden` Refusal. The settings' paths must be absolute, but for names on the hub.
+  // Each check throws a `forbidden` Refusal. The settings' paths must be absolute, except names on the hub.
   void check(const Settings& settings) const;
   void check_readable(std::string_view what, const std::filesystem::path& path) const;
 
  private:
   std::vector<std::filesystem::path> writable_;
-  std::vector<std::filesystem::path> readable_;  // With those.
+  std::vector<std::filesystem::path> readable_;  // Includes the writable folders.
   bool allows_hub_;
 };
 

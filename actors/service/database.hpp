@@ -40,15 +40,15 @@ class Database {
     return value ? Value(*value) : Value();
   }
 
-  // One statement, which stays prepared, so its text must not vary without bound.
+  // Runs one statement and keeps it prepared, so `sql` must come from a bounded set of texts.
   std::vector<Row> run(const std::string& sql, const std::vector<Value>& arguments = {});
 
-  // The one number that a statement gives.
+  // Runs a statement whose result is a single integer.
   int64_t number(const std::string& sql, const std::vector<Value>& arguments = {}) {
     return run(sql, arguments).at(0).integer(0);
   }
 
-  // Any number of statements.
+  // Runs any number of statements.
   void script(const std::string& sql);
 
   // The body sees one state of the file, and its changes happen all or not at all.

@@ -8,12 +8,12 @@ namespace troupe::service {
 using Operation = std::variant<message::Submit, message::Steer, message::Status, message::List,
                                message::Events, message::Metrics, message::Info>;
 
-// Gives the asker its tag as soon as that is known, so that a refusal has it too. Throws InputError.
+// Sets `asker.tag` as soon as it is parsed, so that a refusal carries the tag too. Throws InputError.
 Operation read_request(std::string_view frame, Asker& asker);
 
 class Gateway {
  public:
-  // One query handler does nothing but `status`, so that no long list or curve holds that up.
+  // `for_status` answers only `status` requests, so that no long list or curve delays them.
   Gateway(Responder& responder, const SchedulerAddress& scheduler, const QueryHandlerAddress& for_status,
           const QueryHandlerAddress& for_history)
       : responder_(responder), scheduler_(scheduler), for_status_(for_status), for_history_(for_history) {}

@@ -6,7 +6,7 @@
 
 namespace troupe::service {
 
-// Of the settings that the service gives a job.
+// The origin recorded for the settings that the service gives a job.
 constexpr const char* service_origin = "the service";
 
 struct JobHost {

@@ -1,4 +1,4 @@
-// How a job's state changes. These touch nothing but the record.
+// How a job's state changes. These functions touch nothing but the record.
 #pragma once
 
 #include "actors/service/protocol.hpp"
@@ -10,8 +10,9 @@ bool steer(JobRecord& job, message::Steer::Way way);
 
 void begin_run(JobRecord& job);
 
-// Both return the reason for the new state. The second is for a job that was running when its service died.
+// Returns the reason for the job's new state.
 std::string end_run(JobRecord& job, const RunOutcome& outcome);
+// For a job that was running when its service died. Returns the reason for its new state.
 std::string recover(JobRecord& job);
 
 }  // namespace troupe::service

@@ -36,16 +36,16 @@ struct Progress {
 // What one run of a job leaves for the next, however it ends.
 struct ResumeState {
   bool claimed = false;  // A run of the job has passed its checks of output_dir.
-  // Both come with the claim, but for a job that the first release began.
+  // `lineage` and `found_model` are set with `claimed`, except in a job that the first release began.
   std::vector<std::string> lineage;        // As Manifest has it.
-  std::optional<std::string> found_model;  // The mark_of_model of what output_dir held then.
-  std::string fingerprint;                 // The mark_of_model of what it has begun to publish.
-  std::string result;                      // As JSON. It comes with the fingerprint.
-  int64_t false_starts = 0;  // Runs in a row that the service did not outlive to the start of their ranks.
+  std::optional<std::string> found_model;  // The mark_of_model of output_dir when it was claimed.
+  std::string fingerprint;                 // The mark_of_model of the model being published.
+  std::string result;                      // The job's result as JSON, set with `fingerprint`.
+  int64_t false_starts = 0;  // Runs in a row in which the service died before the ranks started.
 };
 
 struct JobRecord {
-  // Reads what stored() gave.
+  // Parses the text that stored() returns.
   static JobRecord from(const std::string& stored);
 
   Json view() const;    // For clients.
@@ -73,7 +73,7 @@ struct JobRecord {
 };
 
 struct JobEvent {
-  // No event, but an order to remove the metrics after `step`.
+  // This kind is not an event, but an order to remove the metrics after `step`.
   static constexpr std::string_view rewind = "rewind";
 
   static JobEvent of_state(const JobRecord& job, const std::string& reason);
@@ -87,10 +87,10 @@ struct JobEvent {
 
 double seconds_since_1970();
 
-// Never throws, whatever bytes its texts have.
+// Never throws, even if a string in `value` is not valid UTF-8.
 std::string json_text(const Json& value);
 
-// Cuts a log line or an error to the most that is kept.
+// Truncates a log line or an error to the length that the service keeps.
 std::string abridged(std::string text);
 
 }  // namespace troupe::service

@@ -1,5 +1,5 @@
 // One run of a job, from its start to its end or its next stop. It is an actor of the service that runs the
-// job's supervisor, and keeps what that has reported since the scheduler last looked.
+// job's supervisor, and buffers the supervisor's reports until the scheduler takes them.
 #pragma once
 
 #include <mutex>
@@ -64,7 +64,7 @@ class JobRun final : private JobObserver {
   void on_evaluation(const control::EvaluationDone& evaluation) override;
   void on_publishing(const JobResult& result, const std::filesystem::path& staged) override;
 
-  JobRecord job_;  // As at the start, but for its resume_state and step.
+  JobRecord job_;  // The record as at the start; only its resume_state and step are kept current.
   const std::vector<int64_t> slots_;
   const JobHost& host_;
   const SchedulerAddress& scheduler_;

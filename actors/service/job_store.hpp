@@ -17,7 +17,7 @@ class JobStore {
     int64_t events_of_a_kind = 10'000;  // For each job.
   };
 
-  // What a power cut may lose. The end of the process loses neither.
+  // Which writes a power cut may lose. If only the process dies, no write is lost.
   enum class Sync { nothing, the_latest };
 
   struct Submission {
@@ -25,7 +25,7 @@ class JobStore {
     std::string digest;
   };
 
-  // Makes the file if it is not there. Throws InputError if it is a newer troupe's, or not troupe's.
+  // Creates the file if need be. Throws InputError if a newer troupe or another program made it.
   JobStore(const std::filesystem::path& path, const Limits& limits);
 
   std::vector<JobRecord> unfinished();
@@ -37,13 +37,13 @@ class JobStore {
   // Returns the job with its id.
   JobRecord add(JobRecord job, const GivenSettings& settings, const std::string& digest);
 
-  // A job is saved only once with a final state. The oldest such jobs are then forgotten.
+  // A job is saved with a final state only once. The oldest finished jobs beyond the limit are then removed.
   void save(const JobRecord& job, const std::vector<JobEvent>& events, Sync may_lose = Sync::nothing);
 
-  // Clients may have seen events that a power cut took back, and so must never meet their numbers again.
+  // A power cut may lose events that clients have seen, so their sequence numbers must never be reused.
   void skip_sequence_numbers();
 
-  // For readers too.
+  // Static, so that query handlers can use them on their own connections.
   static std::optional<JobRecord> find_in(Database& database, int64_t id);
   static GivenSettings settings_in(Database& database, int64_t id);
 

@@ -70,7 +70,7 @@ struct Checked {
   std::optional<CheckedJob> job;  // Without one, the checker has refused the request.
 };
 
-// The run has something to take.
+// The run has events or progress for the scheduler to take.
 struct JobEvents {
   int64_t job_id = 0;
 };
@@ -104,16 +104,16 @@ struct Status {
 
 struct List {
   Asker asker;
-  std::set<std::string> states;  // None for all.
+  std::set<std::string> states;  // Empty means all.
   int64_t before = 0;
   int64_t limit = 0;
 };
 
 struct Events {
   Asker asker;
-  std::string list_name;  // In the reply.
+  std::string list_name;  // The reply's key for the list of events.
   std::optional<int64_t> job_id;
-  std::set<std::string> kinds;  // None for all.
+  std::set<std::string> kinds;  // Empty means all.
   int64_t after = 0;
   std::optional<int64_t> tail;
   int64_t limit = 0;

@@ -28,14 +28,14 @@ class QueryHandler {
   void on(message::Shutdown);
 
  private:
-  // Replies with what `read` finds in one state of the store, unless that is null. Says whether it replied.
+  // Runs `read` in one transaction and replies with its result, unless null. Returns whether it replied.
   bool answer(const Asker& asker, const std::function<Json()>& read);
 
   JobRecord visible_job(const Asker& asker, int64_t id);
   int64_t last_seq();
   std::vector<Database::Row> select(const message::Events& events, const char* order, int64_t limit);
 
-  // Null if the request is to be held. Moves its start past all that it has seen.
+  // Returns null if the request is to wait for new events. Advances `events.after` past all that was read.
   Json page_of(message::Events& events, bool may_hold);
   Json curve(const message::Metrics& metrics, const std::string& kind);
   void tick_soon();

@@ -10,7 +10,7 @@
 namespace troupe::service {
 
 struct Asker {
-  // A local client sees every job, and a TCP client those of its key's name.
+  // A local client sees every job, and a TCP client only the jobs that its key's name owns.
   bool may_see(const std::optional<std::string>& owner) const {
     return !caller.key_name || caller.key_name == owner;
   }

@@ -1,6 +1,6 @@
-// Owns the unfinished jobs, their runs and the store. What a client asks for, and the start of a run, happen
-// only once they are on the disk. What a run reports has happened already, so it is written again until that
-// works.
+// Owns the unfinished jobs, their runs and the store. A client's request and the start of a run take effect
+// only once they are on the disk. A run's reports describe what has already happened, so a failed write of
+// them is retried until it succeeds.
 #pragma once
 
 #include <deque>
@@ -20,7 +20,7 @@ class Scheduler {
     const std::vector<CheckerAddress>& checkers;
     Responder& responder;
     spdlog::logger& log;
-    std::function<void()> on_shut_down;  // No job runs any more.
+    std::function<void()> on_shut_down;  // Called once no job runs any more.
   };
 
   // Takes up what an earlier service left in the store.
@@ -44,7 +44,7 @@ class Scheduler {
     bool is_saved = true;
   };
 
-  // Replies if the request has been seen before. Throws a Refusal if there is no room for a new one.
+  // Replies, and returns true, to a repeated request. Throws a Refusal if there is no room for a new job.
   bool is_repeated(const message::Submit& submit);
   void hand_out_checks();
   void admit(const message::Submit& submit, const CheckedJob& checked);
@@ -60,7 +60,7 @@ class Scheduler {
   // Throws RunError, and then nothing has changed.
   void commit(Job& job, JobRecord changed, const std::string& reason);
 
-  // For changes that have been made. Both forget a finished job once it is saved.
+  // For changes already made, so a failed write is retried. Once saved, a finished job leaves `jobs_`.
   void announce(Job& job, const std::string& reason);
   void save(Job& job, JobStore::Sync may_lose);
 

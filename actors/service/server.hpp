@@ -28,7 +28,7 @@ struct ServerOptions {
 
 class Server {
  public:
-  // Requests wait from here until run(). Throws InputError.
+  // Opens the sockets. Requests queue until run() is called. Throws InputError.
   Server(const ServerOptions& options, spdlog::logger& log);
   ~Server();
 

@@ -1,5 +1,5 @@
-// What each setting that takes free text makes a job touch. Config files are not here: they are read at
-// submission, and leave only such settings.
+// Which files each free-text setting makes a job read or write. Settings that name config files are not
+// listed: those files are read at submission and replaced by the settings in them.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace troupe::service {
 enum class Use {
   nothing,
   reads,         // A file or a folder.
-  reads_or_hub,  // The same, or a name on the hub.
+  reads_or_hub,  // A file, a folder or a name on the hub.
   writes,
 };
 

@@ -1,4 +1,4 @@
-// What the service has to give. A rank takes one slot, which is a GPU or a share of the cores.
+// The service's capacity. A rank takes one slot, which is a GPU or a share of the cores.
 #pragma once
 
 #include <string>

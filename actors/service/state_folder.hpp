@@ -12,7 +12,7 @@ class StateFolder {
 
   std::filesystem::path database() const { return path_ / "jobs.db"; }
 
-  // Ranks outlive a killed service by a moment. They hold this file, and with it their service's lock.
+  // Ranks outlive a killed service by a moment. They keep this file open, and so keep it locked.
   int ranks_descriptor() const { return ranks_lock_.descriptor(); }
 
   // False while a rank of an earlier service lives.

@@ -11,7 +11,7 @@ namespace troupe {
 // What the ranks say, and their ends, reach the listener as messages that carry the attempt's number.
 class LocalRanks {
  public:
-  // A rank dies with the thread that calls this.
+  // The ranks are killed when the thread that calls this constructor ends.
   LocalRanks(const JobRequest& request, const PreparedJob& job, const machines::StartRanks& start,
              const LocalRanksListener& listener, spdlog::logger& log);
 

@@ -11,16 +11,16 @@ namespace troupe {
 
 class PostMortem {
  public:
-  // From the least telling to the most.
+  // In rising precedence: the finding of the latest kind in this list is reported as the cause.
   enum class Kind { error, stall, hung_kernel, bad_link, death, fatal_trial, divergence, bad_input };
 
   struct Finding {
     Kind kind = Kind::error;
     std::string text;
-    Trial trial;  // The fatal one.
+    Trial trial;  // For Kind::fatal_trial.
   };
 
-  // Returns whether it is the first.
+  // Returns whether this is the attempt's first finding.
   bool add(Finding finding) {
     constexpr size_t most_links_named = 4;
     if (finding.kind == Kind::bad_link && links_.size() < most_links_named &&

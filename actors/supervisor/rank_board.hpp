@@ -1,4 +1,4 @@
-// Follows what the ranks of one attempt say, to show how each is doing. Nothing is decided by it.
+// Turns the reports of one attempt's ranks into a status for each. It is for display only.
 #pragma once
 
 #include <vector>

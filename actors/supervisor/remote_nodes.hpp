@@ -14,12 +14,12 @@ class RemoteNodes {
   // Listens on loopback alone if all machines are on this host. Throws InputError or RunError.
   RemoteNodes(const JobSetup& setup, const Environment& environment, const MachineListener& listener);
 
-  // Notes the machine, and says why the job must be refused, if it must.
+  // Records that the machine has joined. Returns the reason to refuse the job, if there is one.
   std::optional<std::string> admit(int64_t machine, const machines::Join& join);
   void note_gone(int64_t machine) { joined_.try_emplace(machine); }
   std::vector<int64_t> missing() const;
 
-  // Once none is missing: the ids of their GPUs, and where they reach this machine.
+  // Once no machine is missing: each machine's GPU ids, and the address at which they reach machine 0.
   std::vector<std::vector<std::string>> gpu_ids() const;
   std::string main_address() const;
 

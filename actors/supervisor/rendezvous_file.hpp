@@ -32,7 +32,7 @@ class RendezvousFile {
 
   ChannelKeys keys() const;
 
-  // Writes the file, and keeps changing it, so that one left by a killed job misleads nobody.
+  // Writes the file and keeps rewriting it, so that readers can tell it from one left by a killed job.
   void post(const std::string& host, int64_t port);
 
  private:
@@ -43,8 +43,8 @@ class RendezvousFile {
   std::optional<Metronome> rewriter_;
 };
 
-// Blocks until the file is there and alive. Throws InputError if the time runs out or the token is wrong, or
-// JobStopped.
+// Blocks until the file exists and is being rewritten. Throws InputError if the time runs out or the token is
+// wrong, or JobStopped.
 RendezvousInfo await_rendezvous_file(const std::filesystem::path& output_dir, const Environment& environment,
                                      std::chrono::seconds limit, const std::stop_token& stop);
 

@@ -1,5 +1,5 @@
 // What a job has left to try when an attempt fails: safer transports after a bad link, other kernels after a
-// trial that ended badly, and restarts after anything else.
+// fatal self-check trial, and restarts after anything else.
 #pragma once
 
 #include <string>
@@ -22,16 +22,16 @@ class Retries {
 
   const control::KernelFaults& kernel_faults() const { return kernel_faults_; }
 
-  // Both count from the next attempt on. Giving up a kernel uses up no restart.
+  // Kernel faults take effect from the next attempt on. Giving up a kernel uses up no restart.
   void give_up_kernel(const Trial& trial);
   void note_hung_kernel() { kernel_faults_.one_hung = true; }
 
-  // Both return a warning for the user, or throw RunError if nothing is left to try.
+  // Each returns a warning for the user, or throws RunError if no transport, or no restart, is left.
   std::string give_up_transport(const std::vector<std::string>& bad_links);
   std::string count_restart(const std::string& failure);
 
  private:
-  const std::vector<control::Transport> transports_;  // From the fastest.
+  const std::vector<control::Transport> transports_;  // Fastest first.
   const int64_t most_restarts_;
   std::vector<std::string> link_faults_;
   control::KernelFaults kernel_faults_;

@@ -3,14 +3,57 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "actors/rank/gradient_dump.hpp"
 #include "io/json_file.hpp"
-#include "io/weights/tensor_gaps.hpp"
+#include "io/weights/tensor_files.hpp"
 
 namespace troupe {
 namespace {
+
+// Euclidean norms.
+struct TensorGap {
+  std::string name;
+  double distance = 0;   // Of actual - expected.
+  double size = 0;       // Of expected - origin.
+  double magnitude = 0;  // Of expected.
+};
+
+std::vector<float> read_box(const TensorFiles* files, const std::string& name, const Box& box) {
+  std::vector<float> values(box.size());
+  if (files != nullptr) files->read(name, box, View::vector(values.data(), DType::f32, box.size()));
+  return values;
+}
+
+double squared(double value) { return value * value; }
+
+// In the order of `tensors`. Without an origin, it is zero.
+std::vector<TensorGap> measure_gaps(const std::vector<TensorInfo>& tensors,
+                                    const std::filesystem::path& actual,
+                                    const std::filesystem::path& expected,
+                                    const std::optional<std::filesystem::path>& origin = {}) {
+  const TensorFiles actual_files(actual);
+  const TensorFiles expected_files(expected);
+  const std::unique_ptr<TensorFiles> origin_files = origin ? std::make_unique<TensorFiles>(*origin) : nullptr;
+  std::vector<TensorGap> gaps;
+  for (const TensorInfo& tensor : tensors) {
+    TensorGap sums;
+    for (const Box& box : row_blocks(tensor)) {
+      const std::vector<float> got = read_box(&actual_files, tensor.name, box);
+      const std::vector<float> wanted = read_box(&expected_files, tensor.name, box);
+      const std::vector<float> start = read_box(origin_files.get(), tensor.name, box);
+      for (size_t i = 0; i < got.size(); ++i) {
+        sums.distance += squared(double{got[i]} - wanted[i]);
+        sums.size += squared(double{wanted[i]} - start[i]);
+        sums.magnitude += squared(wanted[i]);
+      }
+    }
+    gaps.push_back({tensor.name, std::sqrt(sums.distance), std::sqrt(sums.size), std::sqrt(sums.magnitude)});
+  }
+  return gaps;
+}
 
 std::vector<Json> steps_of(const RunRecord& run) {
   std::vector<Json> entries = read_json_object(run.model() / "trainer_state.json").at("log_history");

@@ -16,7 +16,7 @@ struct RunRecord {
   std::filesystem::path gradients() const { return folder / "gradients"; }
 };
 
-// Errors are relative.
+// `error` and `allowed` are relative errors.
 struct Discrepancy {
   int64_t step = 0;
   std::string what;  // "the gradient of model.norm.weight"
@@ -25,7 +25,7 @@ struct Discrepancy {
 };
 
 struct Comparison {
-  int64_t steps = 0;      // Those whose gradients were compared.
+  int64_t steps = 0;      // The steps whose gradients were compared.
   bool cut_short = true;  // A step overflowed in one run only, so the weights were not compared.
   std::optional<Discrepancy> first_beyond;
   Discrepancy largest;  // Among the losses and gradients.

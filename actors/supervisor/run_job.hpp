@@ -6,8 +6,8 @@
 
 namespace troupe {
 
-// Throws InputError if the job is refused, RunError if it fails, or JobStopped. No rank is ever left.
-// Only machine 0 gets a result that is not empty.
+// Throws InputError if the job is refused, RunError if it fails, or JobStopped. No rank outlives the call.
+// The result is empty on every machine but machine 0.
 JobResult run_job(const JobRequest& request, JobObserver& observer);
 
 }  // namespace troupe

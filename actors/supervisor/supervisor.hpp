@@ -26,7 +26,7 @@ namespace troupe {
 // Its handlers block, and must all run on one thread that outlasts the ranks.
 class Supervisor {
  public:
-  // `on_success` follows the publishing. Any failure is thrown from a handler.
+  // `on_success` is called once the model is published. Any failure is thrown from a handler.
   Supervisor(const JobRequest& request, JobObserver& observer, const SupervisorAddress& self,
              std::function<void(JobResult)> on_success);
 
@@ -76,7 +76,7 @@ class Supervisor {
   void succeed();
   JobResult result() const;
   void note(PostMortem::Kind kind, std::string text, Trial trial = {});
-  // If the rank is running a trial, the finding is held against that.
+  // If the rank is running a kernel trial, the finding is blamed on that trial.
   void note_of_rank(int64_t rank, PostMortem::Kind kind, std::string text);
   void tell(int64_t rank, const control::Order& order);
   void tell_all(const control::Order& order);
@@ -116,9 +116,9 @@ class Supervisor {
   std::optional<JobSetup> setup_;
   std::optional<OutputFolder> output_;
   std::optional<CheckpointStore> checkpoints_;
-  std::optional<Checkpoint> source_;  // Until the first attempt has it.
+  std::optional<Checkpoint> source_;  // The checkpoint to resume from, until the first attempt takes it.
   std::optional<RemoteNodes> remote_nodes_;
-  std::optional<std::string> refusal_;  // It waits for the other machines, so that they hear it too.
+  std::optional<std::string> refusal_;  // Held until the other machines join, so that they hear it too.
   std::optional<PreparedJob> job_;
   std::optional<FinalModel> final_model_;
   std::optional<BestModel> best_;
@@ -131,7 +131,7 @@ class Supervisor {
   int64_t spare_memory_ = std::numeric_limits<int64_t>::max();  // The least that any other machine has.
   machines::StartRanks start_;                                  // Of the current attempt.
   bool stopping_ = false;
-  bool starved_ = false;  // It is stopping because the fed rows ended early.
+  bool starved_ = false;  // The job is stopping because the fed rows ended early.
   std::optional<Attempt> attempt_;
   std::optional<LocalRanks> local_ranks_;
   std::atomic<bool> beat_waiting_ = false;

@@ -14,11 +14,11 @@ struct VerifyOptions {
 
 struct Verdict {
   Comparison comparison;
-  int64_t layers = 0;  // Fewer than the model's, if memory or disk space called for that.
+  int64_t layers = 0;  // Layers used: fewer than the model's if memory or disk space was short.
   int64_t model_layers = 0;
 };
 
-// It writes only into a temporary folder. Throws as run_job does.
+// Writes only into a temporary folder. Throws as run_job does.
 Verdict verify_job(const JobRequest& request, const VerifyOptions& options, JobObserver& observer);
 
 }  // namespace troupe

@@ -1,5 +1,4 @@
-// Keeps each rank's latest pulse. It tells busy ranks from frozen ones, and can say what each was waiting
-// for.
+// Keeps each rank's latest pulse, to tell busy ranks from frozen ones and say what each was waiting for.
 #pragma once
 
 #include <optional>
@@ -9,12 +8,12 @@
 
 namespace troupe {
 
-// A complaint continues "in step 7, ...".
+// A method complains by returning text that continues the sentence "in step 7, ...".
 class Watchdog {
  public:
   Watchdog(const Settings& settings, bool on_gpus);
 
-  // Until then the link test has its own time limit.
+  // A rank's waits are not timed until it is ready, since the link test has its own time limit.
   void note_ready(int64_t rank) { ranks_.at(rank).ready = true; }
 
   // Complains if the rank has waited too long in a collective.

@@ -5,16 +5,7 @@
 
 #include "actors/rank/worker.hpp"
 #include "api/cli/client_commands.hpp"
-#include "api/cli/data.hpp"
-#include "api/cli/demo.hpp"
-#include "api/cli/doctor.hpp"
-#include "api/cli/generate.hpp"
-#include "api/cli/keys.hpp"
-#include "api/cli/merge.hpp"
-#include "api/cli/plan.hpp"
-#include "api/cli/serve.hpp"
-#include "api/cli/train.hpp"
-#include "api/cli/verify.hpp"
+#include "api/cli/commands.hpp"
 #include "job/setup/data_reader.hpp"
 
 namespace troupe {

@@ -1,11 +1,10 @@
-#include "api/cli/data.hpp"
-
 #include <fmt/format.h>
 #include <spdlog/logger.h>
 #include <unistd.h>
 
 #include <charconv>
 
+#include "api/cli/commands.hpp"
 #include "api/cli/json_output.hpp"
 #include "api/cli/printable.hpp"
 #include "core/error.hpp"

@@ -1,8 +1,6 @@
-#include "api/cli/demo.hpp"
-
+#include "api/cli/commands.hpp"
 #include "api/cli/demo_task.hpp"
 #include "api/cli/json_output.hpp"
-#include "api/cli/train.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"

@@ -1,10 +1,8 @@
-#include "api/cli/doctor.hpp"
-
 #include <fmt/format.h>
 
+#include "api/cli/commands.hpp"
 #include "api/cli/demo_task.hpp"
 #include "api/cli/json_output.hpp"
-#include "api/cli/train.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "job/setup/hardware.hpp"

@@ -1,7 +1,6 @@
-#include "api/cli/generate.hpp"
-
 #include <fmt/format.h>
 
+#include "api/cli/commands.hpp"
 #include "api/cli/console.hpp"
 #include "api/cli/json_output.hpp"
 #include "core/cpu/cpu_device.hpp"

@@ -1,5 +1,4 @@
-#include "api/cli/keys.hpp"
-
+#include "api/cli/commands.hpp"
 #include "api/cli/json_output.hpp"
 #include "comm/control/curve_keys.hpp"
 #include "core/error.hpp"

@@ -1,7 +1,6 @@
-#include "api/cli/merge.hpp"
-
 #include <spdlog/logger.h>
 
+#include "api/cli/commands.hpp"
 #include "api/cli/console.hpp"
 #include "core/error.hpp"
 #include "io/hub/hub_settings.hpp"

@@ -1,9 +1,8 @@
-#include "api/cli/plan.hpp"
-
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
+#include "api/cli/commands.hpp"
 #include "api/cli/json_output.hpp"
 #include "config/byte_count.hpp"
 #include "config/declarations.hpp"

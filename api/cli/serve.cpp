@@ -1,9 +1,8 @@
-#include "api/cli/serve.hpp"
-
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
 
 #include "actors/service/server.hpp"
+#include "api/cli/commands.hpp"
 #include "api/cli/error_output.hpp"
 #include "api/cli/interruption.hpp"
 #include "api/cli/json_output.hpp"

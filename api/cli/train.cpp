@@ -1,9 +1,8 @@
-#include "api/cli/train.hpp"
-
 #include <spdlog/logger.h>
 
 #include <nlohmann/json.hpp>
 
+#include "api/cli/commands.hpp"
 #include "api/cli/console.hpp"
 #include "api/cli/json_output.hpp"
 #include "config/settings_notes.hpp"

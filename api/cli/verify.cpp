@@ -1,7 +1,6 @@
-#include "api/cli/verify.hpp"
-
 #include <nlohmann/json.hpp>
 
+#include "api/cli/commands.hpp"
 #include "api/cli/json_output.hpp"
 #include "core/error.hpp"
 

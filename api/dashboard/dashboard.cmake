@@ -1,4 +1,4 @@
-# Compiles the page's files into the program: each becomes an entry of the table in assets.cpp.
+# Compiles the page's files into the program: each becomes an entry of the table in dashboard.cpp.
 file(GLOB assets CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/assets/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${assets})
 set(entries "")
@@ -9,6 +9,6 @@ foreach(asset ${assets})
 endforeach()
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/dashboard)
 file(CONFIGURE OUTPUT ${generated}/assets.inc CONTENT "@entries@" @ONLY)
-set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/assets.cpp PROPERTIES INCLUDE_DIRECTORIES ${generated})
+target_include_directories(troupe_api PRIVATE ${generated})
 
 target_link_libraries(troupe_api PRIVATE OpenSSL::Crypto)

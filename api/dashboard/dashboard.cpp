@@ -1,16 +1,113 @@
 #include "api/dashboard/dashboard.hpp"
 
+#include <fmt/format.h>
+#include <openssl/crypto.h>
+#include <sys/random.h>
+
+#include <array>
 #include <charconv>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <system_error>
 
-#include "api/dashboard/access.hpp"
-#include "api/dashboard/assets.hpp"
 #include "api/dashboard/readings.hpp"
 #include "api/http/http_server.hpp"
 #include "core/error.hpp"
+#include "core/file.hpp"
 
 namespace troupe {
 namespace {
+
+struct Asset {
+  std::string text;
+  const char* media_type;
+};
+
+struct Embedded {
+  std::string_view name;
+  std::string_view text;
+};
+
+constexpr auto files = std::to_array<Embedded>({
+#include <assets.inc>
+});
+
+const char* media_type_of(std::string_view name) {
+  if (name.ends_with(".html")) return "text/html; charset=utf-8";
+  if (name.ends_with(".css")) return "text/css; charset=utf-8";
+  if (name.ends_with(".js")) return "text/javascript; charset=utf-8";
+  if (name.ends_with(".svg")) return "image/svg+xml";
+  return "application/octet-stream";
+}
+
+// The page names the other files with {{token}} in their addresses, and that is filled in.
+std::optional<Asset> find_asset(std::string_view name, std::string_view token) {
+  constexpr std::string_view blank = "{{token}}";
+  for (const Embedded& file : files) {
+    if (file.name != name) continue;
+    std::string text(file.text);
+    for (size_t at = text.find(blank); at != std::string::npos; at = text.find(blank, at))
+      text.replace(at, blank.size(), token);
+    return Asset{std::move(text), media_type_of(name)};
+  }
+  return std::nullopt;
+}
+
+// Who may see the dashboard: whoever has its token, and names this host as loopback.
+class Token {
+ public:
+  // Reads the file, or else draws 128 bits and keeps them there, for its owner alone. The path may be empty.
+  explicit Token(const std::filesystem::path& file);
+
+  const std::string& text() const { return text_; }
+
+  // Its time does not tell how much of a guess was right.
+  bool matches(std::string_view guess) const;
+
+ private:
+  std::string text_;
+};
+
+namespace fs = std::filesystem;
+
+constexpr size_t token_bytes = 16;
+
+std::string draw_token() {
+  std::array<uint8_t, token_bytes> bytes{};
+  if (::getentropy(bytes.data(), bytes.size()) != 0)
+    throw RunError("cannot draw a token: {}", system_reason());
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
+
+Token::Token(const fs::path& file) : text_(draw_token()) {
+  if (file.empty()) return;
+  const File kept(file, File::Mode::update);
+  if (kept.size() == 0) {
+    fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write);
+    kept.write(0, text_.data(), std::ssize(text_));
+    return;
+  }
+  text_ = read_file(file);
+  if (text_.ends_with('\n')) text_.pop_back();
+  if (text_.size() != 2 * token_bytes || text_.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    throw InputError("{} does not hold a token of {} hexadecimal digits; delete it to get a new one",
+                     file.string(), 2 * token_bytes);
+  }
+}
+
+bool Token::matches(std::string_view guess) const {
+  return guess.size() == text_.size() && CRYPTO_memcmp(guess.data(), text_.data(), text_.size()) == 0;
+}
+
+// Takes a Host header. Any other name may be a foreign site's that was pointed here. Any port will do, since
+// a tunnel changes it.
+bool names_loopback(std::string_view host) {
+  const size_t last = host.find_last_not_of("0123456789");
+  if (last != std::string_view::npos && host[last] == ':') host = host.substr(0, last);
+  return host == "127.0.0.1" || host == "localhost" || host == "[::1]";
+}
 
 using namespace std::chrono_literals;
 
@@ -68,7 +165,7 @@ class Dashboard::Server {
   }
 
   Answer answer_to(const HttpServer::Request& request) const {
-    if (!dashboard::names_loopback(request.host))
+    if (!names_loopback(request.host))
       return {403, "The dashboard answers only as 127.0.0.1, [::1] or localhost.\n"};
     if (!token_.matches(offered_token(request)))
       return {401, "The token is missing or wrong. Open the whole address that `troupe serve` printed.\n"};
@@ -98,14 +195,14 @@ class Dashboard::Server {
       if (job_id > 0 && end == path.data() + path.size())
         return {200, read(dashboard::read_job, job_id), json};
     } else if (path.starts_with('/')) {
-      auto asset = dashboard::find_asset(path == "/" ? "index.html" : path.substr(1), token_.text());
+      auto asset = find_asset(path == "/" ? "index.html" : path.substr(1), token_.text());
       if (asset) return {200, std::move(asset->text), asset->media_type};
     }
     return {404, "There is no such page.\n"};
   }
 
   const std::string endpoint_;
-  const dashboard::Token token_;
+  const Token token_;
   std::optional<HttpServer> http_;
 };
 

@@ -1,13 +1,109 @@
 #include "api/dashboard/readings.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <string>
 
-#include "api/dashboard/prometheus.hpp"
+#include "comm/control/packed_json.hpp"
 
 namespace troupe::dashboard {
 namespace {
+
+struct Metric {
+  std::string_view name;
+  const char* field;  // In the protocol.
+  std::string_view help;
+};
+
+constexpr auto service_metrics = std::to_array<Metric>({
+    {"troupe_start_time_seconds", "started_at", "When the service started."},
+    {"troupe_slots", "slots", "Slots in all."},
+    {"troupe_slots_used", "slots_used", "Slots that running jobs hold."},
+    {"troupe_requests_total", "requests", "Requests answered."},
+    {"troupe_refusals_total", "refusals", "Requests answered with an error."},
+});
+
+constexpr auto job_metrics = std::to_array<Metric>({
+    {"troupe_job_slots", "slots", "Slots that the job holds."},
+    {"troupe_job_runs", "runs", "How often the service has started the job."},
+    {"troupe_job_step", "step", "The latest finished step."},
+    {"troupe_job_steps", "steps", "Steps in all."},
+    {"troupe_job_loss", "loss", "The latest step's loss."},
+    {"troupe_job_grad_norm", "grad_norm", "The latest step's gradient norm, before clipping."},
+    {"troupe_job_learning_rate", "learning_rate", "The latest step's learning rate."},
+    {"troupe_job_tokens_per_second", "tokens_per_second", "The latest step's throughput."},
+    {"troupe_job_eval_loss", "eval_loss", "The latest evaluation's loss."},
+});
+
+// The format has escapes for three characters, and other controls become spaces.
+std::string label(std::string_view name, const Json& value) {
+  std::string text;
+  for (const char letter : value.is_string() ? value.get<std::string>() : value.dump()) {
+    if (letter == '\\' || letter == '"' || letter == '\n') text += '\\';
+    text += letter == '\n' ? 'n' : static_cast<unsigned char>(letter) < 0x20 ? ' ' : letter;
+  }
+  return fmt::format("{}=\"{}\"", name, text);
+}
+
+std::string labels_of(const Json& job) {
+  return label("job_id", job.at("job_id")) + "," + label("name", job.at("name"));
+}
+
+// The samples of one metric must stand together, below its heading.
+class Exposition {
+ public:
+  void begin(std::string_view name, std::string_view help) {
+    name_ = name;
+    text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help,
+                         name.ends_with("_total") ? "counter" : "gauge");
+  }
+
+  void add(const std::string& labels, const Json& value) {
+    if (!value.is_number()) return;
+    text_ += fmt::format("{}{} {}\n", name_, labels.empty() ? "" : "{" + labels + "}", value.dump());
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string_view name_;
+  std::string text_;
+};
+
+// Writes the service's state in Prometheus's text format, version 0.0.4.
+// Takes the `service` of an info reply, and the `jobs` of a list reply.
+std::string prometheus_text(const Json& service, const Json& jobs) {
+  Exposition page;
+  for (const Metric& metric : service_metrics) {
+    page.begin(metric.name, metric.help);
+    page.add("", service.at(metric.field));
+  }
+  page.begin("troupe_jobs", "Stored jobs, by state.");
+  for (const auto& entry : service.at("jobs").items()) page.add(label("state", entry.key()), entry.value());
+  for (const Metric& metric : job_metrics) {
+    page.begin(metric.name, metric.help);
+    for (const Json& job : jobs) page.add(labels_of(job), job.at(metric.field));
+  }
+
+  const auto for_each_rank = [&](const auto& add) {
+    for (const Json& job : jobs) {
+      for (const Json& rank : job.at("ranks"))
+        add(labels_of(job) + "," + label("rank", rank.at("rank")), rank);
+    }
+  };
+  page.begin("troupe_rank_state", "1 for the state that the rank is in.");
+  for_each_rank([&](const std::string& labels, const Json& rank) {
+    page.add(labels + "," + label("state", rank.at("state")), 1);
+  });
+  page.begin("troupe_rank_memory_bytes", "Memory that the rank has allocated.");
+  for_each_rank(
+      [&](const std::string& labels, const Json& rank) { page.add(labels, rank.at("memory_bytes")); });
+  return page.text();
+}
 
 constexpr size_t listed_jobs = 50;
 constexpr size_t all_jobs = std::numeric_limits<size_t>::max();

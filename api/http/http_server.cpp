@@ -97,7 +97,11 @@ class HttpServer::Listener {
   static void cancel_after(const Shared& connection, std::chrono::seconds time) {
     connection->timer.expires_after(time);
     connection->timer.async_wait([weak = std::weak_ptr(connection)](ErrorCode error) {
-      if (const Shared open = weak.lock(); open && !error) error = open->socket.cancel(error);
+      const Shared open = weak.lock();
+      if (!open || error) return;
+      error = open->socket.cancel(error);
+      // Between two partial reads or writes there is nothing to cancel.
+      cancel_after(open, std::chrono::seconds(1));
     });
   }
 

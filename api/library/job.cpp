@@ -1,16 +1,89 @@
+#include <spdlog/logger.h>
+
 #include <csignal>
 #include <future>
 #include <thread>
 #include <troupe/job.hpp>
 
 #include "actors/supervisor/run_job.hpp"
-#include "api/library/app_observer.hpp"
 #include "api/library/app_request.hpp"
 #include "core/error.hpp"
+#include "job/job_observer.hpp"
+#include "job/line_sink.hpp"
 #include "job/row_feed.hpp"
 
 namespace troupe {
 namespace {
+
+// Tells an app of its job, through the callbacks that it gave.
+class AppObserver final : public JobObserver {
+ public:
+  AppObserver(const JobOptions& options, const std::string& log_level);
+
+  int64_t steps_done() const { return steps_done_; }
+  void tell(const JobUpdate& update) const;
+
+  spdlog::logger& log() override { return log_; }
+  bool has_console() const override { return false; }
+  void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) override;
+  void on_start(const StepSchedule& schedule, int64_t steps_done) override;
+  void on_rows_wanted(Range rows) override;
+  void on_step(const control::StepDone& step) override;
+  void on_logged(const LoggedStep& entry) override;
+  void on_evaluation(const control::EvaluationDone& evaluation) override;
+
+ private:
+  const std::function<void(const JobUpdate&)> on_event_;
+  spdlog::logger log_;
+  int64_t steps_done_ = 0;
+};
+
+LogLevel level_for_app(spdlog::level::level_enum level) {
+  if (level >= spdlog::level::err) return LogLevel::error;
+  if (level == spdlog::level::warn) return LogLevel::warning;
+  return level == spdlog::level::info ? LogLevel::info : LogLevel::debug;
+}
+
+AppObserver::AppObserver(const JobOptions& options, const std::string& log_level)
+    : on_event_(options.on_event), log_("troupe") {
+  log_.set_level(spdlog::level::from_str(log_level));
+  // spdlog's own handler would print.
+  log_.set_error_handler([](const std::string& error) { throw std::runtime_error(error); });
+  if (!options.log) return;
+  log_.sinks().push_back(
+      std::make_shared<LineSink>([log = options.log](spdlog::level::level_enum level, std::string_view text) {
+        log(level_for_app(level), text);
+      }));
+}
+
+void AppObserver::tell(const JobUpdate& update) const {
+  if (on_event_) on_event_(update);
+}
+
+void AppObserver::on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) {
+  tell(event::Transfer{what, bytes_done, bytes_total});
+}
+
+void AppObserver::on_start(const StepSchedule& schedule, int64_t steps_done) {
+  steps_done_ = steps_done;
+  tell(event::Started{schedule.steps(), steps_done, schedule.global_batch()});
+}
+
+void AppObserver::on_rows_wanted(Range rows) { tell(event::RowsWanted{rows.begin, rows.size()}); }
+
+void AppObserver::on_step(const control::StepDone& step) {
+  steps_done_ = step.step;
+  tell(event::Step{step.step, step.loss, step.grad_norm, step.learning_rate, step.tokens, step.seconds,
+                   step.skipped});
+}
+
+void AppObserver::on_logged(const LoggedStep& entry) {
+  log_.info("step {}: loss {:.4f}, {:.0f} tokens/s", entry.last.step, entry.loss, entry.tokens_per_second);
+}
+
+void AppObserver::on_evaluation(const control::EvaluationDone& evaluation) {
+  tell(event::Evaluation{evaluation.step, evaluation.loss, evaluation.accuracy, evaluation.f1});
+}
 
 template <class Work>
 auto with_public_errors(Work work) {

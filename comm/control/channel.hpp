@@ -23,19 +23,19 @@ class Channel {
   // Called on the channel's thread, so it should only pass the frame on. It must not throw.
   using Receiver = std::function<void(int64_t peer, std::string frame)>;
 
-  // The supervisor's end, and a peer's end. Both throw RunError.
+  // listen() makes the supervisor's end, and connect() a peer's. Each throws RunError.
   static std::unique_ptr<Channel> listen(const std::string& endpoint, Receiver receiver,
                                          const std::optional<ChannelKeys>& keys = {});
   static std::unique_ptr<Channel> connect(const std::string& endpoint, int64_t peer, Receiver receiver,
                                           const std::optional<ChannelKeys>& keys = {});
 
-  // Frames that have not left yet get a moment if the channel has keys, and are otherwise dropped.
+  // With keys, unsent frames get a moment to leave. Without keys they are dropped.
   virtual ~Channel() = default;
 
   // Where it listens, with the port that a wildcard became.
   virtual const std::string& endpoint() const = 0;
 
-  // Never blocks, and any thread may call it. `peer` is the one at the peer's end, whichever end sends.
+  // Never blocks, and any thread may call it. `peer` is always the peer's number, whichever end sends.
   virtual void send(int64_t peer, const std::string& frame) = 0;
 };
 

@@ -15,7 +15,7 @@ struct CurveKeys {
 CurveKeys make_curve_keys();
 bool is_curve_key(std::string_view text);
 
-// Both throw InputError. The second insists on a secret key that belongs to the public one.
+// Each throws InputError. read_secret_certificate also requires a secret key that matches the public key.
 CurveKeys read_certificate(const std::filesystem::path& path);
 CurveKeys read_secret_certificate(const std::filesystem::path& path);
 

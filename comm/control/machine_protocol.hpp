@@ -43,7 +43,7 @@ struct RankGone {
 // The machine got a signal while its ranks were running.
 struct StopRequested {};
 
-// From either. It is the sender's last word.
+// From either side, as the sender's last message.
 struct End {
   enum class Cause { success, bad_input, error, stopped };
 

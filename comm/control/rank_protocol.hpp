@@ -79,7 +79,7 @@ struct Traced {
 // A sign of life, at each beat of a Metronome.
 struct Pulse {
   std::vector<std::string> calls;  // The rank's recent collectives.
-  double seconds_waited = 0;       // By the one that has been running longest.
+  double seconds_waited = 0;       // By the collective that has been running longest.
   std::optional<RunningKernel> kernel;
 };
 
@@ -93,7 +93,7 @@ struct Saving {
 struct Saved {
   SaveId save;
   std::vector<SavedPiece> pieces;
-  std::string error;  // Why it is not there after all. Only the last step's save may fail so.
+  std::string error;  // Why the part was not saved after all. Only the last step's save may fail this way.
 };
 
 // The answer to Pause.
@@ -108,7 +108,7 @@ struct Finished {
   int64_t slow_calls = 0;  // As Kernels counts them.
 };
 
-// The rank stays too, so that its peers do not fail in turn and hide the cause.
+// The rank stays connected, so that its peers do not fail in turn and hide the cause.
 struct Failed {
   enum class Cause { error, bad_input, bad_link, divergence };
 
@@ -125,14 +125,14 @@ using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDo
 // How GPUs exchange tensors, from the fastest to the safest.
 enum class Transport { nccl, nccl_no_nvls, nccl_no_p2p, host };
 
-// What a job's earlier attempts met.
+// The kernel faults of a job's earlier attempts.
 struct KernelFaults {
-  // They ended an attempt. One with no subject stands for all of its engine's.
+  // Trials that ended an attempt. One with no subject stands for all of its engine's kernels.
   std::vector<Trial> fatal_trials;
-  bool one_hung = false;  // In a step.
+  bool one_hung = false;  // A kernel hung in a step.
 };
 
-// Where an attempt takes up the run.
+// Where an attempt resumes the run.
 struct Resumption {
   std::string checkpoint;  // Empty at the start of a run. A relative path is within output_dir.
   int64_t step = 0;
@@ -153,7 +153,7 @@ struct Assignment {
   bool new_head = false;
   std::string export_folder;    // Holds tensor files that await their contents.
   std::string saving_folder;    // Gets a folder for each save in progress.
-  std::string gradient_folder;  // If not empty, it holds such files for the gradient of each step.
+  std::string gradient_folder;  // If not empty, holds blank tensor files for each step's gradient.
   int64_t threads = 1;
   Workload workload;
   Resumption resumption;
@@ -171,8 +171,8 @@ struct KeyValue {
   std::string value;
 };
 
-// To stop early, all ranks must end on the same round. Each begins no more and says how many it has begun,
-// and is then told the most.
+// To stop early, all ranks must end on the same round. On Pause each rank begins no more rounds and reports
+// how many it has begun. StopAfter then gives them all the highest count.
 struct Pause {};
 
 struct StopAfter {

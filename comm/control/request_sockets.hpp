@@ -32,8 +32,8 @@ class RequestSockets {
   // While this many requests await their replies, further ones stay in their connections.
   static constexpr int64_t most_unanswered = 1024;
 
-  // Called on the sockets' thread, so it should only pass the request on. A request of several frames comes
-  // without any. It must not throw, and each call needs exactly one reply.
+  // Called on the sockets' thread, so it should only pass the request on. `frame` is empty for a request of
+  // several frames. It must not throw, and each call needs exactly one reply.
   using Receiver = std::function<void(Caller caller, std::optional<std::string> frame)>;
 
   // Throws InputError if an endpoint cannot be bound. Requests wait until start().

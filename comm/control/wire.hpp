@@ -40,7 +40,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
     return in;  // NOLINT(bugprone-return-const-ref-from-parameter): as msgpack's adaptors must.
   }
 
-  // Both protocols carry these.
+  // Types that the rank protocol and the machine protocol share.
   TROUPE_WIRE(GivenValue, m.text, m.origin);
   TROUPE_WIRE(Trial, m.engine, m.subject);
   TROUPE_WIRE(control::KernelFaults, m.fatal_trials, m.one_hung);

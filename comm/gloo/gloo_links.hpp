@@ -51,7 +51,7 @@ class GlooLinks {
   std::shared_ptr<gloo::Context> context_;
   uint64_t round_ = 0;
 
-  std::mutex mutex_;  // Guards changes to these two.
+  std::mutex mutex_;  // Guards changes to `pending_` and `aborted_`.
   std::vector<Pending> pending_;
   bool aborted_ = false;
 };

@@ -13,8 +13,8 @@ class DeepSpeedBlock {
 
   SettingsLayer& layer() const { return *layer_; }
 
-  // Each of these takes a key, and throws InputError if it holds the wrong kind of thing. A null, and for a
-  // value "auto", is as good as no key.
+  // Each marks a key as taken, and throws InputError if it holds the wrong type. A null counts as absent, and
+  // so does "auto" where a value is expected.
   const ConfigNode* node(std::string_view key);
   std::optional<DeepSpeedBlock> block(std::string_view key);
   std::optional<GivenValue> value(std::string_view key);
@@ -31,7 +31,7 @@ class DeepSpeedBlock {
   GivenValue given(const ConfigNode& entry, std::string text) const;
   GivenValue given(std::string text) const;
 
-  // One of these must come last, for the keys that nobody took.
+  // Call one of these two last, for the keys that were not taken.
   void refuse_the_rest() const;
   void warn_of_the_rest() const;
 
@@ -47,5 +47,8 @@ class DeepSpeedBlock {
   SettingsLayer* layer_;
   std::vector<std::string> taken_;
 };
+
+// Reads the optimizer and scheduler blocks. Throws InputError.
+void read_update_blocks(DeepSpeedBlock& top);
 
 }  // namespace troupe

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "config/compat/deepspeed_update.hpp"
+#include "config/compat/deepspeed_block.hpp"
 #include "config/number.hpp"
 #include "config/setting_value.hpp"
 #include "core/error.hpp"

@@ -1,10 +1,10 @@
-#include "config/compat/deepspeed_update.hpp"
-
+// Reads the optimizer and scheduler blocks of a DeepSpeed file.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
+#include "config/compat/deepspeed_block.hpp"
 #include "config/number.hpp"
 #include "config/setting_value.hpp"
 #include "config/yaml_settings.hpp"

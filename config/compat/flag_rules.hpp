@@ -24,7 +24,7 @@ struct FlagRule {
   std::string_view names;  // Separated by spaces. A * stands for any ending.
   Takes takes;
 
-  // At most one of these three. With none, the flag has no effect.
+  // At most one of `same_as`, `translate` and `refusal` is set. With none, the flag has no effect.
   std::string_view same_as;
   void (*translate)(const Flag&) = nullptr;
   std::string_view refusal;
@@ -32,10 +32,10 @@ struct FlagRule {
   std::string_view harmless;  // The value that is not refused, besides none.
 };
 
-// Null if there is none. Some of troupe's own settings have one, for values that only others use.
+// Null if the flag has no rule. Some of troupe's own settings have one, for values that only other tools use.
 const FlagRule* find_rule(std::string_view name);
 
-// Those that a mistyped name may have meant.
+// The foreign flags' names, as suggestions for a mistyped name.
 std::vector<std::string_view> foreign_names();
 
 // Follows the flag's rule, or sets it as it is. Throws InputError.

@@ -19,8 +19,8 @@ enum class Takes {
 // For a setting or a foreign flag. Throws InputError for an unknown name, with the nearest match.
 Takes what_it_takes(const std::string& name, const std::string& origin);
 
-// Turns one source's flags into settings and asides, leaving out those that a higher source has given. The
-// files that they name remain, as config, config_file and deepspeed. Throws InputError.
+// Turns one source's flags into settings and notes, leaving out those that a source of higher precedence
+// gave. The files that config, config_file and deepspeed name are not read here. Throws InputError.
 SettingsLayer translate_flags(const GivenSettings& flags, const SettingsLayer& higher);
 
 }  // namespace troupe

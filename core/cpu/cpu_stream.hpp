@@ -23,7 +23,7 @@ class CpuStream final : public Stream {
 
   // The name labels the work in a trace, and must be a literal.
   void enqueue(const char* name, std::function<void()> work);
-  // The same for a kernel, which is also watched. Only a trace needs its size.
+  // Like enqueue(), for a kernel, which the KernelWatch also follows. Only a trace needs `size`.
   void enqueue_kernel(const char* name, WorkSize size, std::function<void()> work);
   bool is_traced() const { return device_.options().trace != nullptr; }
 

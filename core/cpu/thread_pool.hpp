@@ -33,8 +33,8 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable work_offered_;
   std::condition_variable worker_left_;
-  std::vector<Loop*> loops_;           // Those that may have indices left.
-  std::atomic<bool> offered_ = false;  // Whether there are any, for workers that poll without the lock.
+  std::vector<Loop*> loops_;           // The loops that may have indices left.
+  std::atomic<bool> offered_ = false;  // Whether `loops_` has any, for workers that poll without the lock.
   bool stopping_ = false;
   std::vector<std::thread> workers_;
 };

@@ -13,8 +13,8 @@ class CudaStream;
 struct Observers {
   Trace* trace = nullptr;
   KernelWatch* watch = nullptr;
-  // So many of each stream's first kernels get an event of their own, by which the watch can name the very
-  // one that hangs. Each costs about as much as a small launch.
+  // This many of each stream's first kernels get an event each, so that the watch can name exactly which one
+  // hangs. An event costs about as much as a small launch.
   int64_t singly_watched_kernels = 0;
 };
 

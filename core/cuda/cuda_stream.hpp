@@ -46,7 +46,7 @@ class CudaStream final : public Stream {
   void attempt(Enqueue enqueue);
 
   CudaDevice& device_;
-  Past past_;  // Of the next event.
+  Past past_;  // What precedes the next event.
   cudaStream_t handle_ = nullptr;
   std::shared_ptr<KernelLog> log_;  // The poller may hold it for a moment longer.
   int64_t kernels_ = 0;

@@ -78,7 +78,7 @@ class Past {
 // Any thread may use it.
 class Event final : public Fence::Event {
  public:
-  // Records on the stream. If that fails, so does the stream from here on.
+  // Records the event on the stream. If recording fails, the stream is failed from this point on.
   Event(std::shared_ptr<EventPool> pool, Timing timing, cudaStream_t stream, Past past);
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;

@@ -11,7 +11,7 @@
 
 namespace troupe::cuda {
 
-// Whatever it cannot find out is empty.
+// A query that fails returns an empty result.
 class Nvml {
  public:
   struct Memory {

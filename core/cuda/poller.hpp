@@ -42,7 +42,7 @@ class Poller {
   std::list<Watch> new_watches_;
   bool closing_ = false;
 
-  // Only the thread touches these two.
+  // Only the polling thread touches `queues_` and `watches_`.
   std::map<const Timeline*, Queue> queues_;
   std::list<Watch> watches_;
 

@@ -5,7 +5,7 @@
 #include "io/chat/assistant_spans.hpp"
 #include "io/chat/fidelity.hpp"
 #include "io/chat/jinja/evaluator.hpp"
-#include "io/chat/jinja/parser.hpp"
+#include "io/chat/jinja/syntax.hpp"
 #include "io/chat/template_files.hpp"
 
 namespace troupe {

@@ -39,7 +39,7 @@ class ChatTemplate {
 
   std::string render(const Conversation& conversation) const;
 
-  // Leaves `assistant` empty, and so takes templates too whose turns cannot be told apart.
+  // Leaves `assistant` empty, and so also accepts templates whose turns cannot be told apart.
   RenderedChat render_without_spans(const Conversation& conversation) const;
 
   RenderedChat render_with_spans(const Conversation& conversation) const;

@@ -9,7 +9,7 @@
 
 namespace troupe::chat {
 
-// Each gives the first such fault as words that follow "the chat template", or nothing.
+// Each find_ function describes the first fault, if any, in words that follow "the chat template".
 
 // Text, a tool call or a tool that does not reach the rendering whole. Reasoning may be dropped only before
 // the last question, or before later reasoning that is kept.

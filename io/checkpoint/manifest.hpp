@@ -28,13 +28,13 @@ struct Manifest {
   static Manifest read(const std::filesystem::path& folder);
   void write(const std::filesystem::path& folder) const;
 
-  // Stands in a lineage for whatever came before and in format 1, which named no runs.
+  // In a lineage, stands for all earlier runs in checkpoint format 1, which did not name its runs.
   static constexpr const char* format_1_run = "format-1";
-  // In `data`, if the order of rows is still that of format 1.
+  // A key of `data`, present if the order of rows is still that of format 1.
   static constexpr const char* left_out_rows_key = "left_out_rows";
   bool is_of_format_1() const { return lineage == std::vector<std::string>{format_1_run}; }
 
-  // Whether the run that wrote this is, or was resumed by, the last of these.
+  // Whether the run that wrote this manifest is the last of `runs`, or one that the last resumed.
   bool belongs_to(const std::vector<std::string>& runs) const {
     return lineage.size() <= runs.size() && std::equal(lineage.begin(), lineage.end(), runs.begin());
   }
@@ -47,7 +47,7 @@ struct Manifest {
   int64_t global_batch = 0;
   bool drop_last = false;
   bool dynamic_loss_scale = false;
-  std::string dtype;  // That it computed in. Empty if the manifest does not say.
+  std::string dtype;  // The compute type. Empty if the manifest does not say.
 
   // How far it had come.
   Cursor cursor;

@@ -18,23 +18,22 @@ struct Settings;
 // The head of a sequence classifier.
 struct Classes {
   std::vector<std::string> names;  // By id.
-  int64_t token_types = 1;         // That the model has embeddings for.
+  int64_t token_types = 1;         // How many the model has embeddings for.
   bool labels_are_names = false;   // Otherwise the data's labels are ids.
 };
 
-// All that decides a dataset's tokens, beside its files and the tokenizer's. token_cache.cpp lists the fields
-// too.
+// All that decides a dataset's tokens, beside its files and the tokenizer's. Keep token_cache.cpp in step.
 struct DatasetOptions {
   std::filesystem::path path;  // A file, or a folder of files.
   Split split = Split::training;
-  std::filesystem::path held_out_path;  // With which training shares no file,
-  std::vector<uint64_t> held_out_rows;  // and no row. These are their checksums, sorted.
+  std::filesystem::path held_out_path;  // Training may share no file with this path.
+  std::vector<uint64_t> held_out_rows;  // Sorted checksums of the rows that training must not have.
   std::string template_origin;  // The file that the model folder's chat template is a copy of, if any.
   int64_t vocabulary_size = 0;
-  int64_t positions = 0;         // That the model has embeddings for, or 0 if there is no limit.
+  int64_t positions = 0;         // How many the model has embeddings for, or 0 for no limit.
   std::vector<int32_t> end_ids;  // What ends a text, besides the tokenizer's and the template's end tokens.
   int64_t max_length = 1024;
-  bool max_length_is_context = false;  // So nobody has asked for rows to be cut.
+  bool max_length_is_context = false;  // If so, the user has not asked for rows to be cut.
   std::string text_field;              // If the user has named one.
   std::vector<std::string> columns;    // As dataset_columns gives them.
   std::vector<std::string> ignored_columns;
@@ -77,7 +76,7 @@ struct EncodedRow {
   uint64_t checksum() const;
 };
 
-// What reading a dataset found. token_cache.cpp lists the fields too.
+// What reading a dataset found. Keep the list of fields in token_cache.cpp in step.
 struct RowCounts {
   std::string format;  // What the rows were taken for, in words.
   int64_t rows = 0;
@@ -91,9 +90,9 @@ struct RowCounts {
 
   int64_t longest = 0;  // Tokens in a row.
   std::string longest_place;
-  std::vector<int32_t> end_targets;     // The end tokens that are trained,
-  std::vector<int32_t> added_targets;   // and the tokenizer's other added tokens that are.
-  std::optional<int32_t> eos_target;    // The tokenizer's own end token, if it is among them.
+  std::vector<int32_t> end_targets;     // The end tokens that are trained.
+  std::vector<int32_t> added_targets;   // The tokenizer's other added tokens that are trained.
+  std::optional<int32_t> eos_target;    // The tokenizer's EOS id, if it is trained.
   std::vector<uint64_t> row_checksums;  // Of a held-out set, sorted.
   bool differs_from_format_1 = false;
 
@@ -101,10 +100,10 @@ struct RowCounts {
   std::string faults() const;
 };
 
-// With all that the settings decide. `context` is the longest row that the model takes.
+// The options that the settings decide. `context` is the longest row that the model takes.
 DatasetOptions options_for(const Settings& settings, Split split, int64_t context);
 
-// Throws InputError if the held-out set has one of them too.
+// Throws InputError if the held-out set shares one of the files.
 DataFiles files_of(const DatasetOptions& options);
 
 struct Dataset {

@@ -43,7 +43,7 @@ class RowSpool {
   int64_t bytes_ = 0;
   int64_t rows_;
   std::optional<RowEncoder> encoder_;
-  bool has_format_ = false;  // A row that was refused does not decide it.
+  bool has_format_ = false;  // A refused row does not decide the format.
 };
 
 }  // namespace troupe

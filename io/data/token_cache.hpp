@@ -1,6 +1,6 @@
-// Keeps what reading a dataset gave in a folder, under a key of all that decides it, so that a run which
-// resumes on unchanged files does not tokenise them again. Questions and answers are bytes, so another
-// process may answer.
+// Caches a tokenised dataset in a folder, keyed by all that decides its tokens, so that a run which resumes
+// on unchanged files does not tokenise them again. Questions and answers are encoded as bytes, so that
+// another process can answer.
 #pragma once
 
 #include <filesystem>
@@ -17,7 +17,7 @@ struct DataQuestion {
   DatasetRequest request;         // Its callbacks are not encoded.
   std::filesystem::path folder;   // Of the cache.
   std::filesystem::path program;  // Another build may encode rows in another way.
-  // With these, it asks for find_classes's result and not for tokens.
+  // If set, the question asks for the result of find_classes and not for tokens.
   std::optional<std::vector<std::string>> model_labels;
   bool model_has_head = false;
 };
@@ -36,7 +36,7 @@ struct DataAnswer {
   uint64_t store_checksum = 0;
 };
 
-// From the cache if it has a sound entry, and otherwise from the files, making one.
+// Answers from the cache if it has an undamaged entry. Otherwise reads the files and adds an entry.
 DataAnswer answer(const DataQuestion& question);
 
 }  // namespace troupe

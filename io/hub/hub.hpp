@@ -14,7 +14,7 @@ struct HubRequest {
   std::string name_or_path;
   std::string revision = "main";
   bool with_weights = true;
-  // Called as a file downloads, the last time with done == total. Both may be empty.
+  // on_progress is called as a file downloads, last with done == total. It and on_warning may be empty.
   std::function<void(const std::string& file, int64_t done, int64_t total)> on_progress;
   std::function<void(const std::string& message)> on_warning;
   // Called again and again while the download waits, and may end it by throwing. It may be empty.
@@ -28,7 +28,7 @@ struct HubRequest {
 // Returns a folder with the model's config, weights and tokenizer files, or throws InputError.
 std::filesystem::path fetch_model(const HubRequest& request, const Environment& environment);
 
-// The same for a PEFT adapter: adapter_config.json, adapter_model.safetensors and any tokenizer files.
+// Like fetch_model, for a PEFT adapter: adapter_config.json, adapter_model.safetensors and tokenizer files.
 std::filesystem::path fetch_adapter(const HubRequest& request, const Environment& environment);
 
 }  // namespace troupe

@@ -13,7 +13,7 @@ namespace troupe {
 // HF_HOME, or its default.
 std::optional<std::filesystem::path> hugging_face_home(const Environment& environment);
 
-// The setting cache_dir outranks the variables, unless it is empty.
+// The setting cache_dir, unless empty, takes precedence over the variables.
 Environment with_cache_dir(Environment environment, const std::string& cache_dir);
 
 struct HubSettings {

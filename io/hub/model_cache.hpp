@@ -37,8 +37,8 @@ class ModelCache {
   bool known_absent(const std::string& commit, const std::string& file) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
 
-  // The sole right to write a blob. huggingface_hub takes the flock too, and the claim reaches where that
-  // does not.
+  // The sole right to write a blob. huggingface_hub takes the same flock, and the claim file covers file
+  // systems where flock does not work.
   struct Lock {
     File locked;
     std::unique_ptr<ClaimFile> claim;

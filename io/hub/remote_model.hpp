@@ -33,7 +33,7 @@ class AccessRefused : public InputError {
   using InputError::InputError;
 };
 
-// Both calls throw InputError when the hub refuses, and NetworkError when their attempts run out.
+// look_up() and download() throw InputError if the hub refuses, and NetworkError once attempts run out.
 class RemoteModel {
  public:
   static constexpr int usual_attempts = 5;

@@ -10,10 +10,10 @@
 
 namespace troupe {
 
-// Where both are present the single file counts, as it does in transformers.
+// If a folder has both the single file and an index, the single file is used, as in transformers.
 constexpr const char* single_weights_name = "model.safetensors";
 constexpr const char* shard_index_name = "model.safetensors.index.json";
-// A PEFT adapter's, which counts where the folder has no model.
+// A PEFT adapter's weights, which are used if the folder has no model.
 constexpr const char* adapter_weights_name = "adapter_model.safetensors";
 
 struct ShardIndex {

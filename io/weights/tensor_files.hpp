@@ -23,13 +23,13 @@ class TensorFiles {
   // Opens model.safetensors, or the shards that model.safetensors.index.json lists, or an adapter's file.
   // Throws InputError if they are missing, damaged or cut short.
   explicit TensorFiles(const std::filesystem::path& folder, Access access = Access::read);
-  // Reads what held() gave, and the folder itself only if that is empty.
+  // Reads the descriptors that held() gave, or opens the folder if `held` is empty.
   TensorFiles(const std::filesystem::path& folder, const HeldFiles& held);
   ~TensorFiles();
 
-  // They stay open as long as this lives.
+  // The descriptors stay open as long as this object lives.
   HeldFiles held() const;
-  // Changes whenever one of them is written to.
+  // Changes whenever one of the files is written to.
   std::string stamp() const;
 
   // Empty if no file's header has the key.

@@ -7,14 +7,14 @@
 
 namespace troupe {
 
-// The best is recorded in the history, and so in every later checkpoint. Of equals it is the earliest.
+// The best checkpoint is recorded in the history, and so in every later checkpoint. The earliest wins a tie.
 class BestModel {
  public:
   // Throws InputError if the job would never measure the metric, or not at each checkpoint.
   BestModel(const PreparedJob& job, std::filesystem::path output, std::vector<std::string> lineage,
             JobObserver& observer);
 
-  // At the start of each attempt. It chooses afresh among the checkpoints that are still sound.
+  // Called at the start of each attempt. Chooses the best again among the undamaged checkpoints.
   void take_up(History& history, const std::optional<Checkpoint>& resumed);
 
   void consider(History& history, const control::EvaluationDone& evaluation) const;

@@ -1,5 +1,5 @@
-// The checkpoints in a job's output folder: which to resume from, adding one, and which to keep. It removes
-// only the run's own, by save_total_limit. Any other is set aside, or refuses the job.
+// The checkpoints in a job's output folder: which to resume from, adding one, and which to keep. Only this
+// run's checkpoints are removed, by save_total_limit. Another run's are set aside, or the job is refused.
 #pragma once
 
 #include <set>
@@ -24,12 +24,10 @@ class CheckpointStore {
   // What `latest` has to choose from in a folder, if nothing there is damaged.
   static Stock stock_in(const std::filesystem::path& output);
 
-  // Whether the settings ask for a checkpoint in the job's own folder, so that it may replace the model
-  // there.
+  // Whether the settings resume from a checkpoint in output_dir, so that the job may replace the model there.
   static bool continues_in_place(const Settings& settings);
 
-  // The manifest of the checkpoint that the settings ask for, if it can be read. The pieces are not looked
-  // at.
+  // The manifest of the checkpoint that the settings ask for, if it is readable. No piece is checked.
   static std::optional<Manifest> peek(const Settings& settings);
 
   // Finds and verifies the checkpoint that the settings ask for. Throws InputError if that fails, or if the
@@ -37,26 +35,26 @@ class CheckpointStore {
   CheckpointStore(const Settings& settings, const JobRequest& request, const OutputFolder& output,
                   JobObserver& observer);
 
-  // Gives up the checkpoint that was found. If the settings ask for none, it is the newest of this very job,
-  // which `run` describes. This may refuse as above, and comes before the members below.
+  // Hands over the checkpoint to resume from. If the settings ask for none, that is the newest one of the
+  // same job, which `run` describes. May throw as the constructor does. Call it before the methods below.
   std::optional<Checkpoint> take_source(const Manifest& run);
 
   const std::vector<std::string>& lineage() const { return lineage_; }
 
-  // For a restart: this run's newest sound one. Damaged ones are passed over with a warning.
+  // For a restart: this run's newest undamaged checkpoint. Damaged ones are skipped with a warning.
   std::optional<Checkpoint> newest_sound();
 
   // Throws InputError unless the disk has room for the checkpoints that will be kept at once.
   void check_space(const StepSchedule& schedule, int64_t bytes_each, bool keeps_best) const;
 
-  // Once the job has passed its checks.
+  // Sets other runs' checkpoints aside. Call it only once the job has passed its checks.
   void set_foreign_aside();
 
-  // Gives a whole, synced folder its name, and then removes what is no longer to be kept. `best_step` is what
-  // that checkpoint records as the best.
+  // Renames a complete, synced folder to checkpoint-N, then removes the checkpoints that are no longer to be
+  // kept. `best_step` is the step that the new checkpoint records as the best.
   void add(const std::filesystem::path& whole, const SaveId& save, std::optional<int64_t> best_step);
 
-  // Removes the oldest, down to save_total_limit, among those before this step.
+  // Removes the oldest checkpoints before `step`, down to save_total_limit.
   void trim(int64_t step, std::optional<int64_t> best_step);
 
   // The step of this run's newest checkpoint here that it could resume from.
@@ -88,11 +86,11 @@ class CheckpointStore {
   const OutputFolder& output_;
   JobObserver& observer_;
   std::optional<Checkpoint> source_;
-  std::optional<Manifest> repeated_;  // The newest, while it may yet turn out to be of this same job.
-  std::string difference_;            // Why it is not.
+  std::optional<Manifest> repeated_;  // The newest checkpoint's, while it may yet prove to be this job's.
+  std::string difference_;            // Why that checkpoint is another job's.
   std::optional<std::filesystem::path> outside_source_;
   std::vector<std::string> lineage_;
-  std::map<int64_t, bool> own_;  // Whether the run could resume from each.
+  std::map<int64_t, bool> own_;  // This run's checkpoints by step, and whether each is resumable.
   std::set<int64_t> foreign_;
   std::filesystem::path folder_with_log_;
 };

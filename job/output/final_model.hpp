@@ -12,14 +12,14 @@ class FinalModel {
   // Throws InputError if the disk has no room.
   FinalModel(const PreparedJob& job, std::filesystem::path folder, spdlog::logger& log);
 
-  // Comes before the ranks write the weights.
+  // Call it before the ranks write the weights.
   void restore_if_vanished();
 
-  // Adds the log, and for a model that replaces the job's own source its fingerprint. Failing to write those
-  // is no reason to give the model up.
+  // Adds the log and, if the model replaces the one that the job started from, the new model's fingerprint. A
+  // failure to write either only warns.
   void complete(const History& history) const;
 
-  // That fingerprint, or nothing.
+  // The fingerprint that complete() wrote, or an empty string.
   static std::string fingerprint_in(const std::filesystem::path& output);
 
  private:

@@ -1,4 +1,4 @@
-// A job's record of itself, which becomes trainer_state.json.
+// A job's log of steps and evaluations, which becomes trainer_state.json.
 #pragma once
 
 #include <filesystem>
@@ -13,7 +13,7 @@ struct BestCheckpoint {
   int64_t step = 0;
   double metric = 0;
   std::filesystem::path path;   // Absolute, or a name in the output folder.
-  std::filesystem::path shown;  // From where the job was started.
+  std::filesystem::path shown;  // With output_dir as given, for messages and trainer_state.json.
 };
 
 struct JobResult {
@@ -24,7 +24,7 @@ struct JobResult {
   double train_loss = 0;                 // The mean over all steps.
   std::optional<double> eval_loss;       // The latest.
   control::Transport transport{};        // Between GPUs.
-  std::vector<std::string> link_faults;  // Why each faster one was given up.
+  std::vector<std::string> link_faults;  // Why each faster transport was given up.
   std::optional<double> eval_accuracy;   // A classifier's latest, as is the F1.
   std::optional<double> eval_f1;
   std::optional<BestCheckpoint> best;
@@ -42,7 +42,7 @@ class History {
   static int64_t expected_bytes(const StepSchedule& schedule);
   static int64_t expected_bytes_in_checkpoint(const StepSchedule& schedule);
 
-  // Takes what save() gave, and the checkpoint that it wrote into. Returns false if a part of the log is
+  // Restores the state that save() returned and wrote into `checkpoint`. Returns false if part of the log is
   // lost.
   bool take_up(const std::string& state, const std::filesystem::path& checkpoint);
 
@@ -60,11 +60,11 @@ class History {
   void set_best(std::optional<BestCheckpoint> best) { best_ = std::move(best); }
   const std::optional<BestCheckpoint>& best() const { return best_; }
 
-  // Those of log_history, as JSON.
+  // The entries of log_history, as JSON.
   const std::vector<std::string>& entries() const { return entries_; }
   const std::vector<control::EvaluationDone>& evaluations() const { return evaluations_; }
 
-  // Whether this log begins with that of a state of format 1.
+  // Whether this log begins with the log in `earlier`, a trainer state of checkpoint format 1.
   bool continues(const std::string& earlier) const;
 
   int64_t steps_done() const { return sums_.steps; }
@@ -86,9 +86,9 @@ class History {
     double loss = 0;
   };
   Json entry_at(int64_t step, const Json& fields) const;
-  // Consecutive entries, in one of those files.
+  // Consecutive entries that lie in one of the unchanging files that save() writes.
   struct Part {
-    size_t end = 0;  // Among the entries.
+    size_t end = 0;  // An index into `entries_`.
     std::string checksum;
   };
   size_t entries_in_parts() const { return parts_.empty() ? 0 : parts_.back().end; }

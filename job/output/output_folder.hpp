@@ -20,14 +20,13 @@ class OutputFolder {
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
 
-  // Removes what is still staged, tokens that no checkpoint needs, and the folders that this made if they are
-  // empty.
+  // Removes what is still staged, tokens that no checkpoint needs, and any empty folder that it created.
   ~OutputFolder();
 
   const std::filesystem::path& path() const { return path_; }
   bool finished_earlier_move() const { return finished_earlier_move_; }
 
-  // It also serves as the job's scratch folder, since the next job clears it if this one is killed.
+  // Staging is also the job's scratch folder, since the next job clears it if this one is killed.
   std::filesystem::path staging() const { return staging_in(path_); }
   static std::filesystem::path staging_in(const std::filesystem::path& path) {
     return absolute(path) / ".incomplete-export";
@@ -50,7 +49,7 @@ class OutputFolder {
   // Whether a publish() there was cut short.
   static bool is_half_published(const std::filesystem::path& path);
 
-  // Tells the model in a folder from any other that is put there. Empty if there is none.
+  // A mark that tells the model in a folder from any other put there. Empty if there is no model.
   static std::string mark_of_model(const std::filesystem::path& folder);
 
  private:

@@ -9,15 +9,15 @@ namespace troupe {
 
 class PendingSaves {
  public:
-  // Hears of a save whose files vanished, which a restart can make again.
+  // Called for a save whose files vanished. A restart can make that save again.
   using OnLost = std::function<void(std::string reason)>;
 
   // Clears what an earlier attempt left in `folder`, so its ranks must be gone.
   PendingSaves(const PreparedJob& job, std::filesystem::path folder, CheckpointStore& checkpoints,
                spdlog::logger& log, OnLost on_lost);
 
-  // These come in either order. For a model alone, the first lays out its files, and returns whether it
-  // could.
+  // begin() and add() may come in either order. For a save of the model alone, begin() lays out the files,
+  // and returns whether it could.
   bool begin(const control::Saving& saving, History& history);
   void add(const control::Saved& saved);
 

@@ -1,4 +1,4 @@
-// Whether a job may take up a checkpoint, and where in its data it then goes on.
+// Whether a job may resume from a checkpoint, and where in its data it then continues.
 #pragma once
 
 #include "io/checkpoint/manifest.hpp"
@@ -14,8 +14,8 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs);
 std::optional<std::string> difference_from(const Manifest& checkpoint, const Settings& settings,
                                            const Manifest* run = nullptr);
 
-// Names what has changed. Throws InputError if the model's shapes or the optimizer are others, or if an input
-// or the global batch has changed without the user's word.
+// Where in the data the job continues. Logs what has changed. Throws InputError if the model's shapes or the
+// optimizer differ, or if an input or the global batch has changed and no setting allows that.
 Cursor origin_in(const Manifest& checkpoint, const Manifest& run, const Settings& settings,
                  const JobInputs& inputs, spdlog::logger& log);
 

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-// Once it is open, a failure to write only warns.
+// Once the file is open, a failure to write only warns.
 class TensorBoardLog {
  public:
   static bool is_wanted(const Settings& settings);
@@ -14,7 +14,7 @@ class TensorBoardLog {
   // Throws InputError if the folder cannot be written.
   TensorBoardLog(const Settings& settings, spdlog::logger& log);
 
-  // At the start of each attempt. It withdraws the steps that will be made again.
+  // Called at the start of each attempt. Withdraws the steps that will be run again.
   void take_up(const History& history);
 
   // Adds the entries that are new.
@@ -23,7 +23,7 @@ class TensorBoardLog {
  private:
   spdlog::logger& log_;
   std::optional<EventFile> file_;
-  bool has_earlier_steps_ = false;  // The folder has, from an earlier attempt or job.
+  bool has_earlier_steps_ = false;  // The folder holds steps of an earlier attempt or job.
   size_t entries_seen_ = 0;
   bool has_warned_ = false;
 };

@@ -21,7 +21,7 @@ class DataReader {
   DataReader(const DataReader&) = delete;
   DataReader& operator=(const DataReader&) = delete;
 
-  // Removes the entries that this has made, unless they were kept.
+  // Removes the cache entries that this reader made, unless keep_entries() was called.
   ~DataReader();
 
   // Both throw InputError.
@@ -29,7 +29,7 @@ class DataReader {
                        bool model_has_head);
   Dataset read(const DatasetRequest& data);
 
-  // The job has passed its checks, so its entries take the place of all others.
+  // Call it once the job has passed its checks. Keeps the job's cache entries, and removes all others.
   void keep_entries();
 
  private:
@@ -44,9 +44,9 @@ class DataReader {
   std::set<std::string> made_;
 };
 
-// The life of the process that reads.
+// Arguments of the child process that reads the data.
 struct ReaderArguments {
-  int descriptor = 0;  // Of a file with the question, which the answer replaces.
+  int descriptor = 0;  // An open file with the DataQuestion, which the DataAnswer replaces.
   pid_t supervisor = 0;
 };
 

@@ -22,8 +22,8 @@ std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& exp
 // Throws InputError.
 void keep_named_gpus(std::vector<Gpu>& gpus, const GivenValue& gpu_ids, const Environment& environment);
 
-// Takes the ids of each machine's GPUs, and gives each rank the least used of its machine's that has an id.
-// Machines on one host may see the same ones.
+// Takes each machine's GPU ids, and gives each rank the least used GPU of its machine, skipping empty ids.
+// Machines on one host may see the same GPUs.
 machines::StartRanks assign_gpus(const std::vector<std::vector<std::string>>& ids, int64_t ranks_per_machine);
 
 // The transports to try, in order. NCCL refuses two ranks on one GPU.
@@ -33,7 +33,7 @@ std::vector<control::Transport> transports_for(const Settings& settings, const m
 // Continues "exchanging tensors ...".
 std::string_view description_of(control::Transport transport);
 
-// The value of gpu_transport that chooses it.
+// The value of gpu_transport that selects this transport.
 std::string_view name_of(control::Transport transport);
 
 // The environment of a rank on a GPU, which is the only way to configure CUDA and NCCL.

@@ -10,7 +10,7 @@ struct JobEstimate {
   JobEstimate(const JobRequest& request, JobObserver& observer);
 
   Settings settings;
-  GivenSettings resolved;            // Where they came from, with the asides.
+  GivenSettings resolved;            // Where they came from, with the notes.
   std::vector<std::string> summary;  // Lines for a person.
   int64_t parameters = 0;
   int64_t global_batch = 0;

@@ -20,16 +20,16 @@ struct JobInputs : JobModel {
   // A sentence on the longest row, if cutting it might help a job to fit and nobody has chosen a max_length.
   std::string advice_on_length(const Settings& settings) const;
 
-  // Of the rows that have not been seen.
+  // The length in tokens to assume for rows that have not been read.
   int64_t assumed_length(const Settings& settings) const {
     return settings.max_length.value_or(settings.packing ? settings.pack_length()
                                                          : std::min(context, settings.pack_length()));
   }
 
-  // The settings may have another layout than those above. Without data, every row is taken to be full.
+  // `settings` may have another layout than the constructor's. Without data, every row is taken to be full.
   Workload workload_for(const Settings& settings, Cursor origin = {});
 
-  // The same, or somewhat more, without going through the run's order of rows.
+  // An upper bound on workload_for(), found without going through the run's order of rows.
   Workload workload_bound_for(const Settings& settings, Cursor origin = {}) const;
 
   // Where a checkpoint of this step would stand. Fed rows have no epochs.
@@ -37,10 +37,10 @@ struct JobInputs : JobModel {
 
   std::optional<GrowingStore> fed;  // If rows are fed. It is then the first store of `rows`.
   std::optional<RowOrder> rows;
-  // Of dataset_name's.
+  // `places` and `counts` describe the rows of dataset_name.
   RowPlaces places;
   RowCounts counts;
-  bool held_out_differs_from_format_1 = false;  // Those of eval_dataset_name.
+  bool held_out_differs_from_format_1 = false;  // For the rows of eval_dataset_name.
 
  private:
   void read_rows(const Settings& settings, const JobRequest& request, JobObserver& observer,

@@ -25,7 +25,7 @@ std::filesystem::path find_model(const std::string& name_or_path, const std::str
 std::filesystem::path find_adapter(const std::string& name_or_path, const Environment& environment,
                                    JobObserver& observer, const std::stop_token& stop = {});
 
-// An adapter's own tokenizer counts, if it has one, since it may have more tokens.
+// The adapter's folder if it has a tokenizer, which may have more tokens; otherwise the model's.
 std::filesystem::path tokenizer_folder_of(const WeightSources& sources);
 
 struct InputOptions {
@@ -41,7 +41,7 @@ class JobModel {
   JobModel(const Settings& settings, const JobRequest& request, const InputOptions& options,
            JobObserver& observer);
 
-  // How this model reads the rows of a split. It refers to the last two arguments.
+  // How this model reads the rows of a split. The result keeps references to `request` and `observer`.
   DatasetRequest data_request(const Settings& settings, Split split, const JobRequest& request,
                               JobObserver& observer) const;
 
@@ -55,11 +55,11 @@ class JobModel {
   WeightSources sources;  // With Need::everything it names the files that `weights` holds.
   ModelConfig config;
   RowNeeds needs;
-  int64_t context = 0;  // The longest row that it is made for.
+  int64_t context = 0;  // The longest row that the model is made for.
   Model model;
   Parameters parameters;  // Of the whole model.
   std::optional<HeldWeights> weights;
-  const bool continues_format_1;  // It is then not refused for what the first release allowed.
+  const bool continues_format_1;  // If so, the job is not refused for what the first release allowed.
   DataReader reader;
 
  protected:

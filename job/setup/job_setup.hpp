@@ -22,7 +22,7 @@ struct JobSetup {
   std::span<const Gpu> gpus_in_use() const;
   int capability() const;
 
-  // Of every visible GPU, in order; empty for one that the job leaves alone.
+  // The id of every visible GPU, in order; empty for a GPU that the job leaves alone.
   std::vector<std::string> gpu_ids() const;
 
   // The version, the kind of device, and every setting that could change a result or a collective.
@@ -31,11 +31,11 @@ struct JobSetup {
   const Launch launch;
   const std::vector<Gpu> visible_gpus;
   const std::vector<Gpu> gpus;   // Those that the job uses. None for the CPU.
-  const GivenSettings resolved;  // With the asides.
+  const GivenSettings resolved;  // Includes the notes of settings_notes.hpp.
   const GivenSettings given;     // Plain settings, for the ranks.
   const Settings settings;
   const Mesh mesh;
-  // If it resumes a run that began in checkpoint format 1: how many rows that has, as its manifest says.
+  // If the job resumes a run begun in checkpoint format 1: that run's row count, from its manifest.
   const std::optional<std::string> format_1_rows;
 
  private:
@@ -44,7 +44,7 @@ struct JobSetup {
            const std::optional<Manifest>& checkpoint, spdlog::logger& log);
 };
 
-// For a job whose settings troupe chose itself, so that nobody needs a report on them.
+// Suppresses the report on the settings, for a job whose settings troupe chose itself.
 GivenSettings unreported(GivenSettings given);
 
 }  // namespace troupe

@@ -28,7 +28,7 @@ std::string layout_line(const Settings& settings) {
   return fmt::format("Layout: {} data x {}{} tensor ranks, ZeRO stage {}{}{}", mesh.data_size(),
                      mesh.sequence_size() > 1 ? fmt::format("{} sequence x ", mesh.sequence_size()) : "",
                      mesh.tensor_size(), settings.zero_stage,
-                     settings.gradient_checkpointing ? ", recomputation" : "",
+                     settings.gradient_checkpointing ? ", gradient checkpointing" : "",
                      settings.offloads_weights() ? ", state and weights offloaded"
                      : settings.offloads_state() ? ", state offloaded"
                                                  : "");

@@ -1,5 +1,4 @@
-// Looks for layouts that fit in memory. They keep the job's ranks, precision and global batch, and so its
-// result.
+// Looks for layouts that fit in memory and keep the job's ranks, precision, global batch and so its result.
 #pragma once
 
 #include "job/setup/job_inputs.hpp"
@@ -15,11 +14,11 @@ struct Proposal {
   std::string text() const;
 };
 
-// Up to three, with the one that is likely to be fastest first.
+// Returns up to three proposals, the likely fastest first.
 std::vector<Proposal> propose_layouts(const JobInputs& inputs, const Settings& settings,
                                       const Workload& workload, const MemoryLimit& limit);
 
-// The same as lines for a person, or what else to try. `resolved` tells what a DeepSpeed file has fixed.
+// The proposals as lines for a person, or what else to try. `resolved` tells what a DeepSpeed file has fixed.
 std::string advice_from(const std::vector<Proposal>& proposals, const GivenSettings& resolved = {});
 
 }  // namespace troupe

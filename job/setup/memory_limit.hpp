@@ -19,7 +19,7 @@ struct MemoryLimit {
   std::optional<std::string> objection_to(const MemoryUse& use) const;
   bool admits(const MemoryUse& use) const { return !objection_to(use); }
 
-  // The rest is for what no plan counts: rounding on a GPU, and on the CPU the kernels' scratch too.
+  // The remainder covers what no plan counts: rounding on a GPU, and on the CPU the kernels' scratch too.
   int64_t usable_percent() const { return capability > 0 ? 98 : 95; }
   int64_t usable_on_device() const { return device / 100 * usable_percent(); }
 

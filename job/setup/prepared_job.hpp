@@ -32,13 +32,13 @@ class PreparedJob {
   // Fingerprints of the model and the data.
   machines::Facts facts() const;
 
-  // On the fullest of this machine's GPUs, beyond what the job needs.
+  // The bytes that the job leaves free on the fullest of this machine's GPUs.
   int64_t spare_memory() const { return spare_memory_; }
   // See speed_settings_for. On the CPU there are none.
   GivenSettings speed_settings(int64_t spare) const;
 
-  // Comes before each attempt's ranks start, and after each has loaded. Both throw RunError if the ranks read
-  // starting weights that have changed.
+  // Call begin_attempt() before an attempt's ranks start, and check_loaded_weights() after each rank has
+  // loaded. Each throws RunError if the ranks read starting weights that have changed.
   void begin_attempt(const machines::StartRanks& start);
   void check_loaded_weights();
 
@@ -50,7 +50,7 @@ class PreparedJob {
 
   int64_t checkpoint_bytes(bool only_model) const;
 
-  // "rows.jsonl:3, 4, 9"
+  // Where a step's rows came from, such as "rows.jsonl:3, 4, 9".
   std::string rows_of(int64_t step);
 
   // For a job whose rows are fed. The spool must not outlive the job.

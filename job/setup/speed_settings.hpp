@@ -6,7 +6,7 @@
 namespace troupe {
 
 // Values for keep_activations and head_chunk_size, where the job leaves them open and they fit in most of
-// `spare` bytes. The first changes no bit, and the second only rounding.
+// `spare` bytes. keep_activations changes no bit of the result, and head_chunk_size only its rounding.
 GivenSettings speed_settings_for(const Model& model, const Settings& settings, const Workload& workload,
                                  int64_t spare);
 

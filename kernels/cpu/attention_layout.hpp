@@ -20,8 +20,8 @@ constexpr int64_t tile_height = 64;
 
 struct Panel {
   int64_t size = 0;
-  Range keys;         // Those that any query sees.
-  Range common_keys;  // Those that every query sees.
+  Range keys;         // The keys that any query sees.
+  Range common_keys;  // The keys that every query sees.
   // Per query. The lanes past `size` see no key.
   std::array<int32_t, panel_width> token{};
   std::array<int32_t, panel_width> head{};

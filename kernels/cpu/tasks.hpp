@@ -22,11 +22,11 @@ void for_each_row_block(ThreadPool& pool, int64_t rows, int64_t cols, const std:
 // Also cuts along rows that are long.
 void for_each_box(ThreadPool& pool, int64_t rows, int64_t cols, const std::function<void(Box)>& body);
 
-// The calling thread's working memory, aligned for any vector. It holds leftovers, and the thread's next
-// call ends the loan.
+// The calling thread's working memory, aligned for any vector. It is not cleared, and is valid until the
+// thread's next call.
 float* thread_scratch(int64_t floats);
 
-// As thread_scratch, but a loan apart, so a body can share it among tasks that use their threads' scratch.
+// Like thread_scratch, but a separate buffer, so a body can share it among tasks that use thread_scratch.
 // Sums that several tasks add to wait here in f32, until they are rounded to a half type.
 float* body_scratch(int64_t floats);
 

@@ -22,8 +22,8 @@ class Cublas {
  public:
   using Algorithm = cublasLtMatmulAlgo_t;
 
-  // They are made once, and then serve every call that differs from the first only in its addresses and in
-  // its operands' counts of rows.
+  // Descriptors are made once, and then serve every call that differs from the first only in its addresses
+  // and in its operands' counts of rows.
   class Descriptors {
    public:
     Descriptors(const kernel::Matmul& call, bool tf32);
@@ -49,7 +49,7 @@ class Cublas {
   // The device's GPU must be current.
   Cublas(Device& device, int64_t workspace_bytes);
 
-  // A few algorithms for these shapes and alignments, the best first. Neither of these touches an operand.
+  // A few algorithms for these shapes and alignments, best first. propose() and accepts() touch no operand.
   std::vector<Algorithm> propose(Descriptors& descriptors, const kernel::Matmul& call);
   bool accepts(Descriptors& descriptors, const kernel::Matmul& call, const Algorithm& algorithm);
 

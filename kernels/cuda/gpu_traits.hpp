@@ -7,7 +7,7 @@
 
 namespace troupe::cuda {
 
-// Of the GPUs that this build has code for.
+// The lowest compute capability that this build has code for.
 int oldest_built_capability();
 
 struct GpuTraits {
@@ -18,7 +18,7 @@ struct GpuTraits {
     return dtype == DType::f16 || (dtype == DType::bf16 && capability >= 80);
   }
 
-  // That a multiprocessor's shared memory holds, from SM80 on. The system takes 1 KiB for each.
+  // How many such blocks fit a multiprocessor's shared memory, from SM80 on. The system takes 1 KiB for each.
   int blocks_with(size_t bytes) const { return static_cast<int>((shared_bytes + 1024) / (bytes + 1024)); }
 
   int capability = 0;       // 90 for SM90.

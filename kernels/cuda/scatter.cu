@@ -14,7 +14,7 @@ using Key = uint64_t;
 
 constexpr uint32_t no_row = UINT32_MAX;  // For an input that adds nothing.
 constexpr int longest_block_sort = 1024;
-constexpr int size = 4;
+constexpr int scatter_pack = 4;
 constexpr int inputs_in_flight = 8;
 
 __device__ uint32_t row_of(Key key) { return static_cast<uint32_t>(key >> 32); }
@@ -73,21 +73,21 @@ __global__ void merge_runs(const Key* from, Key* to, int64_t count, int64_t leng
 template <class T>
 __global__ void add_sorted(kernel::ScatterRows call, const Key* keys) {
   const int64_t count = call.input.rows;
-  for_each_pack<size>(count, call.input.cols, [&](int64_t first, int64_t col, int64_t left) {
+  for_each_pack<scatter_pack>(count, call.input.cols, [&](int64_t first, int64_t col, int64_t left) {
     const uint32_t row = row_of(keys[first]);
     if (row == no_row || (first > 0 && row_of(keys[first - 1]) == row)) return;
-    auto sum = load<size>(at<float>(call.table, row, col), left);
+    auto sum = load<scatter_pack>(at<float>(call.table, row, col), left);
     for (int64_t next = first; next < count && row_of(keys[next]) == row; next += inputs_in_flight) {
       Key ahead[inputs_in_flight];
-      Pack<T, size> inputs[inputs_in_flight] = {};
+      Pack<T, scatter_pack> inputs[inputs_in_flight] = {};
       TROUPE_UNROLL
       for (int k = 0; k < inputs_in_flight; ++k) ahead[k] = next + k < count ? keys[next + k] : ~Key{0};
       TROUPE_UNROLL
       for (int k = 0; k < inputs_in_flight; ++k)
         if (row_of(ahead[k]) == row)
-          inputs[k] = fetch<size>(at<T>(call.input, position_of(ahead[k]), col), left);
-      for (const Pack<T, size>& input : inputs)
-        for (int i = 0; i < size; ++i) sum[i] += widen(input)[i];
+          inputs[k] = fetch<scatter_pack>(at<T>(call.input, position_of(ahead[k]), col), left);
+      for (const Pack<T, scatter_pack>& input : inputs)
+        for (int i = 0; i < scatter_pack; ++i) sum[i] += widen(input)[i];
     }
     store(sum, at<float>(call.table, row, col), left);
   });
@@ -129,7 +129,7 @@ void run(const Queue& queue, Scratch& scratch, const kernel::ScatterRows& call) 
       if (call.table.dtype != DType::f32)
         return launch(queue, add_distinct<T>, pack_grid(input.rows, input.cols, pack_size<T>), call);
     }
-    launch(queue, add_sorted<T>, pack_grid(input.rows, input.cols, size), call,
+    launch(queue, add_sorted<T>, pack_grid(input.rows, input.cols, scatter_pack), call,
            sort_inputs(queue, scratch, call));
   });
 }

@@ -13,7 +13,7 @@ struct StreamContext {
   Device& device;
   int gpu;
   GpuTraits traits;
-  const GpuKernelOptions& options;  // It has trials.
+  const GpuKernelOptions& options;  // Its `trials` is never null.
   std::atomic<int64_t>& slow_calls;
   Scratch scratch;
 };

@@ -6,7 +6,7 @@
 namespace troupe::cuda {
 namespace {
 
-constexpr int size = pack_size<float>;
+constexpr int update_pack = pack_size<float>;
 
 // Few enough that a thread's constants, which it works out in f64, serve many packs.
 constexpr int64_t most_blocks = 16 * multiprocessors;
@@ -20,11 +20,11 @@ __device__ __forceinline__ void update(const kernel::UpdateTarget& target, Rule 
   if (state.skip != 0) return;
   const auto gradient_scale = static_cast<float>(state.gradient_scale);
   const auto kept = static_cast<float>(1 - state.learning_rate * target.weight_decay);
-  for_each_pack<size>(1, target.weights.cols, [&](int64_t /*row*/, int64_t col, int64_t left) {
-    auto weights = load<size>(at<float>(target.weights, 0, col), left);
-    const auto gradient = load<size>(at<float>(target.gradient, 0, col), left);
-    const Floats<size> step = rule(gradient, gradient_scale, col, left);
-    for (int i = 0; i < size; ++i) {
+  for_each_pack<update_pack>(1, target.weights.cols, [&](int64_t /*row*/, int64_t col, int64_t left) {
+    auto weights = load<update_pack>(at<float>(target.weights, 0, col), left);
+    const auto gradient = load<update_pack>(at<float>(target.gradient, 0, col), left);
+    const Floats<update_pack> step = rule(gradient, gradient_scale, col, left);
+    for (int i = 0; i < update_pack; ++i) {
       const bool decays = col + i >= target.decayed.begin && col + i < target.decayed.end;
       weights[i] = fmaf(weights[i], decays ? kept : 1, -step[i]);
     }
@@ -41,11 +41,11 @@ __global__ void apply_adamw(kernel::AdamW call) {
   const auto root_correction = static_cast<float>(1 / sqrt(state.second_correction));
   const auto epsilon = static_cast<float>(call.epsilon);
   const auto step_size = static_cast<float>(state.learning_rate / state.first_correction);
-  update(call.target, [&](const Floats<size>& gradient, float scale, int64_t col, int64_t left) {
-    auto first = load<size>(at<float>(call.first_moment, 0, col), left);
-    auto second = load<size>(at<float>(call.second_moment, 0, col), left);
-    Floats<size> step;
-    for (int i = 0; i < size; ++i) {
+  update(call.target, [&](const Floats<update_pack>& gradient, float scale, int64_t col, int64_t left) {
+    auto first = load<update_pack>(at<float>(call.first_moment, 0, col), left);
+    auto second = load<update_pack>(at<float>(call.second_moment, 0, col), left);
+    Floats<update_pack> step;
+    for (int i = 0; i < update_pack; ++i) {
       const float scaled = gradient[i] * scale;
       first[i] = fmaf(scaled - first[i], first_share, first[i]);
       second[i] = fmaf(scaled * second_share, scaled, second[i] * beta2);
@@ -59,11 +59,12 @@ __global__ void apply_adamw(kernel::AdamW call) {
 
 __global__ void apply_sgd(kernel::Sgd call) {
   const auto learning_rate = static_cast<float>(call.target.state->learning_rate);
-  update(call.target, [&](const Floats<size>& gradient, float scale, int64_t /*col*/, int64_t /*left*/) {
-    Floats<size> step;
-    for (int i = 0; i < size; ++i) step[i] = learning_rate * (gradient[i] * scale);
-    return step;
-  });
+  update(call.target,
+         [&](const Floats<update_pack>& gradient, float scale, int64_t /*col*/, int64_t /*left*/) {
+           Floats<update_pack> step;
+           for (int i = 0; i < update_pack; ++i) step[i] = learning_rate * (gradient[i] * scale);
+           return step;
+         });
 }
 
 }  // namespace
@@ -73,11 +74,11 @@ void run(const Queue& queue, const kernel::PrepareUpdate& call) {
 }
 
 void run(const Queue& queue, const kernel::AdamW& call) {
-  launch(queue, apply_adamw, pack_grid(1, call.target.weights.cols, size, most_blocks), call);
+  launch(queue, apply_adamw, pack_grid(1, call.target.weights.cols, update_pack, most_blocks), call);
 }
 
 void run(const Queue& queue, const kernel::Sgd& call) {
-  launch(queue, apply_sgd, pack_grid(1, call.target.weights.cols, size, most_blocks), call);
+  launch(queue, apply_sgd, pack_grid(1, call.target.weights.cols, update_pack, most_blocks), call);
 }
 
 }  // namespace troupe::cuda

@@ -1,8 +1,8 @@
-#include "model/families/bert.hpp"
-
+// BERT and DistilBERT as sequence classifiers: post-norm encoders with learned positions.
 #include <fmt/core.h>
 
 #include "model/families/config_fields.hpp"
+#include "model/families/families.hpp"
 #include "model/layers/dropout.hpp"
 #include "model/layers/mlp.hpp"
 #include "model/layers/norm.hpp"

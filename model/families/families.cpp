@@ -4,12 +4,6 @@
 
 #include <algorithm>
 
-#include "model/families/bert.hpp"
-#include "model/families/gpt2.hpp"
-#include "model/families/llama.hpp"
-#include "model/families/mistral.hpp"
-#include "model/families/qwen.hpp"
-
 namespace troupe {
 namespace {
 

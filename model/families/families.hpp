@@ -6,16 +6,21 @@
 
 namespace troupe {
 
+// Each family's source defines its body. Throws InputError for a config.json that it cannot follow.
+using MakeBody = Body(const ModelConfig&);
+MakeBody make_llama, make_mistral, make_qwen2, make_qwen3, make_gpt2, make_bert, make_distilbert;
+
 struct Family {
   std::string_view model_type;
   // The class that troupe trains and saves, then those whose weights it can start from.
   std::vector<std::string_view> architectures;
-  Body (*make)(const ModelConfig&);
+  MakeBody* make;
   std::vector<std::string> lora_targets;  // By default.
   bool has_rope = true;
 };
 
-// Both throw InputError, naming the key, for an architecture or an option that is not supported.
+// family_of and make_model throw InputError, naming the key, for an architecture or an option that is not
+// supported.
 const Family& family_of(const ModelConfig& config);
 Model make_model(const ModelConfig& config, const std::optional<Adapter>& adapter = {},
                  const Objective& objective = cross_entropy);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "model/families/config_fields.hpp"
+#include "model/families/families.hpp"
 #include "model/families/rope_config.hpp"
 #include "model/layers/mlp.hpp"
 #include "model/layers/norm.hpp"

@@ -46,6 +46,4 @@ struct Llama {
                        int64_t window) const;
 };
 
-Body make_llama(const ModelConfig& config);
-
 }  // namespace troupe

@@ -1,5 +1,5 @@
-#include "model/families/mistral.hpp"
-
+// Mistral: Llama with a sliding window.
+#include "model/families/families.hpp"
 #include "model/families/llama.hpp"
 
 namespace troupe {

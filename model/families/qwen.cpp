@@ -1,5 +1,5 @@
-#include "model/families/qwen.hpp"
-
+// Qwen2 (and 2.5) and Qwen3: Llama with other biases, and for Qwen3 a norm on each query and key head.
+#include "model/families/families.hpp"
 #include "model/families/llama.hpp"
 
 namespace troupe {

@@ -110,7 +110,7 @@ Value rope_angles(Graph& graph, const RopeFrequencies& frequencies) {
 }
 
 void rotate(Graph& graph, Value heads, Value angles) {
-  TROUPE_ASSERT(!graph.has_consumer(heads));
+  graph.change_in_place(heads);
   graph.emit(rope(heads, angles, false));
   graph.on_backward([=, &graph] { graph.emit(rope(graph.writable_gradient(heads), angles, true)); });
 }

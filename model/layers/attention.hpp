@@ -46,7 +46,7 @@ struct AttentionStyle {
   double dropout = 0;
 };
 
-// All split_columns. In generation, keys and values also go into a cache.
+// The inputs and the result are split_columns. In generation, keys and values also go into a cache.
 Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const AttentionStyle& style);
 
 }  // namespace troupe

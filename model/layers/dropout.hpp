@@ -1,5 +1,5 @@
-// Dropout. A choice depends on the token's key and on coordinates in the whole model, so every layout makes
-// the same ones, and backward draws them again instead of keeping a mask.
+// Dropout. Whether an element is dropped depends on its token's key and its coordinates in the whole model,
+// so every layout drops the same elements, and backward recomputes the mask instead of keeping it.
 #pragma once
 
 #include "model/plan/graph.hpp"
@@ -12,8 +12,8 @@ enum class Rows { all_tokens, sequence_share, tensor_share, targets };
 // One of a model's dropouts. It drops nothing outside training.
 class NoiseSite {
  public:
-  // `first_column` places the value's columns among those of the whole model. Several sites are
-  // for the runs of a value, as kernel::Blend takes them.
+  // `first_column` places the value's columns among those of the whole model. With several `sites`, each run
+  // of columns has its own mask, as in kernel::Blend.
   NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column = 0, uint32_t sites = 1);
 
   bool drops() const { return rate_ > 0; }

@@ -6,13 +6,13 @@
 
 namespace troupe {
 
-// Its logits exist for one chunk of targets at a time, and never for a masked token.
+// A head over the vocabulary. Its logits exist for one chunk of targets at a time, never for a masked token.
 struct TokenHead {
   Value hidden;  // split_tokens
   TokenTable table;
 };
 
-// It is small, so every tensor rank computes all of it.
+// A classifier's head. It is small, so every tensor rank computes all of it.
 struct ScoreHead {
   Value scores;  // replicated
 };
@@ -35,7 +35,7 @@ ScoreHead class_scores(Graph& graph, Value scores);
 // one. The sum is divided by the number of targets in the global batch.
 void add_log_loss(Graph& graph, const Head& head, std::optional<int64_t> weights = {});
 
-// In the place of an objective, for generation: yields the logits of the one target.
+// Replaces the objective in generation: yields the logits of the single target.
 void yield_logits(Graph& graph, const Head& head);
 
 }  // namespace troupe

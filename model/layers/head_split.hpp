@@ -1,5 +1,5 @@
 // The Ulysses exchange. Outside attention each sequence rank has some tokens of all heads, and inside it all
-// tokens of some heads. Each crossing is one all-to-all, and the other's derivative.
+// tokens of some heads. scatter_heads and gather_heads are one all-to-all each, and each other's derivative.
 #pragma once
 
 #include <vector>

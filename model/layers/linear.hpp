@@ -15,10 +15,10 @@ struct Features {
   Range own;
 };
 
-// Throws InputError, naming `what`, if there are fewer things than tensor ranks.
+// Throws InputError, naming `what`, if `total` is less than the number of tensor ranks.
 void require_one_each(const Graph& graph, int64_t total, std::string_view what);
 
-// Splits `total` features evenly, in whole grains if each rank can have one. Throws as above.
+// Splits `total` features evenly, in whole grains if each rank can have one. Throws like require_one_each.
 Features split_features(const Graph& graph, int64_t total, std::string_view what);
 
 struct LinearStyle {

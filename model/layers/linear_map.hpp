@@ -1,4 +1,4 @@
-// The three matmuls of a linear map, as tasks. They go by the weight's role to tell which way it lies.
+// The three matmuls of a linear map, as tasks. The weight's role says whether it is stored transposed.
 #pragma once
 
 #include "model/plan/graph.hpp"
@@ -11,7 +11,7 @@ struct LinearMap {
         transposed(graph[matrix].role == Parameter::Role::transposed_linear),
         maps(map_count) {}
 
-  // A scale other than 1 goes with neither a bias nor `added_to`.
+  // A scale other than 1 cannot be combined with a bias or with Result::added_to.
   Task project(Value input, Value output, std::optional<Weight> bias = {}, Result result = Result::replaced,
                float scale = 1) const;
   Task project_back(Value output_gradient, Value input_gradient, Result result = Result::replaced,

@@ -1,5 +1,4 @@
-// LoRA's side branches of the linear layers that share one input: each output += scale ·
-// B(A(dropout(input))).
+// The LoRA branches of the linear layers that share one input: each output += scale · B(A(dropout(input))).
 #pragma once
 
 #include "model/layers/dropout.hpp"
@@ -10,19 +9,19 @@ namespace troupe {
 // The factor on the layers' split side is split with it, and the other is replicated. So the branches need no
 // collective of their own.
 //
-// The A matrices lie below each other and take one matmul. As in PEFT each branch has its own dropout, so
-// with any, that matmul is a batch over the input's dropped copies.
+// The A matrices are stacked and take one matmul. As in PEFT each branch has its own dropout mask, so with
+// dropout that matmul is batched over the input's dropped copies.
 class LoraBranches {
  public:
   struct Branch {
     Weight b;
-    Value output;  // It must already hold the layer's own.
+    Value output;  // Must already hold the base layer's output.
   };
 
   // Emits the forward tasks. `noise` has a site for each branch.
   LoraBranches(Graph& graph, Weight a, std::vector<Branch> branches, const NoiseSite& noise, Value input);
 
-  // The derivative's two halves, in this order. `sum` is the layers' own contribution to the input's
+  // The derivative's two halves, called in this order. `sum` is the base layers' part of the input's
   // gradient.
   void add_input_gradient(Graph& graph, Value sum) const;
   void add_weight_gradients(Graph& graph) const;

@@ -9,7 +9,7 @@ namespace troupe {
 
 Value activate(Graph& graph, Value input, kernel::Function function);
 
-// Both split_tokens -> split_tokens. SwiGLU's `name` holds gate_proj, up_proj and down_proj.
+// Both MLPs are split_tokens -> split_tokens. SwiGLU's module `name` holds gate_proj, up_proj and down_proj.
 Value gated_mlp(Graph& graph, Value input, const std::string& name, int64_t intermediate_size, bool has_bias);
 Value plain_mlp(Graph& graph, Value input, const std::string& up, const std::string& down,
                 int64_t intermediate_size, kernel::Function function, LinearStyle style);

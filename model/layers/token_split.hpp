@@ -1,4 +1,4 @@
-// The two crossings between a block's inside, where each tensor rank has all tokens, and the residual
+// The two collectives between a block's inside, where each tensor rank has all tokens, and the residual
 // stream, where each has some. Each is the other's derivative. A group of one emits nothing.
 #pragma once
 

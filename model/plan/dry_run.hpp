@@ -12,7 +12,7 @@ namespace troupe {
 // is reused while in use or lent with the wrong contents.
 std::optional<std::string> find_flaw(const Plan& plan);
 
-// Throws RunError if it has one.
+// Returns the plan, or throws RunError if find_flaw() finds a flaw.
 Plan checked(Plan plan);
 
 }  // namespace troupe

@@ -6,8 +6,7 @@
 
 namespace troupe {
 
-// Each kernel call of a micro-batch at its largest, as Kernels::prepare takes it. The operands lie in no
-// memory.
+// Each kernel call of a micro-batch at its largest, for Kernels::prepare. Operands have shapes but no memory.
 std::vector<KernelCall> largest_calls(const Tape& tape);
 
 // Where a tape's operands lie.
@@ -17,7 +16,7 @@ struct TapeMemory {
   const Tape& tape;
   View arena;
   View lasting;
-  std::vector<View> weights;  // By unit, and absent unless it is lent.
+  std::vector<View> weights;  // By unit; absent unless the unit is on loan to compute.
   std::vector<View> gradients;
 };
 
@@ -37,7 +36,7 @@ class Executor {
   // contribution overwrites it, and the rest of the unit is zeroed now.
   void start_gradient(int unit);
 
-  // For a task that is not an exchange, and for one that is.
+  // launch() takes a task that is not an exchange, and bind_exchange() a task that is.
   void launch(int index);
   std::pair<GroupKind, Collective> bind_exchange(int index);
 

@@ -72,7 +72,10 @@ void Graph::emit(Task task) {
   bool had_results = false;
   for (Operand& operand : task.operands) {
     had_results |= operand.written;
-    if (operand.source == Operand::Source::value && !operand.written) consumed_.insert(operand.id);
+    if (operand.source == Operand::Source::value && !operand.written) {
+      TROUPE_ASSERT(!overwritten_.contains(operand.id));
+      consumed_.insert(operand.id);
+    }
     if (operand.source == Operand::Source::gradient && (*this)[{operand.id}].kind.frozen()) operand = {};
   }
   if (had_results && std::ranges::none_of(task.operands, &Operand::written)) return;
@@ -83,6 +86,12 @@ void Graph::emit(Task task) {
 void Graph::recompute_with(Value value, Task recipe) {
   if (!options_.keeps_activations || options_.checkpointing)
     tape_.activations[value.id].recipe = std::move(recipe);
+}
+
+void Graph::change_in_place(Value value) {
+  TROUPE_ASSERT(!consumed_.contains(value.id));
+  tape_.activations[value.id].recipe.reset();
+  on_backward([this, id = value.id] { overwritten_.insert(id); });
 }
 
 void Graph::offer_input(Value value) {

@@ -23,7 +23,7 @@ struct RecordingOptions {
   BatchShape capacity;
   DType dtype = DType::f32;             // Of weights, and of activations unless they say otherwise.
   UpdateRule rule = UpdateRule::adamw;  // Of the weights that are trained.
-  bool checkpointing = false;           // Backward computes each block again from its input.
+  bool checkpointing = false;           // Gradient checkpointing: backward reruns each block.
   int64_t context = 0;                  // In generation, the tokens that the cache holds.
   bool keeps_activations = false;  // Even those that are cheap to compute again. Checkpointing overrides it.
   std::optional<int64_t> head_chunk_size;  // The targets whose logits exist at one time.
@@ -47,7 +47,7 @@ class Graph {
     return adapter_ != nullptr && !adapter_->saved.contains(module);
   }
 
-  // Numbers the model's dropouts. Returns the first of these.
+  // Reserves `count` consecutive numbers for dropout sites, and returns the first.
   uint32_t new_noise_sites(uint32_t count) { return std::exchange(noise_sites_, noise_sites_ + count); }
 
   // Parameters declared from now on go into a new unit, or into the one that holds `weight`.
@@ -70,8 +70,8 @@ class Graph {
   // say to keep it.
   void recompute_with(Value value, Task recipe);
 
-  // Offers a value from which all that follows can be computed again. Each unit's first offer is taken as its
-  // input, which checkpointing keeps and a probe watches.
+  // Offers a value from which all that follows can be recomputed. A unit's first offer becomes its input,
+  // which gradient checkpointing keeps and a probe checks for non-finite values.
   void offer_input(Value value);
 
   // Has the loader add a column to each batch. Returns its place among BatchViews::columns.
@@ -87,17 +87,18 @@ class Graph {
   // Derivatives run in reverse order, and only for training.
   void on_backward(std::function<void()> derivative);
 
-  // Whether some task reads the value, so that changing it in place would mislead that task's derivative.
-  bool has_consumer(Value value) const { return consumed_.contains(value.id); }
+  // Announces an op that overwrites the value. Nothing may have read it yet, and the derivative of its
+  // producer must not read it. It is then kept for backward, whatever recipe it had.
+  void change_in_place(Value value);
 
   // The sum of the contributions so far, to be read. Columns that have none are zero.
   Value gradient(Value of);
-  // The same in memory of its own, for the derivative of an op that works in place.
+  // Like gradient(), but in unshared memory, for the derivative of an op that works in place.
   Value writable_gradient(Value of);
 
-  // Contributes through a place that the caller must then overwrite.
+  // Adds a term to the gradient of `of`, and returns the term, which the caller must then overwrite.
   Value new_contribution(Value of);
-  // The same for a kernel that can also add to its output, which saves a pass.
+  // Like new_contribution(), for a kernel that can also add to its output, which saves a pass.
   std::pair<Value, Result> accumulating_contribution(Value of);
   // Contributes a value that exists already, and that nothing writes again.
   void contribute(Value of, Value term);
@@ -136,10 +137,11 @@ class Graph {
   uint32_t noise_sites_ = 0;
   int units_ = 0;
   int unit_ = -1;
-  std::optional<int> unit_before_;  // Until the current one has its input.
+  std::optional<int> unit_before_;  // The previous unit, until the current unit has its input.
   int op_ = 0;
   std::vector<std::function<void()>> derivatives_;
   std::set<int> consumed_;
+  std::set<int> overwritten_;          // By an op that backward has passed.
   std::map<int, Gradient> gradients_;  // By activation.
 };
 

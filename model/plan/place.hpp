@@ -6,8 +6,8 @@
 
 namespace troupe {
 
-// Activations share memory if their lifetimes in the compute lane do not meet; a collective's operands live
-// until it is awaited. Lasting ones lie apart, in memory of their own.
+// Activations share memory if their lifetimes in the compute lane do not overlap; a collective's operands
+// live until it is awaited. Lasting activations lie apart, in memory of their own.
 struct ArenaSizes {
   int64_t passing = 0;  // Bytes.
   int64_t lasting = 0;

@@ -89,7 +89,7 @@ struct Drain {
   int unit;
   int buffer;
 };
-// Passes a unit to the optimizer, and takes it back updated.
+// Submit passes a unit to the optimizer, and Reclaim takes it back updated.
 struct Submit {
   int unit;
 };
@@ -107,7 +107,7 @@ namespace optimizer_lane {
 struct Measure {
   int unit;
 };
-// With offloaded state: brings the squared norm from the host, and later takes the decision there.
+// With offloaded state, Upload copies the squared norm from the host, and Download the decision to the host.
 struct Upload {};
 struct Download {};
 
@@ -139,7 +139,7 @@ struct Plan {
   std::vector<compute_lane::Instruction> compute;
   std::vector<shard_lane::Instruction> shards;
   std::vector<optimizer_lane::Instruction> optimizer;
-  Ticket tickets = 0;  // Those above count from 0 within the plan.
+  Ticket tickets = 0;  // How many the lanes use. They count from 0 within the plan.
   BufferSizes buffers;
 };
 

@@ -55,7 +55,7 @@ class Sharding {
   }
   Range weights(const Unit& unit) const { return shard_if(shards_weights(), unit); }
 
-  // The elements that this rank answers for in the gradient norm and in files. Over all ranks, every
+  // The elements that this rank counts in the gradient norm and writes to files. Over all ranks, every
   // element of the model is counted once.
   Range counted(const Unit& unit) const {
     return Range{tensor_.index == 0 ? 0 : unit.replicated.end, unit.size}.within(shard(unit));
@@ -75,7 +75,7 @@ class Sharding {
   Range shard_if(bool sharded, const Unit& unit) const { return sharded ? shard(unit) : Range{0, unit.size}; }
 
   int64_t stage_;
-  std::map<GroupKind, Axis> groups_;  // Those that units are sharded over.
+  std::map<GroupKind, Axis> groups_;  // The groups that units are sharded over.
   Axis tensor_;
   Offload offload_;
 };

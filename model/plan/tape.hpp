@@ -18,7 +18,7 @@ struct Activation {
   bool lasting = false;
   std::vector<float> initial;  // For a constant.
 
-  // If there is one, backward runs this again instead of keeping the activation. It writes nothing else.
+  // If set, backward reruns this task instead of keeping the activation. The task writes nothing else.
   std::optional<Task> recipe;
 
   // Even gradient checkpointing keeps it: it is a block's input, or a gradient.
@@ -30,8 +30,8 @@ struct Activation {
 
 // What a model asks of its rows.
 struct RowNeeds {
-  int64_t classes = 0;    // If it classifies them.
-  int64_t positions = 0;  // If they are learned, and so limited.
+  int64_t classes = 0;    // Zero unless the model classifies rows.
+  int64_t positions = 0;  // The limit on positions, if they are learned.
   int64_t token_types = 1;
 };
 
@@ -40,10 +40,10 @@ struct Tape {
   std::vector<Activation> activations;
   std::vector<Task> tasks;
   size_t forward_tasks = 0;
-  // In forward order, the units whose output is probed. A probe is a number that is finite if all of that is.
+  // The units whose output is probed, in forward order. A probe is a number that is finite if the output is.
   std::vector<int> probes;
   RowNeeds needs;
-  std::vector<TargetColumn> columns;  // That its batches must have.
+  std::vector<TargetColumn> columns;  // The columns that each batch must have.
   BatchShape capacity;
   std::optional<Value> logits;  // In generation.
 

@@ -67,9 +67,9 @@ struct Pass {
   BatchShape shape;
   BatchViews batch;
   View loss;                // One f64, which the pass adds to.
-  View tallies;             // Likewise; the tape says which.
+  View tallies;             // The pass adds to these too; Tape gives their layout.
   float target_weight = 1;  // One over the step's targets on all ranks.
-  // Both in device memory, and optional.
+  // `loss_scale` and `fault` are in device memory, and may be null.
   const double* loss_scale = nullptr;
   kernel::IndexFault* fault = nullptr;
   bool replaces_gradient = false;  // The task that is being bound is the first to contribute to its gradient.

@@ -7,7 +7,7 @@
 
 namespace troupe {
 
-// Its views have sizes, for the largest micro-batch, and no memory.
+// The call's views have the largest micro-batch's sizes, and no memory.
 struct PlannedCall {
   GroupKind group = GroupKind::world;
   Collective call;

@@ -7,7 +7,7 @@ namespace troupe {
 
 struct MergeRequest {
   WeightSources sources;
-  std::filesystem::path tokenizer;  // The folder that has it.
+  std::filesystem::path tokenizer;  // The folder that has the tokenizer.
   std::string model_name;
   DType dtype = DType::f32;  // A narrower type can round away much of a small adapter's change.
   bool allow_other_base = false;

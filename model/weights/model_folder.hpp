@@ -22,15 +22,15 @@ struct Companions {
 
 struct TrainedEnds {
   std::vector<int32_t> ids;    // The saved model must stop at each.
-  std::optional<int32_t> eos;  // The tokenizer's own, if it is among them.
+  std::optional<int32_t> eos;  // The tokenizer's EOS id, if it is among `ids`.
 };
 
 // `tokenizer` is a source's folder, or holds an edited copy.
 Companions read_companions(const WeightSources& sources, const std::filesystem::path& tokenizer,
                            const TrainedEnds& ends = {});
 
-// Both fill `folder` with everything that was trained but its weights' values: the config, its companions
-// and blank tensor files. A model's config gets the spellings of transformers 4 and 5.
+// Each fills `folder` with all of a trained model, or adapter, but the weights' values: the config, its
+// companions and blank tensor files. A model's config gets the spellings of transformers 4 and 5.
 void prepare_export(const Companions& companions, const ModelConfig& config, const Parameters& parameters,
                     DType dtype, const std::filesystem::path& folder);
 void prepare_adapter_export(const Companions& companions, const ModelConfig& config,

@@ -1,19 +1,73 @@
 #include "model/weights/peft.hpp"
 
 #include <fmt/format.h>
+#include <pcre2.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <memory>
 #include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
 
 #include "core/error.hpp"
 #include "io/weights/shard_index.hpp"
 #include "model/families/config_fields.hpp"
 #include "model/families/families.hpp"
-#include "model/weights/module_pattern.hpp"
 
 namespace troupe {
 namespace {
+
+// A regular expression for whole module names. PCRE2 reads it as PEFT's Python does, and can bound its work.
+// Both calls throw InputError: for bad syntax, and for a match that takes too many steps.
+class ModulePattern {
+ public:
+  explicit ModulePattern(std::string source);
+
+  bool matches(const std::string& module) const;
+
+ private:
+  [[noreturn]] void refuse(int code) const;
+
+  std::string source_;
+  std::shared_ptr<const pcre2_real_code_8> code_;
+};
+
+constexpr int most_match_steps = 100'000;
+
+PCRE2_SPTR bytes_of(const std::string& text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+
+ModulePattern::ModulePattern(std::string source) : source_(std::move(source)) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  pcre2_code* code = pcre2_compile(bytes_of(source_), source_.size(), PCRE2_ANCHORED | PCRE2_ENDANCHORED,
+                                   &error, &offset, nullptr);
+  if (code == nullptr) refuse(error);
+  code_.reset(code, pcre2_code_free);
+}
+
+bool ModulePattern::matches(const std::string& module) const {
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> limits(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  if (!data || !limits) throw std::bad_alloc();
+  pcre2_set_match_limit(limits.get(), most_match_steps);
+  const int result =
+      pcre2_match(code_.get(), bytes_of(module), module.size(), 0, 0, data.get(), limits.get());
+  if (result < 0 && result != PCRE2_ERROR_NOMATCH) refuse(result);
+  return result >= 0;
+}
+
+void ModulePattern::refuse(int code) const {
+  std::array<PCRE2_UCHAR, 256> reason{};
+  pcre2_get_error_message(code, reason.data(), reason.size());
+  throw InputError(
+      "lora_target_modules '{:.200}' is no regular expression that troupe can use ({}); list the modules "
+      "instead",
+      source_, reinterpret_cast<const char*>(reason.data()));
+}
 
 namespace fs = std::filesystem;
 

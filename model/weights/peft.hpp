@@ -15,7 +15,7 @@ constexpr const char* adapter_config_name = "adapter_config.json";
 // model.
 constexpr const char* adapter_labels_name = "adapter_labels.json";
 
-// In the header of the adapter's weights, since PEFT warns of keys that it does not know in the config.
+// A key in the header of the adapter's weights, since PEFT warns of unknown keys in the config.
 constexpr const char* base_fingerprint_key = "base_fingerprint";
 
 struct PeftAdapter {
@@ -30,7 +30,7 @@ struct PeftAdapter {
   void save_also(const std::vector<std::string>& modules);
 };
 
-// Both throw InputError for what troupe does not implement, and for modules that the model lacks.
+// This and read_adapter() throw InputError for what troupe does not implement, or modules the model lacks.
 PeftAdapter new_adapter(const Settings& settings, const ModelConfig& model,
                         bool skips_unknown_targets = false);
 // A model that was `cut_short` may lack some of the adapter's modules.
@@ -43,7 +43,7 @@ std::optional<std::string> base_revision(const std::filesystem::path& folder, co
 // A model's config with the vocabulary and the labels that a saved adapter gives it.
 ModelConfig config_under_adapter(const ModelConfig& model, const std::filesystem::path& folder);
 
-// As ranks get it. No adapter is the empty text.
+// The adapter as text, for the ranks. An empty string stands for no adapter.
 std::string encode_adapter(const std::optional<Adapter>& adapter);
 std::optional<Adapter> decode_adapter(const std::string& text);
 

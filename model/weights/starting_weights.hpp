@@ -30,11 +30,11 @@ class StartingWeights {
   // What may differ between the files and the model.
   struct Leeway {
     bool vocabulary = false;  // New rows are the mean of the stored ones.
-    bool head = false;        // A head of another shape starts afresh.
+    bool head = false;        // A head of another shape is newly initialised.
   };
   struct Findings {
     std::vector<std::string> fresh;   // The head's tensors that the files lack.
-    std::vector<std::string> unused;  // The model's files hold these too.
+    std::vector<std::string> unused;  // Tensors in the files that the model does not use.
   };
 
   // Throws InputError unless every tensor can be read.
@@ -49,7 +49,7 @@ class StartingWeights {
   // The type in which most of the trained weights are stored; f32 for a new adapter.
   DType stored_dtype() const;
 
-  // Of the first and the last row of each frozen tensor, as checkpoints of format 1 have it.
+  // A fingerprint of the first and last row of each frozen tensor, as checkpoints of format 1 have it.
   std::string sampled_fingerprint();
 
  private:
@@ -76,13 +76,13 @@ class StartingWeights {
   std::map<std::string, std::vector<float>> mean_rows_;
 };
 
-// Of every value of a model's or an adapter's weights. It does not depend on how they are cut into files, or
-// on their being stored in a wider type. `on_progress` may be empty.
+// A fingerprint of every value of a model's or an adapter's weights. It does not depend on how they are cut
+// into files, or on their being stored in a wider type. `on_progress` may be empty.
 std::string fingerprint_of(
     const TensorFiles& files,
     const std::function<void(int64_t bytes_done, int64_t bytes_total)>& on_progress = {});
 
-// Values of a weight that no file holds, drawn as transformers and PEFT draw them.
+// Newly initialises a weight that no file holds, as transformers and PEFT do.
 void draw_weights(Parameter::Role role, const TensorInfo& tensor, const Box& box, double deviation,
                   int64_t seed, View values);
 

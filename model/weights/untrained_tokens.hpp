@@ -14,8 +14,8 @@ struct UntrainedToken {
   int32_t twin = 0;  // An id with the same row.
 };
 
-// Nothing if the head is trained. The model must be able to say its `end_ids`, so those count as untrained if
-// they have even a near twin. Other targets may be ones that only prompts have.
+// Finds nothing if the head is trained. The model must be able to emit `end_ids`, so those count as untrained
+// even with a near twin. `other_ids` need an exact twin, since they may occur only in prompts.
 std::optional<UntrainedToken> find_untrained_token(const Parameters& parameters, StartingWeights& weights,
                                                    std::span<const int32_t> end_ids,
                                                    std::span<const int32_t> other_ids);

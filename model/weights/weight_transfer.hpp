@@ -32,12 +32,11 @@ class WeightTransfer {
   void load(const UnitSlice& slice, const Visitor& fill);
   void load(StartingWeights& weights, const UnitSlice& slice);
 
-  // These take f32, and throw Divergence rather than pass on a value that is not finite, also in the files'
-  // type.
+  // The slice must be f32. Throws Divergence for a value that is not finite, in f32 or in the files' type.
   void store(const UnitSlice& slice, const Visitor& take);
   uint64_t store(const TensorFiles& files, const UnitSlice& slice);
 
-  // What store() returned, if the files hold what it wrote.
+  // Checksums the slice in the files. It equals what store() returned if they still hold what it wrote.
   uint64_t checksum_in(const TensorFiles& files, const UnitSlice& slice);
 
  private:

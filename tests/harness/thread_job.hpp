@@ -6,6 +6,7 @@
 #include "actors/rank/backend.hpp"
 #include "actors/rank/driver.hpp"
 #include "actors/rank/hook.hpp"
+#include "actors/rank/rank.hpp"
 #include "comm/control/rank_protocol.hpp"
 #include "io/json_file.hpp"
 #include "model/objectives/cross_entropy.hpp"
@@ -33,7 +34,7 @@ struct Meddling {
   Trace* trace = nullptr;  // Of rank 0.
 
   Objective objective = cross_entropy;
-  std::function<std::unique_ptr<Driver>(const StepSchedule&)> make_driver;
+  decltype(RankOptions::make_driver) make_driver;
 };
 
 struct Trained {

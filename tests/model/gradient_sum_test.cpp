@@ -176,5 +176,25 @@ TEST(Graph, SumsTheGradientsOfAValuesConsumers) {
   }
 }
 
+TEST(Graph, RefusesToOverwriteWhatADerivativeReads) {
+  const Model model = [](Graph& graph) {
+    const Value output = graph.per_token(4, Placement::replicated);
+    graph.emit(zero(output));
+    graph.on_backward([=, &graph] { graph.emit(copy(output, graph.like(output))); });
+    graph.change_in_place(output);
+  };
+  EXPECT_DEATH(record(model, {.capacity = one_row}), "overwritten");
+}
+
+TEST(Graph, KeepsAValueThatIsOverwrittenAfterItsRecipe) {
+  const Model model = [](Graph& graph) {
+    const Value output = graph.per_token(4, Placement::replicated);
+    graph.emit(zero(output));
+    graph.recompute_with(output, zero(output));
+    graph.change_in_place(output);
+  };
+  EXPECT_FALSE(record(model, {.capacity = one_row}).activations.at(0).recipe);
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -45,5 +45,20 @@ TEST(Objective, AWeightScalesItsOwnRowsLossAndGradient) {
       tensors_near(change_between(start, all.weights, factor), change_between(start, first.weights), 1e-4));
 }
 
+TEST(Objective, HeldOutRowsHaveColumnsOfTheirOwn) {
+  const Scratch scratch;
+  const Flags job =
+      holding_out(fixture_job("qwen3"), scratch) | gradient_step() | Flags{{"eval_on_start", "true"}};
+  const Objective doubled_if_held_out = [](Graph& graph, const Head& head) {
+    const float weight = graph.training() ? 1 : 2;
+    add_log_loss(graph, head,
+                 graph.declare_column([=](int64_t, std::span<const int32_t>, int64_t) { return weight; }));
+  };
+  const Trained plain = train(job);
+  const Trained weighted = train(job, {.objective = doubled_if_held_out});
+  EXPECT_NEAR(weighted.steps.at(0).loss, plain.steps.at(0).loss, 1e-6);
+  EXPECT_NEAR(weighted.evaluations.at(0).loss, 2 * plain.evaluations.at(0).loss, 1e-5);
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -18,8 +18,7 @@ struct DeviceFloats {
   int64_t size = 0;
 };
 
-// A group is its name and its members. It has its own communicator and stream, so groups work at the same
-// time.
+// A name and members identify a group. Each has its own communicator and stream, so groups run concurrently.
 struct RankGroup {
   std::string name;
   std::vector<int64_t> members;  // Ascending.
@@ -48,8 +47,8 @@ class HookPlanner {
   // Zeroed, and valid for as long as the job.
   virtual DeviceFloats allocate(int64_t size) = 0;
 
-  // Each is made after every step, in this order within a group. All members must plan the same calls, which
-  // is checked before step 1. Calls on different groups may share only memory that they read.
+  // Each collective runs after every step, in planned order within its group. All members must plan the same
+  // calls, which is checked before step 1. Calls on different groups may share only memory that they read.
   virtual void all_gather(const RankGroup& group, DeviceFloats part, DeviceFloats whole) = 0;
   virtual void reduce_scatter(const RankGroup& group, DeviceFloats whole, DeviceFloats part) = 0;
   virtual void all_reduce(const RankGroup& group, DeviceFloats values) = 0;  // Sums in place.
@@ -63,7 +62,7 @@ class FinishedStep {
  public:
   virtual int64_t step() const = 0;
   virtual double loss_scale() const = 0;  // The gradient is this many times too large.
-  virtual bool skipped() const = 0;       // It overflowed in fp16.
+  virtual bool skipped() const = 0;       // The gradient overflowed in fp16.
 
   virtual std::vector<float> read(DeviceFloats from) = 0;
   // The next step's collectives see what is written.
@@ -81,8 +80,8 @@ class StepHook {
   // Before step 1, and again in the new process after a restart.
   virtual void plan(HookPlanner& planner) = 0;
 
-  // Once the gradient is there and the collectives are finished. The next step goes on meanwhile, up to its
-  // update.
+  // Called once the gradient is copied and the collectives have finished. The next step goes on meanwhile, up
+  // to its update.
   virtual void after_step(FinishedStep& step) = 0;
 };
 

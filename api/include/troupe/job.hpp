@@ -86,8 +86,8 @@ struct Ended {
   std::string message;  // Why it was refused or failed.
   int64_t steps_done = 0;
   std::optional<double> train_loss;  // The mean over all steps, if it succeeded.
-  std::optional<double> eval_loss;   // The latest, likewise.
-  std::string dtype;                 // That it computed in, such as "bfloat16", likewise.
+  std::optional<double> eval_loss;   // The latest, if it succeeded.
+  std::string dtype;                 // The compute type, such as "bfloat16", if it succeeded.
   int64_t slow_calls = 0;            // Attention calls and large matmuls that missed a GPU's fast path.
 
   bool succeeded() const { return state == State::succeeded; }

@@ -1,8 +1,8 @@
-#include "io/chat/jinja/parser.hpp"
-
+// Parses a whole template.
 #include <algorithm>
 
 #include "io/chat/jinja/expression_parser.hpp"
+#include "io/chat/jinja/syntax.hpp"
 
 namespace troupe::jinja {
 namespace {

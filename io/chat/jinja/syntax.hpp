@@ -80,4 +80,7 @@ struct Program {
   bool marks_generation = false;
 };
 
+// Throws InputError, naming the origin and the line, for bad or unsupported syntax.
+Program parse(std::string_view source, const std::string& origin);
+
 }  // namespace troupe::jinja

@@ -24,7 +24,7 @@ struct BatchHeader {
 // `ids`.
 using TargetColumn = std::function<float(int64_t row, std::span<const int32_t> ids, int64_t position)>;
 
-// Columns of i32, but for the last.
+// Every view is i32, except `columns`.
 struct BatchViews {
   View ids;            // [tokens]
   View positions;      // [tokens]: from 0 in each document.

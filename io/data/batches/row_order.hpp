@@ -37,8 +37,8 @@ class RowOrder {
   // Valid until a call for another epoch.
   std::span<const int64_t> train_rows(int64_t epoch);
 
-  // The store's rows that make up the training rows at these positions of an epoch. Only this call suits a
-  // store that grows, whose rows keep their order.
+  // The store's rows that make up the training rows at these positions of an epoch. This is the only call
+  // that works on a growing store, whose rows keep their order.
   std::vector<int64_t> documents_at(int64_t epoch, Range positions);
 
   // The most that any micro-batch will hold.

@@ -43,7 +43,7 @@ class TokenStore {
   // Fills size(row).tokens elements of each. Labels are unshifted: labels[i] is what position i - 1 predicts.
   void read(int64_t row, std::span<int32_t> ids, std::span<int32_t> labels) const;
 
-  // Likewise for a store that classifies. Returns the row's class.
+  // Like read(), for a store that classifies. Returns the row's class.
   int32_t read_classified(int64_t row, std::span<int32_t> ids, std::span<int32_t> token_types) const;
 
  private:

@@ -1,4 +1,4 @@
-// Turns a classifier's labels into the ids of its classes. find_classes is defined beside this.
+// Turns a classifier's labels into the ids of its classes. class_labels.cpp also defines find_classes.
 #pragma once
 
 #include <string>
@@ -14,7 +14,7 @@ class ClassIds {
   // The classes must outlive this. Unless `exactly`, a label may spell its class in another way.
   ClassIds(const Classes& classes, bool exactly);
 
-  // Throws InputError if the name could be either of two.
+  // Throws InputError if the label matches more than one class.
   std::optional<int32_t> named(const std::string& label) const;
 
   // Throws InputError unless the row's label is one of the classes.

@@ -20,8 +20,7 @@ struct EndTokens {
   std::optional<int32_t> turn_end;
 };
 
-// Both of those, as far as the folder has a tokenizer and a template that can be read: rows of ids need
-// neither.
+// Finds each token only if the folder has a readable tokenizer or template for it: rows of ids need neither.
 EndTokens end_tokens_in(const std::filesystem::path& folder);
 EndTokens end_tokens_in(const std::filesystem::path& folder, const Tokenizer& tokenizer);
 

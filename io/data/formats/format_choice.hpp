@@ -16,17 +16,17 @@ struct RowFormat {
   std::string words;
   RowContent content;
   EncodedRow (*encode)(RowColumns&, const RowContext&);
-  std::vector<std::string> needed;  // Columns, as are the optional ones.
+  std::vector<std::string> needed;  // Column names, as in `optional`.
   std::vector<std::string> optional;
   bool (*suits)(RowColumns&, const RowContext&) = nullptr;  // If the names of the columns do not decide.
 };
 
 class FormatChoice {
  public:
-  // Both must outlive this. Throws InputError if `names` has a column that no format for the model reads.
+  // The arguments must outlive this. Throws InputError if `names` has a column that no usable format reads.
   FormatChoice(const DatasetRequest& request, const ColumnNames& names);
 
-  // Throws InputError, without the place, if none fits.
+  // Throws InputError, without file:line, if no format fits.
   const RowFormat& of(RowColumns& row) const;
 
  private:

@@ -19,10 +19,10 @@ using ColumnNames = std::map<std::string, std::string, std::less<>>;
 // Reads items such as prompt=question. Throws InputError.
 ColumnNames parse_column_names(const std::vector<std::string>& items);
 
-// Every member throws InputError, to which the caller adds the place.
+// Every member throws InputError, to which the caller adds file:line.
 class RowColumns {
  public:
-  // The names must outlive the row. It lacks the `ignored` columns.
+  // `names` must outlive this. The `ignored` columns are left out.
   RowColumns(std::string_view record, const ColumnNames& names, std::span<const std::string> ignored);
 
   // A null counts as absent: tables write one where a row lacks a column.
@@ -40,7 +40,7 @@ class RowColumns {
   // Refuses a value that was too deep or too wide to be read whole.
   void check_whole(std::string_view name);
 
-  // Refuses other names for columns that the row does not have.
+  // Throws if `names` maps a name to a column that the row does not have.
   void check_names();
 
   // As the file spells it.

@@ -9,21 +9,21 @@
 
 namespace troupe {
 
-// Bad rows throw InputError with their place.
+// A bad row throws InputError with its file:line.
 class RowEncoder {
  public:
   // The request must outlive the encoder.
   explicit RowEncoder(const DatasetRequest& request);
   ~RowEncoder();
 
-  // The first record decides the format of all. The members below need it.
+  // The first record decides the format of all. Call this before the methods below.
   void choose_format(const Record& first);
 
   // Any number of threads may encode at once. A row that a job `has_taken` before is treated as under
   // continues_format_1.
   EncodedRow encode(const Record& record, bool has_taken = false) const;
 
-  // In words.
+  // The format's name, for messages.
   std::string format() const;
   bool knows_end_token() const;
 

@@ -1,5 +1,4 @@
-// The formats of rows. Each function gives a row its ids and labels, before truncation, and throws InputError
-// without the place.
+// The row formats. Each gives a row's ids and labels before truncation, or an InputError without file:line.
 #pragma once
 
 #include <span>
@@ -16,9 +15,9 @@ class Tokenizer;
 
 struct RowContext {
   const DatasetRequest& request;
-  std::span<const std::string> columns;  // That the format needs.
-  const Tokenizer* tokenizer = nullptr;  // If it has text.
-  const ChatTemplate* chat = nullptr;    // If it has conversations.
+  std::span<const std::string> columns;  // The columns that the format needs.
+  const Tokenizer* tokenizer = nullptr;  // Set if the format has text.
+  const ChatTemplate* chat = nullptr;    // Set if the format has conversations.
 
   std::span<const int32_t> end_ids;  // All that are known before any row.
   bool ends_turns = false;           // The template ends an answer with a control token.
@@ -30,14 +29,14 @@ struct RowContext {
     return request.positions > 0 ? std::min(request.positions, request.max_length) : request.max_length;
   }
 
-  // As much of the text as those can come from.
+  // The part of the text that longest() tokens can come from.
   std::string_view enough_of(std::string_view text) const;
 
   // Throws InputError if the tokenizer names none.
   const std::string& eos_token() const;
 };
 
-// Each is empty if the row has none, under either of its names.
+// Each returns an empty string if the row lacks the column under both of its names.
 std::string_view system_prompt_of(RowColumns& row);
 std::string_view alpaca_input_of(RowColumns& row);
 

@@ -11,7 +11,7 @@
 
 namespace troupe {
 
-// The library copies and prints recursively, and finds a key by going through all of them.
+// Limits on a value: the JSON library copies and prints recursively, and finds a key by linear search.
 constexpr size_t deepest_value = 64;
 constexpr size_t most_keys = 4096;
 

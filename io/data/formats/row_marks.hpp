@@ -1,5 +1,5 @@
 // The columns and keys with which a dataset says what is or is not to be learned. Those that troupe cannot
-// honour are refused: each function throws InputError, without the place.
+// honour are refused: each function throws InputError, without file:line.
 #pragma once
 
 #include <optional>

@@ -24,7 +24,7 @@ struct Turns {
   bool are_rewritten = false;                // Beyond renaming ShareGPT's keys and speakers.
 };
 
-// Leaves of a message's text only as much as the row's kept tokens can depend on.
+// Cuts a message's text to the part that the row's kept tokens can depend on.
 using Shortener = std::function<std::string(std::string_view text)>;
 
 // Adds the column's messages. Each gets a role in its usual spelling, and its content as one string, unless

@@ -17,7 +17,7 @@ __device__ int value_at(Seed seed, int64_t index) {
   return static_cast<int>((draw(seed, index) >> 16) * 5 >> 16) - 2;
 }
 
-__global__ void fill(View memory, Seed seed) {
+__global__ void fill_operand(View memory, Seed seed) {
   for_each_item(memory.cols,
                 [&](int64_t i) { write_element(memory, i, static_cast<float>(value_at(seed, i))); });
 }
@@ -62,7 +62,7 @@ MatmulCheck::MatmulCheck(Device& device, cudaStream_t stream, const kernel::Matm
     : bench_(device, stream) {
   const auto filled = [&](const View& like, int64_t step, Seed seed) {
     const View memory = bench_.allocate(like, extent_of(like, largest.batch.count, step));
-    launch(bench_.queue(), fill, item_grid(memory.cols), memory, seed);
+    launch(bench_.queue(), fill_operand, item_grid(memory.cols), memory, seed);
     return memory;
   };
   a_ = filled(largest.a, largest.batch.a_step, Seed::a);

@@ -10,7 +10,7 @@
 namespace troupe::cuda::cudnn {
 
 namespace operand {
-// The forward pass has those before output_gradient.
+// The forward pass has only the operands before output_gradient.
 enum Index : int {
   query,
   key,
@@ -79,7 +79,7 @@ struct Call {
 Call call_of(const kernel::Attention& call);
 Call call_of(const kernel::AttentionBackward& call);
 
-// Why cuDNN must not get the call on a GPU of this architecture (89 is Ada), if it must not. It is a clause.
+// Why cuDNN must not get the call on this architecture (89 is Ada), as a clause; or nothing if it may.
 std::optional<std::string> objection(const Call& call, int architecture);
 
 }  // namespace troupe::cuda::cudnn

@@ -30,7 +30,7 @@ std::vector<Extent> capacities_up_to(const Extent& largest);
 std::vector<GraphShape> graph_shapes(const Layout& layout, const Extent& capacity, int architecture,
                                      bool deterministic, int64_t workspace_limit);
 
-// As for a call: why cuDNN must not get this graph, if it must not.
+// Why cuDNN must not get this graph, as a clause; or nothing if it may.
 std::optional<std::string> objection(const GraphShape& shape);
 
 }  // namespace troupe::cuda::cudnn

@@ -48,9 +48,9 @@ class Planner {
 // Throws Refusal.
 std::unique_ptr<Planner> make_planner(int gpu, int architecture, cudaStream_t stream);
 
-// Both are for the GPU that `properties` describes in cuDNN's JSON, which need not be present, and throw
-// Refusal. The first takes a graph through all of planning but the compilation. The second compiles it too,
-// for which the driver must agree to load the code, and returns the bytes of its workspace.
+// Each checks a graph for the GPU that `properties` describes in cuDNN's JSON, which need not be present, and
+// throws Refusal. check_support does all of planning but the compilation. check_compilation also compiles,
+// for which the driver must agree to load the code, and returns the workspace's bytes.
 void check_support(const GraphShape& shape, int architecture, std::string_view properties);
 int64_t check_compilation(const GraphShape& shape, int architecture, std::string_view properties);
 

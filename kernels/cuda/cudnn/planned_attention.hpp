@@ -20,7 +20,7 @@ class PlannedAttention {
   // Has `run` take calls within the limits, as Trials::Run. It leaves the stream idle.
   using Check = std::function<Defect(const Extent& limits, bool compare, const Run& run)>;
 
-  // The options must have trials, and outlive it.
+  // `options` must have trials, and outlive this object.
   PlannedAttention(Device& device, int architecture, cudaStream_t stream, const GpuKernelOptions& options,
                    OpenPlanner open_planner);
 

@@ -64,10 +64,11 @@ TEST(Driver, SeparateCommandsGiveTheBitsOfWholeStepsInEveryLayout) {
   for (const Flags& layout : mixed_layouts()) {
     SCOPED_TRACE(testing::PrintToString(layout));
     const Trained whole = train(job | layout);
-    const Trained pieces =
-        train(job | layout, {.delay_seed = ++seed, .make_driver = [](const StepSchedule& schedule) {
-                               return std::make_unique<PiecemealDriver>(schedule);
-                             }});
+    const Trained pieces = train(
+        job | layout, {.delay_seed = ++seed,
+                       .make_driver = [](const StepSchedule& schedule, const control::Resumption& /*from*/) {
+                         return std::make_unique<PiecemealDriver>(schedule);
+                       }});
     EXPECT_TRUE(pieces.weights == whole.weights);
     ASSERT_EQ(pieces.saves.size(), 2);
     EXPECT_EQ(saved_checksums(pieces), saved_checksums(whole));

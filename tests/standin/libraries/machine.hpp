@@ -56,7 +56,7 @@ class Machine {
   void require_device_memory(const void* data, size_t bytes, size_t alignment, std::string_view what);
 
   Options options;
-  // Enqueues a kernel or a product, and counts it. The name must be a literal.
+  // Enqueues a kernel or a matmul, and counts it. The name must be a literal.
   void launch(CUstream_st& stream, const char* name, std::function<void()> body);
 
   Counts counts;
