@@ -136,6 +136,7 @@ struct LossReady {
   View fault;  // An IndexFault.
   BatchShape round_totals;
   Fences fences;
+  std::optional<View> scores;  // Of the last micro-batch's rows, on the host, if the objective yields them.
 };
 
 // Optimizer -> hook runner, if there is one -> trainer, once the device has really finished the round.
@@ -151,6 +152,7 @@ struct RoundDone {
   std::optional<int64_t> bad_gradient;
 
   std::vector<double> predictions;  // A classifier's, as kernel::CountPredictions counts them.
+  std::optional<View> scores;       // As in LossReady. The round after next overwrites them.
 };
 
 // Trainer -> optimizer, when no round is in flight. Without an id, it saves the final model.
@@ -208,13 +210,17 @@ struct GraceOver {
 
 struct Stop {};
 
+// Ends the job after the steps in progress, and saves its model.
+struct Finish {};
+
 }  // namespace message
 
 // With this many rounds begun, the trainer waits for the oldest to finish.
 constexpr int64_t rounds_in_flight = 2;
 
-using TrainerAddress = Address<message::Start, message::RoundDone, control::Saved, message::Exported,
-                               control::Pause, control::StopAfter, control::Fed, message::Failure>;
+using TrainerAddress =
+    Address<message::Start, message::RoundDone, control::Saved, message::Exported, control::Pause,
+            control::StopAfter, control::AfterEvaluation, control::Fed, message::Failure>;
 using LoaderAddress = Address<message::Round, message::EmptyBlock>;
 using BroadcasterAddress = Address<message::Round, message::FilledBlock, message::BlockShared,
                                    message::BlockCopied, message::BatchDone>;
@@ -235,6 +241,6 @@ using NodeAgentAddress = Address<message::Start, message::RankSaid, message::Ran
                                  message::MachineSilent, message::Stop>;
 using SupervisorAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
                                   message::MachineSilent, message::RendezvousOver, message::Beat,
-                                  message::GraceOver, message::RowsFed, message::Stop>;
+                                  message::GraceOver, message::RowsFed, message::Stop, message::Finish>;
 
 }  // namespace troupe

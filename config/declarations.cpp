@@ -40,6 +40,7 @@ std::vector<Declaration> declare() {
       SETTING("LoRA", lora_modules_to_save, "Modules to train in full, and to save with the adapter"),
       SETTING("LoRA", use_rslora, "Scale by lora_alpha / sqrt(lora_r) instead"),
 
+      SETTING("Tokenizer", chat_template, "The text of a Jinja chat template to use"),
       SETTING("Tokenizer", chat_template_path, "A Jinja file or a model folder whose chat template to use"),
       SETTING("Tokenizer", eos_token, "Takes the place of the tokenizer's end-of-sequence token"),
       SETTING("Tokenizer", pad_token, "The padding token of the saved tokenizer; training pads nothing"),
@@ -47,7 +48,12 @@ std::vector<Declaration> declare() {
       SETTING("Tokenizer", add_special_tokens, "The same, for special tokens"),
       SETTING("Tokenizer", resize_token_embeddings, "Give the embedding exactly one row for each token"),
 
-      SETTING("Data", dataset_name, "A JSON, JSON Lines, CSV, TSV or text file, or a folder of them"),
+      SETTING("Data", dataset_name, "Data files, folders or globs, or a dataset on the hub"),
+      SETTING("Data", dataset_config, "Which of a dataset's configs to read; by default its default one"),
+      SETTING("Data", dataset_revision, "The dataset's branch, tag or commit on the hub"),
+      SETTING("Data", dataset_train_split, "The split to train on"),
+      SETTING("Data", dataset_test_split, "The split to evaluate on"),
+      SETTING("Data", dataset_mixture, "Several datasets, each with its own split, columns and weight"),
       SETTING("Data", dataset_text_field, "The column that holds plain text; by default text"),
       SETTING("Data", dataset_columns, "Other names for columns, such as prompt=question completion=answer"),
       SETTING("Data", dataset_ignore_columns, "Columns to read the rows without"),
@@ -58,6 +64,8 @@ std::vector<Declaration> declare() {
               {.low = 2}),
       SETTING("Data", packing,
               "Join rows into packs of up to max_length tokens, or else 1024, each of which counts as a row"),
+      SETTING("Data", packing_strategy, "What packing does with a row that does not fit", {},
+              {"bfd", "bfd_split", "wrapped"}),
       SETTING("Data", train_sampling_strategy, "The order of rows in an epoch", {}, {"random", "sequential"}),
       SETTING("Data", dataloader_drop_last, "Drop an epoch's last global batch if it is short"),
       SETTING("Data", seed, "Seeds the order of rows, eval_split, dropout and new weights", any_seed),
@@ -82,6 +90,8 @@ std::vector<Declaration> declare() {
       SETTING("Layout", gpu_transport,
               "How GPUs exchange tensors; auto takes the first that passes the link test", {},
               {"auto", "nccl", "nccl_no_nvls", "nccl_no_p2p", "host"}),
+      SETTING("Layout", gpu_link, "What joins the GPUs, for estimating the time of a step", {},
+              {"auto", "pcie", "nvlink", "network"}),
       SETTING("Layout", link_test_timeout, "Seconds after which a group's start or link test counts as hung",
               {.low = 1, .high = 1e6}),
 
@@ -164,9 +174,12 @@ std::vector<Declaration> declare() {
       SETTING("Evaluation", metric_for_best_model, "What best means, by default loss", {},
               {"loss", "accuracy", "f1"}),
       SETTING("Evaluation", greater_is_better, "By default, unless the metric is a loss"),
+      SETTING("Evaluation", early_stopping_patience,
+              "End the job after this many evaluations without improvement", at_least_one),
+      SETTING("Evaluation", early_stopping_threshold, "An improvement must be greater than this"),
 
-      SETTING("Recovery", save_strategy, "When to save a checkpoint, besides after the last step", {},
-              {"no", "steps", "epoch"}),
+      SETTING("Recovery", save_strategy, "When to save a checkpoint; best saves after each best evaluation",
+              {}, {"no", "steps", "epoch", "best"}),
       SETTING("Recovery", save_steps, "Steps between checkpoints; below 1, a fraction of the run", positive),
       SETTING("Recovery", save_total_limit, "Keep only this many checkpoints; 0 keeps all"),
       SETTING("Recovery", save_only_model, "Save model folders, from which no run can resume"),
@@ -197,6 +210,13 @@ std::vector<Declaration> declare() {
       SETTING("Output", report_to, "Where else the log goes: tensorboard or none"),
       SETTING("Output", logging_dir, "Receives TensorBoard's files; by default a folder in output_dir/runs"),
       SETTING("Output", run_name, "A name for the run"),
+      SETTING("Output", wandb_project, "The run's project in Weights & Biases"),
+      SETTING("Output", wandb_entity, "The team that owns that project"),
+      SETTING("Output", wandb_run_group, "The run's group in that project"),
+      SETTING("Output", push_to_hub, "Upload the saved model with the hub's hf command"),
+      SETTING("Output", hub_model_id, "The repository to upload to; by default the name of output_dir"),
+      SETTING("Output", hub_revision, "The branch to upload to"),
+      SETTING("Output", hub_private_repo, "Whether a repository that the upload creates is private"),
   };
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "config/byte_count.hpp"
+#include "config/data_sets.hpp"
 #include "config/resolution.hpp"
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
@@ -24,8 +25,16 @@ void check_evaluation(const Settings& settings) {
 
 // The best model is taken from a checkpoint, so each checkpoint needs an evaluation of its own.
 void check_best_model(const Settings& settings) {
-  if (!settings.load_best_model_at_end) return;
-  if (settings.eval_dataset_name.empty() && settings.eval_split == 0)
+  const bool evaluates_on_the_way =
+      settings.eval_strategy.empty() ? settings.eval_steps.has_value() : settings.eval_strategy != "no";
+  if (settings.acts_on_evaluations() && (!evaluates_on_the_way || !settings.has_held_out_rows())) {
+    throw InputError(
+        "{} needs evaluations during the run; give eval_dataset_name or eval_split, and an eval_strategy of "
+        "steps or epoch",
+        settings.early_stopping_patience ? "early_stopping_patience" : "save_strategy best");
+  }
+  if (!settings.load_best_model_at_end || settings.save_strategy == "best") return;
+  if (!settings.has_held_out_rows())
     throw InputError("load_best_model_at_end needs held-out rows; give eval_dataset_name or eval_split");
   const std::string strategy = !settings.eval_strategy.empty() ? settings.eval_strategy
                                : settings.eval_steps           ? "steps"
@@ -33,7 +42,7 @@ void check_best_model(const Settings& settings) {
   if (strategy != settings.save_strategy || strategy == "no") {
     throw InputError(
         "load_best_model_at_end needs evaluations and saves that line up, but eval_strategy is {} and "
-        "save_strategy is {}; set both to steps, or both to epoch",
+        "save_strategy is {}; set both to steps or both to epoch, or save_strategy to best",
         strategy, settings.save_strategy);
   }
   const double eval_steps = settings.eval_steps.value_or(settings.logging_steps);
@@ -48,6 +57,8 @@ void check_best_model(const Settings& settings) {
 }
 
 }  // namespace
+
+bool Settings::has_held_out_rows() const { return eval_split > 0 || !held_out_sets(*this).empty(); }
 
 double Settings::initial_loss_scale() const {
   if (!fp16) return 1;

@@ -37,6 +37,7 @@ struct Settings {
   std::vector<std::string> lora_modules_to_save;
   bool use_rslora = false;
 
+  std::string chat_template;
   std::string chat_template_path;
   std::string eos_token;
   std::string pad_token;
@@ -45,6 +46,11 @@ struct Settings {
   bool resize_token_embeddings = false;
 
   std::string dataset_name;
+  std::string dataset_config;
+  std::string dataset_revision = "main";
+  std::string dataset_train_split = "train";
+  std::string dataset_test_split = "test";
+  std::string dataset_mixture;  // JSON. data_sets.hpp reads it.
   std::string dataset_text_field;
   std::vector<std::string> dataset_columns;
   std::vector<std::string> dataset_ignore_columns;
@@ -53,6 +59,7 @@ struct Settings {
   bool assistant_only_loss = false;
   std::optional<int64_t> max_length;
   bool packing = false;
+  std::string packing_strategy = "bfd";
   std::string train_sampling_strategy = "random";
   bool dataloader_drop_last = false;
   int64_t seed = 42;
@@ -69,6 +76,7 @@ struct Settings {
   int64_t ddp_timeout = 1800;
   std::string gpu_transport = "auto";
   int64_t link_test_timeout = 60;
+  std::string gpu_link = "auto";
 
   bool gradient_checkpointing = false;
   std::string offload_optimizer_device = "none";
@@ -121,6 +129,8 @@ struct Settings {
   bool load_best_model_at_end = false;
   std::string metric_for_best_model;
   std::optional<bool> greater_is_better;
+  std::optional<int64_t> early_stopping_patience;
+  double early_stopping_threshold = 0;
 
   std::string save_strategy = "steps";
   double save_steps = 500;
@@ -144,11 +154,27 @@ struct Settings {
   std::vector<std::string> report_to;
   std::string logging_dir;
   std::string run_name;
+  std::string wandb_project;
+  std::string wandb_entity;
+  std::string wandb_run_group;
+  bool push_to_hub = false;
+  std::string hub_model_id;
+  std::string hub_revision;
+  std::optional<bool> hub_private_repo;
+
+  bool has_training_data() const { return !dataset_name.empty() || !dataset_mixture.empty(); }
+  // Whether held-out rows come from files of their own, or from eval_split.
+  bool has_held_out_rows() const;
 
   bool trains_adapter() const { return use_peft || !adapter_name_or_path.empty(); }
 
   // As in transformers, naming a metric is enough for the best checkpoint to be found and kept.
-  bool tracks_best() const { return load_best_model_at_end || !metric_for_best_model.empty(); }
+  bool tracks_best() const {
+    return load_best_model_at_end || !metric_for_best_model.empty() || acts_on_evaluations();
+  }
+
+  // Whether an evaluation's result decides what the ranks do next.
+  bool acts_on_evaluations() const { return early_stopping_patience || save_strategy == "best"; }
 
   // The tokens in a pack. Without rows to go by, a plan also takes a row to have so many.
   int64_t pack_length() const { return max_length.value_or(1024); }

@@ -39,11 +39,12 @@ StepSchedule::StepSchedule(const Settings& settings, const Mesh& mesh, int64_t t
       epoch_{{0, train_rows}, settings.per_device_train_batch_size, mesh.data_size()},
       evaluation_{{0, eval_rows}, settings.per_device_eval_batch_size, mesh.data_size()},
       global_batch_(global_batch_on(mesh, settings)),
-      steps_per_epoch_(batches_in(train_rows, global_batch_, settings)),
+      steps_per_epoch_(train_rows > 0 ? batches_in(train_rows, global_batch_, settings) : 1),
       shift_((origin.epoch + 1) * steps_per_epoch_ -
              batches_in(train_rows - origin.rows, global_batch_, settings) - origin.step),
-      steps_(settings.max_steps > 0 ? settings.max_steps
-                                    : fraction_of(steps_per_epoch_, settings.num_train_epochs) - shift_),
+      steps_(train_rows == 0          ? 0
+             : settings.max_steps > 0 ? settings.max_steps
+                                      : fraction_of(steps_per_epoch_, settings.num_train_epochs) - shift_),
       warmup_steps_(settings.warmup_steps > 0
                         ? count_or_fraction("warmup_steps", settings.warmup_steps, steps_)
                         : fraction_of(steps_, settings.warmup_ratio)),

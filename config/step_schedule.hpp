@@ -28,7 +28,8 @@ int64_t global_batch_for(const Settings& settings);
 
 class StepSchedule {
  public:
-  // A resumed job has the steps after `origin`. Throws InputError if an epoch would have no step.
+  // A resumed job has the steps after `origin`. One without training rows has none, and only evaluates.
+  // Throws InputError if an epoch would have no step.
   StepSchedule(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows,
                Cursor origin = {});
   StepSchedule(const Settings& settings, const Workload& workload)

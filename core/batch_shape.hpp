@@ -37,7 +37,8 @@ struct Workload {
   int64_t eval_rows = 0;
   BatchShape train_capacity;
   BatchShape eval_capacity;
-  Cursor origin;  // Where in its data the job starts or resumes.
+  Cursor origin;       // Where in its data the job starts or resumes.
+  bool trains = true;  // If not, all weights are frozen, and there are only held-out rows.
 };
 
 }  // namespace troupe

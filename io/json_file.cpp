@@ -131,6 +131,8 @@ nlohmann::json read_sorted_json_object(const fs::path& path, const JsonLimits& l
   }
 }
 
-void write_json(const fs::path& path, const Json& json) { write_file(path, json.dump(2) + "\n"); }
+std::string json_file_text(const Json& json) { return json.dump(2) + "\n"; }
+
+void write_json(const fs::path& path, const Json& json) { write_file(path, json_file_text(json)); }
 
 }  // namespace troupe

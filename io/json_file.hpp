@@ -29,6 +29,7 @@ Json read_json_object(const std::filesystem::path& path, const JsonLimits& limit
 // Like read_json_object with sorted keys, for objects too large for a linear search of their keys.
 nlohmann::json read_sorted_json_object(const std::filesystem::path& path, const JsonLimits& limits = {});
 
+std::string json_file_text(const Json& json);
 void write_json(const std::filesystem::path& path, const Json& json);
 
 }  // namespace troupe

@@ -13,6 +13,9 @@ namespace troupe {
 
 class RowFeed;
 
+// To evaluate or predict, a job reads only eval_dataset_name, and saves nothing.
+enum class JobTask { train, evaluate, predict };
+
 struct JobRequest {
   GivenSettings settings;
   Environment environment;
@@ -20,7 +23,8 @@ struct JobRequest {
   std::stop_token stop;
   Launch launch;
   bool saves_when_stopped = false;
-  std::stop_token cancel;   // Ends the job without saving, even after `stop`. Request `stop` with it.
+  std::stop_token cancel;  // Ends the job without saving, even after `stop`. Request `stop` with it.
+  JobTask task = JobTask::train;
   bool only_plans = false;  // A job that is only planned may be for GPUs that this host lacks.
 
   // For `troupe verify`: the number of layers to cut the model to, and a folder for GradientDump.

@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "model/families/families.hpp"
-#include "model/weights/starting_weights.hpp"
+#include "model/weights/peft.hpp"
 #include "model/weights/weight_transfer.hpp"
 
 namespace troupe {
@@ -15,14 +15,21 @@ namespace {
 // A longer prompt goes through in pieces.
 constexpr int64_t most_tokens_at_once = 256;
 
-Program generation_program(const std::filesystem::path& folder, int64_t context) {
+ModelConfig config_of(const WeightSources& sources) {
+  const ModelConfig config = ModelConfig::read(sources.model / "config.json");
+  return sources.adapter.empty() ? config : config_under_adapter(config, sources.adapter);
+}
+
+Program generation_program(const ModelConfig& config, const std::filesystem::path& adapter_folder,
+                           int64_t context) {
   const RecordingOptions options{.purpose = Purpose::generation,
                                  .capacity = {std::min(context, most_tokens_at_once), 1, 1},
                                  .context = context};
-  const ModelConfig config = ModelConfig::read(folder / "config.json");
   if (row_needs_of(config).classes > 0)
     config.refuse("model_type", "troupe runs such a model as a classifier, which cannot continue a text");
-  return build_program(make_model(config, {}, yield_logits), options, Sharding(0, {}, {}));
+  std::optional<Adapter> adapter;
+  if (!adapter_folder.empty()) adapter = read_adapter(adapter_folder, config).adapter;
+  return build_program(make_model(config, adapter, yield_logits), options, Sharding(0, {}, {}));
 }
 
 }  // namespace
@@ -66,9 +73,10 @@ std::vector<int32_t> stop_ids(const std::filesystem::path& folder, const Tokeniz
   return stops;
 }
 
-Generator::Generator(const std::filesystem::path& folder, int64_t context, Device& device, Kernels& kernels)
+Generator::Generator(const WeightSources& sources, int64_t context, Device& device, Kernels& kernels)
     : context_(context),
-      program_(generation_program(folder, context)),
+      config_(config_of(sources)),
+      program_(generation_program(config_, sources.adapter, context)),
       layout_(program_.tape.capacity),
       arena_(device.allocate(Memory::device, DType::u8, program_.arena.passing, "activations")),
       host_batch_(device.allocate(Memory::host, DType::i32, layout_.elements(), "the prompt")),
@@ -77,8 +85,8 @@ Generator::Generator(const std::filesystem::path& folder, int64_t context, Devic
       stream_(device.make_stream("compute")),
       executor_(program_, arena_.view(), device, kernels, *stream_) {
   const Parameters& parameters = program_.tape.parameters;
-  StartingWeights weights(ModelConfig::read(folder / "config.json"), parameters, {folder});
-  weights.check({});
+  StartingWeights weights(config_, parameters, sources);
+  weights.check({.vocabulary = config_.size("vocab_size") != config_of({sources.model}).size("vocab_size")});
   WeightTransfer transfer(parameters, device, *stream_);
   for (int unit = 0; unit < std::ssize(parameters.units); ++unit) {
     const View memory =

@@ -6,6 +6,7 @@
 #include "core/random.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "model/plan/executor.hpp"
+#include "model/weights/starting_weights.hpp"
 
 namespace troupe {
 
@@ -30,8 +31,8 @@ struct Completion {
 
 class Generator {
  public:
-  // `context` bounds a sequence's length. Throws InputError if the folder's model is not supported.
-  Generator(const std::filesystem::path& folder, int64_t context, Device& device, Kernels& kernels);
+  // `context` bounds a sequence's length. Throws InputError if the model is not supported.
+  Generator(const WeightSources& sources, int64_t context, Device& device, Kernels& kernels);
 
   // Returns the new ids, without the stop id. Throws InputError for an id out of range.
   std::vector<int32_t> complete(std::span<const int32_t> prompt, const Completion& completion);
@@ -40,6 +41,7 @@ class Generator {
   void run(std::span<const int32_t> ids);
 
   const int64_t context_;
+  const ModelConfig config_;
   const Program program_;
   const BatchLayout layout_;
   Buffer arena_;

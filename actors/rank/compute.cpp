@@ -11,9 +11,14 @@ Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device,
       arena_(device.allocate(Memory::device, DType::u8, plan.arena_bytes(),
                              "activations; `troupe plan` proposes layouts that fit")),
       tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * tally_bytes(), "the loss")),
+      scores_(plan.evaluation.tape.logits),
       training_(plan.training, arena_.view(), device, kernels, stream),
       evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
-      lane_(&Plan::compute) {}
+      lane_(&Plan::compute) {
+  if (!scores_) return;
+  const View scores = evaluation_.view_of(reads(scores_));
+  host_scores_ = device.allocate(Memory::host, scores.dtype, rounds_in_flight * scores.size(), "the scores");
+}
 
 void Compute::on(const message::Round& round) {
   lane_.add(round);
@@ -89,14 +94,27 @@ bool Compute::run(compute_lane::GiveBack loan) {
 
 bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
   const message::BatchReady batch = *take(batches_);
+  const std::optional<View> scores = copy_scores(batch.header.shape.targets);
   const Fences done{stream_.record()};
   directory_.broadcaster.send(message::BatchDone{batch.buffer, done});
   if (lane_.agenda().at_last_micro_batch()) {
     const Pass pass = pass_into(round_tally());
     directory_.optimizer.send(message::LossReady{pass.loss, pass.tallies, View::bytes_of(pass.fault),
-                                                 batch.header.round_totals, done});
+                                                 batch.header.round_totals, done, scores});
   }
   return true;
+}
+
+std::optional<View> Compute::copy_scores(int64_t rows) {
+  if (!scores_ || !lane_.agenda().round().evaluates()) return std::nullopt;
+  const View all = evaluation_.view_of(reads(scores_));
+  const int64_t first = lane_.agenda().round().index % rounds_in_flight * all.size();
+  const View copy = host_scores_.view()
+                        .elements({first, first + all.size()})
+                        .reshaped(all.rows, all.cols)
+                        .row_range({0, rows});
+  if (rows > 0) stream_.copy(all.row_range({0, rows}), copy);
+  return copy;
 }
 
 Compute::Tally* Compute::round_tally() const {

@@ -47,13 +47,16 @@ class Compute {
     return static_cast<int64_t>(sizeof(Tally)) + tally_count_ * size_of(DType::f64);
   }
   Pass pass_into(Tally* tally) const;
+  std::optional<View> copy_scores(int64_t rows);
 
   const double* loss_scale_;
   const int64_t tally_count_;
   Stream& stream_;
   const Directory& directory_;
   Buffer arena_;
-  Buffer tallies_;  // One for each round in flight.
+  Buffer tallies_;                     // One for each round in flight.
+  const std::optional<Value> scores_;  // If the objective yields any in evaluation.
+  Buffer host_scores_;                 // Room for each round in flight.
   Executor training_;
   Executor evaluation_;
 

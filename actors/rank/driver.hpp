@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "comm/control/rank_protocol.hpp"
 #include "config/step_schedule.hpp"
 #include "core/saved_state.hpp"
 
@@ -41,6 +42,13 @@ class Driver {
   virtual std::optional<Command> next(std::optional<int64_t> rows_fed) = 0;
 
   virtual double learning_rate(int64_t updates_made) const = 0;
+
+  // Whether the next command depends on an order that the supervisor has yet to send.
+  virtual bool awaits_order() const { return false; }
+  virtual void obey(control::AfterEvaluation /*order*/) {}
+
+  // Makes the step that has been begun the last.
+  virtual void end_after_this_step() {}
 };
 
 }  // namespace troupe

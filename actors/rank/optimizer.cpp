@@ -117,6 +117,7 @@ bool Optimizer::run(optimizer_lane::TakeLoss /*take*/) {
   decider_.stream.copy(ready->tallies, totals_buffer().tallies());
   decider_.stream.copy(ready->fault, View::bytes_of(totals_buffer().fault()));
   round_totals_ = ready->round_totals;
+  scores_ = ready->scores;
   return true;
 }
 
@@ -170,11 +171,13 @@ bool Optimizer::run(optimizer_lane::Report /*report*/) {
   const StepTotalsBuffer host = host_totals(round.index % rounds_in_flight);
   decider_.stream.copy(totals_buffer().memory(), host.memory());
   decider_.stream.zero(totals_buffer().summed());
-  directory_.when_done(decider_.stream, [&directory = directory_, host, round,
-                                         round_totals = std::exchange(round_totals_, {})] {
-    const message::RoundDone done = host.read(round, round_totals);
-    directory.hook_runner ? directory.hook_runner.send(done) : directory.trainer.send(done);
-  });
+  directory_.when_done(
+      decider_.stream, [&directory = directory_, host, round, round_totals = std::exchange(round_totals_, {}),
+                        scores = std::exchange(scores_, std::nullopt)] {
+        message::RoundDone done = host.read(round, round_totals);
+        done.scores = scores;
+        directory.hook_runner ? directory.hook_runner.send(done) : directory.trainer.send(done);
+      });
   return true;
 }
 

@@ -74,6 +74,7 @@ class Optimizer {
   bool settled_ = false;
   int64_t loans_ = 0;  // Loans of the state that the checkpointer has yet to return.
   BatchShape round_totals_;
+  std::optional<View> scores_;
   std::deque<message::UnitSubmitted> submitted_;
   std::deque<message::LossReady> losses_;
   std::deque<message::CollectiveEnqueued> enqueued_;

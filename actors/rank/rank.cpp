@@ -34,7 +34,7 @@ RowOrder open_rows(const control::Assignment& assignment, const Settings& settin
   stores.reserve(assignment.stores.size());
   for (const int descriptor : assignment.stores)
     stores.emplace_back(File::duplicate(descriptor, "the tokenised dataset"));
-  return {settings, std::move(stores)};
+  return {settings, std::move(stores), assignment.workload.trains};
 }
 
 }  // namespace
@@ -96,6 +96,8 @@ class Rank::Parts {
   void obey(const control::Order& order) const {
     if (const auto* stop = std::get_if<control::StopAfter>(&order)) return directory_.trainer.send(*stop);
     if (const auto* fed = std::get_if<control::Fed>(&order)) return directory_.trainer.send(*fed);
+    if (const auto* next = std::get_if<control::AfterEvaluation>(&order))
+      return directory_.trainer.send(*next);
     directory_.trainer.send(std::get<control::Pause>(order));
   }
 

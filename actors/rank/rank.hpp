@@ -42,7 +42,7 @@ class Rank {
   // any actor or stream.
   control::Finished run();
 
-  // Takes Pause, StopAfter and Fed, from any thread.
+  // Takes Pause, StopAfter, AfterEvaluation and Fed, from any thread.
   void obey(const control::Order& order) const;
 
  private:

@@ -8,6 +8,25 @@
 #include "model/scores.hpp"
 
 namespace troupe {
+namespace {
+
+control::Predicted predictions_from(int64_t round, View scores) {
+  control::Predicted predicted{round};
+  std::vector<float> row(scores.cols);
+  for (int64_t index = 0; index < scores.rows; ++index) {
+    convert(scores.row_range({index, index + 1}).data, scores.dtype, row.data(), DType::f32, scores.cols);
+    const auto best = std::ranges::max_element(row);
+    double sum = 0;
+    for (const float score : row) sum += std::exp(static_cast<double>(score) - *best);
+    if (!std::isfinite(sum))
+      throw Divergence("the model's scores are not finite; use bf16 or fp32, or check its weights");
+    predicted.classes.push_back(best - row.begin());
+    predicted.probabilities.push_back(1 / sum);
+  }
+  return predicted;
+}
+
+}  // namespace
 
 Trainer::Trainer(const Settings& settings, Driver& driver, const RankPlan& plan, Ticket hook_tickets,
                  const control::Resumption& resumption, bool rows_are_fed, const Directory& directory,
@@ -37,8 +56,9 @@ void Trainer::on(const message::RoundDone& done) {
   check(round, done, loss);
   const kernel::UpdateState& update = done.update;
   updates_ = {update.updates, update.loss_scale, update.spent_credit, update.clean_steps};
+  if (done.scores) on_round_(predictions_from(round.index, *done.scores));
   begin_rounds();
-  report(done, loss);
+  if (!done.scores) report(done, loss);
   if (round.save) announce(*round.save);
   report_saves();
   end_if_idle();
@@ -53,6 +73,7 @@ void Trainer::report(const message::RoundDone& done, double loss) {
       const Scores scores = score_predictions(done.predictions);
       evaluation.accuracy = scores.accuracy;
       evaluation.f1 = scores.f1;
+      evaluation.class_counts = done.predictions;
     }
     return on_round_(evaluation);
   }
@@ -74,7 +95,8 @@ void Trainer::announce(const SaveId& save) {
 }
 
 void Trainer::end_if_idle() {
-  if (!in_flight_.empty() || (driver_.has_commands_left() && !stopping_)) return;
+  if (!in_flight_.empty() || driver_.awaits_order() || (driver_.has_commands_left() && !stopping_)) return;
+  if (plan_.trained_units().empty()) return on_end_(nullptr);
   const bool is_first_call = !std::exchange(ending_, true);
   if (is_first_call && !driver_.has_commands_left()) {
     if (updates_.updates == 0) {
@@ -113,7 +135,13 @@ void Trainer::on(control::Pause /*pause*/) {
 
 void Trainer::on(control::StopAfter stop) {
   round_limit_ = stop.rounds;
-  stopping_ = true;
+  (stop.finishes ? finishing_ : stopping_) = true;
+  begin_rounds();
+  end_if_idle();
+}
+
+void Trainer::on(control::AfterEvaluation order) {
+  driver_.obey(order);
   begin_rounds();
   end_if_idle();
 }
@@ -160,8 +188,13 @@ void Trainer::check(const message::Round& round, const message::RoundDone& done,
 }
 
 void Trainer::begin_rounds() {
-  while (std::ssize(in_flight_) < rounds_in_flight && driver_.has_commands_left() &&
-         rounds_ != round_limit_) {
+  while (true) {
+    if (rounds_ == round_limit_ && std::exchange(finishing_, false)) {
+      round_limit_.reset();
+      driver_.end_after_this_step();
+    }
+    if (std::ssize(in_flight_) == rounds_in_flight || !driver_.has_commands_left() || rounds_ == round_limit_)
+      return;
     const std::optional<Command> command = driver_.next(rows_fed_);
     if (!command) return;
     begin(*command);

@@ -37,6 +37,7 @@ class Trainer {
   void on(const control::Saved& saved);
   void on(control::Pause);
   void on(control::StopAfter stop);
+  void on(control::AfterEvaluation order);
   void on(control::Fed fed);
   void on(const message::Failure& failure);
 
@@ -66,7 +67,8 @@ class Trainer {
   std::optional<int64_t> rows_fed_;
   int64_t rounds_ = 0;
   std::optional<int64_t> round_limit_;
-  bool stopping_ = false;  // The limit is final.
+  bool stopping_ = false;   // The limit is final.
+  bool finishing_ = false;  // At the limit, the driver is to wind the job up.
   bool ending_ = false;
   int64_t step_saved_;  // The last one from which the run could resume.
   int64_t saves_pending_ = 0;

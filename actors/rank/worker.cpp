@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "actors/rank/gradient_dump.hpp"
+#include "actors/rank/prediction_driver.hpp"
 #include "actors/rank/rank.hpp"
 #include "actors/rank/remembered_trials.hpp"
 #include "actors/rank/trainer.hpp"
@@ -50,8 +51,9 @@ class Worker {
 
   control::Finished train(const HookMaker& make_hooks) {
     const auto on_report = [this](const control::Report& report) {
-      const bool is_own =
-          std::holds_alternative<control::Saved>(report) || std::holds_alternative<control::Paused>(report);
+      const bool is_own = std::holds_alternative<control::Saved>(report) ||
+                          std::holds_alternative<control::Paused>(report) ||
+                          std::holds_alternative<control::Predicted>(report);
       if (index_ == 0 || is_own) link_.report(report);
       send_trace();
     };
@@ -66,6 +68,12 @@ class Worker {
                           gpu_ != nullptr,
                           gpu_ ? &trials_ : nullptr};
     RankOptions options{index_, on_report};
+    if (assignment_.predicts) {
+      options.objective = yield_scores;
+      options.make_driver = [](const StepSchedule& schedule, const control::Resumption& /*from*/) {
+        return std::make_unique<PredictionDriver>(schedule);
+      };
+    }
     if (make_hooks) hooks_ = make_hooks();
     if (!assignment_.gradient_folder.empty())
       hooks_.push_back(std::make_unique<GradientDump>(assignment_.gradient_folder));

@@ -8,10 +8,12 @@
 #include "actors/rank/checkpointer.hpp"
 #include "actors/supervisor/job_outcome.hpp"
 #include "core/error.hpp"
+#include "job/output/hub_upload.hpp"
 #include "job/output/resumption.hpp"
 #include "job/row_feed.hpp"
 #include "job/setup/hardware.hpp"
 #include "job/setup/job_summary.hpp"
+#include "model/families/config_fields.hpp"
 
 namespace troupe {
 namespace {
@@ -77,15 +79,16 @@ void Supervisor::prepare() {
         "{} now holds the model that an interrupted job had finished; to train that further, run this again",
         settings.output_dir);
   }
+  if (!settings.trace.empty()) trace_.emplace(settings.trace);
+  if (!trains()) return job_->describe(observer_.log());
   if (settings.tracks_best()) best_.emplace(*job_, output_->path(), checkpoints_->lineage(), observer_);
   final_model_.emplace(*job_, output_->staging(), observer_.log());
   checkpoints_->check_space(job_->schedule(),
                             job_->checkpoint_bytes(settings.save_only_model) +
                                 History::expected_bytes_in_checkpoint(job_->schedule()),
                             best_.has_value());
-  if (!settings.trace.empty()) trace_.emplace(settings.trace);
   job_->describe(observer_.log());
-  if (TensorBoardLog::is_wanted(settings)) tensorboard_.emplace(settings, observer_.log());
+  trackers_.emplace(settings, request_.environment, checkpoints_->lineage(), observer_.log());
   if (job_->workload().origin.step == job_->schedule().steps())
     observer_.log().warn("the checkpoint is at the job's last step, so nothing is left to train");
 }
@@ -131,7 +134,8 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
   if (start_.resumption.step < job_->workload().origin.step)
     throw RunError("the checkpoint that the job resumed from is no longer sound");
   best_ ? best_->take_up(attempt_->history, checkpoint) : attempt_->history.set_best(std::nullopt);
-  if (tensorboard_) tensorboard_->take_up(attempt_->history);
+  start_.resumption.is_last_step = best_ && best_->is_out_of_patience(attempt_->history);
+  if (trackers_) trackers_->take_up(attempt_->history);
   start_.transport = retries_->transport();
   start_.kernel_faults = retries_->kernel_faults();
   job_->begin_attempt(start_);
@@ -213,6 +217,7 @@ void Supervisor::on(message::RendezvousOver /*over*/) {
 void Supervisor::conclude(const std::exception_ptr& error) {
   if (request_.feed != nullptr) request_.feed->close(!error);
   if (remote_nodes_) remote_nodes_->tell_all(outcome_of(error));
+  if (trackers_) trackers_->conclude(error);
   if (!error || !attempt_ || !checkpoints_->newest_step()) return;
   if (!observer_.has_console())
     return observer_.log().info("The run is saved up to step {}", *checkpoints_->newest_step());
@@ -330,7 +335,7 @@ void Supervisor::stop_if_starved() {
 void Supervisor::on(message::Stop /*stop*/) {
   if (attempt_ && is_everyone(attempt_->finished)) return;
   if (!attempt_ || request_.cancel.stop_requested()) throw JobStopped();
-  if (stopping_) return;
+  if (stopping_ || (finishing_ && is_everyone(attempt_->ready))) return;
   if (const std::optional<PostMortem::Finding>& cause = attempt_->post_mortem.cause()) {
     observer_.log().warn("stopping without a save, since {}", cause->text);
     throw JobStopped();
@@ -340,6 +345,13 @@ void Supervisor::on(message::Stop /*stop*/) {
   observer_.log().warn("stopping once the steps in progress are done and saved{}",
                        observer_.has_console() ? "; a second signal ends the job at once" : "");
   tell_all(control::Pause{});
+}
+
+// Ranks that are not ready yet, also after a restart, are told once they are.
+void Supervisor::on(message::Finish /*finish*/) {
+  if (stopping_ || std::exchange(finishing_, true)) return;
+  observer_.log().info("Ending the job once the steps in progress are done");
+  if (attempt_ && is_everyone(attempt_->ready)) tell_all(control::Pause{});
 }
 
 void Supervisor::hear(int64_t rank, control::Hello /*hello*/) { local_ranks_->greet(rank); }
@@ -371,8 +383,9 @@ void Supervisor::hear(int64_t rank, const control::Ready& memory) {
   ++attempt_->ready;
   attempt_->watchdog.note_ready(rank);
   observer_.on_ranks(attempt_->board.statuses());
+  if (finishing_ && is_everyone(attempt_->ready)) tell_all(control::Pause{});
   // Rank 0 reports the rounds, and may do so before another rank's readiness arrives.
-  if (rank == 0) observer_.on_start(job_->schedule(), start_.resumption.step);
+  if (rank == 0 && trains()) observer_.on_start(job_->schedule(), start_.resumption.step);
   on(message::RowsFed{});
 }
 
@@ -385,16 +398,29 @@ void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
   ask_for_rows();
   stop_if_starved();
   if (!entry) return;
-  if (tensorboard_) tensorboard_->follow(attempt_->history);
+  if (trackers_) trackers_->follow(attempt_->history);
   observer_.on_logged(*entry);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::EvaluationDone& evaluation) {
   attempt_->history.add(evaluation);
-  if (best_) best_->consider(attempt_->history, evaluation);
-  if (tensorboard_) tensorboard_->follow(attempt_->history);
+  if (!trains()) return;
+  const control::AfterEvaluation order =
+      best_ ? best_->consider(attempt_->history, evaluation) : control::AfterEvaluation{};
+  if (setup_->settings.acts_on_evaluations()) tell_all(order);
+  if (trackers_) trackers_->follow(attempt_->history);
   observer_.on_evaluation(evaluation);
+  if (order.stops && evaluation.step < job_->schedule().steps())
+    observer_.log().info("Stopping early, after {} evaluations without improvement",
+                         *setup_->settings.early_stopping_patience);
   attempt_->saves.release(attempt_->history);
+}
+
+void Supervisor::hear(int64_t rank, const control::Predicted& predicted) {
+  const Mesh& mesh = setup_->mesh;
+  attempt_
+      ->predicted[{predicted.round, mesh.replica(rank).index, mesh.axis(GroupKind::sequence, rank).index}] =
+      predicted;
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Note& note) {
@@ -421,7 +447,7 @@ void Supervisor::hear(int64_t /*rank*/, const control::Saved& saved) { attempt_-
 
 void Supervisor::hear(int64_t /*rank*/, control::Paused paused) {
   attempt_->rounds_begun = std::max(attempt_->rounds_begun, paused.rounds_begun);
-  if (is_everyone(++attempt_->paused)) tell_all(control::StopAfter{attempt_->rounds_begun});
+  if (is_everyone(++attempt_->paused)) tell_all(control::StopAfter{attempt_->rounds_begun, finishing_});
 }
 
 void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
@@ -439,7 +465,7 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   if (!finished.exported && attempt_->post_mortem.cause())
     throw RunError("{}", attempt_->post_mortem.cause()->text);
   if (!finished.exported) throw JobStopped();
-  publish();
+  if (trains()) publish();
   tell_all(control::Dismiss{});
   // A rank that died just now will not be heard of again.
   if (attempt_->post_mortem.cause()) succeed();
@@ -448,8 +474,8 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
 void Supervisor::publish() {
   if (best_) best_->load_into(output_->staging(), attempt_->history);
   attempt_->history.close();
-  final_model_->complete(attempt_->history);
-  if (tensorboard_) tensorboard_->follow(attempt_->history);
+  final_model_->complete(attempt_->history, result());
+  if (trackers_) trackers_->follow(attempt_->history);
   job_->check_export();
   if (request_.cancel.stop_requested()) throw JobStopped();
   observer_.on_publishing(result(), output_->staging());
@@ -476,10 +502,20 @@ void Supervisor::hear(int64_t rank, const control::Failed& failed) {
                                                         job_->rows_of(failed.step)));
 }
 
-void Supervisor::succeed() { on_success_(result()); }
+void Supervisor::succeed() {
+  if (std::exchange(succeeded_, true)) return;
+  if (setup_->settings.push_to_hub) upload_model(setup_->settings, request_, observer_);
+  on_success_(result());
+}
 
 JobResult Supervisor::result() const {
-  JobResult result = attempt_->history.result(setup_->settings.output_dir);
+  JobResult result =
+      attempt_->history.result(setup_->settings.output_dir, setup_->settings.load_best_model_at_end);
+  if (job_->inputs().needs.classes > 0) result.class_names = read_labels(job_->inputs().config);
+  for (const auto& [place, part] : attempt_->predicted) {
+    std::ranges::copy(part.classes, std::back_inserter(result.predicted.classes));
+    std::ranges::copy(part.probabilities, std::back_inserter(result.predicted.probabilities));
+  }
   result.transport = start_.transport;
   result.link_faults = retries_->link_faults();
   result.dtype = setup_->settings.dtype();
@@ -490,6 +526,7 @@ JobResult Supervisor::result() const {
 
 std::string Supervisor::moment() const {
   if (!attempt_ || !is_everyone(attempt_->ready)) return "while the job was starting";
+  if (!trains()) return "in the pass over the rows";
   if (attempt_->history.steps_done() == job_->schedule().steps()) return "after the last step";
   return fmt::format("in step {}", attempt_->history.steps_done() + 1);
 }

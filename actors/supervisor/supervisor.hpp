@@ -3,6 +3,7 @@
 // of other machines through their node agents.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <set>
 
@@ -18,8 +19,8 @@
 #include "job/output/history.hpp"
 #include "job/output/output_folder.hpp"
 #include "job/output/pending_saves.hpp"
-#include "job/output/tensorboard_log.hpp"
 #include "job/output/trace_file.hpp"
+#include "job/output/trackers.hpp"
 
 namespace troupe {
 
@@ -40,6 +41,7 @@ class Supervisor {
   void on(message::GraceOver over);
   void on(message::RowsFed);
   void on(message::Stop);
+  void on(message::Finish);
 
   // After the last message: tells the node agents how the job ended, and the user how to go on.
   void conclude(const std::exception_ptr& error);
@@ -54,6 +56,8 @@ class Supervisor {
     PostMortem post_mortem;
     RankBoard board;
     std::map<int64_t, std::optional<Trial>> trials;  // By rank.
+    // By round, data rank and sequence rank, which is the order of their rows.
+    std::map<std::array<int64_t, 3>, control::Predicted> predicted;
     bool exporting = false;
     int64_t slow_calls = 0;
     int64_t ready = 0;
@@ -96,6 +100,7 @@ class Supervisor {
   void hear(int64_t rank, const control::Ready& memory);
   void hear(int64_t rank, const control::StepDone& step);
   void hear(int64_t rank, const control::EvaluationDone& evaluation);
+  void hear(int64_t rank, const control::Predicted& predicted);
   void hear(int64_t rank, const control::Note& note);
   void hear(int64_t rank, const control::Trying& trying);
   void hear(int64_t rank, const control::Traced& traced);
@@ -105,6 +110,7 @@ class Supervisor {
   void hear(int64_t rank, control::Finished finished);
   void hear(int64_t rank, const control::Failed& failed);
 
+  bool trains() const { return request_.task == JobTask::train; }
   bool is_everyone(int64_t count) const { return count == setup_->mesh.ranks(); }
   std::string moment() const;
 
@@ -123,7 +129,7 @@ class Supervisor {
   std::optional<FinalModel> final_model_;
   std::optional<BestModel> best_;
   std::optional<TraceFile> trace_;
-  std::optional<TensorBoardLog> tensorboard_;
+  std::optional<Trackers> trackers_;
 
   std::vector<std::vector<std::string>> gpu_ids_;  // By machine.
   std::optional<Retries> retries_;
@@ -131,6 +137,8 @@ class Supervisor {
   int64_t spare_memory_ = std::numeric_limits<int64_t>::max();  // The least that any other machine has.
   machines::StartRanks start_;                                  // Of the current attempt.
   bool stopping_ = false;
+  bool finishing_ = false;  // The job is to end early, with its model.
+  bool succeeded_ = false;
   bool starved_ = false;  // The job is stopping because the fed rows ended early.
   std::optional<Attempt> attempt_;
   std::optional<LocalRanks> local_ranks_;

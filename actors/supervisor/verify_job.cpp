@@ -31,7 +31,8 @@ JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
       ids != setup.resolved.end())
     request.settings.insert(*ids);
   for (const char* name : {"eval_dataset_name", "eval_steps", "eval_on_start", "load_best_model_at_end",
-                           "trace", "report_to", "resume_from_checkpoint", "warmup_steps", "warmup_ratio"})
+                           "early_stopping_patience", "push_to_hub", "trace", "report_to",
+                           "resume_from_checkpoint", "warmup_steps", "warmup_ratio"})
     request.settings.erase(name);
   // DeepSpeed's schedules cannot do without a warm-up.
   if (has_deepspeed_schedule(setup.settings))

@@ -15,10 +15,11 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, TrainCommand, PlanCommand, DataCommand, VerifyCommand,
-                             GenerateCommand, MergeCommand, DemoCommand, DoctorCommand, ServeCommand,
-                             KeysCommand, SubmitCommand, StatusCommand, ListCommand, LogsCommand,
-                             SteerCommand, WorkerArguments, SurveyArguments, ReaderArguments>;
+using Command =
+    std::variant<PrintCommand, TrainCommand, EvaluateCommand, PredictCommand, ExportCommand, PlanCommand,
+                 DataCommand, VerifyCommand, GenerateCommand, MergeCommand, DemoCommand, DoctorCommand,
+                 ServeCommand, KeysCommand, SubmitCommand, StatusCommand, ListCommand, LogsCommand,
+                 SteerCommand, WorkerArguments, SurveyArguments, ReaderArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

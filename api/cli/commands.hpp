@@ -22,6 +22,21 @@ void run_command(const TrainCommand& command, const Environment& environment);
 JobResult train_on_console(const GivenSettings& given, const Environment& environment,
                            const std::optional<Launch>& launch = {});
 
+struct EvaluateCommand : JobArguments {};
+void run_command(const EvaluateCommand& command, const Environment& environment);
+
+struct PredictCommand : JobArguments {
+  std::string output_file;
+};
+void run_command(const PredictCommand& command, const Environment& environment);
+
+struct ExportCommand {
+  std::string model_name_or_path;  // A checkpoint.
+  std::string output_dir;
+  bool overwrite_output_dir = false;
+};
+void run_command(const ExportCommand& command, const Environment& environment);
+
 struct PlanCommand : JobArguments {};
 void run_command(const PlanCommand& command, const Environment& environment);
 
@@ -39,7 +54,10 @@ void run_command(const VerifyCommand& command, const Environment& environment);
 
 struct GenerateCommand {
   std::string model_name_or_path;
-  std::string model_revision = "main";
+  std::string adapter_name_or_path;
+  std::string model_revision;
+  std::string system_prompt;
+  bool allow_other_base = false;
   std::vector<std::string> prompts;
   bool chat = false;               // Each prompt is a user's turn.
   std::vector<int32_t> input_ids;  // Instead of prompts, for a model with no tokenizer.

@@ -32,11 +32,15 @@ void add_generate(CLI::App& app, Command& chosen) {
   const auto [generate, command] =
       add_command<GenerateCommand>(app, "generate", "Continue a prompt with a saved model", chosen);
   generate.option_defaults()->always_capture_default();
-  generate
-      .add_option("--model_name_or_path", command.model_name_or_path, "A model folder, or a name on the hub")
-      ->required();
+  generate.add_option("--model_name_or_path", command.model_name_or_path,
+                      "A model, an adapter or a checkpoint, or a name on the hub");
+  generate.add_option("--adapter_name_or_path", command.adapter_name_or_path, "An adapter for that model");
+  generate.add_flag("--allow_other_base", command.allow_other_base,
+                    "Take the adapter although it was trained on other weights");
   generate.add_option("--model_revision", command.model_revision,
                       "The branch, tag or commit to fetch from the hub");
+  generate.add_option("--system_prompt", command.system_prompt,
+                      "Opens each conversation, and implies --chat");
   generate.add_option("--prompt", command.prompts, "The text to continue; may be repeated")
       ->allow_extra_args(false)
       ->default_str("");
@@ -59,12 +63,28 @@ void add_generate(CLI::App& app, Command& chosen) {
   generate.add_flag("--json", command.json, "Print the completions as JSON");
 }
 
+void add_predict(CLI::App& app, Command& chosen) {
+  const auto [predict, command] = add_command<PredictCommand>(
+      app, "predict", "Write a classifier's label and score for each row", chosen);
+  predict.add_option("--output_file", command.output_file, "Receives a line of JSON for each row")
+      ->required();
+}
+
+void add_export(CLI::App& app, Command& chosen) {
+  const auto [options, command] =
+      add_command<ExportCommand>(app, "export", "Write a checkpoint's model or adapter", chosen);
+  options.add_option("--model_name_or_path", command.model_name_or_path, "A checkpoint's folder")->required();
+  options.add_option("--output_dir", command.output_dir, "Receives the model")->required();
+  options.add_flag("--overwrite_output_dir", command.overwrite_output_dir,
+                   "Replace a model that is already there");
+}
+
 void add_merge(CLI::App& app, Command& chosen) {
   const auto [merge, command] =
       add_command<MergeCommand>(app, "merge", "Fold a LoRA adapter into its model", chosen);
   merge
       .add_option("--adapter_name_or_path", command.adapter_name_or_path,
-                  "A PEFT adapter's folder, or a name on the hub")
+                  "A PEFT adapter's folder or checkpoint, or a name on the hub")
       ->required();
   merge.add_option("--model_name_or_path", command.model_name_or_path,
                    "By default the model that the adapter names");
@@ -130,10 +150,16 @@ void add_local_commands(CLI::App& app, Command& chosen) {
                            chosen);
   add_data(app, chosen);
   add_verify(app, chosen);
+  add_command<EvaluateCommand>(app, "evaluate", "Score a model, an adapter or a checkpoint on some rows",
+                               chosen);
+  add_predict(app, chosen);
   add_generate(app, chosen);
+  add_export(app, chosen);
   add_merge(app, chosen);
   add_doctor(app, chosen);
-  for (const char* name : {"demo", "train", "generate", "merge"}) app.get_subcommand(name)->group("Training");
+  for (const char* name : {"demo", "train"}) app.get_subcommand(name)->group("Training");
+  for (const char* name : {"evaluate", "predict", "generate", "export", "merge"})
+    app.get_subcommand(name)->group("Using a model");
   for (const char* name : {"plan", "data", "verify", "doctor"})
     app.get_subcommand(name)->group("Checking a job");
   add_survey(app, chosen);

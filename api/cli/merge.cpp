@@ -18,26 +18,18 @@ void run_command(const MergeCommand& command, const Environment& environment) {
                        .allow_other_base = command.allow_other_base,
                        .allow_unused_weights = command.allow_unused_weights,
                        .threads = available_cores()};
-  const Environment hub = with_cache_dir(environment, command.cache_dir);
   Console console(environment);
-  WeightSources& sources = request.sources;
-  sources.adapter = find_adapter(command.adapter_name_or_path, hub, console);
-  std::string model = command.model_name_or_path;
-  if (model.empty()) {
-    const ModelConfig config = ModelConfig::read(sources.adapter / adapter_config_name);
-    model = config.text("base_model_name_or_path", "");
-    if (model.empty())
-      config.refuse("base_model_name_or_path", "name the adapter's model with --model_name_or_path");
-  }
-  const std::string revision = command.model_revision.empty()
-                                   ? base_revision(sources.adapter, model).value_or("main")
-                                   : command.model_revision;
-  sources.model = find_model(model, revision, hub, console);
+  ModelFinder finder(with_cache_dir(environment, command.cache_dir), environment.temporary_folder(), console);
+  const ModelNames names =
+      finder.completed({command.model_name_or_path, command.adapter_name_or_path, command.model_revision});
+  const std::string& model = names.model;
+  const WeightSources& sources = request.sources = finder.find(names);
   request.model_name = model;
   request.tokenizer = tokenizer_folder_of(sources);
 
   std::error_code ignored;
-  for (const std::filesystem::path& source : {sources.model, sources.adapter}) {
+  for (const std::filesystem::path& source :
+       {sources.model, sources.adapter, std::filesystem::path(names.adapter), std::filesystem::path(model)}) {
     if (std::filesystem::equivalent(source, command.output_dir, ignored))
       throw InputError(
           "output_dir {} is one of the two folders to merge, which would be lost; choose another",

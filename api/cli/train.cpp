@@ -5,6 +5,7 @@
 #include "api/cli/commands.hpp"
 #include "api/cli/console.hpp"
 #include "api/cli/json_output.hpp"
+#include "api/cli/scoring.hpp"
 #include "config/settings_notes.hpp"
 #include "io/hub/hub_settings.hpp"
 #include "job/setup/job_setup.hpp"
@@ -35,6 +36,7 @@ JobResult train_on_console(const GivenSettings& given, const Environment& enviro
           mention_default_accelerate_file(given, environment, observer.log());
         result = run_job(request, observer);
         if (request.launch.machine != 0) return;
+        if (result.eval_f1) observer.log().info(class_table(result));
         observer.log().info("Trained on {} tokens in {} ({:.0f} tokens/s). The model is in {}", result.tokens,
                             duration_text(result.seconds),
                             static_cast<double>(result.tokens) / result.seconds, result.output_dir.string());
@@ -52,11 +54,9 @@ void run_command(const TrainCommand& command, const Environment& environment) {
             {"num_tokens", result.tokens},
             {"train_runtime", result.seconds},
             {"train_loss", result.train_loss},
-            {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()},
             {"dtype", name_of(result.dtype)},
             {"slow_calls", result.slow_calls}};
-  if (result.eval_accuracy) json["eval_accuracy"] = *result.eval_accuracy;
-  if (result.eval_f1) json["eval_f1"] = *result.eval_f1;
+  json.update(scores_json(result));
   if (result.best)
     json.update({{"best_global_step", result.best->step}, {"best_metric", result.best->metric}});
   print_json(json);

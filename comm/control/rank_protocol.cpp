@@ -24,7 +24,8 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
               m.loss_scale, m.skipped);
   TROUPE_WIRE(control::Note, m.text, m.is_warning);
   TROUPE_WIRE(control::Trying, m.trial);
-  TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.accuracy, m.f1);
+  TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.accuracy, m.f1, m.class_counts);
+  TROUPE_WIRE(control::Predicted, m.round, m.classes, m.probabilities);
   TROUPE_WIRE(control::Traced, m.spans);
   TROUPE_WIRE(SaveId, m.step, m.only_model);
   TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
@@ -37,11 +38,12 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
 
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
               m.model_files, m.adapter_files, m.new_head, m.export_folder, m.saving_folder, m.gradient_folder,
-              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.gpu, m.transport,
+              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.predicts, m.gpu, m.transport,
               m.kernel_faults, m.address);
   TROUPE_WIRE(control::KeyValue, m.value);
   TROUPE_WIRE(control::Pause, );
-  TROUPE_WIRE(control::StopAfter, m.rounds);
+  TROUPE_WIRE(control::StopAfter, m.rounds, m.finishes);
+  TROUPE_WIRE(control::AfterEvaluation, m.saves, m.stops);
   TROUPE_WIRE(control::Fed, m.rows);
   TROUPE_WIRE(control::Noted, );
   TROUPE_WIRE(control::Dismiss, );

@@ -59,6 +59,14 @@ struct EvaluationDone {
   // A classifier's. F1 is that of class 1 if there are two, and otherwise the mean over the classes.
   std::optional<double> accuracy;
   std::optional<double> f1;
+  std::vector<double> class_counts;  // As kernel::CountPredictions counts them. The log does not keep them.
+};
+
+// The likeliest class of each row that this rank had in a round, and its probability.
+struct Predicted {
+  int64_t round = 0;
+  std::vector<int64_t> classes;
+  std::vector<double> probabilities;
 };
 
 // Something that the user should know, such as which attention path is in use.
@@ -117,8 +125,8 @@ struct Failed {
   int64_t step = 0;  // The training step whose numbers were not finite, if there is one.
 };
 
-using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Note, Trying, Traced,
-                            Pulse, Saving, Saved, Paused, Finished, Failed>;
+using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Predicted, Note, Trying,
+                            Traced, Pulse, Saving, Saved, Paused, Finished, Failed>;
 
 // From the supervisor
 
@@ -138,6 +146,7 @@ struct Resumption {
   int64_t step = 0;
   bool evaluated = false;  // An evaluation after that step is done.
   UpdateHistory updates;
+  bool is_last_step = false;  // Early stopping has ended the run there.
 };
 
 // The answer to Hello. Everything in it has been checked.
@@ -161,6 +170,7 @@ struct Assignment {
   // leaders of batch groups inherit them.
   std::vector<int> stores;
   bool rows_are_fed = false;  // The first store grows, and a step must wait to be told of its rows.
+  bool predicts = false;      // A classifier reports each held-out row's class, and no loss.
   std::optional<int> gpu;     // None for the CPU.
   Transport transport = Transport::nccl;
   KernelFaults kernel_faults;
@@ -177,6 +187,13 @@ struct Pause {};
 
 struct StopAfter {
   int64_t rounds = 0;
+  bool finishes = false;  // The step reached counts as the job's last, so the model is saved.
+};
+
+// The answer to EvaluationDone, for which ranks wait if Settings::acts_on_evaluations().
+struct AfterEvaluation {
+  bool saves = false;
+  bool stops = false;
 };
 
 // The store of fed rows now reaches this far. All ranks hear it before any Pause that follows.
@@ -188,7 +205,7 @@ struct Noted {};
 
 struct Dismiss {};
 
-using Order = std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, Fed, Dismiss>;
+using Order = std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, AfterEvaluation, Fed, Dismiss>;
 
 std::string encode(const Report& report);
 std::string encode(const Order& order);

@@ -13,6 +13,7 @@ void SupervisorLink::receive(const std::string& frame) {
   control::Order order = control::decode_order(frame);
   const std::lock_guard lock(mutex_);
   if (std::holds_alternative<control::Pause>(order) || std::holds_alternative<control::StopAfter>(order) ||
+      std::holds_alternative<control::AfterEvaluation>(order) ||
       std::holds_alternative<control::Fed>(order)) {
     if (on_steering_) on_steering_(order);
     return;

@@ -46,9 +46,9 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::KernelFaults, m.fatal_trials, m.one_hung);
   TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest);
   TROUPE_WIRE(Cursor, m.step, m.epoch, m.rows);
-  TROUPE_WIRE(Workload, m.train_rows, m.eval_rows, m.train_capacity, m.eval_capacity, m.origin);
+  TROUPE_WIRE(Workload, m.train_rows, m.eval_rows, m.train_capacity, m.eval_capacity, m.origin, m.trains);
   TROUPE_WIRE(UpdateHistory, m.updates, m.loss_scale, m.spent_credit, m.clean_steps);
-  TROUPE_WIRE(control::Resumption, m.checkpoint, m.step, m.evaluated, m.updates);
+  TROUPE_WIRE(control::Resumption, m.checkpoint, m.step, m.evaluated, m.updates, m.is_last_step);
 
   }  // namespace adaptor
 }

@@ -44,6 +44,7 @@ struct DatasetOptions {
   // places in its order, with no target, and no row is refused for what it would lose.
   bool continues_format_1 = false;
   std::optional<Classes> classes;  // Present if the model classifies rows.
+  bool ignores_labels = false;     // Rows to classify need none, and all get class 0.
 };
 
 struct DatasetRequest : DatasetOptions {

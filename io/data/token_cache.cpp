@@ -20,7 +20,7 @@ auto option_fields(Options& o) {
   return std::tie(o.path, o.split, o.held_out_path, o.held_out_rows, o.template_origin, o.vocabulary_size,
                   o.positions, o.end_ids, o.max_length, o.max_length_is_context, o.text_field, o.columns,
                   o.ignored_columns, o.completion_only_loss, o.assistant_only_loss, o.allow_dropped_content,
-                  o.continues_format_1, o.classes);
+                  o.continues_format_1, o.classes, o.ignores_labels);
 }
 
 template <class Question>

@@ -3,6 +3,7 @@
 #include <spdlog/logger.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "io/checkpoint/piece_files.hpp"
 #include "io/checkpoint/weight_copy.hpp"
@@ -22,7 +23,7 @@ BestModel::BestModel(const PreparedJob& job, fs::path output, std::vector<std::s
       greater_is_better_(settings_.greater_is_better.value_or(metric_ != "loss")) {
   if (metric_ != "loss" && !job.inputs().rows->train_store().classifies())
     throw InputError("metric_for_best_model is {}, which only a classifier has; use loss", metric_);
-  if (settings_.load_best_model_at_end) check_schedule();
+  if (settings_.load_best_model_at_end && settings_.save_strategy != "best") check_schedule();
 }
 
 // Both rhythms are regular, so the first two saves speak for all.
@@ -63,7 +64,7 @@ void BestModel::take_up(History& history, const std::optional<Checkpoint>& resum
   std::vector<BestCheckpoint> candidates;
   for (const control::EvaluationDone& evaluation : history.evaluations()) {
     const bool is_recorded = recorded && recorded->step == evaluation.step;
-    const bool was_saved = evaluation.step > 0 && schedule_.saves_after(evaluation.step);
+    const bool was_saved = may_be_saved(evaluation.step);
     if (!metric_in(evaluation) || !(is_recorded || was_saved)) continue;
     // A name is that of a folder beside the checkpoint that records it.
     const fs::path name = is_recorded ? recorded->path : fs::path(CheckpointStore::name_for(evaluation.step));
@@ -95,13 +96,41 @@ void BestModel::take_up(History& history, const std::optional<Checkpoint>& resum
 }
 
 // A checkpoint that only a stop has made does not count, so that stopping never changes the result.
-void BestModel::consider(History& history, const control::EvaluationDone& evaluation) const {
+bool BestModel::may_be_saved(int64_t step) const {
+  return step > 0 && (schedule_.saves_after(step) || settings_.save_strategy == "best");
+}
+
+bool BestModel::beats_best(const History& history, const control::EvaluationDone& evaluation) const {
   const std::optional<double> metric = metric_in(evaluation);
-  if (!metric || evaluation.step == 0 || !schedule_.saves_after(evaluation.step)) return;
-  if (history.best() && !is_better(*metric, history.best()->metric)) return;
-  history.set_best(candidate(evaluation, evaluation.step == resumed_step_
-                                             ? resumed_path_
-                                             : fs::path(CheckpointStore::name_for(evaluation.step))));
+  return metric && (!history.best() || is_better(*metric, history.best()->metric));
+}
+
+control::AfterEvaluation BestModel::consider(History& history,
+                                             const control::EvaluationDone& evaluation) const {
+  const bool is_best = may_be_saved(evaluation.step) && beats_best(history, evaluation);
+  if (is_best) {
+    history.set_best(candidate(evaluation, evaluation.step == resumed_step_
+                                               ? resumed_path_
+                                               : fs::path(CheckpointStore::name_for(evaluation.step))));
+  }
+  return {.saves = is_best && settings_.save_strategy == "best", .stops = is_out_of_patience(history)};
+}
+
+// As in transformers, an improvement within the threshold does not count, but raises the bar.
+bool BestModel::is_out_of_patience(const History& history) const {
+  if (!settings_.early_stopping_patience || !history.ends_with_evaluation()) return false;
+  std::optional<double> best;
+  int64_t misses = 0;
+  for (const control::EvaluationDone& evaluation : history.evaluations()) {
+    const std::optional<double> metric = metric_in(evaluation);
+    if (!metric || evaluation.step == 0) continue;
+    const bool improves = !best || is_better(*metric, *best);
+    misses = improves && (!best || std::abs(*metric - *best) > settings_.early_stopping_threshold)
+                 ? 0
+                 : misses + 1;
+    if (improves) best = metric;
+  }
+  return misses >= *settings_.early_stopping_patience;
 }
 
 Manifest BestModel::open(const BestCheckpoint& best, const History& history) const {
@@ -123,8 +152,12 @@ Manifest BestModel::open(const BestCheckpoint& best, const History& history) con
   }
 }
 
-void BestModel::load_into(const fs::path& model, const History& history) const {
+void BestModel::load_into(const fs::path& model, History& history) const {
   if (!settings_.load_best_model_at_end) return;
+  // A job that was ended early may be at its best, off the schedule.
+  if (history.ends_with_evaluation() && beats_best(history, history.evaluations().back()))
+    history.set_best(
+        candidate(history.evaluations().back(), CheckpointStore::name_for(history.steps_done())));
   const std::optional<BestCheckpoint>& best = history.best();
   if (!best)
     return observer_.log().warn("no checkpoint has an evaluation, so the model is that of the last step");

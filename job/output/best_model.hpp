@@ -17,12 +17,17 @@ class BestModel {
   // Called at the start of each attempt. Chooses the best again among the undamaged checkpoints.
   void take_up(History& history, const std::optional<Checkpoint>& resumed);
 
-  void consider(History& history, const control::EvaluationDone& evaluation) const;
+  control::AfterEvaluation consider(History& history, const control::EvaluationDone& evaluation) const;
+
+  // Whether early stopping ends the run at the history's last step.
+  bool is_out_of_patience(const History& history) const;
 
   // With load_best_model_at_end, puts the best weights in place of the last ones. Throws RunError.
-  void load_into(const std::filesystem::path& model, const History& history) const;
+  void load_into(const std::filesystem::path& model, History& history) const;
 
  private:
+  bool may_be_saved(int64_t step) const;
+  bool beats_best(const History& history, const control::EvaluationDone& evaluation) const;
   void check_schedule() const;
   std::optional<double> metric_in(const control::EvaluationDone& evaluation) const;
   bool is_better(double metric, double than) const {

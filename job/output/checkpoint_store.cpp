@@ -9,7 +9,9 @@
 #include "config/number.hpp"
 #include "io/checkpoint/piece_files.hpp"
 #include "io/checksum.hpp"
+#include "job/output/job_files.hpp"
 #include "job/output/resumption.hpp"
+#include "model/weights/model_folder.hpp"
 
 namespace troupe {
 namespace {
@@ -40,7 +42,8 @@ bool has_pieces(const fs::path& checkpoint) {
 bool is_another_programs(const fs::path& checkpoint) {
   if (is_present(checkpoint / Manifest::file_name) || has_pieces(checkpoint)) return false;
   return is_file(checkpoint) || has_file(checkpoint, [](const std::string& name) {
-           return name != "trainer_state.json" && name != superseded_mark && !name.starts_with("log-");
+           return name != "trainer_state.json" && name != superseded_mark && name != job_file_name &&
+                  name != ModelOutline::folder_in("") && !name.starts_with("log-");
          });
 }
 
@@ -137,11 +140,13 @@ std::optional<Manifest> CheckpointStore::peek(const Settings& settings) {
 CheckpointStore::CheckpointStore(const Settings& settings, const JobRequest& request,
                                  const OutputFolder& output, JobObserver& observer)
     : settings_(settings), request_(request), output_(output), observer_(observer) {
-  if (step_of(settings.model_name_or_path, settings))
-    throw InputError(
-        "model_name_or_path {} is a checkpoint in output_dir, which this job might remove; choose another "
-        "output_dir",
-        settings.model_name_or_path);
+  for (const std::string& source : {settings.model_name_or_path, settings.adapter_name_or_path}) {
+    if (step_of(source, settings))
+      throw InputError(
+          "{} is a checkpoint in output_dir, which this job might remove; choose another output_dir, or go "
+          "on from it with resume_from_checkpoint",
+          source);
+  }
   if (!request.lineage.empty()) refuse_other_runs();
   find_asked_for();
   repeated_ = repeated_run();
@@ -343,7 +348,8 @@ void CheckpointStore::check_space(const StepSchedule& schedule, int64_t bytes_ea
   const int64_t limit = settings_.save_total_limit == 1 && keeps_best ? 2 : settings_.save_total_limit;
   const int64_t most =
       limit == 0 ? std::numeric_limits<int64_t>::max() : std::max<int64_t>(1, limit + 1 - std::ssize(own_));
-  const int64_t count = std::min(schedule.saves(), most);
+  // Nobody knows how often a run will improve.
+  const int64_t count = std::min(settings_.save_strategy == "best" ? 2 : schedule.saves(), most);
   const auto available = static_cast<int64_t>(fs::space(output_.path()).available);
   if (count <= available / bytes_each) return;
   throw InputError(

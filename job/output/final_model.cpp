@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "job/output/job_files.hpp"
 
 namespace troupe {
 namespace {
@@ -28,7 +29,7 @@ FinalModel::FinalModel(const PreparedJob& job, fs::path folder, spdlog::logger& 
 
 void FinalModel::lay_out() {
   fs::create_directories(folder_);
-  job_.lay_out_model(folder_);
+  job_.outline().lay_out(folder_);
   File(folder_ / log_name, File::Mode::replace)
       .reserve(std::min(History::expected_bytes(job_.schedule()), most_reserved_for_log));
   files_.clear();
@@ -51,7 +52,7 @@ std::string FinalModel::fingerprint_in(const fs::path& output) {
   return is_file(output / fingerprint_name) ? read_input_file(output / fingerprint_name) : "";
 }
 
-void FinalModel::complete(const History& history) const {
+void FinalModel::complete(const History& history, const JobResult& result) const {
   const Settings& settings = job_.setup().settings;
   std::error_code absent;
   const bool is_in_place = fs::equivalent(settings.model_name_or_path, settings.output_dir, absent) ||
@@ -63,6 +64,12 @@ void FinalModel::complete(const History& history) const {
   } catch (const std::runtime_error& error) {
     fs::remove(folder_ / log_name, absent);
     log_.warn("{}. The model is saved without its log", error.what());
+  }
+  try {
+    write_job_files(job_.setup(), result, folder_, folder_.parent_path());
+  } catch (const std::runtime_error& error) {
+    for (const char* name : {job_file_name, "README.md"}) fs::remove(folder_ / name, absent);
+    log_.warn("{}. The model is saved without {} and its card", error.what(), job_file_name);
   }
 }
 

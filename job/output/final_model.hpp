@@ -17,7 +17,7 @@ class FinalModel {
 
   // Adds the log and, if the model replaces the one that the job started from, the new model's fingerprint. A
   // failure to write either only warns.
-  void complete(const History& history) const;
+  void complete(const History& history, const JobResult& result) const;
 
   // The fingerprint that complete() wrote, or an empty string.
   static std::string fingerprint_in(const std::filesystem::path& output);

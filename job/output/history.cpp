@@ -139,14 +139,20 @@ bool History::ends_with_evaluation() const {
   return !evaluations_.empty() && evaluations_.back().step == sums_.steps;
 }
 
-JobResult History::result(const std::filesystem::path& output_dir) const {
+JobResult History::result(const std::filesystem::path& output_dir, bool is_of_best) const {
   JobResult result{output_dir, sums_.steps, sums_.tokens, sums_.seconds,
                    sums_.loss / static_cast<double>(sums_.steps)};
   result.best = best_;
-  if (evaluations_.empty()) return result;
-  result.eval_loss = evaluations_.back().loss;
-  result.eval_accuracy = evaluations_.back().accuracy;
-  result.eval_f1 = evaluations_.back().f1;
+  const int64_t step = is_of_best && best_ ? best_->step : sums_.steps;
+  const auto evaluation =
+      std::find_if(evaluations_.rbegin(), evaluations_.rend(),
+                   [&](const control::EvaluationDone& each) { return each.step == step; });
+  if (evaluation == evaluations_.rend()) return result;
+  result.eval_loss = evaluation->loss;
+  result.eval_accuracy = evaluation->accuracy;
+  result.eval_f1 = evaluation->f1;
+  if (!evaluation->class_counts.empty())
+    result.class_scores = score_predictions(evaluation->class_counts).classes;
   return result;
 }
 

@@ -6,6 +6,7 @@
 
 #include "io/json_file.hpp"
 #include "job/job_observer.hpp"
+#include "model/scores.hpp"
 
 namespace troupe {
 
@@ -22,11 +23,14 @@ struct JobResult {
   int64_t tokens = 0;
   double seconds = 0;                    // In training steps.
   double train_loss = 0;                 // The mean over all steps.
-  std::optional<double> eval_loss;       // The latest.
+  std::optional<double> eval_loss;       // Like the other eval_ figures, of the saved model.
   control::Transport transport{};        // Between GPUs.
   std::vector<std::string> link_faults;  // Why each faster transport was given up.
-  std::optional<double> eval_accuracy;   // A classifier's latest, as is the F1.
+  std::optional<double> eval_accuracy;   // Only a classifier has this and the F1.
   std::optional<double> eval_f1;
+  std::vector<std::string> class_names;   // By id.
+  std::vector<ClassScores> class_scores;  // By id. Empty if the evaluation came before a resume.
+  control::Predicted predicted;           // For all rows in order, if that was the job's task.
   std::optional<BestCheckpoint> best;
   DType dtype = DType::f32;
   int64_t slow_calls = 0;            // On all ranks, since the last start.
@@ -69,7 +73,8 @@ class History {
 
   int64_t steps_done() const { return sums_.steps; }
   bool ends_with_evaluation() const;
-  JobResult result(const std::filesystem::path& output_dir) const;
+  // `is_of_best` says that the saved model is the best checkpoint's, and not the last step's.
+  JobResult result(const std::filesystem::path& output_dir, bool is_of_best = false) const;
 
   // Writes the log into a checkpoint, and returns the rest of the state as JSON. A long log's older part goes
   // into files that never change, which are links to those of `previous` where they can be.

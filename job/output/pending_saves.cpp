@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "io/checkpoint/piece_files.hpp"
+#include "job/output/job_files.hpp"
 
 namespace troupe {
 
@@ -33,7 +34,8 @@ bool PendingSaves::begin(const control::Saving& saving, History& history) {
                            !history.ends_with_evaluation();
   attempt(saving.save, [&](const fs::path& folder) {
     fs::create_directories(folder);
-    if (saving.save.only_model) job_.lay_out_model(folder);
+    saving.save.only_model ? job_.outline().lay_out(folder) : job_.outline().keep_in(folder);
+    write_file(folder / job_file_name, job_file_text(job_.setup()));
   });
   const bool is_laid_out = save.error.empty();
   if (!save.awaits_evaluation) record(saving.save, history);

@@ -25,7 +25,7 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
   if (options.need == Need::no_rows) return;
   const Mesh mesh(settings);
   parameters_of(model, mesh.axis(GroupKind::tensor, 0), mesh.axis(GroupKind::sequence, 0));
-  if (settings.dataset_name.empty() && request.feed == nullptr) return;
+  if (!settings.has_training_data() && request.feed == nullptr && request.task == JobTask::train) return;
 
   std::vector<TokenStore> stores;
   if (request.feed != nullptr) {
@@ -49,10 +49,12 @@ void JobInputs::read_rows(const Settings& settings, const JobRequest& request, J
   std::optional<Dataset> held_out;
   if (!settings.eval_dataset_name.empty())
     held_out = reader.read(data_request(settings, Split::held_out, request, observer));
-  if (!fed) {
-    DatasetRequest data = data_request(settings, Split::training, request, observer);
-    if (held_out && !data.continues_format_1) data.held_out_rows = std::move(held_out->counts.row_checksums);
-    Dataset training = reader.read(data);
+  const bool trains = request.task == JobTask::train;
+  if (trains && !fed) {
+    DatasetRequest asked = data_request(settings, Split::training, request, observer);
+    if (held_out && !asked.continues_format_1)
+      asked.held_out_rows = std::move(held_out->counts.row_checksums);
+    Dataset training = reader.read(asked);
     stores.push_back(std::move(training.store));
     places = std::move(training.places);
     counts = std::move(training.counts);
@@ -67,7 +69,7 @@ void JobInputs::read_rows(const Settings& settings, const JobRequest& request, J
       counts.longest_place = held_out->counts.longest_place;
     }
   }
-  rows.emplace(settings, std::move(stores));
+  rows.emplace(settings, std::move(stores), trains);
 }
 
 void JobInputs::check_targets() const {
@@ -111,7 +113,7 @@ Workload JobInputs::workload_bound_for(const Settings& settings, Cursor origin) 
   const int64_t length = assumed_length(settings);
   const BatchShape full = full_rows(micro_batch, length, needs);
   if (!rows) {
-    const bool evaluates = settings.eval_split > 0 || !settings.eval_dataset_name.empty();
+    const bool evaluates = settings.has_held_out_rows();
     const int64_t held_out = evaluates ? settings.per_device_eval_batch_size : 0;
     return {global_batch, held_out, full, evaluates ? full_rows(held_out, length, needs) : BatchShape{},
             origin};
@@ -119,8 +121,12 @@ Workload JobInputs::workload_bound_for(const Settings& settings, Cursor origin) 
   const int64_t steps_left = std::max<int64_t>(settings.max_steps - origin.step, 0);
   const int64_t train_rows = fed ? origin.rows + steps_left * global_batch : rows->train_row_count();
   const int64_t eval_rows = std::ssize(rows->eval_rows());
-  return {train_rows, eval_rows, fed ? full : rows->capacity_in_any_order(micro_batch),
-          rows->eval_capacity({settings, Mesh(settings), train_rows, eval_rows}), origin};
+  return {train_rows,
+          eval_rows,
+          fed ? full : rows->capacity_in_any_order(micro_batch),
+          rows->eval_capacity({settings, Mesh(settings), train_rows, eval_rows}),
+          origin,
+          rows->trains()};
 }
 
 Cursor JobInputs::cursor_after(const StepSchedule& schedule, int64_t step) const {

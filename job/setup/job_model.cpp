@@ -11,62 +11,22 @@
 #include "io/hub/hub_settings.hpp"
 #include "io/input_file.hpp"
 #include "io/tokenizer/tokenizer_edits.hpp"
-#include "job/output/output_folder.hpp"
 #include "model/families/config_fields.hpp"
 #include "model/families/families.hpp"
 #include "model/families/rope_config.hpp"
-#include "model/generator.hpp"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Transfers are the slow part of preparing, so they are where a request to stop is heard.
-void report_transfer(JobObserver& observer, const std::stop_token& stop, const std::string& what,
-                     int64_t done, int64_t total) {
-  if (stop.stop_requested()) throw JobStopped();
-  observer.on_transfer(what, done, total);
-}
-
-HubRequest hub_request(const std::string& name_or_path, JobObserver& observer, const std::stop_token& stop) {
-  return {.name_or_path = name_or_path,
-          .on_progress =
-              [&](const std::string& file, int64_t done, int64_t total) {
-                report_transfer(observer, stop, "Downloading " + file, done, total);
-              },
-          .on_warning = [&](const std::string& warning) { observer.log().warn(warning); },
-          .on_waiting =
-              [&] {
-                if (stop.stop_requested()) throw JobStopped();
-              }};
-}
-
-// A mistyped path should not cost a download.
-void check_data_exists(std::string_view setting, const std::string& path) {
-  if (path.empty() || is_present(path)) return;
-  throw InputError(
-      "{} {} is neither a file nor a folder here; troupe reads local data, so save a hub dataset as JSON "
-      "Lines first",
-      setting, path);
-}
-
-WeightSources find_sources(const Settings& settings, const JobRequest& request, JobObserver& observer,
+WeightSources find_sources(ModelFinder& finder, const Settings& settings, const JobRequest& request,
                            Need need) {
-  if (settings.dataset_name.empty() && request.feed == nullptr && need == Need::everything)
-    throw InputError("dataset_name is missing; give a data file or a folder of them");
-  check_data_exists("dataset_name", settings.dataset_name);
-  check_data_exists("eval_dataset_name", settings.eval_dataset_name);
-  const Environment hub = with_cache_dir(request.environment, settings.cache_dir);
-  WeightSources sources{.seed = settings.seed};
-  std::optional<std::string> revision;
-  if (!settings.adapter_name_or_path.empty()) {
-    sources.adapter = find_adapter(settings.adapter_name_or_path, hub, observer, request.stop);
-    if (!request.settings.contains("model_revision"))
-      revision = base_revision(sources.adapter, settings.model_name_or_path);
-  }
-  sources.model = find_model(settings.model_name_or_path, revision.value_or(settings.model_revision), hub,
-                             observer, request.stop, need);
+  const bool names_revision = request.settings.contains("model_revision");
+  WeightSources sources = finder.find({settings.model_name_or_path, settings.adapter_name_or_path,
+                                       names_revision ? settings.model_revision : ""},
+                                      need);
+  sources.seed = settings.seed;
   return sources;
 }
 
@@ -87,36 +47,6 @@ std::vector<std::string> vocabulary_modules(const ModelConfig& config) {
 
 }  // namespace
 
-fs::path find_model(const std::string& name_or_path, const std::string& revision,
-                    const Environment& environment, JobObserver& observer, const std::stop_token& stop,
-                    Need need) {
-  const fs::path local = name_or_path;
-  if (is_present(local / adapter_config_name) && !is_present(local / "config.json")) {
-    throw InputError(
-        "{} holds an adapter, not a model; to train it further pass it as adapter_name_or_path beside its "
-        "model, or make a model of it with `troupe merge`",
-        name_or_path);
-  }
-  if (!is_present(local / "config.json") && OutputFolder::is_half_published(local)) {
-    throw InputError(
-        "a job was killed while it moved its model into {}; repeat that job, or move the files of "
-        "trained-model there",
-        name_or_path);
-  }
-  HubRequest request = hub_request(name_or_path, observer, stop);
-  request.revision = revision;
-  request.with_weights = need == Need::everything;
-  request.before_download = [](const fs::path& folder) {
-    make_model(ModelConfig::read(folder / "config.json"));
-  };
-  return fetch_model(request, environment);
-}
-
-fs::path find_adapter(const std::string& name_or_path, const Environment& environment, JobObserver& observer,
-                      const std::stop_token& stop) {
-  return fetch_adapter(hub_request(name_or_path, observer, stop), environment);
-}
-
 fs::path tokenizer_folder_of(const WeightSources& sources) {
   return !sources.adapter.empty() && fs::exists(sources.adapter / "tokenizer.json") ? sources.adapter
                                                                                     : sources.model;
@@ -124,15 +54,22 @@ fs::path tokenizer_folder_of(const WeightSources& sources) {
 
 JobModel::JobModel(const Settings& settings, const JobRequest& request, const InputOptions& options,
                    JobObserver& observer)
-    : sources(find_sources(settings, request, observer, options.need)),
+    : data(settings, request, observer, options.need),
+      finder(with_cache_dir(request.environment, settings.cache_dir), options.scratch, observer,
+             request.stop),
+      sources(find_sources(finder, settings, request, options.need)),
       config(ModelConfig::read(sources.model / "config.json")),
       continues_format_1(options.continues_format_1),
       reader(request, options.scratch, options.token_cache),
       stored_vocabulary_(config.size("vocab_size")),
-      tokenizer_folder_(tokenizer_folder_of(sources)) {
+      tokenizer_folder_(tokenizer_folder_of(sources)),
+      objective_(request.task == JobTask::predict ? yield_scores : cross_entropy) {
   if (request.layers) config = config.with_layers(*request.layers);
   if (!sources.adapter.empty()) config = config_under_adapter(config, sources.adapter);
   needs = row_needs_of(config);
+  if (request.task == JobTask::predict && needs.classes == 0)
+    throw InputError("{} is a language model, and predict takes a classifier; use `troupe generate`",
+                     settings.model_name_or_path);
   context = context_of(config, needs);
   const bool has_new_tokens = fit_tokens(settings, with_cache_dir(request.environment, settings.cache_dir),
                                          options.scratch, observer.log());
@@ -149,7 +86,7 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
 }
 
 void JobModel::build() {
-  model = make_model(config, lora());
+  model = make_model(config, lora(), objective_);
   parameters = parameters_of(model);
 }
 
@@ -186,7 +123,10 @@ void JobModel::fit_labels(const Settings& settings, const JobRequest& request, J
   if (settings.packing)
     throw InputError("packing joins texts to continue, and this model classifies each row; turn it off");
   classes_ = {read_labels(config)};
-  if (!settings.dataset_name.empty()) {
+  if (request.task == JobTask::evaluate) {
+    classes_ = reader.find_classes(data_request(settings, Split::held_out, request, observer),
+                                   classes_->names, true);
+  } else if (settings.has_training_data()) {
     const std::vector<std::string> stored = classes_->names;
     classes_ = reader.find_classes(data_request(settings, Split::training, request, observer), stored,
                                    comes_with_head(config) && !settings.ignore_mismatched_sizes);
@@ -260,12 +200,15 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
       adapter_->check_base(weights->model_fingerprint(), settings.model_name_or_path);
     adapter_->base_fingerprint = weights->model_fingerprint();
     // The hub's cache names a snapshot by its commit.
-    const bool is_from_hub = sources.model != settings.model_name_or_path;
+    const bool is_from_hub = !is_present(settings.model_name_or_path);
     adapter_->config =
         adapter_->config.with({{"base_model_name_or_path", settings.model_name_or_path},
                                {"revision", is_from_hub ? Json(sources.model.filename().string()) : Json()}});
   }
   if (findings.fresh.empty()) return;
+  if (request.task != JobTask::train)
+    throw InputError("{} has no {}, so its results would be random; train it first",
+                     settings.model_name_or_path, findings.fresh[0]);
   log.log(comes_with_head(config) && !sources.new_head ? spdlog::level::warn : spdlog::level::info,
           "Newly initialised weights: {}", fmt::join(findings.fresh, ", "));
   if (!adapter_) return;
@@ -274,28 +217,11 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
   build();
 }
 
-DatasetRequest JobModel::data_request(const Settings& settings, Split split, const JobRequest& request,
-                                      JobObserver& observer) const {
-  DatasetRequest data{options_for(settings, split, context)};
-  data.continues_format_1 = continues_format_1;
-  data.model_folder = tokenizer_folder_;
-  data.vocabulary_size = config.size("vocab_size");
-  data.positions = needs.positions;
-  data.classes = classes_;
-  data.end_ids = stop_ids(sources.model, nullptr);
-  data.threads = available_cores();
-  data.on_progress = [&observer, &request, path = data.path.string()](int64_t done, int64_t total) {
-    report_transfer(observer, request.stop, "Reading " + path, done, total);
-  };
-  data.on_warning = [&observer](const std::string& warning) { observer.log().warn(warning); };
-  return data;
-}
-
 Model JobModel::cut_to(int64_t layers) const { return make_model(config.with_layers(layers), lora()); }
 
-void JobModel::lay_out(DType dtype, const fs::path& target) const {
-  if (adapter_) return prepare_adapter_export(companions_, config, *adapter_, parameters, dtype, target);
-  prepare_export(companions_, config, parameters, dtype, target);
+ModelOutline JobModel::outline(DType dtype) const {
+  return adapter_ ? outline_of_adapter(companions_, config, *adapter_, parameters, dtype)
+                  : outline_of_model(companions_, config, parameters, dtype);
 }
 
 }  // namespace troupe

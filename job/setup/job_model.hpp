@@ -8,22 +8,14 @@
 #include "job/job_request.hpp"
 #include "job/setup/data_reader.hpp"
 #include "job/setup/held_weights.hpp"
+#include "job/setup/job_data.hpp"
+#include "model/layers/head.hpp"
 #include "model/plan/graph.hpp"
 #include "model/weights/model_folder.hpp"
 #include "model/weights/peft.hpp"
 #include "model/weights/starting_weights.hpp"
 
 namespace troupe {
-
-// Planning needs no weights, and can do without data. With no_rows, the caller reads the data itself.
-enum class Need { everything, shapes, no_rows };
-
-// The folder of a model or of an adapter, which is downloaded if need be.
-std::filesystem::path find_model(const std::string& name_or_path, const std::string& revision,
-                                 const Environment& environment, JobObserver& observer,
-                                 const std::stop_token& stop = {}, Need need = Need::everything);
-std::filesystem::path find_adapter(const std::string& name_or_path, const Environment& environment,
-                                   JobObserver& observer, const std::stop_token& stop = {});
 
 // The adapter's folder if it has a tokenizer, which may have more tokens; otherwise the model's.
 std::filesystem::path tokenizer_folder_of(const WeightSources& sources);
@@ -49,9 +41,10 @@ class JobModel {
   Model cut_to(int64_t layers) const;
   StartingWeights starting_weights() const { return {config, parameters, sources}; }
 
-  // Fills a folder with all of the trained model or adapter but its weights' values.
-  void lay_out(DType dtype, const std::filesystem::path& target) const;
+  ModelOutline outline(DType dtype) const;
 
+  JobData data;
+  ModelFinder finder;
   WeightSources sources;  // With Need::everything it names the files that `weights` holds.
   ModelConfig config;
   RowNeeds needs;
@@ -80,6 +73,7 @@ class JobModel {
 
   int64_t stored_vocabulary_;
   std::filesystem::path tokenizer_folder_;
+  Objective objective_;
   std::unique_ptr<TemporaryFolder> edited_tokenizer_;
   Companions companions_;
   std::optional<Classes> classes_;

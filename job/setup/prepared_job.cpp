@@ -51,7 +51,7 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
       own_inputs_(read_inputs(setup, request, output, observer)),
       inputs_(*own_inputs_),
       output_(output),
-      description_(describe_run(setup.settings, inputs_)),
+      description_(request.task == JobTask::train ? describe_run(setup.settings, inputs_) : Manifest{}),
       export_dtype_(export_dtype(setup.settings, inputs_)),
       workload_(inputs_.workload_for(setup.settings, origin_for(choose_checkpoint, observer.log()))),
       common_{.settings = setup.given,
@@ -67,7 +67,8 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
               .gradient_folder = request.gradient_folder,
               .threads = setup.settings.cpu_threads.value_or(
                   std::max<int64_t>(1, available_cores() / setup.ranks_on_host())),
-              .rows_are_fed = inputs_.fed.has_value()},
+              .rows_are_fed = inputs_.fed.has_value(),
+              .predicts = request.task == JobTask::predict},
       schedule_(setup.settings, workload_) {
   if (workload_.origin.step > schedule_.steps()) {
     throw InputError(
@@ -82,7 +83,7 @@ Cursor PreparedJob::origin_for(const ChooseCheckpoint& choose_checkpoint, spdlog
   if (!choose_checkpoint) return {};
   const Manifest* checkpoint = choose_checkpoint(description_);
   if (checkpoint != nullptr) return origin_in(*checkpoint, description_, setup_.settings, inputs_, log);
-  inputs_.check_targets();
+  if (inputs_.rows->trains()) inputs_.check_targets();
   return {};
 }
 
@@ -101,7 +102,12 @@ int64_t PreparedJob::check_fit(bool has_hooks) const {
   const Settings& settings = setup_.settings;
   const MemoryLimit limit = MemoryLimit::of(setup_);
   const MemoryUse use = largest_memory(inputs_.model, settings, workload_, limit.capability);
-  if (const std::optional<std::string> objection = limit.objection_to(use))
+  const std::optional<std::string> objection = limit.objection_to(use);
+  if (objection && !workload_.trains)
+    throw InputError(
+        "the job cannot fit: {}. Lower per_device_eval_batch_size, or use more ranks with zero_stage 3",
+        *objection);
+  if (objection)
     throw InputError("the job cannot fit: {}. {}{}", *objection,
                      advice_from(propose_layouts(inputs_, settings, workload_, limit), setup_.resolved),
                      inputs_.advice_on_length(settings));
@@ -149,8 +155,6 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
   return assignment;
 }
 
-void PreparedJob::lay_out_model(const fs::path& folder) const { inputs_.lay_out(export_dtype_, folder); }
-
 void PreparedJob::check_export() const {
   const TensorFiles files(common_.export_folder);
   for (const TensorInfo& tensor : inputs_.parameters.tensors()) {
@@ -163,7 +167,9 @@ void PreparedJob::check_export() const {
 int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
   const Settings& settings = setup_.settings;
   const int64_t each = only_model ? size_of(export_dtype_) : (1 + settings.moments()) * size_of(DType::f32);
-  return each * inputs_.parameters.trained_count();
+  int64_t bytes = each * inputs_.parameters.trained_count();
+  for (const auto& [name, text] : outline().files) bytes += std::ssize(text);
+  return bytes;
 }
 
 std::string PreparedJob::rows_of(int64_t step) {
@@ -187,7 +193,7 @@ std::unique_ptr<RowSpool> PreparedJob::open_spool(const JobRequest& request, Job
 void PreparedJob::describe(spdlog::logger& log) const {
   const Settings& settings = setup_.settings;
   log.info(model_line(settings, inputs_));
-  log.info(data_line(settings, workload_));
+  if (workload_.trains) log.info(data_line(settings, workload_));
   const std::string where =
       setup_.launch.machines > 1 ? fmt::format(" on each of {} machines", setup_.launch.machines) : "";
   if (setup_.gpus.empty()) {
@@ -202,7 +208,7 @@ void PreparedJob::describe(spdlog::logger& log) const {
           "several times faster");
   }
   log.info(layout_line(settings));
-  log.info(batch_line(settings, schedule_));
+  if (workload_.trains) log.info(batch_line(settings, schedule_));
 }
 
 }  // namespace troupe

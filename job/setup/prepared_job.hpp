@@ -44,8 +44,7 @@ class PreparedJob {
 
   control::Assignment assignment(int64_t rank, const machines::StartRanks& start) const;
 
-  // Fills a folder with all of the trained model but its weights' values.
-  void lay_out_model(const std::filesystem::path& folder) const;
+  ModelOutline outline() const { return inputs_.outline(export_dtype_); }
   void check_export() const;
 
   int64_t checkpoint_bytes(bool only_model) const;

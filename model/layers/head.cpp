@@ -179,4 +179,15 @@ void yield_logits(Graph& graph, const Head& head) {
   graph.set_logits(logits.columns({0, table.ids.total}));
 }
 
+void yield_scores(Graph& graph, const Head& head) {
+  if (graph.tensor().index > 0) return;
+  const Value scores = std::get<ScoreHead>(head).scores;
+  const Value kept = graph.lasting(std::max<int64_t>(graph.options().capacity.targets, 1), scores.width(),
+                                   graph.dtype_of(scores));
+  graph.emit(launch({reads(scores), writes(kept)}, [](const Pass&, View from, View to) {
+    return kernel::Copy{from, to.row_range({0, from.rows})};
+  }));
+  graph.set_logits(kept);
+}
+
 }  // namespace troupe

@@ -38,4 +38,7 @@ void add_log_loss(Graph& graph, const Head& head, std::optional<int64_t> weights
 // Replaces the objective in generation: yields the logits of the single target.
 void yield_logits(Graph& graph, const Head& head);
 
+// Replaces the objective in prediction: the first rank of a tensor group yields each of its rows' scores.
+void yield_scores(Graph& graph, const Head& head);
+
 }  // namespace troupe

@@ -26,7 +26,7 @@ Weight Graph::parameter(Parameter parameter) {
   parameter.kind = {is_frozen ? UpdateRule::frozen : options_.rule, options_.dtype};
   const int64_t size = parameter.size();
   for (Piece& piece : parameter.pieces) {
-    if (adapter_ != nullptr && !parameter.kind.frozen()) piece.tensor.name.insert(0, adapter_prefix);
+    if (adapter_ != nullptr && !is_frozen) piece.tensor.name.insert(0, adapter_prefix);
   }
   parameter.cols = parameter.is_matrix() ? parameter.pieces[0].box.cols.size() : size;
   parameter.rows = size / parameter.cols;

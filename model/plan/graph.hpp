@@ -64,6 +64,7 @@ class Graph {
   Value like(Value other, std::optional<int64_t> cols = {}, std::optional<DType> dtype = {});
   Value lasting(int64_t rows, int64_t cols, std::optional<DType> dtype = {});
   Value constant(std::vector<float> row);
+  DType dtype_of(Value value) const { return tape_.activations[value.id].dtype; }
 
   void emit(Task task);
   // Backward will run `recipe` when it needs the value, which forward then need not keep, unless the options

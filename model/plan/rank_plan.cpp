@@ -7,18 +7,19 @@
 namespace troupe {
 namespace {
 
-Program program_for(Purpose purpose, const Model& model, const Settings& settings, BatchShape capacity,
+Program program_for(Purpose purpose, const Model& model, const Settings& settings, const Workload& workload,
                     int64_t rank) {
   const Mesh mesh(settings);
-  const RecordingOptions options{.purpose = purpose,
-                                 .tensor = mesh.axis(GroupKind::tensor, rank),
-                                 .sequence = mesh.axis(GroupKind::sequence, rank),
-                                 .capacity = capacity,
-                                 .dtype = settings.dtype(),
-                                 .rule = update_rule_of(settings),
-                                 .checkpointing = settings.gradient_checkpointing,
-                                 .keeps_activations = settings.keep_activations.value_or(false),
-                                 .head_chunk_size = settings.head_chunk_size};
+  const RecordingOptions options{
+      .purpose = workload.trains ? purpose : Purpose::evaluation,
+      .tensor = mesh.axis(GroupKind::tensor, rank),
+      .sequence = mesh.axis(GroupKind::sequence, rank),
+      .capacity = purpose == Purpose::training ? workload.train_capacity : workload.eval_capacity,
+      .dtype = settings.dtype(),
+      .rule = workload.trains ? update_rule_of(settings) : UpdateRule::frozen,
+      .checkpointing = settings.gradient_checkpointing,
+      .keeps_activations = settings.keep_activations.value_or(false),
+      .head_chunk_size = settings.head_chunk_size};
   return build_program(model, options, sharding_of(settings, rank));
 }
 
@@ -52,8 +53,8 @@ int64_t sum_of(const std::vector<int64_t>& sizes) {
 
 RankPlan::RankPlan(const Model& model, const Settings& settings, const Workload& workload, int64_t rank)
     : sharding(sharding_of(settings, rank)),
-      training(program_for(Purpose::training, model, settings, workload.train_capacity, rank)),
-      evaluation(program_for(Purpose::evaluation, model, settings, workload.eval_capacity, rank)) {}
+      training(program_for(Purpose::training, model, settings, workload, rank)),
+      evaluation(program_for(Purpose::evaluation, model, settings, workload, rank)) {}
 
 std::vector<int64_t> RankPlan::weight_buffers() const {
   std::vector<int64_t> sizes = training.last.buffers.weights;

@@ -93,7 +93,8 @@ void merge_adapter(const MergeRequest& request, const std::filesystem::path& fol
   if (std::ranges::any_of(adapted.all, [](const Parameter& parameter) { return !parameter.copy_of.empty(); }))
     config = config.with({{"tie_word_embeddings", false}});
   const Parameters whole = parameters_of(make_model(config));
-  prepare_export(read_companions(request.sources, request.tokenizer), config, whole, request.dtype, folder);
+  outline_of_model(read_companions(request.sources, request.tokenizer), config, whole, request.dtype)
+      .lay_out(folder);
 
   const TensorFiles files(folder, TensorFiles::Access::write);
   Merger merger(weights, adapter, request.threads);

@@ -6,9 +6,11 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "io/checksum.hpp"
 #include "io/input_file.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/tokenizer_edits.hpp"
+#include "io/weights/shard_index.hpp"
 #include "model/families/families.hpp"
 #include "model/families/rope_config.hpp"
 
@@ -18,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* generation_config_name = "generation_config.json";
+constexpr const char* outline_name = "outline.json";
 
 // The ids of the end and padding tokens of an edited tokenizer, where those tokens differ from the model's
 // own.
@@ -64,7 +67,7 @@ void add_generation_config(const WeightSources& sources, const ModelConfig& mode
   if (!trained.empty() && ends != before) json["eos_token_id"] = ends;
   if (json != original.json()) {
     companions.changes_generation = true;
-    companions.files[generation_config_name] = json.dump(2) + "\n";
+    companions.files[generation_config_name] = json_file_text(json);
   } else if (is_present(source)) {
     companions.files[generation_config_name] = read_input_file(source);
   }
@@ -103,28 +106,70 @@ Companions read_companions(const WeightSources& sources, const fs::path& tokeniz
   return companions;
 }
 
-void prepare_export(const Companions& companions, const ModelConfig& config, const Parameters& parameters,
-                    DType dtype, const fs::path& folder) {
+void ModelOutline::lay_out(const fs::path& folder) const {
+  write_files(folder, files);
+  if (!files.contains(adapter_config_name)) return TensorFiles::create(folder, tensors);
+  TensorFiles::create_adapter(folder, tensors, {{base_fingerprint_key, base_fingerprint}});
+}
+
+void ModelOutline::keep_in(const fs::path& checkpoint) const {
+  const fs::path folder = folder_in(checkpoint);
+  fs::create_directories(folder);
+  write_files(folder, files);
+  Json outline{
+      {"files", Json::object()}, {"tensors", Json::array()}, {base_fingerprint_key, base_fingerprint}};
+  for (const auto& [name, bytes] : files)
+    outline["files"][name.string()] = checksum_text(checksum_of_text(bytes));
+  for (const TensorInfo& tensor : tensors)
+    outline["tensors"].push_back(Json::array({tensor.name, name_of(tensor.dtype), tensor.shape}));
+  write_file(folder / outline_name, outline.dump());
+}
+
+ModelOutline ModelOutline::read(const fs::path& checkpoint) {
+  const fs::path folder = folder_in(checkpoint);
+  const Json outline = read_json_object(folder / outline_name);
+  const auto refuse = [&](const fs::path& name) {
+    throw InputError("{} is damaged or was changed; use another checkpoint", (folder / name).string());
+  };
+  ModelOutline found;
+  try {
+    found.base_fingerprint = outline.at(base_fingerprint_key);
+    for (const auto& [name, checksum] : outline.at("files").items()) {
+      if (!stays_inside_folder(name)) refuse(outline_name);
+      found.files[name] = read_input_file(folder / name);
+      if (checksum != checksum_text(checksum_of_text(found.files[name]))) refuse(name);
+    }
+    for (const Json& tensor : outline.at("tensors")) {
+      const std::optional<DType> dtype = dtype_named(tensor.at(1).get<std::string>());
+      if (dtype != DType::f32 && dtype != DType::bf16 && dtype != DType::f16) refuse(outline_name);
+      found.tensors.push_back({.name = tensor.at(0), .dtype = *dtype, .shape = tensor.at(2)});
+    }
+  } catch (const Json::exception&) {
+    refuse(outline_name);
+  }
+  return found;
+}
+
+ModelOutline outline_of_model(const Companions& companions, const ModelConfig& config,
+                              const Parameters& parameters, DType dtype) {
   const Family& family = family_of(config);
   Json json = config.with(Json(companions.special_ids)).json();
   json["architectures"] = Json::array({family.architectures[0]});
   json["dtype"] = json["torch_dtype"] = name_of(dtype);
   if (family.has_rope) spell_rope_both_ways(config, json);
-  write_json(folder / "config.json", json);
-  write_files(folder, companions.files);
-  TensorFiles::create(folder, tensors_in(dtype, parameters));
+  ModelOutline outline{companions.files, tensors_in(dtype, parameters)};
+  outline.files["config.json"] = json_file_text(json);
+  return outline;
 }
 
-void prepare_adapter_export(const Companions& companions, const ModelConfig& config,
-                            const PeftAdapter& adapter, const Parameters& parameters, DType dtype,
-                            const fs::path& folder) {
-  write_json(folder / adapter_config_name, adapter.config.json());
+ModelOutline outline_of_adapter(const Companions& companions, const ModelConfig& config,
+                                const PeftAdapter& adapter, const Parameters& parameters, DType dtype) {
+  ModelOutline outline{companions.files, tensors_in(dtype, parameters), adapter.base_fingerprint};
+  outline.files[adapter_config_name] = json_file_text(adapter.config.json());
   if (row_needs_of(config).classes > 0)
-    write_json(folder / adapter_labels_name, {{"id2label", config.section("id2label").json()}});
-  write_files(folder, companions.files);
-  if (!companions.changes_generation) fs::remove(folder / generation_config_name);
-  TensorFiles::create_adapter(folder, tensors_in(dtype, parameters),
-                              {{base_fingerprint_key, adapter.base_fingerprint}});
+    outline.files[adapter_labels_name] = json_file_text({{"id2label", config.section("id2label").json()}});
+  if (!companions.changes_generation) outline.files.erase(generation_config_name);
+  return outline;
 }
 
 bool comes_with_head(const ModelConfig& config) {

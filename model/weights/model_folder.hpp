@@ -29,13 +29,28 @@ struct TrainedEnds {
 Companions read_companions(const WeightSources& sources, const std::filesystem::path& tokenizer,
                            const TrainedEnds& ends = {});
 
-// Each fills `folder` with all of a trained model, or adapter, but the weights' values: the config, its
-// companions and blank tensor files. A model's config gets the spellings of transformers 4 and 5.
-void prepare_export(const Companions& companions, const ModelConfig& config, const Parameters& parameters,
-                    DType dtype, const std::filesystem::path& folder);
-void prepare_adapter_export(const Companions& companions, const ModelConfig& config,
-                            const PeftAdapter& adapter, const Parameters& parameters, DType dtype,
-                            const std::filesystem::path& folder);
+// A trained model or adapter without its weights' values.
+struct ModelOutline {
+  FolderContents files;  // The config and its companions.
+  std::vector<TensorInfo> tensors;
+  std::string base_fingerprint;  // An adapter's.
+
+  // Writes the files, and blank tensor files.
+  void lay_out(const std::filesystem::path& folder) const;
+
+  // Keeps the outline in a checkpoint, and takes it out again. read() throws InputError.
+  void keep_in(const std::filesystem::path& checkpoint) const;
+  static ModelOutline read(const std::filesystem::path& checkpoint);
+  static std::filesystem::path folder_in(const std::filesystem::path& checkpoint) {
+    return checkpoint / "model-files";
+  }
+};
+
+// A model's config gets the spellings of transformers 4 and 5.
+ModelOutline outline_of_model(const Companions& companions, const ModelConfig& config,
+                              const Parameters& parameters, DType dtype);
+ModelOutline outline_of_adapter(const Companions& companions, const ModelConfig& config,
+                                const PeftAdapter& adapter, const Parameters& parameters, DType dtype);
 
 // Whether the model was saved as the architecture that troupe trains, and not, say, as a bare encoder.
 bool comes_with_head(const ModelConfig& config);

@@ -137,7 +137,7 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
   const JobSetup setup(request, observer.log());
   OutputFolder output(scratch / "out", false);
   const PreparedJob job(setup, request, output.path(), observer, [](const Manifest&) { return nullptr; });
-  job.lay_out_model(output.staging());
+  job.outline().lay_out(output.staging());
   const int64_t ranks = setup.mesh.ranks();
   MemoryRendezvous rendezvous;
   rendezvous.put(export_key, "");

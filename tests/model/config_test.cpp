@@ -88,7 +88,7 @@ TEST(ModelConfig, AnExportMeansTheSameInEitherSpellingAlone) {
   for (const char* model : {"llama", "llama_bias", "qwen2", "qwen3"}) {
     const Scratch scratch;
     const ModelConfig source = config_of(model);
-    prepare_export({}, source, parameters_of(make_model(source)), DType::bf16, scratch.path());
+    outline_of_model({}, source, parameters_of(make_model(source)), DType::bf16).lay_out(scratch.path());
     const Json exported = read_json_object(scratch / "config.json");
     EXPECT_EQ(exported["dtype"], "bfloat16");
     EXPECT_EQ(exported["torch_dtype"], "bfloat16");

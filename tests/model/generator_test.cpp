@@ -19,7 +19,7 @@ using Ids = std::vector<int32_t>;
 class Generating : public testing::Test {
  protected:
   Generator generator(const std::string& model, int64_t context) {
-    return {fixture("models") / model, context, device_, kernels_};
+    return {WeightSources{fixture("models") / model}, context, device_, kernels_};
   }
 
  private:

@@ -39,8 +39,9 @@ std::vector<int64_t> seeded_permutation(int64_t size, int64_t seed) {
   return order;
 }
 
-RowOrder::RowOrder(const Settings& settings, std::vector<TokenStore> stores)
+RowOrder::RowOrder(const Settings& settings, std::vector<TokenStore> stores, bool trains)
     : stores_(std::move(stores)),
+      trains_(trains),
       seed_(settings.data_seed.value_or(settings.seed)),
       shuffled_(settings.train_sampling_strategy == "random") {
   hold_out(settings);
@@ -52,8 +53,8 @@ RowOrder::RowOrder(const Settings& settings, std::vector<TokenStore> stores)
 void RowOrder::hold_out(const Settings& settings) {
   const int64_t rows = train_store().rows();
   if (settings.eval_split == 0) {
-    train_rows_ = first_rows(rows);
-    if (stores_.size() > 1) eval_rows_ = first_rows(eval_store().rows());
+    if (trains_) train_rows_ = first_rows(rows);
+    if (stores_.size() > 1 || !trains_) eval_rows_ = first_rows(eval_store().rows());
     return;
   }
   const auto held_out = static_cast<int64_t>(std::ceil(settings.eval_split * static_cast<double>(rows)));

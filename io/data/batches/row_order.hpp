@@ -24,9 +24,10 @@ inline std::span<const int64_t> slice(std::span<const int64_t> rows, Range range
 class RowOrder {
  public:
   // Takes dataset_name's store, then eval_dataset_name's if there is one. Throws InputError if eval_split
-  // leaves no training row.
-  RowOrder(const Settings& settings, std::vector<TokenStore> stores);
+  // leaves no training row. A job that does not train has only the second store.
+  RowOrder(const Settings& settings, std::vector<TokenStore> stores, bool trains = true);
 
+  bool trains() const { return trains_; }
   const std::vector<TokenStore>& stores() const { return stores_; }
   const TokenStore& train_store() const { return stores_.front(); }
   const TokenStore& eval_store() const { return stores_.back(); }
@@ -52,6 +53,7 @@ class RowOrder {
   std::vector<int64_t> documents(std::span<const int64_t> train_rows) const;
 
   std::vector<TokenStore> stores_;
+  bool trains_;
   int64_t seed_;
   bool shuffled_;
   std::optional<Packs> packs_;

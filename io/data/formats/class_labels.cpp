@@ -177,7 +177,7 @@ Classes numbered_classes(const DatasetRequest& request, const std::vector<Label>
     if (model_has_head && *label.id >= std::ssize(model_labels)) refuse_for_head(label, model_labels);
     ids.insert(*label.id);
   }
-  if (ids.size() == 1) refuse_single_class(labels.front());
+  if (ids.size() == 1 && request.split != Split::held_out) refuse_single_class(labels.front());
   const int64_t count = *ids.rbegin() + 1;
   if (count <= std::ssize(model_labels)) return {model_labels};
   if (std::ssize(ids) < count && request.on_warning) {
@@ -210,7 +210,9 @@ Classes find_classes(const DatasetRequest& request, const std::vector<std::strin
   });
   if (unknown != labels.end() && find_ids(labels))
     return numbered_classes(request, labels, model_labels, model_has_head);
-  if (labels.size() == 1 || (unknown == labels.end() && ids.size() == 1)) refuse_single_class(labels.front());
+  if (request.split != Split::held_out &&
+      (labels.size() == 1 || (unknown == labels.end() && ids.size() == 1)))
+    refuse_single_class(labels.front());
   if (unknown == labels.end()) return of_model;
   if (model_has_head) refuse_for_head(*unknown, model_labels);
   labels = with_one_spelling(std::move(labels), request);

@@ -116,7 +116,7 @@ struct RowEncoder::State {
     const bool is_note = is_held_out(record, row);
     // Such a row need not be sound: a test set may lack its answers.
     if (is_note && !is_from_format_1) return {.left_out = LeftOut::held_out};
-    if (!is_from_format_1) check_marks(row, *format, class_ids.has_value());
+    if (!is_from_format_1 && !request.ignores_labels) check_marks(row, *format, class_ids.has_value());
     EncodedRow encoded = format->encode(row, context(is_from_format_1));
     if (tokenizer) check_tokenized(encoded.ids);
     truncate(encoded);
@@ -124,7 +124,7 @@ struct RowEncoder::State {
         !end_ids.empty() && (!encoded.end_id || encoded.truncated) && lacks_end(encoded.labels);
     if (class_ids) {
       if (encoded.ids.empty()) throw InputError("the row has no token to classify; fix or remove it");
-      encoded.class_id = class_ids->of(row);
+      encoded.class_id = request.ignores_labels ? 0 : class_ids->of(row);
     }
     if (is_note || (!request.held_out_rows.empty() &&
                     std::ranges::binary_search(request.held_out_rows, encoded.checksum())))

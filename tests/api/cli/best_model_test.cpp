@@ -179,5 +179,50 @@ TEST_F(BestModel, AJobThatCouldNotFindItIsRefused) {
   EXPECT_FALSE(fs::exists(scratch_ / "out"));
 }
 
+TEST_F(BestModel, ItsFiguresAreTheResults) {
+  Words words = command("train", job("out", best_));
+  words.emplace_back("--json");
+  const Ended ended = run_program(words);
+  ASSERT_EQ(ended.status, 0) << ended.messages;
+  EXPECT_EQ(Json::parse(ended.output)["eval_loss"], lowest_entry("out")["eval_loss"]);
+}
+
+TEST_F(BestModel, EarlyStoppingEndsAtTheSameStepInEveryLayoutAndAfterAResume) {
+  const Flags patient = best_ | Flags{{"max_steps", "400"}, {"early_stopping_patience", "2"}};
+  const Flags split{
+      {"num_processes", "4"}, {"tensor_parallel_size", "2"}, {"per_device_train_batch_size", "1"}};
+  for (const Flags& variant : {Flags{}, split | Flags{{"save_strategy", "best"}}}) {
+    fs::remove_all(scratch_ / "out");
+    ASSERT_TRUE(succeeds("out", patient | variant, {"Stopping early, after 2 evaluations"}));
+    const int64_t best = lowest_entry("out")["step"];
+    EXPECT_EQ(state("out")["global_step"], best + 4);
+    EXPECT_TRUE(has_weights_of_step("out", best, variant.empty() ? Flags{} : split));
+    ASSERT_TRUE(succeeds("out", patient | variant | latest_));
+    EXPECT_EQ(state("out")["global_step"], best + 4);
+    EXPECT_EQ(state("out")["best_global_step"], best);
+  }
+}
+
+TEST_F(BestModel, AnImprovementWithinTheThresholdDoesNotCount) {
+  ASSERT_TRUE(
+      succeeds("out", plain_ | Flags{{"early_stopping_patience", "1"}, {"early_stopping_threshold", "100"}}));
+  EXPECT_EQ(state("out")["global_step"], 4);
+  EXPECT_TRUE(
+      is_refused("other", {{"early_stopping_patience", "1"}}, {"early_stopping_patience needs evaluations"}));
+}
+
+TEST_F(BestModel, SaveStrategyBestSavesOnlyImprovements) {
+  ASSERT_TRUE(succeeds("out", plain_ | Flags{{"save_strategy", "best"}, {"save_total_limit", "0"}}));
+  Names improvements;
+  double lowest = 1e9;
+  for (const Json& entry : logged(scratch_ / "out", "eval_loss")) {
+    if (entry["eval_loss"] >= lowest) continue;
+    lowest = entry["eval_loss"];
+    improvements.insert(fmt::format("checkpoint-{}", entry["step"].get<int64_t>()));
+  }
+  EXPECT_LT(improvements.size(), 6);
+  EXPECT_EQ(checkpoints("out"), improvements);
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -1,0 +1,125 @@
+// `troupe evaluate` and `troupe predict`: a job whose ranks make one pass over some rows.
+#include <spdlog/logger.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "api/cli/commands.hpp"
+#include "api/cli/console.hpp"
+#include "api/cli/json_output.hpp"
+#include "api/cli/scoring.hpp"
+#include "config/declarations.hpp"
+#include "core/error.hpp"
+#include "io/hub/hub_settings.hpp"
+#include "io/input_file.hpp"
+#include "job/setup/job_setup.hpp"
+#include "job/setup/model_finder.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A training job's file may be given, so settings that only training uses are no error.
+bool matters_in_a_pass(const Declaration& setting) {
+  const auto is_among = [](std::string_view word, std::initializer_list<std::string_view> words) {
+    return std::ranges::count(words, word) > 0;
+  };
+  if (is_among(setting.group, {"LoRA", "Optimizer", "Evaluation", "Recovery", "Output"})) {
+    return is_among(setting.name,
+                    {"adapter_name_or_path", "allow_other_base", "per_device_eval_batch_size",
+                     "heartbeat_timeout", "kernel_timeout", "log_level", "disable_tqdm", "trace"});
+  }
+  return !is_among(setting.name, {"dataset_name", "dataset_mixture", "packing", "ignore_mismatched_sizes",
+                                  "gradient_checkpointing", "offload_optimizer_device"});
+}
+
+std::string text_of(const GivenSettings& given, const std::string& name) {
+  return given.contains(name) ? given.at(name).text : "";
+}
+
+// A job file's dataset_name holds the rows that it trained on, so it counts only as a flag or when alone.
+GivenValue rows_to_pass_over(const GivenSettings& given, const GivenSettings& flags) {
+  if (flags.contains("dataset_name") && flags.contains("eval_dataset_name"))
+    throw InputError("--dataset_name and --eval_dataset_name both name the rows; give one");
+  if (flags.contains("dataset_name")) return given.at("dataset_name");
+  if (given.contains("eval_dataset_name")) return given.at("eval_dataset_name");
+  if (given.contains("eval_split"))
+    throw InputError(
+        "the job holds rows out by eval_split (from {}); name a file of held-out rows with --dataset_name",
+        given.at("eval_split").origin);
+  if (!given.contains("dataset_name"))
+    throw InputError("dataset_name is missing; give a data file or a folder of them");
+  return given.at("dataset_name");
+}
+
+JobResult pass_over_rows(const JobArguments& command, JobTask task, const Environment& environment) {
+  GivenSettings given = command.settings();
+  const GivenValue rows = rows_to_pass_over(given, command.flags);
+  std::erase_if(given, [](const auto& entry) {
+    const Declaration* setting = find_declaration(entry.first);
+    return setting != nullptr && !matters_in_a_pass(*setting);
+  });
+  const TemporaryFolder work(environment.temporary_folder());
+  Console console(environment);
+  const ModelNames names =
+      ModelFinder(with_cache_dir(environment, text_of(given, "cache_dir")), work.path(), console)
+          .completed({text_of(given, "model_name_or_path"), text_of(given, "adapter_name_or_path")});
+  given["eval_dataset_name"] = rows;
+  for (const auto& [name, text] : {std::pair{"model_name_or_path", names.model},
+                                   {"adapter_name_or_path", names.adapter},
+                                   {"output_dir", work.path()},
+                                   {"save_strategy", "no"}})
+    given[name] = {text, "the command line"};
+  if (parse_settings(given).num_machines > 1)
+    throw InputError("this command runs on one machine; leave num_machines out");
+
+  JobResult result;
+  on_console(unreported(given), environment, [&](JobRequest& request, JobObserver& observer) {
+    request.task = task;
+    result = run_job(request, observer);
+  });
+  return result;
+}
+
+// Earlier predictions may be replaced, but nothing else.
+void check_output_file(const fs::path& file) {
+  if (is_file(file)) {
+    std::string line;
+    std::getline(std::ifstream(file), line);
+    const Json first = Json::parse(line, nullptr, false);
+    if (fs::file_size(file) > 0 && !(first.size() == 2 && first.contains("label") && first.contains("score")))
+      throw InputError("output_file {} exists, and does not hold predictions; choose another, or remove it",
+                       file.string());
+  }
+  if (fs::is_directory(file)) throw InputError("output_file {} is a folder; name a file", file.string());
+  if (::access((is_present(file) ? file : fs::absolute(file).parent_path()).c_str(), W_OK) != 0)
+    throw InputError("cannot write output_file {}: {}; choose another", file.string(), system_reason());
+}
+
+}  // namespace
+
+void run_command(const EvaluateCommand& command, const Environment& environment) {
+  const JobResult result = pass_over_rows(command, JobTask::evaluate, environment);
+  if (command.json) return print_json(scores_json(result));
+  fmt::print("eval_loss {:.4f}", result.eval_loss.value());
+  if (result.eval_f1)
+    fmt::print("  eval_accuracy {:.4f}  eval_f1 {:.4f}\n{}", result.eval_accuracy.value(), *result.eval_f1,
+               class_table(result));
+  fmt::print("\n");
+}
+
+void run_command(const PredictCommand& command, const Environment& environment) {
+  check_output_file(command.output_file);
+  const JobResult result = pass_over_rows(command, JobTask::predict, environment);
+  const auto& [round, classes, probabilities] = result.predicted;
+  std::ofstream file(command.output_file);
+  for (size_t row = 0; row < classes.size(); ++row)
+    file << Json{{"label", result.class_names.at(classes[row])}, {"score", probabilities[row]}}.dump()
+         << '\n';
+  if (!file.flush()) throw RunError("cannot write {}: {}", command.output_file, system_reason());
+  if (command.json) print_json({{"rows", classes.size()}, {"output_file", command.output_file}});
+  fmt::print(stderr, "Wrote the labels of {} rows to {}\n", classes.size(), command.output_file);
+}
+
+}  // namespace troupe

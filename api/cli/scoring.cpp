@@ -1,0 +1,43 @@
+#include "api/cli/scoring.hpp"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "io/tokenizer/unicode.hpp"
+
+namespace troupe {
+
+Json scores_json(const JobResult& result) {
+  Json json{{"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()}};
+  if (!result.eval_accuracy) return json;
+  json["eval_accuracy"] = *result.eval_accuracy;
+  json["eval_f1"] = result.eval_f1.value();
+  json["f1_class"] = result.class_names.size() == 2 ? Json(result.class_names[1]) : Json();
+  for (size_t id = 0; id < result.class_scores.size(); ++id) {
+    const auto& [rows, precision, recall, f1] = result.class_scores[id];
+    json["classes"].push_back({{"label", result.class_names[id]},
+                               {"rows", rows},
+                               {"precision", precision},
+                               {"recall", recall},
+                               {"f1", f1}});
+  }
+  return json;
+}
+
+std::string class_table(const JobResult& result) {
+  if (!result.eval_f1) return "";
+  constexpr size_t most_shown = 50;
+  const std::vector<ClassScores>& classes = result.class_scores;
+  std::string text = classes.empty() ? "" : "   rows  precision  recall      F1  class\n";
+  for (size_t id = 0; id < std::min(classes.size(), most_shown); ++id) {
+    text += fmt::format("{:7}{:11.4f}{:8.4f}{:8.4f}  {}\n", classes[id].rows, classes[id].precision,
+                        classes[id].recall, classes[id].f1, tokenizer::excerpt(result.class_names[id]));
+  }
+  if (classes.size() > most_shown) text += fmt::format("--json has all {} classes.\n", classes.size());
+  return text + (result.class_names.size() == 2 ? fmt::format("eval_f1 is that of the class '{}'.",
+                                                              tokenizer::excerpt(result.class_names[1]))
+                                                : "eval_f1 is the mean over the classes that occur.");
+}
+
+}  // namespace troupe

@@ -1,0 +1,18 @@
+// The files that describe a run beside its model: job.yaml, which repeats the job, and the model card.
+#pragma once
+
+#include "job/output/history.hpp"
+#include "job/setup/job_setup.hpp"
+
+namespace troupe {
+
+constexpr const char* job_file_name = "job.yaml";
+
+// The settings that were given or depend on the devices, without those about this one start of the job.
+std::string job_file_text(const JobSetup& setup);
+
+// Writes both files into `staging`, except one that would replace a file of the user's own in `output`.
+void write_job_files(const JobSetup& setup, const JobResult& result, const std::filesystem::path& staging,
+                     const std::filesystem::path& output);
+
+}  // namespace troupe
