@@ -15,8 +15,8 @@ class FinalModel {
   // Call it before the ranks write the weights.
   void restore_if_vanished();
 
-  // Adds the log and, if the model replaces the one that the job started from, the new model's fingerprint. A
-  // failure to write either only warns.
+  // Adds the log, job.yaml, the model card and, if the model replaces the one that the job started from, the
+  // new model's fingerprint. A failure to write any of them only warns.
   void complete(const History& history, const JobResult& result) const;
 
   // The fingerprint that complete() wrote, or an empty string.
