@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "api/cli/commands.hpp"
@@ -17,6 +18,27 @@ Json to_json(const MemoryUse& use) {
   return {{"weights", use.weights},       {"gradients", use.gradients},     {"optimizer", use.optimizer},
           {"slots", use.buffers},         {"activations", use.activations}, {"device", use.on_device()},
           {"workspaces", use.workspaces}, {"offloaded", use.offloaded}};
+}
+
+// The fields that a job and a proposal share.
+Json costs_json(const MemoryUse& use, int64_t host_bytes, const StepEstimate& step) {
+  Json sent = Json::object();
+  for (const auto& [group, bytes] : step.traffic.sent) sent[name_of(group)] = bytes;
+  return {{"memory", to_json(use)},
+          {"host_memory", host_bytes},
+          {"bytes_per_step", sent},
+          {"offload_bytes_per_step", step.traffic.copied},
+          {"modelled_step_seconds", step.seconds}};
+}
+
+Json to_json(const AssumedRates& rates) {
+  return {{"link", std::string(rates.link.setting)},
+          {"link_bytes_per_second", rates.link.rate},
+          {"network_bytes_per_second", rates.spans_hosts ? Json(rates.network.rate) : Json()},
+          {"flops", rates.flops},
+          {"device_bytes_per_second", rates.device_memory},
+          {"host_bytes_per_second", rates.host_memory},
+          {"offload_bytes_per_second", rates.copies}};
 }
 
 Json settings_json(const JobEstimate& estimate) {
@@ -39,22 +61,23 @@ Json to_json(const JobEstimate& estimate) {
   for (const auto& [key, entry] : notes_in(estimate.resolved, NoteKind::unused))
     unused.push_back({{"name", entry.text}, {"origin", entry.origin}});
   const Mesh mesh(estimate.settings);
-  Json traffic = Json::object();
-  for (const auto& [group, bytes] : estimate.bytes_per_step) traffic[name_of(group)] = bytes;
   Json proposals = Json::array();
-  for (const Proposal& proposal : estimate.proposals.value_or(std::vector<Proposal>()))
-    proposals.push_back({{"settings", proposal.changes}, {"memory", to_json(proposal.memory)}});
-  return {{"parameters", estimate.parameters},
-          {"mesh",
-           {{"data", mesh.data_size()}, {"sequence", mesh.sequence_size()}, {"tensor", mesh.tensor_size()}}},
-          {"global_batch_size", estimate.global_batch},
-          {"steps", estimate.steps ? Json(*estimate.steps) : Json()},
-          {"memory", to_json(estimate.memory)},
-          {"bytes_per_step", traffic},
-          {"fits", !estimate.objection},
-          {"proposals", proposals},
-          {"settings", settings_json(estimate)},
-          {"no_effect", unused}};
+  for (const Proposal& proposal : estimate.proposals) {
+    proposals.push_back(Json::object({{"settings", proposal.changes}}));
+    proposals.back().update(costs_json(proposal.memory, proposal.host_memory, proposal.step));
+  }
+  Json all{{"parameters", estimate.parameters},
+           {"mesh",
+            {{"data", mesh.data_size()}, {"sequence", mesh.sequence_size()}, {"tensor", mesh.tensor_size()}}},
+           {"global_batch_size", estimate.global_batch},
+           {"steps", estimate.steps ? Json(*estimate.steps) : Json()}};
+  all.update(costs_json(estimate.memory, estimate.host_memory, estimate.step));
+  all.update({{"assumed", to_json(estimate.step.rates)},
+              {"fits", !estimate.objection},
+              {"proposals", proposals},
+              {"settings", settings_json(estimate)},
+              {"no_effect", unused}});
+  return all;
 }
 
 // A line for each setting that was given, and a paragraph for the defaults.
@@ -77,6 +100,20 @@ void print_settings(const JobEstimate& estimate) {
   fmt::print("\nBy default:\n{}\n\n", fmt::join(defaults, "\n"));
 }
 
+void print_verdict(const JobEstimate& estimate) {
+  const std::string& memory = estimate.settings.device_memory;
+  if (estimate.objection) {
+    fmt::print("\nThe job does not fit: {}.\n{}{}\n", *estimate.objection,
+               advice_from(estimate.proposals, estimate.resolved), estimate.advice_on_length);
+  } else {
+    fmt::print("\nA step takes {}.\n{}\n\nThe job fits{}.\n", estimate.step.time_text(),
+               estimate.step.rates.text(), memory.empty() ? "" : " in " + memory);
+  }
+  const auto needs_host = [](const Proposal& proposal) { return proposal.host_memory > 0; };
+  if (!memory.empty() && (estimate.host_memory > 0 || std::ranges::any_of(estimate.proposals, needs_host)))
+    fmt::print("The host's memory is not checked, since device_memory may describe another host.\n");
+}
+
 void print(const JobEstimate& estimate) {
   const auto print_amount = [](std::string_view what, int64_t bytes) {
     fmt::print("  {:<18}{:>10}\n", what, bytes_text(bytes));
@@ -92,17 +129,18 @@ void print(const JobEstimate& estimate) {
   if (use.workspaces > 0) print_amount("workspaces", use.workspaces);
   print_amount("on the device", use.on_device());
   if (use.offloaded > 0) print_amount("on the host", use.offloaded);
-  if (!estimate.bytes_per_step.empty()) fmt::print("\nSent by rank 0 in each step:\n");
-  for (const auto& [group, bytes] : estimate.bytes_per_step)
-    print_amount(fmt::format("{} group", name_of(group)), bytes);
-  if (estimate.objection) {
-    fmt::print("\nThe job does not fit: {}.\n", *estimate.objection);
-  } else {
-    const std::string& memory = estimate.settings.device_memory;
-    fmt::print("\nThe job fits{}.\n", memory.empty() ? "" : " in " + memory);
+  const StepEstimate& step = estimate.step;
+  if (estimate.host_memory > 0) {
+    fmt::print("\nMemory of a host:\n");
+    print_amount(step.rates.ranks_on_host == 1 ? "its one rank"
+                                               : fmt::format("all {} ranks", step.rates.ranks_on_host),
+                 estimate.host_memory);
   }
-  if (estimate.proposals)
-    fmt::print("{}{}\n", advice_from(*estimate.proposals, estimate.resolved), estimate.advice_on_length);
+  if (!step.traffic.sent.empty() || step.traffic.copied > 0) fmt::print("\nSent by rank 0 in each step:\n");
+  for (const auto& [group, bytes] : step.traffic.sent)
+    print_amount(fmt::format("{} group", name_of(group)), bytes);
+  if (step.traffic.copied > 0) print_amount("offload copies", step.traffic.copied);
+  print_verdict(estimate);
 }
 
 }  // namespace

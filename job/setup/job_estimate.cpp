@@ -1,11 +1,9 @@
 #include "job/setup/job_estimate.hpp"
 
 #include "core/error.hpp"
-#include "io/data/batches/batch.hpp"
 #include "job/setup/job_summary.hpp"
 #include "job/setup/speed_settings.hpp"
 #include "model/plan/rank_plan.hpp"
-#include "model/plan/traffic.hpp"
 
 namespace troupe {
 namespace {
@@ -14,22 +12,6 @@ JobRequest for_planning(JobRequest request) {
   request.only_plans = true;
   request.launch.machines = parse_settings(request.settings).num_machines;
   return request;
-}
-
-std::map<GroupKind, int64_t> traffic_of(const RankPlan& plan, const Mesh& mesh, const Workload& workload,
-                                        int64_t micro_batches) {
-  std::map<GroupKind, int64_t> bytes;
-  const auto add = [&](const Plan& lanes, int64_t times) {
-    for (const auto& [group, call] : planned_calls(plan.training.tape, lanes, plan.sharding))
-      bytes[group] += times * bytes_sent(call, 0, mesh.axis(group, 0).size);
-  };
-  add(plan.training.earlier, micro_batches - 1);
-  add(plan.training.last, 1);
-  if (mesh.axis(GroupKind::batch, 0).size > 1)
-    bytes[GroupKind::batch] =
-        micro_batches * BatchLayout(workload.train_capacity.widened(workload.eval_capacity)).elements() *
-        size_of(DType::i32);
-  return bytes;
 }
 
 }  // namespace
@@ -56,16 +38,18 @@ JobEstimate::JobEstimate(const JobRequest& request, JobObserver& observer) {
   if (limit.device_is_given) limit.host = MemoryLimit::none;
   memory = largest_memory(inputs.model, settings, workload, limit.capability);
   objection = limit.objection_to(memory);
-  if (objection) advice_on_length = inputs.advice_on_length(settings);
-  if (objection || limit.device_is_given) proposals = propose_layouts(inputs, settings, workload, limit);
-  if (!objection && limit.capability > 0) {
+  if (objection) {
+    advice_on_length = inputs.advice_on_length(settings);
+    proposals = propose_layouts(inputs, settings, workload, limit);
+  } else if (limit.capability > 0) {
     resolved.merge(
         speed_settings_for(inputs.model, settings, workload, limit.usable_on_device() - memory.on_device()));
     settings = parse_settings(resolved);
     memory = largest_memory(inputs.model, settings, workload, limit.capability);
   }
-  bytes_per_step = traffic_of({inputs.model, settings, workload, 0}, setup.mesh, workload,
-                              schedule.training_batch(1).micro_batches());
+  host_memory = limit.on_host(memory) * limit.ranks_on_host;
+  step = StepEstimate::of(RankPlan(inputs.model, settings, workload, 0), settings, workload,
+                          AssumedRates::of(settings, limit));
 }
 
 }  // namespace troupe

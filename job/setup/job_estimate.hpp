@@ -16,13 +16,14 @@ struct JobEstimate {
   int64_t global_batch = 0;
   std::optional<int64_t> steps;
 
-  // Of the fullest rank, and of rank 0, if every micro-batch is as large as the largest.
-  MemoryUse memory;
-  std::map<GroupKind, int64_t> bytes_per_step;
+  MemoryUse memory;         // Of the fullest rank.
+  int64_t host_memory = 0;  // For all the ranks of a host.
+  StepEstimate step;
 
-  std::optional<std::string> objection;            // Why it does not fit.
-  std::optional<std::vector<Proposal>> proposals;  // If it does not, or if device_memory is given.
-  std::string advice_on_length;                    // As JobInputs gives it, if it does not.
+  // All are empty if the job fits.
+  std::optional<std::string> objection;
+  std::vector<Proposal> proposals;
+  std::string advice_on_length;  // As JobInputs gives it.
 };
 
 }  // namespace troupe

@@ -70,7 +70,7 @@ GivenSettings resolve_for(const GivenSettings& expanded, const Launch& launch, c
                                                               : default_bf16(checkpoint, capability));
   if (const std::optional<std::string> length = inherited_max_length(checkpoint); length && !length->empty())
     layer.values.emplace("max_length", GivenValue{*length, "the checkpoint"});
-  for (const char* name : {"tf32", "gpu_attention", "gpu_self_check", "matmul_workspace_mib"}) {
+  for (const char* name : {"tf32", "gpu_attention", "gpu_link", "gpu_self_check", "matmul_workspace_mib"}) {
     if (const GivenValue* given = layer.find(name); given != nullptr && gpus.empty())
       layer.ignore(fmt::format("{} (on the CPU)", name), given->origin);
   }

@@ -1,7 +1,8 @@
 #include "job/setup/layout_search.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "config/byte_count.hpp"
@@ -24,22 +25,22 @@ std::vector<int64_t> divisors_of(int64_t number, int64_t most) {
   return divisors;
 }
 
-// Only a ranking. Recomputing repeats a forward pass, offloading waits for the CPU, and tensor groups move
-// more than sequence groups.
-double cost_of(const Settings& layout) {
-  const auto halvings = [](int64_t size) { return std::log2(static_cast<double>(size)); };
-  return (layout.gradient_checkpointing ? 0.33 : 0) + (layout.offloads_state() ? 0.6 : 0) +
-         (layout.offloads_weights() ? 0.3 : 0) + 0.08 * halvings(layout.tensor_parallel_size) +
-         0.04 * halvings(layout.sequence_parallel_size) + 0.01 * static_cast<double>(layout.zero_stage) -
-         0.02 * halvings(layout.per_device_train_batch_size);
-}
+struct LayoutCandidate {
+  Settings layout;
+  MemoryUse resident;
+  double seconds = 0;  // Of a step.
+};
 
 class Search {
  public:
   Search(const JobInputs& inputs, const Settings& job, const Workload& workload, const MemoryLimit& limit)
-      : inputs_(inputs), job_(job), limit_(limit), global_batch_(global_batch_for(job)) {
+      : inputs_(inputs),
+        job_(job),
+        limit_(limit),
+        rates_(AssumedRates::of(job, limit)),
+        global_batch_(global_batch_for(job)),
+        evaluates_(workload.eval_rows > 0) {
     workloads_[{job.per_device_train_batch_size, job.per_device_eval_batch_size}] = workload;
-    evaluates_ = workload.eval_rows > 0;
   }
 
   std::vector<Proposal> run() {
@@ -47,17 +48,12 @@ class Search {
     for (const int64_t tensor : divisors_of(ranks, ranks)) {
       for (const int64_t sequence : divisors_of(ranks / tensor, ranks)) add_mesh(tensor, sequence);
     }
-    std::ranges::stable_sort(candidates_, {}, cost_of);
-    std::vector<Proposal> proposals;
-    std::set<std::pair<int64_t, int64_t>> meshes;
-    for (const Settings& layout : candidates_) {
-      const std::pair mesh{layout.tensor_parallel_size, layout.sequence_parallel_size};
-      if (proposals.size() == most_proposals || meshes.contains(mesh)) continue;
-      if (const std::optional<MemoryUse> memory = memory_if_it_fits(layout)) {
-        meshes.insert(mesh);
-        proposals.push_back({changes_to(layout), *memory});
-      }
-    }
+    // With one data rank, several ZeRO stages are the same layout.
+    std::ranges::stable_sort(candidates_, {}, [&](const LayoutCandidate& candidate) {
+      return std::pair(candidate.seconds, candidate.layout.zero_stage != job_.zero_stage);
+    });
+    std::vector<Proposal> proposals = best_of_each_mesh();
+    std::ranges::stable_sort(proposals, {}, [](const Proposal& proposal) { return proposal.step.seconds; });
     return proposals;
   }
 
@@ -66,12 +62,7 @@ class Search {
     const int64_t replicas = job_.num_processes / (tensor * sequence);
     if (global_batch_ % replicas != 0) return;
     try {
-      units_[tensor] = record(inputs_.model, {.purpose = Purpose::evaluation,
-                                              .tensor = {0, tensor},
-                                              .sequence = {0, sequence},
-                                              .dtype = job_.dtype(),
-                                              .rule = update_rule_of(job_)})
-                           .parameters.units;
+      parameters_of(inputs_.model, {0, tensor}, {0, sequence});
     } catch (const InputError&) {
       return;  // The model has too few heads.
     }
@@ -82,38 +73,72 @@ class Search {
       layout.per_device_train_batch_size = rows;
       layout.gradient_accumulation_steps = global_batch_ / replicas / rows;
       if (evaluates_) layout.per_device_eval_batch_size = std::min(job_.per_device_eval_batch_size, rows);
-      add_savings(layout);
-    }
-  }
-
-  void add_savings(Settings layout) {
-    for (layout.zero_stage = 0; layout.zero_stage <= 3; ++layout.zero_stage) {
-      for (int offloaded = 0; offloaded <= (layout.zero_stage == 3 ? 2 : 1); ++offloaded) {
-        layout.offload_optimizer_device = offloaded >= 1 ? "cpu" : "none";
-        layout.offload_param_device = offloaded == 2 ? "cpu" : "none";
-        for (const bool checkpointing : {false, true}) {
-          layout.gradient_checkpointing = checkpointing;
-          candidates_.push_back(layout);
-        }
+      for (const bool checkpointing : {false, true}) {
+        layout.gradient_checkpointing = checkpointing;
+        add_shardings(layout);
       }
     }
   }
 
-  // Planning is the slow part. Activations do not depend on ZeRO or offload, so one plan rules out many
-  // layouts.
-  std::optional<MemoryUse> memory_if_it_fits(const Settings& layout) {
+  // Whole plans for all candidates would take too long. So a pass is recorded once for all shardings, and a
+  // sharding is scheduled once for all passes.
+  void add_shardings(Settings layout) {
+    const Mesh mesh(layout);
     const Workload& workload = workload_of(layout);
-    MemoryUse least = resident_memory(units_.at(layout.tensor_parallel_size), sharding_of(layout, 0));
-    int64_t& activations = activations_[{layout.tensor_parallel_size, layout.sequence_parallel_size,
-                                         layout.per_device_train_batch_size, layout.gradient_checkpointing}];
-    least.activations = activations;
+    const Tape tape = record(inputs_.model, recording_options_of(Purpose::training, layout, workload, 0));
+    const PassCost pass(tape, mesh, rates_);
+    for (layout.zero_stage = 0; layout.zero_stage <= 3; ++layout.zero_stage) {
+      for (int offloaded = 0; offloaded <= (layout.zero_stage == 3 ? 2 : 1); ++offloaded) {
+        layout.offload_optimizer_device = offloaded >= 1 ? "cpu" : "none";
+        layout.offload_param_device = offloaded == 2 ? "cpu" : "none";
+        const Sharding sharding = sharding_of(layout, 0);
+        const MemoryUse least = resident_memory(tape.parameters.units, sharding);
+        if (!limit_.admits(least)) continue;
+        const std::tuple key{layout.tensor_parallel_size, layout.zero_stage, offloaded};
+        const StateCost& state = state_costs_.try_emplace(key, tape, sharding, mesh, rates_).first->second;
+        candidates_.push_back(
+            {layout, least, StepEstimate::of(pass, state, layout, workload, rates_).seconds});
+      }
+    }
+  }
+
+  // The last place is kept for a layout without offload, since the host's memory may be unknown.
+  std::vector<Proposal> best_of_each_mesh() {
+    std::vector<Proposal> proposals;
+    std::set<std::pair<int64_t, int64_t>> meshes;
+    bool all_offload = true;
+    for (const LayoutCandidate& candidate : candidates_) {
+      const Settings& layout = candidate.layout;
+      const std::pair mesh{layout.tensor_parallel_size, layout.sequence_parallel_size};
+      const bool has_place = proposals.size() < most_proposals && !meshes.contains(mesh);
+      if (!has_place && (!all_offload || layout.offloads_state())) continue;
+      std::optional<Proposal> proposal = proposal_if_it_fits(candidate);
+      if (!proposal) continue;
+      if (proposals.size() == most_proposals) proposals.pop_back();
+      proposals.push_back(std::move(*proposal));
+      meshes.insert(mesh);
+      all_offload = all_offload && layout.offloads_state();
+    }
+    return proposals;
+  }
+
+  // Activations and workspaces do not depend on ZeRO or offload, so one plan rules out many layouts.
+  std::optional<Proposal> proposal_if_it_fits(const LayoutCandidate& candidate) {
+    const Settings& layout = candidate.layout;
+    MemoryUse& alike = pass_memory_[{layout.tensor_parallel_size, layout.sequence_parallel_size,
+                                     layout.per_device_train_batch_size, layout.gradient_checkpointing}];
+    MemoryUse least = candidate.resident;
+    least.activations = alike.activations;
+    least.workspaces = alike.workspaces;
     if (!limit_.admits(least)) return std::nullopt;
-    const MemoryUse first_rank =
-        planned_memory({inputs_.model, layout, workload, 0}, layout, limit_.capability);
-    activations = first_rank.activations;
-    if (!limit_.admits(first_rank)) return std::nullopt;
+    const Workload& workload = workload_of(layout);
+    const RankPlan plan(inputs_.model, layout, workload, 0);
+    alike = planned_memory(plan, layout, limit_.capability);
+    if (!limit_.admits(alike)) return std::nullopt;
     const MemoryUse memory = largest_memory(inputs_.model, layout, workload, limit_.capability);
-    return limit_.admits(memory) ? std::optional(memory) : std::nullopt;
+    if (!limit_.admits(memory)) return std::nullopt;
+    return Proposal{changes_to(layout), memory, limit_.on_host(memory) * limit_.ranks_on_host,
+                    StepEstimate::of(plan, layout, workload, rates_)};
   }
 
   const Workload& workload_of(const Settings& layout) {
@@ -135,22 +160,32 @@ class Search {
   const JobInputs& inputs_;
   const Settings& job_;
   const MemoryLimit& limit_;
+  const AssumedRates rates_;
   const int64_t global_batch_;
-  bool evaluates_ = false;
-  std::vector<Settings> candidates_;
-  std::map<int64_t, std::vector<Unit>> units_;  // By the size of the tensor group.
+  const bool evaluates_;
+  std::vector<LayoutCandidate> candidates_;
   std::map<std::pair<int64_t, int64_t>, Workload> workloads_;
-  std::map<std::tuple<int64_t, int64_t, int64_t, bool>, int64_t> activations_;
+  std::map<std::tuple<int64_t, int64_t, int>, StateCost> state_costs_;
+  std::map<std::tuple<int64_t, int64_t, int64_t, bool>, MemoryUse> pass_memory_;
 };
 
 }  // namespace
 
 std::string Proposal::text() const {
-  std::string flags;
-  for (const auto& [name, value] : changes) flags += fmt::format("--{} {} ", name, value);
-  return fmt::format(
-      "{}({} on the device{})", flags.empty() ? "the job as it is " : flags, bytes_text(memory.on_device()),
-      memory.offloaded > 0 ? fmt::format(", {} on the host", bytes_text(memory.offloaded)) : "");
+  std::vector<std::string> flags;
+  flags.reserve(changes.size());
+  for (const auto& [name, value] : changes) flags.push_back(fmt::format("--{} {}", name, value));
+  std::string text = fmt::format("{}\n      memory: {} on the device", fmt::join(flags, " "),
+                                 bytes_text(memory.on_device()));
+  if (host_memory > 0) text += fmt::format(", {} on the host for all its ranks", bytes_text(host_memory));
+  text += fmt::format("\n      a step: {}", step.time_text());
+  for (const GroupKind group : {GroupKind::data, GroupKind::tensor, GroupKind::sequence}) {
+    if (const auto sent = step.traffic.sent.find(group); sent != step.traffic.sent.end())
+      text += fmt::format(", {} sent in the {} group", bytes_text(sent->second), name_of(group));
+  }
+  if (step.traffic.copied > 0)
+    text += fmt::format(", {} copied for offload", bytes_text(step.traffic.copied));
+  return text;
 }
 
 std::vector<Proposal> propose_layouts(const JobInputs& inputs, const Settings& settings,
@@ -162,8 +197,9 @@ std::string advice_from(const std::vector<Proposal>& proposals, const GivenSetti
   if (proposals.empty())
     return "No layout of these ranks fits; use more devices, a lower max_length, or bf16 if the job is in "
            "fp32";
-  std::string text = "These fit, and give the same result:";
+  std::string text = "These fit, and give the same result. The likely fastest is first:";
   for (const Proposal& proposal : proposals) text += "\n  " + proposal.text();
+  text += "\n" + proposals.front().step.rates.text();
   for (const auto& pinned : notes_in(resolved, NoteKind::pinned)) {
     if (std::ranges::any_of(proposals,
                             [&](const Proposal& each) { return each.changes.contains(pinned.first); }))

@@ -3,18 +3,22 @@
 
 #include "job/setup/job_inputs.hpp"
 #include "job/setup/memory_limit.hpp"
+#include "job/setup/step_estimate.hpp"
 
 namespace troupe {
 
 struct Proposal {
   std::map<std::string, std::string> changes;  // To the job's settings.
   MemoryUse memory;
+  int64_t host_memory = 0;  // For all the ranks of a host.
+  StepEstimate step;
 
-  // The changes as flags, and the memory.
+  // The changes as flags, then a line each for the memory and the step.
   std::string text() const;
 };
 
-// Returns up to three proposals, the likely fastest first.
+// Returns up to three proposals, with the shortest modelled step first. One needs no offload, if any layout
+// that fits can do without.
 std::vector<Proposal> propose_layouts(const JobInputs& inputs, const Settings& settings,
                                       const Workload& workload, const MemoryLimit& limit);
 

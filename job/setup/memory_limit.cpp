@@ -5,13 +5,16 @@
 #include <algorithm>
 
 #include "config/byte_count.hpp"
+#include "job/setup/assumed_rates.hpp"
 
 namespace troupe {
 
 MemoryLimit MemoryLimit::of(const JobSetup& setup) {
   MemoryLimit limit{.host = host_memory() / setup.ranks_on_host(),
                     .device_is_given = !setup.settings.device_memory.empty(),
-                    .capability = setup.capability()};
+                    .capability = setup.capability(),
+                    .ranks_on_host = setup.ranks_on_host(),
+                    .seems_to_have_nvlink = seem_joined_by_nvlink(setup.visible_gpus, setup.ranks_on_host())};
   if (limit.device_is_given) {
     limit.device = parse_bytes("device_memory", setup.settings.device_memory);
   } else if (const std::span<const Gpu> gpus = setup.gpus_in_use(); !gpus.empty()) {
@@ -28,9 +31,10 @@ std::optional<std::string> MemoryLimit::objection_to(const MemoryUse& use) const
                        device_is_given ? "device_memory" : "its share of the GPU's free memory,",
                        bytes_text(device));
   }
-  if (const int64_t needed = use.offloaded + (capability == 0 ? use.on_device() : 0); needed > host)
-    return fmt::format("a rank needs {} of host memory, and its share is {}", bytes_text(needed),
-                       bytes_text(host));
+  if (on_host(use) > host) {
+    return fmt::format("a rank needs {} of host memory, and its share of the host's {} is {}",
+                       bytes_text(on_host(use)), bytes_text(host * ranks_on_host), bytes_text(host));
+  }
   return std::nullopt;
 }
 

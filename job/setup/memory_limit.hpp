@@ -1,4 +1,4 @@
-// The memory that one rank may take.
+// The memory that one rank may take, and the hardware that it is the memory of.
 #pragma once
 
 #include <limits>
@@ -23,10 +23,16 @@ struct MemoryLimit {
   int64_t usable_percent() const { return capability > 0 ? 98 : 95; }
   int64_t usable_on_device() const { return device / 100 * usable_percent(); }
 
+  int64_t on_host(const MemoryUse& use) const {
+    return use.offloaded + (capability == 0 ? use.on_device() : 0);
+  }
+
   int64_t device = none;
   int64_t host = none;
   bool device_is_given = false;
   int capability = 0;  // Of the GPUs, or 0 if the device is the host.
+  int64_t ranks_on_host = 1;
+  bool seems_to_have_nvlink = false;
 };
 
 }  // namespace troupe

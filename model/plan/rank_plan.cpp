@@ -9,18 +9,8 @@ namespace {
 
 Program program_for(Purpose purpose, const Model& model, const Settings& settings, const Workload& workload,
                     int64_t rank) {
-  const Mesh mesh(settings);
-  const RecordingOptions options{
-      .purpose = workload.trains ? purpose : Purpose::evaluation,
-      .tensor = mesh.axis(GroupKind::tensor, rank),
-      .sequence = mesh.axis(GroupKind::sequence, rank),
-      .capacity = purpose == Purpose::training ? workload.train_capacity : workload.eval_capacity,
-      .dtype = settings.dtype(),
-      .rule = workload.trains ? update_rule_of(settings) : UpdateRule::frozen,
-      .checkpointing = settings.gradient_checkpointing,
-      .keeps_activations = settings.keep_activations.value_or(false),
-      .head_chunk_size = settings.head_chunk_size};
-  return build_program(model, options, sharding_of(settings, rank));
+  return build_program(model, recording_options_of(purpose, settings, workload, rank),
+                       sharding_of(settings, rank));
 }
 
 // The context's and the communicators' are allowances, since only the driver knows what they take.
@@ -62,6 +52,20 @@ std::vector<int64_t> RankPlan::weight_buffers() const {
   sizes.resize(std::max(sizes.size(), others.size()));
   for (size_t i = 0; i < others.size(); ++i) sizes[i] = std::max(sizes[i], others[i]);
   return sizes;
+}
+
+RecordingOptions recording_options_of(Purpose purpose, const Settings& settings, const Workload& workload,
+                                      int64_t rank) {
+  const Mesh mesh(settings);
+  return {.purpose = workload.trains ? purpose : Purpose::evaluation,
+          .tensor = mesh.axis(GroupKind::tensor, rank),
+          .sequence = mesh.axis(GroupKind::sequence, rank),
+          .capacity = purpose == Purpose::training ? workload.train_capacity : workload.eval_capacity,
+          .dtype = settings.dtype(),
+          .rule = workload.trains ? update_rule_of(settings) : UpdateRule::frozen,
+          .checkpointing = settings.gradient_checkpointing,
+          .keeps_activations = settings.keep_activations.value_or(false),
+          .head_chunk_size = settings.head_chunk_size};
 }
 
 Sharding sharding_of(const Settings& settings, int64_t rank) {

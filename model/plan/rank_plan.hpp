@@ -24,6 +24,8 @@ struct RankPlan {
   Program evaluation;
 };
 
+RecordingOptions recording_options_of(Purpose purpose, const Settings& settings, const Workload& workload,
+                                      int64_t rank);
 Sharding sharding_of(const Settings& settings, int64_t rank);
 UpdateRule update_rule_of(const Settings& settings);
 GpuChoices gpu_choices_of(const Settings& settings);

@@ -1,5 +1,9 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
+#include "core/environment.hpp"
+#include "job/setup/assumed_rates.hpp"
 #include "tests/harness/program.hpp"
 #include "tests/harness/thread_job.hpp"
 #include "tests/support/refusal.hpp"
@@ -17,15 +21,49 @@ Json plan_of(const Flags& flags) {
 
 Flags settings_in(const Json& proposal) { return proposal["settings"].get<Flags>(); }
 
-TEST(PlanCommand, FindsALayoutForAModelThatHasOnlyAConfig) {
-  const Scratch scratch;
+double sent_in(const Json& plan) {
+  double total = 0;
+  for (const Json& bytes : plan.at("bytes_per_step")) total += bytes.get<double>();
+  return total;
+}
+
+double seconds_in(const Json& plan) { return plan.at("modelled_step_seconds"); }
+
+// The shapes of Qwen2.5-32B and 7B.
+void write_qwen_config(const Scratch& scratch, bool large) {
   write_json(scratch / "config.json", {{"model_type", "qwen2"},
                                        {"vocab_size", 152064},
-                                       {"hidden_size", 5120},
-                                       {"intermediate_size", 27648},
-                                       {"num_hidden_layers", 64},
-                                       {"num_attention_heads", 40},
-                                       {"num_key_value_heads", 8}});
+                                       {"hidden_size", large ? 5120 : 3584},
+                                       {"intermediate_size", large ? 27648 : 18944},
+                                       {"num_hidden_layers", large ? 64 : 28},
+                                       {"num_attention_heads", large ? 40 : 28},
+                                       {"num_key_value_heads", large ? 8 : 4}});
+}
+
+// The last two settings keep spare memory from being spent, so that a plan equals its proposal.
+Flags on_eight_small_gpus(const Scratch& scratch, bool large) {
+  write_qwen_config(scratch, large);
+  return {{"model_name_or_path", scratch.path()},
+          {"num_processes", "8"},
+          {"device_memory", "24GB"},
+          {"bf16", "true"},
+          {"gpu_link", "pcie"},
+          {"max_length", "4096"},
+          {"per_device_train_batch_size", "1"},
+          {"gradient_accumulation_steps", "8"},
+          {"keep_activations", "false"},
+          {"head_chunk_size", "1024"}};
+}
+
+Flags usual_layout(bool offloads) {
+  return {{"zero_stage", "3"},
+          {"gradient_checkpointing", "true"},
+          {"offload_optimizer_device", offloads ? "cpu" : "none"}};
+}
+
+TEST(PlanCommand, FindsALayoutForAModelThatHasOnlyAConfig) {
+  const Scratch scratch;
+  write_qwen_config(scratch, true);
   const Flags job{{"model_name_or_path", scratch.path()},
                   {"num_processes", "8"},
                   {"tensor_parallel_size", "2"},
@@ -35,6 +73,8 @@ TEST(PlanCommand, FindsALayoutForAModelThatHasOnlyAConfig) {
                   {"max_length", "16384"},
                   {"per_device_train_batch_size", "1"},
                   {"gradient_accumulation_steps", "2"},
+                  {"head_chunk_size", "1024"},
+                  {"keep_activations", "false"},
                   {"device_memory", "96GB"}};
   const Json plan = plan_of(job);
   EXPECT_EQ(plan["parameters"], 32'763'876'352);
@@ -44,12 +84,107 @@ TEST(PlanCommand, FindsALayoutForAModelThatHasOnlyAConfig) {
   for (const Json& proposal : plan["proposals"]) {
     const Json proposed = plan_of(job | settings_in(proposal));
     EXPECT_EQ(proposed["fits"], true);
-    EXPECT_EQ(proposed["memory"], proposal["memory"]);
+    EXPECT_EQ(proposed["proposals"], Json::array());
+    for (const char* key :
+         {"memory", "host_memory", "bytes_per_step", "offload_bytes_per_step", "modelled_step_seconds"})
+      EXPECT_EQ(proposed.at(key), proposal.at(key)) << key;
     EXPECT_EQ(proposed["global_batch_size"], 8);
   }
-  EXPECT_TRUE(
-      mentions(run_program(command("plan", job)).output,
-               {"4 data x 2 tensor", "optimizer state", "data group", "does not fit", "--zero_stage 3"}));
+  EXPECT_TRUE(mentions(run_program(command("plan", job)).output,
+                       {"4 data x 2 tensor", "optimizer state", "data group", "does not fit",
+                        "--zero_stage 3", "sent in the data group", "modelled, not measured", "gpu_link"}));
+}
+
+TEST(PlanCommand, TheFirstProposalSendsNoMoreThanTheUsualLayout) {
+  for (const auto& [large, lora] : {std::pair{true, true}, {true, false}, {false, false}}) {
+    SCOPED_TRACE(fmt::format("{} {}", large ? "32B" : "7B", lora ? "LoRA" : "full"));
+    const Scratch scratch;
+    const Flags job = on_eight_small_gpus(scratch, large) | Flags{{"use_peft", lora ? "true" : "false"}};
+    const Json usual = plan_of(job | usual_layout(!lora));
+    ASSERT_EQ(usual["fits"], true);
+    const Json proposals = plan_of(job)["proposals"];
+    EXPECT_LE(sent_in(proposals.at(0)), sent_in(usual));
+    EXPECT_LE(seconds_in(proposals.at(0)), seconds_in(usual));
+    EXPECT_TRUE(std::ranges::is_sorted(proposals.get<std::vector<Json>>(), {}, seconds_in));
+    // Only the large model's state cannot stay on the devices.
+    EXPECT_EQ(std::ranges::all_of(proposals.get<std::vector<Json>>(),
+                                  [](const Json& each) { return each.at("host_memory") > 0; }),
+              large && !lora);
+  }
+}
+
+// The search schedules a sharding once, and takes the result for every micro-batch and sequence group.
+TEST(PlanCommand, TheDataGroupsTrafficFollowsFromTheShardingAlone) {
+  const Scratch scratch;
+  const Flags job =
+      on_eight_small_gpus(scratch, false) | usual_layout(true) | Flags{{"device_memory", "1TB"}};
+  const Json plan = plan_of(job);
+  const double parameters = plan["parameters"];
+  const double sent = plan["bytes_per_step"]["data"];
+  // Eight times two gathers in bf16 and a reduction in fp32, less the gathers that the two ends save.
+  EXPECT_NEAR(sent / (8 * parameters * (2 + 2 + 4) * 7 / 8), 0.97, 0.03);
+  for (const Flags& other :
+       {Flags{{"gradient_checkpointing", "false"}}, Flags{{"sequence_parallel_size", "4"}},
+        Flags{{"per_device_train_batch_size", "2"}}})
+    EXPECT_EQ(plan_of(job | other)["bytes_per_step"]["data"], plan["bytes_per_step"]["data"]);
+  // A shard's gradient leaves eight times and returns seven times, and its weights return once.
+  EXPECT_NEAR(plan["offload_bytes_per_step"].get<double>() / (parameters / 8 * (15 * 4 + 2)), 1, 0.01);
+  EXPECT_NEAR(plan["host_memory"].get<double>() / (parameters * 18), 1, 0.01);
+}
+
+TEST(PlanCommand, TheModelledStepFollowsTheLinkAndTheWork) {
+  const Scratch scratch;
+  const Flags job = on_eight_small_gpus(scratch, false) |
+                    Flags{{"device_memory", "1TB"}, {"zero_stage", "3"}, {"gpu_link", "nvlink"}};
+  const Json fast = plan_of(job);
+  // Six operations for each parameter and token are most of the work.
+  const double matmul_seconds =
+      6 * fast["parameters"].get<double>() * 8 * 4096 / fast["assumed"]["flops"].get<double>();
+  EXPECT_NEAR(seconds_in(fast) / matmul_seconds, 1.25, 0.25);
+  EXPECT_NEAR(seconds_in(plan_of(job | Flags{{"gradient_checkpointing", "true"}})) / seconds_in(fast), 1.25,
+              0.15);
+  EXPECT_GT(seconds_in(plan_of(job | Flags{{"offload_optimizer_device", "cpu"}})), 1.5 * seconds_in(fast));
+
+  const Json slow = plan_of(job | Flags{{"gpu_link", "pcie"}});
+  EXPECT_NEAR(seconds_in(slow) / (sent_in(slow) / slow["assumed"]["link_bytes_per_second"].get<double>()),
+              1.05, 0.05);
+  const Json two_hosts = plan_of(job | Flags{{"num_machines", "2"}, {"offload_optimizer_device", "cpu"}});
+  EXPECT_GT(seconds_in(two_hosts),
+            sent_in(two_hosts) / two_hosts["assumed"]["network_bytes_per_second"].get<double>());
+  EXPECT_EQ(two_hosts["host_memory"], 4 * two_hosts["memory"]["offloaded"].get<int64_t>());
+}
+
+TEST(PlanCommand, OffersNothingToAJobThatFits) {
+  const Scratch scratch;
+  const std::string output =
+      run_program(command("plan", on_eight_small_gpus(scratch, false) | usual_layout(true))).output;
+  EXPECT_TRUE(mentions(output, {"The job fits in 24GB", "all 8 ranks", "128 GiB", "offload copies",
+                                "PCIe at 15 GB/s", "host's memory is not checked"}));
+  EXPECT_EQ(output.find("These fit"), std::string::npos);
+}
+
+TEST(PlanCommand, ProposesNoOffloadThatTheHostCannotHold) {
+  const Scratch scratch;
+  Flags job = on_eight_small_gpus(scratch, true) | Flags{{"use_cpu", "false"}, {"num_processes", "4"}};
+  job.erase("device_memory");
+  const Json plan = plan_of(job);
+  EXPECT_EQ(plan["fits"], false);
+  for (const Json& proposal : plan["proposals"]) EXPECT_LE(proposal["host_memory"], host_memory());
+  EXPECT_FALSE(plan_of(job | Flags{{"device_memory", "80GiB"}})["proposals"].empty());
+}
+
+TEST(AssumedRates, TakePeersForNvlinkOnlyOnBoardsThatHaveIt) {
+  const auto three = [](const char* name, int capability) {
+    return std::vector<Gpu>{
+        {name, capability, 0, {1, 2}, "a"}, {name, capability, 0, {0}, "b"}, {name, capability, 0, {0}, "c"}};
+  };
+  std::vector<Gpu> boards = three("NVIDIA A100-SXM4-80GB", 80);
+  EXPECT_TRUE(seem_joined_by_nvlink(boards, 2));
+  EXPECT_FALSE(seem_joined_by_nvlink(boards, 3));
+  EXPECT_FALSE(seem_joined_by_nvlink(three("NVIDIA H100 PCIe", 90), 2));
+  EXPECT_FALSE(seem_joined_by_nvlink(three("NVIDIA L40S", 89), 2));
+  boards[0].id.clear();
+  EXPECT_FALSE(seem_joined_by_nvlink(boards, 2));
 }
 
 TEST(PlanCommand, CountsStepsAndTraffic) {
