@@ -19,6 +19,7 @@
 #   make lint           checks format, static analysis, types and the order of the folders
 #   make format         reformats the C++ and Python sources
 # DATA=FILE gives bench, bench-parts and check-real JSON Lines with question and answer, such as GSM8K's.
+# RECIPES="FOLDER..." gives check-real clones of alignment-handbook, open-r1 or TRL, whose SFT recipes it trains.
 
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
@@ -105,6 +106,7 @@ check-real: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/real/chats.py --troupe build/troupe
 	$(BENCH_PYTHON) tests/real/models.py --troupe build/troupe $(if $(DATA),--data $(DATA))
 	$(BENCH_PYTHON) tests/real/tensorboard_events.py --troupe build/troupe
+	$(if $(RECIPES),$(BENCH_PYTHON) tests/real/recipes.py --troupe build/troupe $(RECIPES))
 
 gpu-check: configure
 	@test -d build/tests/cuda/check || { echo "This needs a build with nvcc, NCCL and the tests." >&2; exit 1; }

@@ -16,6 +16,19 @@ struct DataSet {
   bool operator==(const DataSet&) const = default;
 };
 
+// The paths in the value of dataset_name or eval_dataset_name: a JSON array, or else one path, whatever
+// commas and brackets it has. Throws InputError.
+std::vector<std::string> data_names_in(const std::string& text);
+
+// The inverse of data_names_in.
+std::string data_names_text(const std::vector<std::string>& names);
+
+// Whether a name ends as a data file's does. Other names are folders, or datasets on the hub.
+bool names_data_files(const std::string& name);
+
+// By eval_strategy or eval_on_start.
+bool asks_for_evaluations(const Settings& settings);
+
 // Those of dataset_mixture, or else the one of dataset_name. None if neither is given. Throws InputError.
 std::vector<DataSet> training_sets(const Settings& settings);
 

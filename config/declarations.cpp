@@ -52,7 +52,7 @@ std::vector<Declaration> declare() {
       SETTING("Data", dataset_config, "Which of a dataset's configs to read; by default its default one"),
       SETTING("Data", dataset_revision, "The dataset's branch, tag or commit on the hub"),
       SETTING("Data", dataset_train_split, "The split to train on"),
-      SETTING("Data", dataset_test_split, "The split to evaluate on"),
+      SETTING("Data", dataset_test_split, "The split to evaluate on, if eval_strategy asks for that"),
       SETTING("Data", dataset_mixture, "Several datasets, each with its own split, columns and weight"),
       SETTING("Data", dataset_text_field, "The column that holds plain text; by default text"),
       SETTING("Data", dataset_columns, "Other names for columns, such as prompt=question completion=answer"),
@@ -160,8 +160,8 @@ std::vector<Declaration> declare() {
       SETTING("Optimizer", warmup_ratio, "Warm-up as a fraction of the run, if warmup_steps is 0",
               {.high = 1}),
 
-      SETTING("Evaluation", eval_dataset_name, "Held-out rows: a file or a folder"),
-      SETTING("Evaluation", eval_split, "Hold out this fraction of dataset_name instead", below_one),
+      SETTING("Evaluation", eval_dataset_name, "Held-out rows, named as in dataset_name"),
+      SETTING("Evaluation", eval_split, "Hold out this fraction of the rows instead; from 1 on, this many"),
       SETTING("Evaluation", eval_strategy, "When to evaluate; by default, before and after training", {},
               {"no", "steps", "epoch"}),
       SETTING("Evaluation", eval_steps,
@@ -207,7 +207,7 @@ std::vector<Declaration> declare() {
               {"debug", "info", "warning", "error"}),
       SETTING("Output", disable_tqdm, "Print plain lines even on a terminal"),
       SETTING("Output", trace, "Write a Perfetto timeline of every stream to this file"),
-      SETTING("Output", report_to, "Where else the log goes: tensorboard or none"),
+      SETTING("Output", report_to, "Where else the log goes: tensorboard, mlflow, wandb or none"),
       SETTING("Output", logging_dir, "Receives TensorBoard's files; by default a folder in output_dir/runs"),
       SETTING("Output", run_name, "A name for the run"),
       SETTING("Output", wandb_project, "The run's project in Weights & Biases"),
@@ -244,12 +244,6 @@ const Declaration* find_declaration(std::string_view name) {
   return nullptr;
 }
 
-const Declaration& declaration_of(std::string_view name, std::string_view origin) {
-  const Declaration* declaration = find_declaration(name);
-  if (declaration == nullptr) refuse_unknown_setting(name, origin, {});
-  return *declaration;
-}
-
 void refuse_unknown_setting(std::string_view name, std::string_view origin,
                             std::span<const std::string_view> other_names) {
   std::vector<std::string_view> names;
@@ -258,9 +252,9 @@ void refuse_unknown_setting(std::string_view name, std::string_view origin,
   for (const std::string_view other : other_names) {
     if (std::abs(std::ssize(other) - std::ssize(name)) <= 2) names.push_back(other);
   }
-  throw InputError(
-      "{:.100} (from {}) is not a setting of troupe; the nearest is {}, and `troupe train --help` lists all",
-      name, origin, nearest_spelling(name, names));
+  const std::string suggestion = suggestion_for(name, names);
+  throw InputError("{:.100} (from {}) is not a setting of troupe{}", name, origin,
+                   suggestion.empty() ? "; `troupe train --help` lists all" : suggestion);
 }
 
 }  // namespace troupe

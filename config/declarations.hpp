@@ -47,9 +47,7 @@ std::span<const Declaration> declarations();
 // Null for an unknown name.
 const Declaration* find_declaration(std::string_view name);
 
-// Throws InputError for an unknown name, with the nearest match.
-const Declaration& declaration_of(std::string_view name, std::string_view origin);
-
+// Suggests a setting or one of `other_names`, if any is near.
 [[noreturn]] void refuse_unknown_setting(std::string_view name, std::string_view origin,
                                          std::span<const std::string_view> other_names);
 

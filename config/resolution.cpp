@@ -1,9 +1,13 @@
 #include "config/resolution.hpp"
 
+#include <algorithm>
+
 #include "config/compat/accelerate_file.hpp"
 #include "config/compat/batch_sizes.hpp"
 #include "config/compat/deepspeed_file.hpp"
 #include "config/compat/foreign_flags.hpp"
+#include "config/compat/recipe_data.hpp"
+#include "config/data_sets.hpp"
 #include "config/setting_value.hpp"
 #include "config/yaml_settings.hpp"
 #include "core/error.hpp"
@@ -36,7 +40,9 @@ void note_idle_settings(SettingsLayer& layer, const Settings& settings) {
         layer.ignore(fmt::format("{} ({})", name, condition), given->origin);
     }
   };
-  const bool has_held_out = !settings.eval_dataset_name.empty() || settings.eval_split > 0;
+  const auto reports_to = [&](const char* target) {
+    return std::ranges::count(settings.report_to, target) > 0;
+  };
   idle_unless(settings.trains_adapter(),
               "lora_r lora_alpha lora_dropout lora_target_modules lora_modules_to_save use_rslora",
               "without use_peft");
@@ -47,32 +53,69 @@ void note_idle_settings(SettingsLayer& layer, const Settings& settings) {
   idle_unless(settings.offload_param_device == "none" || settings.offloads_weights(), "offload_param_device",
               "below zero_stage 3");
   idle_unless(!settings.gradient_checkpointing, "keep_activations", "with gradient_checkpointing");
-  idle_unless(has_held_out, "eval_steps per_device_eval_batch_size",
-              "without eval_dataset_name or eval_split");
-  idle_unless(!settings.report_to.empty(), "logging_dir run_name", "without report_to tensorboard");
+  idle_unless(settings.has_held_out_rows(), "eval_steps per_device_eval_batch_size", "without held-out rows");
+  idle_unless(settings.early_stopping_patience.has_value(), "early_stopping_threshold",
+              "without early_stopping_patience");
+  idle_unless(settings.packing, "packing_strategy", "without packing");
+  idle_unless(settings.dataset_mixture.empty(), "dataset_train_split", "with a mixture");
+  idle_unless(settings.dataset_mixture.empty() || !settings.eval_dataset_name.empty(),
+              "dataset_config dataset_revision", "with a mixture");
+  idle_unless(!held_out_sets(settings).empty(), "dataset_test_split",
+              settings.eval_split > 0 ? "with eval_split" : "without eval_strategy");
+  idle_unless(reports_to("tensorboard"), "logging_dir", "without report_to tensorboard");
+  idle_unless(!settings.report_to.empty(), "run_name", "without report_to");
+  idle_unless(reports_to("wandb"), "wandb_project wandb_entity wandb_run_group", "without report_to wandb");
+  idle_unless(settings.push_to_hub, "hub_model_id hub_revision hub_private_repo", "without push_to_hub");
+}
+
+// A job file's revision is one of its own model's.
+void drop_replaced_revision(SettingsLayer& layer, const GivenSettings& flags, const GivenSettings& job_file) {
+  const auto flagged = flags.find("model_name_or_path");
+  const auto written = job_file.find("model_name_or_path");
+  const GivenValue* revision = layer.find("model_revision");
+  if (flagged == flags.end() || written == job_file.end() || flagged->second.text == written->second.text ||
+      revision == nullptr || revision->text == "main" || flags.contains("model_revision"))
+    return;
+  layer.ignore("model_revision (of the model that model_name_or_path replaces)", revision->origin);
+  layer.values.erase("model_revision");
+}
+
+// Returns the job file's entries as they were written.
+GivenSettings add_job_file(SettingsLayer& layer, const GivenValue& path) {
+  GivenSettings written = read_job_file(layer.locate(path.text), layer.refusals);
+  if (const auto inner = written.extract("config"))
+    layer.refusals.add(inner.mapped().origin + ": a job file cannot name another; merge the two");
+  lay_over(layer, translate_flags(written, layer));
+  return written;
+}
+
+void add_accelerate_file(SettingsLayer& layer, const GivenValue& path) {
+  lay_over(layer, read_accelerate_file(path, layer));
+  layer.values.emplace(note_name(NoteKind::pending, "config_file"), path);
+  for (const char* name : {"config", "config_file"}) {
+    if (const std::optional<GivenValue> inner = layer.take(name))
+      throw InputError("{}: an accelerate file cannot name another file as {}", inner->origin, name);
+  }
 }
 
 }  // namespace
 
 GivenSettings expand_settings(const GivenSettings& given, const ConfigLocator& locate) {
   SettingsLayer layer = translate_flags(given, {.locate = locate});
-  if (const std::optional<GivenValue> job_file = layer.take("config")) {
-    const GivenSettings written = read_job_file(locate(job_file->text));
-    if (written.contains("config"))
-      throw InputError("{}: a job file cannot name another; merge the two", written.at("config").origin);
-    lay_over(layer, translate_flags(written, layer));
-  }
-  if (const std::optional<GivenValue> path = layer.take("config_file")) {
-    lay_over(layer, read_accelerate_file(*path, layer));
-    layer.values.emplace(note_name(NoteKind::pending, "config_file"), *path);
-    for (const char* name : {"config", "config_file"}) {
-      if (const std::optional<GivenValue> inner = layer.take(name))
-        throw InputError("{}: an accelerate file cannot name another file as {}", inner->origin, name);
-    }
-  }
+  const GivenSettings flags = layer.values;
+  GivenSettings job_file;
+  if (const std::optional<GivenValue> path = layer.take("config"))
+    layer.refusals.attempt([&] { job_file = add_job_file(layer, *path); });
+  if (const std::optional<GivenValue> path = layer.take("config_file"))
+    layer.refusals.attempt([&] { add_accelerate_file(layer, *path); });
   if (const std::optional<GivenValue> config = layer.take("deepspeed"); config && config->text != "None")
-    read_deepspeed_file(*config, layer);
+    layer.refusals.attempt([&] { read_deepspeed_file(*config, layer); });
+  layer.refusals.attempt([&] { settle_data(layer, flags, job_file); });
+  drop_replaced_revision(layer, flags, job_file);
   layer.lay_over({.values = layer.fallbacks});
+  // Values are otherwise checked only by parse_settings, which a refused job never reaches.
+  if (Settings unused; !layer.refusals.empty()) read_values(layer.values, unused, layer.refusals);
+  layer.refusals.throw_if_any();
   return std::move(layer.values);
 }
 

@@ -11,7 +11,7 @@ namespace troupe {
 
 // Reads the three files and translates foreign flags, leaving settings and notes. Expanding again changes
 // nothing and opens nothing. parse_settings calls this first, so it takes settings expanded or not, but its
-// batch sizes are final only after resolve_settings. Throws InputError.
+// batch sizes are final only after resolve_settings. Throws one InputError that names every refused key.
 GivenSettings expand_settings(const GivenSettings& given, const ConfigLocator& locate = as_named);
 
 // Expands, and then settles what depends on the ranks, of which there are `default_ranks` on each machine

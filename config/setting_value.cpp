@@ -147,4 +147,11 @@ void read_value(const Declaration& declaration, const GivenValue& given, Setting
   std::visit([&](auto member) { reader.read(settings.*member); }, declaration.field);
 }
 
+void read_values(const GivenSettings& given, Settings& settings, Refusals& refusals) {
+  for (const auto& entry : given) {
+    if (const Declaration* declaration = find_declaration(entry.first))
+      refusals.attempt([&] { read_value(*declaration, entry.second, settings); });
+  }
+}
+
 }  // namespace troupe

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/declarations.hpp"
+#include "config/refusals.hpp"
 
 namespace troupe {
 
@@ -23,5 +24,9 @@ std::string list_text(const std::vector<std::string>& items);
 
 // Checks a value and stores it in its field. Throws InputError.
 void read_value(const Declaration& declaration, const GivenValue& given, Settings& settings);
+
+// Like read_value for each declared setting, with every fault going to `refusals`. Other names are passed
+// over.
+void read_values(const GivenSettings& given, Settings& settings, Refusals& refusals);
 
 }  // namespace troupe

@@ -4,6 +4,7 @@
 
 #include "config/byte_count.hpp"
 #include "config/data_sets.hpp"
+#include "config/refusals.hpp"
 #include "config/resolution.hpp"
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
@@ -11,13 +12,22 @@
 namespace troupe {
 namespace {
 
+bool trains_on_one_file(const Settings& settings) {
+  const std::string& name = settings.dataset_name;
+  return names_data_files(name) && name.find_first_of("*?[") == std::string::npos;
+}
+
 void check_evaluation(const Settings& settings) {
   const bool has_file = !settings.eval_dataset_name.empty();
+  if (settings.eval_split > 1 && settings.eval_split != std::floor(settings.eval_split))
+    throw InputError("eval_split is {}; give a fraction below 1, or a whole number of rows",
+                     settings.eval_split);
   if (has_file && settings.eval_split > 0) {
     throw InputError("eval_dataset_name and eval_split both give held-out rows; drop one of them");
   }
-  const bool wanted = settings.eval_strategy != "no" && !settings.eval_strategy.empty();
-  if ((wanted || settings.eval_on_start.value_or(false)) && !has_file && settings.eval_split == 0) {
+  // Whether other data has a dataset_test_split shows only when its files are found.
+  const bool may_have_split = settings.has_training_data() && !trains_on_one_file(settings);
+  if (asks_for_evaluations(settings) && !has_file && settings.eval_split == 0 && !may_have_split) {
     throw InputError(
         "eval_strategy and eval_on_start need held-out rows; give eval_dataset_name or eval_split");
   }
@@ -68,7 +78,9 @@ double Settings::initial_loss_scale() const {
 Settings parse_settings(const GivenSettings& given) {
   const GivenSettings plain = without_notes(expand_settings(given));
   Settings settings;
-  for (const auto& [name, value] : plain) read_value(declaration_of(name, value.origin), value, settings);
+  Refusals refusals;
+  read_values(plain, settings, refusals);
+  refusals.throw_if_any();
   if (settings.model_name_or_path.empty()) {
     throw InputError("model_name_or_path is missing; give a Hugging Face model folder or a name on the hub");
   }
@@ -82,6 +94,11 @@ Settings parse_settings(const GivenSettings& given) {
     throw InputError(
         "bf16 (from {}) and fp16 (from {}) are both set; keep one, and prefer bf16 where the device has it",
         plain.at("bf16").origin, plain.at("fp16").origin);
+  }
+  if (!settings.chat_template.empty() && !settings.chat_template_path.empty()) {
+    throw InputError(
+        "chat_template (from {}) and chat_template_path (from {}) both give a template; keep one",
+        plain.at("chat_template").origin, plain.at("chat_template_path").origin);
   }
   check_evaluation(settings);
   check_best_model(settings);

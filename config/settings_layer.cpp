@@ -68,9 +68,12 @@ void SettingsLayer::say(NoteKind kind, const std::string& sentence) {
 void SettingsLayer::lay_over(SettingsLayer lower) {
   // The two switches are one choice.
   for (const auto& [chosen, other] : {std::pair{"bf16", "fp16"}, {"fp16", "bf16"}}) {
-    if (const GivenValue* value = find(chosen); value != nullptr && truth_of(chosen, *value))
+    if (const GivenValue* value = find(chosen); value != nullptr && parse_truth(value->text) == true)
       lower.values.erase(other);
   }
+  if (find("chat_template") != nullptr) lower.values.erase("chat_template_path");
+  if (find("chat_template_path") != nullptr) lower.values.erase("chat_template");
+  refusals.add(lower.refusals);
   values.merge(lower.values);
   fallbacks.merge(lower.fallbacks);
   heard.merge(lower.heard);

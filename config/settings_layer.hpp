@@ -4,6 +4,7 @@
 #include <set>
 
 #include "config/config_locator.hpp"
+#include "config/refusals.hpp"
 #include "config/settings_notes.hpp"
 
 namespace troupe {
@@ -19,6 +20,7 @@ struct SettingsLayer {
   GivenSettings fallbacks;      // Another program's defaults, which any value overrides.
   std::set<std::string> heard;  // The names as they were written, whatever became of them.
   ConfigLocator locate = as_named;
+  Refusals refusals;  // expand_settings throws them once every source is read.
 
   const GivenValue* find(const std::string& name) const;
 

@@ -49,7 +49,7 @@ SettingsReport::SettingsReport(const GivenSettings& resolved) {
   for (const auto& [key, entry] : notes_in(resolved, NoteKind::warning)) warnings.push_back(entry.text);
   for (const auto& [key, entry] : notes_in(resolved, NoteKind::remark)) remarks.push_back(entry.text);
   if (const std::vector<std::string> differences = defaults_unlike_trl(resolved); !differences.empty())
-    remarks.push_back(fmt::format("Defaults as in transformers, not TRL: {}", fmt::join(differences, ", ")));
+    defaults = fmt::format("Defaults as in transformers, not TRL: {}", fmt::join(differences, ", "));
 }
 
 }  // namespace troupe

@@ -10,7 +10,8 @@ struct SettingsReport {
   explicit SettingsReport(const GivenSettings& resolved);
 
   std::vector<std::string> warnings;  // Includes a line for each source with settings that have no effect.
-  std::vector<std::string> remarks;   // Includes a line on the defaults that differ from TRL's.
+  std::vector<std::string> remarks;
+  std::string defaults;  // A line on those that differ from TRL's, if the job relies on any.
 };
 
 }  // namespace troupe

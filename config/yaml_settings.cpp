@@ -44,17 +44,18 @@ std::optional<std::string> setting_text(const std::string& name, const ConfigNod
   return list_text(items);
 }
 
-GivenSettings read_map(const std::string& text, const std::string& source, EntryReader text_of) {
+GivenSettings read_map(const std::string& text, const std::string& source, EntryReader text_of,
+                       Refusals& refusals) {
   GivenSettings given;
   for (const ConfigNode& entry : read_yaml(text, source).items) {
-    std::string name = entry.key;
-    std::replace(name.begin(), name.end(), '-', '_');
-    const std::string origin = fmt::format("{}:{}", source, entry.line);
-    const std::optional<std::string> value = text_of(name, entry, origin);
-    if (!value) continue;
-    const auto [earlier, added] = given.emplace(name, GivenValue{*value, origin});
-    if (!added)
-      throw InputError("{}: {} is already set at {}; keep one", origin, name, earlier->second.origin);
+    refusals.attempt([&] {
+      std::string name = entry.key;
+      std::replace(name.begin(), name.end(), '-', '_');
+      const std::string origin = fmt::format("{}:{}", source, entry.line);
+      const std::optional<std::string> written = text_of(name, entry, origin);
+      if (written && !given.emplace(name, GivenValue{*written, origin}).second)
+        throw InputError("{}: {} is already set at {}; keep one", origin, name, given.at(name).origin);
+    });
   }
   return given;
 }
@@ -62,15 +63,33 @@ GivenSettings read_map(const std::string& text, const std::string& source, Entry
 }  // namespace
 
 GivenSettings read_yaml_map(const std::string& text, const std::string& source) {
-  return read_map(text, source, plain_text);
+  Refusals refusals;
+  GivenSettings given = read_map(text, source, plain_text, refusals);
+  refusals.throw_if_any();
+  return given;
 }
 
-GivenSettings read_job_file(const std::filesystem::path& path) {
+bool holds_settings(const std::filesystem::path& path) {
+  constexpr size_t most_bytes = size_t{64} << 10;
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error) || std::filesystem::file_size(path, error) > most_bytes)
+    return false;
+  try {
+    const ConfigNode root = read_yaml(read_config_file(path, "the job file", most_bytes), path.string());
+    return std::ranges::any_of(
+        root.items, [](const ConfigNode& entry) { return find_declaration(entry.key) != nullptr; });
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+GivenSettings read_job_file(const std::filesystem::path& path, Refusals& refusals) {
   if (path.extension() == ".py") {
     throw InputError("{} is a script, which troupe does not run; leave it out, and keep its flags",
                      path.string());
   }
-  return read_map(read_config_file(path, "the job file", most_yaml_bytes), path.string(), setting_text);
+  return read_map(read_config_file(path, "the job file", most_yaml_bytes), path.string(), setting_text,
+                  refusals);
 }
 
 }  // namespace troupe

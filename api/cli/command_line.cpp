@@ -9,6 +9,7 @@
 #include "api/cli/job_flags.hpp"
 #include "api/cli/subcommand.hpp"
 #include "config/declarations.hpp"
+#include "config/refusals.hpp"
 #include "config/spelling.hpp"
 #include "core/error.hpp"
 
@@ -90,13 +91,14 @@ void refuse_unknown_flags(const CLI::App& command, const std::vector<std::string
   std::vector<std::string_view> known;
   for (const CLI::Option* option : command.get_options())
     known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
+  Refusals refusals;
   for (const std::string& argument : arguments) {
     const std::string name = flag_name(argument);
     if (name.empty() || std::find(known.begin(), known.end(), name) != known.end()) continue;
-    throw InputError(
-        "--{} is not a setting of troupe {}; the nearest is --{}, and `troupe {} --help` lists all", name,
-        command.get_name(), nearest_spelling(name, known), command.get_name());
+    refusals.add(fmt::format("--{0} is not a setting of troupe {1}{2}; `troupe {1} --help` lists all", name,
+                             command.get_name(), suggestion_for(name, known, "--")));
   }
+  refusals.throw_if_any();
 }
 
 }  // namespace

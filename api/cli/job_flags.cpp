@@ -7,7 +7,9 @@
 #include <span>
 
 #include "config/compat/foreign_flags.hpp"
+#include "config/data_sets.hpp"
 #include "config/setting_value.hpp"
+#include "config/yaml_settings.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
@@ -50,22 +52,37 @@ bool looks_like_job_file(const std::string& word) {
          word.ends_with(".py") || word.starts_with("/dev/");
 }
 
+bool names_rows(const std::string& name) {
+  return name == "dataset_name" || name == "eval_dataset_name" || name == "train_file" ||
+         name == "validation_file";
+}
+
 // How many of the words between a flag and the next belong to it. A job file may come last among them.
-size_t count_values(Takes takes, std::span<const std::string> words) {
+size_t count_values(const std::string& name, std::optional<Takes> takes, std::span<const std::string> words) {
   if (words.empty()) return 0;
+  if (!takes) return words.size() - (looks_like_job_file(words.back()) ? 1 : 0);
   if (takes == Takes::truth) return looks_like_job_file(words[0]) ? 0 : 1;
-  if (takes != Takes::list) return 1;
-  return words.size() - (words.size() > 1 && looks_like_job_file(words.back()) ? 1 : 0);
+  if (takes != Takes::list || words.size() == 1) return 1;
+  // Rows come in .json files too.
+  const std::string& last = words.back();
+  const bool is_job_file =
+      names_rows(name) ? (looks_like_job_file(last) && !last.ends_with(".json")) || holds_settings(last)
+                       : looks_like_job_file(last);
+  return words.size() - (is_job_file ? 1 : 0);
 }
 
 // A later value replaces an earlier one, as scripts expect, unless it may be meant to add to it.
-void set_flag(GivenSettings& flags, const std::string& name, Takes takes, const std::string& text) {
-  const bool names_rows = name.ends_with("dataset_name") || name == "train_file" || name == "validation_file";
+void set_flag(GivenSettings& flags, const std::string& name, std::optional<Takes> takes, std::string text) {
   const auto earlier = flags.find(name);
-  if (earlier != flags.end() && earlier->second.text != text && (names_rows || takes == Takes::list)) {
-    throw InputError("--{} is given twice, as '{}' and as '{}'; {}", name, earlier->second.text, text,
-                     names_rows ? "keep one, or put the files in one folder and name that"
-                                : "give all its values after one flag");
+  if (earlier != flags.end() && names_rows(name)) {
+    std::vector<std::string> names = data_names_in(earlier->second.text);
+    for (const std::string& added : data_names_in(text)) {
+      if (std::ranges::count(names, added) == 0) names.push_back(added);
+    }
+    text = data_names_text(names);
+  } else if (earlier != flags.end() && earlier->second.text != text && takes == Takes::list) {
+    throw InputError("--{} is given twice, as '{}' and as '{}'; give all its values after one flag", name,
+                     earlier->second.text, text);
   }
   flags[name] = {text, origin};
 }
@@ -101,7 +118,8 @@ GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& w
       left.push_back(words[at]);
       continue;
     }
-    const Takes takes = what_it_takes(name, origin);
+    // An unknown flag is kept, so that it is refused together with the faults of the job's files.
+    const std::optional<Takes> takes = known_takes(name);
     if (const size_t equals = words[at].find('='); equals != std::string::npos) {
       set_flag(flags, name, takes, words[at].substr(equals + 1));
       continue;
@@ -109,8 +127,8 @@ GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& w
     const auto first = words.begin() + static_cast<ptrdiff_t>(at) + 1;
     const auto next_flag = std::find_if(
         first, words.end(), [](const std::string& word) { return !flag_name(word).empty() || word == "-h"; });
-    const size_t count = count_values(takes, {first, next_flag});
-    if (count == 0 && takes != Takes::truth)
+    const size_t count = count_values(name, takes, {first, next_flag});
+    if (count == 0 && takes && takes != Takes::truth)
       throw InputError("--{} needs a value; --help shows the usage", name);
     set_flag(flags, name, takes,
              count == 0   ? "true"

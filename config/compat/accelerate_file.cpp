@@ -21,7 +21,8 @@ constexpr std::string_view flag_keys =
     "main_process_port num_cpu_threads_per_process";
 constexpr std::string_view block_keys = "distributed_type deepspeed_config fsdp_config parallelism_config";
 constexpr std::string_view keys_without_effect =
-    "compute_environment debug rdzv_backend same_network main_training_function enable_cpu_affinity "
+    "compute_environment debug rdzv_backend rdzv_endpoint seq_parallel_communication_data_type same_network "
+    "main_training_function enable_cpu_affinity "
     "downcast_bf16 tpu_name tpu_zone tpu_use_cluster tpu_use_sudo tpu_vm tpu_env command_file commands "
     "fp8_config dynamo_config dynamo_backend megatron_lm_config mpirun_config ipex_config";
 
@@ -43,18 +44,9 @@ class AccelerateFile {
     if (root_.items.empty())
       throw InputError("{} is empty; write it again with `accelerate config`, or leave config_file out",
                        source_);
-    if (const ConfigNode* type = root_.find("distributed_type")) read_type(*type);
-    for (const ConfigNode& entry : root_.items) {
-      if (is_among(entry.key, flag_keys)) {
-        read_flag(entry);
-      } else if (is_among(entry.key, keys_without_effect)) {
-        ignore(entry);
-      } else if (!is_among(entry.key, block_keys)) {
-        refuse_unknown(entry);
-      } else if (entry.key != "distributed_type") {
-        read_block(entry);
-      }
-    }
+    if (const ConfigNode* type = root_.find("distributed_type"))
+      implied_.refusals.attempt([&] { read_type(*type); });
+    for (const ConfigNode& entry : root_.items) implied_.refusals.attempt([&] { read_entry(entry); });
     SettingsLayer layer = translate_flags(flags_, higher_);
     layer.lay_over(std::move(implied_));
     return layer;
@@ -66,10 +58,22 @@ class AccelerateFile {
 
   [[noreturn]] void refuse_unknown(const ConfigNode& entry) const {
     const std::string known = fmt::format("{} {} {}", flag_keys, block_keys, keys_without_effect);
-    throw InputError("{}: {:.100} is not a key of an accelerate file; {}", origin_of(entry), entry.key,
+    throw InputError("{}: {:.100} is not a key of an accelerate file{}", origin_of(entry), entry.key,
                      find_declaration(entry.key) != nullptr
-                         ? "give a file of settings as `troupe train FILE`, without --config_file"
-                         : fmt::format("the nearest is {}", nearest_spelling(entry.key, words_of(known))));
+                         ? "; give a file of settings as `troupe train FILE`, without --config_file"
+                         : suggestion_for(entry.key, words_of(known)));
+  }
+
+  void read_entry(const ConfigNode& entry) {
+    if (is_among(entry.key, flag_keys)) {
+      read_flag(entry);
+    } else if (is_among(entry.key, keys_without_effect)) {
+      ignore(entry);
+    } else if (!is_among(entry.key, block_keys)) {
+      refuse_unknown(entry);
+    } else if (entry.key != "distributed_type") {
+      read_block(entry);
+    }
   }
 
   void read_type(const ConfigNode& entry) {

@@ -72,8 +72,8 @@ void DeepSpeedBlock::ignore(std::string_view keys) {
 void DeepSpeedBlock::refuse_if_on(std::string_view keys, std::string_view why) {
   for (const std::string_view key : words_of(keys)) {
     if (const ConfigNode* entry = node(key); entry != nullptr && is_on(*entry)) {
-      throw InputError("{}: {}{} is not supported, and {}; remove it or turn it off",
-                       file_->origin_of(*entry), prefix_, key, why);
+      layer_->refusals.add(fmt::format("{}: {}{} is not supported, and {}; remove it or turn it off",
+                                       file_->origin_of(*entry), prefix_, key, why));
     }
   }
   ignore(keys);
@@ -96,15 +96,13 @@ std::vector<std::string> DeepSpeedBlock::unknown_keys() const {
     if (std::ranges::count(known, entry.key) > 0) continue;
     sentences.push_back(fmt::format("{}: {}{:.100} is not a key that troupe knows", file_->origin_of(entry),
                                     prefix_, entry.key));
-    if (sentences.size() <= most_shown)
-      sentences.back() += fmt::format("; the nearest is {}", nearest_spelling(entry.key, known));
+    if (sentences.size() <= most_shown) sentences.back() += suggestion_for(entry.key, known);
   }
   return sentences;
 }
 
 void DeepSpeedBlock::refuse_the_rest() const {
-  if (const std::vector<std::string> unknown = unknown_keys(); !unknown.empty())
-    throw InputError("{}", unknown[0]);
+  for (const std::string& sentence : unknown_keys()) layer_->refusals.add(sentence);
 }
 
 void DeepSpeedBlock::warn_of_the_rest() const {
@@ -113,8 +111,8 @@ void DeepSpeedBlock::warn_of_the_rest() const {
     const auto meant =
         std::ranges::find_if(taken_, [&](std::string_view key) { return is_misspelling(entry.key, key); });
     if (meant != taken_.end())
-      throw InputError("{}: {}{} is not a key that troupe knows; write {}, or remove it",
-                       file_->origin_of(entry), prefix_, entry.key, *meant);
+      layer_->refusals.add(fmt::format("{}: {}{} is not a key that troupe knows; write {}, or remove it",
+                                       file_->origin_of(entry), prefix_, entry.key, *meant));
   }
   for (const std::string& sentence : unknown_keys())
     layer_->say(NoteKind::warning, sentence + ". It has no effect");

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "config/data_sets.hpp"
 #include "config/json_setting.hpp"
+#include "config/number.hpp"
 #include "config/setting_value.hpp"
 #include "core/error.hpp"
 #include "core/letter_case.hpp"
@@ -43,13 +45,47 @@ void report_to(const Flag& flag) {
   std::vector<std::string> kept;
   for (const std::string& item : items_of(flag.name, flag.value)) {
     const std::string target = lower_case(item);
-    if (target == "tensorboard" || target == "all") {
-      kept = {"tensorboard"};
+    const std::string tracker = target == "all" ? "tensorboard" : target;
+    if (tracker == "tensorboard" || tracker == "mlflow" || tracker == "wandb") {
+      if (std::ranges::count(kept, tracker) == 0) kept.push_back(tracker);
     } else if (target != "none") {
       flag.layer.ignore("report_to " + item, flag.value.origin);
     }
   }
   flag.set(flag.name, list_text(kept));
+}
+
+void dataset_names(const Flag& flag) { flag.set(flag.name, data_names_text(data_names_in(flag.value.text))); }
+
+// settle_data reads these once every source is known. An empty one still overrides the job file's.
+void mixture_part(const Flag& flag) {
+  const std::string word = flag.word();
+  if (!word.empty() && word != "none" && word != "null" && word != "[]") return keep(flag);
+  flag.ignore();
+}
+
+void streaming(const Flag& flag) {
+  flag.ignore();
+  if (!flag.is_on()) return;
+  flag.layer.say(
+      NoteKind::warning,
+      fmt::format("{} is true (from {}), but troupe fetches and tokenises the whole split before step 1",
+                  flag.name, flag.value.origin));
+}
+
+// TRL has renamed two of its strategies.
+void packing_strategy(const Flag& flag) {
+  const std::string word = flag.word();
+  flag.set(flag.name, word == "ffd" ? "bfd" : word == "bfd-requeue" ? "bfd_split" : flag.value.text);
+}
+
+// Recipes give years to mean that a rank should never give up.
+void ddp_timeout(const Flag& flag) {
+  const double most = find_declaration(flag.name)->bounds.high;
+  if (parse_number(flag.value.text).value_or(0) <= most) return keep(flag);
+  flag.set(flag.name, fmt::format("{:.0f}", most));
+  flag.layer.say(NoteKind::remark, fmt::format("ddp_timeout {} (from {}) is cut to {:.0f} seconds",
+                                               flag.value.text, flag.value.origin, most));
 }
 
 void offload_device(const Flag& flag) {
@@ -191,18 +227,31 @@ std::vector<FlagRule> translated_flags() {
       translated(value, "log_level", log_level),
       translated(value, "optim", optimizer),
       translated(value, "max_length", max_length),
-      translated(truth, "tf32", [](const Flag& flag) { flag.word() == "none" ? flag.ignore() : keep(flag); }),
+      translated(truth, "tf32 hub_private_repo",
+                 [](const Flag& flag) { flag.word() == "none" ? flag.ignore() : keep(flag); }),
       translated(value, "metric_for_best_model", best_metric),
       translated(list, "report_to", report_to),
+      translated(value, "packing_strategy", packing_strategy),
+      translated(value, "ddp_timeout", ddp_timeout),
       translated(value, "offload_optimizer_device offload_param_device", offload_device),
+
+      translated(list, "dataset_name eval_dataset_name", dataset_names),
+      translated(anything, "dataset_mixture dataset_mixer datasets", mixture_part),
+      translated(list, "dataset_splits dataset_configs", mixture_part),
+      translated(value, "test_split_size", mixture_part),
+      translated(truth, "streaming dataset_streaming", streaming),
 
       renamed(value, "evaluation_strategy", "eval_strategy"),
       renamed(value, "max_seq_length model_max_length", "max_length"),
       renamed(value, "per_gpu_train_batch_size", "per_device_train_batch_size"),
       renamed(value, "per_gpu_eval_batch_size", "per_device_eval_batch_size"),
-      renamed(value, "train_file", "dataset_name"),
-      renamed(value, "validation_file", "eval_dataset_name"),
+      renamed(list, "train_file", "dataset_name"),
+      renamed(list, "validation_file", "eval_dataset_name"),
+      renamed(value, "text_column", "dataset_text_field"),
       renamed(value, "revision", "model_revision"),
+      renamed(value, "push_to_hub_model_id", "hub_model_id"),
+      renamed(value, "hub_model_revision", "hub_revision"),
+      renamed(value, "lora_rank", "lora_r"),
       renamed(value, "gradient_clipping", "max_grad_norm"),
       renamed(truth, "activation_checkpointing", "gradient_checkpointing"),
       translated(value, "mixed_precision", mixed_precision),
@@ -241,8 +290,7 @@ std::vector<FlagRule> translated_flags() {
 
 std::vector<FlagRule> refused_flags() {
   return {
-      only(truth, "push_to_hub", "false",
-           "troupe uploads nothing; leave it out, and upload output_dir afterwards"),
+      only(value, "push_to_hub_organization", "", "write ORGANIZATION/NAME in hub_model_id instead"),
       only(truth, "do_train", "true", "troupe train always trains; leave it out"),
       only(value, "label_smoothing_factor neftune_noise_alpha", "0",
            "it would change the loss; leave it out"),
@@ -254,15 +302,15 @@ std::vector<FlagRule> refused_flags() {
       only(truth, "auto_find_batch_size", "false",
            "it would change the global batch; leave it out, and `troupe plan` finds layouts that keep it"),
       only(truth, "split_batches", "false", "per_device_train_batch_size always counts one rank's rows"),
-      only(truth, "group_by_length shuffle_dataset dataset_streaming streaming", "false",
+      only(truth, "group_by_length shuffle_dataset", "false",
            "it would change the order of rows; leave it out, and see train_sampling_strategy"),
       only(truth, "ignore_data_skip", "false", "a resumed run always goes on from the same row"),
       only(value, "truncation_mode", "keep_start", "long rows always keep their start"),
-      only(value, "packing_strategy", "bfd", "troupe packs by bfd, and rows never attend to each other"),
-      only(anything, "dataset_kwargs", "", "rows are always prepared as TRL does by default; leave it out"),
-      only(anything, "datasets dataset_config", "", "troupe reads local files; name them in dataset_name"),
-      only(value, "dataset_train_split", "train", "name that split's file in dataset_name instead"),
-      only(value, "dataset_test_split", "test", "name that split's file in eval_dataset_name instead"),
+      only(value, "truncation_side", "right", "long rows always keep their start"),
+      only(truth, "auto_insert_empty_system_msg", "false",
+           "put the system message in the rows or the template"),
+      only(value, "tokenizer_name_or_path", "",
+           "troupe uses the model's tokenizer; chat_template_path takes another model's template and tokens"),
       only(value, "past_index", "-1", "no supported model carries state between batches"),
       only(truth, "use_dora", "false", "troupe trains plain LoRA and rsLoRA; leave it out"),
       only(list, "lora_target_parameters", "", "name linear layers in lora_target_modules instead"),
@@ -288,7 +336,7 @@ std::vector<FlagRule> flags_without_effect() {
           "log_on_each_node logging_nan_inf_filter include_num_input_tokens_seen include_tokens_per_second "
           "prediction_loss_only eval_do_concat_batches eval_use_gather_object batch_eval_metrics "
           "include_inputs_for_metrics save_on_each_node save_safetensors enable_jit_checkpoint "
-          "hub_private_repo hub_always_push restore_callback_states_from_checkpoint "
+          "hub_always_push restore_callback_states_from_checkpoint "
           "dataloader_pin_memory dataloader_persistent_workers dataloader_in_order remove_unused_columns "
           "ddp_find_unused_parameters ddp_broadcast_buffers ddp_static_graph skip_memory_metrics do_eval "
           "do_predict jit_mode_eval use_ipex use_legacy_prediction_loop dispatch_batches even_batches "
@@ -296,8 +344,8 @@ std::vector<FlagRule> flags_without_effect() {
       no_effect(
           value,
           "torch_compile_backend torch_compile_mode torchdynamo torch_empty_cache_steps logging_strategy "
-          "log_level_replica project trackio_* eval_delay eval_accumulation_steps hub_token hub_model_id "
-          "hub_strategy hub_revision push_to_hub_* dataloader_num_workers dataloader_prefetch_factor "
+          "log_level_replica project trackio_* eval_delay eval_accumulation_steps hub_token "
+          "hub_strategy push_to_hub_token dataloader_num_workers dataloader_prefetch_factor "
           "dataloader_multiprocessing_context length_column_name ddp_bucket_cap_mb ddp_backend local_rank "
           "fp16_opt_level fp16_backend half_precision_backend ray_scope mp_parameters"),
       no_effect(list, "include_for_metrics label_names"),
@@ -313,8 +361,13 @@ std::vector<FlagRule> flags_without_effect() {
       no_effect(
           value,
           "attn_implementation router_aux_loss_coef dataset_num_proc dataset_batch_size num_of_sequences "
-          "chars_per_token pad_to_multiple_of bnb_4bit_* test_split_size preprocessing_num_workers "
+          "chars_per_token pad_to_multiple_of bnb_4bit_* preprocessing_num_workers "
           "device_map"),
+      no_effect(anything, "dataset_kwargs"),
+      // alignment-handbook and open-r1, where system_prompt is for the benchmarks.
+      no_effect(truth, "use_flash_attention_2 overwrite_hub_revision push_to_hub_revision"),
+      no_effect(value, "base_model_revision model_code_revision system_prompt"),
+      no_effect(list, "benchmarks callbacks"),
       // accelerate launch, deepspeed and torchrun.
       no_effect(
           truth,
@@ -322,9 +375,11 @@ std::vector<FlagRule> flags_without_effect() {
           "zero3_save_16bit_model use_parallelism_config standalone no_python no_local_rank tpu_* fsdp_* "
           "dynamo_* fp8_* megatron_lm_* parallelism_config_sp_* parallelism_config_cp_*"),
       no_effect(value,
-                "main_training_function rdzv_backend rdzv_conf rdzv_id monitor_interval log_dir role tee vm "
+                "main_training_function rdzv_backend rdzv_conf rdzv_id rdzv_endpoint monitor_interval "
+                "log_dir role tee vm "
                 "offload_optimizer_nvme_path offload_param_nvme_path deepspeed_multinode_launcher "
-                "deepspeed_moe_layer_cls_names aws_access_key_id aws_secret_access_key"),
+                "seq_parallel_communication_data_type deepspeed_moe_layer_cls_names aws_access_key_id "
+                "aws_secret_access_key"),
   };
 }
 

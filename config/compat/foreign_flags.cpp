@@ -46,7 +46,8 @@ void Flag::fall_back(const std::string& setting, const std::string& text) const 
 }
 
 void Flag::refuse(std::string_view why) const {
-  throw InputError("{} is '{}' (from {}), which is not supported: {}", name, value.text, value.origin, why);
+  throw InputError("{} is '{:.200}' (from {}), which is not supported: {}", name, value.text, value.origin,
+                   why);
 }
 
 void apply(const Flag& flag) {
@@ -60,28 +61,34 @@ void apply(const Flag& flag) {
   flag.ignore();
 }
 
+std::optional<Takes> known_takes(const std::string& name) {
+  return is_negation(name) ? Takes::truth : find_takes(name);
+}
+
 Takes what_it_takes(const std::string& name, const std::string& origin) {
-  if (is_negation(name)) return Takes::truth;
-  const std::optional<Takes> takes = find_takes(name);
+  const std::optional<Takes> takes = known_takes(name);
   if (!takes) refuse_unknown_setting(name, origin, foreign_names());
   return *takes;
 }
 
 SettingsLayer translate_flags(const GivenSettings& flags, const SettingsLayer& higher) {
   SettingsLayer layer{.locate = higher.locate};
-  for (auto [written, value] : flags) {
-    if (is_note(written)) {
-      layer.values.emplace(written, value);
+  for (const auto& entry : flags) {
+    if (is_note(entry.first)) {
+      layer.values.insert(entry);
       continue;
     }
-    std::string name = written;
-    if (is_negation(written)) {
-      name.erase(0, 3);
-      value = written_as(written, {truth_of(written, value) ? "false" : "true", value.origin});
-    }
-    if (higher.heard.contains(name)) continue;
-    layer.heard.insert(name);
-    apply({name, value, layer});
+    layer.refusals.attempt([&] {
+      std::string name = entry.first;
+      GivenValue given = entry.second;
+      if (is_negation(name)) {
+        given = written_as(name, {truth_of(name, given) ? "false" : "true", given.origin});
+        name.erase(0, 3);
+      }
+      if (higher.heard.contains(name)) return;
+      layer.heard.insert(name);
+      apply({name, given, layer});
+    });
   }
   return layer;
 }

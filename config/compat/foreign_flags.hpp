@@ -16,11 +16,14 @@ enum class Takes {
   anything,  // One word on the command line, but in a job file also a list or a map.
 };
 
-// For a setting or a foreign flag. Throws InputError for an unknown name, with the nearest match.
+// For a setting or a foreign flag. None for an unknown name.
+std::optional<Takes> known_takes(const std::string& name);
+
+// Like known_takes, but throws InputError for an unknown name.
 Takes what_it_takes(const std::string& name, const std::string& origin);
 
 // Turns one source's flags into settings and notes, leaving out those that a source of higher precedence
-// gave. The files that config, config_file and deepspeed name are not read here. Throws InputError.
+// gave. The files that config, config_file and deepspeed name are not read here. Faults go to its refusals.
 SettingsLayer translate_flags(const GivenSettings& flags, const SettingsLayer& higher);
 
 }  // namespace troupe

@@ -88,6 +88,10 @@ GivenSettings resolve_for(const GivenSettings& expanded, const Launch& launch, c
 
 std::string unreported_mark() { return note_name(NoteKind::pending, "no report"); }
 
+bool reports_settings(const JobSetup& setup) {
+  return setup.launch.machine == 0 && !setup.resolved.contains(unreported_mark());
+}
+
 }  // namespace
 
 GivenSettings unreported(GivenSettings given) {
@@ -118,13 +122,18 @@ JobSetup::JobSetup(const JobRequest& request, const GivenSettings& expanded,
         mesh.ranks(), launch.machines, round_up(mesh.ranks(), launch.machines));
   }
   make_rate_schedule(settings, 0, 1);
-  if (launch.machine != 0 || resolved.contains(unreported_mark())) return;
+  if (!reports_settings(*this)) return;
   if (const auto ids = resolved.find(note_name(NoteKind::pending, "gpu_ids"));
       ids != resolved.end() && gpus.empty())
     log.warn("gpu_ids (from {}) has no effect, since no GPU is in use", source_in(ids->second.origin));
   const SettingsReport report(resolved);
   for (const std::string& warning : report.warnings) log.warn(warning);
   for (const std::string& remark : report.remarks) log.info(remark);
+}
+
+void JobSetup::report_defaults(spdlog::logger& log) const {
+  const std::string defaults = SettingsReport(resolved).defaults;
+  if (reports_settings(*this) && !defaults.empty()) log.info(defaults);
 }
 
 std::span<const Gpu> JobSetup::gpus_in_use() const { return first_of(gpus, ranks_on_host()); }
@@ -139,12 +148,14 @@ std::vector<std::string> JobSetup::gpu_ids() const {
 }
 
 machines::Facts JobSetup::facts() const {
-  // Paths may differ from host to host. What they hold is compared later.
+  // Paths may differ from host to host, and what they hold is compared later. Only machine 0 logs and
+  // uploads.
   const std::set<std::string_view> local{"model_name_or_path",
                                          "adapter_name_or_path",
                                          "cache_dir",
                                          "chat_template_path",
                                          "dataset_name",
+                                         "dataset_mixture",
                                          "eval_dataset_name",
                                          "output_dir",
                                          "overwrite_output_dir",
@@ -152,6 +163,14 @@ machines::Facts JobSetup::facts() const {
                                          "trace",
                                          "logging_dir",
                                          "run_name",
+                                         "report_to",
+                                         "wandb_project",
+                                         "wandb_entity",
+                                         "wandb_run_group",
+                                         "push_to_hub",
+                                         "hub_model_id",
+                                         "hub_revision",
+                                         "hub_private_repo",
                                          "log_level",
                                          "disable_tqdm",
                                          "use_cpu",

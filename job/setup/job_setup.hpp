@@ -14,6 +14,9 @@ struct JobSetup {
   // Reads the files that the settings name, and logs what has no effect. Throws InputError.
   JobSetup(const JobRequest& request, spdlog::logger& log);
 
+  // Logs the defaults in use that are not TRL's. That helps only once a language model's job is accepted.
+  void report_defaults(spdlog::logger& log) const;
+
   int64_t ranks_per_machine() const { return mesh.ranks() / launch.machines; }
   int64_t ranks_on_host() const { return ranks_per_machine() * launch.machines_on_host; }
   Range own_ranks() const { return Range{launch.machine, launch.machine + 1}.scaled(ranks_per_machine()); }

@@ -54,18 +54,17 @@ TEST(ForeignFlags, OldNamesAndNegationsAreHonoured) {
 }
 
 TEST(ForeignFlags, OnlyTheValuesThatChangeTheResultAreRefused) {
-  const Resolved job(Flags{{"push_to_hub", "False"},
+  const Resolved job(Flags{{"hub_model_id", "mine"},
                            {"label_smoothing_factor", "0.0"},
                            {"no_use_dora", "true"},
                            {"packing_strategy", "bfd"},
                            {"hub_token", "hf_secret"},
                            {"lora_r", "4"},
                            {"model_init_kwargs", R"({"attn_implementation": "sdpa"})"}});
-  EXPECT_TRUE(
-      mentions(job.report(),
-               {"no effect, from the test: hub_token, label_smoothing_factor, lora_r (without use_peft), "
-                "packing_strategy, push_to_hub, use_dora\n",
-                "attn_implementation"}));
+  EXPECT_TRUE(mentions(job.report(), {"no effect, from the test: hub_model_id (without push_to_hub), "
+                                      "hub_token, label_smoothing_factor, lora_r (without use_peft), "
+                                      "packing_strategy (without packing), use_dora\n",
+                                      "attn_implementation"}));
   EXPECT_EQ(job.report().find("hf_secret"), std::string::npos);
   EXPECT_TRUE(
       refuses_job({{"label_smoothing_factor", "0.1"}}, {"label_smoothing_factor", "0.1", "not supported"}));
@@ -75,12 +74,12 @@ TEST(ForeignFlags, OnlyTheValuesThatChangeTheResultAreRefused) {
   EXPECT_TRUE(refuses_job({{"mixed_precision", "fp8"}}, {"fp8", "bf16"}));
 }
 
-TEST(ForeignFlags, ReportToIsTensorBoardOrNothing) {
+TEST(ForeignFlags, ReportToKeepsTheTrackersThatTroupeHas) {
   EXPECT_EQ(settings_of({{"report_to", "none"}}).report_to, Items{});
   EXPECT_EQ(settings_of({{"report_to", "all"}}).report_to, Items{"tensorboard"});
-  const Resolved job(Flags{{"report_to", "wandb,tensorboard"}});
-  EXPECT_EQ(job.settings.report_to, Items{"tensorboard"});
-  EXPECT_TRUE(mentions(job.report(), {"no effect", "report_to wandb"}));
+  const Resolved job(Flags{{"report_to", "wandb,comet_ml,MLflow"}});
+  EXPECT_EQ(job.settings.report_to, (Items{"wandb", "mlflow"}));
+  EXPECT_TRUE(mentions(job.report(), {"no effect", "report_to comet_ml"}));
 }
 
 TEST(ForeignFlags, OneLineNamesTheDefaultsThatTrlWouldNotUse) {
@@ -132,6 +131,18 @@ TEST_F(Sources, FlagsOverrideTheJobFileAndThatTheAccelerateFile) {
   EXPECT_TRUE(settings.report_to.empty());
 }
 
+TEST_F(Sources, TheFaultsOfAllOfThemAreRefusedAtOnce) {
+  EXPECT_TRUE(refuses_job(
+      accelerate("num_proceses: 2\nmachine_rnk: 0") |
+          job_file("lerning_rate: 1\nload_in_4bit: true\noptim: paged_adamw_8bit\nseed: [1]") |
+          Flags{{"max_lenght", "9"}, {"deepspeed", "{amp: {enabled: true}, zero_optimization: {stag: 1}}"}},
+      {"num_proceses", "machine_rnk", "lerning_rate", "load_in_4bit", "paged_adamw_8bit", "job.yaml:4: seed",
+       "max_lenght", "amp is not", "zero_optimization.stag"}));
+  std::string keys;
+  for (int key = 0; key < 5000; ++key) keys += fmt::format("key{}: 1\n", key);
+  EXPECT_TRUE(refuses_job(job_file(keys), {"key49 ", "The rest were not checked"}));
+}
+
 TEST_F(Sources, ANullLengthIsNoLimit) {
   EXPECT_EQ(Resolved(job_file("max_length: null")).settings.max_length, unlimited_length);
   EXPECT_TRUE(refuses_job(job_file("max_length: null\npacking: true"), {"packing", "job.yaml:1"}));
@@ -141,7 +152,7 @@ TEST_F(Sources, AnAccelerateFileHasDeepSpeedInlineOrByName) {
   const Settings inside =
       Resolved(accelerate("distributed_type: DEEPSPEED\ndeepspeed_config:\n  gradient_clipping: 0.5\n"
                           "  gradient_accumulation_steps: auto\n  offload_optimizer_device: cpu\n  "
-                          "zero3_init_flag: true"))
+                          "zero3_init_flag: true\n  seq_parallel_communication_data_type: bf16"))
           .settings;
   EXPECT_EQ(inside.zero_stage, 2);
   EXPECT_EQ(inside.max_grad_norm, 0.5);
@@ -189,7 +200,7 @@ TEST_F(Sources, AnAccelerateFileGivesTheMesh) {
 TEST_F(Sources, ExpandingAgainChangesNothingAndOpensNoFile) {
   const GivenSettings once = expand_settings(given(
       accelerate("distributed_type: DEEPSPEED\ngpu_ids: [0, 1]\ndebug: true") |
-      job_file("report_to: [all, wandb]\nmax_length:") |
+      job_file("report_to: [all, wandb]\nmax_length:\ndatasets: [{path: a}]\ntest_split_size: 9") |
       Flags{{"deepspeed",
              scratch_.write("ds.json", "{train_batch_size: 4, typo: 1, scheduler: {type: WarmupLR}}")}}));
   std::filesystem::remove_all(scratch_.path());

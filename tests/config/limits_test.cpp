@@ -84,7 +84,7 @@ TEST(ConfigNames, AVeryLongOneIsCutShortInItsRefusal) {
   const Scratch scratch;
   const std::string file = scratch.write("long.yaml", "? " + repeated("k", 100'000) + "\n: 1\n");
   const std::string shown = repeated("k", 100);
-  EXPECT_TRUE(refuses_job({{"config_file", file}}, {"long.yaml:1: " + shown + " is not a key", "nearest"}));
+  EXPECT_TRUE(refuses_job({{"config_file", file}}, {"long.yaml:1: " + shown + " is not a key"}));
 }
 
 }  // namespace

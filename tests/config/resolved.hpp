@@ -18,7 +18,8 @@ struct Resolved {
 
   std::string report() const {
     const SettingsReport lines(all);
-    return fmt::format("{}\n{}", fmt::join(lines.warnings, "\n"), fmt::join(lines.remarks, "\n"));
+    return fmt::format("{}\n{}{}", fmt::join(lines.warnings, "\n"), fmt::join(lines.remarks, "\n"),
+                       lines.defaults);
   }
 
   GivenSettings all;

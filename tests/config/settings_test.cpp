@@ -41,6 +41,10 @@ TEST(Settings, TakeValuesAsPeopleWriteThem) {
 TEST(Settings, AnUnknownNameGetsItsNearestMatch) {
   EXPECT_TRUE(refuses_flags({{"lerning_rate", "1"}}, {"lerning_rate", "learning_rate"}));
   EXPECT_TRUE(refuses_flags({{"epochs", "1"}}, {"num_train_epochs"}));
+  EXPECT_TRUE(refuses_flags({{"batch_size", "1"}}, {"nearest is per_device_train_batch_size"}));
+  EXPECT_TRUE(refuses_flags({{"grad_accum", "1"}}, {"nearest is gradient_accumulation_steps"}));
+  for (const char* name : {"beta", "priority"})
+    EXPECT_TRUE(refuses_flags({{name, "1"}}, {"is not a setting of troupe; `troupe train --help`"})) << name;
 }
 
 TEST(Settings, ABadValueIsNamedWithItsOriginAndItsLimit) {
@@ -64,9 +68,13 @@ TEST(Settings, EvaluationNeedsExactlyOneSourceOfRows) {
 
 TEST(JobFile, KeepsTextAndLineNumbers) {
   const Scratch scratch;
-  const GivenSettings settings = read_job_file(scratch.write(
-      "job.yaml",
-      "# A job\neval_strategy: no\nmax-length: 64\ndata_seed:\nlr_scheduler_kwargs:\n  min_lr: 1e-6\n"));
+  Refusals refusals;
+  const GivenSettings settings = read_job_file(
+      scratch.write(
+          "job.yaml",
+          "# A job\neval_strategy: no\nmax-length: 64\ndata_seed:\nlr_scheduler_kwargs:\n  min_lr: 1e-6\n"),
+      refusals);
+  EXPECT_TRUE(refusals.empty());
   EXPECT_EQ(settings.size(), 3);
   EXPECT_EQ(settings.at("eval_strategy").text, "no");
   EXPECT_TRUE(settings.at("max_length").origin.ends_with("job.yaml:3"));
@@ -78,9 +86,8 @@ TEST(JobFile, RefusesWhatItCouldOnlyMisread) {
   EXPECT_TRUE(refuses(reading("seed: 1\nseed: 2"), {"job.yaml:2", "job.yaml:1"}));
   EXPECT_TRUE(refuses(reading("seed: [1, 2]"), {"job.yaml:1", "one value"}));
   const Scratch scratch;
-  EXPECT_TRUE(
-      refuses([&] { read_job_file(scratch.write("job.yaml", "output_dir: {a: b}")); }, {"not a map"}));
-  EXPECT_TRUE(refuses([&] { read_job_file(scratch.write("job.yaml", "lerning_rate:")); }, {"learning_rate"}));
+  EXPECT_TRUE(refuses_flags({{"config", scratch.write("job.yaml", "output_dir: {a: b}")}}, {"not a map"}));
+  EXPECT_TRUE(refuses_flags({{"config", scratch.write("job.yaml", "lerning_rate:")}}, {"learning_rate"}));
   EXPECT_TRUE(refuses(reading("- seed"), {"one map"}));
   EXPECT_TRUE(refuses(reading("seed: 1\n---\nseed: 2"), {"one map"}));
   EXPECT_TRUE(refuses(reading("seed: {"), {"not valid YAML"}));

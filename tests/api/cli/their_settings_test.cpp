@@ -105,6 +105,52 @@ TEST_F(TheirSettings, AJobFileMayFollowAListOrASwitch) {
       mentions(run_program(Words{"train"} + "--multi_gpu sft.py --bf16").messages, {"sft.py is a script"}));
 }
 
+TEST_F(TheirSettings, NoDataFileIsDroppedOrTakenForAJobFile) {
+  const std::string file =
+      scratch_.write("job.json", Json{{"model_name_or_path", fixture("models/llama")}}.dump());
+  Words rows;
+  for (const char* name : {"a.json", "b,c.json", "d.json"})
+    rows.push_back(scratch_.write(name, R"({"input_ids": [1, 2, 3]})"));
+  const Planned all(Words{"plan", "--dataset_name", rows[0], rows[1], "--dataset_name", rows[2], file});
+  EXPECT_EQ(all.value("dataset_name"), list_text(rows));
+}
+
+TEST_F(TheirSettings, UnknownFlagsAndKeysAreRefusedTogether) {
+  const Ended ended = run_program(Words{"train"} + "--beta 0.1 --lora_target a b --verbose" +
+                                  scratch_.write("job.yaml", "max_lenght: 9").string());
+  EXPECT_EQ(ended.status, 2);
+  EXPECT_TRUE(
+      mentions(ended.messages, {"beta (from", "nearest is lora_target_modules", "verbose", "max_lenght"}));
+  EXPECT_FALSE(mentions(ended.messages, {"adam_beta1"}));
+}
+
+TEST_F(TheirSettings, TrlsDefaultsAreNamedNeitherForAClassifierNorBeforeAnError) {
+  for (const Flags& flags :
+       {fixture_job("bert"), fixture_job("llama") | Flags{{"dataset_name", out_ / "no.jsonl"}}})
+    EXPECT_FALSE(mentions(run_program(command("plan", flags)).messages, {"not TRL"}));
+}
+
+TEST_F(TheirSettings, ARecipeForHubDataTrainsOnLocalRows) {
+  const std::string recipe = scratch_.write("recipe.yaml", R"(model_name_or_path: team/large
+model_revision: mid-training
+torch_dtype: bfloat16
+dataset_mixture:
+  datasets:
+    - {id: team/chats, split: train_sft, columns: [messages], weight: 1.0}
+  test_split_size: 1000
+dataset_kwargs: {add_special_tokens: false}
+ddp_timeout: 180000000
+eval_strategy: epoch
+max_seq_length: 2048
+num_train_epochs: 1
+)");
+  const Ended ended =
+      run_program(command("train", fixture_job("llama") | Flags{{"config", recipe}, {"output_dir", out_}}));
+  ASSERT_EQ(ended.status, 0) << ended.messages;
+  EXPECT_TRUE(mentions(ended.messages, {"eval_split 0.05", "6 training rows, 1 held out", "not TRL"}));
+  EXPECT_EQ(logged(out_, "eval_loss").size(), 1);
+}
+
 TEST_F(TheirSettings, ClippingIsHonouredThoughTheFileHasNone) {
   const Flags flags = job("", {{"deepspeed", example("chat_tensor_parallel/ds_config.json")},
                                {"num_processes", "2"},
