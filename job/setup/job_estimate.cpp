@@ -24,6 +24,7 @@ JobEstimate::JobEstimate(const JobRequest& request, JobObserver& observer) {
                    {.scratch = request.environment.temporary_folder(), .need = Need::shapes}, observer);
   const Workload workload = inputs.workload_for(settings);
   const StepSchedule schedule(settings, workload);
+  if (inputs.needs.classes == 0) setup.report_defaults(observer.log());
   parameters = inputs.parameters.count();
   global_batch = schedule.global_batch();
   if (inputs.rows || settings.max_steps > 0) steps = schedule.steps();

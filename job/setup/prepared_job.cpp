@@ -76,6 +76,7 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
         workload_.origin.step, schedule_.steps());
   }
   spare_memory_ = check_fit(!request.rank_program.empty() || !request.gradient_folder.empty());
+  if (inputs_.needs.classes == 0) setup.report_defaults(observer.log());
 }
 
 // Only machine 0 chooses, so it alone need check what a new run would learn.
@@ -175,7 +176,7 @@ int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
 std::string PreparedJob::rows_of(int64_t step) {
   const Range positions = schedule_.training_batch(step).rows;
   if (inputs_.fed) return fmt::format("the fed rows {} to {}", positions.begin + 1, positions.end);
-  return inputs_.places.describe(inputs_.rows->documents_at(schedule_.epoch_of(step), positions));
+  return inputs_.places.describe(inputs_.rows->whole_rows_at(schedule_.epoch_of(step), positions));
 }
 
 std::unique_ptr<RowSpool> PreparedJob::open_spool(const JobRequest& request, JobObserver& observer) {
