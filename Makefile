@@ -14,6 +14,7 @@
 #   make bench-long     measures the memory of long rows and long runs, and the stall of a save
 #   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it
 #   make check-real     compares real models, tokenizers and chat templates with transformers
+#   make check-trackers reports to a real MLflow server on loopback, and to the real wandb offline
 #   make gpu-check      packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
 #   make planted-faults shows that the tests catch faults that are planted in the GPU's attention
 #   make lint           checks format, static analysis, types and the order of the folders
@@ -41,7 +42,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
 .PHONY: configure-asan configure-tsan configure-fuzz
-.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-parts bench-long bench-service check-real gpu-check planted-faults lint format linters
+.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-parts bench-long bench-service check-real check-trackers gpu-check planted-faults lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -108,6 +109,9 @@ check-real: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/real/tensorboard_events.py --troupe build/troupe
 	$(if $(RECIPES),$(BENCH_PYTHON) tests/real/recipes.py --troupe build/troupe $(RECIPES))
 
+check-trackers: all .cache/trackers/installed
+	.cache/trackers/bin/python tests/real/trackers.py --troupe build/troupe
+
 gpu-check: configure
 	@test -d build/tests/cuda/check || { echo "This needs a build with nvcc, NCCL and the tests." >&2; exit 1; }
 	$(BUILD) --target gpu_check_archive
@@ -127,7 +131,8 @@ linters: $(call environment_of,$(LINT_BIN))
 
 .cache/bench/installed: tests/bench/requirements.txt
 .cache/lint/installed: .ci/requirements.txt
-.cache/bench/installed .cache/lint/installed:
+.cache/trackers/installed: tests/real/tracker-requirements.txt
+.cache/bench/installed .cache/lint/installed .cache/trackers/installed:
 	@echo python3-venv | $(INSTALL_PACKAGES)
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $^

@@ -1,5 +1,6 @@
 #include "job/child_process.hpp"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -52,13 +53,23 @@ void pass_only(const std::vector<int>& inherited, posix_spawn_file_actions_t& ac
   posix_spawn_file_actions_addclosefrom_np(&actions, highest + 1);
 }
 
+void redirect(const ChildProcess::Detached& detached, posix_spawn_file_actions_t& actions) {
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+    posix_spawn_file_actions_adddup2(&actions, detached.output, stream);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  if (!detached.folder.empty()) posix_spawn_file_actions_addchdir_np(&actions, detached.folder.c_str());
+}
+
 }  // namespace
 
 ChildProcess::ChildProcess(std::vector<std::string> command, const Environment& environment,
-                           const std::vector<int>& inherited, OnEnd on_end) {
+                           const std::vector<int>& inherited, OnEnd on_end,
+                           const std::optional<Detached>& detached)
+    : is_detached_(detached.has_value()) {
   std::vector<std::string> variables = environment.entries();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
+  if (detached) redirect(*detached, actions);
   pass_only(inherited, actions);
   // A child would inherit the signals that this thread blocks.
   sigset_t none;
@@ -66,7 +77,8 @@ ChildProcess::ChildProcess(std::vector<std::string> command, const Environment& 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  posix_spawnattr_setflags(&attributes,
+                           detached ? POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID : POSIX_SPAWN_SETSIGMASK);
   const int error = ::posix_spawn(&id_, command[0].c_str(), &actions, &attributes,
                                   null_terminated(command).data(), null_terminated(variables).data());
   posix_spawnattr_destroy(&attributes);
@@ -81,6 +93,6 @@ ChildProcess::~ChildProcess() {
   ::waitpid(id_, nullptr, 0);
 }
 
-void ChildProcess::kill() const { ::kill(id_, SIGKILL); }
+void ChildProcess::kill() const { ::kill(is_detached_ ? -id_ : id_, SIGKILL); }
 
 }  // namespace troupe

@@ -134,6 +134,8 @@ void Confinement::check_readable(std::string_view what, const fs::path& path) co
 }
 
 void Confinement::check(const Settings& settings) const {
+  if (settings.push_to_hub)
+    throw Refusal("forbidden", "push_to_hub would upload with the service's token; set it to false over TCP");
   for (const Declaration& setting : declarations()) {
     const std::optional<Use> use = use_of(setting);
     const std::string text = setting.text_in(settings);

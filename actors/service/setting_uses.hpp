@@ -35,6 +35,8 @@ inline std::optional<Use> use_of(const Declaration& setting) {
                 "dataset_ignore_columns", "device_memory", "main_process_ip", "lr_scheduler_kwargs",
                 "report_to", "run_name"}))
     return Use::nothing;
+  if (is_among({"wandb_project", "wandb_entity", "wandb_run_group", "hub_model_id", "hub_revision"}))
+    return Use::nothing;
   return std::nullopt;
 }
 

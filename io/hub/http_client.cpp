@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <exception>
@@ -15,6 +16,8 @@ namespace troupe {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr size_t most_error_bytes = 4096;
 
 // What libcurl's callbacks share during one request. No exception may pass through libcurl.
 struct Transfer {
@@ -46,7 +49,12 @@ size_t receive_body(char* data, size_t /*one*/, size_t bytes, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
   curl_easy_getinfo(transfer.handle, CURLINFO_RESPONSE_CODE, &transfer.response.status);
   try {
-    if (transfer.response.succeeded()) transfer.request.on_body(transfer.response, {data, bytes});
+    if (transfer.response.succeeded()) {
+      transfer.request.on_body(transfer.response, {data, bytes});
+    } else {
+      std::string& kept = transfer.response.error_body;
+      kept.append(data, std::min(bytes, most_error_bytes - kept.size()));
+    }
   } catch (...) {
     transfer.failure = std::current_exception();
     return 0;
@@ -58,6 +66,7 @@ size_t receive_body(char* data, size_t /*one*/, size_t bytes, void* context) {
 // libcurl calls this about once a second while nothing arrives.
 int has_stalled(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   const Transfer& transfer = *static_cast<Transfer*>(context);
+  if (transfer.request.stop.stop_requested()) return 1;
   return Clock::now() - transfer.last_heard > transfer.request.longest_silence ? 1 : 0;
 }
 
@@ -85,6 +94,7 @@ void configure_route(CURL* handle, const Environment& environment, const std::st
 }
 
 [[noreturn]] void throw_failure(CURLcode code, const char* detail, const HttpRequest& request) {
+  if (request.stop.stop_requested()) throw NetworkError("the request was stopped", /*worth_retrying=*/false);
   if (code == CURLE_ABORTED_BY_CALLBACK) {
     throw NetworkError(fmt::format("nothing arrived for {} s", request.longest_silence.count()));
   }
@@ -141,6 +151,16 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
   if (request.bearer_token) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, request.bearer_token->c_str());
+  } else if (!request.user.empty()) {
+    curl_easy_setopt(handle, CURLOPT_USERNAME, request.user.c_str());
+    curl_easy_setopt(handle, CURLOPT_PASSWORD, request.password.c_str());
+  }
+  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
+      request.json_body ? curl_slist_append(nullptr, "Content-Type: application/json") : nullptr,
+      curl_slist_free_all);
+  if (request.json_body) {
+    curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers.get());
+    curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.json_body->c_str());
   }
   curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, receive_header);
   curl_easy_setopt(handle, CURLOPT_HEADERDATA, &transfer);

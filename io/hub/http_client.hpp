@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <stdexcept>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -34,6 +35,7 @@ struct HttpResponse {
   std::string origin;                          // Of the URL that answered, as origin_of gives it.
   std::map<std::string, std::string> headers;  // Names in lower case.
   std::string redirect;                        // An absolute URL, or empty.
+  std::string error_body;                      // The first few kilobytes, unless it succeeded.
 
   bool succeeded() const { return status >= 200 && status < 300; }
   std::optional<std::string> header(const std::string& name) const;
@@ -46,6 +48,10 @@ struct HttpRequest {
   std::chrono::duration<double> longest_silence{};
   // Gets the pieces of a successful response's body, and may throw. Without it the request is a HEAD.
   std::function<void(const HttpResponse& response, std::string_view piece)> on_body;
+  std::optional<std::string> json_body;  // Makes it a POST, which needs `on_body` too.
+  std::string user;                      // With `password`, for basic authentication.
+  std::string password;
+  std::stop_token stop;  // Ends the request within about a second, with a NetworkError.
 };
 
 class HttpClient {

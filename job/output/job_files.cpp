@@ -52,13 +52,13 @@ std::string model_card(const Settings& settings, const JobResult& result) {
   return card;
 }
 
+}  // namespace
+
 bool is_users_own(const fs::path& file) {
   if (!is_present(file)) return false;
   return !is_file(file) || fs::file_size(file) > largest_input_file ||
          read_file(file).find(authorship) == std::string::npos;
 }
-
-}  // namespace
 
 std::string job_file_text(const JobSetup& setup) {
   std::string text = fmt::format("# {}\n", authorship);

@@ -1,1 +1,1 @@
-troupe_tests(job job_harness)
+troupe_tests(job job_harness found::httplib spdlog::spdlog)

@@ -111,6 +111,10 @@ TEST_F(Checks, NoSettingReachesOutside) {
   EXPECT_EQ(check({{"output_dir", "door/out"}}, false).record.output_dir, root_ / "work-other/out");
 }
 
+TEST_F(Checks, ATcpClientCannotUploadWithTheServicesToken) {
+  EXPECT_TRUE(is_forbidden({{"push_to_hub", "true"}}, "the service's token"));
+}
+
 TEST_F(Checks, AFolderToReadCannotBeWritten) {
   for (const char* name : {"output_dir", "logging_dir", "trace"})
     EXPECT_TRUE(is_forbidden({{name, "../models/new"}}, "may write"));

@@ -117,6 +117,10 @@ TEST_F(TensorBoard, GetsTheLogOnlyWhenAskedAndWholeInEachNewFolder) {
   const Names runs = names_in(scratch_ / "out/runs");
   ASSERT_EQ(runs.size(), 1);
   expect_the_log_in(scratch_ / "out/runs" / *runs.begin());
+  ASSERT_TRUE(succeeds("out", reporting_ | latest_ | Flags{{"max_steps", "12"}}));
+  ASSERT_EQ(names_in(scratch_ / "out/runs"), runs);
+  EXPECT_EQ(names_in(scratch_ / "out/runs" / *runs.begin()).size(), 2);
+  expect_the_log_in(scratch_ / "out/runs" / *runs.begin());
   ASSERT_TRUE(succeeds("out", reporting_ | latest_ | Flags{{"run_name", "tides/2"}, {"max_steps", "14"}}));
   expect_the_log_in(scratch_ / "out/runs/tides-2");
 }

@@ -1,4 +1,4 @@
-#include "job/output/tensorboard_log.hpp"
+#include "job/trackers/tensorboard_log.hpp"
 
 #include <fmt/chrono.h>
 #include <spdlog/logger.h>
@@ -8,19 +8,26 @@
 
 #include "comm/control/addresses.hpp"
 #include "core/error.hpp"
+#include "job/trackers/tracker.hpp"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
-fs::path folder_for(const Settings& settings) {
+// A folder without a name of the user's ends in the run's id, by which a resumed job finds it again.
+fs::path folder_for(const Settings& settings, const std::string& run_id) {
   if (!settings.logging_dir.empty()) return settings.logging_dir;
   std::string name = settings.run_name;
   std::ranges::replace(name, '/', '-');
-  if (name.empty())
-    name = fmt::format("{:%b%d_%H-%M-%S}_{}", fmt::localtime(std::time(nullptr)), host_name());
-  return fs::path(settings.output_dir) / "runs" / name;
+  const fs::path runs = fs::path(settings.output_dir) / "runs";
+  if (!name.empty()) return runs / name;
+  const std::string ending = "_" + run_id.substr(0, 8);
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(runs, absent)) {
+    if (entry.path().string().ends_with(ending)) return entry.path();
+  }
+  return runs / fmt::format("{:%b%d_%H-%M-%S}_{}{}", fmt::localtime(std::time(nullptr)), host_name(), ending);
 }
 
 bool holds_events(const fs::path& folder) {
@@ -31,24 +38,19 @@ bool holds_events(const fs::path& folder) {
 
 // Only the entries of training steps give the epoch, so that no tag has a step twice.
 EventFile::Scalars scalars_of(const Json& entry) {
-  constexpr std::string_view prefix = "eval_";
   EventFile::Scalars scalars;
   for (const auto& [key, value] : entry.items()) {
     if (!value.is_number() || key == "step" || (key == "epoch" && !entry.contains("loss"))) continue;
-    scalars.emplace_back(key.starts_with(prefix) ? "eval/" + key.substr(prefix.size()) : "train/" + key,
-                         value.get<double>());
+    scalars.emplace_back(sectioned_name(key), value.get<double>());
   }
   return scalars;
 }
 
 }  // namespace
 
-bool TensorBoardLog::is_wanted(const Settings& settings) {
-  return std::ranges::count(settings.report_to, "tensorboard") > 0;
-}
-
-TensorBoardLog::TensorBoardLog(const Settings& settings, spdlog::logger& log) : log_(log) {
-  const fs::path folder = folder_for(settings);
+TensorBoardLog::TensorBoardLog(const Settings& settings, const std::string& run_id, spdlog::logger& log)
+    : log_(log) {
+  const fs::path folder = folder_for(settings, run_id);
   const auto refuse = [&](const std::string& reason) {
     throw InputError("cannot write TensorBoard's files in {}: {}; choose another logging_dir",
                      folder.string(), reason);

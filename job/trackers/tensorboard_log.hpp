@@ -9,10 +9,8 @@ namespace troupe {
 // Once the file is open, a failure to write only warns.
 class TensorBoardLog {
  public:
-  static bool is_wanted(const Settings& settings);
-
-  // Throws InputError if the folder cannot be written.
-  TensorBoardLog(const Settings& settings, spdlog::logger& log);
+  // `run_id` stays the same when the run is resumed. Throws InputError if the folder cannot be written.
+  TensorBoardLog(const Settings& settings, const std::string& run_id, spdlog::logger& log);
 
   // Called at the start of each attempt. Withdraws the steps that will be run again.
   void take_up(const History& history);
