@@ -45,7 +45,7 @@ class TrackedJobs : public SavingJobs {
     }
   }
 
-  bool comes_to_say(std::string_view text) {
+  testing::AssertionResult comes_to_say(std::string_view text) {
     for (int turn = 0; turn < 6000 && !mentions(said_, {text}); ++turn) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
       trackers_->follow(*history_);
