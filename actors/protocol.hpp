@@ -210,8 +210,11 @@ struct GraceOver {
 
 struct Stop {};
 
-// Ends the job after the steps in progress, and saves its model.
-struct Finish {};
+// Ends the job after the steps in progress, and saves its model. A job that has fallen back behind `step`
+// first trains as far again. It may come before Start.
+struct Finish {
+  int64_t step = 0;
+};
 
 }  // namespace message
 

@@ -17,7 +17,7 @@ class SupervisedDriver final : public Driver {
         step_(resumption.step),
         last_step_(resumption.is_last_step ? step_ : schedule.steps()),
         evaluated_(resumption.evaluated),
-        evaluation_due_(schedule.evaluates_after(step_) && !evaluated_) {}
+        evaluation_due_(evaluates_after(step_) && !evaluated_) {}
 
   bool has_commands_left() const override {
     return evaluation_due_ || awaits_order_ || save_due_ || step_ < last_step_;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/service/request_fields.hpp"
+#include "actors/service/sweep.hpp"
 #include "core/overloaded.hpp"
 #include "io/hub/sha256.hpp"
 
@@ -15,6 +16,7 @@ constexpr FrameLimits request_limits{.bytes = 256 << 10, .depth = 8, .entries = 
 constexpr size_t most_word_bytes = 256;
 constexpr size_t most_path_bytes = 4096;
 constexpr int64_t most_per_page = 1000;
+constexpr int64_t highest_priority = 1000;
 
 int64_t job_id_in(RequestFields& fields) {
   if (const std::optional<int64_t> id = fields.integer("job_id", 0, INT64_MAX)) return *id;
@@ -22,15 +24,19 @@ int64_t job_id_in(RequestFields& fields) {
 }
 
 message::Submit read_submit(RequestFields& fields, const Asker& asker) {
-  message::Submit submit{.asker = asker,
-                         .request_id = fields.text("request_id", most_word_bytes),
-                         .settings = fields.settings("job"),
-                         .priority = fields.integer("priority", -1000, 1000).value_or(0),
-                         .directory = fields.text("directory", most_path_bytes).value_or("")};
+  message::Submit submit{
+      .asker = asker,
+      .request_id = fields.text("request_id", most_word_bytes),
+      .settings = fields.settings("job"),
+      .priority = fields.integer("priority", -highest_priority, highest_priority).value_or(0),
+      .directory = fields.text("directory", most_path_bytes).value_or(""),
+      .grid = fields.grid("grid")};
+  jobs_in_grid(submit.grid);
   if (!submit.directory.empty() && !submit.directory.starts_with('/'))
     throw InputError("directory is '{}'; it takes an absolute path on the service's host", submit.directory);
   std::string whole = fmt::format("{}{}", submit.priority, submit.directory);
   for (const auto& [name, value] : submit.settings) whole += '\0' + name + '\0' + value.text;
+  for (const GridAxis& axis : submit.grid) whole += '\0' + json_text(Json::array({axis.name, axis.values}));
   submit.digest = fmt::format("{:02x}", fmt::join(sha256_digest(whole), ""));
   return submit;
 }
@@ -53,6 +59,21 @@ Operation read_operation(const std::string& op, RequestFields& fields, const Ask
   if (op == "cancel") return message::Steer{asker, job_id_in(fields), Way::cancel};
   if (op == "pause") return message::Steer{asker, job_id_in(fields), Way::pause};
   if (op == "resume") return message::Steer{asker, job_id_in(fields), Way::resume};
+  if (op == "stop") return message::Steer{asker, job_id_in(fields), Way::stop};
+  if (op == "retry") return message::Retry{asker, job_id_in(fields)};
+  if (op == "priority") {
+    const int64_t id = job_id_in(fields);
+    if (const std::optional<int64_t> priority =
+            fields.integer("priority", -highest_priority, highest_priority))
+      return message::Prioritize{asker, id, *priority};
+    throw InputError("priority is missing; it takes an integer from -{0} to {0}", highest_priority);
+  }
+  if (op == "find") {
+    if (const std::optional<std::string> name = fields.text("name", most_word_bytes))
+      return message::Find{asker, *name};
+    throw InputError("name is missing; it takes the name of a job");
+  }
+  if (op == "compare") return message::Compare{asker, fields.job_ids("job_ids")};
   if (op == "info") return message::Info{asker};
   if (op == "logs") return read_paging(fields, {asker, "lines", job_id_in(fields), {"log"}});
   if (op == "events") {
@@ -62,12 +83,13 @@ Operation read_operation(const std::string& op, RequestFields& fields, const Ask
   if (op == "list") {
     return message::List{asker, fields.words("states", state_names),
                          fields.integer("before", 1, INT64_MAX).value_or(INT64_MAX),
-                         fields.integer("limit", 1, most_per_page).value_or(100)};
+                         fields.integer("limit", 1, most_per_page).value_or(100), fields.truth("details")};
   }
   if (op == "metrics")
     return message::Metrics{asker, job_id_in(fields), fields.integer("max_points", 2, 10'000).value_or(1000)};
   throw InputError(
-      "op is {}; it takes submit, status, list, cancel, pause, resume, events, logs, metrics or info",
+      "op is {}; it takes submit, status, list, find, compare, stop, cancel, pause, resume, priority, retry, "
+      "events, logs, metrics or info",
       op.empty() ? "missing" : "'" + op + "'");
 }
 
@@ -98,6 +120,8 @@ void Gateway::on(message::Request request) {
     if (!request.frame) throw InputError("a request is one frame, after at most an empty one");
     std::visit(Overloaded{[&](message::Submit submit) { scheduler_.send(std::move(submit)); },
                           [&](message::Steer steer) { scheduler_.send(std::move(steer)); },
+                          [&](message::Prioritize change) { scheduler_.send(std::move(change)); },
+                          [&](message::Retry retry) { scheduler_.send(std::move(retry)); },
                           [&](message::Status status) { for_status_.send(std::move(status)); },
                           [&](auto question) { for_history_.send(std::move(question)); }},
                read_request(*request.frame, asker));

@@ -5,7 +5,8 @@
 
 namespace troupe::service {
 
-using Operation = std::variant<message::Submit, message::Steer, message::Status, message::List,
+using Operation = std::variant<message::Submit, message::Steer, message::Prioritize, message::Retry,
+                               message::Status, message::List, message::Find, message::Compare,
                                message::Events, message::Metrics, message::Info>;
 
 // Sets `asker.tag` as soon as it is parsed, so that a refusal carries the tag too. Throws InputError.

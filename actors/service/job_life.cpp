@@ -1,5 +1,7 @@
 #include "actors/service/job_life.hpp"
 
+#include <nlohmann/json.hpp>
+
 namespace troupe::service {
 namespace {
 
@@ -28,14 +30,52 @@ JobState state_after(Stopping stopping) {
                                        : JobState::queued;
 }
 
+// Whether the run is meant to end with a model, so that anything else is a failure.
+bool runs_to_its_end(const JobRecord& job) {
+  return job.stopping == Stopping::no || job.stopping == Stopping::stop;
+}
+
+// Only ranks can write a model, so a job that has none goes through the queue once more.
+bool stop_early(JobRecord& job) {
+  if (job.stop_step) return false;
+  if (job.state != JobState::running && job.progress.step == 0)
+    throw Refusal("conflict", "job {} has trained nothing, so it has no model to keep; cancel it instead",
+                  job.id);
+  job.stop_step = job.progress.step;
+  if (job.state != JobState::running) {
+    job.state = JobState::queued;
+  } else if (job.stopping == Stopping::no) {
+    job.stopping = Stopping::stop;
+  } else if (job.stopping == Stopping::pause) {
+    job.stopping = Stopping::preempt;
+  }
+  return true;
+}
+
+// An earlier release's result lacks some of the keys.
+void describe_saved_model(Progress& progress, const Json& result) {
+  const auto number = [&](const char* key) {
+    const Json value = result.value(key, Json());
+    return value.is_null() ? std::nullopt : std::optional(value.get<double>());
+  };
+  progress.step = result.at("steps");
+  progress.scores = {result.value("model_step", progress.step), number("eval_loss"), number("eval_accuracy"),
+                     number("eval_f1")};
+  if (!progress.scores.loss) progress.scores = {};
+}
+
 }  // namespace
 
 bool steer(JobRecord& job, Way way) {
   if (job.state == JobState::cancelled || job.stopping == Stopping::cancel) {
     if (way == Way::cancel) return false;
-    throw Refusal("conflict", "job {} has been cancelled; submit it again", job.id);
+    throw Refusal("conflict", "job {} has been cancelled; retry it, or submit it again", job.id);
   }
+  if (way == Way::stop && job.stop_step && job.state == JobState::succeeded) return false;
   if (is_final(job.state)) throw Refusal("conflict", "job {} has {} already", job.id, name_of(job.state));
+  if (way == Way::stop) return stop_early(job);
+  if (way == Way::pause && job.stop_step && job.state != JobState::paused)
+    throw Refusal("conflict", "job {} is being stopped, and ends once its model is saved", job.id);
   const std::pair before(job.state, job.stopping);
   const Stopping wish = way == Way::cancel  ? Stopping::cancel
                         : way == Way::pause ? Stopping::pause
@@ -51,8 +91,27 @@ bool steer(JobRecord& job, Way way) {
   return std::pair(job.state, job.stopping) != before;
 }
 
+JobRecord retry_of(const JobRecord& job) {
+  if (job.state != JobState::failed && job.state != JobState::cancelled) {
+    throw Refusal("conflict", "job {} {} {}; only a job that has failed or was cancelled can be retried",
+                  job.id, is_final(job.state) ? "has" : "is", name_of(job.state));
+  }
+  JobRecord again{.owner = job.owner,
+                  .request_id = fmt::format("retry of job {}", job.id),
+                  .name = job.name,
+                  .priority = job.priority,
+                  .slots = job.slots,
+                  .on_gpus = job.on_gpus,
+                  .output_dir = job.output_dir,
+                  .sweep = job.sweep,
+                  .resume_state = job.resume_state};
+  again.resume_state.false_starts = 0;
+  return again;
+}
+
 void begin_run(JobRecord& job) {
   job.state = JobState::running;
+  if (job.stop_step) job.stopping = Stopping::stop;
   ++job.runs;
   ++job.resume_state.false_starts;
   if (!job.started_at) job.started_at = seconds_since_1970();
@@ -63,11 +122,11 @@ std::string end_run(JobRecord& job, const RunOutcome& outcome) {
   const Stopping stopping = job.stopping;
   if (outcome.kind == Kind::succeeded) {
     come_to_rest(job, JobState::succeeded);
-    job.progress.step = job.progress.steps.value_or(job.progress.step);
+    describe_saved_model(job.progress, Json::parse(job.resume_state.result));
     return "";
   }
   // A run that breaks while it is being stopped still has its earlier checkpoints.
-  if (stopping == Stopping::no || (outcome.kind == Kind::refused && stopping != Stopping::cancel))
+  if (runs_to_its_end(job) || (outcome.kind == Kind::refused && stopping != Stopping::cancel))
     return fail(job, outcome.error);
   come_to_rest(job, state_after(stopping));
   if (outcome.kind != Kind::stopped) return outcome.error;
@@ -77,7 +136,7 @@ std::string end_run(JobRecord& job, const RunOutcome& outcome) {
 }
 
 std::string recover(JobRecord& job) {
-  if (job.stopping == Stopping::no && job.resume_state.false_starts >= most_false_starts) {
+  if (runs_to_its_end(job) && job.resume_state.false_starts >= most_false_starts) {
     return fail(
         job, fmt::format("the service died {} times in a row while it prepared this job, perhaps for lack of "
                          "memory; try the job with `troupe train`",

@@ -8,6 +8,10 @@ namespace troupe::service {
 // Returns whether anything changed. Throws a Refusal if the job's state rules it out.
 bool steer(JobRecord& job, message::Steer::Way way);
 
+// A new job that goes on from the checkpoints of one that failed or was cancelled. Throws a Refusal for
+// others.
+JobRecord retry_of(const JobRecord& job);
+
 void begin_run(JobRecord& job);
 
 // Returns the reason for the job's new state.

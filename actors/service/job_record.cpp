@@ -10,7 +10,7 @@ namespace troupe::service {
 namespace {
 
 constexpr auto stopping_names =
-    std::to_array<std::string_view>({"", "cancel", "pause", "preempt", "shutdown"});
+    std::to_array<std::string_view>({"", "cancel", "pause", "preempt", "shutdown", "stop"});
 
 // Each of these calls visit(name, field) for the fields that are stored as they are.
 
@@ -28,7 +28,7 @@ void shown_fields(Job& job, const Visit& visit) {
   visit("grad_norm", job.progress.grad_norm);
   visit("learning_rate", job.progress.learning_rate);
   visit("tokens_per_second", job.progress.tokens_per_second);
-  visit("eval_loss", job.progress.eval_loss);
+  visit("eval_loss", job.progress.scores.loss);
   visit("runs", job.runs);
   visit("submitted_at", job.submitted_at);
   visit("started_at", job.started_at);
@@ -51,6 +51,19 @@ template <class Job, class Visit>
 void claim_fields(Job& job, const Visit& visit) {
   visit("lineage", job.resume_state.lineage);
   visit("found_model", job.resume_state.found_model);
+}
+
+// Clients see these too. Earlier releases' records lack them.
+template <class Job, class Visit>
+void comparison_fields(Job& job, const Visit& visit) {
+  visit("eval_accuracy", job.progress.scores.accuracy);
+  visit("eval_f1", job.progress.scores.f1);
+  visit("eval_step", job.progress.scores.step);
+  visit("held_out", job.progress.criterion.held_out);
+  visit("metric", job.progress.criterion.metric);
+  visit("greater_is_better", job.progress.criterion.greater_is_better);
+  visit("sweep", job.sweep);
+  visit("stop_step", job.stop_step);
 }
 
 template <class Rank, class Visit>
@@ -106,6 +119,7 @@ JobRecord JobRecord::from(const std::string& stored) {
   shown_fields(job, Reader{json});
   hidden_fields(job, Reader{json});
   if (json.contains("lineage")) claim_fields(job, Reader{json});
+  if (json.contains("held_out")) comparison_fields(job, Reader{json});
   for (const Json& rank : json.at("ranks")) rank_fields(job.progress.ranks.emplace_back(), Reader{rank});
   return job;
 }
@@ -119,6 +133,7 @@ Json JobRecord::stance() const {
 Json JobRecord::view() const {
   Json json = stance();
   shown_fields(*this, Writer{json});
+  comparison_fields(*this, Writer{json});
   Json& ranks = json["ranks"] = Json::array();
   for (const RankStatus& rank : progress.ranks) rank_fields(rank, Writer{ranks.emplace_back()});
   return json;

@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "comm/control/packed_json.hpp"
+#include "config/settings.hpp"
 #include "job/rank_status.hpp"
 
 namespace troupe::service {
 
 enum class JobState { queued, running, paused, succeeded, failed, cancelled };
-enum class Stopping { no, cancel, pause, preempt, shutdown };
+enum class Stopping { no, cancel, pause, preempt, shutdown, stop };
 
 inline constexpr auto state_names =
     std::to_array<std::string_view>({"queued", "running", "paused", "succeeded", "failed", "cancelled"});
@@ -22,6 +23,23 @@ inline constexpr auto event_kinds = std::to_array<std::string_view>({"state", "s
 inline std::string name_of(JobState state) { return std::string(state_names.at(static_cast<size_t>(state))); }
 inline bool is_final(JobState state) { return state >= JobState::succeeded; }
 
+// The latest figures on the held-out rows, and once a job has succeeded those of its saved model.
+struct HeldOutScores {
+  std::optional<int64_t> step;
+  std::optional<double> loss;
+  std::optional<double> accuracy;
+  std::optional<double> f1;
+};
+
+// Jobs can be ranked together only if all of this is equal.
+struct Criterion {
+  std::optional<std::string> held_out;  // The rows' fingerprint. None until the job has read them.
+  std::string metric = "eval_loss";
+  bool greater_is_better = false;
+
+  bool operator==(const Criterion&) const = default;
+};
+
 struct Progress {
   int64_t step = 0;
   std::optional<int64_t> steps;
@@ -29,7 +47,8 @@ struct Progress {
   std::optional<double> grad_norm;
   std::optional<double> learning_rate;
   std::optional<double> tokens_per_second;
-  std::optional<double> eval_loss;
+  HeldOutScores scores;
+  Criterion criterion;
   std::vector<RankStatus> ranks;
 };
 
@@ -60,9 +79,11 @@ struct JobRecord {
   int64_t slots = 1;
   bool on_gpus = false;
   std::string output_dir;
+  std::optional<int64_t> sweep;  // The id of its sweep's first job.
 
   JobState state = JobState::queued;
   Stopping stopping = Stopping::no;
+  std::optional<int64_t> stop_step;  // The job is to end early, with a model of at least this step.
   int64_t runs = 0;
   double submitted_at = 0;
   std::optional<double> started_at;
@@ -70,6 +91,12 @@ struct JobRecord {
   std::optional<std::string> error;
   Progress progress;
   ResumeState resume_state;
+};
+
+// A job that has passed its checks. Its paths are absolute, and its config files have been read.
+struct CheckedJob {
+  JobRecord record;
+  GivenSettings settings;
 };
 
 struct JobEvent {

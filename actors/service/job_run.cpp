@@ -12,6 +12,7 @@
 #include "job/line_sink.hpp"
 #include "job/output/checkpoint_store.hpp"
 #include "job/output/output_folder.hpp"
+#include "job/output/resumption.hpp"
 
 namespace troupe::service {
 namespace {
@@ -49,6 +50,29 @@ RunOutcome run_outcome_of(const std::exception_ptr& error) {
 
 double tokens_per_second(const control::StepDone& step) {
   return static_cast<double>(step.tokens) / step.seconds;
+}
+
+Criterion criterion_of(const PreparedJob& job) {
+  const Settings& settings = job.setup().settings;
+  const std::string metric = settings.metric_for_best_model.empty() ? "loss" : settings.metric_for_best_model;
+  return {held_out_fingerprint(job.description()), "eval_" + metric,
+          settings.greater_is_better.value_or(metric != "loss")};
+}
+
+Json result_json(const JobResult& result, const Settings& settings) {
+  const auto or_nil = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
+  return {
+      {"steps", result.steps},
+      {"num_tokens", result.tokens},
+      {"train_runtime", result.seconds},
+      {"train_loss", result.train_loss},
+      {"model_step", settings.load_best_model_at_end && result.best ? result.best->step : result.steps},
+      {"eval_loss", or_nil(result.eval_loss)},
+      {"eval_accuracy", or_nil(result.eval_accuracy)},
+      {"eval_f1", or_nil(result.eval_f1)},
+      {"f1_class", result.eval_f1 && result.class_names.size() == 2 ? Json(result.class_names[1]) : Json()},
+      {"dtype", name_of(result.dtype)},
+      {"slow_calls", result.slow_calls}};
 }
 
 }  // namespace
@@ -106,6 +130,7 @@ void JobRun::start() {
   JobObserver& observer = *this;
   supervisor_ = std::make_unique<Supervisor>(request_, observer, self_,
                                              [this](JobResult result) { result_ = std::move(result); });
+  if (job_.stop_step) supervisor_->on(troupe::message::Finish{*job_.stop_step});
 }
 
 void JobRun::end(const std::exception_ptr& error) {
@@ -164,6 +189,10 @@ void JobRun::on_reaching(const fs::path& folder) {
 }
 
 void JobRun::on_claimed(const std::vector<std::string>& lineage) {
+  const Criterion criterion = criterion_of(supervisor_->job());
+  report([&] {
+    if (std::exchange(progress_.criterion, criterion).held_out != criterion.held_out) progress_.scores = {};
+  });
   job_.resume_state.lineage = lineage;
   job_.resume_state.found_model = OutputFolder::mark_of_model(job_.output_dir);
   job_.resume_state.claimed = true;
@@ -196,13 +225,7 @@ void JobRun::on_resuming(const std::vector<std::string>& entries, int64_t step) 
 
 void JobRun::on_publishing(const JobResult& result, const fs::path& staged) {
   job_.resume_state.fingerprint = OutputFolder::mark_of_model(staged);
-  job_.resume_state.result = json_text({{"steps", result.steps},
-                                        {"num_tokens", result.tokens},
-                                        {"train_runtime", result.seconds},
-                                        {"train_loss", result.train_loss},
-                                        {"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()},
-                                        {"dtype", name_of(result.dtype)},
-                                        {"slow_calls", result.slow_calls}});
+  job_.resume_state.result = json_text(result_json(result, supervisor_->job().setup().settings));
   record_resume_state();
 }
 
@@ -263,7 +286,7 @@ void JobRun::on_evaluation(const control::EvaluationDone& evaluation) {
   if (evaluation.accuracy) fields["eval_accuracy"] = *evaluation.accuracy;
   if (evaluation.f1) fields["eval_f1"] = *evaluation.f1;
   report([&] {
-    progress_.eval_loss = evaluation.loss;
+    progress_.scores = {evaluation.step, evaluation.loss, evaluation.accuracy, evaluation.f1};
     add(JobEvent::of("evaluation", evaluation.step, fields));
   });
 }

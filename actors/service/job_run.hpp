@@ -37,6 +37,9 @@ class JobRun final : private JobObserver {
   // A stop without saving overrides one that saves.
   void stop(bool saving);
 
+  // Ends the job early, with a model of at least this step.
+  void finish(int64_t step) { self_.send(troupe::message::Finish{step}); }
+
   // Returns the latest progress, and appends the events since the last call.
   Progress take_events(std::vector<JobEvent>& events);
 

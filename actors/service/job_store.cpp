@@ -89,18 +89,38 @@ std::optional<JobStore::Submission> JobStore::find_submission(const std::optiona
   return Submission{rows[0].integer(0), rows[0].text(1)};
 }
 
-JobRecord JobStore::add(JobRecord job, const GivenSettings& settings, const std::string& digest) {
-  Json stored = Json::object();
-  for (const auto& [name, value] : settings) stored[name] = Json::array({value.text, value.origin});
+JobRecord JobStore::add(JobRecord job, const GivenSettings& settings, const std::string& digest,
+                        const std::string& reason) {
   write(Sync::nothing, [&] {
-    database_.run("INSERT INTO jobs (owner, request_id, slots, state, record) VALUES (?, ?, ?, '', '')",
-                  {job.owner.value_or(""), Database::or_null(job.request_id), job.slots});
-    job.id = database_.number("SELECT last_insert_rowid()");
-    database_.run("INSERT INTO submissions VALUES (?, ?, ?)", {job.id, digest, json_text(stored)});
+    insert(job, settings, digest);
     update(job);
-    append(job.id, JobEvent::of_state(job, "submitted"));
+    append(job.id, JobEvent::of_state(job, reason));
   });
   return job;
+}
+
+std::vector<JobRecord> JobStore::add_sweep(const std::vector<CheckedJob>& jobs, const std::string& digest) {
+  std::vector<JobRecord> added;
+  write(Sync::nothing, [&] {
+    for (const CheckedJob& checked : jobs) {
+      JobRecord& job = added.emplace_back(checked.record);
+      insert(job, checked.settings, digest);
+      job.sweep = added.front().id;
+      update(job);
+      append(job.id, JobEvent::of_state(job, "submitted"));
+    }
+  });
+  return added;
+}
+
+// Gives the job its id. Its row is complete only after update().
+void JobStore::insert(JobRecord& job, const GivenSettings& settings, const std::string& digest) {
+  Json stored = Json::object();
+  for (const auto& [name, value] : settings) stored[name] = Json::array({value.text, value.origin});
+  database_.run("INSERT INTO jobs (owner, request_id, slots, state, record) VALUES (?, ?, ?, '', '')",
+                {job.owner.value_or(""), Database::or_null(job.request_id), job.slots});
+  job.id = database_.number("SELECT last_insert_rowid()");
+  database_.run("INSERT INTO submissions VALUES (?, ?, ?)", {job.id, digest, json_text(stored)});
 }
 
 void JobStore::save(const JobRecord& job, const std::vector<JobEvent>& events, Sync may_lose) {

@@ -35,7 +35,11 @@ class JobStore {
                                             const std::string& request_id);
 
   // Returns the job with its id.
-  JobRecord add(JobRecord job, const GivenSettings& settings, const std::string& digest);
+  JobRecord add(JobRecord job, const GivenSettings& settings, const std::string& digest,
+                const std::string& reason = "submitted");
+
+  // Adds all or none. Their ids are consecutive, and the first becomes the `sweep` of each.
+  std::vector<JobRecord> add_sweep(const std::vector<CheckedJob>& jobs, const std::string& digest);
 
   // A job is saved with a final state only once. The oldest finished jobs beyond the limit are then removed.
   void save(const JobRecord& job, const std::vector<JobEvent>& events, Sync may_lose = Sync::nothing);
@@ -49,6 +53,7 @@ class JobStore {
 
  private:
   void write(Sync may_lose, const std::function<void()>& body);
+  void insert(JobRecord& job, const GivenSettings& settings, const std::string& digest);
   void update(const JobRecord& job);
   void append(int64_t id, const JobEvent& event);
   void trim(int64_t id, const std::string& kind);

@@ -39,6 +39,8 @@ Moves pack(int64_t slots, std::vector<Claim> claims) {
     if (claim.phase != Phase::waiting) continue;
     if (claim.slots > free) {
       moves.preempt = victims_for(claim, claim.slots - free, claims);
+      moves.first_waiting = claim.job_id;
+      moves.free = free;
       break;
     }
     free -= claim.slots;

@@ -22,6 +22,8 @@ struct Claim {
 struct Moves {
   std::vector<int64_t> start;  // In order.
   std::vector<int64_t> preempt;
+  int64_t first_waiting = 0;  // The job at the front of the queue after the starts, or 0.
+  int64_t free = 0;           // The slots that it finds.
 };
 
 Moves pack(int64_t slots, std::vector<Claim> claims);

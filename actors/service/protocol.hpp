@@ -19,10 +19,15 @@
 
 namespace troupe::service {
 
-// A job that has passed its checks. Its paths are absolute, and its config files have been read.
-struct CheckedJob {
-  JobRecord record;
-  GivenSettings settings;
+// A setting that a sweep varies.
+struct GridAxis {
+  std::string name;
+  std::vector<std::string> values;
+};
+
+struct CheckedSubmission {
+  std::vector<CheckedJob> jobs;  // One, or one for each point of the grid.
+  std::vector<std::string> warnings;
 };
 
 struct RunOutcome {
@@ -53,21 +58,33 @@ struct Submit {
   GivenSettings settings;
   int64_t priority = 0;
   std::string directory;
-  std::string digest;  // Tells a repeated request from another with the same id.
+  std::string digest;          // Tells a repeated request from another with the same id.
+  std::vector<GridAxis> grid;  // Empty unless it is a sweep.
 };
 
 struct Steer {
-  enum class Way { cancel, pause, resume };
+  enum class Way { cancel, pause, resume, stop };
 
   Asker asker;
   int64_t job_id = 0;
   Way way = Way::cancel;
 };
 
+struct Prioritize {
+  Asker asker;
+  int64_t job_id = 0;
+  int64_t priority = 0;
+};
+
+struct Retry {
+  Asker asker;
+  int64_t job_id = 0;
+};
+
 struct Checked {
   size_t checker = 0;
   Submit submit;
-  std::optional<CheckedJob> job;  // Without one, the checker has refused the request.
+  std::optional<CheckedSubmission> submission;  // Without one, the checker has refused the request.
 };
 
 // The run has events or progress for the scheduler to take.
@@ -97,6 +114,15 @@ struct Check {
 
 // To a query handler
 
+// From the scheduler, whenever it changes: why no queued job starts.
+struct Holdup {
+  std::string reason;  // Empty if nothing waits.
+  int64_t job_id = 0;  // The first in the queue, which `reason` is about. 0 if it is about all.
+  std::optional<std::string> owner;
+
+  bool operator==(const Holdup&) const = default;
+};
+
 struct Status {
   Asker asker;
   int64_t job_id = 0;
@@ -107,6 +133,17 @@ struct List {
   std::set<std::string> states;  // Empty means all.
   int64_t before = 0;
   int64_t limit = 0;
+  bool details = false;  // With each job's settings and result.
+};
+
+struct Find {
+  Asker asker;
+  std::string name;
+};
+
+struct Compare {
+  Asker asker;
+  std::vector<int64_t> job_ids;
 };
 
 struct Events {
@@ -133,11 +170,12 @@ struct Info {
 }  // namespace message
 
 using GatewayAddress = Address<message::Request>;
-using SchedulerAddress =
-    Address<message::Start, message::Tick, message::Shutdown, message::Submit, message::Steer,
-            message::Checked, message::JobEvents, message::RecordResumeState, message::RunEnded>;
+using SchedulerAddress = Address<message::Start, message::Tick, message::Shutdown, message::Submit,
+                                 message::Steer, message::Prioritize, message::Retry, message::Checked,
+                                 message::JobEvents, message::RecordResumeState, message::RunEnded>;
 using CheckerAddress = Address<message::Check>;
-using QueryHandlerAddress = Address<message::Tick, message::Shutdown, message::Status, message::List,
-                                    message::Events, message::Metrics, message::Info>;
+using QueryHandlerAddress =
+    Address<message::Tick, message::Shutdown, message::Holdup, message::Status, message::List, message::Find,
+            message::Compare, message::Events, message::Metrics, message::Info>;
 
 }  // namespace troupe::service

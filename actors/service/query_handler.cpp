@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include "actors/service/job_store.hpp"
+#include "actors/service/ranking.hpp"
+#include "actors/service/sweep.hpp"
 #include "config/settings_notes.hpp"
 
 namespace troupe::service {
@@ -74,15 +76,28 @@ int64_t QueryHandler::last_seq() {
   return database_.number("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'");
 }
 
+std::string QueryHandler::why_waiting(const JobRecord& job, const Asker& asker) const {
+  if (holdup_.reason.empty()) return "it is about to start";
+  if (holdup_.job_id == 0 || holdup_.job_id == job.id) return holdup_.reason;
+  return fmt::format(
+      "{} is ahead of it in the queue, and waits for slots",
+      asker.may_see(holdup_.owner) ? fmt::format("job {}", holdup_.job_id) : "another client's job");
+}
+
+Json QueryHandler::view_of(const JobRecord& job, const Asker& asker, bool with_details) {
+  Json view = job.view();
+  view["waiting"] = job.state == JobState::queued ? Json(why_waiting(job, asker)) : Json();
+  if (!with_details) return view;
+  view["result"] = job.state == JobState::succeeded ? Json::parse(job.resume_state.result) : Json();
+  Json& settings = view["settings"] = Json::object();
+  for (const auto& [name, value] : without_notes(JobStore::settings_in(database_, job.id)))
+    settings[name] = value.text;
+  return view;
+}
+
 void QueryHandler::on(const message::Status& status) {
   answer(status.asker, [&]() -> Json {
-    const JobRecord job = visible_job(status.asker, status.job_id);
-    Json view = job.view();
-    view["result"] = job.state == JobState::succeeded ? Json::parse(job.resume_state.result) : Json();
-    Json& settings = view["settings"] = Json::object();
-    for (const auto& [name, value] : without_notes(JobStore::settings_in(database_, job.id)))
-      settings[name] = value.text;
-    return {{"job", std::move(view)}};
+    return {{"job", view_of(visible_job(status.asker, status.job_id), status.asker, true)}};
   });
 }
 
@@ -93,11 +108,49 @@ void QueryHandler::on(const message::List& list) {
                                   "= ?2) ORDER BY id DESC LIMIT ?3",
                                   among("state", list.states)),
                       {list.before, Database::or_null(list.asker.caller.key_name), list.limit + 1});
-    const size_t count = page_size(rows, list.limit, 1);
     Json jobs = Json::array();
-    for (size_t row = 0; row < count; ++row) jobs.push_back(JobRecord::from(rows[row].text(1)).view());
-    return {{"jobs", std::move(jobs)},
-            {"next", count < rows.size() ? Json(rows[count - 1].integer(0)) : Json()}};
+    for (size_t bytes = 0; jobs.size() < std::min<size_t>(rows.size(), list.limit) && bytes < page_bytes;) {
+      const std::string& record = rows[jobs.size()].text(1);
+      jobs.push_back(view_of(JobRecord::from(record), list.asker, list.details));
+      bytes += list.details ? json_text(jobs.back()).size() : record.size();
+    }
+    const Json next = jobs.size() < rows.size() ? Json(rows[jobs.size() - 1].integer(0)) : Json();
+    return {{"jobs", std::move(jobs)}, {"next", next}};
+  });
+}
+
+// Names need not differ, and a guess between two unfinished jobs could cancel the wrong one.
+void QueryHandler::on(const message::Find& find) {
+  answer(find.asker, [&]() -> Json {
+    const std::vector<Database::Row> rows = database_.run(
+        "SELECT id, finished_at IS NULL FROM jobs WHERE (?1 IS NULL OR owner = ?1) AND json_extract(record, "
+        "'$.name') = ?2 ORDER BY 2 DESC, id DESC LIMIT 2",
+        {Database::or_null(find.asker.caller.key_name), find.name});
+    if (rows.empty()) throw Refusal("not_found", "there is no job named '{}'", find.name);
+    if (rows.size() == 2 && rows[1].integer(1) == 1) {
+      throw Refusal("conflict", "several unfinished jobs are named '{}', such as {} and {}; give an id",
+                    find.name, rows[1].integer(0), rows[0].integer(0));
+    }
+    return {{"job_id", rows[0].integer(0)}};
+  });
+}
+
+// A page of jobs may end within a sweep, whose winner must not depend on that.
+void QueryHandler::on(const message::Compare& compare) {
+  answer(compare.asker, [&]() -> Json {
+    std::map<int64_t, JobRecord> jobs;
+    std::set<int64_t> sweeps;
+    for (const int64_t id : compare.job_ids) {
+      const JobRecord& job = jobs[id] = visible_job(compare.asker, id);
+      if (job.sweep) sweeps.insert(*job.sweep);
+    }
+    for (const int64_t sweep : sweeps) {
+      for (const Database::Row& row : database_.run("SELECT id, record FROM jobs WHERE id >= ?1 AND id < ?2 "
+                                                    "AND json_extract(record, '$.sweep') = ?1",
+                                                    {sweep, sweep + most_jobs_in_grid}))
+        jobs[row.integer(0)] = JobRecord::from(row.text(1));
+    }
+    return {{"rankings", rank_jobs(jobs, [&](int64_t id) { return JobStore::settings_in(database_, id); })}};
   });
 }
 

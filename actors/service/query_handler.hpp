@@ -21,9 +21,12 @@ class QueryHandler {
 
   void on(const message::Status& status);
   void on(const message::List& list);
+  void on(const message::Find& find);
+  void on(const message::Compare& compare);
   void on(message::Events events);
   void on(const message::Metrics& metrics);
   void on(const message::Info& info);
+  void on(message::Holdup holdup) { holdup_ = std::move(holdup); }
   void on(message::Tick);
   void on(message::Shutdown);
 
@@ -32,6 +35,8 @@ class QueryHandler {
   bool answer(const Asker& asker, const std::function<Json()>& read);
 
   JobRecord visible_job(const Asker& asker, int64_t id);
+  Json view_of(const JobRecord& job, const Asker& asker, bool with_details);
+  std::string why_waiting(const JobRecord& job, const Asker& asker) const;
   int64_t last_seq();
   std::vector<Database::Row> select(const message::Events& events, const char* order, int64_t limit);
 
@@ -45,6 +50,7 @@ class QueryHandler {
   Responder& responder_;
   const QueryHandlerAddress& self_;
   std::vector<message::Events> held_;
+  message::Holdup holdup_;
   bool tick_coming_ = false;
 };
 

@@ -73,6 +73,21 @@ std::set<std::string> RequestFields::words(const char* name, std::span<const std
   return value->get<std::set<std::string>>();
 }
 
+std::vector<int64_t> RequestFields::job_ids(const char* name) {
+  const Json* value = take(name);
+  if (value == nullptr) throw InputError("{} is missing; it takes a list of job ids", name);
+  const auto is_id = [](const Json& item) { return item.is_number_integer() && item.get<int64_t>() >= 0; };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_id))
+    refuse(name, *value, "a list of job ids");
+  return value->get<std::vector<int64_t>>();
+}
+
+bool RequestFields::truth(const char* name) {
+  const Json* value = take(name);
+  if (value != nullptr && !value->is_boolean()) refuse(name, *value, "true or false");
+  return value != nullptr && value->get<bool>();
+}
+
 GivenSettings RequestFields::settings(const char* name) {
   const Json* map = take(name);
   if (map == nullptr) throw InputError("{} is missing; it takes a map of settings", name);
@@ -84,6 +99,26 @@ GivenSettings RequestFields::settings(const char* name) {
     given[setting] = {setting_text(value), "the request"};
   }
   return given;
+}
+
+std::vector<GridAxis> RequestFields::grid(const char* name) {
+  const Json* map = take(name);
+  if (map == nullptr) return {};
+  if (!map->is_object() || map->empty()) refuse(name, *map, "a map from settings to lists of their values");
+  std::vector<GridAxis> axes;
+  for (const auto& [setting, values] : map->get_ref<const Json::object_t&>()) {
+    const std::string what = fmt::format("{:.100} in {}", setting, name);
+    if (!values.is_array() || values.empty()) refuse(what, values, "a list of one or more values");
+    GridAxis& axis = axes.emplace_back(GridAxis{setting});
+    for (const Json& value : values) {
+      const std::string text = setting_text(value);
+      if (value.is_null() || has_zero(setting) || has_zero(text))
+        refuse(what, values, "no nil and no zero bytes");
+      if (std::ranges::count(axis.values, text) > 0) refuse(what, values, "each value once");
+      axis.values.push_back(text);
+    }
+  }
+  return axes;
 }
 
 void RequestFields::refuse_the_rest(std::string_view op) const {

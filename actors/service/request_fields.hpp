@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "actors/service/protocol.hpp"
 #include "comm/control/packed_json.hpp"
 #include "config/settings.hpp"
 
@@ -22,7 +23,10 @@ class RequestFields {
   std::optional<double> number(const char* name, double low, double high);
   std::optional<std::string> text(const char* name, size_t most_bytes);
   std::set<std::string> words(const char* name, std::span<const std::string_view> choices);
+  std::vector<int64_t> job_ids(const char* name);
+  bool truth(const char* name);
   GivenSettings settings(const char* name);
+  std::vector<GridAxis> grid(const char* name);
 
   void refuse_the_rest(std::string_view op) const;
 

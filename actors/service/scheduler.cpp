@@ -3,9 +3,11 @@
 #include <spdlog/logger.h>
 
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "actors/service/job_life.hpp"
 #include "actors/service/packing.hpp"
+#include "actors/service/sweep.hpp"
 
 namespace troupe::service {
 namespace {
@@ -16,6 +18,19 @@ constexpr size_t most_unchecked = 64;
 constexpr size_t most_unsaved_events = 10'000;
 constexpr std::chrono::milliseconds retry_delay{500};
 constexpr std::chrono::milliseconds lock_delay{20};
+
+// Takes the place of a submission's digest, which is hexadecimal.
+constexpr const char* retry_digest = "retry";
+
+Json receipt_for(const message::Submit& submit, int64_t first_id, bool created,
+                 const std::vector<std::string>& warnings) {
+  std::vector<int64_t> ids(jobs_in_grid(submit.grid));
+  std::iota(ids.begin(), ids.end(), first_id);
+  Json receipt{{"job_id", first_id}, {"created", created}};
+  if (!submit.grid.empty()) receipt["job_ids"] = ids;
+  if (!warnings.empty()) receipt["warnings"] = warnings;
+  return receipt;
+}
 
 }  // namespace
 
@@ -62,14 +77,22 @@ bool Scheduler::is_repeated(const message::Submit& submit) {
                   *submit.request_id, earlier->job_id);
   }
   if (earlier) {
-    peers_.responder.accept(submit.asker, {{"job_id", earlier->job_id}, {"created", false}});
+    peers_.responder.accept(submit.asker, receipt_for(submit, earlier->job_id, false, {}));
     return true;
   }
-  if (shutting_down_) throw Refusal("unavailable", "the service is shutting down; try again once it is back");
-  if (std::ssize(jobs_) >= max_queued_)
-    throw Refusal("busy", "the service has {} unfinished jobs, which is its max_queued; try again later",
-                  jobs_.size());
+  check_room(jobs_in_grid(submit.grid));
   return false;
+}
+
+void Scheduler::check_room(int64_t new_jobs) const {
+  if (new_jobs > max_queued_) {
+    throw Refusal("invalid_job", "the grid has {} jobs, and this service's max_queued is {}; split the sweep",
+                  new_jobs, max_queued_);
+  }
+  if (shutting_down_) throw Refusal("unavailable", "the service is shutting down; try again once it is back");
+  if (std::ssize(jobs_) + new_jobs > max_queued_)
+    throw Refusal("busy", "the service has {} unfinished jobs, and its max_queued is {}; try again later",
+                  jobs_.size(), max_queued_);
 }
 
 void Scheduler::on(message::Submit submit) {
@@ -91,56 +114,122 @@ void Scheduler::hand_out_checks() {
 void Scheduler::on(const message::Checked& checked) {
   idle_checkers_.push_back(checked.checker);
   hand_out_checks();
-  if (!checked.job) return;
-  peers_.responder.attempt(checked.submit.asker, [&] { admit(checked.submit, *checked.job); });
+  if (!checked.submission) return;
+  peers_.responder.attempt(checked.submit.asker, [&] { admit(checked.submit, *checked.submission); });
   schedule();
 }
 
-void Scheduler::admit(const message::Submit& submit, const CheckedJob& checked) {
+void Scheduler::check_folder_is_free(const JobRecord& job, const Asker& asker) const {
+  for (const auto& [id, other] : jobs_) {
+    if (other.record.output_dir != job.output_dir) continue;
+    throw Refusal("conflict", "output_dir {} is that of {}, which is {}; choose another", job.output_dir,
+                  asker.may_see(other.record.owner) ? fmt::format("job {}", id) : "another client's job",
+                  name_of(other.record.state));
+  }
+}
+
+void Scheduler::admit(const message::Submit& submit, CheckedSubmission submission) {
   // A client's second try may have overtaken its first.
   if (is_repeated(submit)) return;
-  JobRecord record = checked.record;
-  for (const auto& [id, other] : jobs_) {
-    if (other.record.output_dir != record.output_dir) continue;
-    throw Refusal(
-        "conflict", "output_dir {} is that of {}, which is {}; choose another", record.output_dir,
-        submit.asker.may_see(other.record.owner) ? fmt::format("job {}", id) : "another client's job",
-        name_of(other.record.state));
+  for (CheckedJob& job : submission.jobs) {
+    check_folder_is_free(job.record, submit.asker);
+    job.record.submitted_at = seconds_since_1970();
   }
-  record.submitted_at = seconds_since_1970();
-  record = store_.add(std::move(record), checked.settings, submit.digest);
-  jobs_[record.id].record = record;
-  log_state(record, "");
-  peers_.responder.accept(submit.asker, {{"job_id", record.id}, {"created", true}});
+  const CheckedJob& first = submission.jobs.front();
+  const std::vector<JobRecord> records =
+      submit.grid.empty() ? std::vector<JobRecord>{store_.add(first.record, first.settings, submit.digest)}
+                          : store_.add_sweep(submission.jobs, submit.digest);
+  for (const JobRecord& record : records) {
+    jobs_[record.id].record = record;
+    log_state(record, "");
+  }
+  peers_.responder.accept(submit.asker, receipt_for(submit, records.front().id, true, submission.warnings));
+}
+
+JobRecord Scheduler::job_for(const Asker& asker, int64_t id) {
+  const auto unfinished = jobs_.find(id);
+  std::optional<JobRecord> record = unfinished != jobs_.end() ? unfinished->second.record : store_.find(id);
+  if (!record || !asker.may_see(record->owner)) throw Refusal::of_unknown_job(id);
+  return std::move(*record);
 }
 
 void Scheduler::on(const message::Steer& request) {
   peers_.responder.attempt(request.asker, [&] {
-    const auto unfinished = jobs_.find(request.job_id);
-    std::optional<JobRecord> record =
-        unfinished != jobs_.end() ? unfinished->second.record : store_.find(request.job_id);
-    if (!record || !request.asker.may_see(record->owner)) throw Refusal::of_unknown_job(request.job_id);
-    if (steer(*record, request.way)) {
-      if (const std::optional<std::string> objection = objection_to(*record);
-          objection && record->state == JobState::queued)
-        throw Refusal("conflict", "job {} cannot run here: {}", record->id, *objection);
-      Job& job = jobs_.at(record->id);
-      commit(job, *record, "a client asked for it");
-      if (job.run) job.run->stop(record->stopping != Stopping::cancel);
-      if (is_final(record->state)) jobs_.erase(record->id);
+    JobRecord record = job_for(request.asker, request.job_id);
+    if (steer(record, request.way)) {
+      if (const std::optional<std::string> objection = objection_to(record);
+          objection && record.state == JobState::queued)
+        throw Refusal("conflict", "job {} cannot run here: {}", record.id, *objection);
+      Job& job = jobs_.at(record.id);
+      commit(job, record,
+             request.way == message::Steer::Way::stop ? "a client asked it to end early and save its model"
+                                                      : "a client asked for it");
+      if (job.run && record.stopping == Stopping::stop) {
+        job.run->finish(*record.stop_step);
+      } else if (job.run) {
+        job.run->stop(record.stopping != Stopping::cancel);
+      }
+      if (is_final(record.state)) jobs_.erase(record.id);
     }
-    peers_.responder.accept(request.asker, record->stance());
+    peers_.responder.accept(request.asker, record.stance());
+  });
+  schedule();
+}
+
+void Scheduler::on(const message::Prioritize& request) {
+  peers_.responder.attempt(request.asker, [&] {
+    JobRecord record = job_for(request.asker, request.job_id);
+    if (is_final(record.state))
+      throw Refusal("conflict", "job {} has ended, so its priority no longer counts", record.id);
+    if (std::exchange(record.priority, request.priority) != request.priority)
+      commit(jobs_.at(record.id), record, fmt::format("its priority is now {}", record.priority));
+    peers_.responder.accept(request.asker, record.stance());
+  });
+  schedule();
+}
+
+// The new job's request_id follows from the old one's id, which makes the request safe to repeat.
+void Scheduler::on(const message::Retry& request) {
+  peers_.responder.attempt(request.asker, [&] {
+    JobRecord again = retry_of(job_for(request.asker, request.job_id));
+    if (const std::optional<JobStore::Submission> earlier =
+            store_.find_submission(again.owner, *again.request_id)) {
+      if (earlier->digest != retry_digest) {
+        throw Refusal("conflict", "job {} has taken the request_id '{}'; submit job {} again instead",
+                      earlier->job_id, *again.request_id, request.job_id);
+      }
+      return peers_.responder.accept(request.asker, {{"job_id", earlier->job_id}, {"created", false}});
+    }
+    if (const std::optional<std::string> objection = objection_to(again))
+      throw Refusal("conflict", "job {} cannot run here: {}", request.job_id, *objection);
+    check_room(1);
+    check_folder_is_free(again, request.asker);
+    again.submitted_at = seconds_since_1970();
+    const std::string reason = *again.request_id;
+    again = store_.add(again, store_.settings_of(request.job_id), retry_digest, reason);
+    jobs_[again.id].record = again;
+    log_state(again, reason);
+    peers_.responder.accept(request.asker, {{"job_id", again.id}, {"created", true}});
   });
   schedule();
 }
 
 void Scheduler::schedule() {
+  const message::Holdup holdup = hand_out_slots();
+  if (std::exchange(holdup_, holdup) == holdup) return;
+  for (const QueryHandlerAddress* handler : peers_.query_handlers) handler->send(holdup);
+}
+
+message::Holdup Scheduler::hand_out_slots() {
   if (shutting_down_) {
     if (std::ranges::none_of(jobs_, [](const auto& entry) { return entry.second.run != nullptr; }))
       peers_.on_shut_down();
-    return;
+    return {"the service is shutting down"};
   }
-  if (!folder_.lock_ranks()) return tick_in(lock_delay);
+  if (!folder_.lock_ranks()) {
+    tick_in(lock_delay);
+    return {"the ranks of the earlier service are not gone yet"};
+  }
   std::vector<Claim> claims;
   for (const auto& [id, job] : jobs_) {
     if (!job.run && job.record.state != JobState::queued) continue;
@@ -152,10 +241,16 @@ void Scheduler::schedule() {
   try {
     for (const int64_t id : moves.start) start(jobs_.at(id));
   } catch (const std::exception& failure) {
-    return retry_after(failure);
+    retry_after(failure);
+    return {"the service cannot start jobs, as on a full disk; its log has the cause"};
   }
   for (const int64_t id : moves.preempt)
     stop(jobs_.at(id), Stopping::preempt, "a more urgent job needs its slots");
+  if (moves.first_waiting == 0) return {};
+  const JobRecord& next = jobs_.at(moves.first_waiting).record;
+  return {fmt::format("it needs {} slot{}, and running jobs hold {} of the service's {}", next.slots,
+                      next.slots == 1 ? "" : "s", host_.slots.count() - moves.free, host_.slots.count()),
+          next.id, next.owner};
 }
 
 void Scheduler::start(Job& job) {
@@ -232,7 +327,7 @@ void Scheduler::on(message::Shutdown /*shutdown*/) {
   shutting_down_ = true;
   peers_.log.info("Shutting down once the running jobs have saved; a second signal ends the service at once");
   for (auto& [id, job] : jobs_) {
-    if (job.run && job.record.stopping == Stopping::no)
+    if (job.run && (job.record.stopping == Stopping::no || job.record.stopping == Stopping::stop))
       stop(job, Stopping::shutdown, "the service is shutting down");
   }
   schedule();

@@ -18,6 +18,7 @@ class Scheduler {
     ActorSystem& actors;
     const SchedulerAddress& self;
     const std::vector<CheckerAddress>& checkers;
+    std::array<const QueryHandlerAddress*, 2> query_handlers;
     Responder& responder;
     spdlog::logger& log;
     std::function<void()> on_shut_down;  // Called once no job runs any more.
@@ -30,6 +31,8 @@ class Scheduler {
   void on(message::Submit submit);
   void on(const message::Checked& checked);
   void on(const message::Steer& request);
+  void on(const message::Prioritize& request);
+  void on(const message::Retry& request);
   void on(message::JobEvents events);
   void on(const message::RecordResumeState& request);
   void on(const message::RunEnded& ended);
@@ -47,12 +50,18 @@ class Scheduler {
   // Replies, and returns true, to a repeated request. Throws a Refusal if there is no room for a new job.
   bool is_repeated(const message::Submit& submit);
   void hand_out_checks();
-  void admit(const message::Submit& submit, const CheckedJob& checked);
+  void admit(const message::Submit& submit, CheckedSubmission submission);
+
+  // Each throws a Refusal.
+  void check_room(int64_t new_jobs) const;
+  void check_folder_is_free(const JobRecord& job, const Asker& asker) const;
+  JobRecord job_for(const Asker& asker, int64_t id);
 
   // Why this service cannot run a job that an earlier one accepted.
   std::optional<std::string> objection_to(const JobRecord& job) const;
 
   void schedule();
+  message::Holdup hand_out_slots();
   void start(Job& job);
   void stop(Job& job, Stopping why, const std::string& reason);
   std::vector<int64_t> free_slots(int64_t count) const;
@@ -77,6 +86,7 @@ class Scheduler {
   std::map<int64_t, Job> jobs_;
   std::deque<message::Submit> unchecked_;
   std::vector<size_t> idle_checkers_;
+  message::Holdup holdup_;  // As the query handlers have it.
   std::string last_complaint_;
   bool tick_coming_ = false;
   bool shutting_down_ = false;

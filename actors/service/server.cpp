@@ -44,9 +44,10 @@ struct Server::Parts {
              find_slots(options, log), options.confinement,    folder.ranks_descriptor()},
         facts{options.version, seconds_since_1970(), host.slots.has_gpus(), host.slots.count()},
         sockets(RequestSockets::bind(endpoint, options.tcp)),
-        scheduler(
-            folder, store, host, options.max_queued,
-            {actors, to_scheduler, to_checkers, responder, log, [this] { outcome.setter()(nullptr); }}) {}
+        scheduler(folder, store, host, options.max_queued,
+                  {actors, to_scheduler, to_checkers, {&for_status, &for_history}, responder, log, [this] {
+                     outcome.setter()(nullptr);
+                   }}) {}
 
   ~Parts() {
     sockets->stop();

@@ -34,6 +34,7 @@ Supervisor::Supervisor(const JobRequest& request, JobObserver& observer, const S
 
 void Supervisor::on(message::Start /*start*/) {
   const Settings& settings = setup_.emplace(request_, observer_.log()).settings;
+  check_upload(settings, request_);
   claim_output();
   if (request_.launch.machines == 1) {
     prepare();
@@ -134,7 +135,8 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
   if (start_.resumption.step < job_->workload().origin.step)
     throw RunError("the checkpoint that the job resumed from is no longer sound");
   best_ ? best_->take_up(attempt_->history, checkpoint) : attempt_->history.set_best(std::nullopt);
-  start_.resumption.is_last_step = best_ && best_->is_out_of_patience(attempt_->history);
+  start_.resumption.is_last_step = (best_ && best_->is_out_of_patience(attempt_->history)) ||
+                                   (finish_step_ && start_.resumption.step >= *finish_step_);
   if (trackers_) trackers_->take_up(attempt_->history);
   start_.transport = retries_->transport();
   start_.kernel_faults = retries_->kernel_faults();
@@ -335,7 +337,7 @@ void Supervisor::stop_if_starved() {
 void Supervisor::on(message::Stop /*stop*/) {
   if (attempt_ && is_everyone(attempt_->finished)) return;
   if (!attempt_ || request_.cancel.stop_requested()) throw JobStopped();
-  if (stopping_ || (finishing_ && is_everyone(attempt_->ready))) return;
+  if (stopping_ || attempt_->finishing) return;
   if (const std::optional<PostMortem::Finding>& cause = attempt_->post_mortem.cause()) {
     observer_.log().warn("stopping without a save, since {}", cause->text);
     throw JobStopped();
@@ -347,11 +349,19 @@ void Supervisor::on(message::Stop /*stop*/) {
   tell_all(control::Pause{});
 }
 
-// Ranks that are not ready yet, also after a restart, are told once they are.
-void Supervisor::on(message::Finish /*finish*/) {
-  if (stopping_ || std::exchange(finishing_, true)) return;
-  observer_.log().info("Ending the job once the steps in progress are done");
-  if (attempt_ && is_everyone(attempt_->ready)) tell_all(control::Pause{});
+void Supervisor::on(message::Finish finish) {
+  if (finish_step_) return;
+  finish_step_ = std::max({finish.step, attempt_ ? attempt_->history.steps_done() : 0, int64_t{1}});
+  observer_.log().info("Ending the job early, once step {} and any others in progress are done",
+                       *finish_step_);
+  finish_if_due();
+}
+
+void Supervisor::finish_if_due() {
+  if (!finish_step_ || stopping_ || !attempt_ || !is_everyone(attempt_->ready) || attempt_->finished > 0 ||
+      attempt_->history.steps_done() < *finish_step_)
+    return;
+  if (!std::exchange(attempt_->finishing, true)) tell_all(control::Pause{});
 }
 
 void Supervisor::hear(int64_t rank, control::Hello /*hello*/) { local_ranks_->greet(rank); }
@@ -383,7 +393,7 @@ void Supervisor::hear(int64_t rank, const control::Ready& memory) {
   ++attempt_->ready;
   attempt_->watchdog.note_ready(rank);
   observer_.on_ranks(attempt_->board.statuses());
-  if (finishing_ && is_everyone(attempt_->ready)) tell_all(control::Pause{});
+  finish_if_due();
   // Rank 0 reports the rounds, and may do so before another rank's readiness arrives.
   if (rank == 0 && trains()) observer_.on_start(job_->schedule(), start_.resumption.step);
   on(message::RowsFed{});
@@ -397,6 +407,7 @@ void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
   const std::optional<LoggedStep> entry = attempt_->history.add(step);
   ask_for_rows();
   stop_if_starved();
+  finish_if_due();
   if (!entry) return;
   if (trackers_) trackers_->follow(attempt_->history);
   observer_.on_logged(*entry);
@@ -447,7 +458,8 @@ void Supervisor::hear(int64_t /*rank*/, const control::Saved& saved) { attempt_-
 
 void Supervisor::hear(int64_t /*rank*/, control::Paused paused) {
   attempt_->rounds_begun = std::max(attempt_->rounds_begun, paused.rounds_begun);
-  if (is_everyone(++attempt_->paused)) tell_all(control::StopAfter{attempt_->rounds_begun, finishing_});
+  if (is_everyone(++attempt_->paused))
+    tell_all(control::StopAfter{attempt_->rounds_begun, attempt_->finishing});
 }
 
 void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {

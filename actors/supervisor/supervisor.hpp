@@ -20,7 +20,7 @@
 #include "job/output/output_folder.hpp"
 #include "job/output/pending_saves.hpp"
 #include "job/output/trace_file.hpp"
-#include "job/output/trackers.hpp"
+#include "job/trackers/trackers.hpp"
 
 namespace troupe {
 
@@ -41,7 +41,10 @@ class Supervisor {
   void on(message::GraceOver over);
   void on(message::RowsFed);
   void on(message::Stop);
-  void on(message::Finish);
+  void on(message::Finish finish);
+
+  // From the observer's on_claimed on.
+  const PreparedJob& job() const { return *job_; }
 
   // After the last message: tells the node agents how the job ended, and the user how to go on.
   void conclude(const std::exception_ptr& error);
@@ -59,6 +62,7 @@ class Supervisor {
     // By round, data rank and sequence rank, which is the order of their rows.
     std::map<std::array<int64_t, 3>, control::Predicted> predicted;
     bool exporting = false;
+    bool finishing = false;  // The ranks have been told to end early.
     int64_t slow_calls = 0;
     int64_t ready = 0;
     int64_t paused = 0;
@@ -76,6 +80,7 @@ class Supervisor {
   void fill_board();
   void ask_for_rows();
   void stop_if_starved();
+  void finish_if_due();
   void publish();
   void succeed();
   JobResult result() const;
@@ -137,7 +142,7 @@ class Supervisor {
   int64_t spare_memory_ = std::numeric_limits<int64_t>::max();  // The least that any other machine has.
   machines::StartRanks start_;                                  // Of the current attempt.
   bool stopping_ = false;
-  bool finishing_ = false;  // The job is to end early, with its model.
+  std::optional<int64_t> finish_step_;  // The job is to end early, with a model of at least this step.
   bool succeeded_ = false;
   bool starved_ = false;  // The job is stopping because the fed rows ended early.
   std::optional<Attempt> attempt_;

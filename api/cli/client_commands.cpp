@@ -2,152 +2,21 @@
 
 #include <fmt/format.h>
 
-#include <array>
+#include <algorithm>
 #include <cstdio>
-#include <ctime>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <string>
 
-#include "api/cli/console.hpp"
+#include "api/cli/job_display.hpp"
 #include "api/cli/printable.hpp"
 #include "comm/control/packed_json.hpp"
-#include "config/byte_count.hpp"
+#include "config/setting_value.hpp"
 #include "core/file.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
 namespace {
-
-// The text of jobs and events is other people's, so nothing that could steer a terminal is printed.
-
-using Row = std::vector<std::string>;
-
-// Nil, which also stands for a number that is not finite, is a dash.
-std::string shown(const Json& value) {
-  return value.is_null() ? "-" : printable(value.is_string() ? value.get<std::string>() : value.dump());
-}
-
-std::string shown(const Json& value, fmt::format_string<double> format) {
-  return value.is_number() ? fmt::format(format, value.get<double>()) : shown(value);
-}
-
-std::string local_time(const Json& seconds, const char* format) {
-  const auto time = static_cast<std::time_t>(seconds.get<double>());
-  std::tm parts{};
-  std::array<char, 32> text{};
-  if (::localtime_r(&time, &parts) == nullptr) return "-";
-  return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
-}
-
-std::string progress_of(const Json& job) {
-  return job.at("steps").is_null() ? "-" : shown(job.at("step")) + "/" + shown(job.at("steps"));
-}
-
-std::string elapsed_of(const Json& job, double now) {
-  if (job.at("started_at").is_null()) return "-";
-  const double end = job.at("finished_at").is_null() ? now : job.at("finished_at").get<double>();
-  return duration_text(std::max(0.0, end - job.at("started_at").get<double>()));
-}
-
-std::string metrics_of(const Json& step) {
-  return fmt::format("loss {}  grad_norm {}  lr {}  {} tokens/s", shown(step.at("loss"), "{:.4f}"),
-                     shown(step.at("grad_norm"), "{:.4g}"), shown(step.at("learning_rate"), "{:.3g}"),
-                     shown(step.at("tokens_per_second"), "{:.0f}"));
-}
-
-// Widths are counted in bytes, so free text belongs in the last column.
-std::string aligned(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:<{}}  ", row[i], widths[i]);
-    text += row.back() + "\n";
-  }
-  return text;
-}
-
-std::string rank_table(const Json& ranks) {
-  std::vector<Row> rows = {{"RANK", "STATE", "DEVICE", "PID", "MEMORY", "ACTIVITY"}};
-  for (const Json& rank : ranks) {
-    const Json& bytes = rank.at("memory_bytes");
-    rows.push_back({shown(rank.at("rank")), shown(rank.at("state")), shown(rank.at("device")),
-                    shown(rank.at("pid")), bytes.is_null() ? "-" : bytes_text(bytes.get<int64_t>()),
-                    shown(rank.at("activity"))});
-  }
-  return aligned(rows);
-}
-
-// Of a job, a state event or a reply: "queued", or "running (pausing)".
-std::string state_text(const Json& holder) {
-  const Json& stopping = holder.at("stopping");
-  const char* note = stopping.is_null()      ? ""
-                     : stopping == "cancel"  ? " (cancelling)"
-                     : stopping == "pause"   ? " (pausing)"
-                     : stopping == "preempt" ? " (making way)"
-                                             : " (stopping)";
-  return shown(holder.at("state")) + note;
-}
-
-std::string event_text(const Json& event, size_t indent) {
-  const Json& kind = event.at("kind");
-  if (kind == "log") {
-    const Json& level = event.at("level");
-    return (level == "warning" || level == "error" ? shown(level) + ": " : "") +
-           printable_lines(event.at("text").get<std::string>(), indent);
-  }
-  if (kind == "state") {
-    const std::string reason = printable_lines(event.at("reason").get<std::string>(), indent);
-    return fmt::format("job {}: {}{}{}", shown(event.at("job_id")), state_text(event),
-                       reason.empty() ? "" : ": ", reason);
-  }
-  if (kind == "step") return fmt::format("step {}  {}", shown(event.at("step")), metrics_of(event));
-  if (kind != "evaluation") return "";
-  std::string text = "step " + shown(event.at("step"));
-  for (const char* name : {"eval_loss", "eval_accuracy", "eval_f1"}) {
-    if (event.contains(name)) text += fmt::format("  {} {}", name, shown(event.at(name), "{:.4f}"));
-  }
-  return text;
-}
-
-// These end with a newline. `now` is in seconds since 1970.
-std::string job_table(const Json& jobs, double now) {
-  std::vector<Row> rows = {{"JOB", "STATE", "PRIORITY", "SLOTS", "STEP", "LOSS", "ELAPSED", "NAME"}};
-  for (const Json& job : jobs) {
-    rows.push_back({shown(job.at("job_id")), state_text(job), shown(job.at("priority")),
-                    shown(job.at("slots")), progress_of(job), shown(job.at("loss"), "{:.4f}"),
-                    elapsed_of(job, now), shown(job.at("name"))});
-  }
-  return aligned(rows);
-}
-
-std::string job_report(const Json& job, double now) {
-  std::vector<Row> rows = {
-      {"job", shown(job.at("job_id"))}, {"name", shown(job.at("name"))}, {"state", state_text(job)}};
-  const auto add = [&](const char* field, const std::string& text) {
-    if (!job.at(field).is_null()) rows.push_back({field, text});
-  };
-  if (!job.at("steps").is_null()) rows.push_back({"step", progress_of(job)});
-  if (job.at("step") != 0) rows.push_back({"latest", metrics_of(job)});
-  add("eval_loss", shown(job.at("eval_loss"), "{:.4f}"));
-  for (const char* field : {"priority", "slots", "runs", "owner", "output_dir"})
-    add(field, shown(job.at(field)));
-  rows.push_back({"submitted", local_time(job.at("submitted_at"), "%F %T")});
-  if (!job.at("started_at").is_null()) rows.push_back({"elapsed", elapsed_of(job, now)});
-  if (!job.at("error").is_null())
-    add("error", printable_lines(job.at("error").get<std::string>(), std::size("output_dir ")));
-  return aligned(rows) + (job.at("ranks").empty() ? "" : "\n" + rank_table(job.at("ranks")));
-}
-
-// Empty for a kind that this version does not know.
-std::string event_line(const Json& event) {
-  const std::string time = local_time(event.at("time"), "%T  ");
-  const std::string text = event_text(event, time.size());
-  return text.empty() ? "" : time + text + "\n";
-}
 
 constexpr int64_t largest_page = 1000;
 // How long the service holds a request for events. One that a restart loses costs this much more.
@@ -180,10 +49,32 @@ std::string random_request_id() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
-Json job_of(const SubmitCommand& command) {
+// Reads each NAME=VALUE,VALUE.
+Json grid_of(const SubmitCommand& command) {
+  Json grid;
+  for (const std::string& axis : command.grid) {
+    const size_t equals = checked_text("--grid", axis).find('=');
+    if (equals == 0 || equals == std::string::npos || equals + 1 == axis.size())
+      throw InputError("--grid is '{}'; it takes a setting and its values, as in learning_rate=1e-4,3e-4",
+                       printable(axis));
+    std::string name = axis.substr(0, equals);
+    std::ranges::replace(name, '-', '_');
+    if (grid.contains(name))
+      throw InputError("--grid has {} twice; give all its values at once", printable(name));
+    if (command.flags.contains(name)) throw InputError("--{0} and --grid both give {0}; drop one", name);
+    grid[name] = items_of(name, {axis.substr(equals + 1), "--grid"});
+  }
+  return grid;
+}
+
+Json job_of(const SubmitCommand& command, const Json& grid) {
   const GivenSettings given = command.settings();
   // The service checks them too, but could not name the line of a job file.
-  parse_settings(given);
+  GivenSettings first = given;
+  for (const auto& axis : grid.items()) {
+    if (!axis.value().empty()) first[axis.key()] = {axis.value().at(0).get<std::string>(), "--grid"};
+  }
+  parse_settings(first);
   Json job = Json::object();
   for (const auto& [name, value] : given) job[name] = checked_text(name, value.text);
   return job;
@@ -199,6 +90,29 @@ Json directory_of(const SubmitCommand& command, const ServiceCall& service) {
 
 Json status_of(ServiceCall& service, int64_t job_id) {
   return service.ask({{"op", "status"}, {"job_id", job_id}}).at("job");
+}
+
+// A job is given by its id, or else by its name.
+int64_t id_of(ServiceCall& service, const std::string& job) {
+  constexpr size_t most_digits = 18;
+  if (job.empty()) throw InputError("the job is empty; give its id or its name");
+  if (job.size() <= most_digits && job.find_first_not_of("0123456789") == std::string::npos)
+    return std::stoll(job);
+  return service.ask({{"op", "find"}, {"name", checked_text("the job's name", job)}}).at("job_id");
+}
+
+// Takes the jobs newest first.
+Json rankings_of(ServiceCall& service, const Json& jobs) {
+  std::vector<int64_t> ids;
+  for (const Json& job : jobs) {
+    if (!job.at("held_out").is_null()) ids.push_back(job.at("job_id"));
+  }
+  if (ids.empty()) return Json::array();
+  if (std::ssize(ids) > largest_page) {
+    tell(fmt::format("Only the newest {} jobs with held-out rows are ranked.\n", largest_page));
+    ids.resize(largest_page);
+  }
+  return service.ask({{"op", "compare"}, {"job_ids", ids}}).at("rankings");
 }
 
 bool is_final(const Json& state) { return state == "succeeded" || state == "failed" || state == "cancelled"; }
@@ -223,12 +137,49 @@ void expect_success(int64_t job_id, const Json& state) {
     throw RunError("job {} {}", job_id, state == "failed" ? "failed" : "was cancelled");
 }
 
+Json follow_job(ServiceCall& service, int64_t job_id) {
+  read_events(service, job_id, {}, true, [](const Json& event) { tell(event_line(event)); });
+  return status_of(service, job_id);
+}
+
+// Shows the jobs' logs one after the other, and then their ranking.
+void follow_sweep(ServiceCall& service, const std::vector<int64_t>& ids, bool as_json) {
+  Json jobs = Json::array();
+  for (const int64_t id : ids) jobs.push_back(follow_job(service, id));
+  const Json rankings = rankings_of(service, jobs);
+  tell(ranking_tables(rankings));
+  if (as_json) print(json_line({{"jobs", jobs}, {"rankings", rankings}}));
+  for (const Json& job : jobs) expect_success(job.at("job_id"), job.at("state"));
+}
+
+void steer_one(ServiceCall& service, const SteerCommand& command, int64_t job_id) {
+  Json request = {{"op", command.operation}, {"job_id", job_id}};
+  if (command.priority) request["priority"] = *command.priority;
+  const Json reply = service.ask(request);
+  if (command.operation == "retry") {
+    tell(fmt::format("Job {} goes on as job {}.\n", job_id, reply.at("job_id").get<int64_t>()));
+    return print(command.json ? json_line({{"job_id", reply.at("job_id")}, {"created", reply.at("created")}})
+                              : json_line(reply.at("job_id")));
+  }
+  const Json& state = reply.at("state");
+  tell(fmt::format(
+      "Job {} {} {}{}.{}\n", job_id, state == "succeeded" ? "has" : "is", state_text(reply),
+      command.priority ? fmt::format(", with priority {}", *command.priority) : "",
+      command.operation == "stop" && state == "queued" ? " It saves its model once it has slots." : ""));
+  if (command.json)
+    print(json_line({{"job_id", job_id}, {"state", state}, {"stopping", reply.at("stopping")}}));
+}
+
 }  // namespace
 
 void run_command(const SubmitCommand& command, const Environment& environment) {
   const std::string request_id = checked_text("request_id", command.request_id.value_or(random_request_id()));
-  Json request = {
-      {"op", "submit"}, {"job", job_of(command)}, {"request_id", request_id}, {"priority", command.priority}};
+  const Json grid = grid_of(command);
+  Json request = {{"op", "submit"},
+                  {"job", job_of(command, grid)},
+                  {"request_id", request_id},
+                  {"priority", command.priority}};
+  if (!grid.is_null()) request["grid"] = grid;
   ServiceCall service(command.service, environment);
   request["directory"] = directory_of(command, service);
   Json reply;
@@ -239,25 +190,33 @@ void run_command(const SubmitCommand& command, const Environment& environment) {
                    error.what(), printable(request_id));
   }
   const int64_t job_id = reply.at("job_id");
+  const std::vector<int64_t> ids = reply.value("job_ids", std::vector<int64_t>{job_id});
   // After a lost reply, the first try has made the job.
   const bool created = reply.at("created") == true || !command.request_id;
-  tell(fmt::format("{} job {}.{}\n", created ? "Submitted" : "This request has already made", job_id,
+  // The job's log has the warnings too.
+  for (const Json& warning : command.follow ? Json::array() : reply.value("warnings", Json::array()))
+    tell(fmt::format("warning: {}\n", printable_lines(warning.get<std::string>())));
+  tell(fmt::format("{} {}.{}\n", created ? "Submitted" : "This request has already made",
+                   grid.is_null() ? fmt::format("job {}", job_id)
+                                  : fmt::format("a sweep of jobs {} to {}", job_id, ids.back()),
                    command.follow ? " Ctrl-C stops following it, and leaves it running." : ""));
   if (!command.json) {
-    print(fmt::format("{}\n", job_id));
+    print(fmt::format("{}\n", fmt::join(ids, "\n")));
   } else if (!command.follow) {
-    print(json_line({{"job_id", job_id}, {"created", created}, {"request_id", request_id}}));
+    Json receipt = {{"job_id", job_id}, {"created", created}, {"request_id", request_id}};
+    if (!grid.is_null()) receipt["job_ids"] = ids;
+    print(json_line(receipt));
   }
   if (!command.follow) return;
-  const Json state =
-      read_events(service, job_id, {}, true, [](const Json& event) { tell(event_line(event)); });
-  if (command.json) print(json_line(status_of(service, job_id)));
-  expect_success(job_id, state);
+  if (!grid.is_null()) return follow_sweep(service, ids, command.json);
+  const Json job = follow_job(service, job_id);
+  if (command.json) print(json_line(job));
+  expect_success(job_id, job.at("state"));
 }
 
 void run_command(const StatusCommand& command, const Environment& environment) {
   ServiceCall service(command.service, environment);
-  const Json job = status_of(service, command.job_id);
+  const Json job = status_of(service, id_of(service, command.job));
   print(command.json ? json_line(job) : job_report(job, now()));
 }
 
@@ -275,28 +234,40 @@ void run_command(const ListCommand& command, const Environment& environment) {
     request["before"] = page.at("next");
     has_more = !page.at("next").is_null();
   }
-  if (command.json) return print(json_line({{"jobs", jobs}, {"more", has_more}}));
+  const Json rankings = rankings_of(service, jobs);
+  if (command.json) {
+    Json listing = {{"jobs", jobs}, {"more", has_more}};
+    if (!rankings.empty()) listing["rankings"] = rankings;
+    return print(json_line(listing));
+  }
   if (jobs.empty())
     return tell(command.states.empty() ? "There are no jobs.\n" : "There are no such jobs.\n");
-  print(job_table(jobs, now()));
+  print(job_table(jobs, now(), service.is_local()) + ranking_tables(rankings));
+  tell(waiting_lines(jobs));
   if (has_more) tell("There are older jobs; --limit 0 lists all.\n");
 }
 
 void run_command(const LogsCommand& command, const Environment& environment) {
   ServiceCall service(command.service, environment);
-  const Json state =
-      read_events(service, command.job_id, command.tail, command.follow,
-                  [&](const Json& event) { print(command.json ? json_line(event) : event_line(event)); });
-  if (command.follow) expect_success(command.job_id, state);
+  const int64_t job_id = id_of(service, command.job);
+  const Json state = read_events(service, job_id, command.tail, command.follow, [&](const Json& event) {
+    print(command.json ? json_line(event) : event_line(event));
+  });
+  if (command.follow) expect_success(job_id, state);
 }
 
+// A job that is refused does not spare the others.
 void run_command(const SteerCommand& command, const Environment& environment) {
   ServiceCall service(command.service, environment);
-  const Json reply = service.ask({{"op", command.operation}, {"job_id", command.job_id}});
-  tell(fmt::format("Job {} is {}.\n", command.job_id, state_text(reply)));
-  if (command.json)
-    print(json_line(
-        {{"job_id", command.job_id}, {"state", reply.at("state")}, {"stopping", reply.at("stopping")}}));
+  std::vector<std::string> refusals;
+  for (const std::string& job : command.jobs) {
+    try {
+      steer_one(service, command, id_of(service, job));
+    } catch (const InputError& refusal) {
+      refusals.emplace_back(refusal.what());
+    }
+  }
+  if (!refusals.empty()) throw InputError("{}", fmt::join(refusals, "; "));
 }
 
 }  // namespace troupe

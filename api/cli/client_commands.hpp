@@ -1,4 +1,4 @@
-// `troupe submit`, `status`, `list`, `logs`, `cancel`, `pause` and `resume`
+// The commands that talk to a service. A `job` is an id or a name.
 #pragma once
 
 #include <optional>
@@ -13,12 +13,13 @@ struct SubmitCommand : JobArguments {
   int64_t priority = 0;
   std::optional<std::string> request_id;  // Random by default.
   std::string directory;                  // Where relative paths start.
+  std::vector<std::string> grid;          // Each is NAME=VALUE,VALUE.
   bool follow = false;
 };
 
 struct StatusCommand {
   ServiceOptions service;
-  int64_t job_id = 0;
+  std::string job;
   bool json = false;
 };
 
@@ -31,16 +32,17 @@ struct ListCommand {
 
 struct LogsCommand {
   ServiceOptions service;
-  int64_t job_id = 0;
+  std::string job;
   std::optional<int64_t> tail;
   bool follow = false;
   bool json = false;
 };
 
 struct SteerCommand {
-  std::string operation;  // cancel, pause or resume
+  std::string operation;  // stop, cancel, pause, resume, retry or priority
   ServiceOptions service;
-  int64_t job_id = 0;
+  std::vector<std::string> jobs;
+  std::optional<int64_t> priority;
   bool json = false;
 };
 

@@ -1,3 +1,6 @@
+#include <poll.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
 
@@ -13,6 +16,15 @@ namespace {
 
 constexpr int run_failed = 1;
 constexpr int input_refused = 2;
+
+// SIGPIPE is ignored for the sake of sockets and child processes. When a reader such as `head` has seen
+// enough, the program ends as any other would.
+void end_if_output_is_unread() {
+  pollfd output{.fd = STDOUT_FILENO};
+  if (std::ferror(stdout) == 0 || ::poll(&output, 1, 0) != 1 || (output.revents & POLLERR) == 0) return;
+  std::signal(SIGPIPE, SIG_DFL);
+  std::raise(SIGPIPE);
+}
 
 int fail(int status, const std::exception& error) {
   troupe::ErrorOutput().write(fmt::format("error: {}\n", error.what()));
@@ -42,6 +54,7 @@ int main(int argc, char** argv) {
   } catch (const InputError& error) {
     return fail(input_refused, error);
   } catch (const std::exception& error) {
+    end_if_output_is_unread();
     return fail(run_failed, error);
   }
 }

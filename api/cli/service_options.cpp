@@ -68,12 +68,10 @@ template <class Fields>
 Subcommand<Fields> add_client(CLI::App& app, const char* name, const char* help, Command& chosen) {
   const Subcommand<Fields> client = add_command<Fields>(app, name, help, chosen);
   client.options.group(heading);
-  if constexpr (requires { client.fields.job_id; }) {
-    client.options
-        .add_option("job_id", client.fields.job_id, "As `troupe submit` and `troupe list` print it")
-        ->required()
-        ->check(number_between(1, largest_count));
-  }
+  if constexpr (requires { client.fields.job; })
+    client.options.add_option("job_id", client.fields.job, "A job's id, or its name")->required();
+  if constexpr (requires { client.fields.jobs; })
+    client.options.add_option("job_id", client.fields.jobs, "The ids of jobs, or their names")->required();
   if constexpr (!std::is_base_of_v<JobArguments, Fields>)
     client.options.add_flag("--json", client.fields.json, "Print JSON");
   add_connection(client.options, client.fields.service);
@@ -91,14 +89,21 @@ void add_submit(CLI::App& app, Command& chosen) {
       .add_option("--directory", command.directory,
                   "Where relative paths start; by default here, or over TCP the first allowed folder")
       ->type_name("DIR");
+  submit
+      .add_option("--grid", command.grid,
+                  "Submit a sweep: a job for each combination of values; may be repeated")
+      ->type_name("NAME=A,B")
+      ->allow_extra_args(false);
   submit.add_flag("--follow", command.follow,
                   "Show the job's log until it ends, and fail unless it succeeds");
-  submit.footer("Example:\n  troupe submit job.yaml --state_dir state --priority 5 --follow");
+  submit.footer(
+      "Examples:\n  troupe submit job.yaml --state_dir state --priority 5 --follow\n"
+      "  troupe submit job.yaml --state_dir state --grid learning_rate=1e-4,3e-4 --grid lora_r=8,16");
 }
 
 void add_list(CLI::App& app, Command& chosen) {
-  const auto [list, command] =
-      add_client<ListCommand>(app, "list", "List a service's jobs, newest first", chosen);
+  const auto [list, command] = add_client<ListCommand>(
+      app, "list", "List a service's jobs, and rank them by their held-out metric", chosen);
   list.add_option("--states", command.states, "Only jobs in these states, such as queued,running")
       ->delimiter(',');
   list.add_option("--limit", command.limit, "At most this many; 0 for all [50]")
@@ -122,11 +127,20 @@ void add_service_commands(CLI::App& app, Command& chosen) {
   add_client<StatusCommand>(app, "status", "Show a job's state, progress and ranks", chosen);
   add_list(app, chosen);
   add_logs(app, chosen);
-  for (const auto& [name, help] : {std::pair{"cancel", "End a job without saving"},
-                                   {"pause", "Stop a job at a checkpoint, and free its slots"},
-                                   {"resume", "Put a paused job back in the queue"}}) {
+  for (const auto& [name, help] :
+       {std::pair{"stop", "End a job now, and save its model"},
+        {"cancel", "End a job without saving"},
+        {"pause", "Stop a job at a checkpoint, and free its slots"},
+        {"resume", "Put a paused job back in the queue"},
+        {"retry", "Queue a failed or cancelled job again, from its last checkpoint"}}) {
     add_client<SteerCommand>(app, name, help, chosen).fields.operation = name;
   }
+  const auto [priority, command] =
+      add_client<SteerCommand>(app, "priority", "Change a job's priority", chosen);
+  command.operation = "priority";
+  priority.add_option("--to", command.priority, "Higher runs first, and pre-empts lower")
+      ->required()
+      ->check(number_between(-1000, 1000));
 }
 
 }  // namespace troupe

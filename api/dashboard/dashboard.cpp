@@ -133,6 +133,13 @@ std::string offered_token(const HttpServer::Request& request) {
   return rest.substr(0, rest.find('&'));
 }
 
+std::optional<int64_t> job_id_after(std::string_view start, std::string_view path) {
+  if (!path.starts_with(start)) return std::nullopt;
+  int64_t id = 0;
+  const char* end = std::from_chars(path.data() + start.size(), path.data() + path.size(), id).ptr;
+  return id > 0 && end == path.data() + path.size() ? std::optional(id) : std::nullopt;
+}
+
 }  // namespace
 
 class Dashboard::Server {
@@ -181,7 +188,6 @@ class Dashboard::Server {
 
   Answer route(std::string_view path) const {
     constexpr const char* json = "application/json";
-    constexpr std::string_view jobs = "/api/jobs/";
     const auto read = [&](const auto& reader, auto... arguments) {
       ServiceClient service(endpoint_, {}, service_timeout);
       return reader(service, arguments...);
@@ -189,12 +195,11 @@ class Dashboard::Server {
     if (path == "/metrics")
       return {200, read(dashboard::read_metrics), "text/plain; version=0.0.4; charset=utf-8"};
     if (path == "/api/overview") return {200, read(dashboard::read_overview), json};
-    if (path.starts_with(jobs)) {
-      int64_t job_id = 0;
-      const char* end = std::from_chars(path.data() + jobs.size(), path.data() + path.size(), job_id).ptr;
-      if (job_id > 0 && end == path.data() + path.size())
-        return {200, read(dashboard::read_job, job_id), json};
-    } else if (path.starts_with('/')) {
+    if (const std::optional<int64_t> id = job_id_after("/api/jobs/", path))
+      return {200, read(dashboard::read_job, *id), json};
+    if (const std::optional<int64_t> id = job_id_after("/api/curves/", path))
+      return {200, read(dashboard::read_curves, *id), json};
+    if (path.starts_with('/')) {
       auto asset = find_asset(path == "/" ? "index.html" : path.substr(1), token_.text());
       if (asset) return {200, std::move(asset->text), asset->media_type};
     }

@@ -9,6 +9,8 @@
 #include <string>
 
 #include "comm/control/packed_json.hpp"
+#include "config/number.hpp"
+#include "config/settings.hpp"
 
 namespace troupe::dashboard {
 namespace {
@@ -37,6 +39,8 @@ constexpr auto job_metrics = std::to_array<Metric>({
     {"troupe_job_learning_rate", "learning_rate", "The latest step's learning rate."},
     {"troupe_job_tokens_per_second", "tokens_per_second", "The latest step's throughput."},
     {"troupe_job_eval_loss", "eval_loss", "The latest evaluation's loss."},
+    {"troupe_job_eval_accuracy", "eval_accuracy", "A classifier's latest held-out accuracy."},
+    {"troupe_job_eval_f1", "eval_f1", "A classifier's latest held-out F1."},
 });
 
 // The format has escapes for three characters, and other controls become spaces.
@@ -109,6 +113,7 @@ constexpr size_t listed_jobs = 50;
 constexpr size_t all_jobs = std::numeric_limits<size_t>::max();
 constexpr size_t largest_page = 1000;
 constexpr int curve_points = 1000;
+constexpr int overlay_points = 250;
 constexpr int log_lines = 300;
 
 Json ask(ServiceClient& service, Json request) {
@@ -153,6 +158,13 @@ std::string read_overview(ServiceClient& service) {
   overview["queued"] = head_of_queue(service);
   overview["paused"] = jobs_in(service, {"paused"}, listed_jobs);
   overview["finished"] = jobs_in(service, {"succeeded", "failed", "cancelled"}, listed_jobs);
+  std::vector<int64_t> scored;
+  for (const char* list : {"finished", "paused", "queued", "running"}) {
+    for (const Json& job : overview[list]) {
+      if (!job.at("held_out").is_null() && scored.size() < largest_page) scored.push_back(job.at("job_id"));
+    }
+  }
+  overview["rankings"] = ask(service, {{"op", "compare"}, {"job_ids", scored}}).at("rankings");
   return text_of(overview);
 }
 
@@ -160,6 +172,8 @@ std::string read_job(ServiceClient& service, int64_t job_id) {
   Json reading;
   // The state comes first, so that a final one has all of its curves and its log with it.
   reading["job"] = ask(service, {{"op", "status"}, {"job_id", job_id}}).at("job");
+  const std::string rate = reading["job"].at("settings").value("learning_rate", "");
+  reading["learning_rate"] = parse_number(rate).value_or(Settings{}.learning_rate);
   Json curves = ask(service, {{"op", "metrics"}, {"job_id", job_id}, {"max_points", curve_points}});
   reading["steps"] = std::move(curves.at("steps"));
   reading["evaluations"] = std::move(curves.at("evaluations"));
@@ -167,6 +181,10 @@ std::string read_job(ServiceClient& service, int64_t job_id) {
   reading["log"] = ask(service, {{"op", "events"}, {"job_id", job_id}, {"kinds", kinds}, {"tail", log_lines}})
                        .at("events");
   return text_of(reading);
+}
+
+std::string read_curves(ServiceClient& service, int64_t job_id) {
+  return text_of(ask(service, {{"op", "metrics"}, {"job_id", job_id}, {"max_points", overlay_points}}));
 }
 
 std::string read_metrics(ServiceClient& service) {

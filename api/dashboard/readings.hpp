@@ -15,11 +15,15 @@ class NoSuchJob : public InputError {
 // All throw RunError if the service does not answer, or refuses.
 
 // JSON: `service`, and the jobs as `running`, `queued` (next to start first), `paused` and `finished`. Only
-// the first list is always whole.
+// the first list is always whole. `rankings` compares these jobs.
 std::string read_overview(ServiceClient& service);
 
-// JSON: `job`, its curves as `steps` and `evaluations`, and the end of its `log`. Throws NoSuchJob.
+// JSON: `job`, the `learning_rate` that it was set to, its curves as `steps` and `evaluations`, and the end
+// of its `log`. Throws NoSuchJob.
 std::string read_job(ServiceClient& service, int64_t job_id);
+
+// JSON: `steps` and `evaluations`, with few enough points to lay many over each other. Throws NoSuchJob.
+std::string read_curves(ServiceClient& service, int64_t job_id);
 
 // The service and its running jobs, in Prometheus's text format.
 std::string read_metrics(ServiceClient& service);

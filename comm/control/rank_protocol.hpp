@@ -146,7 +146,7 @@ struct Resumption {
   int64_t step = 0;
   bool evaluated = false;  // An evaluation after that step is done.
   UpdateHistory updates;
-  bool is_last_step = false;  // Early stopping has ended the run there.
+  bool is_last_step = false;  // Early stopping or a request has ended the run there.
 };
 
 // The answer to Hello. Everything in it has been checked.

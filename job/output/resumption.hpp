@@ -9,6 +9,9 @@ namespace troupe {
 // The part of a manifest that describes the job itself, but for its lineage.
 Manifest describe_run(const Settings& settings, const JobInputs& inputs);
 
+// Equal for runs that are scored on the same tokens and labels. None without held-out rows.
+std::optional<std::string> held_out_fingerprint(const Manifest& run);
+
 // Why the job's result would differ from that of the checkpoint's run, or nothing if it is the same job.
 // Without `run`, only the settings are compared.
 std::optional<std::string> difference_from(const Manifest& checkpoint, const Settings& settings,

@@ -42,6 +42,21 @@ function thin(points, columns) {
   return kept;
 }
 
+// A value that is not finite leaves a gap.
+function lineThrough(points, x, y) {
+  let path = "";
+  let joined = false;
+  for (const [step, value] of points) {
+    if (Number.isFinite(value)) path += `${joined ? "L" : "M"}${x(step).toFixed(1)} ${y(value).toFixed(1)}`;
+    joined = Number.isFinite(value);
+  }
+  return shape("path", { class: "line", d: path });
+}
+
+function curve(events, field) {
+  return events.map((event) => [event.step, event[field]]);
+}
+
 class Chart {
   // `figure` holds an <output> for the reading and a .plot for the drawing.
   constructor(figure, format, { fromZero = false } = {}) {
@@ -55,6 +70,7 @@ class Chart {
     new ResizeObserver(() => this.draw()).observe(this.plot);
     this.plot.addEventListener("pointermove", (event) => {
       this.pointer = event.clientX - this.plot.getBoundingClientRect().left;
+      this.pointerY = event.clientY - this.plot.getBoundingClientRect().top;
       this.draw();
     });
     this.plot.addEventListener("pointerleave", () => {
@@ -81,15 +97,8 @@ class Chart {
       return;
     }
     const svg = shape("svg", { width, height, role: "img", "aria-label": this.plot.dataset.label });
-    const [x, y] = this.drawAxes(svg, [...finite, ...this.marks], width, height);
-
-    let path = "";
-    let joined = false;
-    for (const [step, value] of points) {
-      if (Number.isFinite(value)) path += `${joined ? "L" : "M"}${x(step).toFixed(1)} ${y(value).toFixed(1)}`;
-      joined = Number.isFinite(value);
-    }
-    svg.append(shape("path", { class: "line", d: path }));
+    const [x, y] = this.drawAxes(svg, [...finite, ...this.marks], this.points.at(-1)[0], width, height);
+    svg.append(lineThrough(points, x, y));
     for (const [step, value] of this.marks) {
       svg.append(shape("circle", { class: "mark", cx: x(step), cy: y(value), r: 3 }));
     }
@@ -106,11 +115,11 @@ class Chart {
     this.plot.replaceChildren(svg);
   }
 
-  // Returns the functions from a step and from a value to a pixel.
-  drawAxes(svg, points, width, height) {
+  // Returns the functions from a step and from a value to a pixel. The steps reach `leastSteps` or further.
+  drawAxes(svg, points, leastSteps, width, height) {
     const values = points.map(([, value]) => value);
     const levels = ticks(this.fromZero ? 0 : Math.min(...values), Math.max(...values), 4);
-    const lastStep = Math.max(1, this.points.at(-1)[0], ...this.marks.map(([step]) => step));
+    const lastStep = Math.max(1, leastSteps, ...points.map(([step]) => step));
     const [left, right] = [MARGIN.left, width - MARGIN.right];
     const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
     const x = (step) => left + ((right - left) * step) / lastStep;
@@ -123,5 +132,43 @@ class Chart {
       svg.append(shape("text", { x: x(step), y: height - 5, "text-anchor": "middle" }, brief(step, 5)));
     }
     return [x, y];
+  }
+}
+
+// The curves of several jobs on one pair of axes. Pointing reads the nearest point.
+class Overlay extends Chart {
+  series = [];
+
+  // Each is { id, colour, points }, and the first lies on top.
+  show(series) {
+    this.series = series;
+    this.draw();
+  }
+
+  draw() {
+    const { clientWidth: width, clientHeight: height } = this.plot;
+    const finite = (points) => points.filter(([, value]) => Number.isFinite(value));
+    const all = this.series.flatMap((each) => finite(each.points).map((point) => [...point, each]));
+    this.reading.textContent = "";
+    if (all.length === 0 || width === 0) {
+      this.plot.replaceChildren(element("p", "empty", "No points yet"));
+      return;
+    }
+    const svg = shape("svg", { width, height, role: "img", "aria-label": this.plot.dataset.label });
+    const [x, y] = this.drawAxes(svg, all, 1, width, height);
+    for (const { id, colour, points } of [...this.series].reverse()) {
+      const group = shape("g", { "data-job": id, "data-colour": colour });
+      group.append(lineThrough(points, x, y));
+      const dots = points.length <= 25 ? finite(points) : [];
+      group.append(...dots.map(([step, value]) => shape("circle", { class: "dot", cx: x(step), cy: y(value), r: 2.5 })));
+      svg.append(group);
+    }
+    if (this.pointer !== null) {
+      const distance = ([step, value]) => Math.hypot(x(step) - this.pointer, y(value) - this.pointerY);
+      const [step, value, each] = all.reduce((best, point) => (distance(point) < distance(best) ? point : best));
+      this.reading.textContent = `job ${each.id}, step ${whole(step)}: ${this.format(value)}`;
+      svg.append(shape("circle", { class: "cursor", "data-colour": each.colour, cx: x(step), cy: y(value), r: 4.5 }));
+    }
+    this.plot.replaceChildren(svg);
   }
 }

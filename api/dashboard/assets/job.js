@@ -14,15 +14,22 @@ function secondsLeft(job, steps) {
   return paces.sort((a, b) => a - b)[Math.floor(paces.length / 2)] * (job.steps - job.step);
 }
 
-function factsOf(job, steps) {
+function factsOf(job, steps, learningRate) {
   const now = Date.now() / 1000;
   const facts = [["Step", job.steps === null ? "not started" : `${whole(job.step)} of ${whole(job.steps)}`]];
   if (job.started_at !== null) facts.push(["Elapsed", duration((job.finished_at ?? now) - job.started_at)]);
   else if (job.finished_at === null) facts.push(["Waiting", duration(now - job.submitted_at)]);
   const left = secondsLeft(job, steps);
   if (job.state === "running" && Number.isFinite(left)) facts.push(["Left", `about ${duration(left)}`]);
-  if (job.learning_rate !== null) facts.push(["Learning rate", brief(job.learning_rate)]);
-  if (job.eval_loss !== null) facts.push(["Evaluation loss", fixed(job.eval_loss)]);
+  facts.push(["Learning rate", brief(learningRate)]);
+  if (job.loss !== null) facts.push(["Last step's loss", fixed(job.loss)]);
+  const f1Class = job.result?.f1_class ? ` for ${visible(job.result.f1_class)}` : "";
+  for (const [field, name] of Object.entries(SCORES)) {
+    if (job[field] !== null) facts.push([name, fixed(job[field]) + (field === "eval_f1" ? f1Class : "")]);
+  }
+  if (job.eval_step !== null) {
+    facts.push(["Scored", `${job.result ? "the saved model, of" : "at"} step ${whole(job.eval_step)}`]);
+  }
   facts.push(["Priority", String(job.priority)]);
   if (job.runs > 1) facts.push(["Runs", whole(job.runs)]);
   if (job.owner !== null) facts.push(["Owner", visible(job.owner)]);
@@ -30,22 +37,31 @@ function factsOf(job, steps) {
   return facts;
 }
 
-function showSummary(job, steps) {
+function pair([name, value]) {
+  return element("div", "", element("dt", "", name), element("dd", "", value));
+}
+
+// A chat template may be pages long.
+function showSettings({ settings }) {
+  const cut = (text) => (text.length > 300 ? `${text.slice(0, 300)}…` : text);
+  const pairs = Object.entries(settings).map(([name, text]) => pair([visible(name), visible(cut(text))]));
+  setChildren(document.querySelector("#settings"), pairs);
+}
+
+function showSummary(job, steps, learningRate) {
   const summary = document.querySelector("#summary");
   summary.dataset.state = job.state;
   setText(summary.querySelector("h2"), visible(job.name));
   setText(summary.querySelector(".badge"), stateText(job));
   setText(summary.querySelector("#job-id"), `job ${job.job_id}`);
   fillBar(summary.querySelector(".bar"), job.step, job.steps);
-  const pair = ([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value));
-  setChildren(summary.querySelector("#facts"), factsOf(job, steps).map(pair));
+  setChildren(summary.querySelector("#facts"), factsOf(job, steps, learningRate).map(pair));
   const error = summary.querySelector("#error");
   error.hidden = job.error === null;
   setText(error, visible(job.error ?? ""));
 }
 
 function showCurves(steps, evaluations) {
-  const curve = (events, field) => events.map((event) => [event.step, event[field]]);
   charts.loss.show(curve(steps, "loss"), curve(evaluations, "eval_loss"));
   charts.gradNorm.show(curve(steps, "grad_norm"));
   charts.throughput.show(curve(steps, "tokens_per_second"));
@@ -69,13 +85,14 @@ function rankCard(rank) {
 }
 
 function showRanks(job) {
-  const reasons = { running: "The job is reading its data.", queued: `Waiting for ${counted(job.slots, "slot")}.` };
+  const reasons = { running: "The job is reading its data.", queued: `The job waits: ${job.waiting}.` };
   const none = element("p", "empty", reasons[job.state] ?? "No rank is running.");
   setChildren(document.querySelector("#ranks"), job.ranks.length > 0 ? job.ranks.map(rankCard) : [none]);
 }
 
 function logLine(event) {
-  const text = event.text ?? `The job is ${stateText(event)}${event.reason ? `: ${event.reason}` : "."}`;
+  const verb = { succeeded: "has", failed: "has", cancelled: "was" }[event.state] ?? "is";
+  const text = event.text ?? `The job ${verb} ${stateText(event)}${event.reason ? `: ${event.reason}` : "."}`;
   const kind = event.level ?? (event.state === "failed" ? "error" : "quiet");
   return element("li", kind, element("time", "", clock(event.time)), element("span", "", visible(text)));
 }
@@ -89,10 +106,11 @@ function showLog(job, events) {
   if (atEnd) log.scrollTop = log.scrollHeight;
 }
 
-function showJob({ job, steps, evaluations, log }) {
+function showJob({ job, steps, evaluations, log, learning_rate: learningRate }) {
   document.title = `${visible(job.name)} · troupe`;
-  showSummary(job, steps);
+  showSummary(job, steps, learningRate);
   showCurves(steps, evaluations);
   showRanks(job);
   showLog(job, log);
+  showSettings(job);
 }

@@ -1,4 +1,4 @@
-// Asks for the queue and the chosen job, over and over, and says when it cannot.
+// Asks for the queue and the chosen job or ranking, over and over, and says when it cannot.
 "use strict";
 
 const token = new URLSearchParams(location.search).get("token");
@@ -30,12 +30,25 @@ async function readJob(id) {
   }
 }
 
-// The address keeps the choice, so the page does not jump to another job when this one ends.
-function chosenJob({ running, queued, paused, finished }) {
+// The curves of a job that has succeeded no longer change.
+const finalCurves = new Map();
+
+async function readCurves({ job_id: id, state }) {
+  const curves = finalCurves.get(id) ?? (await read(`api/curves/${id}`));
+  if (state === "succeeded") finalCurves.set(id, curves);
+  return curves;
+}
+
+// A job's id, or a ranking's key. The address keeps the choice, so the page does not jump when a job ends.
+function choiceIn({ running, queued, paused, finished, rankings }) {
   if (/^#\d+$/.test(location.hash)) return Number(location.hash.slice(1));
+  if (rankings.some((ranking) => `#${keyOf(ranking)}` === location.hash)) return location.hash.slice(1);
   const first = [...running, ...queued, ...paused, ...finished][0];
-  if (first) history.replaceState(null, "", `#${first.job_id}`);
-  return first?.job_id ?? null;
+  if (!first) return null;
+  const ranking = rankings.find(({ jobs }) => jobs.some((job) => job.job_id === first.job_id));
+  const chosen = ranking ? keyOf(ranking) : first.job_id;
+  history.replaceState(null, "", `#${chosen}`);
+  return chosen;
 }
 
 function showConnection(error) {
@@ -51,17 +64,19 @@ function showConnection(error) {
   setText(trouble, `${cause.replace(/\.?$/, ".")}${age} Trying again…`);
 }
 
-function show(overview, chosen, reading) {
+function show(overview, chosen, reading, ranking, curves) {
   const isEmpty = Object.values(overview.service.jobs).every((count) => count === 0);
   document.querySelector("#nothing").hidden = !isEmpty;
   document.querySelector("main").hidden = isEmpty;
   document.querySelector("#job").hidden = reading === null;
+  document.querySelector("#ranking").hidden = !ranking;
   const noJob = document.querySelector("#no-job");
-  noJob.hidden = reading !== null || chosen === null;
+  noJob.hidden = reading !== null || typeof chosen !== "number";
   setText(noJob, `The service has no job ${chosen}.`);
   showTotals(overview.service);
   showQueue(overview, chosen);
   if (reading !== null) showJob(reading);
+  if (ranking) showRanking(ranking, curves);
 }
 
 async function refresh() {
@@ -70,10 +85,12 @@ async function refresh() {
   const start = performance.now();
   try {
     const overview = await read("api/overview");
-    const chosen = chosenJob(overview);
-    const reading = chosen === null ? null : await readJob(chosen);
+    const chosen = choiceIn(overview);
+    const reading = typeof chosen === "number" ? await readJob(chosen) : null;
+    const ranking = overview.rankings.find((each) => keyOf(each) === chosen);
+    const curves = await Promise.all((ranking?.jobs ?? []).slice(0, MOST_CURVES).map(readCurves));
     if (round !== latestRound) return;
-    show(overview, chosen, reading);
+    show(overview, chosen, reading, ranking, curves);
     lastHeard = Date.now() / 1000;
     showConnection(null);
   } catch (error) {

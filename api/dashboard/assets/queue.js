@@ -1,13 +1,13 @@
 // The header's totals, and the list of jobs.
 "use strict";
 
-// By job id. A link stays the same node while its content changes, and so keeps the focus.
+// By job id, or by a ranking's key. A link stays the same node while its content changes, and so keeps the focus.
 let links = new Map();
 
 function linkTo(job, chosen) {
   const link = links.get(job.job_id) ?? element("a");
   link.href = `#${job.job_id}`;
-  link.title = visible(job.name);
+  link.title = visible(job.name) + (job.waiting ? `\nIt waits: ${job.waiting}.` : "");
   link.dataset.state = job.state;
   link.setAttribute("aria-current", job.job_id === chosen);
 
@@ -24,6 +24,22 @@ function linkTo(job, chosen) {
     fillBar(rows.at(-1), job.step, job.steps);
   }
   setChildren(link, rows);
+  return link;
+}
+
+function linkToRanking(ranking, chosen) {
+  const key = keyOf(ranking);
+  const link = links.get(key) ?? element("a");
+  link.href = `#${key}`;
+  link.dataset.state = "succeeded";
+  link.setAttribute("aria-current", key === chosen);
+  const best = winnerOf(ranking);
+  const verdict = best ? `best: ${visible(best.name)}` : "no saved model yet";
+  const value = best ? fixed(best[ranking.metric]) : "";
+  setChildren(link, [
+    element("span", "row", element("span", "name", titleOf(ranking))),
+    element("span", "row quiet", element("span", "name", verdict), element("span", "", value)),
+  ]);
   return link;
 }
 
@@ -46,7 +62,11 @@ function showQueue(overview, chosen) {
     ["Finished", overview.finished, counts.succeeded + counts.failed + counts.cancelled],
   ];
   const shown = new Map();
-  const nodes = [];
+  const nodes = overview.rankings.length > 0 ? [element("h3", "", "Rankings")] : [];
+  for (const ranking of overview.rankings) {
+    nodes.push(linkToRanking(ranking, chosen));
+    shown.set(keyOf(ranking), nodes.at(-1));
+  }
   for (const [title, listed, total] of groups) {
     // The lists are read one after another, so a job that has just moved may be in two.
     const jobs = listed.filter((job) => !shown.has(job.job_id));

@@ -1,6 +1,8 @@
 // Turns values into text, and text into nodes. Nothing here or elsewhere parses a string as HTML.
 "use strict";
 
+const SCORES = { eval_loss: "Held-out loss", eval_accuracy: "Held-out accuracy", eval_f1: "Held-out F1" };
+
 // Children are nodes or plain text.
 function element(name, className, ...children) {
   const node = document.createElement(name);
@@ -81,6 +83,6 @@ function counted(number, noun) {
 
 // Takes a job or an event. A running job that is being stopped says why.
 function stateText({ state, stopping }) {
-  const words = { cancel: "cancelling", pause: "pausing", preempt: "making way", shutdown: "stopping" };
+  const words = { cancel: "cancelling", pause: "pausing", preempt: "making way", shutdown: "stopping", stop: "finishing" };
   return words[stopping] ?? state;
 }

@@ -1,10 +1,11 @@
 """The service's operations."""
 
+import logging
 import math
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .connection import Connection, FilePath, Keys
@@ -16,11 +17,13 @@ from .records import (
     Job,
     LogEvent,
     Metrics,
+    Ranking,
     ServiceInfo,
     State,
     StepEvent,
     event_from,
     job_from,
+    ranking_from,
 )
 
 Setting = bool | int | float | FilePath | list[str] | tuple[str, ...] | Mapping[str, Any] | None
@@ -74,7 +77,7 @@ class Client:
 
     def submit(
         self,
-        settings: Mapping[str, Setting],
+        settings: Mapping[str, Setting] | FilePath,
         *,
         priority: int = 0,
         request_id: str | None = None,
@@ -82,24 +85,36 @@ class Client:
     ) -> int:
         """Returns the job's id once the job is on the service's disk.
 
-        The settings are those of `troupe train`. Their relative paths start from `directory`, by default the
-        working folder, or over TCP the first folder that the service allows. The same `request_id` gives the
-        same job.
+        The settings are those of `troupe train`, or a job file on the service's host. Relative paths start
+        from `directory`, by default the working folder, or over TCP the first folder that the service allows.
+        The same `request_id` gives the same job.
         """
-        request_id = uuid.uuid4().hex if request_id is None else request_id
-        job = {name: value for name, value in settings.items() if value is not None}
-        if directory is not None:
-            directory = os.path.join(os.getcwd(), directory)
-        elif self._connection.endpoint.startswith("ipc://"):
-            directory = os.getcwd()
-        try:
-            reply = self._ask(
-                "submit", job=job, request_id=request_id, priority=priority, directory=directory
-            )
-        except NoAnswer as error:
-            advice = f"with request_id={request_id!r} it is safe to submit it again"
-            raise NoAnswer(f"{error}. The job may have arrived: {advice}") from None
-        return int(reply["job_id"])
+        return int(self._submit(settings, request_id, directory, priority=priority)["job_id"])
+
+    def sweep(
+        self,
+        settings: Mapping[str, Setting] | FilePath,
+        grid: Mapping[str, Sequence[Setting]],
+        *,
+        priority: int = 0,
+        request_id: str | None = None,
+        directory: FilePath | None = None,
+    ) -> list[int]:
+        """Submits a job for each combination of the grid's values, or none if one is refused.
+
+        Returns their ids, with the grid's last setting varying fastest. The rest is as for `submit`.
+        """
+        return list(
+            self._submit(settings, request_id, directory, priority=priority, grid=dict(grid))["job_ids"]
+        )
+
+    def find(self, name: str) -> int:
+        """The id of the unfinished job of this name, or else of the newest."""
+        return int(self._ask("find", name=name)["job_id"])
+
+    def compare(self, job_ids: Iterable[int]) -> list[Ranking]:
+        """Ranks up to 1,000 jobs and the rest of their sweeps, apart for each metric and held-out set."""
+        return [ranking_from(each) for each in self._ask("compare", job_ids=list(job_ids))["rankings"]]
 
     def status(self, job_id: int) -> Job:
         return job_from(self._ask("status", job_id=job_id)["job"])
@@ -108,10 +123,14 @@ class Client:
         """Newest first: all jobs, or those in the given states. Pages are fetched as they are needed."""
         before = None
         while True:
-            page = self._ask("list", states=states or None, before=before, limit=page_size)
+            page = self._ask("list", states=states or None, before=before, limit=page_size, details=True)
             yield from map(job_from, page["jobs"])
             if (before := page["next"]) is None:
                 return
+
+    def stop(self, job_id: int) -> State:
+        """Ends a job now, and saves its model. Returns its state; `wait` tells when it has succeeded."""
+        return self._steer("stop", job_id)
 
     def cancel(self, job_id: int) -> State:
         """Ends a job without saving. Returns its state, which stays running until its ranks are gone."""
@@ -124,6 +143,13 @@ class Client:
     def resume(self, job_id: int) -> State:
         """Puts a paused job back in the queue, and returns its state."""
         return self._steer("resume", job_id)
+
+    def set_priority(self, job_id: int, priority: int) -> None:
+        self._ask("priority", job_id=job_id, priority=priority)
+
+    def retry(self, job_id: int) -> int:
+        """Returns the id of a new job, which goes on from the checkpoints of a failed or cancelled one."""
+        return int(self._ask("retry", job_id=job_id)["job_id"])
 
     def wait(self, job_id: int, *states: State, timeout: float | None = None) -> Job:
         """Returns the job once it has ended, however it did, or is found in one of the given states.
@@ -173,6 +199,30 @@ class Client:
 
     def info(self) -> ServiceInfo:
         return ServiceInfo.from_reply(self._ask("info")["service"])
+
+    def _submit(
+        self,
+        settings: Mapping[str, Setting] | FilePath,
+        request_id: str | None,
+        directory: FilePath | None,
+        **fields: object,
+    ) -> dict[str, Any]:
+        request_id = uuid.uuid4().hex if request_id is None else request_id
+        if not isinstance(settings, Mapping):
+            settings = {"config": settings}
+        job = {name: value for name, value in settings.items() if value is not None}
+        if directory is not None:
+            directory = os.path.join(os.getcwd(), directory)
+        elif self._connection.endpoint.startswith("ipc://"):
+            directory = os.getcwd()
+        try:
+            reply = self._ask("submit", job=job, request_id=request_id, directory=directory, **fields)
+        except NoAnswer as error:
+            advice = f"with request_id={request_id!r} it is safe to submit it again"
+            raise NoAnswer(f"{error}. The job may have arrived: {advice}") from None
+        for warning in reply.get("warnings", []):
+            logging.getLogger("troupe_client").warning("%s", warning)
+        return reply
 
     def _steer(self, op: str, job_id: int) -> State:
         state: State = self._ask(op, job_id=job_id)["state"]

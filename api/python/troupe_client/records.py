@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
 State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
-Stopping = Literal["cancel", "pause", "preempt", "shutdown"]
+Stopping = Literal["cancel", "pause", "preempt", "shutdown", "stop"]
+Metric = Literal["eval_loss", "eval_accuracy", "eval_f1"]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 
 R = TypeVar("R", bound="Record")
@@ -31,18 +32,24 @@ class Rank(Record):
 
 @dataclass(frozen=True)
 class Result(Record):
+    """The eval_ figures are those of the saved model, which has the weights of `model_step`."""
+
     steps: int
     num_tokens: int
     train_runtime: float
     train_loss: float | None
+    model_step: int | None
     eval_loss: float | None
+    eval_accuracy: float | None
+    eval_f1: float | None
+    f1_class: str | None
     dtype: str | None
     slow_calls: int | None
 
 
 @dataclass(frozen=True)
 class Job(Record):
-    """In a list of jobs, `settings` and `result` are None."""
+    """The eval_ figures are the latest, and once the job has succeeded those of its saved model."""
 
     job_id: int
     request_id: str | None
@@ -59,6 +66,15 @@ class Job(Record):
     learning_rate: float | None
     tokens_per_second: float | None
     eval_loss: float | None
+    eval_accuracy: float | None
+    eval_f1: float | None
+    eval_step: int | None
+    held_out: str | None
+    metric: Metric
+    greater_is_better: bool
+    sweep: int | None
+    stop_step: int | None
+    waiting: str | None
     runs: int
     submitted_at: float
     started_at: float | None
@@ -66,12 +82,40 @@ class Job(Record):
     output_dir: str
     error: str | None
     ranks: list[Rank]
-    settings: dict[str, str] | None
+    settings: dict[str, str]
     result: Result | None
 
     @property
     def is_final(self) -> bool:
         return self.state in FINAL_STATES
+
+
+@dataclass(frozen=True)
+class RankedJob(Record):
+    """`settings` has those that differ within the ranking."""
+
+    job_id: int
+    name: str
+    owner: str | None
+    state: State
+    stopping: Stopping | None
+    output_dir: str
+    eval_step: int
+    eval_loss: float | None
+    eval_accuracy: float | None
+    eval_f1: float | None
+    settings: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Ranking(Record):
+    """Jobs with one metric on the same held-out rows, best first. `best` is the first that has succeeded."""
+
+    held_out: str
+    metric: Metric
+    greater_is_better: bool
+    best: int | None
+    jobs: list[RankedJob]
 
 
 @dataclass(frozen=True)
@@ -145,6 +189,10 @@ EVENT_KINDS: dict[str, type[Event]] = {
 
 def event_from(reply: Mapping[str, Any]) -> Event:
     return EVENT_KINDS.get(reply["kind"], Event).from_reply(reply)
+
+
+def ranking_from(reply: Mapping[str, Any]) -> Ranking:
+    return Ranking.from_reply({**reply, "jobs": [RankedJob.from_reply(job) for job in reply["jobs"]]})
 
 
 def job_from(reply: Mapping[str, Any]) -> Job:

@@ -77,6 +77,10 @@ TEST(Requests, NameTheFieldThatIsWrong) {
            {R"({"version": 1, "op": "status", "job_id": 18446744073709551615})", "an integer"},
            {R"({"version": 1, "op": "events", "after": 1, "tail": 1})", "give one"},
            {R"({"version": 1, "op": "events", "wait": 61})", "from 0 to 60"},
+           {R"({"version": 1, "op": "priority", "job_id": 1})", "priority is missing"},
+           {R"({"version": 1, "op": "compare", "job_ids": ["1"]})", "a list of job ids"},
+           {R"({"version": 1, "op": "list", "details": 1})", "true or false"},
+           {R"({"version": 1, "op": "submit", "job": {}, "grid": {"seed": [null]}})", "no nil"},
            {R"({"version": 1, "op": "submit", "job": []})", "map of settings"},
            {R"({"version": 1, "op": "submit", "job": {"trace": "a\u0000b"}})", "zero bytes"},
            {R"({"version": 1, "op": "submit", "job": {}, "directory": "here"})", "absolute"}}) {

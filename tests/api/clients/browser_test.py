@@ -1,6 +1,8 @@
 """The dashboard's page in headless Chromium, watching real jobs. `make test-dashboard` runs it."""
 
+import json
 import os
+import random
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +12,21 @@ from urllib.parse import urlsplit
 import pytest
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service as Driver
-from served import ENDLESS, Service, eventually, tiny_job
+from served import ENDLESS, Service, Workplace, eventually, tiny_job
 from troupe_client import Client
 
 # It is also a file's name, so it has no slash.
 MARKUP = '<img src=x onerror="window.ran=1"><b>&amp;'
+
+
+def patterned_rows(count: int, seed: int) -> str:
+    """A token mostly follows from the one before, so a model learns that first, and then the noise."""
+    draw = random.Random(seed)
+    rows = [[draw.randrange(3, 23)] for _ in range(count)]
+    for row in rows:
+        while len(row) < 20:
+            row.append(3 + (row[-1] + 4) % 20 if draw.random() < 0.7 else draw.randrange(3, 23))
+    return "".join(json.dumps({"input_ids": row}) + "\n" for row in rows)
 
 
 class Page:
@@ -114,6 +126,56 @@ def test_it_follows_a_job_live(page: Page, service: Service, client: Client) -> 
         "return performance.getEntriesByType('resource').map((e) => e.name)"
     )
     assert {urlsplit(url).netloc for url in fetched} == {urlsplit(service.addresses["dashboard"]).netloc}
+
+
+def test_the_winner_of_a_sweep_has_the_best_held_out_loss(
+    page: Page, place: Workplace, client: Client
+) -> None:
+    """The rows are few, so the job that fits them best is not the one that does best on others."""
+    Path("rows.jsonl").write_text(patterned_rows(12, seed=1))
+    Path("held_out.jsonl").write_text(patterned_rows(24, seed=2))
+    often = {"eval_strategy": "steps", "eval_steps": 10, "save_strategy": "best"}
+    settings = tiny_job("sweep", **often, eval_dataset_name="held_out.jsonl", max_steps=120, run_name=MARKUP)
+    rates = [1e-3, 3e-3, 1e-2]
+    ids = client.sweep(settings, {"learning_rate": rates, "load_best_model_at_end": [False, True]})
+    apart = client.submit(tiny_job("apart", eval_split=0.25))
+    jobs = [client.wait(job_id) for job_id in ids]
+    assert len(jobs) == 6 and client.wait(apart).eval_loss is not None
+
+    def loss_of_saved_model(folder: str) -> float:
+        words = ["evaluate", f"--model_name_or_path={folder}", "--dataset_name=held_out.jsonl", "--use_cpu"]
+        return float(place.ask(*words)["eval_loss"])
+
+    losses = {job.job_id: loss_of_saved_model(job.output_dir) for job in jobs}
+    order = sorted(ids, key=lambda job_id: round(losses[job_id], 5))
+    winner = client.status(order[0])
+    assert winner.job_id != min(jobs, key=lambda job: job.loss or 0).job_id
+
+    page.await_text("nav a", "6 jobs by held-out loss")
+    page.browser.find_element("css selector", 'nav a[href^="#lowest"]').click()
+    page.await_text("#winner", f"The best saved model is that of job {winner.job_id}, in {winner.output_dir}")
+    assert page.each("#places .job .quiet") == [f" #{job_id}" for job_id in order]
+    assert page.each("#places .best .job a") == [winner.name]
+    shown = [float(text) for text in page.each("#places .metric")]
+    assert shown == pytest.approx([losses[job_id] for job_id in order], abs=1e-4)
+    assert page.each("#places th")[-2:] == ["learning_rate", "load_best_model_at_end"]
+    assert [float(text) for text in page.each("#places .setting")[::2]] == [
+        rates[ids.index(job_id) // 2] for job_id in order
+    ]
+    for chart in ("#metric-overlay", "#loss-overlay"):
+        assert len(set(page.each(f"{chart} .line", "getComputedStyle(node).stroke"))) == 6
+    page.expect_only_text()
+    page.look("sweep-narrow", width=390)
+    page.look("sweep-dark", scheme="dark")
+    page.look("sweep")
+
+    page.browser.find_element("css selector", "#places .best a").click()
+    page.await_text("#log", "The job has succeeded.")
+    facts = dict(zip(page.each("#facts dt"), page.each("#facts dd"), strict=True))
+    assert float(facts["Held-out loss"]) == shown[0]
+    assert float(facts["Learning rate"]) == float(winner.settings["learning_rate"])
+    page.look("winner")
+    assert page.browser.get_log("browser") == []
 
 
 def test_names_logs_and_errors_stay_text(page: Page, client: Client) -> None:

@@ -1,8 +1,10 @@
 """`troupe submit` and the other client commands, against a real service."""
 
 import json
+import os
 import re
 import signal
+import subprocess
 from typing import Any
 
 import pytest
@@ -93,6 +95,55 @@ def test_request_ids_and_lists(place: Workplace, service: Service) -> None:
     assert len(place.ask("list", "--limit=0")["jobs"]) == 3
 
 
+def test_a_sweep_is_ranked_by_its_held_out_loss(place: Workplace, service: Service) -> None:
+    (place.folder / "job.yaml").write_text(json.dumps(tiny_job("sweep", eval_split=0.25, learning_rate=1)))
+    grid = ["--grid", "learning-rate=1e-2,1e-3", "--grid=seed=1,2"]
+    ended = place.run("submit", *grid, "job.yaml", "--follow")
+    assert ended.stdout == "1\n2\n3\n4\n"
+    jobs = place.ask("list")["jobs"]
+    assert (jobs[0]["name"], jobs[0]["output_dir"]) == (
+        "sweep-4",
+        str(place.folder / "sweep/4-learning_rate-1e-3_seed-2"),
+    )
+    losses = {job["job_id"]: job["eval_loss"] for job in jobs}
+    # The seed chooses the held-out rows, so there are two rankings. The list may end within the sweep.
+    tables = place.run("list", "--limit=1").stdout.split("\nRanked by eval_loss, lowest first")[1:]
+    for table, ids in zip(tables, ([2, 4], [1, 3]), strict=True):
+        heading, *rows, verdict = (line.split() for line in table.strip().splitlines()[1:])
+        assert heading == ["PLACE", "JOB", "STATE", "EVAL_LOSS", "AT_STEP", "learning_rate", "NAME"]
+        order = sorted(ids, key=losses.__getitem__)
+        assert [(int(row[1]), row[3], row[5]) for row in rows] == [
+            (job_id, f"{losses[job_id]:.4f}", "0.01" if job_id < 3 else "0.001") for job_id in order
+        ]
+        assert f"{order[0]}," in verdict and table in ended.stderr
+    assert f"{losses[4]:.4f}  (the saved model, of step 4)" in place.run("status", "sweep-4").stdout
+
+
+def test_several_jobs_by_id_or_name(place: Workplace, client: Client) -> None:
+    submitted = place.run("submit", *flags(tiny_job("long", **ENDLESS, num_processes=2, lora_r=4)))
+    assert "warning: no effect" in submitted.stderr and "lora_r" in submitted.stderr
+    assert [submit(place, folder, run_name="twin") for folder in "ab"] == [2, 3]
+    place.run("priority", 2, "--to", -3)
+    assert "Job 2 waits: job 3 is ahead of it" in eventually(
+        lambda: (client.status(2).waiting or "").startswith("job 3") and place.run("list").stderr
+    )
+    assert re.search("^waiting +it needs 1 slot", place.run("status", 3).stdout, re.MULTILINE)
+    assert "give an id" in place.run("cancel", "twin", status=2).stderr
+    assert "no job 9" in place.run("cancel", 2, 9, 3, status=2).stderr
+    assert [client.status(job_id).state for job_id in (2, 3)] == ["cancelled"] * 2
+    assert place.run("retry", "twin").stdout == "4\n"
+    assert place.ask("stop", "long") == {"job_id": 1, "state": "running", "stopping": "stop"}
+    assert [client.wait(job_id).state for job_id in (1, 4)] == ["succeeded"] * 2
+    assert (place.folder / "long/model.safetensors").exists()
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [str(place.program), "list", "--json"]
+    unread = subprocess.run(words, env=place.environment, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (unread.returncode, unread.stderr) == (-signal.SIGPIPE, b"")
+
+
 def test_a_failed_job_cannot_steer_the_terminal(place: Workplace, service: Service) -> None:
     (place.folder / f"bad{STEERING}.jsonl").write_text('{"input_ids": [1, 999999]}\n')
     job = tiny_job(f"out{STEERING}", run_name=f"name{STEERING}\nforged", dataset_name=f"bad{STEERING}.jsonl")
@@ -113,8 +164,9 @@ def test_a_failed_job_cannot_steer_the_terminal(place: Workplace, service: Servi
 
 
 def test_what_the_service_refuses_ends_with_status_2(place: Workplace, service: Service) -> None:
-    for command in ("status", "logs", "cancel", "pause", "resume"):
+    for command in ("status", "logs", "stop", "cancel", "pause", "resume", "retry"):
         assert "77" in place.run(command, 77, status=2).stderr
+    assert "no job named 'seven'" in place.run("status", "seven", status=2).stderr
     assert "sleeping" in place.run("list", "--states=sleeping", status=2).stderr
     assert "slots" in place.run("submit", *flags(tiny_job("wide", num_processes=3)), status=2).stderr
     assert place.ask("list")["jobs"] == []
@@ -129,7 +181,9 @@ def test_what_the_service_refuses_ends_with_status_2(place: Workplace, service: 
         (["list", "--server_key=server.key"], 2, "are for a tcp:// endpoint"),
         (["list", "--limt=3"], 2, "the nearest is --limit"),
         (["status"], 2, "job_id is required"),
-        (["status", "seven"], 2, "seven"),
+        (["priority", "1"], 2, "--to is required"),
+        (["submit", "--grid", "seed"], 2, "as in learning_rate=1e-4,3e-4"),
+        (["submit", "--grid", "seed=1,2", "--seed", "3"], 2, "both give seed"),
         (["submit", "--model_name_or_path=model", "--learning_rte=1"], 2, "learning_rate"),
         (["submit", "--model_name_or_path=model", "--max_length=x"], 2, "from the command line"),
         (["submit", "--model_name_or_path=model", "--output_dir=\udcff"], 2, "not UTF-8"),
@@ -151,3 +205,5 @@ def test_tcp(place: Workplace, tcp_service: Service) -> None:
     place.run(*as_alice, "--output_dir=../escaped", status=2)
     job = place.ask(*as_alice, "--follow")
     assert (job["owner"], job["output_dir"]) == ("alice", str(place.folder / "allowed/out"))
+    heading, row = (line.split() for line in place.run("list").stdout.splitlines())
+    assert (heading[-2], row[-2]) == ("OWNER", "alice")

@@ -52,6 +52,9 @@ def test_steering_and_paging(client: Client) -> None:
     assert [client.pause(waiting[0]), client.resume(waiting[0])] == ["paused", "queued"]
     assert [client.cancel(job_id) for job_id in waiting] == ["cancelled"] * 3
     assert [job.job_id for job in client.jobs("running", "paused")] == [long]
+    again = client.retry(waiting[0])
+    client.set_priority(again, -7)
+    assert (client.status(again).priority, client.cancel(again)) == (-7, "cancelled")
 
     eventually(lambda: client.status(long).step)
     assert [(rank.rank, rank.device) for rank in client.status(long).ranks] == [(0, "cpu"), (1, "cpu")]
@@ -59,6 +62,22 @@ def test_steering_and_paging(client: Client) -> None:
         client.wait(long, timeout=0.05)
     client.pause(long)
     assert Path(f"long/checkpoint-{client.wait(long, 'paused').step}").is_dir()
+    assert client.stop(long) == "queued" and client.wait(long).state == "succeeded"
+
+
+def test_a_job_file_and_a_sweep(client: Client, caplog: pytest.LogCaptureFixture) -> None:
+    Path("job.yaml").write_text(json.dumps(tiny_job("out", eval_split=0.25, lora_r=4)))
+    single = client.wait(client.submit("job.yaml"))
+    assert "no effect, from" in caplog.text and "job.yaml: lora_r" in caplog.text
+    ids = client.sweep(Path("job.yaml"), {"learning_rate": [1e-2, 1e-3]})
+    assert [client.wait(job_id).name for job_id in ids] == ["out-1", "out-2"]
+    assert client.find("out-2") == ids[1]
+    jobs = list(client.jobs())
+    assert [job.settings.get("learning_rate") for job in jobs] == ["0.001", "0.01", None]
+    (ranking,) = client.compare([single.job_id, *ids])
+    losses = sorted((job.result.eval_loss, job.job_id) for job in jobs if job.result)
+    assert [(job.eval_loss, job.job_id) for job in ranking.jobs] == losses and ranking.best == losses[0][1]
+    assert {job.settings["learning_rate"] for job in ranking.jobs} == {"0.001", "0.01", "5e-05"}
 
 
 def test_refusals(client: Client) -> None:
