@@ -23,6 +23,7 @@ add_subdirectory(job)
 add_subdirectory(actors)
 add_subdirectory(api)
 include(cmake/cuda.cmake)
+include(cmake/arrow.cmake)
 include(cmake/install.cmake)
 
 if(TROUPE_TESTS)

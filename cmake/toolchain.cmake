@@ -45,8 +45,8 @@ function(troupe_folder name)
   cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/api/library/[^/]*$")
-  # What needs NVIDIA's libraries goes into the module that cmake/cuda.cmake builds.
-  file(GLOB_RECURSE module_sources CONFIGURE_DEPENDS cuda/*.cpp nccl/*.cpp)
+  # What needs NVIDIA's or Arrow's libraries goes into the modules that cuda.cmake and arrow.cmake build.
+  file(GLOB_RECURSE module_sources CONFIGURE_DEPENDS cuda/*.cpp nccl/*.cpp arrow/*.cpp)
   list(REMOVE_ITEM sources ${module_sources})
   add_library(troupe_${name} STATIC ${sources})
   troupe_unite(troupe_${name})

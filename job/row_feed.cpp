@@ -17,6 +17,7 @@ GivenSettings settings_for_feeding(GivenSettings given) {
       throw InputError("{} (from {}) does not suit fed rows: {}", name, given.at(name).origin, reason);
   };
   refuse_if(!settings.dataset_name.empty(), "dataset_name", "they take its place, so leave it out");
+  refuse_if(!settings.dataset_mixture.empty(), "dataset_mixture", "they take its place, so leave it out");
   refuse_if(settings.train_sampling_strategy != "sequential", "train_sampling_strategy",
             "they keep their order, so shuffle them before feeding");
   refuse_if(settings.packing, "packing", "it needs all rows at once, so turn it off");

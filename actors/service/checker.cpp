@@ -1,11 +1,15 @@
 #include "actors/service/checker.hpp"
 
 #include "actors/service/setting_uses.hpp"
+#include "actors/service/sweep.hpp"
+#include "config/compat/mixture.hpp"
 #include "config/mesh.hpp"
 #include "config/rate_schedule.hpp"
 #include "config/resolution.hpp"
 #include "core/text_encoding.hpp"
+#include "io/data/files/file_listing.hpp"
 #include "io/input_file.hpp"
+#include "job/setup/job_data.hpp"
 #include "model/families/families.hpp"
 
 namespace troupe::service {
@@ -105,6 +109,31 @@ class JobCheck {
     return !(may_look && is_there(directory_ / text)) && !is_there(host_.working_folder / text);
   }
 
+  fs::path anchored(std::string_view setting, const std::string& text, Use use) const {
+    const fs::path path = directory_ / text;
+    // The refusal must not tell where a link outside leads.
+    if (const fs::path base = use == Use::data ? glob_base(path) : path;
+        is_confined_ && !host_.confinement.can_read(base))
+      host_.confinement.check_readable(setting, base);
+    fs::path fixed = use == Use::writes ? resolved(path) : path;
+    if (as_utf8(fixed.string()) != fixed.string())
+      throw InputError("{} {} is not UTF-8; rename it", setting, fixed.string());
+    return fixed;
+  }
+
+  std::string anchored_datasets(std::string_view setting, const std::string& text) const {
+    const auto anchor = [&](std::vector<std::string> names) {
+      for (std::string& name : names) {
+        if (!could_be_on_hub(name) || !names_the_hub(name)) name = anchored(setting, name, Use::data);
+      }
+      return names;
+    };
+    if (setting != "dataset_mixture") return data_names_text(anchor(data_names_in(text)));
+    Mixture mixture = read_mixture("dataset_mixture", {text, "the job"}, as_named);
+    for (DataSet& set : mixture.sets) set.names = anchor(set.names);
+    return mixture.text();
+  }
+
   // What a job writes to is fixed now, so that two names of one folder are seen to clash.
   void anchor_paths(const Settings& settings) {
     for (const Declaration& setting : declarations()) {
@@ -112,15 +141,10 @@ class JobCheck {
       const std::string text = setting.text_in(settings);
       if (use == Use::nothing || text.empty() || (use == Use::reads_or_hub && names_the_hub(text))) continue;
       if (setting.name == "resume_from_checkpoint" && text == "latest") continue;
-      const fs::path path = directory_ / text;
-      // The refusal must not tell where a link outside leads.
-      if (is_confined_ && !host_.confinement.can_read(path))
-        host_.confinement.check_readable(setting.name, path);
       GivenValue& value =
           given_.try_emplace(std::string(setting.name), GivenValue{"", service_origin}).first->second;
-      value.text = use == Use::writes ? resolved(path) : path;
-      if (as_utf8(value.text) != value.text)
-        throw InputError("{} {} is not UTF-8; rename it", setting.name, value.text);
+      value.text = use == Use::data ? anchored_datasets(setting.name, text)
+                                    : anchored(setting.name, text, use).string();
     }
   }
 
@@ -137,15 +161,18 @@ class JobCheck {
   }
 
   static void check_inputs(const Settings& settings) {
-    if (settings.dataset_name.empty())
-      throw InputError("dataset_name is missing; give a file of rows or a folder of them");
+    if (!settings.has_training_data())
+      throw InputError("dataset_name is missing; give data files, a folder or a dataset on the hub");
     for (const Declaration& setting : declarations()) {
       const std::optional<Use> use = use_of(setting);
-      const std::string text = setting.text_in(settings);
-      if ((use != Use::reads && use != Use::reads_or_hub) || !text.starts_with('/')) continue;
-      if (!is_present(text))
-        throw InputError("{} {} is neither a file nor a folder on the service's host", setting.name, text);
-      check_is_plain(setting.name, text);
+      if (use != Use::reads && use != Use::reads_or_hub && use != Use::data) continue;
+      for (const std::string& name :
+           use == Use::data ? datasets_in(setting, settings) : std::vector{setting.text_in(settings)}) {
+        if (!name.starts_with('/')) continue;
+        if (!is_present(use == Use::data ? glob_base(name) : fs::path(name)))
+          throw InputError("{} {} is neither a file nor a folder on the service's host", setting.name, name);
+        check_is_plain(setting.name, name);
+      }
     }
   }
 
@@ -173,10 +200,10 @@ CheckedJob check_job(const message::Submit& submit, const JobHost& host) {
 }
 
 void Checker::on(message::Check check) const {
-  std::optional<CheckedJob> job;
+  std::optional<CheckedSubmission> checked;
   responder_.attempt(
-      check.submit.asker, [&] { job = check_job(check.submit, host_); }, "invalid_job");
-  scheduler_.send(message::Checked{check.checker, std::move(check.submit), std::move(job)});
+      check.submit.asker, [&] { checked = check_submission(check.submit, host_); }, "invalid_job");
+  scheduler_.send(message::Checked{check.checker, std::move(check.submit), std::move(checked)});
 }
 
 }  // namespace troupe::service

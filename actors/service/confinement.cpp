@@ -8,7 +8,9 @@
 
 #include "actors/service/responder.hpp"
 #include "actors/service/setting_uses.hpp"
+#include "io/data/files/file_listing.hpp"
 #include "io/input_file.hpp"
+#include "job/setup/job_data.hpp"
 
 namespace troupe::service {
 namespace {
@@ -133,7 +135,26 @@ void Confinement::check_readable(std::string_view what, const fs::path& path) co
   Inspection(what, readable_, "read").run(path);
 }
 
+// A glob, a card and save_to_disk's files can only choose among what lies under the folder that is checked.
+void Confinement::check_dataset(std::string_view setting, const std::string& name) const {
+  if (is_present(name) || !could_be_on_hub(name)) return check_readable(setting, glob_base(name));
+  if (allows_hub_) return;
+  throw Refusal(
+      "forbidden",
+      "{} {} is not a file or a folder, and this service fetches no datasets from the hub for TCP clients",
+      setting, name);
+}
+
 void Confinement::check(const Settings& settings) const {
+  if (settings.push_to_hub)
+    throw Refusal("forbidden",
+                  "push_to_hub would upload with the service's own token; pass --push_to_hub false");
+  for (const std::string& target : settings.report_to) {
+    if (target != "mlflow" && target != "wandb") continue;
+    throw Refusal("forbidden",
+                  "report_to {} would log with the service's own credentials; use tensorboard or none",
+                  target);
+  }
   if (settings.push_to_hub)
     throw Refusal("forbidden", "push_to_hub would upload with the service's token; set it to false over TCP");
   for (const Declaration& setting : declarations()) {
@@ -143,7 +164,9 @@ void Confinement::check(const Settings& settings) const {
       throw Refusal("forbidden", "{} cannot be set over TCP; leave it out", setting.name);
     if (!use || use == Use::nothing || text.empty()) continue;
     if (setting.name == "resume_from_checkpoint" && text == "latest") continue;
-    if (use == Use::writes) {
+    if (use == Use::data) {
+      for (const std::string& name : datasets_in(setting, settings)) check_dataset(setting.name, name);
+    } else if (use == Use::writes) {
       Inspection(setting.name, writable_, "write").run(text);
     } else if (use == Use::reads || text.starts_with('/') || is_present(text)) {
       check_readable(setting.name, text);

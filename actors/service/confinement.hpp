@@ -28,6 +28,8 @@ class Confinement {
   void check_readable(std::string_view what, const std::filesystem::path& path) const;
 
  private:
+  void check_dataset(std::string_view setting, const std::string& name) const;
+
   std::vector<std::filesystem::path> writable_;
   std::vector<std::filesystem::path> readable_;  // Includes the writable folders.
   bool allows_hub_;

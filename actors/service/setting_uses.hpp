@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "config/data_sets.hpp"
 #include "config/declarations.hpp"
 
 namespace troupe::service {
@@ -14,6 +15,7 @@ enum class Use {
   nothing,
   reads,         // A file or a folder.
   reads_or_hub,  // A file, a folder or a name on the hub.
+  data,          // Datasets, each a file, a folder, a glob or a name on the hub.
   writes,
 };
 
@@ -25,8 +27,8 @@ inline std::optional<Use> use_of(const Declaration& setting) {
   const auto is_among = [&](std::initializer_list<std::string_view> names) {
     return std::find(names.begin(), names.end(), setting.name) != names.end();
   };
-  if (is_among({"dataset_name", "eval_dataset_name", "resume_from_checkpoint", "chat_template_path"}))
-    return Use::reads;
+  if (is_among({"dataset_name", "eval_dataset_name", "dataset_mixture"})) return Use::data;
+  if (is_among({"resume_from_checkpoint", "chat_template_path"})) return Use::reads;
   if (is_among({"model_name_or_path", "adapter_name_or_path"})) return Use::reads_or_hub;
   if (is_among({"output_dir", "logging_dir", "trace", "cache_dir"})) return Use::writes;
   // The service runs every job on one machine, so main_process_ip is never contacted.
@@ -37,7 +39,24 @@ inline std::optional<Use> use_of(const Declaration& setting) {
     return Use::nothing;
   if (is_among({"wandb_project", "wandb_entity", "wandb_run_group", "hub_model_id", "hub_revision"}))
     return Use::nothing;
+  // A config or a split only chooses among the files that lie under a dataset's folder.
+  if (is_among({"chat_template", "dataset_config", "dataset_revision", "dataset_train_split",
+                "dataset_test_split"}))
+    return Use::nothing;
+  // These act only with push_to_hub or a tracker, which a TCP client may not have.
+  if (is_among({"hub_model_id", "hub_revision", "wandb_project", "wandb_entity", "wandb_run_group"}))
+    return Use::nothing;
   return std::nullopt;
+}
+
+// The names in a setting whose use is `data`. Throws InputError.
+inline std::vector<std::string> datasets_in(const Declaration& setting, const Settings& settings) {
+  const std::string text = setting.text_in(settings);
+  if (setting.name != "dataset_mixture" || text.empty()) return data_names_in(text);
+  std::vector<std::string> names;
+  for (const DataSet& set : training_sets(settings))
+    names.insert(names.end(), set.names.begin(), set.names.end());
+  return names;
 }
 
 }  // namespace troupe::service

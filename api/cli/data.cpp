@@ -64,13 +64,13 @@ int64_t rows_to_show(std::string_view text) {
 
 void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows, ExaminedRows& findings) {
   const Settings settings = parse_settings(request.settings);
-  if (settings.dataset_name.empty())
-    throw InputError("dataset_name is missing; give the file or folder to show");
+  if (!settings.has_training_data())
+    throw InputError("dataset_name is missing; give the files, the folder or the hub dataset to show");
   const JobInputs inputs(settings, request,
                          {.scratch = request.environment.temporary_folder(), .need = Need::no_rows},
                          observer);
   DatasetRequest data = inputs.data_request(settings, Split::training, request, observer);
-  if (!settings.eval_dataset_name.empty()) {
+  if (!inputs.data.sources(Split::held_out).empty()) {
     findings.held_out = scan_dataset(inputs.data_request(settings, Split::held_out, request, observer),
                                      [](const auto&...) {});
     data.held_out_rows = findings.held_out->row_checksums;
@@ -93,14 +93,24 @@ void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows
 }
 
 Json to_json(const RowCounts& counts) {
-  return {{"format", counts.format},
-          {"rows", counts.rows},
-          {"tokens", counts.tokens},
-          {"targets", counts.targets},
-          {"truncated", counts.truncated},
-          {"no_target", counts.no_target},
-          {"left_out", counts.left_out},
-          {"no_end_token", counts.no_end_token ? Json(*counts.no_end_token) : Json()}};
+  Json result{{"format", counts.format},
+              {"rows", counts.rows},
+              {"tokens", counts.tokens},
+              {"targets", counts.targets},
+              {"truncated", counts.truncated},
+              {"no_target", counts.no_target},
+              {"left_out", counts.left_out},
+              {"no_end_token", counts.no_end_token ? Json(*counts.no_end_token) : Json()}};
+  if (!counts.is_of_mixture()) return result;
+  for (const SourceCounts& source : counts.sources) {
+    result["sets"].push_back({{"name", source.name},
+                              {"format", source.format},
+                              {"rows_in_files", source.rows_in_files},
+                              {"rows", source.rows},
+                              {"tokens", source.tokens},
+                              {"targets", source.targets}});
+  }
+  return result;
 }
 
 Json to_json(const ExaminedRows& findings) {
@@ -139,6 +149,7 @@ std::string heading_of(const ShownRow& shown, const std::optional<Classes>& clas
 void print(std::string_view title, const RowCounts& counts) {
   fmt::print("{}{} rows, read as {}\n  {} tokens, with {} targets\n  {}\n", title, counts.rows, counts.format,
              counts.tokens, counts.targets, counts.faults());
+  for (const std::string& line : lines_on_sources(counts)) fmt::print("  {}\n", printable(line));
 }
 
 void print(const ExaminedRows& findings, Marks marks) {

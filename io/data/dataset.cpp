@@ -1,15 +1,15 @@
 #include "io/data/dataset.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <exception>
 #include <map>
 
-#include "config/settings.hpp"
+#include "config/data_sets.hpp"
 #include "core/cpu/thread_pool.hpp"
 #include "core/error.hpp"
 #include "io/checksum.hpp"
-#include "io/data/files/data_files.hpp"
-#include "io/data/files/record_reader.hpp"
 #include "io/data/formats/row_encoder.hpp"
 #include "io/data/formats/row_formats.hpp"
 
@@ -47,25 +47,20 @@ std::string_view words_for(LeftOut reason) {
 class Conversion {
  public:
   Conversion(const DatasetRequest& request, const RowVisitor& visit)
-      : request_(request),
-        visit_(visit),
-        encoder_(request),
-        files_(files_of(request)),
-        reader_(open_records(request)),
-        pool_(request.threads),
-        is_target_(request.vocabulary_size) {}
+      : request_(request), visit_(visit), pool_(request.threads), is_target_(request.vocabulary_size) {}
 
   RowCounts run() && {
-    for (std::vector<Task> tasks = read_round(); !tasks.empty(); tasks = read_round()) {
-      encode(tasks);
-      for (const Task& task : tasks) pass_on(task);
-      if (request_.on_progress) request_.on_progress(reader_.bytes_done(), reader_.bytes_total());
+    for (const DataSource& source : request_.sources) bytes_total_ += bytes_of(source);
+    for (const DataSource& source : request_.sources) add(source);
+    if (counts_.rows == 0) {
+      throw InputError(
+          "the mixture has no rows, as each weight takes less than one row of {}; raise a weight",
+          request_.name());
     }
-    TROUPE_ASSERT(counts_.rows > 0);  // The reader refuses a file without rows.
-    counts_.format = encoder_.format();
+    counts_.format = formats();
     counts_.no_target = dropped_.rows;
-    if (!encoder_.knows_end_token()) counts_.no_end_token.reset();
-    encoder_.name_special_targets(is_target_, counts_);
+    if (!namer_->knows_end_token()) counts_.no_end_token.reset();
+    namer_->name_special_targets(is_target_, counts_);
     std::ranges::sort(counts_.row_checksums);
     counts_.objection = objection();
     if (!counts_.objection && request_.on_warning) warn();
@@ -73,12 +68,44 @@ class Conversion {
   }
 
  private:
-  std::vector<Task> read_round() {
+  static int64_t bytes_of(const DataSource& source) {
+    int64_t bytes = 0;
+    for (const std::filesystem::path& file : source.files) bytes += File(file, File::Mode::read).size();
+    return bytes;
+  }
+
+  void add(const DataSource& source) {
+    auto encoder = std::make_unique<RowEncoder>(request_, source);
+    SourceRecords records(request_, source, encoder->columns());
+    encoder->choose_format(records.first());
+    records.read_only(encoder->columns_read());
+    const SourceCounts before{.rows = counts_.rows, .tokens = counts_.tokens, .targets = counts_.targets};
+    for (std::vector<Task> tasks = read_round(records); !tasks.empty(); tasks = read_round(records)) {
+      encode(*encoder, tasks);
+      for (const Task& task : tasks) pass_on(task);
+      if (request_.on_progress) request_.on_progress(bytes_before_ + records.bytes_done(), bytes_total_);
+    }
+    bytes_before_ += bytes_of(source);
+    counts_.sources.push_back({source.name, encoder->format(), records.rows_passed(),
+                               counts_.rows - before.rows, counts_.tokens - before.tokens,
+                               counts_.targets - before.targets});
+    if (!namer_ || !namer_->has_tokenizer()) namer_ = std::move(encoder);
+  }
+
+  std::string formats() const {
+    std::vector<std::string> words;
+    for (const SourceCounts& source : counts_.sources) {
+      if (std::ranges::count(words, source.format) == 0) words.push_back(source.format);
+    }
+    return fmt::format("{}", fmt::join(words, "; "));
+  }
+
+  std::vector<Task> read_round(SourceRecords& records) {
     std::vector<Task> tasks;
     const size_t threads = pool_.threads();
     try {
       for (size_t bytes = 0; bytes < threads * round_bytes_per_thread || tasks.size() < threads;) {
-        std::optional<Record> record = reader_.next();
+        std::optional<Record> record = records.next();
         if (!record) break;
         bytes += record->json.size() + sizeof(Task);
         tasks.push_back({std::move(*record)});
@@ -89,13 +116,12 @@ class Conversion {
     return tasks;
   }
 
-  void encode(std::vector<Task>& tasks) {
-    if (counts_.rows == 0 && !tasks.front().error) encoder_.choose_format(tasks.front().record);
+  void encode(const RowEncoder& encoder, std::vector<Task>& tasks) {
     pool_.for_each(std::ssize(tasks), [&](int64_t index) {
       Task& task = tasks[index];
       if (task.error) return;
       try {
-        task.row = encoder_.encode(task.record);
+        task.row = encoder.encode(task.record);
       } catch (const InputError&) {
         task.error = std::current_exception();
       }
@@ -189,15 +215,18 @@ class Conversion {
           fmt::format("cut {} of {} rows to the model's context of {} tokens, the first at {}", cut_.rows,
                       counts_.rows, request_.max_length, cut_.first_place));
     }
-    for (const std::filesystem::path& file : files_.passed_over)
-      request_.on_warning(fmt::format("left out {}, which is named for another split", file.string()));
+    for (const SourceCounts& source : counts_.sources) {
+      if (source.rows == 0)
+        request_.on_warning(
+            fmt::format("the weight of {} takes none of its {} rows", source.name, source.rows_in_files));
+    }
   }
 
   const DatasetRequest& request_;
   const RowVisitor& visit_;
-  RowEncoder encoder_;
-  const DataFiles files_;
-  RecordReader reader_;
+  std::unique_ptr<RowEncoder> namer_;  // Of the special tokens: a source's that has a tokenizer, if any has.
+  int64_t bytes_total_ = 0;
+  int64_t bytes_before_ = 0;  // The current source.
   ThreadPool pool_;
   std::vector<bool> is_target_;  // By id.
   RowCounts counts_{.no_end_token = 0};
@@ -209,28 +238,10 @@ class Conversion {
 
 }  // namespace
 
-DataFiles files_of(const DatasetOptions& options) {
-  if (options.continues_format_1) return find_data_files(options.path, Split::all);
-  DataFiles files = find_data_files(options.path, options.split);
-  if (options.held_out_path.empty()) return files;
-  for (const std::filesystem::path& held_out :
-       find_data_files(options.held_out_path, Split::held_out).taken) {
-    for (const std::filesystem::path& file : files.taken) {
-      if (std::error_code gone; !std::filesystem::equivalent(file, held_out, gone)) continue;
-      throw InputError(
-          "{} is in both dataset_name and eval_dataset_name, so its rows would not be held out; name other "
-          "rows, "
-          "or hold some out with eval_split",
-          held_out.string());
-    }
-  }
-  return files;
-}
-
-RecordReader open_records(const DatasetRequest& request) {
-  std::vector<std::string> named{request.text_field.empty() ? "text" : request.text_field};
-  for (const auto& pair : parse_column_names(request.columns)) named.push_back(pair.second);
-  return RecordReader(files_of(request).taken, std::move(named));
+std::string DatasetOptions::name() const {
+  std::string names;
+  for (const DataSource& source : sources) names += (names.empty() ? "" : ", ") + source.name;
+  return names;
 }
 
 uint64_t EncodedRow::checksum() const {
@@ -245,23 +256,22 @@ std::string RowCounts::faults() const {
 }
 
 DatasetOptions options_for(const Settings& settings, Split split, int64_t context) {
-  const bool trains = split == Split::training;
-  return {.path = trains ? settings.dataset_name : settings.eval_dataset_name,
-          .split = split,
-          .held_out_path = trains ? settings.eval_dataset_name : "",
-          .template_origin = settings.chat_template_path,
-          .max_length = settings.max_length.value_or(context),
-          .max_length_is_context = !settings.max_length,
-          .text_field = settings.dataset_text_field,
-          .columns = settings.dataset_columns,
-          .ignored_columns = settings.dataset_ignore_columns,
-          .completion_only_loss = settings.completion_only_loss,
-          .assistant_only_loss = settings.assistant_only_loss,
-          .allow_dropped_content = settings.allow_dropped_content};
+  return {
+      .mixture_seed = mixture_seed(settings),
+      .split = split,
+      .template_origin = settings.chat_template.empty() ? settings.chat_template_path : "in chat_template",
+      .max_length = settings.max_length.value_or(context),
+      .max_length_is_context = !settings.max_length,
+      .text_field = settings.dataset_text_field,
+      .columns = settings.dataset_columns,
+      .ignored_columns = settings.dataset_ignore_columns,
+      .completion_only_loss = settings.completion_only_loss,
+      .assistant_only_loss = settings.assistant_only_loss,
+      .allow_dropped_content = settings.allow_dropped_content};
 }
 
 RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit) {
-  TROUPE_ASSERT(request.vocabulary_size > 0 && request.max_length > 0);
+  TROUPE_ASSERT(request.vocabulary_size > 0 && request.max_length > 0 && !request.sources.empty());
   return Conversion(request, visit).run();
 }
 

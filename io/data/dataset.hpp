@@ -9,6 +9,7 @@
 
 #include "io/data/batches/row_places.hpp"
 #include "io/data/batches/token_store.hpp"
+#include "io/data/data_source.hpp"
 #include "io/data/files/data_files.hpp"
 
 namespace troupe {
@@ -20,13 +21,17 @@ struct Classes {
   std::vector<std::string> names;  // By id.
   int64_t token_types = 1;         // How many the model has embeddings for.
   bool labels_are_names = false;   // Otherwise the data's labels are ids.
+  bool rename_head = false;        // The names are new, but stand for the classes of the model's head.
 };
 
 // All that decides a dataset's tokens, beside its files and the tokenizer's. Keep token_cache.cpp in step.
 struct DatasetOptions {
-  std::filesystem::path path;  // A file, or a folder of files.
+  // Those of the sources, for messages.
+  std::string name() const;
+
+  std::vector<DataSource> sources;  // Their rows follow each other. There is none if rows are fed.
+  int64_t mixture_seed = 0;
   Split split = Split::training;
-  std::filesystem::path held_out_path;  // Training may share no file with this path.
   std::vector<uint64_t> held_out_rows;  // Sorted checksums of the rows that training must not have.
   std::string template_origin;  // The file that the model folder's chat template is a copy of, if any.
   int64_t vocabulary_size = 0;
@@ -53,6 +58,7 @@ struct DatasetRequest : DatasetOptions {
   // Each may be empty.
   std::function<void(int64_t bytes_done, int64_t bytes_total)> on_progress;
   std::function<void(const std::string& message)> on_warning;
+  std::filesystem::path arrow_module;
 };
 
 // Why a row is not trained on, though it has tokens to predict.
@@ -77,6 +83,16 @@ struct EncodedRow {
   uint64_t checksum() const;
 };
 
+// What one source added to the RowCounts.
+struct SourceCounts {
+  std::string name;
+  std::string format;
+  int64_t rows_in_files = 0;
+  int64_t rows = 0;  // Those that its weight chose.
+  int64_t tokens = 0;
+  int64_t targets = 0;
+};
+
 // What reading a dataset found. Keep the list of fields in token_cache.cpp in step.
 struct RowCounts {
   std::string format;  // What the rows were taken for, in words.
@@ -96,16 +112,18 @@ struct RowCounts {
   std::optional<int32_t> eos_target;    // The tokenizer's EOS id, if it is trained.
   std::vector<uint64_t> row_checksums;  // Of a held-out set, sorted.
   bool differs_from_format_1 = false;
+  std::vector<SourceCounts> sources;
+
+  // Whether the rows are other than all those of one source.
+  bool is_of_mixture() const { return sources.size() > 1 || rows < sources.at(0).rows_in_files; }
 
   // "3 truncated, 0 with no target, 3 with no end token"
   std::string faults() const;
 };
 
-// The options that the settings decide. `context` is the longest row that the model takes.
+// The options that the settings decide, which leaves the sources. `context` is the longest row that the model
+// takes.
 DatasetOptions options_for(const Settings& settings, Split split, int64_t context);
-
-// Throws InputError if the held-out set shares one of the files.
-DataFiles files_of(const DatasetOptions& options);
 
 struct Dataset {
   TokenStore store;

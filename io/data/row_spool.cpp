@@ -70,7 +70,7 @@ bool RowSpool::take_up_earlier() {
 EncodedRow RowSpool::encode(std::string json, int64_t index, bool was_taken) {
   static const std::filesystem::path label = "fed rows";
   const Record record{std::move(json), &label, index + 1};
-  if (!has_format_) encoder_.emplace(request_).choose_format(record);
+  if (!has_format_) encoder_.emplace(request_, DataSource{}).choose_format(record);
   EncodedRow row = encoder_->encode(record, was_taken);
   // A row that an earlier job took must keep its place.
   if (was_taken || row.is_stored()) return row;

@@ -17,7 +17,7 @@ using nlohmann::json;
 
 template <class Options>
 auto option_fields(Options& o) {
-  return std::tie(o.path, o.split, o.held_out_path, o.held_out_rows, o.template_origin, o.vocabulary_size,
+  return std::tie(o.sources, o.mixture_seed, o.split, o.held_out_rows, o.template_origin, o.vocabulary_size,
                   o.positions, o.end_ids, o.max_length, o.max_length_is_context, o.text_field, o.columns,
                   o.ignored_columns, o.completion_only_loss, o.assistant_only_loss, o.allow_dropped_content,
                   o.continues_format_1, o.classes, o.ignores_labels);
@@ -30,8 +30,8 @@ auto key_fields(Question& q) {
 
 template <class Question>
 auto question_fields(Question& q) {
-  return std::tuple_cat(key_fields(q),
-                        std::tie(q.request.model_folder, q.request.threads, q.folder, q.program));
+  return std::tuple_cat(key_fields(q), std::tie(q.request.model_folder, q.request.threads,
+                                                q.request.arrow_module, q.folder, q.program));
 }
 
 template <class Answer>
@@ -40,8 +40,23 @@ auto answer_fields(Answer& a) {
   return std::tie(a.key, a.is_new, a.error, a.warnings, a.classes, a.places, a.store_checksum, c.format,
                   c.rows, c.tokens, c.targets, c.truncated, c.no_target, c.left_out, c.no_end_token,
                   c.longest, c.longest_place, c.end_targets, c.added_targets, c.eos_target, c.row_checksums,
-                  c.differs_from_format_1);
+                  c.differs_from_format_1, c.sources);
 }
+
+template <class Source>
+auto source_fields(Source& s) {
+  return std::tie(s.name, s.files, s.columns, s.weight, s.is_test_split);
+}
+
+template <class Counts>
+auto source_count_fields(Counts& c) {
+  return std::tie(c.name, c.format, c.rows_in_files, c.rows, c.tokens, c.targets);
+}
+
+template <class... Fields>
+json encoded_fields(const std::tuple<Fields&...>& fields);
+template <class... Fields>
+void decode_fields_of(const json& list, const std::tuple<Fields&...>& fields);
 
 template <class T>
 json encoded(const T& field) {
@@ -49,7 +64,20 @@ json encoded(const T& field) {
 }
 json encoded(const fs::path& path) { return path.string(); }
 json encoded(const Classes& classes) {
-  return json::array({classes.names, classes.token_types, classes.labels_are_names});
+  return json::array({classes.names, classes.token_types, classes.labels_are_names, classes.rename_head});
+}
+json encoded(const std::vector<fs::path>& paths) {
+  return std::vector<std::string>(paths.begin(), paths.end());
+}
+json encoded(const std::vector<DataSource>& sources) {
+  json list = json::array();
+  for (const DataSource& source : sources) list.push_back(encoded_fields(source_fields(source)));
+  return list;
+}
+json encoded(const std::vector<SourceCounts>& sources) {
+  json list = json::array();
+  for (const SourceCounts& source : sources) list.push_back(encoded_fields(source_count_fields(source)));
+  return list;
 }
 template <class T>
 json encoded(const std::optional<T>& field) {
@@ -61,35 +89,54 @@ void decode_into(T& field, const json& value) {
   value.get_to(field);
 }
 void decode_into(fs::path& path, const json& value) { path = value.get<std::string>(); }
-void decode_into(Classes& classes, const json& value) { classes = {value.at(0), value.at(1), value.at(2)}; }
+void decode_into(Classes& classes, const json& value) {
+  classes = {value.at(0), value.at(1), value.at(2), value.at(3)};
+}
+void decode_into(std::vector<fs::path>& paths, const json& list) {
+  for (const json& path : list) decode_into(paths.emplace_back(), path);
+}
+void decode_into(std::vector<DataSource>& sources, const json& list) {
+  for (const json& source : list) decode_fields_of(source, source_fields(sources.emplace_back()));
+}
+void decode_into(std::vector<SourceCounts>& sources, const json& list) {
+  for (const json& source : list) decode_fields_of(source, source_count_fields(sources.emplace_back()));
+}
 template <class T>
 void decode_into(std::optional<T>& field, const json& value) {
   if (!value.is_null()) decode_into(field.emplace(), value);
+}
+
+template <class... Fields>
+json encoded_fields(const std::tuple<Fields&...>& fields) {
+  return std::apply([](const auto&... field) { return json::array({encoded(field)...}); }, fields);
+}
+
+template <class... Fields>
+void decode_fields_of(const json& list, const std::tuple<Fields&...>& fields) {
+  size_t next = 0;
+  std::apply([&](auto&... field) { (decode_into(field, list.at(next++)), ...); }, fields);
 }
 
 // msgpack, since paths need not be UTF-8.
 template <class... Fields>
 std::string encode_fields(const std::tuple<Fields&...>& fields) {
   std::string bytes;
-  json::to_msgpack(std::apply([](const auto&... field) { return json::array({encoded(field)...}); }, fields),
-                   bytes);
+  json::to_msgpack(encoded_fields(fields), bytes);
   return bytes;
 }
 
 template <class... Fields>
 void decode_fields(std::string_view bytes, const std::tuple<Fields&...>& fields) {
-  const json list = json::from_msgpack(bytes);
-  size_t next = 0;
-  std::apply([&](auto&... field) { (decode_into(field, list.at(next++)), ...); }, fields);
+  decode_fields_of(json::from_msgpack(bytes), fields);
 }
 
-std::string stamps_of(const DataFiles& files) {
+std::string stamps_of(const std::vector<fs::path>& files) {
   std::string stamps;
-  for (const fs::path& file : files.taken) stamps += File(file, File::Mode::read).stamp();
+  for (const fs::path& file : files) stamps += File(file, File::Mode::read).stamp();
   return stamps;
 }
 
-std::string key_of(const DataQuestion& question, const DataFiles& files) {
+std::string key_of(const DataQuestion& question, const std::vector<fs::path>& files) {
   const DatasetRequest& request = question.request;
   uint64_t key = checksum_of_text(encode_fields(key_fields(question)));
   const auto add = [&](std::string_view text) { key = checksum_of_text(text, key); };
@@ -101,10 +148,8 @@ std::string key_of(const DataQuestion& question, const DataFiles& files) {
   // A tokenizer takes its defaults from there.
   if (is_file(request.model_folder / "config.json"))
     add(read_input_file(request.model_folder / "config.json"));
-  for (const fs::path& path : files.passed_over) add(path.string());
-  for (const fs::path& path : files.taken) {
+  for (const fs::path& path : files) {
     const File file(path, File::Mode::read);
-    add(path.string());
     add(checksum_text(checksum_of(file, [&] {
       if (request.on_progress) request.on_progress(0, file.size());
     })));
@@ -149,7 +194,9 @@ DataAnswer read_anew(const DataQuestion& question, const std::string& key) {
 }
 
 DataAnswer find_or_read(const DataQuestion& question) {
-  const DataFiles files = files_of(question.request);
+  std::vector<fs::path> files;
+  for (const DataSource& source : question.request.sources)
+    files.insert(files.end(), source.files.begin(), source.files.end());
   const std::string stamps = stamps_of(files);
   const std::string key = key_of(question, files);
   if (std::optional<DataAnswer> kept = look_up(question, key)) {
@@ -160,7 +207,7 @@ DataAnswer find_or_read(const DataQuestion& question) {
     DataAnswer found = read_anew(question, key);
     if (stamps_of(files) != stamps)
       throw InputError("{} changed while it was being read; start the job once it is written",
-                       question.request.path.string());
+                       question.request.name());
     const std::string bytes = found.encode();
     write_file(question.folder / (key + ".answer"), checksum_text(checksum_of_text(bytes)) + bytes);
     return found;
@@ -196,7 +243,7 @@ DataAnswer answer(const DataQuestion& question) {
     return {.error = error.what()};
   } catch (const RunError& error) {
     return {.error = fmt::format("cannot keep the tokens of {} in output_dir, at 8 bytes each: {}",
-                                 question.request.path.string(), error.what())};
+                                 question.request.name(), error.what())};
   }
 }
 

@@ -55,13 +55,6 @@ bool is_name_part(const std::string& part) {
          !has("..") && !is_edge(part.front()) && !is_edge(part.back());
 }
 
-// "name" or "owner/name", in the characters that the hub allows.
-bool is_hub_name(const std::string& name) {
-  const size_t slash = name.find('/');
-  return is_name_part(name.substr(0, slash)) &&
-         (slash == std::string::npos || is_name_part(name.substr(slash + 1)));
-}
-
 [[noreturn]] void refuse_pickled_adapter(const std::string& adapter, bool is_folder) {
   const std::string folder = is_folder ? adapter : "converted";
   throw InputError(
@@ -72,10 +65,6 @@ bool is_hub_name(const std::string& name) {
       adapter, pickled_adapter_name, folder,
       is_folder ? "" : fmt::format("  hf download {} --local-dir {}\n", adapter, folder),
       adapter_kind.weights);
-}
-
-void warn(const HubRequest& request, const std::string& message) {
-  if (request.on_warning) request.on_warning(message);
 }
 
 // The first needed file that the snapshot lacks. Weights are fetched last, so they vouch for the rest.
@@ -172,17 +161,7 @@ class SnapshotDownload {
           "revision",
           file.name, request_.name_or_path, file.size, largest_input_file >> 20);
     }
-    bool has_warned = false;
-    const ModelCache::Lock lock = cache_.lock(file.etag, [&] {
-      if (!std::exchange(has_warned, true))
-        warn(request_, fmt::format("waiting for another process to download {} of {}", file.name,
-                                   request_.name_or_path));
-      if (request_.on_waiting) request_.on_waiting();
-    });
-    const fs::path blob = cache_.blob(file.etag);
-    if (!fs::exists(blob) || fs::file_size(blob) != static_cast<uintmax_t>(file.size))
-      remote_.download(file, blob);
-    cache_.link(commit_, file.name, file.etag);
+    remote_.store(file, cache_);
   }
 
   const Kind& kind_;
@@ -209,33 +188,11 @@ fs::path fetch_named(const Kind& kind, const HubRequest& request, const HubSetti
         model, settings.cache.string(), *missing, *settings.offline_variable);
   }
 
-  const auto fall_back = [&](const std::string& failure, std::string_view way_out) {
-    if (missing) throw InputError("{}. {}", failure, way_out);
-    warn(request, failure + ". Using the cached copy, which may be out of date");
-    return cache.snapshot(*commit);
-  };
-  const auto fall_back_unwritten = [&](const std::string& reason) {
-    return fall_back(fmt::format("cannot keep {} in {}: {}", model, settings.cache.string(), reason),
-                     "Free some space, or set HF_HUB_CACHE to a folder that you can write");
-  };
-  try {
-    // With a copy at hand, a hub that does not answer is not worth waiting for.
-    return SnapshotDownload(kind, request, settings, environment)
-        .run(missing ? RemoteModel::usual_attempts : 1);
-  } catch (const AccessRefused& error) {
-    // A gated model is often fetched once, on a machine that has the token.
-    if (missing) throw;
-    return fall_back(error.what(), "");
-  } catch (const NetworkError& error) {
-    return fall_back(fmt::format("cannot download {} from {}: {}", model, settings.endpoint, error.what()),
-                     error.wait().count() > 0
-                         ? "Run again later, or name a folder"
-                         : "Check the network and run again, which resumes the download, or name a folder");
-  } catch (const fs::filesystem_error& error) {
-    return fall_back_unwritten(error.code().message());
-  } catch (const RunError& error) {
-    return fall_back_unwritten(error.what());
-  }
+  fs::path folder;
+  const bool is_fresh = download_or_fall_back(request, settings, !missing, [&](int first_attempts) {
+    folder = SnapshotDownload(kind, request, settings, environment).run(first_attempts);
+  });
+  return is_fresh ? folder : cache.snapshot(*commit);
 }
 
 fs::path find_or_fetch(const Kind& kind, const HubRequest& request, const Environment& environment) {
@@ -257,6 +214,12 @@ fs::path find_or_fetch(const Kind& kind, const HubRequest& request, const Enviro
 }
 
 }  // namespace
+
+bool is_hub_name(const std::string& name) {
+  const size_t slash = name.find('/');
+  return is_name_part(name.substr(0, slash)) &&
+         (slash == std::string::npos || is_name_part(name.substr(slash + 1)));
+}
 
 fs::path fetch_model(const HubRequest& request, const Environment& environment) {
   return find_or_fetch(model_kind, request, environment);

@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include <cerrno>
+#include <sstream>
 #include <system_error>
 #include <thread>
 
@@ -14,9 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name(std::string model) {
+std::string folder_name(std::string model, bool is_dataset) {
   if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
-  return "models--" + model;
+  return (is_dataset ? "datasets--" : "models--") + model;
 }
 
 // Has `make` write a file in a folder of its own under `parent`, then moves it to `path`.
@@ -42,8 +43,9 @@ bool is_hexadecimal(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-ModelCache::ModelCache(const fs::path& cache, const std::string& model)
-    : folder_(cache / folder_name(model)), locks_(cache / ".locks" / folder_name(model)) {}
+ModelCache::ModelCache(const fs::path& cache, const std::string& name, bool is_dataset)
+    : folder_(cache / folder_name(name, is_dataset)),
+      locks_(cache / ".locks" / folder_name(name, is_dataset)) {}
 
 std::optional<std::string> ModelCache::commit_of(const std::string& revision) const {
   if (is_commit(revision)) return revision;
@@ -85,6 +87,22 @@ void ModelCache::mark_absent(const std::string& commit, const std::string& file)
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
     // The mark only saves a request, and a cache that is whole may be read-only.
   }
+}
+
+std::optional<std::vector<std::string>> ModelCache::listing(const std::string& commit) const {
+  const fs::path path = folder_ / ".listings" / commit;
+  if (!is_file(path)) return std::nullopt;
+  std::istringstream names(read_input_file(path));
+  std::vector<std::string> files;
+  for (std::string name; std::getline(names, name, '\0');) files.push_back(name);
+  return files;
+}
+
+void ModelCache::set_listing(const std::string& commit, const std::vector<std::string>& files) const {
+  std::string names;
+  for (const std::string& name : files) names += name + '\0';
+  publish(folder_, folder_ / ".listings" / commit,
+          [&](const fs::path& staged) { write_file(staged, names); });
 }
 
 ModelCache::Lock ModelCache::lock(const std::string& etag, const std::function<void()>& on_wait) const {

@@ -1,8 +1,9 @@
-// One model's part of the Hugging Face cache, laid out as huggingface_hub lays it out:
+// One model's or dataset's part of the Hugging Face cache, laid out as huggingface_hub lays it out:
 //   blobs/ETAG               a file's contents, under this name only when whole
 //   snapshots/COMMIT/FILE    a link to a blob
 //   refs/REVISION            the commit that a branch or a tag last named
 //   .no_exist/COMMIT/FILE    records that the commit has no such file
+//   .listings/COMMIT         troupe's own: the names of a dataset's files, each followed by a zero byte
 #pragma once
 
 #include <filesystem>
@@ -10,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/claim_file.hpp"
 #include "core/file.hpp"
@@ -23,7 +25,7 @@ inline bool is_commit(std::string_view text) { return is_hexadecimal(text, 40); 
 // to stay inside their folders.
 class ModelCache {
  public:
-  ModelCache(const std::filesystem::path& cache, const std::string& model);
+  ModelCache(const std::filesystem::path& cache, const std::string& name, bool is_dataset = false);
 
   std::filesystem::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
@@ -36,6 +38,9 @@ class ModelCache {
 
   bool known_absent(const std::string& commit, const std::string& file) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
+
+  std::optional<std::vector<std::string>> listing(const std::string& commit) const;
+  void set_listing(const std::string& commit, const std::vector<std::string>& files) const;
 
   // The sole right to write a blob. huggingface_hub takes the same flock, and the claim file covers file
   // systems where flock does not work.

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "io/hub/model_cache.hpp"
 #include "io/hub/sha256.hpp"
 
 namespace troupe {
@@ -51,6 +50,19 @@ bool lacks_file(const HttpResponse& response) {
          response.header("x-error-code").value_or("EntryNotFound") == "EntryNotFound";
 }
 
+// The query of the URL in `Link: <URL>; rel="next"`. A mirror's link may lead to the hub itself, so its host
+// is not used.
+std::string next_page_query(const HttpResponse& response) {
+  const std::string links = response.header("link").value_or("");
+  const size_t relation = links.find("rel=\"next\"");
+  if (relation == std::string::npos) return "";
+  const size_t end = links.rfind('>', relation);
+  const size_t start = links.find('?', links.rfind('<', end));
+  if (end == std::string::npos || start > end)
+    throw NetworkError("the link to a listing's next page has no query", /*worth_retrying=*/false);
+  return links.substr(start, end - start);
+}
+
 }  // namespace
 
 RemoteModel::RemoteModel(const HubRequest& request, const HubSettings& settings,
@@ -69,6 +81,49 @@ Lookup RemoteModel::look_up(const std::string& revision, const std::string& file
       pause_or_give_up(error, ++failures, attempts);
     }
   }
+}
+
+void RemoteModel::read_pages(const std::string& route, int attempts,
+                             const std::function<void(const std::string&)>& on_page) {
+  constexpr int most_pages = 10'000;
+  constexpr size_t largest_page = 64 << 20;
+  std::string url = fmt::format("{}/api/{}/{}", settings_.endpoint, repository(), route);
+  for (int pages = 0, failures = 0; pages < most_pages;) {
+    try {
+      std::string body;
+      const auto on_body = [&](const HttpResponse&, std::string_view piece) {
+        if (body.append(piece).size() > largest_page)
+          throw NetworkError("a page of its listing is over the limit of 64 MiB", /*worth_retrying=*/false);
+      };
+      const HttpResponse response =
+          send({.url = url, .longest_silence = settings_.download_timeout, .on_body = on_body});
+      check_status(response, "the listing");
+      on_page(body);
+      const std::string query = next_page_query(response);
+      if (query.empty()) return;
+      url = url.substr(0, url.find('?')) + query;
+      ++pages;
+      failures = 0;
+      if (request_.on_waiting) request_.on_waiting();
+    } catch (const NetworkError& error) {
+      pause_or_give_up(error, ++failures, attempts);
+    }
+  }
+  throw NetworkError(fmt::format("its listing has more than the limit of {} pages", most_pages),
+                     /*worth_retrying=*/false);
+}
+
+void RemoteModel::store(const RemoteFile& file, const ModelCache& cache) {
+  bool has_warned = false;
+  const ModelCache::Lock lock = cache.lock(file.etag, [&] {
+    if (!std::exchange(has_warned, true) && request_.on_warning)
+      request_.on_warning(
+          fmt::format("waiting for another process to download {} of {}", file.name, request_.name_or_path));
+    if (request_.on_waiting) request_.on_waiting();
+  });
+  const fs::path blob = cache.blob(file.etag);
+  if (!fs::exists(blob) || fs::file_size(blob) != static_cast<uintmax_t>(file.size)) download(file, blob);
+  cache.link(file.commit, file.name, file.etag);
 }
 
 void RemoteModel::download(const RemoteFile& file, const fs::path& blob) {
@@ -101,8 +156,8 @@ void RemoteModel::download(const RemoteFile& file, const fs::path& blob) {
 }
 
 std::string RemoteModel::url_of(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, request_.name_or_path,
-                     escape_for_url(revision), escape_for_url(file, "/"));
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository(), escape_for_url(revision),
+                     escape_for_url(file, "/"));
 }
 
 // Follows redirects itself, so that the token is dropped for good at the first that leaves the hub.
@@ -155,15 +210,16 @@ void RemoteModel::check_status(const HttpResponse& response, const std::string& 
   }
   if (code == "GatedRepo" || response.status == 403) {
     throw AccessRefused(
-        "access to {0} is refused (HTTP {1}); if it is gated, accept its terms at {2}/{0}, and {3}", model,
-        response.status, settings_.endpoint, about_token);
+        "access to {0} is refused (HTTP {1}); if it is gated, accept its terms at {2}/{4}, and {3}", model,
+        response.status, settings_.endpoint, about_token, repository());
   }
   // To a stranger the hub gives a private model and a missing one the same answer.
   if (code == "RepoNotFound" || response.status == 401) {
     throw AccessRefused(
-        "{} is neither a folder nor a model that {} shows you (HTTP {}); check the spelling, and if the "
-        "model is private, {}",
-        model, settings_.endpoint, response.status, about_token);
+        "{0} is neither {1} nor a {2} that {3} shows you (HTTP {4}); check the spelling, and if the "
+        "{2} is private, {5}",
+        model, request_.is_dataset ? "a file or folder" : "a folder",
+        request_.is_dataset ? "dataset" : "model", settings_.endpoint, response.status, about_token);
   }
   throw InputError("{} answered HTTP {} for {} of {}; check HF_ENDPOINT, or try again later",
                    settings_.endpoint, response.status, file, model);
@@ -227,6 +283,38 @@ void RemoteModel::pause_or_give_up(const NetworkError& error, int failures, int 
   for (auto now = std::chrono::steady_clock::now(); now < end; now = std::chrono::steady_clock::now()) {
     if (request_.on_waiting) request_.on_waiting();
     std::this_thread::sleep_until(std::min(end, now + std::chrono::milliseconds(100)));
+  }
+}
+
+bool download_or_fall_back(const HubRequest& request, const HubSettings& settings, bool has_copy,
+                           const std::function<void(int first_attempts)>& download) {
+  const std::string& name = request.name_or_path;
+  const auto fall_back = [&](const std::string& failure, std::string_view way_out) {
+    if (!has_copy) throw InputError("{}. {}", failure, way_out);
+    if (request.on_warning) request.on_warning(failure + ". Using the cached copy, which may be out of date");
+    return false;
+  };
+  const auto fall_back_unwritten = [&](const std::string& reason) {
+    return fall_back(fmt::format("cannot keep {} in {}: {}", name, settings.cache.string(), reason),
+                     "Free some space, or set HF_HUB_CACHE to a folder that you can write");
+  };
+  try {
+    // With a copy at hand, a hub that does not answer is not worth waiting for.
+    download(has_copy ? 1 : RemoteModel::usual_attempts);
+    return true;
+  } catch (const AccessRefused& error) {
+    // What is gated is often fetched once, on a machine that has the token.
+    if (!has_copy) throw;
+    return fall_back(error.what(), "");
+  } catch (const NetworkError& error) {
+    return fall_back(fmt::format("cannot download {} from {}: {}", name, settings.endpoint, error.what()),
+                     error.wait().count() > 0
+                         ? "Run again later, or name a folder"
+                         : "Check the network and run again, which resumes the download, or name a folder");
+  } catch (const fs::filesystem_error& error) {
+    return fall_back_unwritten(error.code().message());
+  } catch (const RunError& error) {
+    return fall_back_unwritten(error.what());
   }
 }
 

@@ -1,4 +1,5 @@
-// One model on the hub: what its files are, and their bytes. Owns redirects, retries and the hub's refusals.
+// One model or dataset on the hub: what its files are, and their bytes. Owns redirects, retries and the hub's
+// refusals.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +13,7 @@
 #include "io/hub/http_client.hpp"
 #include "io/hub/hub.hpp"
 #include "io/hub/hub_settings.hpp"
+#include "io/hub/model_cache.hpp"
 
 namespace troupe {
 
@@ -33,7 +35,7 @@ class AccessRefused : public InputError {
   using InputError::InputError;
 };
 
-// look_up() and download() throw InputError if the hub refuses, and NetworkError once attempts run out.
+// Its members throw InputError if the hub refuses, and NetworkError once attempts run out.
 class RemoteModel {
  public:
   static constexpr int usual_attempts = 5;
@@ -43,11 +45,19 @@ class RemoteModel {
 
   Lookup look_up(const std::string& revision, const std::string& file, int attempts = usual_attempts);
 
-  // Carries on from the bytes in `blob`.incomplete, and renames that to `blob` once it is verified. The
-  // caller holds the blob's lock. Throws RunError if the disk is too full.
-  void download(const RemoteFile& file, const std::filesystem::path& blob);
+  // Puts the file into its commit's snapshot. Throws RunError if the disk is too full.
+  void store(const RemoteFile& file, const ModelCache& cache);
+
+  // Reads `route` under the dataset's part of the hub's API, and its further pages.
+  void read_pages(const std::string& route, int attempts,
+                  const std::function<void(const std::string&)>& on_page);
 
  private:
+  // Carries on from the bytes in `blob`.incomplete, and renames that to `blob` once it is verified. The
+  // caller holds the blob's lock.
+  void download(const RemoteFile& file, const std::filesystem::path& blob);
+
+  std::string repository() const { return (request_.is_dataset ? "datasets/" : "") + request_.name_or_path; }
   std::string url_of(const std::string& revision, const std::string& file) const;
   HttpResponse send(HttpRequest request);
   void check_status(const HttpResponse& response, const std::string& file) const;
@@ -60,5 +70,10 @@ class RemoteModel {
   const HubSettings& settings_;
   HttpClient client_;
 };
+
+// Calls `download` with the attempts for its first request, and returns true. If the hub or the cache fails
+// it, this warns and returns false where the cache `has_copy`, and otherwise throws InputError.
+bool download_or_fall_back(const HubRequest& request, const HubSettings& settings, bool has_copy,
+                           const std::function<void(int first_attempts)>& download);
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "io/chat/jinja/limits.hpp"
 #include "io/chat/template_files.hpp"
 #include "io/input_file.hpp"
 #include "io/tokenizer/description.hpp"
@@ -45,6 +46,24 @@ std::string read_template(const fs::path& path) {
   return text;
 }
 
+const std::string& checked_template(const Settings& settings) {
+  const std::string& text = settings.chat_template;
+  if (!settings.chat_template_path.empty())
+    throw InputError("chat_template and chat_template_path both give the chat template; drop one of them");
+  if (text.size() > static_cast<size_t>(jinja::max_template_bytes))
+    throw InputError("chat_template has {} bytes, and the limit is {}; shorten it", text.size(),
+                     jinja::max_template_bytes);
+  if (const size_t offset = tokenizer::find_invalid_utf8(text); offset != std::string::npos)
+    throw InputError("chat_template is not UTF-8 at byte {}; give it in UTF-8", offset + 1);
+  // A file's or a template's name would become the whole text of every row.
+  if (text.find("{{") == std::string::npos && text.find("{%") == std::string::npos)
+    throw InputError(
+        "chat_template is '{}', which is no Jinja template; give its text, or name a file in "
+        "chat_template_path",
+        tokenizer::excerpt(text));
+  return text;
+}
+
 std::string checked_token(const char* setting, const std::string& token) {
   if (token.empty()) throw InputError("{} has an empty token; remove it", setting);
   if (tokenizer::find_invalid_utf8(token) != std::string::npos)
@@ -76,10 +95,14 @@ class EditedTokenizer {
     for (const auto& [role, token] : roles) options_[role] = token;
   }
 
+  void set_template(std::string text) {
+    template_ = std::move(text);
+    options_.erase("chat_template");
+  }
+
   // As in TRL, a model's template comes with the tokens that it writes, and with its end token.
   void take_template(const fs::path& path) {
-    template_ = read_template(path);
-    options_.erase("chat_template");
+    set_template(read_template(path));
     if (!fs::is_directory(path)) return;
     const TokenizerConfig config(path);
     tokenizer::TokenRoles roles = config.named_tokens();
@@ -146,8 +169,9 @@ class EditedTokenizer {
 }  // namespace
 
 bool edits_tokenizer(const Settings& settings) {
-  return !settings.chat_template_path.empty() || !settings.eos_token.empty() || !settings.pad_token.empty() ||
-         !settings.add_tokens.empty() || !settings.add_special_tokens.empty();
+  return !settings.chat_template.empty() || !settings.chat_template_path.empty() ||
+         !settings.eos_token.empty() || !settings.pad_token.empty() || !settings.add_tokens.empty() ||
+         !settings.add_special_tokens.empty();
 }
 
 bool is_tokenizer_file(const std::string& name) {
@@ -180,6 +204,7 @@ void write_edited_tokenizer(const Settings& settings, const fs::path& source_fol
   // Loading it also vouches for the description.
   const tokenizer::TokenRoles roles = Tokenizer(source_folder).special_tokens();
   EditedTokenizer edited(source_folder, roles, TokenizerConfig(source_folder));
+  if (!settings.chat_template.empty()) edited.set_template(checked_template(settings));
   if (!settings.chat_template_path.empty()) edited.take_template(settings.chat_template_path);
   for (const std::string& token : settings.add_tokens) edited.add(checked_token("add_tokens", token));
   for (const std::string& token : settings.add_special_tokens)

@@ -32,6 +32,10 @@ bool changes_result(const Declaration& setting) {
   for (const std::string_view group : {"Model", "Layout", "Memory", "GPU", "Hosts", "Recovery", "Output"}) {
     if (setting.group == group) return false;
   }
+  for (const std::string_view name : {"dataset_mixture", "dataset_config", "dataset_revision",
+                                      "dataset_train_split", "dataset_test_split"}) {
+    if (setting.name == name) return false;
+  }
   return !setting.name.ends_with("_path") && !setting.name.ends_with("dataset_name") &&
          !setting.name.starts_with("allow_") && setting.name != "per_device_eval_batch_size";
 }
@@ -52,6 +56,10 @@ Changes changed_settings(const Manifest& checkpoint, const Settings& settings, b
     const auto before = checkpoint.settings.find(name);
     if (before == checkpoint.settings.end() || before->second == now) continue;
     if (only_for_result && !changes_result(*find_declaration(name))) continue;
+    if (name == "chat_template" || name == "dataset_mixture") {
+      changes.push_back(name);  // Their texts are too long to show.
+      continue;
+    }
     const auto shown = [](const std::string& text) { return text.empty() ? "its default" : text; };
     changes.push_back(fmt::format("{} from {} to {}", name, shown(before->second), shown(now)));
   }
@@ -105,6 +113,18 @@ Changes changed_batch(const Manifest& checkpoint, const Manifest& run) {
   if (checkpoint.drop_last != run.drop_last)
     changes.push_back(fmt::format("dataloader_drop_last from {} to {}", checkpoint.drop_last, run.drop_last));
   return changes;
+}
+
+// The flags that gave the checkpoint its global batch, where this job has others.
+std::string batch_flags_of(const Manifest& checkpoint, const Manifest& run) {
+  if (checkpoint.global_batch == run.global_batch) return "";
+  std::string flags;
+  for (const char* name : {"global_batch_size", "per_device_train_batch_size", "gradient_accumulation_steps",
+                           "num_processes", "tensor_parallel_size", "sequence_parallel_size"}) {
+    if (differ_in(checkpoint.settings, run.settings, name) && !checkpoint.settings.at(name).empty())
+      flags += fmt::format(" --{} {}", name, checkpoint.settings.at(name));
+  }
+  return flags.empty() ? "" : ". The run had" + flags;
 }
 
 void append(Changes& changes, const Changes& more) {
@@ -175,6 +195,7 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
       .drop_last = settings.dataloader_drop_last,
       .dynamic_loss_scale = settings.scales_loss_dynamically(),
       .dtype = std::string(name_of(settings.dtype()))};
+  if (packing_splits_rows(settings)) run.data["packing"] += " by " + settings.packing_strategy;
   if (inputs.fed) run.data = {{"rows", "those that an app feeds"}};
   for (const TensorInfo& tensor : inputs.parameters.tensors()) run.shapes[tensor.name] = tensor.shape;
   if (inputs.continues_format_1) run.data[Manifest::left_out_rows_key] = "kept in place";
@@ -184,6 +205,10 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
         checksum_of(std::as_bytes(inputs.rows->eval_rows()), inputs.rows->eval_store().fingerprint()));
   }
   return run;
+}
+
+std::optional<std::string> held_out_fingerprint(const Manifest& run) {
+  return run.inputs.contains(held_out_key) ? std::optional(run.inputs.at(held_out_key)) : std::nullopt;
 }
 
 std::optional<std::string> difference_from(const Manifest& checkpoint, const Settings& settings,
@@ -230,7 +255,8 @@ Cursor origin_in(const Manifest& checkpoint, const Manifest& run, const Settings
     const char* outcome =
         is_other_data ? "start on the new data from its beginning" : "go on from the same row";
     if (!settings.resume_with_changes)
-      throw InputError("{}. Undo that, or pass --resume_with_changes to {}", changed, outcome);
+      throw InputError("{}. Undo that, or pass --resume_with_changes to {}{}", changed, outcome,
+                       batch_flags_of(checkpoint, run));
     log.warn("{}; the run will {}", changed, outcome);
   }
   Changes named = changed_settings(checkpoint, settings, false);

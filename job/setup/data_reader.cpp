@@ -87,7 +87,7 @@ DataAnswer DataReader::ask_child(const DataQuestion& question) const {
   const std::stop_callback on_stop(request_.stop, [&] { child.kill(); });
   const std::string how = ended.get();
   if (request_.stop.stop_requested()) throw JobStopped();
-  if (!how.empty()) throw RunError("the process that read {} {}", question.request.path.string(), how);
+  if (!how.empty()) throw RunError("the process that read {} {}", question.request.name(), how);
   return DataAnswer::decode(contents_of(file));
 }
 

@@ -43,11 +43,14 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
 // The held-out rows come first, so that training can leave out its copies of them.
 void JobInputs::read_rows(const Settings& settings, const JobRequest& request, JobObserver& observer,
                           std::vector<TokenStore> stores) {
-  const auto report = [&](const RowCounts& found, const std::string& path) {
-    observer.log().info("Rows:   {} in {}, as {}: {}", found.rows, path, found.format, found.faults());
+  const auto report = [&](const RowCounts& found) {
+    observer.log().info("Rows:   {} in {}, as {}: {}", found.rows,
+                        found.sources.size() > 1 ? "the mixture" : found.sources[0].name, found.format,
+                        found.faults());
+    for (const std::string& line : lines_on_sources(found)) observer.log().info("Rows:     {}", line);
   };
   std::optional<Dataset> held_out;
-  if (!settings.eval_dataset_name.empty())
+  if (!data.sources(Split::held_out).empty())
     held_out = reader.read(data_request(settings, Split::held_out, request, observer));
   const bool trains = request.task == JobTask::train;
   if (trains && !fed) {
@@ -58,12 +61,12 @@ void JobInputs::read_rows(const Settings& settings, const JobRequest& request, J
     stores.push_back(std::move(training.store));
     places = std::move(training.places);
     counts = std::move(training.counts);
-    report(counts, settings.dataset_name);
+    report(counts);
   }
   if (held_out) {
     stores.push_back(std::move(held_out->store));
     held_out_differs_from_format_1 = held_out->counts.differs_from_format_1;
-    report(held_out->counts, settings.eval_dataset_name);
+    report(held_out->counts);
     if (held_out->counts.longest > counts.longest) {
       counts.longest = held_out->counts.longest;
       counts.longest_place = held_out->counts.longest_place;
@@ -86,7 +89,8 @@ void JobInputs::check_targets() const {
 }
 
 std::string JobInputs::advice_on_length(const Settings& settings) const {
-  if (settings.max_length || counts.longest <= settings.pack_length()) return "";
+  if (settings.max_length || packing_splits_rows(settings) || counts.longest <= settings.pack_length())
+    return "";
   return fmt::format(
       "\nNo row is cut unasked, and the longest, at {}, has {} tokens. --max_length {} would cut such rows",
       counts.longest_place, counts.longest, settings.pack_length());

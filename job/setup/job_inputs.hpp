@@ -37,10 +37,10 @@ struct JobInputs : JobModel {
 
   std::optional<GrowingStore> fed;  // If rows are fed. It is then the first store of `rows`.
   std::optional<RowOrder> rows;
-  // `places` and `counts` describe the rows of dataset_name.
+  // `places` and `counts` describe the training rows.
   RowPlaces places;
   RowCounts counts;
-  bool held_out_differs_from_format_1 = false;  // For the rows of eval_dataset_name.
+  bool held_out_differs_from_format_1 = false;
 
  private:
   void read_rows(const Settings& settings, const JobRequest& request, JobObserver& observer,

@@ -54,7 +54,7 @@ fs::path tokenizer_folder_of(const WeightSources& sources) {
 
 JobModel::JobModel(const Settings& settings, const JobRequest& request, const InputOptions& options,
                    JobObserver& observer)
-    : data(settings, request, observer, options.need),
+    : data(settings, request, observer, options.need, options.continues_format_1),
       finder(with_cache_dir(request.environment, settings.cache_dir), options.scratch, observer,
              request.stop),
       sources(find_sources(finder, settings, request, options.need)),
@@ -130,7 +130,7 @@ void JobModel::fit_labels(const Settings& settings, const JobRequest& request, J
     const std::vector<std::string> stored = classes_->names;
     classes_ = reader.find_classes(data_request(settings, Split::training, request, observer), stored,
                                    comes_with_head(config) && !settings.ignore_mismatched_sizes);
-    sources.new_head = classes_->names != stored;
+    sources.new_head = classes_->names != stored && !classes_->rename_head;
   }
   classes_->token_types = needs.token_types;
   config = with_labels(config, classes_->names);

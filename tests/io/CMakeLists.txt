@@ -1,1 +1,5 @@
 troupe_test_program(io_tests io "*.cpp;*/*.cpp;data/*/*.cpp" troupe_io found::httplib found::pcre2 ZLIB::ZLIB)
+if(TROUPE_HAS_ARROW)
+  target_compile_definitions(io_tests PRIVATE TROUPE_ARROW_MODULE="$<TARGET_FILE:troupe_arrow>")
+  add_dependencies(io_tests troupe_arrow)
+endif()

@@ -46,7 +46,13 @@ RowOrder::RowOrder(const Settings& settings, std::vector<TokenStore> stores, boo
       shuffled_(settings.train_sampling_strategy == "random") {
   hold_out(settings);
   if (!settings.packing) return;
-  packs_.emplace(train_store(), train_rows_, settings.pack_length());
+  TokenStore& store = stores_.front();
+  packs_.emplace(store, train_rows_, settings.pack_length(), settings.packing_strategy);
+  // Rows that eval_split holds out were kept whole with the others, and are not packed.
+  if (packing_splits_rows(settings) && settings.eval_split > 0) {
+    for (int64_t& row : eval_rows_)
+      row = store.add_piece(row, Range{0, settings.pack_length()}.within({0, store.size(row).tokens}));
+  }
   train_rows_ = first_rows(packs_->size());
 }
 
@@ -57,11 +63,15 @@ void RowOrder::hold_out(const Settings& settings) {
     if (stores_.size() > 1 || !trains_) eval_rows_ = first_rows(eval_store().rows());
     return;
   }
-  const auto held_out = static_cast<int64_t>(std::ceil(settings.eval_split * static_cast<double>(rows)));
-  if (held_out >= rows) {
+  // From 1 on it is a count of rows.
+  const double asked =
+      std::ceil(settings.eval_split * (settings.eval_split < 1 ? static_cast<double>(rows) : 1));
+  if (asked >= static_cast<double>(rows)) {
     throw InputError("eval_split {} holds out all {} usable rows of {}; lower it, or add rows",
-                     settings.eval_split, rows, settings.dataset_name);
+                     settings.eval_split, rows,
+                     settings.dataset_mixture.empty() ? settings.dataset_name : "the mixture");
   }
+  const auto held_out = static_cast<int64_t>(asked);
   const std::vector<int64_t> order = seeded_permutation(rows, seed_);
   eval_rows_.assign(order.begin(), order.begin() + held_out);
   train_rows_.assign(order.begin() + held_out, order.end());
@@ -92,6 +102,14 @@ std::vector<int64_t> RowOrder::documents_at(int64_t epoch, Range positions) {
   stores_.front().catch_up(positions.end);
   std::vector<int64_t> rows(positions.size());
   std::iota(rows.begin(), rows.end(), positions.begin);
+  return rows;
+}
+
+std::vector<int64_t> RowOrder::whole_rows_at(int64_t epoch, Range positions) {
+  std::vector<int64_t> rows = documents_at(epoch, positions);
+  for (int64_t& row : rows) row = train_store().whole_row_of(row);
+  std::ranges::sort(rows);
+  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
   return rows;
 }
 

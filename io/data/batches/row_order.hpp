@@ -1,7 +1,7 @@
 // Which rows train, which are held out, and their order in each epoch. Everyone who has the same stores
 // and settings gets the same answers, whatever the layout.
 //
-// With packing, a training row is a pack, and its documents are rows of the store.
+// With packing, a training row is a pack, and its documents are rows of the store, or pieces of them.
 #pragma once
 
 #include <span>
@@ -16,6 +16,11 @@ namespace troupe {
 
 // torch.randperm for a generator with this seed, and so the order of transformers' Trainer.
 std::vector<int64_t> seeded_permutation(int64_t size, int64_t seed);
+
+// Whether packing cuts long rows into pieces, so that reading must keep them whole.
+inline bool packing_splits_rows(const Settings& settings) {
+  return settings.packing && settings.packing_strategy != "bfd";
+}
 
 inline std::span<const int64_t> slice(std::span<const int64_t> rows, Range range) {
   return rows.subspan(range.begin, range.size());
@@ -41,6 +46,9 @@ class RowOrder {
   // The store's rows that make up the training rows at these positions of an epoch. This is the only call
   // that works on a growing store, whose rows keep their order.
   std::vector<int64_t> documents_at(int64_t epoch, Range positions);
+
+  // Like documents_at(), with a whole row in the place of its pieces.
+  std::vector<int64_t> whole_rows_at(int64_t epoch, Range positions);
 
   // The most that any micro-batch will hold.
   BatchShape train_capacity(const StepSchedule& schedule);

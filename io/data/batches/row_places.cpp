@@ -52,8 +52,12 @@ std::string RowPlaces::describe(std::vector<int64_t> rows) const {
   for (const int64_t row : rows) {
     const Run& run = *(std::ranges::upper_bound(runs_, row, {}, &Run::first_row) - 1);
     text += file == run.file ? ", " : fmt::format("{}{}:", file ? "; " : "", files_[run.file].string());
-    text += std::to_string(run.line_of(row));
-    if (run.first_number > 0) text += fmt::format(" (row {})", run.number_of(row));
+    if (run.first_line == 0) {
+      text += fmt::format("row {}", run.number_of(row));
+    } else {
+      text += std::to_string(run.line_of(row));
+      if (run.first_number > 0) text += fmt::format(" (row {})", run.number_of(row));
+    }
     file = run.file;
   }
   return unnamed > 0 ? fmt::format("{} and {} more", text, unnamed) : text;

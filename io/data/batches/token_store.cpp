@@ -101,13 +101,25 @@ void TokenStore::read_index() {
   require(offset == index_offset);
 }
 
+int64_t TokenStore::add_piece(int64_t row, Range tokens) {
+  TROUPE_ASSERT(!grows_ && !classifies_ && row < rows() && !tokens.empty() && tokens.end <= size(row).tokens);
+  if (tokens.size() == size(row).tokens) return row;
+  std::vector<int32_t> labels(tokens.size());
+  file_.read(offsets_[row] + (size(row).tokens + tokens.begin) * id_bytes, labels.data(),
+             tokens.size() * id_bytes);
+  pieces_.push_back({row, tokens.begin, {static_cast<int32_t>(tokens.size()), count_targets(labels)}});
+  return rows() + std::ssize(pieces_) - 1;
+}
+
 void TokenStore::read(int64_t row, std::span<int32_t> ids, std::span<int32_t> labels) const {
-  TROUPE_ASSERT(row >= first_row_ && row < rows());
+  TROUPE_ASSERT(row >= first_row_ && row < rows() + std::ssize(pieces_));
+  const int64_t whole = whole_row_of(row);
   const int64_t tokens = size(row).tokens;
-  const int64_t offset = offsets_[row - first_row_];
+  const int64_t offset =
+      offsets_[whole - first_row_] + (row == whole ? 0 : pieces_[row - rows()].first_token * id_bytes);
   TROUPE_ASSERT(std::ssize(ids) >= tokens && std::ssize(labels) >= tokens);
   file_.read(offset, ids.data(), tokens * id_bytes);
-  file_.read(offset + tokens * id_bytes, labels.data(), tokens * id_bytes);
+  file_.read(offset + size(whole).tokens * id_bytes, labels.data(), tokens * id_bytes);
 }
 
 int32_t TokenStore::read_classified(int64_t row, std::span<int32_t> ids,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/file.hpp"
+#include "core/partition.hpp"
 
 namespace troupe {
 
@@ -27,7 +28,14 @@ class TokenStore {
 
   const File& file() const { return file_; }
   int64_t rows() const { return first_row_ + std::ssize(sizes_); }
-  RowSize size(int64_t row) const { return sizes_[row - first_row_]; }
+  RowSize size(int64_t row) const {
+    return row < rows() ? sizes_[row - first_row_] : pieces_[row - rows()].size;
+  }
+
+  // Returns a number from rows() on, by which these tokens of a row are then read as a row of their own. Only
+  // this object knows it. The store must be complete, and not classify.
+  int64_t add_piece(int64_t row, Range tokens);
+  int64_t whole_row_of(int64_t row) const { return row < rows() ? row : pieces_[row - rows()].row; }
 
   bool grows() const { return grows_; }
 
@@ -47,6 +55,12 @@ class TokenStore {
   int32_t read_classified(int64_t row, std::span<int32_t> ids, std::span<int32_t> token_types) const;
 
  private:
+  struct Piece {
+    int64_t row = 0;
+    int64_t first_token = 0;
+    RowSize size;
+  };
+
   void read_index();
   int64_t bytes_of(RowSize row) const;
 
@@ -54,6 +68,7 @@ class TokenStore {
   int64_t first_row_ = 0;
   std::vector<RowSize> sizes_;
   std::vector<int64_t> offsets_;
+  std::vector<Piece> pieces_;
   bool grows_ = false;
   bool classifies_ = false;
   uint64_t fingerprint_ = 0;

@@ -7,64 +7,48 @@
 #include "core/error.hpp"
 #include "core/letter_case.hpp"
 #include "io/data/files/byte_source.hpp"
+#include "io/data/files/columnar_rows.hpp"
+#include "io/data/files/dataset_layout.hpp"
 #include "io/data/files/foreign_formats.hpp"
+#include "io/input_file.hpp"
+#include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Hidden files, what Windows and Excel leave behind, and the descriptions that come with a published dataset.
+// Hidden files, what Windows, Excel and Spark leave behind, and the descriptions that come with a published
+// dataset.
 bool holds_no_rows(const fs::path& path) {
   const std::string name = path.filename().string();
   return name.starts_with('.') || name.starts_with("README") || name.starts_with("LICENSE") ||
          name.ends_with(".md") || name == "dataset_info.json" || name == "dataset_infos.json" ||
          name.starts_with("~$") || name == "Thumbs.db" || name == "desktop.ini" ||
-         name.ends_with(":Zone.Identifier");
+         name.ends_with(":Zone.Identifier") || name == "_SUCCESS";
 }
 
-std::vector<fs::path> list_folder(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    // A broken link stays in the list, to be refused by name.
-    std::error_code ignored;
-    if (!entry->is_directory(ignored) && !holds_no_rows(entry->path())) files.push_back(entry->path());
-  }
-  if (error) throw InputError("cannot list {}: {}", folder.string(), error.message());
-  if (files.empty()) {
-    throw InputError(
-        "{} holds no data files, and subfolders are not searched; name a data file or its folder",
-        folder.string());
-  }
-  std::sort(files.begin(), files.end());
-  for (const fs::path& file : files) {
-    if (std::binary_search(files.begin(), files.end(), fs::path(file.string() + ".gz")))
+// What a repository may keep above its folders of data.
+bool is_code_or_picture(const fs::path& path) {
+  constexpr std::array extensions{".py",  ".ipynb", ".sh",  ".yaml", ".yml", ".png",
+                                  ".jpg", ".jpeg",  ".gif", ".svg",  ".pdf"};
+  return std::ranges::count(extensions, lower_case(path.extension().string())) > 0;
+}
+
+void check_not_packed_too(const std::vector<fs::path>& sorted) {
+  for (const fs::path& file : sorted) {
+    if (std::ranges::binary_search(sorted, file.native() + ".gz", {},
+                                   [](const fs::path& path) { return path.native(); }))
       throw InputError("{} is there both packed and unpacked, so its rows would count twice; move one away",
                        file.string());
   }
-  return files;
-}
-
-bool resembles_hub_name(const fs::path& path) {
-  const std::string name = path.string();
-  constexpr std::array extensions{".json", ".csv", ".tsv", ".txt", ".gz", ".parquet"};
-  return !name.empty() && path.is_relative() && !name.starts_with('.') &&
-         std::count(name.begin(), name.end(), '/') <= 1 &&
-         std::ranges::none_of(extensions,
-                              [&](const char* part) { return name.find(part) != std::string::npos; });
 }
 
 void check_is_file(const fs::path& path) {
   std::error_code error;
   const fs::file_type type = fs::status(path, error).type();
-  if (type == fs::file_type::not_found) {
-    throw InputError("the dataset {} does not exist; {}", path.string(),
-                     resembles_hub_name(path)
-                         ? "hub datasets are not downloaded, so save one as JSON Lines and name that file"
-                         : "name a data file or a folder of them");
-  }
+  if (type == fs::file_type::not_found)
+    throw InputError("the dataset {} does not exist; name a data file or a folder of them", path.string());
   if (error) throw InputError("cannot open {}: {}", path.string(), error.message());
   if (type != fs::file_type::regular)
     throw InputError("{} is a pipe or a device; write its rows to a file and name that", path.string());
@@ -93,27 +77,90 @@ bool is_for_test(const fs::path& file) {
 }
 bool is_held_out(const fs::path& file) { return names_held_out_split(file.filename().string()); }
 
-DataFiles choose_split(const fs::path& folder, std::vector<fs::path> files, Split split) {
-  if (split == Split::all || std::ranges::none_of(files, is_held_out)) return {std::move(files)};
-  const bool has_training = std::ranges::any_of(files, is_for_training);
+std::string passed_over(const fs::path& file) {
+  return fmt::format("left out {}, which is named for another split", file.string());
+}
+
+// For the splits train and test, which take whatever the other leaves.
+DataFiles usual_split(const fs::path& folder, std::vector<fs::path> files, const SplitChoice& choice) {
+  const bool has_training = choice.is_implied || std::ranges::any_of(files, is_for_training);
   const bool has_test = std::ranges::any_of(files, is_for_test);
+  const fs::path first = files[0].filename();
   DataFiles chosen;
   for (fs::path& file : files) {
     if (is_for_training(file) && is_held_out(file))
       throw InputError(
           "{} is named both for training and for holding out; rename it, or name the file itself",
           file.string());
-    const bool is_taken = split == Split::training
+    const bool is_taken = choice.role == Split::training
                               ? !is_held_out(file)
                               : !has_training || (has_test ? is_for_test(file) : is_held_out(file));
-    (is_taken ? chosen.taken : chosen.passed_over).push_back(std::move(file));
+    is_taken ? chosen.taken.push_back(std::move(file)) : chosen.warnings.push_back(passed_over(file));
   }
   if (chosen.taken.empty()) {
     throw InputError(
         "{} has only files that are named as held out, such as {}; to train on one, name the file itself",
-        folder.string(), chosen.passed_over[0].filename().string());
+        folder.string(), first.string());
   }
   return chosen;
+}
+
+// train_sft for train_sft-00000-of-00002.parquet.
+std::string split_named_by(const fs::path& file) {
+  const std::string name = file.filename();
+  return name.substr(0, name.find_first_of("-."));
+}
+
+// Of the files directly in a folder that nothing describes.
+DataFiles choose_split(const fs::path& folder, std::vector<fs::path> files, const SplitChoice& choice) {
+  check_not_packed_too(files);
+  if (choice.role == Split::all) return {std::move(files)};
+  const bool has_held_out = std::ranges::any_of(files, is_held_out);
+  if (choice.split() == SplitChoice{choice.role}.split()) {
+    return has_held_out ? usual_split(folder, std::move(files), choice)
+                        : read_without_splits(folder, std::move(files), choice);
+  }
+  DataFiles chosen;
+  std::vector<std::string> splits;
+  for (const fs::path& file : files) {
+    const std::string split = split_named_by(file);
+    if (split == choice.split()) chosen.taken.push_back(file);
+    if (splits.empty() || splits.back() != split) splits.push_back(split);
+  }
+  if (!chosen.taken.empty()) return chosen;
+  if (has_held_out || std::ranges::any_of(files, is_for_training)) refuse_split(folder, choice, splits);
+  return read_without_splits(folder, std::move(files), choice);
+}
+
+DataFiles files_in_folder(const fs::path& folder, const SplitChoice& choice) {
+  const ReadListedFile read = [&](const std::string& name) {
+    return is_file(folder / name) ? read_input_file(folder / name) : "";
+  };
+  const FileListing top = list_files_under(folder, 1);
+  std::vector<fs::path> files;
+  for (const std::string& name : top) {
+    if (!holds_no_rows(name)) files.push_back(folder / name);
+  }
+  if (!std::ranges::all_of(files, is_code_or_picture) &&
+      (choice.role == Split::all || !describes_its_splits(folder, top, read)))
+    return choose_split(folder, std::move(files), choice);
+  DataFiles found = files_of_split(folder, list_files_under(folder), read, choice);
+  for (fs::path& file : found.taken) file = folder / file;
+  return found;
+}
+
+DataFiles files_of_glob(const fs::path& glob, const SplitChoice& choice) {
+  std::vector<fs::path> files = expand_glob(glob);
+  std::erase_if(files, holds_no_rows);
+  if (files.empty()) throw InputError("no data file matches {}; check the pattern", glob.string());
+  check_not_packed_too(files);
+  DataFiles found = read_without_splits(glob, std::move(files), choice);
+  const auto held_out = std::ranges::find_if(found.taken, is_held_out);
+  if (choice.role == Split::training && held_out != found.taken.end()) {
+    found.warnings.push_back(fmt::format("{} is named as held out, but is trained on, since {} matches it",
+                                         held_out->string(), glob.string()));
+  }
+  return found;
 }
 
 }  // namespace
@@ -123,15 +170,47 @@ bool names_held_out_split(std::string_view name) {
                          "holdout", "heldout"});
 }
 
-DataFiles find_data_files(const fs::path& path, Split split) {
+DataFiles find_data_files(const fs::path& path, const SplitChoice& choice) {
   std::error_code ignored;
-  DataFiles files =
-      fs::is_directory(path, ignored) ? choose_split(path, list_folder(path), split) : DataFiles{{path}};
+  DataFiles files = fs::is_directory(path, ignored) ? files_in_folder(path, choice)
+                    : is_glob(path)                 ? files_of_glob(path, choice)
+                                                    : read_without_splits(path, {path}, choice);
   for (const fs::path& file : files.taken) {
     check_is_file(file);
-    refuse_foreign_format(file, ByteSource(file).next_block());
+    if (!columnar_format_of(file)) refuse_foreign_format(file, ByteSource(file).next_block());
   }
   return files;
+}
+
+DataFiles read_without_splits(const std::string& dataset, std::vector<fs::path> files,
+                              const SplitChoice& choice) {
+  if (choice.is_implied) refuse_split(dataset, choice, {});
+  DataFiles found{std::move(files)};
+  if (choice.role == Split::training && (!choice.config.empty() || choice.split() != "train"))
+    found.warnings.push_back(fmt::format("{} has no configs or splits, so all of it is read", dataset));
+  return found;
+}
+
+void refuse_split(const std::string& dataset, const SplitChoice& choice,
+                  const std::vector<std::string>& splits) {
+  const bool trains = choice.role != Split::held_out;
+  const std::string named =
+      splits.empty()
+          ? ""
+          : fmt::format("set {}, or a mixture's split, to one of {}",
+                        trains ? "dataset_train_split" : "dataset_test_split", quoted_choices(splits));
+  throw InputError("{} has no split '{}'{}; {}{}{}", dataset, tokenizer::excerpt(choice.split()),
+                   trains ? "" : " to evaluate on", named,
+                   choice.is_implied && !splits.empty() ? ", or " : "",
+                   choice.is_implied ? "give eval_dataset_name or eval_split" : "");
+}
+
+std::string quoted_choices(const std::vector<std::string>& names) {
+  constexpr size_t most_named = 40;
+  std::string text;
+  for (size_t index = 0; index < std::min(names.size(), most_named); ++index)
+    text += fmt::format("{}'{}'", index == 0 ? "" : ", ", tokenizer::excerpt(names[index]));
+  return names.size() > most_named ? fmt::format("{} and {} more", text, names.size() - most_named) : text;
 }
 
 }  // namespace troupe

@@ -17,23 +17,21 @@ struct Signature {
 
 constexpr std::string_view save_as_csv = R"(save the sheet as "CSV UTF-8")";
 constexpr std::string_view extract = "extract its files, and name one or their folder";
+constexpr std::string_view gunzip = "unpack it with `gunzip`";
 constexpr std::string_view export_rows = "export its rows as JSON Lines or CSV";
 
 constexpr Signature signatures[] = {
-    {"PAR1\x15", "a Parquet file",
-     "convert it to JSON Lines with `datasets.Dataset.from_parquet(FILE).to_json('rows.jsonl')`"},
-    {"ARROW1\0"sv, "an Arrow file",
-     "convert it to JSON Lines with `pandas.read_feather(FILE).to_json('rows.jsonl', orient='records', "
-     "lines=True)`"},
-    {"\xFF\xFF\xFF\xFF", "an Arrow file",
-     "convert it to JSON Lines with `datasets.Dataset.from_file(FILE).to_json('rows.jsonl')`"},
+    // These are read, unless they are packed.
+    {"PAR1\x15", "a gzip-compressed Parquet file", gunzip},
+    {"ARROW1\0"sv, "a gzip-compressed Arrow file", gunzip},
+    {"\xFF\xFF\xFF\xFF", "a gzip-compressed Arrow file", gunzip},
     {"\xD0\xCF\x11\xE0", "an Excel workbook", save_as_csv},
     {"PK\x03\x04", "a zip archive", extract},
     {"7z\xBC\xAF", "a 7-Zip archive", extract},
     {"Rar!\x1A", "a RAR archive", extract},
     {"ustar\0"sv, "a tar archive", extract, 257},
     {"ustar  \0"sv, "a tar archive", extract, 257},
-    {"\x1F\x8B", "gzip-compressed twice", "unpack it with `gunzip`"},
+    {"\x1F\x8B", "gzip-compressed twice", gunzip},
     {"\x28\xB5\x2F\xFD", "zstd-compressed", "unpack it with `unzstd`"},
     {"\xFD\x37zXZ", "xz-compressed", "unpack it with `unxz`"},
     {"BZh", "bzip2-compressed", "unpack it with `bunzip2`"},

@@ -291,4 +291,11 @@ EncodedRow encode_chat_alpaca(RowColumns& row, const RowContext& context) {
   return encode_turns(std::move(turns), 1, row, context);
 }
 
+EncodedRow encode_user_and_assistant(RowColumns& row, const RowContext& context) {
+  Turns turns;
+  turns.add(make_turn("user", context.enough_of(row.string("user"))));
+  turns.add(make_turn("assistant", shortener_for(context)(row.string("assistant"))));
+  return encode_turns(std::move(turns), 1, row, context);
+}
+
 }  // namespace troupe

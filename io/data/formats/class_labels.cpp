@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "config/number.hpp"
 #include "io/data/formats/row_formats.hpp"
@@ -68,6 +69,21 @@ std::optional<int32_t> id_in(const std::string& label) {
   return static_cast<int32_t>(*number);
 }
 
+// Null unless the record's file names the classes of its labels.
+const std::vector<std::string>* stored_classes(RowColumns& row, const Record& record) {
+  if (!record.class_names) return nullptr;
+  const auto found =
+      record.class_names->find(row.spelling_of(row.find("label") != nullptr ? "label" : "labels"));
+  return found == record.class_names->end() ? nullptr : &found->second;
+}
+
+int32_t stored_id(const std::string& label, const std::vector<std::string>& stored) {
+  const std::optional<int32_t> id = id_in(label);
+  if (id && *id < std::ssize(stored)) return *id;
+  throw InputError("the label is {}, but the file names {} classes; fix or remove the row", excerpt(label),
+                   stored.size());
+}
+
 std::string describe(const std::vector<std::string>& names) {
   std::string text;
   for (const std::string& name : names) {
@@ -84,37 +100,67 @@ struct Label {
   std::optional<int32_t> id;
 };
 
-// In the order in which they first appear. Their ids are not filled in.
-std::vector<Label> distinct_labels(const DatasetRequest& request) {
-  const ColumnNames names = parse_column_names(request.columns);
-  RecordReader reader = open_records(request);
-  const auto show_progress = [&] {
-    if (request.on_progress) request.on_progress(reader.bytes_done(), reader.bytes_total());
-  };
-  std::vector<Label> labels;
-  std::map<std::string, size_t> seen;
-  int64_t rows = 0;
-  while (const std::optional<Record> record = reader.next()) {
-    at_place_of(*record, [&] {
-      RowColumns row(record->json, names, request.ignored_columns);
-      if (rows == 0) row.check_names();
-      if (!request.continues_format_1 && is_marked_held_out(row)) return;
-      const std::string label = label_of(row);
-      const auto [entry, is_new] = seen.emplace(label, labels.size());
-      if (is_new) labels.push_back({label, record->place()});
-      ++labels[entry->second].rows;
-      if (std::ssize(labels) > most_classes)
-        throw InputError(
-            "the rows so far have more than {} different labels; name the column of labels with "
-            "--dataset_columns label=NAME",
-            most_classes);
-    });
-    if (++rows % 4096 == 0) show_progress();
+// Each in the order in which they first appear. Their ids are not filled in.
+struct FoundLabels {
+  void add(RowColumns& row, const Record& record) {
+    std::string label = label_of(row);
+    if (const std::vector<std::string>* names = stored_classes(row, record)) {
+      label = (*names)[stored_id(label, *names)];
+      if (std::exchange(last_names, record.class_names) != record.class_names) add_stored(*names, record);
+    }
+    const auto [entry, is_new] = seen.emplace(label, used.size());
+    if (is_new) used.push_back({label, record.place()});
+    ++used[entry->second].rows;
+    if (std::ssize(used) > most_classes)
+      throw InputError(
+          "the rows so far have more than {} different labels; name the column of labels with "
+          "--dataset_columns label=NAME",
+          most_classes);
   }
-  show_progress();
-  if (labels.empty())
-    throw InputError("the 'split' column of {} holds every row out; give other rows", request.path.string());
-  return labels;
+
+  void add_stored(const std::vector<std::string>& names, const Record& record) {
+    for (const std::string& name : names) {
+      if (seen_stored.insert(name).second) stored.push_back({name, record.file->string()});
+    }
+    if (std::ssize(stored) > most_classes)
+      throw InputError("the file names more than the limit of {} classes; use other labels", most_classes);
+  }
+
+  std::vector<Label> used;    // By the rows.
+  std::vector<Label> stored;  // The names in the metadata of Parquet and Arrow files.
+  std::map<std::string, size_t> seen;
+  std::set<std::string> seen_stored;
+  std::shared_ptr<const ClassNames> last_names;
+};
+
+FoundLabels find_labels(const DatasetRequest& request) {
+  FoundLabels found;
+  for (const DataSource& source : request.sources) {
+    const ColumnChoice columns = ColumnChoice::of(request, source);
+    SourceRecords records(request, source, columns);
+    const bool leaves_out =
+        !request.continues_format_1 && request.split == Split::training && !source.is_test_split;
+    // The first record has all columns, for a message to list.
+    at_place_of(records.first(), [&] {
+      RowColumns first(records.first().json, columns);
+      first.check_names();
+      if (!leaves_out || !is_marked_held_out(first)) label_of(first);
+    });
+    records.read_only({"label", "labels", "split"});
+    while (const std::optional<Record> record = records.next()) {
+      at_place_of(*record, [&] {
+        RowColumns row(record->json, columns);
+        if (!leaves_out || !is_marked_held_out(row)) found.add(row, *record);
+      });
+      if (records.rows_passed() % 4096 == 0 && request.on_progress)
+        request.on_progress(records.bytes_done(), records.bytes_total());
+    }
+    if (request.on_progress) request.on_progress(records.bytes_total(), records.bytes_total());
+  }
+  if (found.used.empty())
+    throw InputError("a weight or the 'split' column holds every row of {} out; give other rows",
+                     request.name());
+  return found;
 }
 
 // Of the spellings of one name, the commonest stays, and of equals the first.
@@ -184,18 +230,47 @@ Classes numbered_classes(const DatasetRequest& request, const std::vector<Label>
     request.on_warning(fmt::format(
         "the largest label in {} is {}, so the head gets {} classes, of which only {} have a row; number the "
         "classes from 0 without gaps",
-        request.path.string(), count - 1, count, ids.size()));
+        request.name(), count - 1, count, ids.size()));
   }
   Classes classes;
   for (int64_t id = 0; id < count; ++id) classes.names.push_back(fmt::format("LABEL_{}", id));
   return classes;
 }
 
+// A model that knows the stored names keeps its order of them. Otherwise a head's classes go by their ids.
+Classes stored_classes_for(const DatasetRequest& request, const std::vector<Label>& labels,
+                           const std::vector<Label>& stored, const std::vector<std::string>& model_labels,
+                           bool model_has_head) {
+  if (labels.size() == 1 && request.split != Split::held_out) refuse_single_class(labels.front());
+  std::vector<std::string> names;
+  names.reserve(stored.size());
+  for (const Label& label : stored) names.push_back(label.text);
+  const Classes of_model{model_labels};
+  const ClassIds known(of_model, false);
+  const auto is_known = [&](const Label& label) { return known.named(label.text).has_value(); };
+  const auto unknown = std::ranges::find_if_not(stored, is_known);
+  if (unknown == stored.end()) {
+    const bool has_same_ids = std::ranges::equal(names, model_labels, {}, label_key, label_key);
+    return {.names = model_labels, .labels_are_names = !has_same_ids};
+  }
+  if (!model_has_head) return {names};
+  if (names.size() != model_labels.size() || std::ranges::any_of(stored, is_known))
+    refuse_for_head(*unknown, model_labels);
+  if (model_labels[0] != "LABEL_0" && request.on_warning) {
+    request.on_warning(fmt::format("the classes {} of {} are taken for the model's {}, in that order",
+                                   describe(names), request.name(), describe(model_labels)));
+  }
+  return request.split == Split::held_out ? of_model : Classes{.names = names, .rename_head = true};
+}
+
 }  // namespace
 
 Classes find_classes(const DatasetRequest& request, const std::vector<std::string>& model_labels,
                      bool model_has_head) {
-  std::vector<Label> labels = distinct_labels(request);
+  FoundLabels found = find_labels(request);
+  std::vector<Label>& labels = found.used;
+  if (!found.stored.empty())
+    return stored_classes_for(request, labels, found.stored, model_labels, model_has_head);
   Classes of_model{.names = model_labels, .labels_are_names = true};
   const ClassIds known(of_model, request.continues_format_1);
   std::set<int32_t> ids;
@@ -239,9 +314,18 @@ std::optional<int32_t> ClassIds::named(const std::string& label) const {
                    excerpt(classes_.names[first->second]), excerpt(classes_.names[std::next(first)->second]));
 }
 
-int32_t ClassIds::of(RowColumns& row) const {
-  const std::string label = label_of(row);
-  const std::optional<int32_t> id = classes_.labels_are_names ? std::nullopt : id_in(label);
+int32_t ClassIds::of(RowColumns& row, const Record& record) const {
+  std::string label = label_of(row);
+  std::optional<int32_t> id;
+  if (const std::vector<std::string>* stored = stored_classes(row, record)) {
+    const int32_t number = stored_id(label, *stored);
+    label = (*stored)[number];
+    const auto is_known = [&](const std::string& name) { return named(name).has_value(); };
+    if (!classes_.labels_are_names && !is_known(label) && std::ranges::none_of(*stored, is_known))
+      id = number;
+  } else if (!classes_.labels_are_names) {
+    id = id_in(label);
+  }
   if (id && *id < std::ssize(classes_.names)) return *id;
   if (const std::optional<int32_t> by_name = id ? std::nullopt : named(label)) return *by_name;
   throw InputError(

@@ -18,7 +18,7 @@ class ClassIds {
   std::optional<int32_t> named(const std::string& label) const;
 
   // Throws InputError unless the row's label is one of the classes.
-  int32_t of(RowColumns& row) const;
+  int32_t of(RowColumns& row, const Record& record) const;
 
  private:
   const Classes& classes_;

@@ -58,6 +58,11 @@ std::vector<RowFormat> causal_formats(const std::string& text_field) {
            has_template},
           {"Alpaca rows in a plain prompt (the model has no chat template)", text, encode_plain_alpaca,
            alpaca, for_alpaca},
+          {"user and assistant through the chat template",
+           chat,
+           encode_user_and_assistant,
+           {"user", "assistant"},
+           for_chat},
           // Whatever the column holds, so that a fault in it is named.
           {"conversations", chat, encode_messages, {"messages"}, for_chat},
       });
@@ -113,7 +118,8 @@ bool fits(const RowFormat& format, RowColumns& row, const ColumnNames& names, co
 bool looks_like_message(const Json& value) { return value.contains("role") || value.contains("from"); }
 
 // A guess from the kinds of the row's values, as an example.
-std::string suggest_names(const RowColumns& row, bool classifies) {
+std::string suggest_names(const RowColumns& row, const DatasetRequest& request) {
+  const bool classifies = request.classes.has_value();
   std::vector<std::string> strings;
   for (const Column& column : row.columns()) {
     const Json& value = column.value;
@@ -125,10 +131,20 @@ std::string suggest_names(const RowColumns& row, bool classifies) {
   }
   if (strings.empty()) return "text=NAME";
   if (classifies || strings.size() == 1) return "text=" + strings[0];
+  // A prompt and a completion would be joined with no template, and no separator.
+  if (chat::has_template(request.model_folder))
+    return fmt::format("user={} assistant={}", strings[0], strings[1]);
   return fmt::format("prompt={} completion={}", strings[0], strings[1]);
 }
 
-[[noreturn]] void refuse_format(const RowColumns& row, const DatasetRequest& request) {
+[[noreturn]] void refuse_format(RowColumns& row, const DatasetRequest& request) {
+  if (row.find("chosen") != nullptr && row.find("rejected") != nullptr) {
+    throw InputError(
+        "the row has {}, so it is preference data, for DPO or a reward model. Fine-tuning cannot learn from "
+        "a "
+        "rejected answer; give rows that are all to be imitated",
+        row.describe());
+  }
   for (const Column& column : row.columns()) {
     const Json& value = column.value;
     if (!value.is_array() || value.empty() || !value[0].is_object() || looks_like_message(value[0])) continue;
@@ -146,9 +162,10 @@ std::string suggest_names(const RowColumns& row, bool classifies) {
       "the row has {}, but needs 'text', {}, or 'input_ids'; map its columns to one of these, as in "
       "--dataset_columns {}, or name one with dataset_text_field",
       row.describe(),
-      request.classes ? "a pair such as 'text' and 'text_pair'"
-                      : "'prompt' and 'completion', 'messages', 'instruction' and 'output'",
-      suggest_names(row, request.classes.has_value()));
+      request.classes
+          ? "a pair such as 'text' and 'text_pair'"
+          : "'prompt' and 'completion', 'messages', 'user' and 'assistant', 'instruction' and 'output'",
+      suggest_names(row, request));
 }
 
 }  // namespace

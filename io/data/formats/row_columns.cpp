@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "io/data/dataset.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
@@ -26,12 +27,28 @@ ColumnNames parse_column_names(const std::vector<std::string>& items) {
   return names;
 }
 
-RowColumns::RowColumns(std::string_view record, const ColumnNames& names,
-                       std::span<const std::string> ignored)
-    : columns_(parse_row(record)), names_(names) {
-  for (const std::string& name : ignored)
-    std::erase_if(columns_,
-                  [key = name_key(name)](const Column& column) { return name_key(column.name) == key; });
+ColumnChoice ColumnChoice::of(const DatasetOptions& options, const DataSource& source) {
+  ColumnChoice choice{.ignored = options.ignored_columns};
+  std::vector<std::string> renamed;
+  for (const std::string& item : source.columns)
+    (item.find('=') == std::string::npos ? choice.kept : renamed).push_back(item);
+  choice.names = parse_column_names(renamed.empty() ? options.columns : renamed);
+  if (renamed.empty()) return choice;
+  for (const auto& pair : choice.names) choice.kept.push_back(pair.second);
+  return choice;
+}
+
+bool ColumnChoice::takes(std::string_view column) const {
+  const auto is_among = [&](const std::vector<std::string>& list) {
+    return std::ranges::any_of(list,
+                               [&](const std::string& name) { return name_key(name) == name_key(column); });
+  };
+  return (kept.empty() || is_among(kept)) && !is_among(ignored);
+}
+
+RowColumns::RowColumns(std::string_view record, const ColumnChoice& choice)
+    : columns_(parse_row(record)), names_(choice.names) {
+  std::erase_if(columns_, [&](const Column& column) { return !choice.takes(column.name); });
   keys_.reserve(columns_.size());
   for (const Column& column : columns_) keys_.push_back(name_key(column.name));
 }

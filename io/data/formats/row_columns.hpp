@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <map>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,11 +18,26 @@ using ColumnNames = std::map<std::string, std::string, std::less<>>;
 // Reads items such as prompt=question. Throws InputError.
 ColumnNames parse_column_names(const std::vector<std::string>& items);
 
+struct DatasetOptions;
+struct DataSource;
+
+// Which columns of a source's rows are read, and by what names.
+struct ColumnChoice {
+  // The names in a source's columns take the place of dataset_columns. Throws InputError.
+  static ColumnChoice of(const DatasetOptions& options, const DataSource& source);
+
+  bool takes(std::string_view column) const;
+
+  ColumnNames names;
+  std::vector<std::string> kept;  // Empty for all.
+  std::vector<std::string> ignored;
+};
+
 // Every member throws InputError, to which the caller adds file:line.
 class RowColumns {
  public:
-  // `names` must outlive this. The `ignored` columns are left out.
-  RowColumns(std::string_view record, const ColumnNames& names, std::span<const std::string> ignored);
+  // `choice` must outlive this.
+  RowColumns(std::string_view record, const ColumnChoice& choice);
 
   // A null counts as absent: tables write one where a row lacks a column.
   const Json* find(std::string_view name);

@@ -19,8 +19,9 @@ using tokenizer::excerpt;
 
 struct RowEncoder::State {
   const DatasetRequest& request;
-  const ColumnNames names = parse_column_names(request.columns);
-  const FormatChoice choice{request, names};
+  const DataSource source;
+  const ColumnChoice columns = ColumnChoice::of(request, source);
+  const FormatChoice choice{request, columns.names};
   std::vector<int32_t> end_ids = request.end_ids;
   const RowFormat* format = nullptr;
   std::optional<ClassIds> class_ids;
@@ -96,10 +97,10 @@ struct RowEncoder::State {
   }
 
   bool is_held_out(const Record& record, RowColumns& row) const {
-    if (request.split != Split::training) return false;
+    if (request.split != Split::training || source.is_test_split) return false;
     // Only a run from format 1 reads a folder's held-out files at all.
     return is_marked_held_out(row) ||
-           (request.continues_format_1 && !request.path.empty() && *record.file != request.path &&
+           (request.continues_format_1 && !source.files.empty() && *record.file != source.name &&
             names_held_out_split(record.file->filename().string()));
   }
 
@@ -112,7 +113,7 @@ struct RowEncoder::State {
   }
 
   EncodedRow encode(const Record& record, bool is_from_format_1) const {
-    RowColumns row(record.json, names, request.ignored_columns);
+    RowColumns row(record.json, columns);
     const bool is_note = is_held_out(record, row);
     // Such a row need not be sound: a test set may lack its answers.
     if (is_note && !is_from_format_1) return {.left_out = LeftOut::held_out};
@@ -124,7 +125,7 @@ struct RowEncoder::State {
         !end_ids.empty() && (!encoded.end_id || encoded.truncated) && lacks_end(encoded.labels);
     if (class_ids) {
       if (encoded.ids.empty()) throw InputError("the row has no token to classify; fix or remove it");
-      encoded.class_id = request.ignores_labels ? 0 : class_ids->of(row);
+      encoded.class_id = request.ignores_labels ? 0 : class_ids->of(row, record);
     }
     if (is_note || (!request.held_out_rows.empty() &&
                     std::ranges::binary_search(request.held_out_rows, encoded.checksum())))
@@ -135,15 +136,18 @@ struct RowEncoder::State {
   }
 };
 
-RowEncoder::RowEncoder(const DatasetRequest& request) : state_(new State{request}) {
+RowEncoder::RowEncoder(const DatasetRequest& request, const DataSource& source)
+    : state_(new State{request, source}) {
   if (request.classes) state_->class_ids.emplace(*request.classes, request.continues_format_1);
 }
 
 RowEncoder::~RowEncoder() = default;
 
+const ColumnChoice& RowEncoder::columns() const { return state_->columns; }
+
 void RowEncoder::choose_format(const Record& first) {
   at_place_of(first, [&] {
-    RowColumns row(first.json, state_->names, state_->request.ignored_columns);
+    RowColumns row(first.json, state_->columns);
     state_->choose_format(row);
   });
 }
@@ -156,6 +160,15 @@ EncodedRow RowEncoder::encode(const Record& record, bool has_taken) const {
 std::string RowEncoder::format() const { return state_->format->words; }
 
 bool RowEncoder::knows_end_token() const { return !state_->class_ids && !state_->end_ids.empty(); }
+
+bool RowEncoder::has_tokenizer() const { return state_->tokenizer.has_value(); }
+
+std::vector<std::string> RowEncoder::columns_read() const {
+  std::vector<std::string> names = marking_columns();
+  for (const std::vector<std::string>* some : {&state_->format->needed, &state_->format->optional})
+    names.insert(names.end(), some->begin(), some->end());
+  return names;
+}
 
 void RowEncoder::name_special_targets(const std::vector<bool>& is_target, RowCounts& counts) const {
   if (state_->class_ids) return;

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "io/data/dataset.hpp"
-#include "io/data/files/record_reader.hpp"
+#include "io/data/formats/row_columns.hpp"
 
 namespace troupe {
 
@@ -13,8 +13,10 @@ namespace troupe {
 class RowEncoder {
  public:
   // The request must outlive the encoder.
-  explicit RowEncoder(const DatasetRequest& request);
+  RowEncoder(const DatasetRequest& request, const DataSource& source);
   ~RowEncoder();
+
+  const ColumnChoice& columns() const;
 
   // The first record decides the format of all. Call this before the methods below.
   void choose_format(const Record& first);
@@ -26,6 +28,10 @@ class RowEncoder {
   // The format's name, for messages.
   std::string format() const;
   bool knows_end_token() const;
+  bool has_tokenizer() const;
+
+  // All that encode() may look at, by the names that the formats use.
+  std::vector<std::string> columns_read() const;
 
   // Completes the end_targets, added_targets and eos_target of rows whose targets were these ids.
   void name_special_targets(const std::vector<bool>& is_target, RowCounts& counts) const;

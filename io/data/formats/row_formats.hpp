@@ -40,9 +40,6 @@ struct RowContext {
 std::string_view system_prompt_of(RowColumns& row);
 std::string_view alpaca_input_of(RowColumns& row);
 
-// The records of the request's files.
-RecordReader open_records(const DatasetRequest& request);
-
 template <class Action>
 auto at_place_of(const Record& record, Action action) {
   try {
@@ -66,5 +63,6 @@ EncodedRow encode_text_to_classify(RowColumns& row, const RowContext& context);
 EncodedRow encode_messages(RowColumns& row, const RowContext& context);
 EncodedRow encode_chat_prompt_completion(RowColumns& row, const RowContext& context);
 EncodedRow encode_chat_alpaca(RowColumns& row, const RowContext& context);
+EncodedRow encode_user_and_assistant(RowColumns& row, const RowContext& context);
 
 }  // namespace troupe

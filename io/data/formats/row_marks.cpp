@@ -58,6 +58,7 @@ bool has_text(const Json& value, std::string_view text) {
          std::ranges::any_of(value, [&](const Json& item) { return has_text(item, text); });
 }
 
+// A column that is checked must be in marking_columns(), or a Parquet file would not give it.
 class MarkCheck {
  public:
   using Names = std::initializer_list<const char*>;
@@ -142,6 +143,28 @@ void check_marks(RowColumns& row, const RowFormat& format, bool classifies) {
         "other; "
         "give each its own row, and set packing");
   }
+}
+
+std::vector<std::string> marking_columns() {
+  return {"weight",         "sample_weight",
+          "loss_weight",    "loss_scale",
+          "train",          "trainable",
+          "learn",          "loss",
+          "kto_tag",        "masked",
+          "ignore",         "label",
+          "labels",         "loss_mask",
+          "label_mask",     "completion_mask",
+          "assistant_mask", "assistant_masks",
+          "seq_lengths",    "position_ids",
+          "system",         "system_prompt",
+          "input",          "context",
+          "reasoning",      "reasoning_content",
+          "thinking",       "documents",
+          "image",          "images",
+          "audio",          "audios",
+          "video",          "videos",
+          "tools",          "functions",
+          "history",        "split"};
 }
 
 bool is_marked_held_out(RowColumns& row) {

@@ -155,6 +155,34 @@ TEST_F(Checks, TcpClientsGetNoHubPortsPipesOrExtraThreads) {
   EXPECT_TRUE(test::refuses([&] { check({{"deepspeed", "pipe"}}, false); }, {"a pipe"}));
 }
 
+TEST_F(Checks, EveryDatasetOfAListAGlobOrAMixtureIsAnchoredAndConfined) {
+  const auto mixture = [](const std::string& id) {
+    return Flags{{"dataset_name", ""},
+                 {"dataset_mixture", R"({"datasets": [{"id": "rows.jsonl"}, {"id": ")" + id + R"("}]})"}};
+  };
+  scratch_.write("work/data/a.jsonl", "");
+  const std::vector<DataSet> sets = training_sets(parse_settings(check(mixture("data/*.jsonl")).settings));
+  ASSERT_EQ(sets.size(), 2);
+  EXPECT_EQ(sets[0].names.at(0), root_ / "work/rows.jsonl");
+  EXPECT_EQ(sets[1].names.at(0), root_ / "work/data/*.jsonl");
+
+  link("work/linked/deep/door", root_ / "work-other");
+  for (const std::string name : {"../work-other/secret", "../*/secret", "linked/**/secret", "linked"}) {
+    EXPECT_TRUE(is_forbidden(mixture(name))) << name;
+    EXPECT_TRUE(is_forbidden({{"eval_dataset_name", R"(["data", ")" + name + R"("])"}})) << name;
+  }
+  EXPECT_TRUE(is_forbidden(mixture("owner/set"), "hub"));
+  EXPECT_EQ(check({{"dataset_name", "owner/set"}}, true, true).settings.at("dataset_name").text, "owner/set");
+}
+
+TEST_F(Checks, TcpClientsDoNotGetTheServicesCredentials) {
+  for (const Flags& flags :
+       {Flags{{"push_to_hub", "true"}}, Flags{{"report_to", "mlflow"}}, Flags{{"report_to", "wandb"}}}) {
+    EXPECT_TRUE(is_forbidden(flags, "the service's own"));
+    EXPECT_NO_THROW(check(flags, false));
+  }
+}
+
 TEST_F(Checks, WhatCouldNeverRunIsRefused) {
   for (const auto& [bad, words] : std::vector<std::pair<Flags, std::string>>{
            {{{"learning_rte", "1"}}, "learning_rate"},

@@ -95,6 +95,32 @@ TEST_F(DataCommand, TrainingReportsTheCounts) {
   EXPECT_TRUE(mentions(ended.messages, {"1 truncated, 1 with no target"}));
 }
 
+TEST_F(DataCommand, CountsEachSetOfAMixtureWithATemplateGivenAsText) {
+  add_tokenizer(scratch_.path());
+  const Json sets{
+      {{"id", scratch_.write("ids.jsonl", R"({"input_ids": [1, 2]}{"input_ids": [3, 4]})")}, {"weight", 0.5}},
+      {{"id", scratch_.write("pairs.csv", "q,a\nWhen?,Six.\n")},
+       {"columns", Json::array({"user=q", "assistant=a"})}}};
+  const Ended ended =
+      run_program(command("data", {{"model_name_or_path", scratch_.path()},
+                                   {"dataset_mixture", Json{{"datasets", sets}}.dump()},
+                                   {"chat_template",
+                                    "{% for m in messages %}{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
+                                    "{% if add_generation_prompt %}assistant\n{% endif %}"}}));
+  EXPECT_TRUE(
+      mentions(ended.output, {"When?<|end|>assistant\\n[[Six.<|end|>]]", "1 of 2 rows in",
+                              "ids.jsonl, as input_ids: 2 tokens", "pairs.csv, as user and assistant"}))
+      << ended.messages;
+}
+
+TEST_F(DataCommand, TakesHeldOutRowsFromTheTestSplitOrSaysThatThereIsNone) {
+  scratch_.write("set/data/train-00000-of-00001.jsonl", R"({"input_ids": [1, 2]})");
+  const Flags flags{{"dataset_name", scratch_ / "set"}, {"eval_strategy", "epoch"}};
+  EXPECT_TRUE(mentions(show("", flags).messages, {"no split 'test'", "'train'", "eval_split"}));
+  scratch_.write("set/data/test-00000-of-00001.jsonl", R"({"input_ids": [3, 4, 5]})");
+  EXPECT_TRUE(mentions(show("", flags).output, {"Held out: 1 rows", "3 tokens"}));
+}
+
 TEST_F(DataCommand, GenerateChatContinuesTheTemplatedPrompt) {
   const std::string model = random_job(scratch_, {{"vocab_size", 500}}, {2}).at("model_name_or_path");
   add_tokenizer(model);

@@ -38,7 +38,23 @@ inline Rows rows_of(const TokenStore& store) {
 
 class DatasetTest : public testing::Test {
  protected:
+  // Gives the request the files of dataset_path, as a job would.
+  void find_files() {
+    const DataFiles found =
+        find_data_files(dataset_path, {request.continues_format_1 ? Split::all : request.split});
+    warnings.insert(warnings.end(), found.warnings.begin(), found.warnings.end());
+    request.sources = {{dataset_path, found.taken}};
+    if (!held_out_path.empty())
+      check_no_file_shared(request.sources,
+                           {{held_out_path, find_data_files(held_out_path, {Split::held_out}).taken}});
+  }
+
   TokenStore read_store() {
+    find_files();
+    return read_sources();
+  }
+
+  TokenStore read_sources() {
     Dataset dataset = read_dataset(request, File::unnamed(scratch.path()));
     counts = std::move(dataset.counts);
     places = std::move(dataset.places);
@@ -46,7 +62,7 @@ class DatasetTest : public testing::Test {
   }
 
   Rows read(std::string_view bytes) {
-    write_file(request.path, bytes);
+    write_file(dataset_path, bytes);
     return rows_of(read_store());
   }
 
@@ -57,11 +73,12 @@ class DatasetTest : public testing::Test {
 
   Scratch scratch;
   std::vector<std::string> warnings;
-  DatasetRequest request{{.path = scratch / "rows.jsonl", .vocabulary_size = 500},
-                         tokenizer_folder("llama3"),
-                         1,
-                         {},
-                         [this](const std::string& message) { warnings.push_back(message); }};
+  std::filesystem::path dataset_path = scratch / "rows.jsonl";
+  std::filesystem::path held_out_path;
+  DatasetRequest request{
+      {.vocabulary_size = 500}, tokenizer_folder("llama3"), 1, {}, [this](const std::string& message) {
+        warnings.push_back(message);
+      }};
   // Of the last reading.
   RowCounts counts;
   RowPlaces places;

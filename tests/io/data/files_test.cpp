@@ -51,7 +51,7 @@ TEST_F(DatasetFiles, AFolderIsReadInSortedOrder) {
   scratch.write("data/README.md", "# Rows");
   scratch.write("data/.hidden", "x");
   scratch.write("data/old/c.jsonl", line_for(4));
-  request.path = scratch / "data";
+  dataset_path = scratch / "data";
   EXPECT_EQ(rows_of(read_store()), (Rows{row_for(2), row_for(3)}));
   scratch.write("data/c.jsonl", "");
   EXPECT_TRUE(refuses([&] { read_store(); }, {"c.jsonl", "empty"}));
@@ -65,7 +65,7 @@ TEST_F(DatasetFiles, TheStoreDoesNotDependOnTheThreadCount) {
   std::string bytes;
   for (int row = 0; row < 12'000; ++row)
     bytes += fmt::format("{{\"text\": \"{}{}\"}}\n", row, repeated(" tide", row % 23));
-  write_file(request.path, bytes);
+  write_file(dataset_path, bytes);
   std::vector<std::string> stores;
   for (const int threads : {1, 2, 5}) {
     std::vector<int64_t> progress;
@@ -124,8 +124,8 @@ TEST_F(DatasetFiles, NamesTheFormatsThatItCannotRead) {
   EXPECT_TRUE(refuses_file("", {"rows.jsonl", "empty"}));
   EXPECT_TRUE(refuses_file("\xEF\xBB\xBF \r\n\n", {"rows.jsonl", "empty"}));
   EXPECT_TRUE(refuses_file("prompt,completion\na,b\n", {"rows.jsonl:1", "CSV", ".csv"}));
-  EXPECT_TRUE(refuses_file("PAR1\x15", {"Parquet", "from_parquet"}));
-  EXPECT_TRUE(refuses_file("ARROW1\0\0"sv, {"Arrow", "read_feather"}));
+  EXPECT_TRUE(refuses_file("PAR1\x15", {"Parquet", "no module", "JSON Lines"}));
+  EXPECT_TRUE(refuses_file("ARROW1\0\0"sv, {"Arrow", "no module"}));
   EXPECT_TRUE(refuses_file("PK\x03\x04....xl/workbook.xml", {"Excel", "CSV UTF-8"}));
   EXPECT_TRUE(refuses_file("PK\x03\x04....rows.jsonl", {"zip", "extract"}));
   EXPECT_TRUE(refuses_file("\x80\x04\x95", {"pickle", "json.dumps"}));
@@ -136,21 +136,19 @@ TEST_F(DatasetFiles, NamesTheFormatsThatItCannotRead) {
 TEST_F(DatasetFiles, EveryFormatGivesTheSameTokens) {
   const Rows clean = read("{\"text\": \"High tide, at noon\"}\n{\"text\": \"café\"}\n");
   EXPECT_EQ(read(R"([{"text": "High tide, at noon"}, {"text": "café"}])"), clean);
-  request.path = scratch / "rows.csv";
+  dataset_path = scratch / "rows.csv";
   EXPECT_EQ(read("id;text\r\n1;High tide, at noon\r\n2;café\r\n"), clean);
-  request.path = scratch / "rows.txt";
+  dataset_path = scratch / "rows.txt";
   EXPECT_EQ(read("High tide, at noon\n\ncafé"), clean);
 }
 
 TEST_F(DatasetFiles, RefusesPathsThatHoldNoFile) {
   const auto open = [&] { read_store(); };
   EXPECT_TRUE(refuses(open, {"rows.jsonl", "does not exist"}));
-  ASSERT_EQ(::mkfifo(request.path.c_str(), 0600), 0);
+  ASSERT_EQ(::mkfifo(dataset_path.c_str(), 0600), 0);
   EXPECT_TRUE(refuses(open, {"rows.jsonl", "pipe"}));
-  request.path = scratch.write("data/README.md", "").parent_path();
+  dataset_path = scratch.write("data/README.md", "").parent_path();
   EXPECT_TRUE(refuses(open, {"no data files"}));
-  request.path = "someone/stories";
-  EXPECT_TRUE(refuses(open, {"someone/stories", "hub"}));
 }
 
 }  // namespace

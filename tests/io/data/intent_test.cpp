@@ -67,7 +67,7 @@ TEST_F(Intent, ASystemOrContextColumnReachesAPlainPrompt) {
 TEST_F(Intent, AFolderGivesEachSplitItsOwnFiles) {
   const Rows training = read(good);
   const Rows held_out = read(other);
-  request.path = request.held_out_path = scratch / "set";
+  dataset_path = held_out_path = scratch / "set";
   scratch.write("set/latest-train.jsonl", good);
   scratch.write("set/Test_1.jsonl", other);
   for (const char* name : {"set/dev.jsonl", "set/valset.jsonl", "set/myHoldoutData.jsonl"})
@@ -75,7 +75,7 @@ TEST_F(Intent, AFolderGivesEachSplitItsOwnFiles) {
   EXPECT_EQ(rows_of(read_store()), training);
   EXPECT_TRUE(mentions(warnings.at(0), {"Test_1.jsonl", "another split"}));
   request.split = Split::held_out;
-  request.held_out_path.clear();
+  held_out_path.clear();
   EXPECT_EQ(rows_of(read_store()), held_out);
 
   request.split = Split::training;
@@ -95,13 +95,13 @@ TEST_F(Intent, HeldOutRowsNeverReachTraining) {
   EXPECT_EQ(read(other + good + other), clean);
   EXPECT_EQ(counts.left_out, 2);
   EXPECT_TRUE(refuses_file(other, {"rows.jsonl:1", "held out", "none remains"}));
-  fs::create_symlink(request.path, request.held_out_path = scratch / "link.jsonl");
+  fs::create_symlink(dataset_path, held_out_path = scratch / "link.jsonl");
   EXPECT_TRUE(refuses_file(good, {"link.jsonl is in both"}));
 }
 
 TEST_F(Intent, ARunFromFormatOneKeepsThePlacesOfRowsThatAreLeftOut) {
   request.continues_format_1 = true;
-  request.path = scratch / "set";
+  dataset_path = scratch / "set";
   scratch.write("set/test.jsonl", other);
   scratch.write("set/train.jsonl", R"({"prompt": "Why?", "completion": ""})" + good);
   const TokenStore store = read_store();
@@ -153,10 +153,11 @@ TEST_F(Intent, RowsWrappedInAnObjectAreExplained) {
 }
 
 TEST_F(Intent, KeptTokensServeOnlyTheSameFilesAndOptions) {
-  write_file(request.path, good + R"({"prompt": "Why?", "completion": ""})");
+  write_file(dataset_path, good + R"({"prompt": "Why?", "completion": ""})");
   request.model_folder = write_patched(scratch, "llama3", "{}");
   scratch.write("tokenizer_config.json", R"({"eos_token": "<|end|>"})");
   fs::create_directory(scratch / "cache");
+  find_files();
   const auto ask = [&] {
     return answer(DataQuestion::decode(DataQuestion{request, scratch / "cache"}.encode()));
   };
@@ -172,8 +173,11 @@ TEST_F(Intent, KeptTokensServeOnlyTheSameFilesAndOptions) {
     EXPECT_EQ(ask().encode(), first.encode()) << ending;
   }
   for (const std::function<void()>& change : std::vector<std::function<void()>>{
-           [&] { request.max_length = 9; }, [&] { request.completion_only_loss = false; },
-           [&] { write_file(request.path, other); },
+           [&] { request.max_length = 9; }, [&] { request.mixture_seed = 1; },
+           [&] {
+             request.sources[0].columns = {"prompt", "completion"};
+           },
+           [&] { request.completion_only_loss = false; }, [&] { write_file(dataset_path, other); },
            [&] { scratch.write("tokenizer_config.json", R"({"eos_token": "<|start|>"})"); }}) {
     change();
     const DataAnswer changed = ask();

@@ -83,13 +83,38 @@ struct MockHub::Servers {
     if (response.status != -1) const_cast<httplib::Request&>(request).ranges.clear();
   }
 
+  // Lists two files on a page. The link to the next leads to another host, as a mirror's may.
+  void answer_api(const httplib::Request& request, httplib::Response& response) {
+    record(request, "", false);
+    const std::string root = fmt::format("/api/datasets/{}/", model);
+    if (request.path == root + "revision/" + state.revision)
+      return response.set_content(fmt::format(R"({{"sha": "{}"}})", state.commit), "application/json");
+    if (request.path != root + "tree/" + state.commit || request.get_param_value("recursive") != "true") {
+      response.status = request.path.starts_with(root) ? 404 : 401;
+      return response.set_header("X-Error-Code",
+                                 response.status == 404 ? "RevisionNotFound" : "RepoNotFound");
+    }
+    std::string page = R"([{"type": "directory", "path": "data"})";
+    int index = request.has_param("cursor") ? std::stoi(request.get_param_value("cursor")) : 0;
+    for (const int end = std::min<int>(index + 2, std::ssize(state.files)); index < end; ++index)
+      page +=
+          fmt::format(R"(, {{"type": "file", "path": "{}"}})", std::next(state.files.begin(), index)->first);
+    if (index < std::ssize(state.files)) {
+      response.set_header("Link", fmt::format(R"(<{}{}?recursive=true&cursor={}>; rel="next")", storage.url(),
+                                              request.path, index));
+    }
+    response.set_content(page + "]", "application/json");
+  }
+
   // Small files take one more, relative, redirect to /cached.
   void answer(const httplib::Request& request, httplib::Response& response) {
     const bool cached = request.path.starts_with("/cached/");
+    if (request.path.starts_with("/api/") && state.status == 0) return answer_api(request, response);
     const std::string path = request.path.substr(cached ? 7 : 0);
+    const std::string root = fmt::format("{}/{}/", state.is_dataset ? "/datasets" : "", model);
     std::string file;
     for (const std::string& revision : {state.revision, state.commit}) {
-      const std::string prefix = fmt::format("/{}/resolve/{}/", model, revision);
+      const std::string prefix = fmt::format("{}resolve/{}/", root, revision);
       if (path.starts_with(prefix)) file = path.substr(prefix.size());
     }
     if (!cached) record(request, file, false);
@@ -103,13 +128,13 @@ struct MockHub::Servers {
       return refuse(429, "TooManyRequests");
     }
     if (state.status != 0) return refuse(state.status, "Unknown");
-    if (!path.starts_with(fmt::format("/{}/", model))) return refuse(401, "RepoNotFound");
+    if (!path.starts_with(root)) return refuse(401, "RepoNotFound");
     if (file.empty()) return refuse(404, "RevisionNotFound");
     if (!cached) response.set_header("X-Repo-Commit", state.commit);
     if (!state.files.contains(file)) return refuse(404, "EntryNotFound");
 
     const std::string& contents = state.files[file];
-    if (file.ends_with(".safetensors")) {
+    if (file.ends_with(".safetensors") || file.ends_with(".parquet")) {
       response.set_header("X-Linked-ETag", '"' + digest_of(contents) + '"');
       response.set_header("X-Linked-Size", std::to_string(contents.size()));
       response.set_redirect(storage.url() + "/" + file);

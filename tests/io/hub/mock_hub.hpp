@@ -1,4 +1,5 @@
-// A model hub on loopback that holds one model. As on the real one, weights come from a second origin.
+// A model hub on loopback that holds one model, or dataset of that name. As on the real one, large files come
+// from a second origin.
 #pragma once
 
 #include <cstdint>
@@ -38,6 +39,7 @@ class MockHub {
     std::string revision = "main";
     std::string commit = std::string(40, 'a');
     std::map<std::string, std::string> files;
+    bool is_dataset = false;
     std::vector<Fault> faults;                   // Used up from the front.
     int status = 0;                              // If set, the hub answers everything with it.
     int rate_limited = 0;                        // So many of the next requests get a 429.

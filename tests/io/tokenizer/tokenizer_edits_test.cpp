@@ -39,6 +39,17 @@ class TokenizerEdits : public testing::Test {
   int32_t size = static_cast<int32_t>(Tokenizer(tokenizer_folder("gpt2")).size());
 };
 
+TEST_F(TokenizerEdits, TakesATemplateAsText) {
+  settings.chat_template = "{{ messages[0].content }}";
+  ASSERT_TRUE(edits_tokenizer(settings));
+  edited(tokenizer_folder("gpt2"));
+  EXPECT_EQ(read_file(result / "chat_template.jinja"), settings.chat_template);
+  settings.chat_template_path = "other.jinja";
+  EXPECT_TRUE(refused({"chat_template and chat_template_path"}));
+  settings = {.chat_template = "chatml"};
+  EXPECT_TRUE(refused({"'chatml'", "no Jinja template", "chat_template_path"}));
+}
+
 TEST_F(TokenizerEdits, CopiesOnlyTheTokenizerAsPlainFiles) {
   for (const char* name : {"vocab.txt", "config.json", "additional_chat_templates/tool_use.jinja"})
     source.write(name, name);

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
@@ -88,6 +89,51 @@ TEST(Packing, PutsEachRowInTheFullestPackThatTakesIt) {
   ASSERT_EQ(order.train_row_count(), 4);
   EXPECT_EQ(order.documents_at(0, {0, order.train_row_count()}), (RowIndices{6, 1, 5, 2, 4, 3, 0}));
   EXPECT_EQ(order.capacity_in_any_order(2), (BatchShape{22, 4, 18, 8}));
+}
+
+TEST(RowOrder, TakesAnEvalSplitFromOneOnAsACountOfRows) {
+  EXPECT_EQ(order_of({{"eval_split", "7"}}, 30).eval_rows().size(), 7);
+  EXPECT_TRUE(refuses([] { order_of({{"eval_split", "30"}}, 30); }, {"eval_split", "all 30"}));
+}
+
+// The example in the documentation of TRL's pack_dataset. The second row's labels are masked.
+TEST(Packing, CutsRowsAsTrlDoes) {
+  const auto packs_by = [](const char* strategy) {
+    TokenStoreWriter writer(File::unnamed(std::filesystem::temp_directory_path()));
+    for (const Ids& ids : {Ids{1, 2, 3, 4, 5}, Ids{6, 7}, Ids{8, 9, 10}, Ids{11}})
+      writer.add(ids, ids[0] == 6 ? Ids(2, ignored_label) : ids);
+    std::vector<TokenStore> stores;
+    stores.push_back(std::move(writer).finish());
+    RowOrder order(settings_of({{"packing", "true"},
+                                {"packing_strategy", strategy},
+                                {"max_length", "4"},
+                                {"train_sampling_strategy", "sequential"}}),
+                   std::move(stores));
+    std::string text;
+    for (int64_t pack = 0; pack < order.train_row_count(); ++pack) {
+      for (const int64_t document : order.documents_at(0, {pack, pack + 1})) {
+        const RowSize size = order.train_store().size(document);
+        Ids ids(size.tokens);
+        Ids labels(size.tokens);
+        order.train_store().read(document, ids, labels);
+        EXPECT_EQ(labels, ids[0] == 6 ? Ids(2, ignored_label) : ids);
+        EXPECT_EQ(size.targets, count_targets(labels));
+        text += fmt::format("({})", fmt::join(ids, " "));
+      }
+      text += '|';
+    }
+    EXPECT_EQ(order.whole_rows_at(0, {0, 3}), (RowIndices{0, 1, 2, 3}));
+    return text;
+  };
+  EXPECT_EQ(packs_by("bfd_split"), "(1 2 3 4)|(8 9 10)(5)|(6 7)(11)|");
+  EXPECT_EQ(packs_by("wrapped"), "(1 2 3 4)|(5)(6 7)(8)|(9 10)(11)|");
+}
+
+TEST(Packing, CutsHeldOutRowsThatWereKeptWhole) {
+  const RowOrder order = order_of(
+      {{"packing", "true"}, {"packing_strategy", "wrapped"}, {"max_length", "3"}, {"eval_split", "0.5"}}, 20);
+  EXPECT_EQ(order.eval_rows().size(), 10);
+  EXPECT_EQ(shape_of(order.eval_store(), order.eval_rows()).longest, 3);
 }
 
 TEST(Packing, KeepsEveryTrainingRowOnceAndNoPackTooLong) {

@@ -34,7 +34,7 @@ class SavedRows : public testing::Test {
   // A row that is not valid JSON is left as its text.
   nlohmann::json read(std::string_view name, std::string_view bytes,
                       const std::vector<std::string>& names = {}) {
-    RecordReader reader(find_data_files(scratch_.write(name, bytes), Split::all).taken, names);
+    RecordReader reader(find_data_files(scratch_.write(name, bytes), {Split::all}).taken, {names});
     nlohmann::json rows = nlohmann::json::array();
     places_.clear();
     bool seemed_done = false;

@@ -18,7 +18,7 @@ class ClassRows : public DatasetTest {
 
   // Rows hold token types in the place of labels.
   Rows classify(std::string_view bytes) {
-    write_file(request.path, bytes);
+    write_file(dataset_path, bytes);
     const TokenStore store = read_store();
     Rows rows(store.rows());
     classes.clear();
@@ -33,7 +33,8 @@ class ClassRows : public DatasetTest {
   Names names_for(const Names& labels, const Names& model_labels = {}, bool has_head = false) {
     std::string bytes;
     for (const std::string& label : labels) bytes += R"({"input_ids": [1], "label": )" + label + "}\n";
-    write_file(request.path, bytes);
+    write_file(dataset_path, bytes);
+    find_files();
     request.classes = find_classes(request, model_labels, has_head);
     classify(bytes);
     return request.classes->names;

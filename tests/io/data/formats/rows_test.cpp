@@ -220,7 +220,7 @@ TEST_F(DatasetRows, UnusedColumnsMayBeDeepOrWide) {
 
 TEST_F(DatasetRows, AMappedHeaderIsFoundBelowATitle) {
   const Rows clean = read(R"({"prompt": "a", "completion": " b"})");
-  request.path = scratch / "rows.csv";
+  dataset_path = scratch / "rows.csv";
   request.columns = {"prompt=ask", "completion=reply"};
   EXPECT_EQ(read("Tides,2024\nAsk,Reply\na, b\n"), clean);
 }
