@@ -88,6 +88,7 @@ soak: configure
 
 bench: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)
+	$(if $(DATA),$(BENCH_PYTHON) tests/bench/workflow.py --troupe build/troupe --data $(DATA))
 
 bench-parts: configure $(call environment_of,$(BENCH_PYTHON))
 	$(BUILD)

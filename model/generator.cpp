@@ -98,6 +98,12 @@ Generator::Generator(const WeightSources& sources, int64_t context, Device& devi
   }
 }
 
+MemoryUse Generator::memory() const {
+  MemoryUse use{.activations = arena_.view().bytes()};
+  for (const Buffer& unit : units_) use.weights += unit.view().bytes();
+  return use;
+}
+
 std::vector<int32_t> Generator::complete(std::span<const int32_t> prompt, const Completion& completion) {
   TROUPE_ASSERT(!prompt.empty() && std::ssize(prompt) + completion.max_new_tokens <= context_);
   const std::span<const float> logits(logits_.view().as<float>(), logits_.view().size());

@@ -7,6 +7,7 @@
 #include "io/tokenizer/tokenizer.hpp"
 #include "model/plan/executor.hpp"
 #include "model/weights/starting_weights.hpp"
+#include "core/memory_use.hpp"
 
 namespace troupe {
 
@@ -36,6 +37,8 @@ class Generator {
 
   // Returns the new ids, without the stop id. Throws InputError for an id out of range.
   std::vector<int32_t> complete(std::span<const int32_t> prompt, const Completion& completion);
+
+  MemoryUse memory() const;
 
  private:
   void run(std::span<const int32_t> ids);

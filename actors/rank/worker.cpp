@@ -19,6 +19,7 @@
 #include "core/process.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 #include "model/plan/rank_plan.hpp"
+#include "actors/rank/completion.hpp"
 
 namespace troupe {
 namespace {
@@ -67,6 +68,10 @@ class Worker {
                           },
                           gpu_ != nullptr,
                           gpu_ ? &trials_ : nullptr};
+    if (assignment_.completing) {
+      return complete_rows(assignment_, backend, Mesh(settings_).axis(GroupKind::world, index_),
+                           [this](const control::Report& report) { link_.report(report); });
+    }
     RankOptions options{index_, on_report};
     if (assignment_.predicts) {
       options.objective = yield_scores;

@@ -342,7 +342,7 @@ void Supervisor::on(message::Stop /*stop*/) {
     observer_.log().warn("stopping without a save, since {}", cause->text);
     throw JobStopped();
   }
-  if (!request_.saves_when_stopped || !is_everyone(attempt_->ready)) throw JobStopped();
+  if (!request_.saves_when_stopped || !trains() || !is_everyone(attempt_->ready)) throw JobStopped();
   stopping_ = true;
   observer_.log().warn("stopping once the steps in progress are done and saved{}",
                        observer_.has_console() ? "; a second signal ends the job at once" : "");
@@ -432,6 +432,13 @@ void Supervisor::hear(int64_t rank, const control::Predicted& predicted) {
   attempt_
       ->predicted[{predicted.round, mesh.replica(rank).index, mesh.axis(GroupKind::sequence, rank).index}] =
       predicted;
+}
+
+void Supervisor::hear(int64_t /*rank*/, const control::Completed& completed) {
+  attempt_->completed[completed.row] = completed.ids;
+  const int64_t done = std::ssize(attempt_->completed);
+  const int64_t rows = job_->workload().eval_rows;
+  if (done % ceil_div(rows, 20) == 0) observer_.log().info("Completed {} of {} rows", done, rows);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Note& note) {
@@ -528,6 +535,7 @@ JobResult Supervisor::result() const {
     std::ranges::copy(part.classes, std::back_inserter(result.predicted.classes));
     std::ranges::copy(part.probabilities, std::back_inserter(result.predicted.probabilities));
   }
+  result.completions = job_->inputs().decoded(attempt_->completed);
   result.transport = start_.transport;
   result.link_faults = retries_->link_faults();
   result.dtype = setup_->settings.dtype();

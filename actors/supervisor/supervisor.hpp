@@ -61,6 +61,7 @@ class Supervisor {
     std::map<int64_t, std::optional<Trial>> trials;  // By rank.
     // By round, data rank and sequence rank, which is the order of their rows.
     std::map<std::array<int64_t, 3>, control::Predicted> predicted;
+    std::map<int64_t, std::vector<int32_t>> completed;  // By row.
     bool exporting = false;
     bool finishing = false;  // The ranks have been told to end early.
     int64_t slow_calls = 0;
@@ -106,6 +107,7 @@ class Supervisor {
   void hear(int64_t rank, const control::StepDone& step);
   void hear(int64_t rank, const control::EvaluationDone& evaluation);
   void hear(int64_t rank, const control::Predicted& predicted);
+  void hear(int64_t rank, const control::Completed& completed);
   void hear(int64_t rank, const control::Note& note);
   void hear(int64_t rank, const control::Trying& trying);
   void hear(int64_t rank, const control::Traced& traced);

@@ -27,6 +27,7 @@ void run_command(const EvaluateCommand& command, const Environment& environment)
 
 struct PredictCommand : JobArguments {
   std::string output_file;
+  int64_t max_new_tokens = 256;
 };
 void run_command(const PredictCommand& command, const Environment& environment);
 

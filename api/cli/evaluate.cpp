@@ -53,7 +53,7 @@ GivenValue rows_to_pass_over(const GivenSettings& given, const GivenSettings& fl
   return given.at("dataset_name");
 }
 
-JobResult pass_over_rows(const JobArguments& command, JobTask task, const Environment& environment) {
+JobResult pass_over_rows(const JobArguments& command, JobTask task, const Environment& environment, int64_t max_new_tokens = 0) {
   GivenSettings given = command.settings();
   const GivenValue rows = rows_to_pass_over(given, command.flags);
   std::erase_if(given, [](const auto& entry) {
@@ -77,6 +77,7 @@ JobResult pass_over_rows(const JobArguments& command, JobTask task, const Enviro
   JobResult result;
   on_console(unreported(given), environment, [&](JobRequest& request, JobObserver& observer) {
     request.task = task;
+    request.max_new_tokens = max_new_tokens;
     result = run_job(request, observer);
   });
   return result;
@@ -88,7 +89,9 @@ void check_output_file(const fs::path& file) {
     std::string line;
     std::getline(std::ifstream(file), line);
     const Json first = Json::parse(line, nullptr, false);
-    if (fs::file_size(file) > 0 && !(first.size() == 2 && first.contains("label") && first.contains("score")))
+    const bool is_prediction = (first.size() == 2 && first.contains("label") && first.contains("score")) ||
+                               (first.size() == 1 && first.contains("completion"));
+    if (fs::file_size(file) > 0 && !is_prediction)
       throw InputError("output_file {} exists, and does not hold predictions; choose another, or remove it",
                        file.string());
   }
@@ -111,15 +114,19 @@ void run_command(const EvaluateCommand& command, const Environment& environment)
 
 void run_command(const PredictCommand& command, const Environment& environment) {
   check_output_file(command.output_file);
-  const JobResult result = pass_over_rows(command, JobTask::predict, environment);
-  const auto& [round, classes, probabilities] = result.predicted;
+  const JobResult result = pass_over_rows(command, JobTask::predict, environment, command.max_new_tokens);
   std::ofstream file(command.output_file);
+  const auto write = [&](const Json& line) {
+    file << line.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+  };
+  const auto& [round, classes, probabilities] = result.predicted;
   for (size_t row = 0; row < classes.size(); ++row)
-    file << Json{{"label", result.class_names.at(classes[row])}, {"score", probabilities[row]}}.dump()
-         << '\n';
+    write({{"label", result.class_names.at(classes[row])}, {"score", probabilities[row]}});
+  for (const std::string& text : result.completions) write({{"completion", Json::parse(text)}});
   if (!file.flush()) throw RunError("cannot write {}: {}", command.output_file, system_reason());
-  if (command.json) print_json({{"rows", classes.size()}, {"output_file", command.output_file}});
-  fmt::print(stderr, "Wrote the labels of {} rows to {}\n", classes.size(), command.output_file);
+  const size_t rows = classes.size() + result.completions.size();
+  if (command.json) print_json({{"rows", rows}, {"output_file", command.output_file}});
+  fmt::print(stderr, "Wrote the predictions for {} rows to {}\n", rows, command.output_file);
 }
 
 }  // namespace troupe

@@ -65,9 +65,12 @@ void add_generate(CLI::App& app, Command& chosen) {
 
 void add_predict(CLI::App& app, Command& chosen) {
   const auto [predict, command] = add_command<PredictCommand>(
-      app, "predict", "Write a classifier's label and score for each row", chosen);
+      app, "predict", "Write each row's label, or a language model's completion", chosen);
   predict.add_option("--output_file", command.output_file, "Receives a line of JSON for each row")
       ->required();
+  predict.add_option("--max_new_tokens", command.max_new_tokens, "The longest completion")
+      ->check(CLI::Range(1, 1 << 20))
+      ->capture_default_str();
 }
 
 void add_export(CLI::App& app, Command& chosen) {

@@ -26,6 +26,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Trying, m.trial);
   TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.accuracy, m.f1, m.class_counts);
   TROUPE_WIRE(control::Predicted, m.round, m.classes, m.probabilities);
+  TROUPE_WIRE(control::Completed, m.row, m.ids);
   TROUPE_WIRE(control::Traced, m.spans);
   TROUPE_WIRE(SaveId, m.step, m.only_model);
   TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
@@ -36,9 +37,10 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Finished, m.exported, m.slow_calls);
   TROUPE_WIRE(control::Failed, m.message, m.cause, m.step);
 
+  TROUPE_WIRE(control::Completing, m.max_new_tokens, m.max_length, m.stop_ids);
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
               m.model_files, m.adapter_files, m.new_head, m.export_folder, m.saving_folder, m.gradient_folder,
-              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.predicts, m.gpu, m.transport,
+              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.predicts, m.completing, m.gpu, m.transport,
               m.kernel_faults, m.address);
   TROUPE_WIRE(control::KeyValue, m.value);
   TROUPE_WIRE(control::Pause, );

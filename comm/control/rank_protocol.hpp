@@ -69,6 +69,12 @@ struct Predicted {
   std::vector<double> probabilities;
 };
 
+// What a language model wrote after a held-out row's prompt.
+struct Completed {
+  int64_t row = 0;
+  std::vector<int32_t> ids;
+};
+
 // Something that the user should know, such as which attention path is in use.
 struct Note {
   std::string text;
@@ -125,7 +131,7 @@ struct Failed {
   int64_t step = 0;  // The training step whose numbers were not finite, if there is one.
 };
 
-using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Predicted, Note, Trying,
+using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Predicted, Completed, Note, Trying,
                             Traced, Pulse, Saving, Saved, Paused, Finished, Failed>;
 
 // From the supervisor
@@ -147,6 +153,13 @@ struct Resumption {
   bool evaluated = false;  // An evaluation after that step is done.
   UpdateHistory updates;
   bool is_last_step = false;  // Early stopping or a request has ended the run there.
+};
+
+// How a language model completes the held-out rows.
+struct Completing {
+  int64_t max_new_tokens = 0;
+  int64_t max_length = 0;  // Of a prompt and its completion together.
+  std::vector<int32_t> stop_ids;
 };
 
 // The answer to Hello. Everything in it has been checked.
@@ -171,6 +184,7 @@ struct Assignment {
   std::vector<int> stores;
   bool rows_are_fed = false;  // The first store grows, and a step must wait to be told of its rows.
   bool predicts = false;      // A classifier reports each held-out row's class, and no loss.
+  std::optional<Completing> completing;  // If set, every rank inherits the store.
   std::optional<int> gpu;     // None for the CPU.
   Transport transport = Transport::nccl;
   KernelFaults kernel_faults;

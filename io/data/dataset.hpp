@@ -49,7 +49,9 @@ struct DatasetOptions {
   // places in its order, with no target, and no row is refused for what it would lose.
   bool continues_format_1 = false;
   std::optional<Classes> classes;  // Present if the model classifies rows.
-  bool ignores_labels = false;     // Rows to classify need none, and all get class 0.
+  // The rows are to be predicted. A classifier's all get class 0. A language model's lose their answers, and
+  // get one more token as their only target: the end of a turn, or else id 0.
+  bool ignores_labels = false;
 };
 
 struct DatasetRequest : DatasetOptions {

@@ -67,6 +67,7 @@ void JobInputs::read_rows(const Settings& settings, const JobRequest& request, J
     stores.push_back(std::move(held_out->store));
     held_out_differs_from_format_1 = held_out->counts.differs_from_format_1;
     report(held_out->counts);
+    if (!trains) counts.end_targets = held_out->counts.end_targets;
     if (held_out->counts.longest > counts.longest) {
       counts.longest = held_out->counts.longest;
       counts.longest_place = held_out->counts.longest_place;

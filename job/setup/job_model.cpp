@@ -14,6 +14,7 @@
 #include "model/families/config_fields.hpp"
 #include "model/families/families.hpp"
 #include "model/families/rope_config.hpp"
+#include "io/tokenizer/tokenizer.hpp"
 
 namespace troupe {
 namespace {
@@ -62,14 +63,11 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
       continues_format_1(options.continues_format_1),
       reader(request, options.scratch, options.token_cache),
       stored_vocabulary_(config.size("vocab_size")),
-      tokenizer_folder_(tokenizer_folder_of(sources)),
-      objective_(request.task == JobTask::predict ? yield_scores : cross_entropy) {
+      tokenizer_folder_(tokenizer_folder_of(sources)) {
   if (request.layers) config = config.with_layers(*request.layers);
   if (!sources.adapter.empty()) config = config_under_adapter(config, sources.adapter);
   needs = row_needs_of(config);
-  if (request.task == JobTask::predict && needs.classes == 0)
-    throw InputError("{} is a language model, and predict takes a classifier; use `troupe generate`",
-                     settings.model_name_or_path);
+  objective_ = request.task == JobTask::predict && needs.classes > 0 ? yield_scores : cross_entropy;
   context = context_of(config, needs);
   const bool has_new_tokens = fit_tokens(settings, with_cache_dir(request.environment, settings.cache_dir),
                                          options.scratch, observer.log());
@@ -218,6 +216,16 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
 }
 
 Model JobModel::cut_to(int64_t layers) const { return make_model(config.with_layers(layers), lora()); }
+
+std::vector<std::string> JobModel::decoded(const std::map<int64_t, std::vector<int32_t>>& completions) const {
+  std::optional<Tokenizer> tokenizer;
+  if (!completions.empty() && is_present(tokenizer_folder_ / "tokenizer.json")) tokenizer.emplace(tokenizer_folder_);
+  std::vector<std::string> texts;
+  texts.reserve(completions.size());
+  for (const auto& [row, ids] : completions)
+    texts.push_back((tokenizer ? Json(tokenizer->decode_continuation(ids)) : Json(ids)).dump(-1, ' ', false, Json::error_handler_t::replace));
+  return texts;
+}
 
 ModelOutline JobModel::outline(DType dtype) const {
   return adapter_ ? outline_of_adapter(companions_, config, *adapter_, parameters, dtype)

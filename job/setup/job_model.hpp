@@ -41,7 +41,11 @@ class JobModel {
   Model cut_to(int64_t layers) const;
   StartingWeights starting_weights() const { return {config, parameters, sources}; }
 
+  const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
   ModelOutline outline(DType dtype) const;
+
+  // The completions' texts as JSON, in order. Without a tokenizer they stay lists of ids.
+  std::vector<std::string> decoded(const std::map<int64_t, std::vector<int32_t>>& completions) const;
 
   JobData data;
   ModelFinder finder;
@@ -60,7 +64,6 @@ class JobModel {
   void take_companions(const TrainedEnds& ends) {
     companions_ = read_companions(sources, tokenizer_folder_, ends);
   }
-  const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
 
  private:
   // Returns whether the embedding has rows that it must now learn, or has lost some.

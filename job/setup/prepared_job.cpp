@@ -16,6 +16,8 @@
 #include "job/setup/layout_search.hpp"
 #include "job/setup/speed_settings.hpp"
 #include "model/plan/rank_plan.hpp"
+#include "model/generator.hpp"
+#include "io/data/formats/end_tokens.hpp"
 
 namespace troupe {
 namespace {
@@ -43,6 +45,19 @@ std::unique_ptr<JobInputs> read_inputs(const JobSetup& setup, const JobRequest& 
   return std::make_unique<JobInputs>(setup.settings, request, options, observer);
 }
 
+std::optional<control::Completing> completing_for(const JobRequest& request, const Settings& settings,
+                                                  const JobInputs& inputs) {
+  if (request.task != JobTask::predict || inputs.needs.classes > 0) return std::nullopt;
+  std::vector<int32_t> stops = inputs.counts.end_targets;
+  for (const fs::path& folder : {inputs.sources.model, inputs.sources.adapter}) {
+    if (!folder.empty()) std::ranges::copy(stop_ids(folder, nullptr), std::back_inserter(stops));
+  }
+  if (const std::optional<int32_t> eos = end_tokens_in(inputs.tokenizer_folder()).eos) stops.push_back(*eos);
+  const int64_t length = settings.max_length.value_or(inputs.context);
+  return control::Completing{request.max_new_tokens,
+                             inputs.needs.positions > 0 ? std::min(length, inputs.needs.positions) : length, stops};
+}
+
 }  // namespace
 
 PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const fs::path& output,
@@ -68,7 +83,8 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
               .threads = setup.settings.cpu_threads.value_or(
                   std::max<int64_t>(1, available_cores() / setup.ranks_on_host())),
               .rows_are_fed = inputs_.fed.has_value(),
-              .predicts = request.task == JobTask::predict},
+              .predicts = request.task == JobTask::predict && inputs_.needs.classes > 0,
+              .completing = completing_for(request, setup.settings, inputs_)},
       schedule_(setup.settings, workload_) {
   if (workload_.origin.step > schedule_.steps()) {
     throw InputError(
@@ -76,7 +92,7 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
         workload_.origin.step, schedule_.steps());
   }
   spare_memory_ = check_fit(!request.rank_program.empty() || !request.gradient_folder.empty());
-  if (inputs_.needs.classes == 0) setup.report_defaults(observer.log());
+  if (workload_.trains && inputs_.needs.classes == 0) setup.report_defaults(observer.log());
 }
 
 // Only machine 0 chooses, so it alone need check what a new run would learn.
@@ -102,6 +118,11 @@ void PreparedJob::check_loaded_weights() {
 int64_t PreparedJob::check_fit(bool has_hooks) const {
   const Settings& settings = setup_.settings;
   const MemoryLimit limit = MemoryLimit::of(setup_);
+  if (common_.completing) {
+    if (const auto objection = limit.objection_to({.weights = inputs_.parameters.count() * size_of(DType::f32)}))
+      throw InputError("the job cannot fit: {}. To complete rows, each rank holds the whole model in fp32", *objection);
+    return 0;
+  }
   const MemoryUse use = largest_memory(inputs_.model, settings, workload_, limit.capability);
   const std::optional<std::string> objection = limit.objection_to(use);
   if (objection && !workload_.trains)
@@ -149,7 +170,7 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
   if (!start.resumption.checkpoint.empty())
     assignment.resumption.checkpoint = output_ / start.resumption.checkpoint;
   assignment.address = own_address_towards(start.main_address);
-  if (setup_.mesh.axis(GroupKind::batch, rank).index == 0) {
+  if (common_.completing || setup_.mesh.axis(GroupKind::batch, rank).index == 0) {
     for (const TokenStore& store : inputs_.rows->stores())
       assignment.stores.push_back(store.file().descriptor());
   }

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import re
 import shlex
@@ -38,8 +39,11 @@ class CommandError(Exception):
     pass
 
 
-def measure(*commands: list[str]) -> Measured:
-    """Runs the commands at the same time. Raises CommandError, with their output, if one fails."""
+def measure(*commands: list[str], limit: float = math.inf) -> Measured:
+    """Runs the commands at the same time, for at most `limit` seconds.
+
+    Raises CommandError, with their output, if one fails.
+    """
     reading, writing = os.pipe()
     start = time.perf_counter()
     processes = [
@@ -57,7 +61,7 @@ def measure(*commands: list[str]) -> Measured:
     peaks = {process.pid: 0 for process in processes}
     for poll in itertools.count():
         statuses = [process.poll() for process in processes]
-        if any(statuses) or None not in statuses:
+        if any(statuses) or None not in statuses or time.perf_counter() - start > limit:
             break
         for process in processes if poll % POLLS_PER_LISTING == 0 else []:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -69,6 +73,9 @@ def measure(*commands: list[str]) -> Measured:
         time.sleep(POLL_SECONDS)
     seconds = time.perf_counter() - start
     for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []:
+                child.kill()
         process.kill()
         process.wait()
     reader.join()

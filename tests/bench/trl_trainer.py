@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -51,13 +52,18 @@ def main() -> None:
         report_to="none",
         disable_tqdm=True,
     )
-    rows = [json.loads(line) for line in Path(options.dataset_name).read_text().splitlines()]
+    if options.dataset_name.endswith(".parquet"):
+        config.dataset_num_proc = len(os.sched_getaffinity(0))
+        rows = datasets.Dataset.from_parquet(options.dataset_name, cache_dir=options.output_dir)
+    else:
+        lines = Path(options.dataset_name).read_text().splitlines()
+        rows = datasets.Dataset.from_list([json.loads(line) for line in lines])
     adapter = peft.LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, task_type="CAUSAL_LM")
     clock = Clock()
     trl.SFTTrainer(
         transformers.AutoModelForCausalLM.from_pretrained(options.model_name_or_path, dtype=torch.float32),
         config,
-        train_dataset=datasets.Dataset.from_list(rows),
+        train_dataset=rows,
         peft_config=adapter if options.use_peft else None,
         callbacks=[clock],
     ).train()

@@ -101,6 +101,11 @@ class ChatRow {
     return std::move(encoded_);
   }
 
+  EncodedRow encode_as_prompt() const {
+    const std::string text = context_.chat->render({turns_.messages, options_.tools, options_.variables, true});
+    return {.ids = context_.tokenizer->encode(context_.enough_of(text), false)};
+  }
+
  private:
   bool is_assistant(size_t message) const { return turns_.messages[message]["role"] == "assistant"; }
   bool is_end(int32_t id) const {
@@ -248,7 +253,13 @@ class ChatRow {
 
 EncodedRow encode_turns(Turns turns, size_t completion_turns, RowColumns& row, const RowContext& context) {
   put_system_first(row, turns, context);
-  return ChatRow(std::move(turns), row, context).encode(completion_turns);
+  if (!context.request.ignores_labels) return ChatRow(std::move(turns), row, context).encode(completion_turns);
+  while (!turns.messages.empty() && turns.messages.back()["role"] == "assistant") {
+    turns.messages.erase(turns.messages.size() - 1);
+    turns.learned.pop_back();
+  }
+  if (turns.messages.empty()) return {};
+  return ChatRow(std::move(turns), row, context).encode_as_prompt();
 }
 
 void add_history(RowColumns& row, Turns& turns, const RowContext& context) {
@@ -275,7 +286,7 @@ EncodedRow encode_chat_prompt_completion(RowColumns& row, const RowContext& cont
   Turns turns;
   read_turns(row, "prompt", shortener_for(context), turns);
   const size_t prompt_turns = turns.messages.size();
-  read_turns(row, "completion", shortener_for(context), turns);
+  if (!context.request.ignores_labels) read_turns(row, "completion", shortener_for(context), turns);
   const size_t completion_turns = turns.messages.size() - prompt_turns;
   return encode_turns(std::move(turns), completion_turns, row, context);
 }
@@ -287,14 +298,14 @@ EncodedRow encode_chat_alpaca(RowColumns& row, const RowContext& context) {
   if (const std::string_view input = alpaca_input_of(row); !input.empty())
     question.append(question.empty() ? "" : "\n\n").append(context.enough_of(input));
   turns.add(make_turn("user", question));
-  turns.add(make_turn("assistant", shortener_for(context)(row.string("output"))));
+  turns.add(make_turn("assistant", shortener_for(context)(context.answer_in(row, "output"))));
   return encode_turns(std::move(turns), 1, row, context);
 }
 
 EncodedRow encode_user_and_assistant(RowColumns& row, const RowContext& context) {
   Turns turns;
   turns.add(make_turn("user", context.enough_of(row.string("user"))));
-  turns.add(make_turn("assistant", shortener_for(context)(row.string("assistant"))));
+  turns.add(make_turn("assistant", shortener_for(context)(context.answer_in(row, "assistant"))));
   return encode_turns(std::move(turns), 1, row, context);
 }
 

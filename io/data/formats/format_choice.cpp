@@ -69,6 +69,18 @@ std::vector<RowFormat> causal_formats(const std::string& text_field) {
   return formats;
 }
 
+// Rows to be completed need no answer. Those that have one are still read as in training.
+std::vector<RowFormat> prompt_formats(const std::string& text_field) {
+  std::vector<RowFormat> formats = causal_formats(text_field);
+  for (RowFormat format : causal_formats(text_field)) {
+    if (format.needed.size() == 1) continue;
+    format.optional.push_back(format.needed.back());
+    format.needed.pop_back();
+    formats.push_back(format);
+  }
+  return formats;
+}
+
 std::vector<RowFormat> classifier_formats(const std::string& text_field) {
   std::vector<RowFormat> formats{{"input_ids to classify",
                                   RowContent::ids,
@@ -130,6 +142,8 @@ std::string suggest_names(const RowColumns& row, const DatasetRequest& request) 
     if (value.is_string() && !is_note) strings.push_back(excerpt(column.name));
   }
   if (strings.empty()) return "text=NAME";
+  if (!classifies && request.ignores_labels)
+    return (chat::has_template(request.model_folder) ? "user=" : "prompt=") + strings[0];
   if (classifies || strings.size() == 1) return "text=" + strings[0];
   // A prompt and a completion would be joined with no template, and no separator.
   if (chat::has_template(request.model_folder))
@@ -178,7 +192,7 @@ FormatChoice::FormatChoice(const DatasetRequest& request, const ColumnNames& nam
     : request_(request),
       names_(names),
       formats_(request.classes ? classifier_formats(request.text_field)
-                               : causal_formats(request.text_field)) {
+                               : request.ignores_labels ? prompt_formats(request.text_field) : causal_formats(request.text_field)) {
   check_names_are_read(names_, formats_);
 }
 

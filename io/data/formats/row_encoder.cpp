@@ -82,6 +82,18 @@ struct RowEncoder::State {
     }
   }
 
+  // A prompt is never cut, since it would then ask something else.
+  EncodedRow as_prompt(std::vector<int32_t> ids) const {
+    if (ids.empty()) throw InputError("the row has no prompt to complete; fix or remove it");
+    if (std::ssize(ids) >= context().longest())
+      throw InputError("the prompt leaves no room within {} tokens; shorten it{}", context().longest(),
+                       request.max_length_is_context ? "" : ", or raise max_length");
+    std::vector<int32_t> labels(ids.size(), ignored_label);
+    labels.push_back(ids.emplace_back(turn_end.value_or(0)));
+    if (tokenizer) check_tokenized(ids);
+    return {std::move(ids), std::move(labels)};
+  }
+
   // Chat templates put white space after the end token. Without a tokenizer, any one token may be that.
   bool lacks_end(const std::vector<int32_t>& labels) const {
     int64_t passed = 0;
@@ -119,6 +131,7 @@ struct RowEncoder::State {
     if (is_note && !is_from_format_1) return {.left_out = LeftOut::held_out};
     if (!is_from_format_1 && !request.ignores_labels) check_marks(row, *format, class_ids.has_value());
     EncodedRow encoded = format->encode(row, context(is_from_format_1));
+    if (request.ignores_labels && !class_ids) return as_prompt(std::move(encoded.ids));
     if (tokenizer) check_tokenized(encoded.ids);
     truncate(encoded);
     encoded.lacks_end =

@@ -32,6 +32,11 @@ struct RowContext {
   // The part of the text that longest() tokens can come from.
   std::string_view enough_of(std::string_view text) const;
 
+  // A column that holds the row's answer, which prediction does not read.
+  std::string_view answer_in(RowColumns& row, std::string_view column) const {
+    return request.ignores_labels ? std::string_view() : std::string_view(row.string(column));
+  }
+
   // Throws InputError if the tokenizer names none.
   const std::string& eos_token() const;
 };

@@ -35,6 +35,7 @@ EncodedRow encode_joined(RowColumns& row, std::string prompt, std::string_view c
                          const RowContext& context) {
   const std::string_view system = context.enough_of(system_prompt_of(row));
   if (!is_blank(system) && !prompt.starts_with(system)) prompt.insert(0, fmt::format("{}\n\n", system));
+  if (context.request.ignores_labels) return {.ids = tokenize(prompt, context)};
   const std::vector<int32_t> ids = tokenize(prompt + with_eos(completion, context), context);
   EncodedRow encoded{.ids = ids,
                      .labels = ids,
@@ -70,6 +71,7 @@ std::string_view alpaca_input_of(RowColumns& row) { return first_text_in(row, "i
 EncodedRow encode_text(RowColumns& row, const RowContext& context) {
   const std::string& name = context.columns[0];
   const std::string& text = row.string(name);
+  if (context.request.ignores_labels) return {.ids = tokenize(context.enough_of(text), context)};
   const std::vector<int32_t> ids = tokenize(with_eos(text, context), context);
   // Format 1 gave another column no end token, so its order lacks the rows that have no other target.
   if (context.is_from_format_1 && name != "text" && ids.size() <= 2)
@@ -84,14 +86,14 @@ EncodedRow encode_text(RowColumns& row, const RowContext& context) {
 
 EncodedRow encode_prompt_completion(RowColumns& row, const RowContext& context) {
   const std::string_view prompt = context.enough_of(row.string("prompt"));
-  return encode_joined(row, std::string(prompt), row.string("completion"), context);
+  return encode_joined(row, std::string(prompt), context.answer_in(row, "completion"), context);
 }
 
 EncodedRow encode_plain_alpaca(RowColumns& row, const RowContext& context) {
   std::string prompt = fmt::format("Instruction:\n{}\n\n", context.enough_of(row.string("instruction")));
   if (const std::string_view input = alpaca_input_of(row); !input.empty())
     prompt += fmt::format("Input:\n{}\n\n", context.enough_of(input));
-  return encode_joined(row, prompt + "Response:\n", row.string("output"), context);
+  return encode_joined(row, prompt + "Response:\n", context.answer_in(row, "output"), context);
 }
 
 EncodedRow encode_text_to_classify(RowColumns& row, const RowContext& context) {

@@ -113,6 +113,14 @@ std::vector<int32_t> read_token_types(RowColumns& row, size_t tokens, int64_t mo
   return types;
 }
 
+// The last answer is the last run of targets that follows a masked token.
+void drop_last_answer(EncodedRow& row) {
+  for (size_t index = row.labels.size(); index > 1; --index) {
+    if (row.labels[index - 1] != ignored_label && row.labels[index - 2] == ignored_label)
+      return row.ids.resize(index - 1);
+  }
+}
+
 }  // namespace
 
 EncodedRow encode_ids(RowColumns& row, const RowContext& context) {
@@ -128,6 +136,7 @@ EncodedRow encode_ids(RowColumns& row, const RowContext& context) {
     apply_mask(row, name, encoded.labels);
   encoded.differs_from_format_1 = count_targets(encoded.labels) != targets;
   strip_padding(row, encoded);
+  if (context.request.ignores_labels) drop_last_answer(encoded);
   return encoded;
 }
 

@@ -170,6 +170,26 @@ TEST_F(Using, PredictNeedsNoLabelsAndReplacesOnlyPredictions) {
       {"new.jsonl:1", "'label'"}));
 }
 
+TEST_F(Using, ALanguageModelPredictsWhatItGeneratesInEveryLayout) {
+  ASSERT_TRUE(succeeds("out", lora_ | Flags{{"learning_rate", "0.1"}}));
+  const Flags model{{"model_name_or_path", scratch_ / "out/checkpoint-5"}, {"max_new_tokens", "6"}};
+  std::vector<Json> wanted;
+  for (const char* prompt : {"1,5,9", "4", "7,8", "3,3,3,2"})
+    wanted.push_back({{"completion", answer("generate", model | Flags{{"input_ids", prompt}})["completions"][0]["ids"]}});
+  const Flags files{{"dataset_name", scratch_.write("prompts.jsonl", R"({"input_ids": [1, 5, 9]}
+{"input_ids": [4]}
+{"input_ids": [7, 8, 11, 12], "labels": [-100, -100, 11, 12]}
+{"input_ids": [3, 3, 3, 2]})")},
+                    {"output_file", scratch_ / "labels.jsonl"},
+                    {"use_cpu", "true"}};
+  for (const Flags& layout : {Flags{}, layouts_[0], layouts_[1]}) {
+    answer("predict", model | files | layout);
+    EXPECT_EQ(predictions(), wanted);
+  }
+  EXPECT_TRUE(ends_with(2, run_program(command("predict", model | files | Flags{{"max_length", "4"}})),
+                        {"prompts.jsonl:4", "no room"}));
+}
+
 TEST_F(Using, TheJobFileRepeatsTheJob) {
   const Flags odd = lora_ | Flags{{"run_name", "a: \"b\" #c\n"},
                                   {"seed", "7"},
