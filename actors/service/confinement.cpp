@@ -155,8 +155,6 @@ void Confinement::check(const Settings& settings) const {
                   "report_to {} would log with the service's own credentials; use tensorboard or none",
                   target);
   }
-  if (settings.push_to_hub)
-    throw Refusal("forbidden", "push_to_hub would upload with the service's token; set it to false over TCP");
   for (const Declaration& setting : declarations()) {
     const std::optional<Use> use = use_of(setting);
     const std::string text = setting.text_in(settings);

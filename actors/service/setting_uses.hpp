@@ -37,8 +37,6 @@ inline std::optional<Use> use_of(const Declaration& setting) {
                 "dataset_ignore_columns", "device_memory", "main_process_ip", "lr_scheduler_kwargs",
                 "report_to", "run_name"}))
     return Use::nothing;
-  if (is_among({"wandb_project", "wandb_entity", "wandb_run_group", "hub_model_id", "hub_revision"}))
-    return Use::nothing;
   // A config or a split only chooses among the files that lie under a dataset's folder.
   if (is_among({"chat_template", "dataset_config", "dataset_revision", "dataset_train_split",
                 "dataset_test_split"}))

@@ -156,9 +156,10 @@ DataFiles files_of_glob(const fs::path& glob, const SplitChoice& choice) {
   check_not_packed_too(files);
   DataFiles found = read_without_splits(glob, std::move(files), choice);
   const auto held_out = std::ranges::find_if(found.taken, is_held_out);
-  if (choice.role == Split::training && held_out != found.taken.end()) {
-    found.warnings.push_back(fmt::format("{} is named as held out, but is trained on, since {} matches it",
-                                         held_out->string(), glob.string()));
+  if (choice.role == Split::training && held_out != found.taken.end() &&
+      !names_held_out_split(glob.filename().string())) {
+    throw InputError("{} matches {}, which is named as held out; narrow the pattern, or name that file itself",
+                     glob.string(), held_out->string());
   }
   return found;
 }

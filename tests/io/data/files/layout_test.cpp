@@ -106,8 +106,8 @@ TEST_F(DatasetLayout, AGlobMatchesEachVisibleFileOnce) {
          "d[1]/.git/c.json"});
   std::filesystem::create_symlink("..", scratch_ / "d[1]/deep/up");
   EXPECT_EQ(found("d[1]/*.json"), (FileListing{"d[1]/a.json", "d[1]/b.json"}));
-  EXPECT_EQ(found("d[1]/**/*.json"), (FileListing{"d[1]/a.json", "d[1]/b.json", "d[1]/deep/er/test.json"}));
-  EXPECT_TRUE(mentions(warnings_.at(0), {"test.json", "trained on"}));
+  EXPECT_TRUE(is_refused("d[1]/**/*.json", {}, {"test.json", "named as held out"}));
+  EXPECT_EQ(found("d[1]/**/test*"), (FileListing{"d[1]/deep/er/test.json"}));
   EXPECT_TRUE(is_refused("d[1]/*/../a.json", {}, {"no data file matches"}));
 }
 
