@@ -26,7 +26,7 @@ struct JobRequest {
   std::stop_token cancel;  // Ends the job without saving, even after `stop`. Request `stop` with it.
   JobTask task = JobTask::train;
   int64_t max_new_tokens = 0;  // For each row that a language model predicts.
-  bool only_plans = false;  // A job that is only planned may be for GPUs that this host lacks.
+  bool only_plans = false;     // A job that is only planned may be for GPUs that this host lacks.
 
   // For `troupe verify`: the number of layers to cut the model to, and a folder for GradientDump.
   std::optional<int64_t> layers;

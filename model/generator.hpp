@@ -3,11 +3,11 @@
 
 #include <filesystem>
 
+#include "core/memory_use.hpp"
 #include "core/random.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "model/plan/executor.hpp"
 #include "model/weights/starting_weights.hpp"
-#include "core/memory_use.hpp"
 
 namespace troupe {
 

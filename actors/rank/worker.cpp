@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "actors/rank/completion.hpp"
 #include "actors/rank/gradient_dump.hpp"
 #include "actors/rank/prediction_driver.hpp"
 #include "actors/rank/rank.hpp"
@@ -19,7 +20,6 @@
 #include "core/process.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 #include "model/plan/rank_plan.hpp"
-#include "actors/rank/completion.hpp"
 
 namespace troupe {
 namespace {

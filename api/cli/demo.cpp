@@ -49,7 +49,7 @@ std::vector<std::string> answers(const fs::path& model, const std::vector<DateRo
   constexpr int64_t longest_answer = 12;
   CpuDevice device;
   CpuKernels kernels;
-  Generator generator(model, context, device, kernels);
+  Generator generator({model}, context, device, kernels);
   const Tokenizer tokenizer(model);
   const Completion completion{longest_answer, stop_ids(model, &tokenizer)};
   std::vector<std::string> texts;

@@ -53,7 +53,8 @@ GivenValue rows_to_pass_over(const GivenSettings& given, const GivenSettings& fl
   return given.at("dataset_name");
 }
 
-JobResult pass_over_rows(const JobArguments& command, JobTask task, const Environment& environment, int64_t max_new_tokens = 0) {
+JobResult pass_over_rows(const JobArguments& command, JobTask task, const Environment& environment,
+                         int64_t max_new_tokens = 0) {
   GivenSettings given = command.settings();
   const GivenValue rows = rows_to_pass_over(given, command.flags);
   std::erase_if(given, [](const auto& entry) {

@@ -40,8 +40,8 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Completing, m.max_new_tokens, m.max_length, m.stop_ids);
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
               m.model_files, m.adapter_files, m.new_head, m.export_folder, m.saving_folder, m.gradient_folder,
-              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.predicts, m.completing, m.gpu, m.transport,
-              m.kernel_faults, m.address);
+              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.predicts, m.completing, m.gpu,
+              m.transport, m.kernel_faults, m.address);
   TROUPE_WIRE(control::KeyValue, m.value);
   TROUPE_WIRE(control::Pause, );
   TROUPE_WIRE(control::StopAfter, m.rounds, m.finishes);

@@ -131,8 +131,8 @@ struct Failed {
   int64_t step = 0;  // The training step whose numbers were not finite, if there is one.
 };
 
-using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Predicted, Completed, Note, Trying,
-                            Traced, Pulse, Saving, Saved, Paused, Finished, Failed>;
+using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Predicted, Completed,
+                            Note, Trying, Traced, Pulse, Saving, Saved, Paused, Finished, Failed>;
 
 // From the supervisor
 
@@ -185,7 +185,7 @@ struct Assignment {
   bool rows_are_fed = false;  // The first store grows, and a step must wait to be told of its rows.
   bool predicts = false;      // A classifier reports each held-out row's class, and no loss.
   std::optional<Completing> completing;  // If set, every rank inherits the store.
-  std::optional<int> gpu;     // None for the CPU.
+  std::optional<int> gpu;                // None for the CPU.
   Transport transport = Transport::nccl;
   KernelFaults kernel_faults;
   std::string address = "127.0.0.1";  // Of this host, as the others reach it.

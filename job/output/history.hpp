@@ -31,7 +31,7 @@ struct JobResult {
   std::vector<std::string> class_names;   // By id.
   std::vector<ClassScores> class_scores;  // By id. Empty if the evaluation came before a resume.
   control::Predicted predicted;           // For all rows in order, if that was the job's task.
-  std::vector<std::string> completions;  // Likewise a language model's, each as JSON.
+  std::vector<std::string> completions;   // Likewise a language model's, each as JSON.
   std::optional<BestCheckpoint> best;
   DType dtype = DType::f32;
   int64_t slow_calls = 0;            // On all ranks, since the last start.

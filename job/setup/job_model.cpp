@@ -10,11 +10,11 @@
 #include "io/hub/hub.hpp"
 #include "io/hub/hub_settings.hpp"
 #include "io/input_file.hpp"
+#include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/tokenizer_edits.hpp"
 #include "model/families/config_fields.hpp"
 #include "model/families/families.hpp"
 #include "model/families/rope_config.hpp"
-#include "io/tokenizer/tokenizer.hpp"
 
 namespace troupe {
 namespace {
@@ -219,11 +219,13 @@ Model JobModel::cut_to(int64_t layers) const { return make_model(config.with_lay
 
 std::vector<std::string> JobModel::decoded(const std::map<int64_t, std::vector<int32_t>>& completions) const {
   std::optional<Tokenizer> tokenizer;
-  if (!completions.empty() && is_present(tokenizer_folder_ / "tokenizer.json")) tokenizer.emplace(tokenizer_folder_);
+  if (!completions.empty() && is_present(tokenizer_folder_ / "tokenizer.json"))
+    tokenizer.emplace(tokenizer_folder_);
   std::vector<std::string> texts;
   texts.reserve(completions.size());
   for (const auto& [row, ids] : completions)
-    texts.push_back((tokenizer ? Json(tokenizer->decode_continuation(ids)) : Json(ids)).dump(-1, ' ', false, Json::error_handler_t::replace));
+    texts.push_back((tokenizer ? Json(tokenizer->decode_continuation(ids)) : Json(ids))
+                        .dump(-1, ' ', false, Json::error_handler_t::replace));
   return texts;
 }
 

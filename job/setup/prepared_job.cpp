@@ -7,6 +7,7 @@
 #include "comm/control/addresses.hpp"
 #include "core/error.hpp"
 #include "io/checksum.hpp"
+#include "io/data/formats/end_tokens.hpp"
 #include "io/data/row_spool.hpp"
 #include "io/hub/sha256.hpp"
 #include "job/output/checkpoint_store.hpp"
@@ -15,9 +16,8 @@
 #include "job/setup/job_summary.hpp"
 #include "job/setup/layout_search.hpp"
 #include "job/setup/speed_settings.hpp"
-#include "model/plan/rank_plan.hpp"
 #include "model/generator.hpp"
-#include "io/data/formats/end_tokens.hpp"
+#include "model/plan/rank_plan.hpp"
 
 namespace troupe {
 namespace {
@@ -55,7 +55,8 @@ std::optional<control::Completing> completing_for(const JobRequest& request, con
   if (const std::optional<int32_t> eos = end_tokens_in(inputs.tokenizer_folder()).eos) stops.push_back(*eos);
   const int64_t length = settings.max_length.value_or(inputs.context);
   return control::Completing{request.max_new_tokens,
-                             inputs.needs.positions > 0 ? std::min(length, inputs.needs.positions) : length, stops};
+                             inputs.needs.positions > 0 ? std::min(length, inputs.needs.positions) : length,
+                             stops};
 }
 
 }  // namespace
@@ -119,8 +120,10 @@ int64_t PreparedJob::check_fit(bool has_hooks) const {
   const Settings& settings = setup_.settings;
   const MemoryLimit limit = MemoryLimit::of(setup_);
   if (common_.completing) {
-    if (const auto objection = limit.objection_to({.weights = inputs_.parameters.count() * size_of(DType::f32)}))
-      throw InputError("the job cannot fit: {}. To complete rows, each rank holds the whole model in fp32", *objection);
+    if (const auto objection =
+            limit.objection_to({.weights = inputs_.parameters.count() * size_of(DType::f32)}))
+      throw InputError("the job cannot fit: {}. To complete rows, each rank holds the whole model in fp32",
+                       *objection);
     return 0;
   }
   const MemoryUse use = largest_memory(inputs_.model, settings, workload_, limit.capability);

@@ -158,8 +158,9 @@ DataFiles files_of_glob(const fs::path& glob, const SplitChoice& choice) {
   const auto held_out = std::ranges::find_if(found.taken, is_held_out);
   if (choice.role == Split::training && held_out != found.taken.end() &&
       !names_held_out_split(glob.filename().string())) {
-    throw InputError("{} matches {}, which is named as held out; narrow the pattern, or name that file itself",
-                     glob.string(), held_out->string());
+    throw InputError(
+        "{} matches {}, which is named as held out; narrow the pattern, or name that file itself",
+        glob.string(), held_out->string());
   }
   return found;
 }

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view how_to_quote = R"(put the cell in quotes, and write each quote within it as "")";
 
-std::string json_string(std::string_view text) { return nlohmann::json(text).dump(); }
+std::string quoted_cell(std::string_view text) { return nlohmann::json(text).dump(); }
 
 // Takes at once the whole lines that an open cell goes on over, and returns their bytes.
 size_t add_lines_without_quote(TextSource& text, Cells& cells) {
@@ -35,7 +35,7 @@ std::optional<Record> TableRows::next() {
     check_width(values);
     std::string json;
     for (size_t column = 0; column < keys_.size(); ++column)
-      json += fmt::format("{}{}:{}", column == 0 ? '{' : ',', keys_[column], json_string(values[column]));
+      json += fmt::format("{}{}:{}", column == 0 ? '{' : ',', keys_[column], quoted_cell(values[column]));
     return Record{.json = std::move(json) + '}', .line = row_line_};
   }
   return std::nullopt;
@@ -92,7 +92,7 @@ void TableRows::read_header() {
       text_.refuse(row_line_, fmt::format("columns {} and {} of the header are both called '{}'; rename one",
                                           first->second + 1, column + 1, tokenizer::excerpt(name)));
     }
-    keys_.push_back(json_string(name));
+    keys_.push_back(quoted_cell(name));
   }
 }
 

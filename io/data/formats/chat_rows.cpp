@@ -102,7 +102,8 @@ class ChatRow {
   }
 
   EncodedRow encode_as_prompt() const {
-    const std::string text = context_.chat->render({turns_.messages, options_.tools, options_.variables, true});
+    const std::string text =
+        context_.chat->render({turns_.messages, options_.tools, options_.variables, true});
     return {.ids = context_.tokenizer->encode(context_.enough_of(text), false)};
   }
 
@@ -253,7 +254,8 @@ class ChatRow {
 
 EncodedRow encode_turns(Turns turns, size_t completion_turns, RowColumns& row, const RowContext& context) {
   put_system_first(row, turns, context);
-  if (!context.request.ignores_labels) return ChatRow(std::move(turns), row, context).encode(completion_turns);
+  if (!context.request.ignores_labels)
+    return ChatRow(std::move(turns), row, context).encode(completion_turns);
   while (!turns.messages.empty() && turns.messages.back()["role"] == "assistant") {
     turns.messages.erase(turns.messages.size() - 1);
     turns.learned.pop_back();

@@ -191,8 +191,9 @@ bool RowFormat::reads(std::string_view column) const {
 FormatChoice::FormatChoice(const DatasetRequest& request, const ColumnNames& names)
     : request_(request),
       names_(names),
-      formats_(request.classes ? classifier_formats(request.text_field)
-                               : request.ignores_labels ? prompt_formats(request.text_field) : causal_formats(request.text_field)) {
+      formats_(request.classes          ? classifier_formats(request.text_field)
+               : request.ignores_labels ? prompt_formats(request.text_field)
+                                        : causal_formats(request.text_field)) {
   check_names_are_read(names_, formats_);
 }
 

@@ -208,8 +208,7 @@ TEST_F(Train, AFlagThatMayBeMeantToAddIsNotReplacedInSilence) {
     words.insert(words.end(), more.begin(), more.end());
     return run_program(words, variables);
   };
-  EXPECT_TRUE(
-      mentions(run_with({"--dataset-name=more.jsonl"}).messages, {"error:", "more.jsonl"}));
+  EXPECT_TRUE(mentions(run_with({"--dataset-name=more.jsonl"}).messages, {"error:", "more.jsonl"}));
   EXPECT_TRUE(
       mentions(run_with({"--add_tokens", "a", "--add_tokens", "b"}).messages, {"error:", "after one flag"}));
   scratch_.write("home/accelerate/default_config.yaml", "num_processes: 8");

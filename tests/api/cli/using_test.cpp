@@ -175,7 +175,8 @@ TEST_F(Using, ALanguageModelPredictsWhatItGeneratesInEveryLayout) {
   const Flags model{{"model_name_or_path", scratch_ / "out/checkpoint-5"}, {"max_new_tokens", "6"}};
   std::vector<Json> wanted;
   for (const char* prompt : {"1,5,9", "4", "7,8", "3,3,3,2"})
-    wanted.push_back({{"completion", answer("generate", model | Flags{{"input_ids", prompt}})["completions"][0]["ids"]}});
+    wanted.push_back(
+        {{"completion", answer("generate", model | Flags{{"input_ids", prompt}})["completions"][0]["ids"]}});
   const Flags files{{"dataset_name", scratch_.write("prompts.jsonl", R"({"input_ids": [1, 5, 9]}
 {"input_ids": [4]}
 {"input_ids": [7, 8, 11, 12], "labels": [-100, -100, 11, 12]}

@@ -31,18 +31,21 @@ class PromptRows : public DatasetTest {
 };
 
 TEST_F(PromptRows, AreWhatTrainingPutsBeforeTheAnswer) {
-  expect_prompt_of(R"({"prompt": "When?", "completion": " Six."})", {R"({"prompt": "When?"})", R"({"text": "When?"})"});
+  expect_prompt_of(R"({"prompt": "When?", "completion": " Six."})",
+                   {R"({"prompt": "When?"})", R"({"text": "When?"})"});
   expect_prompt_of(
       R"({"user": "When?", "assistant": "Six."})",
       {R"({"user": "When?"})", R"({"instruction": "When?"})", R"({"instruction": "When?", "output": null})",
-       R"({"prompt": [{"role": "user", "content": "When?"}]})", R"({"messages": [{"role": "user", "content": "When?"}]})",
+       R"({"prompt": [{"role": "user", "content": "When?"}]})",
+       R"({"messages": [{"role": "user", "content": "When?"}]})",
        R"({"prompt": "x", "messages": [{"role": "user", "content": "When?"}, {"role": "assistant", "content": "Six."}]})"});
 }
 
 TEST_F(PromptRows, AreNeverCutOrLeftOut) {
   request.ignores_labels = true;
   EXPECT_EQ(read(R"({"user": "a", "assistant": ""}{"user": "b", "assistant": "c"})").size(), 2);
-  EXPECT_TRUE(refuses_file(R"({"messages": [{"role": "assistant", "content": "Six."}]})", {":1", "no prompt"}));
+  EXPECT_TRUE(
+      refuses_file(R"({"messages": [{"role": "assistant", "content": "Six."}]})", {":1", "no prompt"}));
   request.max_length = 3;
   EXPECT_TRUE(refuses_file(R"({"user": "When is it?"})", {":1", "no room", "max_length"}));
 }
