@@ -169,7 +169,7 @@ class JobCheck {
       for (const std::string& name :
            use == Use::data ? datasets_in(setting, settings) : std::vector{setting.text_in(settings)}) {
         if (!name.starts_with('/')) continue;
-        if (!is_present(use == Use::data ? glob_base(name) : fs::path(name)))
+        if (use == Use::data && is_glob(name) ? expand_glob(name).empty() : !is_present(name))
           throw InputError("{} {} is neither a file nor a folder on the service's host", setting.name, name);
         check_is_plain(setting.name, name);
       }

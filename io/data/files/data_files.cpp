@@ -59,7 +59,7 @@ bool has_word(std::string_view name, std::initializer_list<std::string_view> wor
   std::string spaced = " ";
   for (const char letter : name) {
     if (letter >= 'A' && letter <= 'Z' && spaced.back() >= 'a' && spaced.back() <= 'z') spaced += ' ';
-    spaced += std::string_view("-._0123456789()").find(letter) == std::string_view::npos ? letter : ' ';
+    spaced += std::string_view("-._0123456789()*").find(letter) == std::string_view::npos ? letter : ' ';
   }
   spaced = lower_case(spaced) + " ";
   return std::ranges::any_of(words, [&](std::string_view word) {

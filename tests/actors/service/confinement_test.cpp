@@ -112,7 +112,7 @@ TEST_F(Checks, NoSettingReachesOutside) {
 }
 
 TEST_F(Checks, ATcpClientCannotUploadWithTheServicesToken) {
-  EXPECT_TRUE(is_forbidden({{"push_to_hub", "true"}}, "the service's token"));
+  EXPECT_TRUE(is_forbidden({{"push_to_hub", "true"}}, "the service's own token"));
 }
 
 TEST_F(Checks, AFolderToReadCannotBeWritten) {

@@ -44,7 +44,7 @@ TEST_F(Train, ProcessesGiveTheBitsThatThreadsDo) {
   EXPECT_TRUE(mentions(ended.messages, {"4 rows = 2 per device x 1 accumulated x 2 data ranks",
                                         "step 4/4  loss", "tokens/s"}));
   EXPECT_EQ(ended.messages.find('\r'), std::string::npos);
-  EXPECT_EQ(files(), (std::set<std::string>{"config.json", "generation_config.json", "model.safetensors",
+  EXPECT_EQ(files(), (std::set<std::string>{"README.md", "job.yaml", "config.json", "generation_config.json", "model.safetensors",
                                             "trainer_state.json"}));
 
   const Trained threads = train(job(layout));
@@ -81,7 +81,7 @@ TEST_F(Train, BadInputIsRefusedAndLeavesNothing) {
   EXPECT_TRUE(is_refused({{"model_name_or_path", scratch_ / "nowhere"}}, {"nowhere"}));
   EXPECT_TRUE(is_refused({{"num_processes", "4"}, {"tensor_parallel_size", "4"}}, {"3 key/value heads"}));
   EXPECT_TRUE(is_refused({{"max_lenght", "9"}}, {"max_lenght", "nearest is max_length"}));
-  EXPECT_TRUE(is_refused({{"push_to_hub", "true"}}, {"push_to_hub", "not supported"}));
+  EXPECT_TRUE(is_refused({{"use_dora", "true"}}, {"use_dora", "not supported"}));
   EXPECT_TRUE(is_refused({{"trace", rows}}, {"not a trace"}));
   EXPECT_TRUE(is_refused({{"output_dir", out_ / "a/b"}, {"dataset_name", rows}}, {"rows.jsonl:2"}));
   EXPECT_TRUE(is_refused({{"output_dir", rows + "/out"}}, {"output_dir"}));
@@ -100,7 +100,7 @@ TEST_F(Train, AModelIsReplacedOnlyWhenAskedAndThenWholly) {
   EXPECT_EQ(files(), before);
 
   ASSERT_EQ(run({{"overwrite_output_dir", "true"}, {"model_name_or_path", out_}}).status, 0);
-  EXPECT_EQ(files(), (std::set<std::string>{".trained-in-place", "config.json", "expected.json",
+  EXPECT_EQ(files(), (std::set<std::string>{".trained-in-place", "README.md", "job.yaml", "config.json", "expected.json",
                                             "generation_config.json", "model.safetensors", "model-notes.bin",
                                             "trainer_state.json"}));
 }
