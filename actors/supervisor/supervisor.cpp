@@ -505,7 +505,7 @@ void Supervisor::publish() {
   output_->publish();
   // A kill may have come between the last save and its removal of an older checkpoint.
   const std::optional<BestCheckpoint>& best = attempt_->history.best();
-  checkpoints_->trim(job_->schedule().steps(), best ? std::optional(best->step) : std::nullopt);
+  checkpoints_->trim(attempt_->history.steps_done(), best ? std::optional(best->step) : std::nullopt);
 }
 
 void Supervisor::hear(int64_t rank, const control::Failed& failed) {

@@ -375,7 +375,8 @@ void CheckpointStore::add(const fs::path& whole, const SaveId& save, std::option
 void CheckpointStore::trim(int64_t step, std::optional<int64_t> best_step) {
   const std::optional<int64_t> spared = newest_step();
   for (auto oldest = own_.begin(); settings_.save_total_limit > 0 &&
-                                   std::ssize(own_) > settings_.save_total_limit && oldest->first < step;) {
+                                   std::ssize(own_) > settings_.save_total_limit && oldest != own_.end() &&
+                                   oldest->first < step;) {
     if (oldest->first == spared || oldest->first == best_step) {
       ++oldest;
     } else {

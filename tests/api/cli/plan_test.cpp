@@ -100,7 +100,9 @@ TEST(PlanCommand, TheFirstProposalSendsNoMoreThanTheUsualLayout) {
     SCOPED_TRACE(fmt::format("{} {}", large ? "32B" : "7B", lora ? "LoRA" : "full"));
     const Scratch scratch;
     const Flags job = on_eight_small_gpus(scratch, large) | Flags{{"use_peft", lora ? "true" : "false"}};
-    const Json usual = plan_of(job | usual_layout(!lora));
+    // Beside CUDA's workspaces, the large model's weights must go to the host too.
+    const Json usual =
+        plan_of(job | usual_layout(!lora) | Flags{{"offload_param_device", large && !lora ? "cpu" : "none"}});
     ASSERT_EQ(usual["fits"], true);
     const Json proposals = plan_of(job)["proposals"];
     EXPECT_LE(sent_in(proposals.at(0)), sent_in(usual));

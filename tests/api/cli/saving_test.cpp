@@ -13,8 +13,9 @@ using Saving = SavingJobs;
 TEST_F(Saving, FollowsItsStrategyAndChangesNoBit) {
   ASSERT_TRUE(succeeds("steps", {{"save_steps", "0.4"}}));
   EXPECT_EQ(checkpoints("steps"), (Names{"checkpoint-4", "checkpoint-8", "checkpoint-10"}));
-  EXPECT_EQ(names_in(scratch_ / "steps/checkpoint-4"),
-            (Names{"job.yaml", "manifest.json", "model-files", "rank-00000.safetensors", "trainer_state.json"}));
+  EXPECT_EQ(
+      names_in(scratch_ / "steps/checkpoint-4"),
+      (Names{"job.yaml", "manifest.json", "model-files", "rank-00000.safetensors", "trainer_state.json"}));
   EXPECT_EQ(logged(scratch_ / "steps/checkpoint-4", "loss").size(), 2);
   ASSERT_TRUE(succeeds("epoch", {{"save_strategy", "epoch"}, {"save_total_limit", "2"}}));
   EXPECT_EQ(checkpoints("epoch"), (Names{"checkpoint-8", "checkpoint-10"}));

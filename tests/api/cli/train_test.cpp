@@ -44,8 +44,8 @@ TEST_F(Train, ProcessesGiveTheBitsThatThreadsDo) {
   EXPECT_TRUE(mentions(ended.messages, {"4 rows = 2 per device x 1 accumulated x 2 data ranks",
                                         "step 4/4  loss", "tokens/s"}));
   EXPECT_EQ(ended.messages.find('\r'), std::string::npos);
-  EXPECT_EQ(files(), (std::set<std::string>{"README.md", "job.yaml", "config.json", "generation_config.json", "model.safetensors",
-                                            "trainer_state.json"}));
+  EXPECT_EQ(files(), (std::set<std::string>{"README.md", "job.yaml", "config.json", "generation_config.json",
+                                            "model.safetensors", "trainer_state.json"}));
 
   const Trained threads = train(job(layout));
   EXPECT_TRUE(read_tensors(out_) == threads.weights);
@@ -100,9 +100,9 @@ TEST_F(Train, AModelIsReplacedOnlyWhenAskedAndThenWholly) {
   EXPECT_EQ(files(), before);
 
   ASSERT_EQ(run({{"overwrite_output_dir", "true"}, {"model_name_or_path", out_}}).status, 0);
-  EXPECT_EQ(files(), (std::set<std::string>{".trained-in-place", "README.md", "job.yaml", "config.json", "expected.json",
-                                            "generation_config.json", "model.safetensors", "model-notes.bin",
-                                            "trainer_state.json"}));
+  EXPECT_EQ(files(), (std::set<std::string>{".trained-in-place", "README.md", "job.yaml", "config.json",
+                                            "expected.json", "generation_config.json", "model.safetensors",
+                                            "model-notes.bin", "trainer_state.json"}));
 }
 
 TEST_F(Train, SavesInTheTypeAskedFor) {

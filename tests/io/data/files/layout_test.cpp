@@ -108,7 +108,7 @@ TEST_F(DatasetLayout, AGlobMatchesEachVisibleFileOnce) {
   EXPECT_EQ(found("d[1]/*.json"), (FileListing{"d[1]/a.json", "d[1]/b.json"}));
   EXPECT_TRUE(is_refused("d[1]/**/*.json", {}, {"test.json", "named as held out"}));
   EXPECT_EQ(found("d[1]/**/test*"), (FileListing{"d[1]/deep/er/test.json"}));
-  EXPECT_TRUE(is_refused("d[1]/*/../a.json", {}, {"no data file matches"}));
+  EXPECT_TRUE(is_refused("d[1]/deep/*/../../a.json", {}, {"no data file matches"}));
 }
 
 }  // namespace
