@@ -1,6 +1,7 @@
 #include "config/data_sets.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "config/compat/mixture.hpp"
 #include "config/setting_value.hpp"
@@ -17,11 +18,17 @@ Mixture mixture_in(const Settings& settings) {
   return read_mixture("dataset_mixture", {settings.dataset_mixture, "the job"}, as_named);
 }
 
+bool is_same_name(const std::string& one, const std::string& other) {
+  return std::filesystem::absolute(one + "/").lexically_normal() ==
+         std::filesystem::absolute(other + "/").lexically_normal();
+}
+
 // dataset_config and dataset_revision belong to the training set, if that is a dataset which has such things.
 DataSet named_held_out_set(const Settings& settings) {
   DataSet set{.names = data_names_in(settings.eval_dataset_name), .split = settings.dataset_test_split};
   const std::vector<std::string> trained = data_names_in(settings.dataset_name);
-  if (trained == set.names || std::ranges::all_of(trained, names_data_files)) {
+  if (std::ranges::equal(trained, set.names, is_same_name) ||
+      std::ranges::all_of(trained, names_data_files)) {
     set.config = settings.dataset_config;
     set.revision = settings.dataset_revision;
   }

@@ -176,6 +176,11 @@ struct Settings {
   // Whether an evaluation's result decides what the ranks do next.
   bool acts_on_evaluations() const { return early_stopping_patience || save_strategy == "best"; }
 
+  // Whether each evaluation that is the best so far gets a checkpoint.
+  bool saves_each_best() const {
+    return save_strategy == "best" || (early_stopping_patience && load_best_model_at_end);
+  }
+
   // The tokens in a pack. Without rows to go by, a plan also takes a row to have so many.
   int64_t pack_length() const { return max_length.value_or(1024); }
 

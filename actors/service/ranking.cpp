@@ -117,8 +117,8 @@ Json ranking_of(std::vector<const JobRecord*> jobs,
 Json rank_jobs(const std::map<int64_t, JobRecord>& jobs,
                const std::function<GivenSettings(int64_t id)>& settings_of) {
   std::vector<std::vector<const JobRecord*>> groups;
-  for (auto newest = jobs.rbegin(); newest != jobs.rend(); ++newest) {
-    const JobRecord& job = newest->second;
+  for (auto older = jobs.end(); older != jobs.begin();) {
+    const JobRecord& job = (--older)->second;
     if (!has_place(job)) continue;
     const auto group = std::ranges::find_if(groups, [&](const std::vector<const JobRecord*>& others) {
       return others.front()->progress.criterion == job.progress.criterion;

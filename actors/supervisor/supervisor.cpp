@@ -439,6 +439,10 @@ void Supervisor::hear(int64_t /*rank*/, const control::Completed& completed) {
   const int64_t done = std::ssize(attempt_->completed);
   const int64_t rows = job_->workload().eval_rows;
   if (done % ceil_div(rows, 20) == 0) observer_.log().info("Completed {} of {} rows", done, rows);
+  if (done < rows) return;
+  const auto cut = std::ranges::count(attempt_->completed, request_.max_new_tokens,
+                                      [](const auto& entry) { return std::ssize(entry.second); });
+  if (cut > 0) observer_.log().warn("{} completions end at max_new_tokens, {}", cut, request_.max_new_tokens);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Note& note) {

@@ -30,8 +30,9 @@ bool matters_in_a_pass(const Declaration& setting) {
                     {"adapter_name_or_path", "allow_other_base", "per_device_eval_batch_size",
                      "heartbeat_timeout", "kernel_timeout", "log_level", "disable_tqdm", "trace"});
   }
-  return !is_among(setting.name, {"dataset_name", "dataset_mixture", "packing", "ignore_mismatched_sizes",
-                                  "gradient_checkpointing", "offload_optimizer_device"});
+  return !is_among(setting.name,
+                   {"dataset_name", "dataset_mixture", "packing", "packing_strategy",
+                    "ignore_mismatched_sizes", "gradient_checkpointing", "offload_optimizer_device"});
 }
 
 std::string text_of(const GivenSettings& given, const std::string& name) {
@@ -39,24 +40,30 @@ std::string text_of(const GivenSettings& given, const std::string& name) {
 }
 
 // A job file's dataset_name holds the rows that it trained on, so it counts only as a flag or when alone.
-GivenValue rows_to_pass_over(const GivenSettings& given, const GivenSettings& flags) {
+GivenSettings rows_to_pass_over(const GivenSettings& given, const GivenSettings& flags) {
   if (flags.contains("dataset_name") && flags.contains("eval_dataset_name"))
     throw InputError("--dataset_name and --eval_dataset_name both name the rows; give one");
-  if (flags.contains("dataset_name")) return given.at("dataset_name");
-  if (given.contains("eval_dataset_name")) return given.at("eval_dataset_name");
+  if (flags.contains("dataset_name")) return {{"eval_dataset_name", given.at("dataset_name")}};
+  if (given.contains("eval_dataset_name")) return {*given.find("eval_dataset_name")};
   if (given.contains("eval_split"))
     throw InputError(
         "the job holds rows out by eval_split (from {}); name a file of held-out rows with --dataset_name",
         given.at("eval_split").origin);
+  // The job then finds the test split of each set.
+  if (given.contains("dataset_mixture"))
+    return {*given.find("dataset_mixture"), {"eval_on_start", {"true", "the command line"}}};
   if (!given.contains("dataset_name"))
     throw InputError("dataset_name is missing; give a data file or a folder of them");
-  return given.at("dataset_name");
+  return {{"eval_dataset_name", given.at("dataset_name")}};
 }
 
 JobResult pass_over_rows(const JobArguments& command, JobTask task, const Environment& environment,
                          int64_t max_new_tokens = 0) {
   GivenSettings given = command.settings();
-  const GivenValue rows = rows_to_pass_over(given, command.flags);
+  const GivenSettings rows = rows_to_pass_over(given, command.flags);
+  // A job file's adapter is the one that its run started from.
+  if (command.flags.contains("model_name_or_path") && !command.flags.contains("adapter_name_or_path"))
+    given.erase("adapter_name_or_path");
   std::erase_if(given, [](const auto& entry) {
     const Declaration* setting = find_declaration(entry.first);
     return setting != nullptr && !matters_in_a_pass(*setting);
@@ -66,7 +73,7 @@ JobResult pass_over_rows(const JobArguments& command, JobTask task, const Enviro
   const ModelNames names =
       ModelFinder(with_cache_dir(environment, text_of(given, "cache_dir")), work.path(), console)
           .completed({text_of(given, "model_name_or_path"), text_of(given, "adapter_name_or_path")});
-  given["eval_dataset_name"] = rows;
+  given.insert(rows.begin(), rows.end());
   for (const auto& [name, text] : {std::pair{"model_name_or_path", names.model},
                                    {"adapter_name_or_path", names.adapter},
                                    {"output_dir", work.path()},

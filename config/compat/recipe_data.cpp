@@ -78,7 +78,7 @@ class DataSettler {
     const GivenValue canonical{mixture.text(), mixture_.origin};
     layer_.set("dataset_mixture",
                mixture_name_ == "dataset_mixture" ? canonical : written_as(mixture_name_, canonical));
-    drop("dataset_name", "with a mixture");
+    for (const char* name : {"dataset_name", "dataset_train_split"}) drop(name, "with a mixture");
     if (!test_size_) test_size_ = mixture.test_split_size;
     if (mixture.test_split) layer_.values.emplace("dataset_test_split", *mixture.test_split);
   }

@@ -50,7 +50,9 @@ SourceRecords::SourceRecords(const DatasetRequest& request, const DataSource& so
 ReadingOptions SourceRecords::options() const {
   std::vector<std::string> named{request_.text_field.empty() ? "text" : request_.text_field};
   for (const auto& pair : columns_.names) named.push_back(pair.second);
-  return {.column_names = std::move(named), .arrow_module = request_.arrow_module};
+  return {.column_names = std::move(named),
+          .arrow_module = request_.arrow_module,
+          .keeps_positions = request_.ignores_labels};
 }
 
 // In JSON, a column may first appear in a later row.

@@ -40,6 +40,7 @@ struct Tally {
 std::string_view words_for(LeftOut reason) {
   if (reason == LeftOut::empty) return "have an empty text or answer, which would teach stopping at once";
   if (reason == LeftOut::held_out) return "are held out, by eval_dataset_name or their 'split' column";
+  if (reason == LeftOut::unlabelled) return "have the label -1, which in a ClassLabel column means none";
   return "mark each of their answers as not to be learned";
 }
 
@@ -244,9 +245,11 @@ std::string DatasetOptions::name() const {
   return names;
 }
 
-uint64_t EncodedRow::checksum() const {
-  return checksum_of(std::as_bytes(std::span(ids)),
-                     checksum_of(std::as_bytes(std::span(labels)), class_id.value_or(0)));
+uint64_t EncodedRow::checksum(size_t most_tokens) const {
+  const auto start_of = [&](std::span<const int32_t> column) {
+    return std::as_bytes(column.first(std::min(column.size(), most_tokens)));
+  };
+  return checksum_of(start_of(ids), checksum_of(start_of(labels), class_id.value_or(0)));
 }
 
 std::string RowCounts::faults() const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <limits>
 #include "io/data/batches/row_places.hpp"
 #include "io/data/batches/token_store.hpp"
 #include "io/data/data_source.hpp"
@@ -33,6 +34,7 @@ struct DatasetOptions {
   int64_t mixture_seed = 0;
   Split split = Split::training;
   std::vector<uint64_t> held_out_rows;  // Sorted checksums of the rows that training must not have.
+  int64_t held_out_length = std::numeric_limits<int64_t>::max();  // To which those rows were cut.
   std::string template_origin;  // The file that the model folder's chat template is a copy of, if any.
   int64_t vocabulary_size = 0;
   int64_t positions = 0;         // How many the model has embeddings for, or 0 for no limit.
@@ -64,7 +66,7 @@ struct DatasetRequest : DatasetOptions {
 };
 
 // Why a row is not trained on, though it has tokens to predict.
-enum class LeftOut { no, empty, held_out, unlearned };
+enum class LeftOut { no, empty, held_out, unlearned, unlabelled };
 
 // A row as the model sees it.
 struct EncodedRow {
@@ -82,7 +84,7 @@ struct EncodedRow {
 
   bool has_target() const { return class_id || count_targets(labels) > 0; }
   bool is_stored() const { return keeps_place || (has_target() && left_out == LeftOut::no); }
-  uint64_t checksum() const;
+  uint64_t checksum(size_t most_tokens = -1) const;
 };
 
 // What one source added to the RowCounts.

@@ -101,7 +101,7 @@ void RemoteModel::read_pages(const std::string& route, int attempts,
       on_page(body);
       const std::string query = next_page_query(response);
       if (query.empty()) return;
-      url = url.substr(0, url.find('?')) + query;
+      url = url.substr(0, url.find('?')).append(query);
       ++pages;
       failures = 0;
       if (request_.on_waiting) request_.on_waiting();

@@ -97,7 +97,7 @@ void BestModel::take_up(History& history, const std::optional<Checkpoint>& resum
 
 // A checkpoint that only a stop has made does not count, so that stopping never changes the result.
 bool BestModel::may_be_saved(int64_t step) const {
-  return step > 0 && (schedule_.saves_after(step) || settings_.save_strategy == "best");
+  return step > 0 && (schedule_.saves_after(step) || settings_.saves_each_best());
 }
 
 bool BestModel::beats_best(const History& history, const control::EvaluationDone& evaluation) const {
@@ -113,7 +113,8 @@ control::AfterEvaluation BestModel::consider(History& history,
                                                ? resumed_path_
                                                : fs::path(CheckpointStore::name_for(evaluation.step))));
   }
-  return {.saves = is_best && settings_.save_strategy == "best", .stops = is_out_of_patience(history)};
+  return {.saves = is_best && settings_.saves_each_best() && !schedule_.saves_after(evaluation.step),
+          .stops = is_out_of_patience(history)};
 }
 
 // As in transformers, an improvement within the threshold does not count, but raises the bar.

@@ -349,7 +349,8 @@ void CheckpointStore::check_space(const StepSchedule& schedule, int64_t bytes_ea
   const int64_t most =
       limit == 0 ? std::numeric_limits<int64_t>::max() : std::max<int64_t>(1, limit + 1 - std::ssize(own_));
   // Nobody knows how often a run will improve.
-  const int64_t count = std::min(settings_.save_strategy == "best" ? 2 : schedule.saves(), most);
+  const int64_t count =
+      std::min(std::max<int64_t>(settings_.saves_each_best() ? 2 : 0, schedule.saves()), most);
   const auto available = static_cast<int64_t>(fs::space(output_.path()).available);
   if (count <= available / bytes_each) return;
   throw InputError(

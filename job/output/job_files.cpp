@@ -38,7 +38,8 @@ std::string model_card(const Settings& settings, const JobResult& result) {
   if (!is_present(settings.model_name_or_path))
     card += fmt::format("base_model: {}\n", as_yaml(settings.model_name_or_path));
   card += fmt::format(
-      "---\n<!-- {} -->\n\n# A fine-tuned {}\n\n`troupe train {}` repeats its training.\n\n| Result | Value "
+      "---\n<!-- {} -->\n\n# A fine-tuned {}\n\nIt was trained with troupe, and `{}` has the settings.\n\n| "
+      "Result | Value "
       "|\n|---|--:|\n",
       authorship, settings.trains_adapter() ? "LoRA adapter" : "model", job_file_name);
   card += fmt::format("| Steps | {} |\n| Tokens | {} |\n| Mean training loss | {:.4f} |\n", result.steps,

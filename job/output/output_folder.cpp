@@ -13,6 +13,7 @@
 #include "core/error.hpp"
 #include "io/checksum.hpp"
 #include "io/input_file.hpp"
+#include "job/output/job_files.hpp"
 #include "model/weights/model_folder.hpp"
 
 namespace troupe {
@@ -198,7 +199,8 @@ void OutputFolder::move_in(const fs::path& from) const {
   if (is_present(from / ready_mark)) {
     for (const std::string_view name : config_names) fs::remove(path_ / name);
     for (const std::string& name : names_in(path_)) {
-      if (is_output(name)) fs::remove_all(path_ / name);
+      if (is_output(name) || (name == "README.md" && !is_users_own(path_ / name)))
+        fs::remove_all(path_ / name);
     }
     fs::rename(from / ready_mark, from / moving_mark);
   }

@@ -83,6 +83,20 @@ struct SourceFinder {
   }
 };
 
+// Listing a set twice doubles its weight, but then a held-out row's copy would be trained on.
+void check_listed_once(const std::vector<DataSource>& sources) {
+  std::set<std::filesystem::path> seen;
+  for (const DataSource& source : sources) {
+    for (const std::filesystem::path& file : source.files) {
+      if (seen.insert(std::filesystem::canonical(file)).second) continue;
+      throw InputError(
+          "the mixture has {} twice, so rows that are split off it would not be held out; give "
+          "eval_dataset_name",
+          file.string());
+    }
+  }
+}
+
 // Packing will cut the rows into pieces, so reading must not cut them.
 void keep_rows_whole(DatasetRequest& asked, const Settings& settings, int64_t context) {
   if (settings.pack_length() > context && (asked.positions > 0 || !settings.max_length)) {
@@ -91,6 +105,8 @@ void keep_rows_whole(DatasetRequest& asked, const Settings& settings, int64_t co
         "less",
         settings.packing_strategy, settings.pack_length(), context);
   }
+  asked.held_out_length =
+      asked.positions > 0 ? std::min(asked.positions, asked.max_length) : asked.max_length;
   asked.max_length = unlimited_length;
   asked.max_length_is_context = false;
   asked.positions = 0;
@@ -111,7 +127,9 @@ JobData::JobData(const Settings& settings, const JobRequest& request, JobObserve
                             continues_format_1};
   // The held-out split is the smaller download, and the likelier to be missing.
   held_out_ = finder.sources_of(held_out, Split::held_out, settings.eval_dataset_name.empty());
+  if (request.task != JobTask::train) return;
   training_ = finder.sources_of(training, Split::training, false);
+  if (settings.eval_split > 0 && training_.size() > 1) check_listed_once(training_);
   if (!continues_format_1) check_no_file_shared(training_, held_out_);
 }
 

@@ -124,7 +124,7 @@ void JobModel::fit_labels(const Settings& settings, const JobRequest& request, J
   if (request.task == JobTask::evaluate) {
     classes_ = reader.find_classes(data_request(settings, Split::held_out, request, observer),
                                    classes_->names, true);
-  } else if (settings.has_training_data()) {
+  } else if (request.task == JobTask::train && settings.has_training_data()) {
     const std::vector<std::string> stored = classes_->names;
     classes_ = reader.find_classes(data_request(settings, Split::training, request, observer), stored,
                                    comes_with_head(config) && !settings.ignore_mismatched_sizes);

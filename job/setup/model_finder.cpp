@@ -67,7 +67,7 @@ void export_checkpoint(const fs::path& checkpoint, const fs::path& target, JobOb
                      Manifest::file_name);
   const Manifest manifest = Manifest::read(checkpoint);
   if (!holds_only_pieces(checkpoint)) {
-    TensorFiles{checkpoint};
+    const TensorFiles checked(checkpoint);
     for (const fs::directory_entry& entry : fs::directory_iterator(checkpoint)) {
       if (is_model_file(entry.path().filename()))
         fs::copy(entry, target / entry.path().filename(), fs::copy_options::recursive);

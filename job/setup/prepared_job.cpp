@@ -53,7 +53,7 @@ std::optional<control::Completing> completing_for(const JobRequest& request, con
     if (!folder.empty()) std::ranges::copy(stop_ids(folder, nullptr), std::back_inserter(stops));
   }
   if (const std::optional<int32_t> eos = end_tokens_in(inputs.tokenizer_folder()).eos) stops.push_back(*eos);
-  const int64_t length = settings.max_length.value_or(inputs.context);
+  const int64_t length = std::max(settings.max_length.value_or(0), inputs.context);
   return control::Completing{request.max_new_tokens,
                              inputs.needs.positions > 0 ? std::min(length, inputs.needs.positions) : length,
                              stops};

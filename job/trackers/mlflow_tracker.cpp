@@ -62,7 +62,7 @@ Environment with_certificate(Environment environment) {
 }
 
 std::string param_text(const Json& value) {
-  const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+  std::string text = value.is_string() ? value.get<std::string>() : value.dump();
   if (text.size() <= longest_param) return text;
   return text.substr(0, start_of_character(text, longest_param - 3)) + "...";
 }

@@ -74,7 +74,9 @@ def measure(*commands: list[str], limit: float = math.inf) -> Measured:
     seconds = time.perf_counter() - start
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []:
+            for child in (
+                psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+            ):
                 child.kill()
         process.kill()
         process.wait()

@@ -108,7 +108,11 @@ def compare_predictions(troupe: Path, problems: Problems, folder: Path) -> None:
     print_table(
         f"{CLASSIFIER} on {len(texts)} texts. {describe_machine()}",
         [
-            {"Side": side, "Seconds": f"{median:.1f}", "troupe's speed": f"{median / medians['troupe predict']:.2f}"}
+            {
+                "Side": side,
+                "Seconds": f"{median:.1f}",
+                "troupe's speed": f"{median / medians['troupe predict']:.2f}",
+            }
             for side, median in medians.items()
         ],
     )
@@ -119,7 +123,9 @@ def main() -> None:
     parser.add_argument("--troupe", type=Path, default=Path("build/troupe"), help="the program to measure")
     parser.add_argument("--data", type=Path, required=True, help="JSON Lines with question and answer")
     parser.add_argument("--parts", nargs="+", choices=["start", "predict"], default=["start", "predict"])
-    parser.add_argument("--gigabytes", type=float, default=2, help="of Parquet; its tokens take 2.5 times that")
+    parser.add_argument(
+        "--gigabytes", type=float, default=2, help="of Parquet; its tokens take 2.5 times that"
+    )
     options = parser.parse_args()
     problems = [json.loads(line) for line in options.data.read_text().splitlines()]
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:

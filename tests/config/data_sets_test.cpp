@@ -126,6 +126,8 @@ TEST_F(Recipes, ACopyOfARecipesDatasetKeepsItsConfigAndSplits) {
   EXPECT_EQ(held_out_sets(Resolved(copy | Flags{{"eval_strategy", "no"}}).settings), Sets{});
   EXPECT_EQ(held_out_sets(Resolved(copy | Flags{{"eval_dataset_name", "team/other"}}).settings).at(0).config,
             "");
+  EXPECT_EQ(held_out_sets(Resolved(copy | Flags{{"eval_dataset_name", "./clone/"}}).settings).at(0).config,
+            "all");
 }
 
 TEST_F(Recipes, TheirOtherKeysAreTaken) {

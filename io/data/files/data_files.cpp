@@ -59,7 +59,7 @@ bool has_word(std::string_view name, std::initializer_list<std::string_view> wor
   std::string spaced = " ";
   for (const char letter : name) {
     if (letter >= 'A' && letter <= 'Z' && spaced.back() >= 'a' && spaced.back() <= 'z') spaced += ' ';
-    spaced += std::string_view("-._0123456789()*").find(letter) == std::string_view::npos ? letter : ' ';
+    spaced += std::string_view("-._0123456789()*/=").find(letter) == std::string_view::npos ? letter : ' ';
   }
   spaced = lower_case(spaced) + " ";
   return std::ranges::any_of(words, [&](std::string_view word) {
@@ -78,7 +78,7 @@ bool is_for_test(const fs::path& file) {
 bool is_held_out(const fs::path& file) { return names_held_out_split(file.filename().string()); }
 
 std::string passed_over(const fs::path& file) {
-  return fmt::format("left out {}, which is named for another split", file.string());
+  return fmt::format("left {} out of training, as it is named for another split", file.string());
 }
 
 // For the splits train and test, which take whatever the other leaves.
@@ -95,7 +95,8 @@ DataFiles usual_split(const fs::path& folder, std::vector<fs::path> files, const
     const bool is_taken = choice.role == Split::training
                               ? !is_held_out(file)
                               : !has_training || (has_test ? is_for_test(file) : is_held_out(file));
-    is_taken ? chosen.taken.push_back(std::move(file)) : chosen.warnings.push_back(passed_over(file));
+    if (!is_taken && choice.role == Split::training) chosen.warnings.push_back(passed_over(file));
+    if (is_taken) chosen.taken.push_back(std::move(file));
   }
   if (chosen.taken.empty()) {
     throw InputError(
@@ -124,12 +125,27 @@ DataFiles choose_split(const fs::path& folder, std::vector<fs::path> files, cons
   std::vector<std::string> splits;
   for (const fs::path& file : files) {
     const std::string split = split_named_by(file);
-    if (split == choice.split()) chosen.taken.push_back(file);
+    const bool is_synonym = choice.split() == "validation" &&
+                            has_word(file.filename().string(), {"validation", "valid", "dev", "val"});
+    if (split == choice.split() || is_synonym) chosen.taken.push_back(file);
     if (splits.empty() || splits.back() != split) splits.push_back(split);
   }
   if (!chosen.taken.empty()) return chosen;
   if (has_held_out || std::ranges::any_of(files, is_for_training)) refuse_split(folder, choice, splits);
   return read_without_splits(folder, std::move(files), choice);
+}
+
+// A sample or a list of requirements must not pass for the dataset that lies below it.
+void check_no_split_below(const fs::path& folder, const std::vector<fs::path>& files) {
+  if (std::ranges::any_of(files, is_for_training)) return;
+  for (const char* pattern :
+       {"data/train*", "train/*.parquet", "train/*.arrow", "train/*.jsonl", "train/*.csv"}) {
+    const std::vector<fs::path> below = expand_glob(folder / pattern);
+    if (below.empty()) continue;
+    throw InputError(
+        "the rows of {} could be those of {} or those of {}; name the file or the subfolder that you mean",
+        folder.string(), files[0].string(), below[0].string());
+  }
 }
 
 DataFiles files_in_folder(const fs::path& folder, const SplitChoice& choice) {
@@ -142,8 +158,10 @@ DataFiles files_in_folder(const fs::path& folder, const SplitChoice& choice) {
     if (!holds_no_rows(name)) files.push_back(folder / name);
   }
   if (!std::ranges::all_of(files, is_code_or_picture) &&
-      (choice.role == Split::all || !describes_its_splits(folder, top, read)))
+      (choice.role == Split::all || !describes_its_splits(folder, top, read))) {
+    if (choice.role == Split::training) check_no_split_below(folder, files);
     return choose_split(folder, std::move(files), choice);
+  }
   DataFiles found = files_of_split(folder, list_files_under(folder), read, choice);
   for (fs::path& file : found.taken) file = folder / file;
   return found;
@@ -155,9 +173,11 @@ DataFiles files_of_glob(const fs::path& glob, const SplitChoice& choice) {
   if (files.empty()) throw InputError("no data file matches {}; check the pattern", glob.string());
   check_not_packed_too(files);
   DataFiles found = read_without_splits(glob, std::move(files), choice);
-  const auto held_out = std::ranges::find_if(found.taken, is_held_out);
-  if (choice.role == Split::training && held_out != found.taken.end() &&
-      !names_held_out_split(glob.filename().string())) {
+  const auto names_held_out = [start = glob_base(glob).native().size()](const fs::path& path) {
+    return names_held_out_split(path.native().substr(start));
+  };
+  const auto held_out = std::ranges::find_if(found.taken, names_held_out);
+  if (choice.role == Split::training && held_out != found.taken.end() && !names_held_out(glob)) {
     throw InputError(
         "{} matches {}, which is named as held out; narrow the pattern, or name that file itself",
         glob.string(), held_out->string());
@@ -187,6 +207,12 @@ DataFiles find_data_files(const fs::path& path, const SplitChoice& choice) {
 DataFiles read_without_splits(const std::string& dataset, std::vector<fs::path> files,
                               const SplitChoice& choice) {
   if (choice.is_implied) refuse_split(dataset, choice, {});
+  if (choice.split().find_first_of("[+") != std::string::npos) {
+    throw InputError(
+        "the split '{}' of {} is a slice or a sum; name a whole split, and take a share of it with a "
+        "mixture's weight",
+        tokenizer::excerpt(choice.split()), dataset);
+  }
   DataFiles found{std::move(files)};
   if (choice.role == Split::training && (!choice.config.empty() || choice.split() != "train"))
     found.warnings.push_back(fmt::format("{} has no configs or splits, so all of it is read", dataset));

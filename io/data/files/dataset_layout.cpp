@@ -222,13 +222,19 @@ class Layout {
         for (const std::string& word : synonyms) {
           // A last ** would also match no part at all, and so take a file for a folder.
           for (const std::string& form : forms)
-            patterns.push_back(fmt::format(fmt::runtime(form), word, "[-._ 0-9]") +
+            patterns.push_back(fmt::format(fmt::runtime(form), word, "[-._ =0-9]") +
                                (form.ends_with("**") ? "/*" : ""));
         }
         if (!resolve(patterns).empty()) splits[split] = std::move(patterns);
       }
     }
-    return splits.empty() ? SplitPatterns{{"train", {"**"}}} : splits;
+    if (!splits.empty()) return splits;
+    for (const std::string& file : choice_.role == Split::training ? resolve({"**"}) : Patterns{}) {
+      if (names_held_out_split(file.substr(folder_.size())))
+        throw InputError("{} has no splits, but its {} is named as held out; name the files to train on",
+                         dataset_, tokenizer::excerpt(file, 200));
+    }
+    return {{"train", {"**"}}};
   }
 
   // In the order of the patterns, each file once.

@@ -193,7 +193,7 @@ bool starts_with_json_row(std::string_view text) {
 }  // namespace
 
 std::unique_ptr<FileRows> open_rows(const std::filesystem::path& path, TextSource& text,
-                                    const std::vector<std::string>& column_names) {
+                                    const ReadingOptions& options) {
   const std::string extension = extension_of(path);
   const std::string_view sample = text.peek(sample_bytes);
   const std::string_view start = trimmed(sample);
@@ -204,11 +204,12 @@ std::unique_ptr<FileRows> open_rows(const std::filesystem::path& path, TextSourc
     return std::make_unique<JsonRows>(text);
 
   const bool is_tabbed = extension == ".tsv" || extension == ".tab";
-  const TableLayout layout = find_table_layout(sample, is_tabbed ? '\t' : ',', column_names);
+  const TableLayout layout = find_table_layout(sample, is_tabbed ? '\t' : ',', options.column_names);
   // Excel gives the name .txt to tables with tabs.
   const bool has_header = layout.header_line == 1 && layout.columns > 1 &&
                           layout.known_columns >= (layout.dialect.separator == '\t' ? 1 : 2);
-  if (extension == ".csv" || is_tabbed || has_header) return std::make_unique<TableRows>(text, layout);
+  if (extension == ".csv" || is_tabbed || has_header)
+    return std::make_unique<TableRows>(text, layout, options.keeps_positions);
   if (is_text) return std::make_unique<LineRows>(text);
   if (start.empty() || start.starts_with('{') || start.starts_with('['))
     return std::make_unique<JsonRows>(text);

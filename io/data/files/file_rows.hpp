@@ -18,6 +18,6 @@ class FileRows {
 
 // Chooses the format by the file's name and the start of its text. Throws InputError if there is none.
 std::unique_ptr<FileRows> open_rows(const std::filesystem::path& path, TextSource& text,
-                                    const std::vector<std::string>& column_names);
+                                    const ReadingOptions& options);
 
 }  // namespace troupe

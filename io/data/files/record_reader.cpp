@@ -16,7 +16,7 @@ struct RecordReader::Cursor {
     if (const std::optional<ArrowFormat> format = columnar_format_of(path)) {
       columnar.emplace(path, *format, options);
     } else {
-      text_rows = open_rows(path, text.emplace(path), options.column_names);
+      text_rows = open_rows(path, text.emplace(path), options);
     }
   }
 

@@ -32,6 +32,8 @@ struct ReadingOptions {
   // A Parquet or Arrow file's other columns are not read. Empty for all.
   std::function<bool(const std::string& name)> needs_column;
   std::filesystem::path arrow_module;
+  // Results will be matched to rows by position, so a table's row of empty cells cannot just be skipped.
+  bool keeps_positions = false;
 };
 
 // Reads files one after another, holding one row and a few blocks of one file at a time.

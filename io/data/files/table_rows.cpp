@@ -42,8 +42,10 @@ std::optional<Record> TableRows::next() {
 }
 
 std::optional<Cells> TableRows::read_cells() {
+  int64_t empty_row = 0;  // The line of one that has only separators.
   while (!text_.peek().empty()) {
     row_line_ = text_.line();
+    const bool is_quoted = text_.peek().starts_with('"');
     Cells cells(layout_.dialect);
     for (size_t bytes = 0; bytes == 0 || cells.is_open();) {
       if (cells.is_open()) bytes += add_lines_without_quote(text_, cells);
@@ -69,7 +71,16 @@ std::optional<Cells> TableRows::read_cells() {
                                  number > row_line_ ? fmt::format(" on line {}", number) : "", how_to_quote));
       }
     }
-    if (!cells.is_blank()) return cells;
+    const bool counts = keeps_positions_ && !keys_.empty();
+    if (cells.is_blank() && !(counts && is_quoted)) {
+      if (counts && cells.values().size() > 1) empty_row = row_line_;
+      continue;
+    }
+    if (empty_row > 0)
+      text_.refuse(empty_row,
+                   "this row's cells are all empty, so it is unclear whether it should get a prediction; "
+                   "remove it or fill it");
+    return cells;
   }
   return std::nullopt;
 }

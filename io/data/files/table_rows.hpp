@@ -8,7 +8,8 @@ namespace troupe {
 
 class TableRows : public FileRows {
  public:
-  TableRows(TextSource& text, const TableLayout& layout) : text_(text), layout_(layout) {}
+  TableRows(TextSource& text, const TableLayout& layout, bool keeps_positions)
+      : text_(text), layout_(layout), keeps_positions_(keeps_positions) {}
 
   std::optional<Record> next() override;
 
@@ -21,6 +22,7 @@ class TableRows : public FileRows {
 
   TextSource& text_;
   const TableLayout layout_;
+  const bool keeps_positions_;
   std::vector<std::string> header_;
   std::vector<std::string> keys_;  // As JSON, up to the last column with a name.
   int64_t row_line_ = 0;

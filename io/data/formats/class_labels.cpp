@@ -103,6 +103,7 @@ struct Label {
 // Each in the order in which they first appear. Their ids are not filled in.
 struct FoundLabels {
   void add(RowColumns& row, const Record& record) {
+    if (is_unlabelled(row, record)) return;
     std::string label = label_of(row);
     if (const std::vector<std::string>* names = stored_classes(row, record)) {
       label = (*names)[stored_id(label, *names)];
@@ -158,8 +159,10 @@ FoundLabels find_labels(const DatasetRequest& request) {
     if (request.on_progress) request.on_progress(records.bytes_total(), records.bytes_total());
   }
   if (found.used.empty())
-    throw InputError("a weight or the 'split' column holds every row of {} out; give other rows",
-                     request.name());
+    throw InputError(
+        "a weight, the 'split' column or the label -1 leaves every row of {} out; give other rows or another "
+        "split",
+        request.name());
   return found;
 }
 
@@ -312,6 +315,10 @@ std::optional<int32_t> ClassIds::named(const std::string& label) const {
   if (std::next(first) == end) return first->second;
   throw InputError("the label '{}' could be the class '{}' or '{}'; spell it as one of them", excerpt(label),
                    excerpt(classes_.names[first->second]), excerpt(classes_.names[std::next(first)->second]));
+}
+
+bool is_unlabelled(RowColumns& row, const Record& record) {
+  return record.class_names && label_of(row) == "-1" && stored_classes(row, record) != nullptr;
 }
 
 int32_t ClassIds::of(RowColumns& row, const Record& record) const {

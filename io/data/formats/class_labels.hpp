@@ -26,4 +26,7 @@ class ClassIds {
   std::unordered_multimap<std::string, int32_t> by_key_;
 };
 
+// Whether the row has the datasets library's mark for a missing label.
+bool is_unlabelled(RowColumns& row, const Record& record);
+
 }  // namespace troupe

@@ -33,6 +33,10 @@ ColumnChoice ColumnChoice::of(const DatasetOptions& options, const DataSource& s
   for (const std::string& item : source.columns)
     (item.find('=') == std::string::npos ? choice.kept : renamed).push_back(item);
   choice.names = parse_column_names(renamed.empty() ? options.columns : renamed);
+  if (options.ignores_labels) {
+    for (const char* answer : {"completion", "output", "assistant", "label", "labels"})
+      choice.names.erase(answer);
+  }
   if (renamed.empty()) return choice;
   for (const auto& pair : choice.names) choice.kept.push_back(pair.second);
   return choice;
@@ -43,7 +47,7 @@ bool ColumnChoice::takes(std::string_view column) const {
     return std::ranges::any_of(list,
                                [&](const std::string& name) { return name_key(name) == name_key(column); });
   };
-  return (kept.empty() || is_among(kept)) && !is_among(ignored);
+  return (kept.empty() || is_among(kept) || name_key(column) == "split") && !is_among(ignored);
 }
 
 RowColumns::RowColumns(std::string_view record, const ColumnChoice& choice)

@@ -129,6 +129,8 @@ struct RowEncoder::State {
     const bool is_note = is_held_out(record, row);
     // Such a row need not be sound: a test set may lack its answers.
     if (is_note && !is_from_format_1) return {.left_out = LeftOut::held_out};
+    if (class_ids && !request.ignores_labels && is_unlabelled(row, record))
+      return {.left_out = LeftOut::unlabelled};
     if (!is_from_format_1 && !request.ignores_labels) check_marks(row, *format, class_ids.has_value());
     EncodedRow encoded = format->encode(row, context(is_from_format_1));
     if (request.ignores_labels && !class_ids) return as_prompt(std::move(encoded.ids));
@@ -140,8 +142,9 @@ struct RowEncoder::State {
       if (encoded.ids.empty()) throw InputError("the row has no token to classify; fix or remove it");
       encoded.class_id = request.ignores_labels ? 0 : class_ids->of(row, record);
     }
-    if (is_note || (!request.held_out_rows.empty() &&
-                    std::ranges::binary_search(request.held_out_rows, encoded.checksum())))
+    if (is_note ||
+        (!request.held_out_rows.empty() &&
+         std::ranges::binary_search(request.held_out_rows, encoded.checksum(request.held_out_length))))
       encoded.left_out = LeftOut::held_out;
     if (tokenizer && tokenizer->adds_bos_by_config()) encoded.differs_from_format_1 = true;
     if (is_from_format_1 && encoded.left_out != LeftOut::no) keep_place(encoded);

@@ -203,6 +203,12 @@ TEST_F(BestModel, EarlyStoppingEndsAtTheSameStepInEveryLayoutAndAfterAResume) {
   }
 }
 
+TEST_F(BestModel, EarlyStoppingKeepsTheBestBetweenCheckpoints) {
+  ASSERT_TRUE(succeeds(
+      "out", best_ | Flags{{"max_steps", "400"}, {"early_stopping_patience", "2"}, {"save_steps", "500"}}));
+  EXPECT_TRUE(has_weights_of_step("out", lowest_entry("out")["step"]));
+}
+
 TEST_F(BestModel, AnImprovementWithinTheThresholdDoesNotCount) {
   ASSERT_TRUE(
       succeeds("out", plain_ | Flags{{"early_stopping_patience", "1"}, {"early_stopping_threshold", "100"}}));

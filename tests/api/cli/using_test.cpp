@@ -111,6 +111,43 @@ TEST_F(Using, EvaluateGivesTheRunsOwnLossInEveryLayout) {
   }
 }
 
+TEST_F(Using, EvaluateTakesTheJobFileOfAMixtureOrOfAContinuedAdapter) {
+  scratch_.write("set/train.jsonl", R"({"input_ids": [1, 2, 3]})");
+  scratch_.write("set/test.jsonl", R"({"input_ids": [4, 5, 6]})");
+  Flags flags =
+      job("first", lora_ | Flags{{"dataset_mixture", Json::array({{{"id", scratch_ / "set"}}}).dump()},
+                                 {"eval_strategy", "epoch"}});
+  flags.erase("dataset_name");
+  answer("train", flags);
+  const Json run = answer(
+      "train", flags | Flags{{"adapter_name_or_path", scratch_ / "first"}, {"output_dir", scratch_ / "out"}});
+  const Json scored =
+      answer("evaluate", {{"config", scratch_ / "out/job.yaml"}, {"model_name_or_path", scratch_ / "out"}});
+  EXPECT_NEAR(scored["eval_loss"].get<double>(), run["eval_loss"].get<double>(), 1e-6);
+}
+
+TEST_F(Using, HeldOutRowsAreNeverTrainedOn) {
+  const std::string row = R"({"input_ids": [1, 2, 3, 4, 5, 6]})";
+  const Flags files{{"dataset_name", scratch_.write("rows.jsonl", row + R"({"input_ids": [7, 8, 9]})")},
+                    {"eval_dataset_name", scratch_.write("held.jsonl", row)}};
+  EXPECT_TRUE(succeeds(
+      "out", files | Flags{{"packing", "true"}, {"packing_strategy", "wrapped"}, {"max_length", "4"}},
+      {"left out 1 of 2 rows"}));
+  const Json set{{"id", scratch_ / "rows.jsonl"}};
+  Flags twice = job("twice", {{"dataset_mixture", Json::array({set, set}).dump()}, {"eval_split", "1"}});
+  twice.erase("dataset_name");
+  EXPECT_TRUE(ends_with(2, run_program(command("train", twice)), {"rows.jsonl twice"}));
+}
+
+TEST_F(Using, AModelsCardGoesWithIt) {
+  ASSERT_TRUE(succeeds("exported"));
+  ASSERT_TRUE(ends_with(0,
+                        run_program({"export", "--model_name_or_path", scratch_ / "exported/checkpoint-5",
+                                     "--output_dir", scratch_ / "exported", "--overwrite_output_dir"}),
+                        {}));
+  EXPECT_FALSE(std::filesystem::exists(scratch_ / "exported/README.md"));
+}
+
 TEST_F(Using, EvaluateKeepsNoTrainingState) {
   const Ended ended = run_program(command("evaluate", fixture_job("qwen3")));
   EXPECT_TRUE(ends_with(0, ended, {"0 of gradients, 0 of optimizer state"}));

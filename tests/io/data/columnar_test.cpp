@@ -30,7 +30,7 @@ class Columnar : public DatasetTest {
     return rows;
   }
 
-  // The classes that a model gets from labels.parquet, whose rows are high, low, high.
+  // The classes that a model gets from labels.parquet, whose rows are high, low, unlabelled, high.
   Classes classes_for(const Words& model_labels, bool has_head, const Ids& expected) {
     dataset_path = stored("labels.parquet");
     find_files();

@@ -58,6 +58,11 @@ TEST_F(Mixing, EachSetHasItsOwnColumns) {
   EXPECT_TRUE(refuses([&] { read_sources(); }, {"a.jsonl has no column 'tools'", "'prompt', 'completion'"}));
 }
 
+TEST_F(Mixing, ChosenColumnsDoNotHideASplit) {
+  add("a.jsonl", R"({"text": "a", "split": "test"}{"text": "b", "split": "train"})").columns = {"text"};
+  EXPECT_EQ(read_sources().rows(), 1);
+}
+
 TEST_F(Mixing, ATestSplitMayBeTrainedOnPurpose) {
   add("a.jsonl", R"({"text": "a", "split": "test"})").is_test_split = true;
   EXPECT_EQ(read_sources().rows(), 1);

@@ -101,6 +101,19 @@ TEST_F(DatasetLayout, APlainFolderGivesASplitByItsFilesNames) {
     EXPECT_TRUE(is_refused(name, {Split::held_out, "", "", true}, {"eval_dataset_name"})) << name;
 }
 
+TEST_F(DatasetLayout, NeitherStrayFilesNorTestRowsPassForTheTrainingSplit) {
+  write({"stray/sample.json", "stray/data/train-00000-of-00001.json", "sub/train/0.json", "sub/test/0.json",
+         "hive/split=train/0.json", "hive/split=test/0.json", "caps/Train/0.json", "caps/Test/0.json",
+         "flat/train.json", "flat/dev.json"});
+  EXPECT_TRUE(is_refused("stray", {}, {"sample.json", "data/train-00000"}));
+  EXPECT_TRUE(is_refused("sub/**/*.json", {}, {"test/0.json", "held out"}));
+  EXPECT_EQ(found("sub/test/*.json"), FileListing{"sub/test/0.json"});
+  EXPECT_EQ(found("hive"), FileListing{"hive/split=train/0.json"});
+  EXPECT_TRUE(is_refused("caps", {}, {"Test/0.json", "held out"}));
+  EXPECT_EQ(found("flat", {Split::held_out, "", "validation"}), FileListing{"flat/dev.json"});
+  EXPECT_TRUE(is_refused("flat/train.json", {.name = "train[:10%]"}, {"slice", "weight"}));
+}
+
 TEST_F(DatasetLayout, AGlobMatchesEachVisibleFileOnce) {
   write({"d[1]/b.json", "d[1]/a.json", "d[1]/.a.json", "d[1]/a.csv", "d[1]/deep/er/test.json",
          "d[1]/.git/c.json"});

@@ -41,6 +41,15 @@ TEST_F(PromptRows, AreWhatTrainingPutsBeforeTheAnswer) {
        R"({"prompt": "x", "messages": [{"role": "user", "content": "When?"}, {"role": "assistant", "content": "Six."}]})"});
 }
 
+TEST_F(PromptRows, KeepTheirPlacesInATable) {
+  request.ignores_labels = true;
+  request.columns = {"user=question", "assistant=answer"};
+  dataset_path = scratch / "rows.csv";
+  EXPECT_EQ(read("question\na\n\"\"\n\nb\n").size(), 3);
+  EXPECT_EQ(read("question,id\na,1\n,\n").size(), 1);
+  EXPECT_TRUE(refuses_file("question,id\na,1\n,\nb,2\n", {"rows.csv:3", "all empty"}));
+}
+
 TEST_F(PromptRows, AreNeverCutOrLeftOut) {
   request.ignores_labels = true;
   EXPECT_EQ(read(R"({"user": "a", "assistant": ""}{"user": "b", "assistant": "c"})").size(), 2);
