@@ -27,6 +27,9 @@ class MockMlflow {
 
   const std::string& url() const { return server_.url(); }
 
+  // Orders what the server has stored for another process before the reads that follow.
+  void settle() { const std::lock_guard lock(mutex_); }
+
   // Use these only while no job reports.
   std::vector<Run> runs;
   Words experiments{"Default"};
@@ -142,6 +145,7 @@ TEST_F(Mlflow, AJobReportsItsSettingsAndLogAndContinuesItsRun) {
       ends_with(0, run_program(command("train", job("out", flags)), variables), {"/#/experiments/1/runs/0"}));
   const Flags longer = flags | latest_ | Flags{{"max_steps", "14"}};
   ASSERT_TRUE(ends_with(0, run_program(command("train", job("out", longer)), variables), {"Resuming"}));
+  mlflow_.settle();
   EXPECT_EQ(mlflow_.experiments, (Words{"Default", "tides & 'ebbs'"}));
   EXPECT_EQ(mlflow_.authorization, "Bearer secret");
   ASSERT_EQ(runs_.size(), 1);
