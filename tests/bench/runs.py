@@ -41,6 +41,11 @@ PEERS = {
 }
 
 
+def seconds_to_start(measured: Measured) -> float | None:
+    """None if step 1 never began. troupe reports a rank's memory just before it."""
+    return next((when for when, line in measured.lines if line.startswith(("Memory: rank 0", "Ready"))), None)
+
+
 @dataclass(frozen=True)
 class Run:
     state: dict[str, Any]  # trainer_state.json
@@ -61,10 +66,9 @@ class Run:
         )
 
     def seconds_to_start(self) -> float:
-        """troupe reports a rank's memory just before its first step."""
-        return next(
-            when for when, line in self.measured.lines if line.startswith(("Memory: rank 0", "Ready"))
-        )
+        seconds = seconds_to_start(self.measured)
+        assert seconds is not None
+        return seconds
 
 
 def troupe_train(troupe: Path) -> list[str]:

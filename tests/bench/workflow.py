@@ -15,7 +15,7 @@ import pyarrow.parquet
 import transformers
 from cases import REAL_MODEL, SMALL, Inputs, write_inputs
 from peak_memory import Measured, measure
-from runs import PEERS, job_flags, troupe_train
+from runs import PEERS, job_flags, seconds_to_start, troupe_train
 from tables import MIB, describe_machine, print_table
 
 Problems = list[dict[str, str]]
@@ -53,8 +53,7 @@ def start(program: list[str], inputs: Inputs, limit: float) -> tuple[float | Non
     """The seconds until step 1 begins, or None if that is past the limit."""
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as output:
         measured = measure(program + job_flags(inputs, 1, output), limit=limit)
-    times = (when for when, line in measured.lines if line.startswith(("Memory: rank 0", "Ready")))
-    return next(times, None), measured
+    return seconds_to_start(measured), measured
 
 
 def compare_starts(troupe: Path, problems: Problems, gigabytes: float, folder: Path) -> None:

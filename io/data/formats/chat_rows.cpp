@@ -101,13 +101,14 @@ class ChatRow {
     return std::move(encoded_);
   }
 
-  EncodedRow encode_as_prompt() const {
-    const std::string text =
-        context_.chat->render({turns_.messages, options_.tools, options_.variables, true});
-    return {.ids = context_.tokenizer->encode(context_.enough_of(text), false)};
-  }
+  EncodedRow encode_as_prompt() const { return {.ids = ids_as_prompt(turns_.messages)}; }
 
  private:
+  std::vector<int32_t> ids_as_prompt(const Json& messages) const {
+    const std::string text = context_.chat->render({messages, options_.tools, options_.variables, true});
+    return context_.tokenizer->encode(context_.enough_of(text), false);
+  }
+
   bool is_assistant(size_t message) const { return turns_.messages[message]["role"] == "assistant"; }
   bool is_end(int32_t id) const {
     return id == encoded_.end_id || std::ranges::count(context_.end_ids, id) > 0;
@@ -231,8 +232,7 @@ class ChatRow {
   void mask_prompt(size_t prompt_turns, std::string_view text) {
     const Json prompt(turns_.messages.begin(),
                       turns_.messages.begin() + static_cast<ptrdiff_t>(prompt_turns));
-    const std::string alone = context_.chat->render({prompt, options_.tools, options_.variables, true});
-    const std::vector<int32_t> prompt_ids = context_.tokenizer->encode(context_.enough_of(alone), false);
+    const std::vector<int32_t> prompt_ids = ids_as_prompt(prompt);
     size_t masked = std::ranges::mismatch(prompt_ids, encoded_.ids).in1 - prompt_ids.begin();
     if (masked < prompt_ids.size() && !chat_.said[prompt_turns - 1].empty()) {
       if (spans_.empty()) trace(text);
