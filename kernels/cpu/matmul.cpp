@@ -1,14 +1,10 @@
 // Matmuls, cut into tiles by their shape alone. One thread multiplies each tile, since oneDNN's own
 // threading would tie the bits to the thread count.
-#include <dnnl.h>
-
 #include <algorithm>
 #include <vector>
 
-#include "core/error.hpp"
 #include "kernels/cpu/bodies.hpp"
-#include "kernels/cpu/direct_matmul.hpp"
-#include "kernels/cpu/serial_dnnl.hpp"
+#include "kernels/cpu/matmul_serial.hpp"
 #include "kernels/cpu/staging.hpp"
 #include "kernels/cpu/sums.hpp"
 #include "kernels/cpu/tasks.hpp"
@@ -17,111 +13,7 @@
 namespace troupe::cpu {
 namespace {
 
-constexpr int64_t chunk_depth = 256;
-
-// A single row may have any stride, but oneDNN checks it all the same.
-int64_t leading_size(const View& view) { return std::max(view.stride, view.cols); }
-
-void sgemm(const kernel::Matmul& call) {
-  const auto& [a, transpose_a, b, transpose_b, c, bias, accumulate, scale, batch] = call;
-  const int64_t depth = call.depth();
-  keep_dnnl_serial();
-  const dnnl_status_t status = dnnl_sgemm(
-      transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', c.rows, c.cols, depth, 1, a.as<float>(),
-      leading_size(a), b.as<float>(), leading_size(b), accumulate ? 1 : 0, c.as<float>(), leading_size(c));
-  if (status == dnnl_out_of_memory)
-    throw RunError("out of memory in a {} x {} x {} matmul", c.rows, c.cols, depth);
-  TROUPE_ASSERT(status == dnnl_success);
-}
-
-// How a task hands one operand to oneDNN.
-//
-// At these sizes oneDNN reads the operands where they lie, and a transpose or a long stride can halve its
-// rate. Such an operand is first copied, a chunk at a time, if the tile reuses it enough to repay that. A
-// half type is always copied, since sgemm takes none.
-class Operand {
- public:
-  Operand(const View& view, bool transposed, int64_t reuse, bool is_slow_to_read)
-      : view_(view),
-        transposed_(transposed),
-        turned_(transposed && reuse >= least_reuse),
-        staged_(turned_ || view.dtype != DType::f32 || (reuse >= least_reuse && is_slow_to_read)) {}
-
-  bool staged() const { return staged_; }
-  bool still_transposed() const { return transposed_ && !turned_; }
-
-  // Both take a box of the matrix as it is after the transpose.
-  int64_t scratch_floats(int64_t rows, int64_t cols) const {
-    if (!staged_) return 0;
-    return still_transposed() ? cols * staged_stride(rows) : rows * staged_stride(cols);
-  }
-  View part(Range rows, Range cols, float* scratch) const {
-    const View box = box_of(view_, {rows, cols}, transposed_);
-    return staged_ ? stage(box, turned_, scratch) : box;
-  }
-
- private:
-  static constexpr int64_t least_reuse = 96;
-
-  View view_;
-  bool transposed_;
-  bool turned_;  // The copy undoes the transpose.
-  bool staged_;
-};
-
-// oneDNN walks down b's columns, and at a multiple of a kibibyte those fall into few of the cache's sets.
-bool crowds_cache(const View& b) { return b.stride > 1024 || b.stride % 256 == 0; }
-
-struct Operands {
-  explicit Operands(const kernel::Matmul& call)
-      : a(call.a, call.transpose_a, call.c.cols, call.a.stride > 4096),
-        b(call.b, call.transpose_b, call.c.rows, crowds_cache(call.b)),
-        a_floats(a.scratch_floats(call.c.rows, std::min(call.depth(), chunk_depth))),
-        b_floats(b.scratch_floats(std::min(call.depth(), chunk_depth), call.c.cols)) {}
-
-  Operand a;
-  Operand b;
-  int64_t a_floats;
-  int64_t b_floats;
-};
-
-// The staged functions take a call with some depth, an f32 c and no bias.
-int64_t staged_scratch_floats(const kernel::Matmul& call) {
-  const Operands operands(call);
-  return operands.a_floats + operands.b_floats;
-}
-
-// One thread's matmul by oneDNN's sgemm, with the operands copied where that helps.
-void multiply_staged(const kernel::Matmul& call, float* scratch) {
-  const auto [a, b, a_floats, b_floats] = Operands(call);
-  const int64_t depth = call.depth();
-  const Partition chunks{depth, a.staged() || b.staged() ? ceil_div(depth, chunk_depth) : 1, 16};
-  for (int64_t index = 0; index < chunks.parts; ++index) {
-    sgemm({.a = a.part({0, call.c.rows}, chunks[index], scratch),
-           .transpose_a = a.still_transposed(),
-           .b = b.part(chunks[index], {0, call.c.cols}, scratch + a_floats),
-           .transpose_b = b.still_transposed(),
-           .c = call.c,
-           .accumulate = call.accumulate || index > 0});
-  }
-}
-
 constexpr int64_t grain = 16;
-
-bool is_direct(const kernel::Matmul& part) {
-  const bool is_thin = std::min({part.a.rows, part.a.cols, part.b.rows, part.b.cols}) < 2;
-  return part.a.dtype == DType::bf16 && !is_thin && multiplies_bf16();
-}
-
-int64_t scratch_floats(const kernel::Matmul& part) {
-  return is_direct(part) ? 0 : staged_scratch_floats(part);
-}
-
-void multiply(const kernel::Matmul& part, float* scratch) {
-  is_direct(part) ? multiply_directly(part) : multiply_staged(part, scratch);
-  for (int64_t row = 0; part.scale != 1 && row < part.c.rows; ++row)
-    for (float& sum : std::span(part.c.row<float>(row), part.c.cols)) sum *= part.scale;
-}
 
 struct Tiling {
   Partition rows;
@@ -173,7 +65,7 @@ void start_tile(const kernel::Matmul& call, Box tile, Range depth) {
   const bool rounds = c.dtype != DType::f32;
   const int64_t stride = staged_stride(c.cols);
   const int64_t own_floats = rounds ? c.rows * stride : 0;
-  float* scratch = thread_scratch(own_floats + scratch_floats(part));
+  float* scratch = thread_scratch(own_floats + serial_scratch_floats(part));
   if (rounds) part.c = {scratch, DType::f32, c.rows, c.cols, stride};
   if (call.bias.present()) {
     // With no stride, every row is the bias.
@@ -184,7 +76,7 @@ void start_tile(const kernel::Matmul& call, Box tile, Range depth) {
     for (int64_t row = 0; row < c.rows; ++row) std::fill_n(part.c.row<float>(row), c.cols, 0.0F);
   }
   part.accumulate = call.accumulate || call.bias.present();
-  if (!depth.empty()) multiply(part, scratch + own_floats);
+  if (!depth.empty()) multiply_serially(part, scratch + own_floats);
   if (rounds) copy_matrix(part.c, c);
 }
 
@@ -200,9 +92,9 @@ void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& 
     kernel::Matmul part = part_of(call, tile, depth);
     const View c = part.c;
     const int64_t own_floats = round_up(c.size(), grain);
-    float* scratch = thread_scratch(own_floats + scratch_floats(part));
+    float* scratch = thread_scratch(own_floats + serial_scratch_floats(part));
     part.c = View::matrix(scratch, DType::f32, c.rows, c.cols);
-    multiply(part, scratch + own_floats);
+    multiply_serially(part, scratch + own_floats);
     progress[task - tiling.tiles()].await(Progress::end);
     add_matrix(part.c, c);
   });
