@@ -56,8 +56,9 @@ list(FILTER TROUPE_CUDA_HOST_SOURCES EXCLUDE REGEX "/cudnn/(no_)?frontend\\.cpp$
 file(GLOB_RECURSE TROUPE_CUDA_DEVICE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu)
 # Headers are most of a small kernel's compile time, and CMake has no unity build for CUDA before 3.31.
 if(TROUPE_UNITY)
-  file(GLOB small CONFIGURE_DEPENDS kernels/cuda/*.cu kernels/cuda/checks/*.cu kernels/cuda/cudnn/*.cu)
-  list(FILTER small EXCLUDE REGEX "/attention_(for|back)ward\\.cu$")
+  file(GLOB small CONFIGURE_DEPENDS kernels/cuda/*.cu kernels/cuda/checks/*.cu kernels/cuda/cudnn/*.cu
+    kernels/cuda/experts/*.cu)
+  list(FILTER small EXCLUDE REGEX "/(attention_(for|back)ward|tensor_core_matmul)\\.cu$")
   list(REMOVE_ITEM TROUPE_CUDA_DEVICE_SOURCES ${small})
   list(TRANSFORM small REPLACE "(.+)" "#include \"\\1\"\n")
   string(JOIN "" includes ${small})

@@ -5,8 +5,11 @@
 #include "kernels/attention.hpp"
 #include "kernels/cuda/queue.hpp"
 #include "kernels/cuda/scratch.hpp"
+#include "kernels/delta.hpp"
 #include "kernels/dense.hpp"
+#include "kernels/experts.hpp"
 #include "kernels/loss.hpp"
+#include "kernels/score.hpp"
 #include "kernels/update.hpp"
 
 namespace troupe::cuda {
@@ -25,13 +28,25 @@ void run(const Queue& queue, const kernel::GatherRows& call);
 void run(const Queue& queue, const kernel::RmsNorm& call);
 void run(const Queue& queue, const kernel::RopeAngles& call);
 void run(const Queue& queue, const kernel::Rope& call);
-void run(const Queue& queue, const kernel::SwiGlu& call);
-void run(const Queue& queue, const kernel::SwiGluBackward& call);
+void run(const Queue& queue, const kernel::Gate& call);
+void run(const Queue& queue, const kernel::GateBackward& call);
 void run(const Queue& queue, const kernel::LayerNorm& call);
 void run(const Queue& queue, const kernel::Activate& call);
 void run(const Queue& queue, const kernel::ActivateBackward& call);
 void run(const Queue& queue, const kernel::Blend& call);
 void run(const Queue& queue, const kernel::LogitStatistics& call);
+void run(const Queue& queue, const kernel::Scale& call);
+void run(const Queue& queue, const kernel::RowDot& call);
+void run(const Queue& queue, const kernel::SplitRmsNorm& call);
+void run(const Queue& queue, const kernel::Route& call);
+void run(const Queue& queue, const kernel::RouteBackward& call);
+void run(const Queue& queue, const kernel::ExpertGate& call);
+void run(const Queue& queue, const kernel::ExpertGateBackward& call);
+void run(const Queue& queue, const kernel::SumSlots& call);
+void run(const Queue& queue, const kernel::GroupedColumnSum& call);
+void run(const Queue& queue, const kernel::CausalConvolution& call);
+void run(const Queue& queue, const kernel::PoolRows& call);
+void run(const Queue& queue, const kernel::PoolRowsBackward& call);
 void run(const Queue& queue, const kernel::PrepareUpdate& call);
 void run(const Queue& queue, const kernel::AdamW& call);
 void run(const Queue& queue, const kernel::Sgd& call);
@@ -42,7 +57,18 @@ void run(const Queue& queue, Scratch& scratch, const kernel::RmsNormBackward& ca
 void run(const Queue& queue, Scratch& scratch, const kernel::LayerNormBackward& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::CrossEntropy& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::CountPredictions& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::SplitRmsNormBackward& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::TallyRoutes& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::SortRoutes& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::CausalConvolutionBackward& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::ValueLoss& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::TallyValues& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::SumOfSquares& call);
+
+// These choose their method by the GPU, and count their slow calls.
+struct StreamContext;
+void run(const Queue& queue, StreamContext& context, const kernel::DeltaRule& call);
+void run(const Queue& queue, StreamContext& context, const kernel::DeltaRuleBackward& call);
 
 // As ColumnSum, in one launch, for the few hundred rows that blocks leave their partial sums in.
 void add_partial_sums(const Queue& queue, const View& partial_sums, const View& sum);

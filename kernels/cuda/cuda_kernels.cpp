@@ -7,6 +7,7 @@
 #include "core/cuda/cuda_stream.hpp"
 #include "kernels/cuda/attention_runner.hpp"
 #include "kernels/cuda/bodies.hpp"
+#include "kernels/cuda/grouped_runner.hpp"
 #include "kernels/cuda/matmul_runner.hpp"
 #include "kernels/operands.hpp"
 #include "kernels/work_size.hpp"
@@ -28,6 +29,10 @@ class StreamKernels {
     } else if constexpr (requires { forward_of(call); }) {
       if (!attention_) attention_.emplace(context_, queue.stream);
       attention_->run(queue, call);
+    } else if constexpr (requires { grouped_.run(queue, call); }) {
+      grouped_.run(queue, call);
+    } else if constexpr (requires { cuda::run(queue, context_, call); }) {
+      cuda::run(queue, context_, call);
     } else if constexpr (requires { cuda::run(queue, context_.scratch, call); }) {
       cuda::run(queue, context_.scratch, call);
     } else {
@@ -39,6 +44,7 @@ class StreamKernels {
   StreamContext context_;
   std::optional<MatmulRunner> matmuls_;
   std::optional<AttentionRunner> attention_;
+  GroupedRunner grouped_{context_};
 };
 
 class CudaKernels : public Kernels {

@@ -77,17 +77,32 @@ __device__ __forceinline__ void mma_m16n8k8(float (&c)[4], uint32_t a0, uint32_t
       : "r"(a0), "r"(a1), "r"(b));
 }
 
-// Reads `read` bytes, and fills the rest with zeros.
+// Reads `read` bytes, and fills the rest with zeros. A copy of 16 brings its whole line to the L2 cache.
 template <int Bytes>
 __device__ __forceinline__ void cp_async(uint32_t place, const void* from, int read) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address_of(place)),
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address_of(place)),
                  "l"(__cvta_generic_to_global(from)), "r"(read));
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address_of(place)),
                  "l"(__cvta_generic_to_global(from)), "r"(read));
   }
+#endif
+}
+
+// Makes a group of the thread's copies since the last one.
+__device__ __forceinline__ void cp_async_commit() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;");
+#endif
+}
+
+// Waits for all of the thread's groups but the newest `Pending`.
+template <int Pending>
+__device__ __forceinline__ void cp_async_wait() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }
 
@@ -112,8 +127,8 @@ __device__ __forceinline__ void st_global_v4(void* to, uint4 words) {
 
 #else
 
-using shim::cp_async, shim::cp_async_wait_all, shim::ex2, shim::is_turing, shim::mma_m16n8k8,
-    shim::st_global_v4;
+using shim::cp_async, shim::cp_async_commit, shim::cp_async_wait, shim::cp_async_wait_all, shim::ex2,
+    shim::is_turing, shim::mma_m16n8k8, shim::st_global_v4;
 
 template <bool Transposed>
 Matrices ldmatrix(uint32_t place) {
@@ -140,7 +155,7 @@ __device__ __forceinline__ void mma(float (&c)[4], const Matrices& a, uint32_t b
 }
 
 // Starts to copy one Word from global memory, or zeros if `from` is not to be read. It is there for this
-// thread after cp_async_wait_all, and for the block after a further barrier.
+// thread after a wait, and for the block after a further barrier.
 template <class Word>
 __device__ __forceinline__ void start_copy(uint32_t place, const void* from, bool read) {
   static_assert(sizeof(Word) == 4 || sizeof(Word) == 16);

@@ -9,6 +9,12 @@
 
 namespace troupe::cuda {
 
+// Whether a matmul of so many products counts among the slow calls if it leaves the fast path. A smaller one
+// takes no longer than its launch.
+constexpr bool counts_as_slow(DType dtype, int64_t products) {
+  return dtype != DType::f32 && products >= 1 << 20;
+}
+
 struct StreamContext {
   Device& device;
   int gpu;

@@ -7,9 +7,11 @@ target_compile_options(cuda_kernel_cases PRIVATE -O1)
 
 # UndefinedBehaviorSanitizer is what finds a vector access that a GPU would refuse as misaligned.
 troupe_standin(cuda_standin_sanitized "${TROUPE_CUDA_HOST_SOURCES}" -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
-# These checks would keep attention's sums out of registers, and its tests take most of the time.
-file(GLOB attention_sources ${PROJECT_SOURCE_DIR}/kernels/cuda/attention_*.cu ${PROJECT_SOURCE_DIR}/kernels/cuda/flash/*.cu)
-set_property(SOURCE ${attention_sources} APPEND PROPERTY COMPILE_OPTIONS
+# These checks would keep these kernels' sums out of registers, and their tests take most of the time.
+set(tiled_sources attention_*.cu flash/*.cu delta/*.cu experts/tensor_core_matmul.cu)
+list(TRANSFORM tiled_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/cuda/)
+file(GLOB tiled_sources ${tiled_sources})
+set_property(SOURCE ${tiled_sources} APPEND PROPERTY COMPILE_OPTIONS
   -O2 -fno-sanitize=null,object-size,pointer-overflow -fno-sanitize-address-use-after-scope)
 # The models of the tensor cores check their own operands.
 set_property(SOURCE ${PROJECT_SOURCE_DIR}/tests/standin/shim/instructions.cpp APPEND PROPERTY COMPILE_OPTIONS -O2 -fno-sanitize=undefined)

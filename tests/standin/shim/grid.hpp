@@ -79,6 +79,7 @@ struct PendingCopy {
   const void* from;
   int read;
   int bytes;
+  int commits = 0;  // Since it started.
 };
 std::vector<PendingCopy>& pending_copies();
 

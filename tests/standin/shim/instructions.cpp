@@ -116,12 +116,18 @@ void start_async_copy(uint32_t shared_place, const void* from, int read, int byt
   pending_copies().push_back({to, from, read, bytes});
 }
 
-void cp_async_wait_all() {
-  for (const auto& [to, from, read, bytes] : pending_copies()) {
-    std::memset(to, 0, bytes);
-    std::memcpy(to, from, read);
+void cp_async_commit() {
+  for (PendingCopy& copy : pending_copies()) ++copy.commits;
+}
+
+void finish_async_copies(int commits) {
+  std::vector<PendingCopy>& copies = pending_copies();
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->commits >= commits; ++copy) {
+    std::memset(copy->to, 0, copy->bytes);
+    std::memcpy(copy->to, copy->from, copy->read);
   }
-  pending_copies().clear();
+  copies.erase(copies.begin(), copy);
 }
 
 void st_global_v4(void* to, uint4 words) {

@@ -36,7 +36,17 @@ void mma_m16n8k8(float* c, uint32_t a0, uint32_t a1, uint32_t b) {
 // The target holds NaNs from now until the thread waits. So reading it too early shows, and so does starting
 // a copy over what another warp has yet to read.
 void start_async_copy(uint32_t shared_place, const void* from, int read, int bytes);
-void cp_async_wait_all();
+void cp_async_commit();
+
+// Ends the copies that have seen at least so many commits.
+void finish_async_copies(int commits);
+
+template <int Pending>
+void cp_async_wait() {
+  finish_async_copies(Pending + 1);
+}
+
+inline void cp_async_wait_all() { finish_async_copies(0); }
 
 template <int Bytes>
 void cp_async(uint32_t shared_place, const void* from, int read) {

@@ -44,6 +44,20 @@ T __shfl_xor_sync(unsigned mask, T value, int distance, const char* file = __bui
   return value;
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool vote, const char* file = __builtin_FILE(),
+                              int line = __builtin_LINE()) {
+  if (mask != 0xffffffffU) troupe::shim::fail_kernel("a vote is without its whole warp");
+  unsigned votes = vote ? 1U << threadIdx.x % 32 : 0;
+  troupe::shim::run_in_warp({file, line}, &votes, [](const troupe::shim::WarpOperands& lanes) {
+    unsigned all = 0;
+    for (void* lane : lanes) all |= *static_cast<unsigned*>(lane);
+    for (void* lane : lanes) *static_cast<unsigned*>(lane) = all;
+  });
+  return votes;
+}
+
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 
