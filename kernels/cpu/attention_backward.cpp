@@ -53,6 +53,7 @@ float dot(const T* head, const float* row, int64_t size) {
   return sum_of(products);
 }
 
+// Also leaves the means in the call's scratch.
 void start_panel(const kernel::AttentionBackward& call, HeadShape shape, PanelState& state, float* memory) {
   const Panel& panel = state.panel;
   state.query_rows = memory;
@@ -74,16 +75,22 @@ void start_panel(const kernel::AttentionBackward& call, HeadShape shape, PanelSt
       state.mean[lane] = dot(head_of<T>(call.forward.output, panel, lane, shape),
                              state.incoming_rows + lane * shape.padded, shape.size);
     });
+    call.scratch.row<float>(panel.token[lane])[panel.head[lane]] = state.mean[lane];
     const float log_sum = call.forward.log_sum.row<float>(panel.token[lane])[panel.head[lane]];
     state.log_sum[lane] = static_cast<float>(log_sum * std::numbers::log2e);
   }
 }
 
-// Scores become the weights that met the values, and those weights' gradients become the scores'.
-template <bool Drops>
+// 1 - tanh², from a capped score over its cap. A hidden key's is zero.
+HWY_INLINE Vector slope_of_cap(Vector bent) { return hn::Max(hn::NegMulAdd(bent, bent, splat(1)), zeros()); }
+
+// Scores become the weights that met the values, and those weights' gradients become the scores' before the
+// cap.
+template <bool Drops, bool Caps>
 void differentiate_softmax(const Encounter& encounter, const PanelState& state, kernel::Dropout dropout,
                            float* scores, float* gradients) {
   const int64_t keys = encounter.keys.size();
+  const Vector inverse_cap = splat(Caps ? 1 / encounter.shape.cap : 0);
   for (int64_t lane = 0; lane < state.panel.size; lane += lanes) {
     const Vector log_sum = load(&state.log_sum[lane]);
     const Vector mean = load(&state.mean[lane]);
@@ -91,12 +98,14 @@ void differentiate_softmax(const Encounter& encounter, const PanelState& state, 
 #pragma GCC unroll 4
     for (int64_t key = 0; key < keys; ++key, states = advanced(states, 1)) {
       const int64_t at = key * panel_width + lane;
-      const Vector weight = exp2(hn::Sub(load(scores + at), log_sum));
+      const Vector score = load(scores + at);
+      const Vector weight = exp2(hn::Sub(score, log_sum));
       const Vector factor =
           Drops ? hn::IfThenZeroElse(dropped(states, dropout), splat(dropout.boost)) : splat(1);
       const Vector gradient = load(gradients + at);
       store(Drops ? hn::Mul(weight, factor) : weight, scores + at);
-      store(hn::Mul(weight, hn::Sub(Drops ? hn::Mul(gradient, factor) : gradient, mean)), gradients + at);
+      const Vector slope = hn::Mul(weight, hn::Sub(Drops ? hn::Mul(gradient, factor) : gradient, mean));
+      store(Caps ? hn::Mul(slope, slope_of_cap(hn::Mul(score, inverse_cap))) : slope, gradients + at);
     }
   }
 }
@@ -106,10 +115,12 @@ void differentiate_encounter(const Encounter& encounter, const PanelState& state
                              float rate, float* scores) {
   float* gradients = scores + score_floats;
   encounter.score(tile.keys, state.query_columns, scores);
+  encounter.cap(scores);
   encounter.mask(scores);
   encounter.score(tile.values, state.incoming_columns, gradients);
-  const auto differentiate = rate > 0 ? differentiate_softmax<true> : differentiate_softmax<false>;
-  differentiate(encounter, state, kernel::Dropout(rate), scores, gradients);
+  const auto capped = rate > 0 ? differentiate_softmax<true, true> : differentiate_softmax<false, true>;
+  const auto plain = rate > 0 ? differentiate_softmax<true, false> : differentiate_softmax<false, false>;
+  (encounter.shape.cap > 0 ? capped : plain)(encounter, state, kernel::Dropout(rate), scores, gradients);
   encounter.sum_over_queries(scores, state.incoming_rows, tile.value_gradients);
   encounter.sum_over_queries(gradients, state.query_rows, tile.key_gradients);
   encounter.sum_over_keys(tile.keys, gradients, state.outgoing_columns);
@@ -136,7 +147,7 @@ HWY_INLINE void prefetch_share(const kernel::AttentionBackward& call, const Quer
 // A task's progress is the number of the first tile to which it may still add.
 void differentiate_attention(const kernel::AttentionBackward& call, const AttentionLayout& layout,
                              int64_t task, Progress* progress) {
-  const HeadShape shape(call.forward.pattern.head_size);
+  const HeadShape shape(call.forward.pattern);
   const float rate = call.forward.pattern.noise.rate;
   const QueryBlock block = layout.block(task);
   const int64_t panels = block.panels();
@@ -193,6 +204,18 @@ HWY_EXPORT(differentiate_attention);
 
 namespace {
 
+// A sink is a score whose value is zero, so its gradient is its weight times minus the query's mean.
+void add_sink_gradient(ThreadPool& pool, const kernel::AttentionBackward& call) {
+  const View& log_sum = call.forward.log_sum;
+  for_each_task(pool, log_sum.cols, [&](int64_t head) {
+    const float sink = sink_of(call.forward, head);
+    double sum = 0;
+    for (int64_t token = 0; token < log_sum.rows; ++token)
+      sum += std::exp(sink - log_sum.row<float>(token)[head]) * call.scratch.row<float>(token)[head];
+    call.sink_gradient.as<float>()[head] -= static_cast<float>(sum);
+  });
+}
+
 // The gradients of the keys and the values are f32 here, whatever the other operands are.
 void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
   const kernel::Attention& forward = call.forward;
@@ -202,6 +225,7 @@ void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
     const Progress::Scope scope(progress[task]);
     HWY_DYNAMIC_DISPATCH(differentiate_attention)(call, layout, task, progress.data());
   });
+  if (call.sink_gradient.present()) add_sink_gradient(pool, call);
   // No task writes the gradients of keys before every window, or of a head that no query head reads.
   const int64_t size = forward.pattern.head_size;
   for (int64_t key_head = 0; key_head < layout.key_heads(); ++key_head) {

@@ -29,6 +29,11 @@ void start_panel(const kernel::Attention& call, HeadShape shape, PanelState& sta
   // Finite, since a tile may hide all its keys from a query, and infinity minus itself is not a number.
   state.largest.fill(std::numeric_limits<float>::lowest());
   state.sum.fill(0);
+  for (int64_t lane = 0; call.sinks.present() && lane < state.panel.size; ++lane) {
+    const float sink = sink_of(call, state.panel.head[lane]) * std::numbers::log2e_v<float>;
+    state.largest[lane] = std::max(state.largest[lane], sink);
+    state.sum[lane] = std::exp2(sink - state.largest[lane]);
+  }
 }
 
 Vector largest_score(const float* scores, int64_t keys, Vector so_far) {
@@ -94,7 +99,7 @@ void finish_panel(const kernel::Attention& call, HeadShape shape, const PanelSta
 }
 
 void attend(const kernel::Attention& call, const AttentionLayout& layout, const QueryBlock& block) {
-  const HeadShape shape(call.pattern.head_size);
+  const HeadShape shape(call.pattern);
   const float rate = call.pattern.noise.rate;
   const int64_t panels = block.panels();
   float* scores =
@@ -123,6 +128,7 @@ void attend(const kernel::Attention& call, const AttentionLayout& layout, const 
       prefetch_next_tile(call, Partition{keys.size(), panels}[index].shifted(keys.begin), block.key_head,
                          shape);
       encounter.score(key_rows, state.query_columns, scores);
+      encounter.cap(scores);
       encounter.mask(scores);
       advance_softmax(state, encounter.keys.size(), shape, scores);
       if (rate > 0) drop_weights(encounter, kernel::Dropout(rate), scores);

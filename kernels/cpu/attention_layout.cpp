@@ -107,9 +107,16 @@ Range AttentionLayout::keys_of_document(int64_t document) const {
 
 Range AttentionLayout::keys_seen(int64_t token, int64_t document) const {
   Range keys = keys_of_document(document);
-  if (call_.pattern.causal) keys.end = call_.key.rows - call_.query.rows + token + 1;
-  if (call_.pattern.window > 0) keys.begin = std::max(keys.begin, keys.end - call_.pattern.window);
-  return keys;
+  const int64_t own_key = call_.key.rows - call_.query.rows + token;
+  if (call_.pattern.causal) keys.end = own_key + 1;
+  const int64_t window = std::min(call_.pattern.window, call_.key.rows);
+  return window > 0 ? Range{own_key + 1 - window, own_key + window}.within(keys) : keys;
+}
+
+float sink_of(const kernel::Attention& call, int64_t head) {
+  float sink = 0;
+  convert(call.sinks.at(head), call.sinks.dtype, &sink, DType::f32, 1);
+  return sink;
 }
 
 }  // namespace troupe::cpu

@@ -71,4 +71,7 @@ class AttentionLayout {
   int64_t blocks_per_head_;
 };
 
+// For a call that has sinks.
+float sink_of(const kernel::Attention& call, int64_t head);
+
 }  // namespace troupe::cpu

@@ -15,6 +15,9 @@
 #include "kernels/cpu/transpose-inl.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
+// After highway.h, which it needs.
+#include <hwy/contrib/math/math-inl.h>
+
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 
@@ -23,10 +26,11 @@ namespace troupe::cpu::HWY_NAMESPACE {
 //   columns  [padded, panel_width], the transpose of a panel's rows
 //   scores   [keys, panel_width]
 struct HeadShape {
-  explicit HeadShape(int64_t head_size)
-      : size(head_size),
-        padded(round_up(head_size, lanes)),
-        scale(1 / std::sqrt(static_cast<float>(head_size))) {}
+  explicit HeadShape(const kernel::AttentionPattern& pattern)
+      : size(pattern.head_size),
+        padded(round_up(size, lanes)),
+        scale(pattern.score_scale()),
+        cap(pattern.cap * std::numbers::log2e_v<float>) {}
 
   int64_t panel_floats() const { return panel_width * padded; }
   int64_t tile_floats() const { return tile_height * padded; }
@@ -37,6 +41,7 @@ struct HeadShape {
   int64_t size;
   int64_t padded;
   float scale;
+  float cap;  // In base 2, or zero.
 };
 
 constexpr int64_t score_floats = tile_height * panel_width;
@@ -167,6 +172,21 @@ struct Encounter {
               .c = key_rows + skipped,
               .stride = shape.padded,
               .accumulate = true});
+  }
+
+  // Comes before mask(), whose infinities it would make finite.
+  void cap(float* scores) const {
+    if (shape.cap == 0) return;
+    const Vector inverse = splat(1 / shape.cap);
+    for (int64_t key = 0; key < keys.size(); ++key, scores += panel_width) {
+      for (int64_t lane = 0; lane < panel.size; lane += lanes) {
+        const Vector x = hn::Mul(load(scores + lane), inverse);
+        // Highway's tanh loses a NaN.
+        const auto is_number = hn::Eq(x, x);
+        const Vector bent = hn::Tanh(Floats(), hn::IfThenElseZero(is_number, x));
+        store(hn::IfThenElse(is_number, hn::Mul(bent, splat(shape.cap)), x), scores + lane);
+      }
+    }
   }
 
   // Sets the scores of hidden keys to minus infinity.

@@ -1,5 +1,6 @@
 // The general attention's backward pass: one launch for the queries' gradient, then one for the keys' and
 // values'. Both work out the softmax again, so that each element of a gradient has a single owner.
+#include "kernels/cuda/attention_sinks.hpp"
 #include "kernels/cuda/attention_tiles.cuh"
 #include "kernels/cuda/bodies.hpp"
 
@@ -28,10 +29,10 @@ __device__ float of_token(const View& per_head, const HeadTile& tile, int index)
 
 // Also leaves the mean gradients in the scratch.
 template <int SliceTiles, bool Drops>
-__global__ void __launch_bounds__(block_size) differentiate_queries(kernel::AttentionBackward call) {
+__global__ void __launch_bounds__(block_size, 1)
+    differentiate_queries(kernel::AttentionBackward call, Scoring scoring) {
   const kernel::Attention& forward = call.forward;
   const auto head_size = static_cast<int>(forward.pattern.head_size);
-  const float scale = score_scale(head_size);
   const Assignment own = assignment_in<SliceTiles>(call.query_gradient, head_size);
   const int key_head = key_head_of(forward.pattern, own.tile.head);
   const Partners keys = find_partners(own.tile, [&](int query) { return keys_seen_by(forward, query); });
@@ -49,16 +50,18 @@ __global__ void __launch_bounds__(block_size) differentiate_queries(kernel::Atte
   Slice<SliceTiles> gradient{};
   for (int first = keys.all.begin; first < keys.all.end; first += tile_size) {
     const HeadTile key_tile{first, within_tile(keys.all.end - first), key_head};
-    const Patch scores = dot_products(forward.query, own.tile, forward.key, key_tile, head_size);
+    const Patch dots = dot_products(forward.query, own.tile, forward.key, key_tile, head_size);
     Patch slopes = dot_products(call.output_gradient, own.tile, forward.value, key_tile, head_size);
     TROUPE_UNROLL
     for (int i = 0; i < patch_size; ++i) {
       TROUPE_UNROLL
       for (int j = 0; j < patch_size; ++j) {
         const int key = first + spread_col(j);
-        const float weight = exponential(scores[i][j] * scale - log_sums[i]);
+        const float score = scoring.score_of(dots[i][j]);
+        const float weight = exponential(score - log_sums[i]);
         const float slope = slopes[i][j] * noise.factor(i, key);
-        slopes[i][j] = keys.of_row[i].contains(key) ? weight * (slope - means[i]) * scale : 0;
+        slopes[i][j] =
+            keys.of_row[i].contains(key) ? weight * (slope - means[i]) * scoring.slope_at(score) : 0;
       }
     }
     add_weighted(gradient, slopes, forward.key, key_tile, head_size, own.first_col);
@@ -68,10 +71,10 @@ __global__ void __launch_bounds__(block_size) differentiate_queries(kernel::Atte
 
 // Here a patch's rows are keys and its columns are queries.
 template <int SliceTiles, bool Drops>
-__global__ void __launch_bounds__(block_size, 1) differentiate_keys(kernel::AttentionBackward call) {
+__global__ void __launch_bounds__(block_size, 1)
+    differentiate_keys(kernel::AttentionBackward call, Scoring scoring) {
   const kernel::Attention& forward = call.forward;
   const auto head_size = static_cast<int>(forward.pattern.head_size);
-  const float scale = score_scale(head_size);
   const Assignment own = assignment_in<SliceTiles>(call.key_gradient, head_size);
   const Partners queries = find_partners(own.tile, [&](int key) { return queries_seeing(forward, key); });
   const auto group_start =
@@ -103,10 +106,11 @@ __global__ void __launch_bounds__(block_size, 1) differentiate_keys(kernel::Atte
         TROUPE_UNROLL
         for (int i = 0; i < patch_size; ++i) {
           const bool seen = queries.of_row[i].contains(first + spread_col(j));
-          const float weight = seen ? exponential(weights[i][j] * scale - log_sum) : 0;
+          const float score = scoring.score_of(weights[i][j]);
+          const float weight = seen ? exponential(score - log_sum) : 0;
           const float factor = Drops && dropout.drops(bits[positions[i]]) ? 0 : dropout.boost;
           weights[i][j] = weight * factor;
-          slopes[i][j] = seen ? weight * (slopes[i][j] * factor - mean) * scale : 0;
+          slopes[i][j] = seen ? weight * (slopes[i][j] * factor - mean) * scoring.slope_at(score) : 0;
         }
       }
       add_weighted(value_gradient, weights, call.output_gradient, query_tile, head_size, own.first_col);
@@ -120,11 +124,12 @@ __global__ void __launch_bounds__(block_size, 1) differentiate_keys(kernel::Atte
 template <bool Drops>
 void differentiate(const Queue& queue, const kernel::AttentionBackward& call) {
   const int64_t head_size = call.forward.pattern.head_size;
+  const Scoring scoring(call.forward.pattern);
   with_slices(call.query_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
-    launch(queue, differentiate_queries<SliceTiles, Drops>, grid, call);
+    launch(queue, differentiate_queries<SliceTiles, Drops>, grid, call, scoring);
   });
   with_slices(call.key_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
-    launch(queue, differentiate_keys<SliceTiles, Drops>, grid, call);
+    launch(queue, differentiate_keys<SliceTiles, Drops>, grid, call, scoring);
   });
 }
 
@@ -132,6 +137,7 @@ void differentiate(const Queue& queue, const kernel::AttentionBackward& call) {
 
 void run(const Queue& queue, const kernel::AttentionBackward& call) {
   (call.forward.pattern.noise.rate > 0 ? differentiate<true> : differentiate<false>)(queue, call);
+  add_sink_gradient(queue, call);
 }
 
 }  // namespace troupe::cuda

@@ -14,10 +14,15 @@ namespace {
 // All that tells the trials of two calls apart.
 std::string subject_of(const cudnn::Call& call) {
   const kernel::AttentionPattern& pattern = call.pattern;
+  const auto type_of = [](const View& view) -> std::string_view {
+    return view.present() ? name_of(view.dtype) : "none";
+  };
   const cudnn::Extent extent = call.extent();
-  return fmt::format("{}, groups of {} from {}, dropout {}, {} tokens, {} documents, longest {}",
-                     call.layout().text(), pattern.group_size, pattern.group_offset, pattern.noise.rate,
-                     extent.tokens, extent.documents, extent.longest);
+  return fmt::format(
+      "{}, groups of {} from {}, dropout {}, cap {}, sinks {}, their gradient {}, {} tokens, "
+      "{} documents, longest {}",
+      call.layout().text(), pattern.group_size, pattern.group_offset, pattern.noise.rate, pattern.cap,
+      type_of(call.sinks), type_of(call.sink_gradient), extent.tokens, extent.documents, extent.longest);
 }
 
 }  // namespace
@@ -113,18 +118,19 @@ bool AttentionRunner::flash_takes(const kernel::Attention& call) const {
 void AttentionRunner::explain_own_path(const kernel::Attention& call, bool aligned) const {
   const GpuKernelOptions& options = context_.options;
   const int64_t head_size = call.pattern.head_size;
+  const int64_t largest = flash::largest_head_size(context_.traits);
   if (flash_takes(call)) {
     options.note("attention uses troupe's own kernels on tensor cores");
     if (!aligned)
       options.warn(fmt::format(
           "heads of {} elements are no multiple of 16 bytes, so attention may take several times as long",
           head_size));
-  } else if (call.query.dtype != DType::f32 && head_size > flash::largest_head_size) {
+  } else if (call.query.dtype != DType::f32 && head_size > largest) {
     options.warn(
         fmt::format("attention runs without tensor cores, because its heads have {} elements and those "
-                    "kernels take up to {}. "
+                    "kernels take up to {} on this GPU. "
                     "Steps may take twice as long",
-                    head_size, flash::largest_head_size));
+                    head_size, largest));
   } else {
     options.note(fmt::format("attention uses troupe's general kernels for {}, without tensor cores",
                              name_of(call.query.dtype)));

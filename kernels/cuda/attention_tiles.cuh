@@ -68,7 +68,26 @@ __device__ inline int key_head_of(const kernel::AttentionPattern& pattern, int h
   return static_cast<int>((head + pattern.group_offset) / pattern.group_size);
 }
 
-__device__ inline float score_scale(int head_size) { return 1 / sqrtf(static_cast<float>(head_size)); }
+// How a dot product becomes a score. The host works it out, so it takes no registers.
+struct Scoring {
+  explicit Scoring(const kernel::AttentionPattern& pattern)
+      : scale(pattern.score_scale()), cap(pattern.cap), inverse_cap(cap > 0 ? 1 / cap : 0) {}
+
+  __device__ float score_of(float dot) const {
+    const float score = dot * scale;
+    return cap == 0 ? score : cap * tanhf(score * inverse_cap);
+  }
+
+  // The derivative of a score by its dot product.
+  __device__ float slope_at(float score) const {
+    const float bent = score * inverse_cap;
+    return scale * (1 - bent * bent);
+  }
+
+  float scale;
+  float cap;
+  float inverse_cap;  // Zero without a cap.
+};
 
 __device__ inline Tokens document_of(const View& offsets, int token) {
   int low = 0;
@@ -90,8 +109,10 @@ __device__ inline Tokens keys_seen_by(const kernel::Attention& call, int query) 
   const int64_t window = call.pattern.window;
   Tokens keys =
       earlier > 0 ? Tokens{0, static_cast<int>(call.key.rows)} : document_of(call.pattern.offsets, query);
-  if (call.pattern.causal) keys.end = earlier + query + 1;
-  if (window > 0 && window < keys.end - keys.begin) keys.begin = keys.end - static_cast<int>(window);
+  const int own_key = earlier + query;
+  if (call.pattern.causal) keys.end = own_key + 1;
+  if (window > 0 && window <= own_key - keys.begin) keys.begin = own_key + 1 - static_cast<int>(window);
+  if (window > 0 && window < keys.end - own_key) keys.end = own_key + static_cast<int>(window);
   return keys;
 }
 
@@ -101,9 +122,11 @@ __device__ inline Tokens queries_seeing(const kernel::Attention& call, int key) 
   const int64_t window = call.pattern.window;
   Tokens queries =
       earlier > 0 ? Tokens{0, static_cast<int>(call.query.rows)} : document_of(call.pattern.offsets, key);
-  if (call.pattern.causal) queries.begin = key > earlier ? key - earlier : 0;
-  if (window > 0 && window < queries.end - (key - earlier))
-    queries.end = key - earlier + static_cast<int>(window);
+  const int own_query = key - earlier;
+  if (call.pattern.causal) queries.begin = own_query > 0 ? own_query : 0;
+  if (window > 0 && window <= own_query - queries.begin)
+    queries.begin = own_query + 1 - static_cast<int>(window);
+  if (window > 0 && window < queries.end - own_query) queries.end = own_query + static_cast<int>(window);
   return queries;
 }
 

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/work_size.hpp"
 #include "tests/kernels/checks.hpp"
 
 namespace troupe::test {
@@ -25,6 +26,9 @@ struct Batch {
   int64_t window = 0;
   float rate = 0;
   int64_t first_head = 0;
+  float scale = 0;
+  float cap = 0;
+  bool sinks = false;
 
   int64_t tokens() const { return std::accumulate(lengths.begin(), lengths.end(), int64_t{0}); }
   Shape queries() const { return {tokens(), heads * head_size}; }
@@ -34,7 +38,7 @@ struct Batch {
   }
 };
 
-// `inputs` are the query, the key and the value.
+// `inputs` are the query, the key, the value and any sinks.
 kernel::Attention attend(Workbench& bench, const Batch& batch, const Views& inputs) {
   Values offsets{0};
   for (const int64_t length : batch.lengths) offsets.push_back(offsets.back() + static_cast<double>(length));
@@ -49,35 +53,52 @@ kernel::Attention attend(Workbench& bench, const Batch& batch, const Views& inpu
                   .causal = batch.causal,
                   .window = batch.window,
                   .noise = {batch.rate > 0 ? bench.indices(keys) : View{}, 7, batch.rate},
-                  .first_head = batch.first_head},
+                  .first_head = batch.first_head,
+                  .scale = batch.scale,
+                  .cap = batch.cap},
       .query = inputs[0],
       .key = inputs[1],
       .value = inputs[2],
       .output = bench.output(batch.tokens(), inputs[0].cols),
-      .log_sum = bench.output(batch.tokens(), batch.heads, DType::f32)};
+      .log_sum = bench.output(batch.tokens(), batch.heads, DType::f32),
+      .sinks = batch.sinks ? inputs[3] : View{}};
   bench.launch(call);
   return call;
 }
 
-Views differentiate(Workbench& bench, const kernel::Attention& forward, View incoming) {
+Views differentiate(Workbench& bench, const kernel::Attention& forward, View incoming,
+                    View sink_gradient = {}) {
   Views gradients;
   for (const View& input : {forward.query, forward.key, forward.value})
     gradients.push_back(bench.output(input.rows, input.cols));
   bench.launch(kernel::AttentionBackward{forward, incoming, gradients[0], gradients[1], gradients[2],
-                                         bench.scratch(forward.log_sum.rows, forward.log_sum.cols)});
+                                         bench.scratch(forward.log_sum.rows, forward.log_sum.cols),
+                                         sink_gradient});
+  if (sink_gradient.present()) gradients.push_back(sink_gradient);
   return gradients;
 }
 
 Views random_inputs(Workbench& bench, const Batch& batch) {
   const Shape keys = batch.keys();
-  return {bench.random(batch.tokens(), batch.queries().cols, 2), bench.random(keys.rows, keys.cols, 2),
-          bench.random(keys.rows, keys.cols)};
+  Views inputs{bench.random(batch.tokens(), batch.queries().cols, 2), bench.random(keys.rows, keys.cols, 2),
+               bench.random(keys.rows, keys.cols)};
+  if (batch.sinks) inputs.push_back(bench.random(1, batch.heads, 3));
+  return inputs;
 }
 
 Case both_passes(const Batch& batch) {
   return [=](Workbench& bench) {
     const kernel::Attention forward = attend(bench, batch, random_inputs(bench, batch));
-    differentiate(bench, forward, bench.random(batch.tokens(), batch.queries().cols));
+    const View incoming = bench.random(batch.tokens(), batch.queries().cols);
+    if (!batch.sinks) {
+      differentiate(bench, forward, incoming);
+      return;
+    }
+    // The sinks' gradient is f32, but comes from the rounded output. So it is judged in the output's type.
+    const View sum = bench.scratch(1, batch.heads);
+    bench.launch(kernel::Copy{bench.random(1, batch.heads), sum});
+    differentiate(bench, forward, incoming, sum);
+    bench.launch(kernel::Copy{sum, bench.output(1, batch.heads)});
   };
 }
 
@@ -99,12 +120,50 @@ TEST(Attention, MatchesItsReferenceWithAWindowOrDropout) {
     batch.group_offset = any(0, batch.group_size - 1);
     for (int64_t left = any(1, 3); left > 0; --left) batch.lengths.push_back(any(0, 50));
     if (batch.lengths.size() == 1 && batch.tokens() > 0 && any_flag()) batch.earlier_keys = any(1, 150);
-    if (batch.causal) batch.window = any(0, 40);
+    batch.window = any(0, 40);
     if (any_flag()) batch.rate = static_cast<float>(any(1, 5)) / 10;
     batch.first_head = any(0, 9);
     return both_passes(batch);
   };
   EXPECT_TRUE(always_matches_reference(draw, tensor_cores, Members::all));
+}
+
+TEST(Attention, MatchesItsReferenceWithAScaleACapOrSinks) {
+  const auto draw = [] {
+    Batch batch{
+        .heads = any(1, 4), .head_size = 2 * any(1, 5), .group_size = any(1, 3), .causal = any_flag()};
+    batch.group_offset = any(0, batch.group_size - 1);
+    for (int64_t left = any(1, 2); left > 0; --left) batch.lengths.push_back(any(0, 40));
+    if (batch.lengths.size() == 1 && batch.tokens() > 0 && any_flag()) batch.earlier_keys = any(1, 100);
+    if (any_flag()) batch.window = any(1, 30);
+    if (any_flag()) batch.rate = 0.2F;
+    batch.scale = static_cast<float>(any(0, 6)) / 10;
+    if (any_flag()) batch.cap = static_cast<float>(any(1, 60)) / 4;
+    batch.sinks = any_flag();
+    return both_passes(batch);
+  };
+  EXPECT_TRUE(always_matches_reference(draw, tensor_cores));
+}
+
+TEST(Attention, MatchesItsReferenceWithEveryOptionAcrossTasks) {
+  for (const bool causal : {true, false}) {
+    EXPECT_TRUE(matches(both_passes({.lengths = {3, 0, 200, 70},
+                                     .heads = 3,
+                                     .head_size = 4,
+                                     .group_size = 2,
+                                     .group_offset = 1,
+                                     .causal = causal,
+                                     .window = 90,
+                                     .rate = 0.1F,
+                                     .scale = 0.75F,
+                                     .cap = 2,
+                                     .sinks = true})));
+  }
+}
+
+TEST(Attention, MatchesItsReferenceOnGemmasHeads) {
+  EXPECT_TRUE(matches(both_passes({.lengths = {35, 3}, .head_size = 256, .scale = 0.08F, .cap = 50})));
+  EXPECT_TRUE(matches(both_passes({.lengths = {35, 3}, .heads = 2, .head_size = 512, .group_size = 2})));
 }
 
 TEST(Attention, MatchesItsReferenceWithWindowsAroundATile) {
@@ -113,6 +172,66 @@ TEST(Attention, MatchesItsReferenceWithWindowsAroundATile) {
         {.lengths = {3, 0, 280, 70}, .heads = 2, .head_size = 4, .group_size = 2, .window = window})))
         << window;
   }
+}
+
+TEST(Attention, MatchesItsReferenceWithWindowsToBothSides) {
+  for (const int64_t window : {int64_t{1}, int64_t{65}, INT64_MAX}) {
+    EXPECT_TRUE(
+        matches(both_passes({.lengths = {3, 0, 210, 30}, .head_size = 4, .causal = false, .window = window})))
+        << window;
+  }
+  EXPECT_TRUE(matches(both_passes({.lengths = {140}, .causal = false, .earlier_keys = 100, .window = 20})));
+}
+
+// Equal scores make each denominator the count of the keys seen, plus the sink's term.
+TEST(Attention, CountsTheKeysToBothSidesAndAnUnscaledUncappedSink) {
+  const Batch batch{.lengths = {6}, .causal = false, .window = 3, .scale = 5, .cap = 0.5F, .sinks = true};
+  Values log_sums;
+  for (const int keys : {3, 4, 5, 5, 4, 3}) log_sums.push_back(std::log(keys + std::exp(2)));
+  on_reference_and_backends([&](Workbench& bench) {
+    const kernel::Attention call = attend(
+        bench, batch, {bench.filled(6, 8, 0), bench.random(6, 8), bench.random(6, 8), bench.filled(1, 1, 2)});
+    EXPECT_TRUE(near(bench.read(call.log_sum), log_sums));
+  });
+}
+
+// These sinks are f32 in every type, and frozen.
+TEST(Attention, TakesSinksThatWeighNothingOrEverything) {
+  const Batch batch{.lengths = {70, 5}, .heads = 3, .window = 3, .sinks = true};
+  EXPECT_TRUE(matches([&](Workbench& bench) {
+    Views inputs = random_inputs(bench, batch);
+    inputs[3] = bench.matrix(1, 3, {-infinity, -200, 200}, DType::f32);
+    differentiate(bench, attend(bench, batch, inputs), bench.random(75, batch.queries().cols));
+  }));
+}
+
+TEST(Attention, CapsScoresThatWouldOverflow) {
+  const Batch batch{.lengths = {70}, .head_size = 4, .scale = 1000, .cap = 3};
+  for (const double query : {100, -100}) {
+    EXPECT_TRUE(matches([&](Workbench& bench) {
+      attend(bench, batch, {bench.filled(70, 4, query), bench.filled(70, 4, 50), bench.random(70, 4)});
+    }));
+  }
+}
+
+TEST(Attention, KeepsANanThroughTheCap) {
+  const Batch batch{.lengths = {1}, .cap = 3};
+  EXPECT_TRUE(matches([&](Workbench& bench) {
+    attend(bench, batch, {bench.filled(1, 8, not_a_number), bench.random(1, 8), bench.random(1, 8)});
+  }));
+}
+
+TEST(Attention, CountsTheWorkOfAWindowToBothSides) {
+  const View heads = View::matrix(nullptr, DType::f32, 6, 8);
+  kernel::Attention call{
+      {.offsets = View::matrix(nullptr, DType::i32, 2, 1), .head_size = 8, .causal = false},
+      heads,
+      heads,
+      heads,
+      heads};
+  EXPECT_EQ(kernel::size_of_work(call).flops, 4 * 8 * 6 * 6);
+  call.pattern.window = 3;
+  EXPECT_EQ(kernel::size_of_work(call).flops, 4 * 8 * (3 + 4 + 5 + 5 + 4 + 3));
 }
 
 TEST(Attention, MatchesItsReferenceWithDropoutAcrossTasksAndOnWideHeads) {
@@ -220,6 +339,7 @@ TEST(Attention, TreatsQueriesAsTheLastTokensWhenThereAreMoreKeys) {
 TEST(Attention, TakesNoTokensNoHeadsAndUnreadHeads) {
   EXPECT_TRUE(matches(both_passes({.lengths = {}})));
   EXPECT_TRUE(matches(both_passes({.lengths = {5}, .heads = 0})));
+  EXPECT_TRUE(matches(both_passes({.lengths = {5}, .heads = 0, .unread_key_heads = 1, .sinks = true})));
   EXPECT_TRUE(matches(both_passes({.lengths = {5}, .heads = 2, .unread_key_heads = 1})));
 }
 
@@ -266,18 +386,25 @@ TEST(Attention, HasTheRightDerivative) {
                       {.causal = false},
                       {.window = 2},
                       {.window = 3, .rate = 0.3F},
-                      {.causal = false, .rate = 0.3F}}) {
+                      {.causal = false, .rate = 0.3F},
+                      {.causal = false, .window = 2, .scale = 1.5F},
+                      {.cap = 0.4F},
+                      {.sinks = true},
+                      {.causal = false, .window = 3, .rate = 0.3F, .scale = 2, .cap = 1, .sinks = true}}) {
     batch.lengths = {5, 1, 3};
     batch.heads = 3;
     batch.head_size = 4;
     batch.group_size = 2;
     batch.group_offset = 1;
+    std::vector<Shape> shapes{batch.queries(), batch.keys(), batch.keys()};
+    if (batch.sinks) shapes.push_back({1, batch.heads});
     EXPECT_TRUE(matches_differences({
-        .inputs = {batch.queries(), batch.keys(), batch.keys()},
+        .inputs = shapes,
         .forward = [&](Workbench& bench, const Views& inputs) { return attend(bench, batch, inputs).output; },
         .backward =
             [&](Workbench& bench, const Views& inputs, View incoming) {
-              return differentiate(bench, attend(bench, batch, inputs), incoming);
+              return differentiate(bench, attend(bench, batch, inputs), incoming,
+                                   batch.sinks ? bench.filled(1, batch.heads, 0) : View{});
             },
     }));
   }

@@ -18,7 +18,9 @@ struct Query {
   Range keys;
   std::vector<double> weights;
   std::vector<double> factors;  // Dropout's.
+  std::vector<double> slopes;   // Of the scores by the dot products.
   double log_sum = 0;
+  double sink_weight = 0;
 };
 
 double dot(const double* a, const double* b, int64_t size) { return std::inner_product(a, a + size, b, 0.0); }
@@ -43,7 +45,21 @@ Range keys_seen(const kernel::Attention& call, int64_t token) {
   Range keys = document_of(call, token);
   if (call.pattern.causal) keys.end = own_key + 1;
   while (call.pattern.window != 0 && own_key - keys.begin >= call.pattern.window) ++keys.begin;
+  while (call.pattern.window != 0 && keys.end - 1 - own_key >= call.pattern.window) --keys.end;
   return keys;
+}
+
+// Leaves the scores in the weights.
+void score_keys(const kernel::Attention& call, Query& query) {
+  const int64_t size = call.pattern.head_size;
+  const double scale = call.pattern.scale != 0 ? call.pattern.scale : 1 / std::sqrt(size);
+  const double cap = call.pattern.cap;
+  for (int64_t key = query.keys.begin; key < query.keys.end; ++key) {
+    const double score =
+        scale * dot(&at(call.query, query.token, query.col), &at(call.key, key, query.key_col), size);
+    query.weights.push_back(cap != 0 ? cap * std::tanh(score / cap) : score);
+    query.slopes.push_back(cap != 0 ? scale / std::pow(std::cosh(score / cap), 2) : scale);
+  }
 }
 
 void for_each_query(const kernel::Attention& call, const std::function<void(const Query&)>& visit) {
@@ -52,15 +68,17 @@ void for_each_query(const kernel::Attention& call, const std::function<void(cons
     for (int64_t head = 0; head < call.query.cols / size; ++head) {
       const int64_t key_head = (head + call.pattern.group_offset) / call.pattern.group_size;
       Query query{token, head, head * size, key_head * size, keys_seen(call, token)};
-      for (int64_t key = query.keys.begin; key < query.keys.end; ++key)
-        query.weights.push_back(
-            dot(&at(call.query, token, query.col), &at(call.key, key, query.key_col), size) /
-            std::sqrt(size));
+      score_keys(call, query);
+      if (call.sinks.present()) query.weights.push_back(at(call.sinks, 0, head));
       const double largest = *std::max_element(query.weights.begin(), query.weights.end());
       double sum = 0;
       for (const double score : query.weights) sum += std::exp(score - largest);
       query.log_sum = largest + std::log(sum);
       for (double& weight : query.weights) weight = std::exp(weight - query.log_sum);
+      if (call.sinks.present()) {
+        query.sink_weight = query.weights.back();
+        query.weights.pop_back();
+      }
       const Range positions = query.keys.shifted(-document_of(call, token).begin);
       for (int64_t position = positions.begin; position < positions.end; ++position)
         query.factors.push_back(
@@ -94,9 +112,10 @@ void run(const kernel::AttentionBackward& call) {
       weight_gradients.push_back(query.factors[key - query.keys.begin] *
                                  dot(incoming, &at(forward.value, key, query.key_col), size));
     const double mean = dot(query.weights.data(), weight_gradients.data(), query.keys.size());
+    if (call.sink_gradient.present()) at(call.sink_gradient, 0, query.head) -= query.sink_weight * mean;
     for (int64_t i = 0; i < query.keys.size(); ++i) {
       const int64_t key = query.keys.begin + i;
-      const double slope = query.weights[i] * (weight_gradients[i] - mean) / std::sqrt(size);
+      const double slope = query.weights[i] * (weight_gradients[i] - mean) * query.slopes[i];
       add_scaled(query.weights[i] * query.factors[i], incoming, &at(call.value_gradient, key, query.key_col),
                  size);
       add_scaled(slope, &at(forward.query, query.token, query.col),

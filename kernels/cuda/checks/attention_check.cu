@@ -1,5 +1,6 @@
 #include "kernels/cuda/checks/attention_check.hpp"
 
+#include <cmath>
 #include <numeric>
 
 #include "kernels/cuda/bodies.hpp"
@@ -82,11 +83,20 @@ __global__ void compare_rows(View got, View right, Tolerance tolerance, Findings
   });
 }
 
+// A scale of g² times the usual one gives the usual scores if queries and keys are divided by g. Their
+// gradients then grow by g.
+float gain_of(const kernel::AttentionPattern& pattern) {
+  return std::sqrt(pattern.score_scale() * std::sqrt(static_cast<float>(pattern.head_size)));
+}
+
 // One batch's operands, with the general kernel's forward pass run on them.
 class Batch {
  public:
   Batch(const AttentionCheck& check, const kernel::Attention& like, const Lengths& lengths)
-      : bench_(check.device, check.stream), compare_(check.compare), forward_(like) {
+      : bench_(check.device, check.stream),
+        compare_(check.compare),
+        gain_(gain_of(like.pattern)),
+        forward_(like) {
     std::vector<int32_t> offsets(lengths.size() + 1);
     std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
     tokens_ = offsets.back();
@@ -96,9 +106,10 @@ class Batch {
     forward_.pattern.noise.keys = bench_.upload(keys);
     forward_.pattern.longest = *std::max_element(lengths.begin(), lengths.end());
     // Scores have a deviation of 3. So a few keys dominate each softmax, and one too many or too few shows.
-    forward_.query = input(like.query, 3);
-    forward_.key = input(like.key, 3);
+    forward_.query = input(like.query, 3 / gain_);
+    forward_.key = input(like.key, 3 / gain_);
     forward_.value = input(like.value, 1);
+    if (like.sinks.present()) forward_.sinks = filled(per_head(like.sinks), 6);
     forward_ = with_new_results(forward_);
     run(bench_.queue(), forward_);
   }
@@ -118,20 +129,29 @@ class Batch {
     if (Defect defect = bench_.attempt([&] { differentiate(call); }); defect || !compare_) return defect;
     right = with_new_results(right);
     run(bench_.queue(), right);
-    if (Defect defect = judge_heads("queries' gradient", call.query_gradient, right.query_gradient))
+    if (Defect defect = judge_heads("queries' gradient", call.query_gradient, right.query_gradient, gain_))
       return defect;
-    if (Defect defect = judge_heads("keys' gradient", call.key_gradient, right.key_gradient)) return defect;
-    return judge_heads("values' gradient", call.value_gradient, right.value_gradient);
+    if (Defect defect = judge_heads("keys' gradient", call.key_gradient, right.key_gradient, gain_))
+      return defect;
+    if (Defect defect = judge_heads("values' gradient", call.value_gradient, right.value_gradient))
+      return defect;
+    if (!call.sink_gradient.present()) return std::nullopt;
+    // Both sides sum the same terms in f32.
+    return judge("sinks' gradient", call.sink_gradient, right.sink_gradient,
+                 {call.sink_gradient.cols, 0x1p-8F, 0x1p-8F});
   }
 
  private:
-  View result(const View& like) {
-    const View memory = bench_.allocate(like, (tokens_ + 2 * guard_rows) * like.stride);
-    return {memory.at(guard_rows * like.stride), like.dtype, tokens_, like.cols, like.stride};
+  View guarded(const View& like, int64_t rows, int64_t stride) {
+    const View memory = bench_.allocate(like, (rows + 2 * guard_rows) * stride);
+    return {memory.at(guard_rows * stride), like.dtype, rows, like.cols, stride};
   }
 
-  View input(const View& like, float bound) {
-    const View view = result(like);
+  View result(const View& like) { return guarded(like, tokens_, like.stride); }
+  View per_head(const View& like) { return guarded(like, 1, like.cols); }
+  View input(const View& like, float bound) { return filled(result(like), bound); }
+
+  View filled(const View& view, float bound) {
     launch(bench_.queue(), fill, item_grid(view.size()), view, kernel::random_bits(++inputs_, 0), bound);
     return view;
   }
@@ -144,13 +164,14 @@ class Batch {
   kernel::AttentionBackward with_new_results(kernel::AttentionBackward call) {
     for (View* view : {&call.query_gradient, &call.key_gradient, &call.value_gradient, &call.scratch})
       *view = result(*view);
+    if (call.sink_gradient.present()) call.sink_gradient = filled(per_head(call.sink_gradient), 0);
     return call;
   }
 
   // Tensor cores round each term to bf16 at worst, and both sides round their results. This is about four
   // times what that comes to.
-  Defect judge_heads(std::string_view name, const View& got, const View& right) {
-    return judge(name, got, right, {forward_.pattern.head_size, 0x1p-6F, 0x1p-5F});
+  Defect judge_heads(std::string_view name, const View& got, const View& right, float gain = 1) {
+    return judge(name, got, right, {forward_.pattern.head_size, 0x1p-6F * gain, 0x1p-5F});
   }
 
   Defect judge(std::string_view name, const View& got, const View& right, Tolerance tolerance) {
@@ -161,6 +182,7 @@ class Batch {
 
   CheckBench bench_;
   const bool compare_;
+  const float gain_;
   kernel::Attention forward_;
   int64_t tokens_ = 0;
   int32_t inputs_ = 0;

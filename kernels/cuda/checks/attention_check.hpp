@@ -10,7 +10,8 @@
 namespace troupe::cuda {
 
 struct AttentionCheck {
-  // Of the call, only the pattern, the widths, the strides and the alignments count. As Trials::Run.
+  // Of the call, only the pattern, the widths, the strides, the alignments and which operands it has count.
+  // As Trials::Run.
   Defect run(const kernel::Attention& call,
              const std::function<void(const kernel::Attention&)>& attend) const;
   Defect run(const kernel::AttentionBackward& call,

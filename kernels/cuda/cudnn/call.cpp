@@ -32,9 +32,9 @@ int64_t Layout::heads_of(int index) const {
 }
 
 std::string Layout::text() const {
-  return fmt::format("{} {} of {}/{} heads of {} in {}, window {}, strides {}",
+  return fmt::format("{} {} of {}/{} heads of {} in {}, window {}, scale {}, strides {}",
                      causal ? "causal" : "two-sided", backward ? "backward" : "forward", heads,
-                     key_value_heads, head_size, name_of(dtype), window, fmt::join(strides, " "));
+                     key_value_heads, head_size, name_of(dtype), window, scale, fmt::join(strides, " "));
 }
 
 Layout Call::layout() const {
@@ -44,7 +44,8 @@ Layout Call::layout() const {
                 .heads = views[operand::query].cols / pattern.head_size,
                 .key_value_heads = views[operand::key].cols / pattern.head_size,
                 .head_size = pattern.head_size,
-                .window = pattern.window};
+                .window = pattern.window,
+                .scale = pattern.score_scale()};
   for (int index = 0; index < result.operands(); ++index) result.strides[index] = views[index].stride;
   return result;
 }
@@ -56,7 +57,7 @@ Extent Call::extent() const {
 }
 
 Call call_of(const kernel::Attention& call) {
-  return {call.pattern, false, {call.query, call.key, call.value, call.output, call.log_sum}};
+  return {call.pattern, false, {call.query, call.key, call.value, call.output, call.log_sum}, call.sinks};
 }
 
 Call call_of(const kernel::AttentionBackward& call) {
@@ -64,7 +65,9 @@ Call call_of(const kernel::AttentionBackward& call) {
   return {forward.pattern,
           true,
           {forward.query, forward.key, forward.value, forward.output, forward.log_sum, call.output_gradient,
-           call.query_gradient, call.key_gradient, call.value_gradient}};
+           call.query_gradient, call.key_gradient, call.value_gradient},
+          forward.sinks,
+          call.sink_gradient};
 }
 
 std::optional<std::string> objection(const Call& call, int architecture) {
@@ -88,6 +91,9 @@ std::optional<std::string> objection(const Call& call, int architecture) {
     return "a rank's query heads are not whole groups of the key/value heads";
   if (call.views[operand::key].rows != extent.tokens) return "the call has cached keys, as in generation";
   if (call.pattern.noise.rate > 0) return "its dropout would depend on the layout";
+  if (call.pattern.cap > 0) return "it is not used for capped scores";
+  if (call.sinks.present()) return "it is not used for attention sinks";
+  if (layout.window > 0 && !layout.causal) return "it is not used for windows to both sides";
   if (!aligned(call, layout)) return fmt::format("the rows are not aligned to {} bytes", alignment);
   if (layout.strides[operand::log_sum] != layout.heads) return "log_sum has gaps between its rows";
   return std::nullopt;

@@ -37,6 +37,7 @@ struct Layout {
   int64_t key_value_heads = 0;
   int64_t head_size = 0;
   int64_t window = 0;
+  float scale = 1;
   PerOperand<int64_t> strides{};
 
   int operands() const { return backward ? operand::count : operand::output_gradient; }
@@ -71,6 +72,8 @@ struct Call {
   kernel::AttentionPattern pattern;
   bool backward = false;
   PerOperand<View> views;
+  View sinks;  // These two are no operands of a graph: cuDNN gets no call that has them.
+  View sink_gradient;
 
   Layout layout() const;
   Extent extent() const;

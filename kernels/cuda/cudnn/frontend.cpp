@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <cmath>
 #include <unordered_map>
 
 #include "core/error.hpp"
@@ -105,7 +104,7 @@ void describe(Graph& graph, const GraphShape& shape, int index, const Tensor& te
 template <class Attributes>
 Attributes masked_and_scaled(Graph& graph, const GraphShape& shape) {
   Attributes attributes;
-  attributes.set_attn_scale(static_cast<float>(1 / std::sqrt(shape.layout.head_size)))
+  attributes.set_attn_scale(shape.layout.scale)
       .set_causal_mask(shape.layout.causal)
       .set_padding_mask(true)
       .set_seq_len_q(table(graph, query_lengths_id, shape.capacity.documents, DataType_t::INT32))

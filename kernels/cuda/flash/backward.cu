@@ -1,5 +1,6 @@
 // Flash attention's backward pass: one launch for the queries' gradient, then one for the keys' and values'.
 // Both work out the softmax again, so that each element of a gradient has a single owner.
+#include "kernels/cuda/attention_sinks.hpp"
 #include "kernels/cuda/flash/flash_attention.hpp"
 #include "kernels/cuda/flash/walk.cuh"
 #include "kernels/operands.hpp"
@@ -28,13 +29,14 @@ __device__ __forceinline__ float mean_gradient(const kernel::AttentionBackward& 
 }
 
 // Also leaves the mean gradients in the call's scratch.
-template <class T, bool Drops, class Tiling>
+template <class T, bool Extras, class Tiling>
 __global__ void __launch_bounds__(Tiling::threads, 1)
     flash_query_gradient(const TROUPE_IN_PLACE kernel::AttentionBackward call,
                          const TROUPE_IN_PLACE Setup setup) {
   constexpr int rows = Tiling::thread_rows;
   constexpr uint32_t incoming_tile = Tiling::own_bytes;
-  const QueryBlock<Tiling, 2> block(call.forward, setup);
+  using Block = QueryBlock<Tiling, 2>;
+  const Block block(call.forward, setup);
   start_loading<Tiling, Tiling::own_rows>(0, block.rows_of(call.forward.query), setup.aligned);
   start_loading<Tiling, Tiling::own_rows>(incoming_tile, block.rows_of(call.output_gradient), setup.aligned);
   const Partners<Tiling> keys(setup.band, Owner::queries, block.queries);
@@ -45,29 +47,32 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
   for (int row = 0; row < rows; ++row) {
     const int query = block.query_in(row);
     const bool real = query < block.queries.end;
-    bits[row] = Drops ? block.bits_of(row, keys) : kernel::RandomBits{};
+    bits[row] = Extras ? block.bits_of(row, keys) : kernel::RandomBits{};
     log_sums[row] = real ? *at<float>(call.forward.log_sum, query, block.head) * log2_e : 0;
     means[row] = mean_gradient<T>(call, block, row);
-    if (real && lane() % 4 == 0) *at<float>(call.scratch, query, block.head) = means[row];
+    if (real && Block::first_col() == 0 && lane() % 4 == 0)
+      *at<float>(call.scratch, query, block.head) = means[row];
   }
 
-  Sums<Tiling::warp_rows, Tiling::head_size> gradient{};
+  Sums<Tiling::warp_rows, Block::cols> gradient{};
   block.for_each_step(keys, [&](int first, uint32_t key_tile, uint32_t value_tile) {
-    const auto dots = dot_products<T, Tiling>(0, key_tile);
+    auto dots = dot_products<T, Tiling>(0, key_tile);
     auto slopes = dot_products<T, Tiling>(incoming_tile, value_tile);
-    if constexpr (Drops) {
+    if constexpr (Extras) setup.apply_cap(dots);
+    if (Extras && setup.drops()) {
       slopes.for_each([&](int row, int col, float& slope) {
         slope = setup.dropout.drops(bits[row][first + col]) ? 0 : slope * setup.dropout.boost;
       });
     }
     slopes.for_each_with(dots, [&](int row, int, float& slope, float dot) {
       slope = ptx::ex2(setup.score(dot) - log_sums[row]) * (slope - means[row]);
+      if constexpr (Extras) slope *= setup.slope_of_cap(dot);
     });
     keys.mask(slopes, first, 0);
-    add_weighted<T, Tiling>(gradient, slopes, key_tile);
+    add_weighted<T, Tiling>(gradient, slopes, key_tile, Block::first_col());
   });
   gradient.for_each([&](int, int, float& sum) { sum *= setup.scale; });
-  store_sums<T, Tiling>(gradient, 0, block.rows_of(call.query_gradient));
+  store_sums<T, Tiling>(gradient, 0, block.rows_of(call.query_gradient), Block::first_col());
 }
 
 // With few key/value heads, a block for each tile of keys would leave most of the GPU idle. Several then
@@ -80,9 +85,9 @@ struct GroupSplit {
   View sums;  // [parts · keys, the keys' gradient | the values'] f32, if there are several parts.
 };
 
-// A block that owns keys, and walks over the queries of some heads. Two gradients of the widest head would
+// A block that owns keys, and walks over the queries of some heads. Two gradients of a wide head would
 // not fit its registers, so it has `cols` of their columns.
-template <bool Drops, class Tiling>
+template <bool Extras, class Tiling>
 struct KeyBlock {
   static constexpr int cols = std::min(Tiling::head_size, 128);
   static constexpr int slices = Tiling::head_size / cols;
@@ -94,7 +99,7 @@ struct KeyBlock {
     kernel::RandomBits bits[Tiling::step_rows];  // With dropout. Indexed by the key's place in its document.
   };
   static constexpr uint32_t stage_bytes =
-      round_up(2 * Tiling::step_bytes + (Drops ? sizeof(QueryNumbers) : offsetof(QueryNumbers, bits)), 128);
+      round_up(2 * Tiling::step_bytes + (Extras ? sizeof(QueryNumbers) : offsetof(QueryNumbers, bits)), 128);
   __device__ static uint32_t tile_of(int stage) { return 2 * Tiling::own_bytes + stage * stage_bytes; }
   __device__ static uint32_t numbers_of(int stage) { return tile_of(stage) + 2 * Tiling::step_bytes; }
   __device__ static QueryNumbers& numbers_in(int stage) {
@@ -123,11 +128,11 @@ struct KeyBlock {
   Interval query_heads;
 };
 
-template <bool Drops, class Tiling>
+template <bool Extras, class Tiling>
 __device__ __forceinline__ void start_loading_queries(const kernel::AttentionBackward& call,
                                                       const Setup& setup, int head, Interval queries,
                                                       int stage) {
-  using Block = KeyBlock<Drops, Tiling>;
+  using Block = KeyBlock<Extras, Tiling>;
   const auto start = [&](const View& view, uint32_t tile) {
     start_loading<Tiling, Tiling::step_rows>(tile, {view, head, setup.head_size, queries.begin, queries.end},
                                              setup.aligned);
@@ -143,7 +148,7 @@ __device__ __forceinline__ void start_loading_queries(const kernel::AttentionBac
                          at<float>(call.forward.log_sum, query, head), true);
   ptx::start_copy<float>(place + offsetof(typename Block::QueryNumbers, means),
                          at<float>(call.scratch, query, head), true);
-  if (!Drops) return;
+  if (!Extras || !setup.drops()) return;
   const kernel::AttentionPattern& pattern = call.forward.pattern;
   Block::numbers_in(stage).bits[index] = kernel::random_bits(*at<int32_t>(pattern.noise.keys, query),
                                                              pattern.noise.site, pattern.first_head + head);
@@ -161,11 +166,11 @@ __device__ __forceinline__ void store_part(Gradient& gradient, const Block& bloc
 }
 
 // Here the rows of a warp's sums are keys, and the columns are queries.
-template <class T, bool Drops, class Tiling>
+template <class T, bool Extras, class Tiling>
 __global__ void __launch_bounds__(Tiling::threads, 1)
     flash_key_gradients(const TROUPE_IN_PLACE kernel::AttentionBackward call,
                         const TROUPE_IN_PLACE Setup setup, const TROUPE_IN_PLACE GroupSplit split) {
-  using Block = KeyBlock<Drops, Tiling>;
+  using Block = KeyBlock<Extras, Tiling>;
   constexpr uint32_t value_tile = Tiling::own_bytes;
   const Block block(setup, split, static_cast<int>(call.forward.key.cols) / setup.head_size);
   const auto rows_of = [&](const View& view) {
@@ -179,9 +184,9 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
   Sums<Tiling::warp_rows, Block::cols> key_gradient{};
   Sums<Tiling::warp_rows, Block::cols> value_gradient{};
   const auto load = [&](int step, int stage) {
-    start_loading_queries<Drops, Tiling>(call, setup, block.query_heads.begin + step / steps_in_head,
-                                         {queries.first_of(step % steps_in_head), queries.of_block.end},
-                                         stage);
+    start_loading_queries<Extras, Tiling>(call, setup, block.query_heads.begin + step / steps_in_head,
+                                          {queries.first_of(step % steps_in_head), queries.of_block.end},
+                                          stage);
   };
   const auto use = [&](int step, int stage) {
     const int first = queries.first_of(step % steps_in_head);
@@ -191,18 +196,25 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
     const typename Block::QueryNumbers& numbers = Block::numbers_in(stage);
     auto weights = dot_products<T, Tiling>(0, query_tile);
     auto slopes = dot_products<T, Tiling>(value_tile, incoming_tile);
-    weights.for_each(
-        [&](int, int col, float& dot) { dot = ptx::ex2(setup.score(dot) - numbers.log_sums[col] * log2_e); });
-    if constexpr (Drops) {
+    // A dot product becomes its weight, and that weight's gradient the dot product's, but for the scale.
+    const auto differentiate_pair = [&](int col, float& slope, float& pair) {
+      const float dot = pair;
+      pair = ptx::ex2(setup.score(dot) - numbers.log_sums[col] * log2_e);
+      slope = pair * (slope - numbers.means[col]);
+      if constexpr (Extras) slope *= setup.slope_of_cap(dot);
+    };
+    if constexpr (Extras) setup.apply_cap(weights);
+    if (Extras && setup.drops()) {
       slopes.for_each_with(weights, [&](int row, int col, float& slope, float& weight) {
         const bool dropped =
             setup.dropout.drops(numbers.bits[col][block.key_in(row) - queries.document_starts[row]]);
-        slope = weight * ((dropped ? 0 : slope * setup.dropout.boost) - numbers.means[col]);
+        slope = dropped ? 0 : slope * setup.dropout.boost;
+        differentiate_pair(col, slope, weight);
         weight = dropped ? 0 : weight;
       });
     } else {
-      slopes.for_each_with(weights, [&](int, int col, float& slope, float weight) {
-        slope = weight * (slope - numbers.means[col]);
+      slopes.for_each_with(weights, [&](int, int col, float& slope, float& weight) {
+        differentiate_pair(col, slope, weight);
       });
     }
     queries.mask(weights, first, 0);
@@ -242,10 +254,10 @@ __global__ void add_group_parts(GroupSplit split, View key_gradient, View value_
       });
 }
 
-template <class T, bool Drops, class Tiling>
+template <class T, bool Extras, class Tiling>
 void differentiate_keys(const Queue& queue, const GpuTraits& gpu, Scratch& scratch,
                         const kernel::AttentionBackward& call, Setup setup) {
-  using Block = KeyBlock<Drops, Tiling>;
+  using Block = KeyBlock<Extras, Tiling>;
   const View& keys = call.key_gradient;
   const int64_t blocks =
       ceil_div(keys.rows, Tiling::own_rows) * (keys.cols / setup.head_size) * Block::slices;
@@ -260,36 +272,38 @@ void differentiate_keys(const Queue& queue, const GpuTraits& gpu, Scratch& scrat
     split.sums = View::matrix(scratch.take<float>(most), DType::f32, split.parts * keys.rows, 2 * keys.cols);
   }
   const size_t shared_bytes = setup.choose_stages(2 * Tiling::own_bytes, Block::stage_bytes, gpu);
-  launch(queue, flash_key_gradients<T, Drops, Tiling>, {blocks * split.parts, Tiling::threads, shared_bytes},
+  launch(queue, flash_key_gradients<T, Extras, Tiling>, {blocks * split.parts, Tiling::threads, shared_bytes},
          call, setup, split);
   if (split.parts > 1 || queue.preparing)
     launch(queue, add_group_parts<T>, pack_grid(keys.rows, keys.cols, chunk_size), split, keys,
            call.value_gradient);
 }
 
-template <class T, bool Drops, class QueryTiling, class KeyTiling = QueryTiling>
+template <class T, bool Extras, class QueryTiling, class KeyTiling = QueryTiling>
 void differentiate(const Queue& queue, const GpuTraits& gpu, Scratch& scratch,
                    const kernel::AttentionBackward& call) {
   Setup setup(call.forward, kernel::has_aligned_rows(call));
   const Grid grid = QueryBlock<QueryTiling, 2>::grid(call.forward, setup, gpu);
-  launch(queue, flash_query_gradient<T, Drops, QueryTiling>, grid, call, setup);
-  differentiate_keys<T, Drops, KeyTiling>(queue, gpu, scratch, call, setup);
+  launch(queue, flash_query_gradient<T, Extras, QueryTiling>, grid, call, setup);
+  differentiate_keys<T, Extras, KeyTiling>(queue, gpu, scratch, call, setup);
 }
 
 }  // namespace
 
-// Each tiling is the largest whose sums fit a thread's registers. SM75 has shared memory for only two warps
-// of the widest.
+// Each tiling is the largest whose sums fit a thread's registers. Shared memory holds only two warps of the
+// widest, which on SM75 is 256.
 void run(const Queue& queue, const GpuTraits& gpu, Scratch& scratch, const kernel::AttentionBackward& call) {
   const int64_t head_size = call.forward.pattern.head_size;
-  with_variant(call.forward, [&]<class T, bool Drops>() {
+  with_variant(call.forward, [&]<class T, bool Extras>() {
     if (head_size <= 64)
-      return differentiate<T, Drops, Tiling<64, 32, 32>, Tiling<64, 16, 64>>(queue, gpu, scratch, call);
-    if (head_size <= 128) return differentiate<T, Drops, Tiling<128, 16, 32>>(queue, gpu, scratch, call);
+      return differentiate<T, Extras, Tiling<64, 32, 32>, Tiling<64, 16, 64>>(queue, gpu, scratch, call);
+    if (head_size <= 128) return differentiate<T, Extras, Tiling<128, 16, 32>>(queue, gpu, scratch, call);
     if (gpu.capability < 80)
-      return differentiate<__half, Drops, Tiling<256, 16, 16, 2>>(queue, gpu, scratch, call);
-    differentiate<T, Drops, Tiling<256, 16, 16>>(queue, gpu, scratch, call);
+      return differentiate<__half, Extras, Tiling<256, 16, 16, 2>>(queue, gpu, scratch, call);
+    if (head_size <= 256) return differentiate<T, Extras, Tiling<256, 16, 16>>(queue, gpu, scratch, call);
+    differentiate<T, true, Tiling<512, 16, 16, 2>>(queue, gpu, scratch, call);
   });
+  add_sink_gradient(queue, call);
 }
 
 }  // namespace troupe::cuda::flash

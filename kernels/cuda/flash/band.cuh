@@ -24,7 +24,7 @@ struct Band {
         cached(static_cast<int>(call.key.rows - call.query.rows)),
         before(call.pattern.window > 0 ? static_cast<int>(std::min(call.pattern.window - 1, call.key.rows))
                                        : keys),
-        after(call.pattern.causal ? 0 : keys) {}
+        after(call.pattern.causal ? 0 : before) {}
 
   // Both ends of these two grow with the token.
   __device__ Interval keys_of(int query, Interval document) const {

@@ -1,5 +1,6 @@
 // Flash attention's forward pass. Each row keeps its largest score so far, and rescales its sums whenever
 // that grows.
+#include "kernels/cuda/attention_sinks.cuh"
 #include "kernels/cuda/exponential.cuh"
 #include "kernels/cuda/flash/flash_attention.hpp"
 #include "kernels/cuda/flash/walk.cuh"
@@ -8,27 +9,29 @@
 namespace troupe::cuda::flash {
 namespace {
 
-// One row's softmax so far. It starts empty; an attention sink would be a first score with no value.
+// One row's softmax so far.
 struct RunningSoftmax {
   float largest = lowest_score;
   float sum = 0;  // Over this thread's columns only.
 };
 
-template <class T, bool Drops, class Tiling>
+template <class T, bool Extras, class Tiling>
 __global__ void __launch_bounds__(Tiling::threads, 1)
     flash_forward(const TROUPE_IN_PLACE kernel::Attention call, const TROUPE_IN_PLACE Setup setup) {
   constexpr int rows = Tiling::thread_rows;
-  const QueryBlock<Tiling, 1> block(call, setup);
+  using Block = QueryBlock<Tiling, 1>;
+  const Block block(call, setup);
   start_loading<Tiling, Tiling::own_rows>(0, block.rows_of(call.query), setup.aligned);
   const Partners<Tiling> keys(setup.band, Owner::queries, block.queries);
   kernel::RandomBits bits[rows];
   TROUPE_UNROLL
-  for (int row = 0; row < rows; ++row) bits[row] = Drops ? block.bits_of(row, keys) : kernel::RandomBits{};
+  for (int row = 0; row < rows; ++row) bits[row] = Extras ? block.bits_of(row, keys) : kernel::RandomBits{};
 
   RunningSoftmax softmax[rows];
-  Sums<Tiling::warp_rows, Tiling::head_size> output{};
+  Sums<Tiling::warp_rows, Block::cols> output{};
   block.for_each_step(keys, [&](int first, uint32_t key_tile, uint32_t value_tile) {
     auto weights = dot_products<T, Tiling>(0, key_tile);
+    if constexpr (Extras) setup.apply_cap(weights);
     keys.mask(weights, first, -INFINITY);
     float peaks[rows];
     float fades[rows];
@@ -47,43 +50,47 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
       weight = ptx::ex2(setup.score(weight) - softmax[row].largest);
       softmax[row].sum += weight;
     });
-    if constexpr (Drops) {
+    if (Extras && setup.drops()) {
       weights.for_each([&](int row, int col, float& weight) {
         weight = setup.dropout.drops(bits[row][first + col]) ? 0 : weight;
       });
     }
-    add_weighted<T, Tiling>(output, weights, value_tile);
+    add_weighted<T, Tiling>(output, weights, value_tile, Block::first_col());
   });
 
+  // A sink is a last score, with no value.
+  const float sink = sink_of(call.sinks, block.head) * log2_e;
   float factors[rows];
   TROUPE_UNROLL
   for (int row = 0; row < rows; ++row) {
-    const float sum = reduce_in_warp(softmax[row].sum, 4, Sum{});
-    factors[row] = __fdividef(setup.dropout.boost, sum);
-    if (output.first_col() == 0 && block.query_in(row) < block.queries.end)
-      *at<float>(call.log_sum, block.query_in(row), block.head) =
-          softmax[row].largest * (1 / log2_e) + logf(sum);
+    const float largest = fmaxf(softmax[row].largest, sink);
+    const float fade = ptx::ex2(softmax[row].largest - largest);
+    const float sum = reduce_in_warp(softmax[row].sum, 4, Sum{}) * fade + ptx::ex2(sink - largest);
+    factors[row] = __fdividef(setup.dropout.boost * fade, sum);
+    if (Block::first_col() == 0 && output.first_col() == 0 && block.query_in(row) < block.queries.end)
+      *at<float>(call.log_sum, block.query_in(row), block.head) = largest * (1 / log2_e) + logf(sum);
   }
   output.for_each([&](int row, int, float& sum) { sum *= factors[row]; });
-  store_sums<T, Tiling>(output, 0, block.rows_of(call.output));
+  store_sums<T, Tiling>(output, 0, block.rows_of(call.output), Block::first_col());
 }
 
-template <class T, bool Drops, class Tiling>
+template <class T, bool Extras, class Tiling>
 void attend(const Queue& queue, const GpuTraits& gpu, const kernel::Attention& call) {
   Setup setup(call, kernel::has_aligned_rows(call));
   const Grid grid = QueryBlock<Tiling, 1>::grid(call, setup, gpu);
-  launch(queue, flash_forward<T, Drops, Tiling>, grid, call, setup);
+  launch(queue, flash_forward<T, Extras, Tiling>, grid, call, setup);
 }
 
 }  // namespace
 
 // Each tiling is the largest whose sums fit a thread's registers.
 void run(const Queue& queue, const GpuTraits& gpu, const kernel::Attention& call) {
-  with_variant(call, [&]<class T, bool Drops>() {
+  with_variant(call, [&]<class T, bool Extras>() {
     const int64_t head_size = call.pattern.head_size;
-    if (head_size <= 64) return attend<T, Drops, Tiling<64, 32, Drops ? 32 : 64>>(queue, gpu, call);
-    if (head_size <= 128) return attend<T, Drops, Tiling<128, Drops ? 16 : 32, 32>>(queue, gpu, call);
-    attend<T, Drops, Tiling<256, 16, 32>>(queue, gpu, call);
+    if (head_size <= 64) return attend<T, Extras, Tiling<64, 32, Extras ? 32 : 64>>(queue, gpu, call);
+    if (head_size <= 128) return attend<T, Extras, Tiling<128, Extras ? 16 : 32, 32>>(queue, gpu, call);
+    if (head_size <= 256) return attend<T, Extras, Tiling<256, 16, Extras ? 16 : 32>>(queue, gpu, call);
+    attend<T, true, Tiling<512, 16, 16>>(queue, gpu, call);
   });
 }
 

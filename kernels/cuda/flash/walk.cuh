@@ -21,7 +21,9 @@ struct Setup {
         heads(static_cast<int>(call.query.cols / head_size)),
         group_size(static_cast<int>(call.pattern.group_size)),
         group_offset(static_cast<int>(call.pattern.group_offset)),
-        scale(1 / std::sqrt(static_cast<float>(head_size))),
+        scale(call.pattern.score_scale()),
+        dot_cap(call.pattern.cap / scale),
+        inverse_dot_cap(dot_cap > 0 ? 1 / dot_cap : 0),
         dropout(call.pattern.noise.rate),
         aligned(rows_aligned) {}
 
@@ -38,12 +40,32 @@ struct Setup {
   // The one place where a dot product becomes a score. Scores are in base 2, like ptx::ex2.
   __device__ float score(float dot) const { return dot * (scale * log2_e); }
 
+  // Bends dot products so that score() gives the capped scores. This form of tanh cannot overflow.
+  template <int Rows, int Cols>
+  __device__ __forceinline__ void apply_cap(Sums<Rows, Cols>& dots) const {
+    if (dot_cap == 0) return;
+    dots.for_each([&](int, int, float& dot) {
+      const float power = ptx::ex2(fabsf(dot) * (-2 * log2_e * inverse_dot_cap));
+      dot = copysignf(dot_cap * __fdividef(1 - power, 1 + power), dot);
+    });
+  }
+
+  // The derivative of apply_cap, from its result.
+  __device__ float slope_of_cap(float dot) const {
+    const float bent = dot * inverse_dot_cap;
+    return 1 - bent * bent;
+  }
+
+  __device__ bool drops() const { return dropout.threshold > 0; }
+
   Band band;
   int head_size;
   int heads;
   int group_size;
   int group_offset;
   float scale;
+  float dot_cap;  // The cap in units of dot products. Without one, this and its inverse are zero.
+  float inverse_dot_cap;
   kernel::Dropout dropout;
   bool aligned;
   int stages = 1;
@@ -122,11 +144,15 @@ __device__ __forceinline__ void walk(int steps, int stages, Load load, Use use) 
   await_copies();
 }
 
-// A block that owns queries, and walks over keys and values. Its stages follow OwnTiles tiles of its own.
+// A block that owns queries, and walks over keys and values. Its stages follow OwnTiles tiles of its own. The
+// result for the widest head would not fit its registers, so it has `cols` of the columns.
 template <class Tiling, int OwnTiles>
 struct QueryBlock {
+  static constexpr int cols = std::min(Tiling::head_size, 256);
+  static constexpr int slices = Tiling::head_size / cols;
+
   static Grid grid(const kernel::Attention& call, Setup& setup, const GpuTraits& gpu) {
-    return {ceil_div(call.query.rows, Tiling::own_rows) * setup.heads, Tiling::threads,
+    return {ceil_div(call.query.rows, Tiling::own_rows) * setup.heads * slices, Tiling::threads,
             setup.choose_stages(OwnTiles * Tiling::own_bytes, 2 * Tiling::step_bytes, gpu)};
   }
 
@@ -134,9 +160,11 @@ struct QueryBlock {
   __device__ QueryBlock(const kernel::Attention& attention, const Setup& common)
       : call(attention),
         setup(common),
-        head(static_cast<int>(blockIdx.x % setup.heads)),
-        queries{static_cast<int>((gridDim.x - 1 - blockIdx.x) / setup.heads * Tiling::own_rows),
+        head(static_cast<int>(blockIdx.x / slices % setup.heads)),
+        queries{static_cast<int>((gridDim.x - 1 - blockIdx.x) / slices / setup.heads * Tiling::own_rows),
                 static_cast<int>(call.query.rows)} {}
+
+  __device__ static int first_col() { return static_cast<int>(blockIdx.x % slices * cols); }
 
   __device__ HeadRows rows_of(const View& view) const {
     return {view, head, setup.head_size, queries.begin, queries.end};
@@ -149,7 +177,7 @@ struct QueryBlock {
 
   // A row's random bits, indexed by key.
   __device__ kernel::RandomBits bits_of(int row, const Partners<Tiling>& keys) const {
-    if (query_in(row) >= queries.end) return {};
+    if (!setup.drops() || query_in(row) >= queries.end) return {};
     const kernel::Noise& noise = call.pattern.noise;
     return kernel::random_bits(*at<int32_t>(noise.keys, query_in(row)), noise.site,
                                call.pattern.first_head + head)
@@ -183,13 +211,15 @@ struct QueryBlock {
   Interval queries;  // From the block's first to the call's end.
 };
 
-// Calls visit<the call's type, whether it drops weights>(). Behind a mere branch, the compiler would draw
-// dropout's bits whether they are used or not.
+// Calls visit<the call's type, whether it has extras: dropout or a cap>(). The plain kernels are built
+// without them, since behind a mere branch they would still cost registers, and the compiler may draw
+// dropout's bits whether they are used or not. The widest heads have no plain kernels, as their matmuls
+// outweigh that.
 template <class Visitor>
 void with_variant(const kernel::Attention& call, Visitor visit) {
+  const bool has_extras = call.pattern.noise.rate > 0 || call.pattern.cap > 0;
   const auto with_type = [&]<class T>(T) {
-    call.pattern.noise.rate > 0 ? visit.template operator()<T, true>()
-                                : visit.template operator()<T, false>();
+    has_extras ? visit.template operator()<T, true>() : visit.template operator()<T, false>();
   };
   call.query.dtype == DType::bf16 ? with_type(__nv_bfloat16{}) : with_type(__half{});
 }

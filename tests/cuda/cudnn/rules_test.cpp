@@ -77,6 +77,34 @@ TEST(CudnnRules, DeclineDropout) {
   EXPECT_TRUE(objection(call_of(call.forward), hopper));
 }
 
+TEST(CudnnRules, DeclineCapsSinksAndWindowsToBothSides) {
+  kernel::AttentionBackward call = backward_call({}, usual);
+  call.forward.pattern.cap = 50;
+  EXPECT_TRUE(mentions(reason(call), {"capped"}));
+
+  call = backward_call({}, usual);
+  call.forward.sinks = call.forward.log_sum.row_range({0, 1});
+  EXPECT_TRUE(mentions(reason(call), {"sinks"}));
+  EXPECT_TRUE(objection(call_of(call.forward), hopper));
+
+  call = backward_call({.causal = false}, usual);
+  call.forward.pattern.window = 65;
+  EXPECT_TRUE(mentions(reason(call), {"both sides"}));
+}
+
+TEST(CudnnRules, TakeAScaleAndTellItsPlansAndTrialsApart) {
+  kernel::AttentionBackward call = backward_call({}, usual);
+  const Layout plain = call_of(call).layout();
+  EXPECT_EQ(plain.scale, 0.125F);
+  call.forward.pattern.scale = 1;
+  EXPECT_EQ(reason(call), "");
+  const Layout scaled = call_of(call).layout();
+  EXPECT_NE(scaled, plain);
+  EXPECT_NE(scaled.text(), plain.text());
+  for (const GraphShape& shape : graph_shapes(scaled, usual, hopper, false, 0))
+    EXPECT_EQ(shape.layout.scale, 1);
+}
+
 TEST(CudnnRules, TakeAWindowAndDropOneThatHidesNoKey) {
   for (const int64_t window : {1023, 1024}) {
     kernel::AttentionBackward call = backward_call({}, usual);

@@ -16,6 +16,9 @@ struct Batch {
   bool causal = true;
   int64_t window = 0;
   float rate = 0;
+  float scale = 0;
+  float cap = 0;
+  bool sinks = false;
 };
 
 // Query, key and value are columns of one matrix, and so are their gradients.
@@ -35,16 +38,23 @@ void run_both_passes(Workbench& bench, const Batch& batch) {
                                               .longest = std::ranges::max(batch.lengths),
                                               .window = batch.window,
                                               .noise = bench.noise(tokens, batch.rate),
-                                              .first_head = 3},
+                                              .first_head = 3,
+                                              .scale = batch.scale,
+                                              .cap = batch.cap},
                                   .query = part(inputs, 0),
                                   .key = part(inputs, 1),
                                   .value = part(inputs, 2),
                                   .output = bench.output(tokens, widths[0]),
-                                  .log_sum = bench.output(tokens, batch.heads, DType::f32)};
+                                  .log_sum = bench.output(tokens, batch.heads, DType::f32),
+                                  .sinks = batch.sinks ? bench.random(1, batch.heads, 3) : View{}};
   bench.launch(forward);
+  // The sinks' gradient is f32, but comes from the rounded output. So it is judged in the output's type.
+  const View sink_gradient = batch.sinks ? bench.scratch(1, batch.heads) : View{};
+  if (batch.sinks) bench.launch(kernel::Copy{bench.random(1, batch.heads), sink_gradient});
   bench.launch(kernel::AttentionBackward{forward, bench.random(tokens, widths[0]), part(gradients, 0),
                                          part(gradients, 1), part(gradients, 2),
-                                         bench.scratch(tokens, batch.heads)});
+                                         bench.scratch(tokens, batch.heads), sink_gradient});
+  if (batch.sinks) bench.launch(kernel::Copy{sink_gradient, bench.output(1, batch.heads)});
 }
 
 Case as_a_job(const std::vector<Batch>& batches) {
@@ -78,6 +88,25 @@ TEST_P(FlashAttention, MatchesItsReferenceInEveryTiling) {
   }
 }
 
+TEST_P(FlashAttention, CapsScoresAndHasSinksInEveryTiling) {
+  for (const int64_t size : {64, 128, 256})
+    EXPECT_TRUE(
+        matches({{.lengths = {35, 2}, .head_size = size, .scale = 0.15F, .cap = 1.5F, .sinks = true}}))
+        << size;
+}
+
+// On SM75 these go to the general kernels.
+TEST_P(FlashAttention, CutsTheWidestHeadsIntoSlices) {
+  EXPECT_TRUE(matches({{.lengths = {2, 67}, .heads = 1, .head_size = 512}}));
+  EXPECT_TRUE(matches({{.lengths = {18, 3}, .head_size = 264, .rate = 0.2F, .cap = 2, .sinks = true}}));
+}
+
+// Gemma 4 leaves its scores unscaled, and Granite makes them small. The self-check must pass either.
+TEST_P(FlashAttention, PassesItsSelfCheckAtAnyScale) {
+  for (const float scale : {1.0F, 0.005F})
+    EXPECT_TRUE(matches({{.lengths = {40, 3}, .heads = 1, .head_size = 16, .scale = scale}})) << scale;
+}
+
 TEST_P(FlashAttention, PadsOtherHeadSizes) {
   for (const int64_t size : {8, 80, 136})
     EXPECT_TRUE(matches({{.lengths = {40, 3}, .head_size = size}})) << size;
@@ -87,6 +116,7 @@ TEST_P(FlashAttention, FindsTheEdgesOfWindowsAndDocuments) {
   for (const int64_t window : {1, 33, 129})
     EXPECT_TRUE(matches({{.lengths = {3, 200}, .heads = 1, .window = window}})) << window;
   EXPECT_TRUE(matches({{.lengths = {64, 130, 2}, .heads = 1, .causal = false}}));
+  EXPECT_TRUE(matches({{.lengths = {3, 200}, .heads = 1, .causal = false, .window = 33}}));
 }
 
 // With few keys, each query head of a group gets a block.
@@ -125,6 +155,12 @@ TEST_P(CudnnAttention, MatchesItsReferenceOnTheModelsHeads) {
 TEST_P(CudnnAttention, MatchesItsReferenceWithAWindowOrWithoutAMask) {
   EXPECT_TRUE(matches({{.lengths = {130, 20}, .window = 33}}));
   EXPECT_TRUE(matches({{.lengths = {70, 3}, .head_size = 80, .causal = false}}));
+}
+
+// The batches differ only in their scale, and neither may get the other's plan.
+TEST_P(CudnnAttention, HasAPlanForEachScale) {
+  EXPECT_TRUE(
+      matches({{.lengths = {30, 3}, .head_size = 16}, {.lengths = {30, 3}, .head_size = 16, .scale = 0.5F}}));
 }
 
 // The later batches meet what the first left in the scratch memory.

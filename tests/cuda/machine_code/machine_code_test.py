@@ -27,8 +27,9 @@ def test_attention_is_on_tensor_cores_and_spills_nothing(architecture):
     turing = architecture == 75
     kernels = instructions_by_kernel("FLASH_CODE", architecture)
     flash = {name: code for name, code in kernels.items() if re.search(r"\dflash_", name)}
-    # Three kernels in three widths, two types, and with dropout or not. Backward has four more for SM75.
-    assert len(flash) == 3 * 3 * 2 * 2 + 4
+    # Three kernels in three widths, two types, and with extras or not. The fourth width always has them.
+    # Backward has four more for SM75.
+    assert len(flash) == 3 * 3 * 2 * 2 + 3 * 2 + 4
     for name, code in flash.items():
         bf16 = "bfloat16" in name
         assert not has(code, "LDL") and not has(code, "STL"), name

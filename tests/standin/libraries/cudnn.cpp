@@ -78,7 +78,7 @@ class Document {
     Row gradient(layout_.head_size);
     for (int64_t key = seen.begin; key < seen.end; ++key) {
       const float weight = std::exp(score(query, group.keys[key]) - log_sum);
-      const float slope = weight * (dot(incoming, group.values[key]) - mean) * scale();
+      const float slope = weight * (dot(incoming, group.values[key]) - mean) * layout_.scale;
       add_scaled(gradient, slope, group.keys[key]);
       add_scaled(group.key_gradients[key], slope, query);
       add_scaled(group.value_gradients[key], weight, incoming);
@@ -86,8 +86,7 @@ class Document {
     write(operand::query_gradient, head, position, gradient);
   }
 
-  float scale() const { return 1 / std::sqrt(static_cast<float>(layout_.head_size)); }
-  float score(const Row& query, const Row& key) const { return dot(query, key) * scale(); }
+  float score(const Row& query, const Row& key) const { return dot(query, key) * layout_.scale; }
 
   Range keys_seen_by(int64_t query) const {
     const int64_t window = layout_.window + (options_.has(Fault::cudnn_window_too_wide) ? 1 : 0);
