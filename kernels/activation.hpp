@@ -6,8 +6,9 @@
 
 namespace troupe::kernel {
 
-// x = input + addend; output = x / sqrt(mean(x²) + epsilon) · weight. A row holds one or more runs as wide
-// as the weight, each normalised alone: one for a hidden state, several for attention heads.
+// x = input + addend; output = x / sqrt(mean(x²) + epsilon) · (weight_offset + weight). A row holds one or
+// more runs as wide as the weight, each normalised alone: one for a hidden state, several for attention
+// heads.
 struct RmsNorm {
   static constexpr const char* name = "rms norm";
   View input;   // [tokens, runs · width]
@@ -16,6 +17,7 @@ struct RmsNorm {
   View weight;  // [1, width]
   float epsilon = 0;
   View output;  // The same bits, whether x came in one operand or two.
+  float weight_offset = 0;
 };
 
 // input_gradient = the norm's derivative + carried_gradient; weight_gradient += its share.
@@ -28,6 +30,37 @@ struct RmsNormBackward {
   View carried_gradient;  // Optional: what x's other consumers have contributed.
   View input_gradient;
   View weight_gradient;  // [1, width] f32; optional.
+  float weight_offset = 0;
+};
+
+// output[t] = the sum of a[t] · b[t] · weight over the columns.
+struct RowDot {
+  static constexpr const char* name = "row dot";
+  View a;       // [tokens, width]
+  View b;       // May be `a`.
+  View weight;  // [1, width]; optional.
+  View output;  // [tokens, 1]; may be f32 whatever the others are.
+};
+
+// An RMS norm of rows whose columns lie on several ranks, which have summed their RowDot(input, input).
+struct SplitRmsNorm {
+  static constexpr const char* name = "split rms norm";
+  View input;    // [tokens, width]
+  View weight;   // [1, width]
+  View squares;  // [tokens, 1] f32
+  int64_t whole_width = 0;
+  float epsilon = 0;
+  View output;
+};
+
+// Overwrites input_gradient; weight_gradient += its share.
+struct SplitRmsNormBackward {
+  static constexpr const char* name = "split rms norm backward";
+  SplitRmsNorm forward;  // Only read. Its output is absent.
+  View output_gradient;
+  View dots;  // [tokens, 1] f32: RowDot(input, output_gradient, weight), summed over the ranks.
+  View input_gradient;
+  View weight_gradient;  // [1, width] f32; optional.
 };
 
 // x = input + addend; output = (x - mean(x)) / sqrt(variance(x) + epsilon) · weight + bias
@@ -37,7 +70,7 @@ struct LayerNorm {
   View addend;  // Optional.
   View sum;     // Receives x, rounded before it is normalised. Present exactly when `addend` is.
   View weight;  // [1, width]
-  View bias;    // [1, width]
+  View bias;    // [1, width]; optional.
   float epsilon = 0;
   View output;  // The same bits, whether x came in one operand or two.
 };
@@ -52,42 +85,57 @@ struct LayerNormBackward {
   View carried_gradient;  // Optional.
   View input_gradient;
   View weight_gradient;  // [1, width] f32; optional.
-  View bias_gradient;    // Present exactly when `weight_gradient` is.
+  View bias_gradient;    // Optional, and only with `weight_gradient`.
 };
 
 // angles[t] = scale · (cos a | sin a), where a[i] = positions[t] · frequencies[i], rounded to f32.
 struct RopeAngles {
   static constexpr const char* name = "rope angles";
   View positions;    // [tokens, 1] i32
-  View frequencies;  // [1, head_size / 2] f32
+  View frequencies;  // [1, rotated / 2] f32
   float scale = 1;
-  View angles;  // [tokens, head_size] f32
+  View angles;  // [tokens, rotated] f32
 };
 
-// Rotates elements i and i + head_size / 2 of every head, in place. The inverse is also the derivative.
+// Rotates elements i and i + rotated / 2 of every head, in place. The inverse is also the derivative.
 struct Rope {
   static constexpr const char* name = "rope";
   View heads;   // [tokens, heads · head_size]
-  View angles;  // [tokens, head_size] f32
+  View angles;  // [tokens, rotated] f32. A head's elements from `rotated` on stay as they are.
+  int64_t head_size = 0;
   bool inverse = false;
 };
 
-// output = silu(gate) · up
-struct SwiGlu {
-  static constexpr const char* name = "swiglu";
-  View gate_up;  // [tokens, 2 · width]: gate | up
-  View output;   // [tokens, width]
-};
-
-struct SwiGluBackward {
-  static constexpr const char* name = "swiglu backward";
-  View gate_up;
-  View output_gradient;
-  View gate_up_gradient;
-};
-
 // gelu is exact, by erf, and gelu_tanh is GPT-2's approximation of it.
-enum class Function { gelu, gelu_tanh, relu, tanh };
+enum class Function { gelu, gelu_tanh, relu, tanh, silu, sigmoid };
+
+// output = function(gate) · up. With silu this is SwiGLU.
+struct Gate {
+  static constexpr const char* name = "gate";
+  Function function = Function::silu;
+  View gate;  // [tokens, width], like the other two.
+  View up;
+  View output;
+};
+
+struct GateBackward {
+  static constexpr const char* name = "gate backward";
+  Function function = Function::silu;
+  View gate;
+  View up;
+  View output_gradient;
+  View gate_gradient;
+  View up_gradient;
+};
+
+// output = input · factor · by. `output` may be `input`.
+struct Scale {
+  static constexpr const char* name = "scale";
+  View input;  // [tokens, width]
+  float factor = 1;
+  View by;  // Optional. It has one row or the input's, and one column or the input's.
+  View output;
+};
 
 // output = function(input)
 struct Activate {

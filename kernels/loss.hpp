@@ -17,6 +17,7 @@ struct LogitStatistics {
   View labels;      // [targets, 1] i32
   View statistics;  // [targets, 3] f32
   IndexCheck check;
+  float cap = 0;  // If positive, each logit x counts as cap · tanh(x / cap).
 };
 
 // loss += the sum of the targets' losses. With `differentiate`, logits = (softmax - one-hot) · scale.
@@ -30,7 +31,8 @@ struct CrossEntropy {
   bool differentiate = false;
   float scale = 1;
   const double* loss_scale = nullptr;  // Optional, in device memory. It multiplies `scale`.
-  View weights;  // [targets, 1] f32; optional. Each multiplies its target's loss and `scale`.
+  View weights;   // [targets, 1] f32; optional. Each multiplies its target's loss and `scale`.
+  float cap = 0;  // As in LogitStatistics. The derivative is by the logits as they came.
 };
 
 // A row predicts the first of its largest logits. For each class, `counts` gains the rows that are labelled

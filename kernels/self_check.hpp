@@ -12,7 +12,7 @@ struct Processor {
   Kernels& kernels;
 };
 
-// Covers every kernel that a job in `dtype` may use, except matmuls and attention on tensor cores, which the
+// Covers every kernel that a job in `dtype` may use, except Matmul and attention on tensor cores, which the
 // device checks as it prepares them. Blocks.
 Defect compare_with_host(const Processor& device, const Processor& host, DType dtype);
 

@@ -58,12 +58,13 @@ void normalise_row(const kernel::LayerNorm& call, int64_t row) {
   T* output = call.output.row<T>(row);
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
     const Vector normal = hn::Mul(centred.at(i, left), factor);
-    store(hn::MulAdd(normal, load(weight + i, left), load(bias + i, left)), output + i, left);
+    const Vector shift = bias != nullptr ? load(bias + i, left) : zeros();
+    store(hn::MulAdd(normal, load(weight + i, left), shift), output + i, left);
   }
 }
 
 // With n the normalised row and g = output_gradient · weight, the derivative is
-// factor · (g - mean(g) - n · mean(g · n)). `tally` holds the weight's gradient, then the bias's, or is null.
+// factor · (g - mean(g) - n · mean(g · n)). `tally` holds the weight's gradient, then any bias's, or is null.
 template <class T>
 void differentiate_row(const kernel::LayerNormBackward& call, int64_t row, float* tally) {
   const int64_t width = call.input.cols;
@@ -85,6 +86,7 @@ void differentiate_row(const kernel::LayerNormBackward& call, int64_t row, float
   const Vector overlap = hn::Mul(splat(mean_of(products, width)), factor);
   const T* carried = call.carried_gradient.present() ? call.carried_gradient.row<T>(row) : nullptr;
   T* outgoing = call.input_gradient.row<T>(row);
+  const bool has_bias = call.bias_gradient.present();
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
     const Vector normal = hn::Mul(centred.at(i, left), factor);
     const Vector gradient = load(incoming + i, left);
@@ -93,7 +95,7 @@ void differentiate_row(const kernel::LayerNormBackward& call, int64_t row, float
     store(hn::MulAdd(hn::NegMulAdd(normal, overlap, shifted), factor, rest), outgoing + i, left);
     if (tally == nullptr) continue;
     store(hn::MulAdd(gradient, normal, load(tally + i, left)), tally + i, left);
-    store(hn::Add(gradient, load(tally + width + i, left)), tally + width + i, left);
+    if (has_bias) store(hn::Add(gradient, load(tally + width + i, left)), tally + width + i, left);
   }
 }
 

@@ -9,15 +9,37 @@
 #include <numeric>
 
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/functions-inl.hpp"
 #include "kernels/cpu/indices.hpp"
 #include "kernels/cpu/tasks.hpp"
-#include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// What a logit counts as, and the slope of that.
+struct NoCap {
+  static HWY_INLINE Vector value(Vector logits) { return logits; }
+  static HWY_INLINE Vector slope(Vector /*logits*/) { return splat(1); }
+};
+
+struct Cap {
+  HWY_INLINE Vector value(Vector logits) const {
+    return hn::Mul(Tanh::value(hn::Mul(logits, splat(inverse))), splat(cap));
+  }
+  HWY_INLINE Vector slope(Vector logits) const { return Tanh::slope(hn::Mul(logits, splat(inverse))); }
+
+  float cap;
+  float inverse;
+};
+
+template <class Visitor>
+void with_cap(float cap, Visitor visit) {
+  if (cap == 0) return visit(NoCap{});
+  visit(Cap{cap, 1 / cap});
+}
 
 // Never minus infinity, so that logits which all are still have a sum of zero.
 template <class T>
@@ -34,44 +56,50 @@ float largest_logit(const T* logits, int64_t size) {
 }
 
 // Short runs are summed in f32 and the runs in f64, or one likely id would swallow a long tail.
-template <class T>
-float sum_of_exponentials(const T* logits, int64_t size, float largest) {
+template <class T, class Capping>
+float sum_of_exponentials(const T* logits, int64_t size, Capping cap, float largest) {
   constexpr int64_t run_length = 32 * lanes;
   double total = 0;
   for (int64_t start = 0; start < size; start += run_length) {
     const int64_t end = std::min(size, start + run_length);
     Vector sum = zeros();
-    for (int64_t i = start; i < end; i += lanes)
-      sum = hn::Add(sum, exp(hn::Sub(load_or(-infinity, logits + i, end - i), splat(largest))));
+    for (int64_t i = start; i < end; i += lanes) {
+      Vector counted = cap.value(load(logits + i, end - i));
+      if (HWY_UNLIKELY(end - i < lanes))
+        counted = hn::IfThenElse(hn::FirstN(Floats(), end - i), counted, splat(-infinity));
+      sum = hn::Add(sum, exp(hn::Sub(counted, splat(largest))));
+    }
     total += sum_of(sum);
   }
   return static_cast<float>(total);
 }
 
-template <class T>
-void summarise_logits_as(const kernel::LogitStatistics& call, Range rows) {
+template <class T, class Capping>
+void summarise_logits_as(const kernel::LogitStatistics& call, Capping cap, Range rows) {
   const int64_t ids = call.logits.cols;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const T* logits = call.logits.row<T>(row);
     const auto label = place_in_part(*call.labels.row<int32_t>(row), call.first_id, ids, call.check);
     float* statistics = call.statistics.row<float>(row);
-    statistics[0] = largest_logit(logits, ids);
-    statistics[1] = sum_of_exponentials(logits, ids, statistics[0]);
-    statistics[2] = label ? hn::GetLane(load(logits + *label, 1)) : 0;
+    statistics[0] = hn::GetLane(cap.value(splat(largest_logit(logits, ids))));
+    statistics[1] = sum_of_exponentials(logits, ids, cap, statistics[0]);
+    statistics[2] = label ? hn::GetLane(cap.value(load(logits + *label, 1))) : 0;
   }
 }
 
 void summarise_logits(const kernel::LogitStatistics& call, Range rows) {
-  with_storage(call.logits.dtype, [&]<class T>(T) { summarise_logits_as<T>(call, rows); });
+  with_storage(call.logits.dtype, [&]<class T>(T) {
+    with_cap(call.cap, [&](auto cap) { summarise_logits_as<T>(call, cap, rows); });
+  });
 }
 
 HWY_INLINE Vector scaled_softmax(Vector logits, float largest, float factor) {
   return hn::Mul(exp(hn::Sub(logits, splat(largest))), splat(factor));
 }
 
-template <class T>
-void differentiate_logits_as(const kernel::CrossEntropy& call, int64_t target, float largest, double sum,
-                             double weight) {
+template <class T, class Capping>
+void differentiate_logits_as(const kernel::CrossEntropy& call, Capping cap, int64_t target, float largest,
+                             double sum, double weight) {
   const auto scale =
       static_cast<float>(call.scale * (call.loss_scale != nullptr ? *call.loss_scale : 1) * weight);
   const auto factor = static_cast<float>(scale / sum);
@@ -79,15 +107,21 @@ void differentiate_logits_as(const kernel::CrossEntropy& call, int64_t target, f
   const auto label = place_in_part(*call.labels.row<int32_t>(target), call.first_id, call.logits.cols);
   // Read before it is overwritten: a likely label's rounded probability would lose its distance from 1.
   const Vector label_logit = label ? load(logits + *label, 1) : zeros();
-  for (int64_t i = 0, left = call.logits.cols; left > 0; i += lanes, left -= lanes)
-    store(scaled_softmax(load(logits + i, left), largest, factor), logits + i, left);
-  if (label) store(hn::Sub(scaled_softmax(label_logit, largest, factor), splat(scale)), logits + *label, 1);
+  for (int64_t i = 0, left = call.logits.cols; left > 0; i += lanes, left -= lanes) {
+    const Vector x = load(logits + i, left);
+    store(hn::Mul(scaled_softmax(cap.value(x), largest, factor), cap.slope(x)), logits + i, left);
+  }
+  if (!label) return;
+  const Vector distance = hn::Sub(scaled_softmax(cap.value(label_logit), largest, factor), splat(scale));
+  store(hn::Mul(distance, cap.slope(label_logit)), logits + *label, 1);
 }
 
 void differentiate_logits(const kernel::CrossEntropy& call, int64_t target, float largest, double sum,
                           double weight) {
-  with_storage(call.logits.dtype,
-               [&]<class T>(T) { differentiate_logits_as<T>(call, target, largest, sum, weight); });
+  with_storage(call.logits.dtype, [&]<class T>(T) {
+    with_cap(call.cap,
+             [&](auto cap) { differentiate_logits_as<T>(call, cap, target, largest, sum, weight); });
+  });
 }
 
 }  // namespace

@@ -36,25 +36,30 @@ void normalise_run(const kernel::RmsNorm& call, int64_t row, int64_t start) {
   }
   const Vector factor = splat(inverse_root(squares, width, call.epsilon));
   const T* weight = call.weight.as<T>();
+  const Vector offset = splat(call.weight_offset);
   T* output = call.output.row<T>(row) + start;
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes)
-    store(hn::Mul(hn::Mul(load(x + i, left), factor), load(weight + i, left)), output + i, left);
+    store(hn::Mul(hn::Mul(load(x + i, left), factor), hn::Add(load(weight + i, left), offset)), output + i,
+          left);
 }
 
-// With n = x · factor and g = output_gradient · weight, the derivative is factor · (g - n · mean(g · n)).
+// With n = x · factor and g = output_gradient · (offset + weight), the derivative is
+// factor · (g - n · mean(g · n)).
 template <class T>
 void differentiate_run(const kernel::RmsNormBackward& call, int64_t row, int64_t start,
                        float* weight_gradient) {
   const int64_t width = call.weight.cols;
   const T* x = call.input.row<T>(row) + start;
   const T* weight = call.weight.as<T>();
+  const Vector offset = splat(call.weight_offset);
   const T* incoming = call.output_gradient.row<T>(row) + start;
   Vector squares = zeros();
   Vector products = zeros();
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
     const Vector value = load(x + i, left);
     squares = hn::MulAdd(value, value, squares);
-    products = hn::MulAdd(hn::Mul(load(incoming + i, left), load(weight + i, left)), value, products);
+    products = hn::MulAdd(hn::Mul(load(incoming + i, left), hn::Add(load(weight + i, left), offset)), value,
+                          products);
   }
   const float factor = inverse_root(squares, width, call.epsilon);
   const Vector mean = splat(sum_of(products) * factor / static_cast<float>(width));
@@ -63,7 +68,8 @@ void differentiate_run(const kernel::RmsNormBackward& call, int64_t row, int64_t
   for (int64_t i = 0, left = width; left > 0; i += lanes, left -= lanes) {
     const Vector normal = hn::Mul(load(x + i, left), splat(factor));
     const Vector gradient = load(incoming + i, left);
-    const Vector centred = hn::NegMulAdd(normal, mean, hn::Mul(gradient, load(weight + i, left)));
+    const Vector centred =
+        hn::NegMulAdd(normal, mean, hn::Mul(gradient, hn::Add(load(weight + i, left), offset)));
     const Vector rest = carried != nullptr ? load(carried + i, left) : zeros();
     store(hn::MulAdd(centred, splat(factor), rest), outgoing + i, left);
     if (weight_gradient == nullptr) continue;

@@ -19,7 +19,7 @@ void rotate_as(const kernel::Rope& call, Range rows) {
   const Vector direction = splat(call.inverse ? -1 : 1);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* angles = call.angles.row<float>(row);
-    for (int64_t start = 0; start < call.heads.cols; start += 2 * half) {
+    for (int64_t start = 0; start < call.heads.cols; start += call.head_size) {
       T* head = call.heads.row<T>(row) + start;
       for (int64_t i = 0, left = half; left > 0; i += lanes, left -= lanes) {
         const Vector cosine = load(angles + i, left);

@@ -50,7 +50,8 @@ __global__ void __launch_bounds__(block_size) normalise_layer(kernel::LayerNorm 
     const int64_t left = share.width - col;
     const auto x = fetch<size>(source + col, left);
     const auto weight = fetch<size>(at<T>(call.weight, 0, col), left);
-    auto y = load<size>(at<T>(call.bias, 0, col), left);
+    Floats<size> y{};
+    if (call.bias.data != nullptr) y = load<size>(at<T>(call.bias, 0, col), left);
     for (int i = 0; i < size; ++i) y[i] = fmaf((widen(x)[i] - mean) * scale, widen(weight)[i], y[i]);
     store(y, at<T>(call.output, share.row, col), left);
   }
@@ -103,7 +104,7 @@ __device__ __forceinline__ void differentiate_row(const kernel::LayerNormBackwar
     }
     store(outgoing, at<T>(call.input_gradient, share.row, col), share.width - col);
     tally.add<size>(0, col, [&](int i) { return incoming[i] * normal[i]; });
-    tally.add<size>(1, col, [&](int i) { return incoming[i]; });
+    if (call.bias_gradient.data != nullptr) tally.add<size>(1, col, [&](int i) { return incoming[i]; });
   }
 }
 
@@ -118,13 +119,15 @@ __global__ void __launch_bounds__(block_size)
 }  // namespace
 
 void run(const Queue& queue, const kernel::LayerNorm& call) {
-  with_float_type(call.input.dtype, [&]<class T>(T) { launch_forward<T>(queue, normalise_layer<T>, call); });
+  with_float_type(call.input.dtype, [&]<class T>(T) {
+    launch_forward(queue, normalise_layer<T>, call, runs_of<T>(call.input, call.weight.cols));
+  });
 }
 
 void run(const Queue& queue, Scratch& scratch, const kernel::LayerNormBackward& call) {
   with_float_type(call.input.dtype, [&]<class T>(T) {
     launch_backward<T>(queue, scratch, differentiate_layer_norm<T>, call,
-                       {call.weight_gradient, call.bias_gradient});
+                       runs_of<T>(call.input, call.weight.cols), call.weight_gradient, call.bias_gradient);
   });
 }
 

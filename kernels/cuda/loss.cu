@@ -20,6 +20,31 @@ struct alignas(16) Slope {
   int32_t label;
 };
 
+// What a logit counts as, and the slope of that.
+struct UncappedLogit {
+  __device__ static float value(float logit) { return logit; }
+  __device__ static float slope(float /*logit*/) { return 1; }
+};
+
+struct CappedLogit {
+  __device__ float bend(float logit) const { return tanhf(logit * inverse); }
+  // A plain product could be fused with the next sum in one kernel, and be rounded in the other.
+  __device__ float value(float logit) const { return fmaf(bend(logit), cap, 0); }
+  __device__ float slope(float logit) const {
+    const float bent = bend(logit);
+    return fmaf(-bent, bent, 1);
+  }
+
+  float cap;
+  float inverse;
+};
+
+template <class Visitor>
+void with_logit_cap(float cap, Visitor visit) {
+  if (cap == 0) return visit(UncappedLogit{});
+  visit(CappedLogit{cap, 1 / cap});
+}
+
 __device__ float label_logit(const kernel::LogitStatistics& call, int64_t target) {
   const int32_t label = *at<int32_t>(call.labels, target);
   if (!is_sound(call.check, label)) {
@@ -31,8 +56,8 @@ __device__ float label_logit(const kernel::LogitStatistics& call, int64_t target
 }
 
 // One block per target. A thread rescales its sum whenever it meets a larger logit.
-template <class T>
-__global__ void __launch_bounds__(most_threads) summarise_logits(kernel::LogitStatistics call) {
+template <class T, class Capping>
+__global__ void __launch_bounds__(most_threads) summarise_logits(kernel::LogitStatistics call, Capping cap) {
   constexpr int size = pack_size<T>;
   const int64_t target = blockIdx.x;
   const int team = static_cast<int>(blockDim.x);
@@ -41,6 +66,8 @@ __global__ void __launch_bounds__(most_threads) summarise_logits(kernel::LogitSt
   for (int64_t col = threadIdx.x * size; col < call.logits.cols; col += team * size) {
     const int64_t left = call.logits.cols - col;
     auto logits = load<size>(at<T>(call.logits, target, col), left);
+    TROUPE_UNROLL
+    for (int i = 0; i < size; ++i) logits[i] = cap.value(logits[i]);
     if (left < size) {
       for (int i = 0; i < size; ++i) logits[i] = i < left ? logits[i] : -INFINITY;
     }
@@ -56,7 +83,7 @@ __global__ void __launch_bounds__(most_threads) summarise_logits(kernel::LogitSt
   float* statistics = at<float>(call.statistics, target);
   statistics[0] = overall;
   statistics[1] = sum;
-  statistics[2] = label_logit(call, target);
+  statistics[2] = cap.value(label_logit(call, target));
 }
 
 // One block. Nothing here depends on the part's width, so all parts agree on the loss's bits.
@@ -84,16 +111,22 @@ __global__ void __launch_bounds__(block_size) merge_parts(kernel::CrossEntropy c
   if (threadIdx.x == 0 && call.loss.data != nullptr) *at<double>(call.loss, 0) += loss;
 }
 
-template <class T>
-__global__ void differentiate_logits(View logits, int64_t first_id, const Slope* slopes) {
+template <class T, class Capping>
+__global__ void differentiate_logits(View logits, int64_t first_id, const Slope* slopes, Capping cap) {
   constexpr int size = pack_size<T>;
   for_each_pack<size>(logits.rows, logits.cols, [&](int64_t target, int64_t col, int64_t left) {
     const Slope slope = slopes[target];
     auto values = load<size>(at<T>(logits, target, col), left);
-    for (int i = 0; i < size; ++i) values[i] = exponential(values[i] - slope.largest) * slope.factor;
+    Floats<size> cap_slopes;
+    TROUPE_UNROLL
+    for (int i = 0; i < size; ++i) {
+      cap_slopes[i] = cap.slope(values[i]);
+      values[i] = exponential(cap.value(values[i]) - slope.largest) * slope.factor;
+    }
     if (const int64_t label = slope.label - first_id - col; label >= 0 && label < size) {
       for (int i = 0; i < size; ++i) values[i] -= i == label ? slope.scale : 0;
     }
+    for (int i = 0; i < size; ++i) values[i] *= cap_slopes[i];
     store(values, at<T>(logits, target, col), left);
   });
 }
@@ -105,7 +138,9 @@ void run(const Queue& queue, const kernel::LogitStatistics& call) {
   with_float_type(call.logits.dtype, [&]<class T>(T) {
     const int team =
         team_of(ceil_div(call.logits.cols, packs_per_thread * pack_size<T>), warp_size, most_threads);
-    launch(queue, summarise_logits<T>, {call.logits.rows, team, reduction_bytes}, call);
+    with_logit_cap(call.cap, [&]<class Capping>(Capping cap) {
+      launch(queue, summarise_logits<T, Capping>, {call.logits.rows, team, reduction_bytes}, call, cap);
+    });
   });
 }
 
@@ -115,8 +150,10 @@ void run(const Queue& queue, Scratch& scratch, const kernel::CrossEntropy& call)
   launch(queue, merge_parts, {1, block_size, reduction_bytes}, call, slopes);
   if (!call.differentiate) return;
   with_float_type(logits.dtype, [&]<class T>(T) {
-    launch(queue, differentiate_logits<T>, pack_grid(logits.rows, logits.cols, pack_size<T>), logits,
-           call.first_id, slopes);
+    with_logit_cap(call.cap, [&]<class Capping>(Capping cap) {
+      launch(queue, differentiate_logits<T, Capping>, pack_grid(logits.rows, logits.cols, pack_size<T>),
+             logits, call.first_id, slopes, cap);
+    });
   });
 }
 

@@ -8,6 +8,13 @@ __device__ float inverse_root(float squares, const Runs& runs, float epsilon) {
   return rsqrtf(squares / static_cast<float>(runs.width) + epsilon);
 }
 
+template <class T, class Call>
+__device__ __forceinline__ Floats<pack_size<T>> offset_weight(const Call& call, int64_t col, int64_t left) {
+  auto weight = load<pack_size<T>>(at<T>(call.weight, 0, col), left);
+  for (int i = 0; i < pack_size<T>; ++i) weight[i] += call.weight_offset;
+  return weight;
+}
+
 template <class T>
 __global__ void __launch_bounds__(block_size) normalise(kernel::RmsNorm call, Runs runs) {
   constexpr int size = pack_size<T>;
@@ -26,7 +33,7 @@ __global__ void __launch_bounds__(block_size) normalise(kernel::RmsNorm call, Ru
   for (int64_t col = share.first; col < share.width; col += share.step) {
     const int64_t left = share.width - col;
     const auto x = fetch<size>(source + col, left);
-    auto y = load<size>(at<T>(call.weight, 0, col), left);
+    auto y = offset_weight<T>(call, col, left);
     for (int i = 0; i < size; ++i) y[i] *= widen(x)[i] * scale;
     store(y, in(call.output) + col, left);
   }
@@ -44,7 +51,7 @@ __device__ void differentiate_run(const kernel::RmsNormBackward& call, const Run
     const int64_t left = share.width - col;
     const auto x = fetch<size>(in(call.input) + col, left);
     const auto incoming = fetch<size>(in(call.output_gradient) + col, left);
-    const auto weight = load<size>(at<T>(call.weight, 0, col), left);
+    const auto weight = offset_weight<T>(call, col, left);
     for (int i = 0; i < size; ++i) {
       squares = fmaf(widen(x)[i], widen(x)[i], squares);
       overlap = fmaf(widen(incoming)[i] * weight[i], widen(x)[i], overlap);
@@ -59,7 +66,7 @@ __device__ void differentiate_run(const kernel::RmsNormBackward& call, const Run
     if (call.carried_gradient.data != nullptr) carried = fetch<size>(in(call.carried_gradient) + col, left);
     const auto x = fetch<size>(in(call.input) + col, left);
     const auto incoming = fetch<size>(in(call.output_gradient) + col, left);
-    const auto weight = load<size>(at<T>(call.weight, 0, col), left);
+    const auto weight = offset_weight<T>(call, col, left);
     auto outgoing = widen(carried);
     for (int i = 0; i < size; ++i) {
       const float normal = widen(x)[i] * scale;
@@ -81,12 +88,15 @@ __global__ void __launch_bounds__(block_size)
 }  // namespace
 
 void run(const Queue& queue, const kernel::RmsNorm& call) {
-  with_float_type(call.input.dtype, [&]<class T>(T) { launch_forward<T>(queue, normalise<T>, call); });
+  with_float_type(call.input.dtype, [&]<class T>(T) {
+    launch_forward(queue, normalise<T>, call, runs_of<T>(call.input, call.weight.cols));
+  });
 }
 
 void run(const Queue& queue, Scratch& scratch, const kernel::RmsNormBackward& call) {
   with_float_type(call.input.dtype, [&]<class T>(T) {
-    launch_backward<T>(queue, scratch, differentiate<T>, call, {call.weight_gradient});
+    launch_backward<T>(queue, scratch, differentiate<T>, call, runs_of<T>(call.input, call.weight.cols),
+                       call.weight_gradient);
   });
 }
 

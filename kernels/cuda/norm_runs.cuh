@@ -1,8 +1,6 @@
 // What the normalising kernels share. A team of threads takes a run: the columns that one weight spans.
 #pragma once
 
-#include <initializer_list>
-
 #include "kernels/cuda/bodies.hpp"
 #include "kernels/cuda/packs.cuh"
 #include "kernels/cuda/reductions.cuh"
@@ -27,11 +25,11 @@ struct Share {
 };
 
 template <class T>
-Runs runs_of(const View& input, const View& weight) {
+Runs runs_of(const View& input, int64_t width) {
   constexpr int64_t packs_per_thread = 2;
-  const int team = team_of(ceil_div(weight.cols, packs_per_thread * pack_size<T>), 1, block_size);
-  const int64_t per_row = input.cols / weight.cols;
-  return {input.rows * per_row, per_row, weight.cols, team, block_size / team};
+  const int team = team_of(ceil_div(width, packs_per_thread * pack_size<T>), 1, block_size);
+  const int64_t per_row = input.cols / width;
+  return {input.rows * per_row, per_row, width, team, block_size / team};
 }
 
 // A block's teams take neighbouring runs, which make up a batch.
@@ -58,9 +56,8 @@ __device__ __forceinline__ Pack<T, pack_size<T>> fetch_sum(const Call& call, con
   return pack;
 }
 
-template <class T, class Call>
-void launch_forward(const Queue& queue, void (*kernel)(Call, Runs), const Call& call) {
-  const Runs runs = runs_of<T>(call.input, call.weight);
+template <class Call>
+void launch_forward(const Queue& queue, void (*kernel)(Call, Runs), const Call& call, const Runs& runs) {
   launch(queue, kernel, {ceil_div(runs.count, runs.teams), block_size, reduction_bytes}, call, runs);
 }
 
@@ -113,28 +110,27 @@ __device__ __forceinline__ void for_each_share(const Runs& runs, const Tallies& 
   }
 }
 
-// The parameters' gradients are all present or all absent.
+// Both gradients are optional, and the bias's comes only with the weight's.
 template <class T, class Call>
 void launch_backward(const Queue& queue, Scratch& scratch, void (*kernel)(Call, Runs, Tallies),
-                     const Call& call, std::initializer_list<View> gradients) {
-  const Runs runs = runs_of<T>(call.input, call.weight);
+                     const Call& call, const Runs& runs, const View& weight_gradient,
+                     const View& bias_gradient = {}) {
   const int64_t batches = ceil_div(runs.count, runs.teams);
-  if (!gradients.begin()->present())
+  if (!weight_gradient.present())
     return launch(queue, kernel, {batches, block_size, reduction_bytes}, call, runs, Tallies{});
 
   const int64_t blocks = std::min(batches, 4 * multiprocessors);
   const int64_t padded_width = round_up(runs.width, pack_size<T>);
-  const int64_t stride = padded_width * static_cast<int64_t>(gradients.size());
+  const int64_t stride = padded_width * (bias_gradient.present() ? 2 : 1);
   const size_t with_tallies = reduction_bytes + runs.teams * stride * sizeof(float);
   const Tallies tallies{View::matrix(scratch.take<float>(blocks * stride), DType::f32, blocks, stride),
                         padded_width, with_tallies <= most_shared_bytes};
   launch(queue, kernel, {blocks, block_size, tallies.shared ? with_tallies : reduction_bytes}, call, runs,
          tallies);
-  Range cols{0, runs.width};
-  for (const View& gradient : gradients) {
-    add_partial_sums(queue, tallies.partial_sums.col_range(cols), gradient);
-    cols = cols.shifted(padded_width);
-  }
+  const Range cols{0, runs.width};
+  add_partial_sums(queue, tallies.partial_sums.col_range(cols), weight_gradient);
+  if (bias_gradient.present())
+    add_partial_sums(queue, tallies.partial_sums.col_range(cols.shifted(padded_width)), bias_gradient);
 }
 
 }  // namespace troupe::cuda

@@ -27,7 +27,7 @@ __global__ void rotate(kernel::Rope call, int64_t heads) {
   const float direction = call.inverse ? -1 : 1;
   for_each_pack<size>(call.heads.rows * heads, half, [&](int64_t head, int64_t col, int64_t left) {
     const int64_t token = head / heads;
-    T* pair = at<T>(call.heads, token, (head - token * heads) * 2 * half + col);
+    T* pair = at<T>(call.heads, token, (head - token * heads) * call.head_size + col);
     const auto x = fetch<size>(pair, left);
     const auto y = fetch<size>(pair + half, left);
     const auto cosine = load<size>(at<float>(call.angles, token, col), left);
@@ -50,7 +50,7 @@ void run(const Queue& queue, const kernel::RopeAngles& call) {
 }
 
 void run(const Queue& queue, const kernel::Rope& call) {
-  const int64_t heads = call.heads.cols / call.angles.cols;
+  const int64_t heads = call.heads.cols / call.head_size;
   with_float_type(call.heads.dtype, [&]<class T>(T) {
     launch(queue, rotate<T>, pack_grid(call.heads.rows * heads, call.angles.cols / 2, pack_size<T>), call,
            heads);

@@ -1,4 +1,5 @@
-// Feed-forward layers, with their hidden features split over the tensor group.
+// Feed-forward layers, with their hidden features split over the tensor group. All are split_tokens ->
+// split_tokens.
 #pragma once
 
 #include <string>
@@ -7,10 +8,16 @@
 
 namespace troupe {
 
-Value activate(Graph& graph, Value input, kernel::Function function);
+// The module `name` holds gate_proj, up_proj and down_proj.
+Value gated_mlp(Graph& graph, Value input, const std::string& name, int64_t intermediate_size,
+                kernel::Function function, LinearStyle style = {});
 
-// Both MLPs are split_tokens -> split_tokens. SwiGLU's module `name` holds gate_proj, up_proj and down_proj.
-Value gated_mlp(Graph& graph, Value input, const std::string& name, int64_t intermediate_size, bool has_bias);
+// The module `gate_up` has all of the gate's outputs, and then all of those that they multiply. `rate` is
+// that of a dropout before the module `down`.
+Value fused_gated_mlp(Graph& graph, Value input, const std::string& gate_up, const std::string& down,
+                      int64_t intermediate_size, kernel::Function function, LinearStyle style = {},
+                      double rate = 0);
+
 Value plain_mlp(Graph& graph, Value input, const std::string& up, const std::string& down,
                 int64_t intermediate_size, kernel::Function function, LinearStyle style);
 

@@ -207,18 +207,33 @@ void add_activations(const Suite& suite, const Model& model) {
                 0, 4 * hidden_bytes};
   });
   suite.add(model, "rope", [=](Operands& make) {
-    return Work{kernel::Rope{hidden(make), make.random(tokens, model.head_size(), DType::f32)}, 0,
+    return Work{
+        kernel::Rope{hidden(make), make.random(tokens, model.head_size(), DType::f32), model.head_size()}, 0,
+        2 * hidden_bytes};
+  });
+  suite.add(model, "scale", [=](Operands& make) {
+    return Work{kernel::Scale{hidden(make), 2, make.random(1, model.hidden), hidden(make)}, 0,
                 2 * hidden_bytes};
   });
-  suite.add(model, "swiglu/forward", [=](Operands& make) {
-    return Work{kernel::SwiGlu{make.random(tokens, 2 * model.width), make.zeros(tokens, model.width)}, 0,
-                3 * gate_bytes};
-  });
-  suite.add(model, "swiglu/backward", [=](Operands& make) {
-    return Work{kernel::SwiGluBackward{make.random(tokens, 2 * model.width), make.random(tokens, model.width),
-                                       make.zeros(tokens, 2 * model.width)},
-                0, 5 * gate_bytes};
-  });
+  const Range gate{0, model.width};
+  const Range up = gate.shifted(model.width);
+  for (const kernel::Function function : {kernel::Function::silu, kernel::Function::gelu_tanh}) {
+    const std::string name = function == kernel::Function::silu ? "gate/silu" : "gate/gelu_tanh";
+    suite.add(model, name + "/forward", [=](Operands& make) {
+      const View both = make.random(tokens, up.end);
+      return Work{
+          kernel::Gate{function, both.col_range(gate), both.col_range(up), make.zeros(tokens, model.width)},
+          0, 3 * gate_bytes};
+    });
+    suite.add(model, name + "/backward", [=](Operands& make) {
+      const View both = make.random(tokens, up.end);
+      const View gradients = make.zeros(tokens, up.end);
+      return Work{kernel::GateBackward{function, both.col_range(gate), both.col_range(up),
+                                       make.random(tokens, model.width), gradients.col_range(gate),
+                                       gradients.col_range(up)},
+                  0, 5 * gate_bytes};
+    });
+  }
 }
 
 // What GPT-2 and BERT use.
@@ -260,19 +275,30 @@ void add_layer_norm_gelu_and_dropout(const Suite& suite, const Model& model) {
 
 void add_loss_and_update(const Suite& suite, const Model& model) {
   constexpr int64_t targets = 512;
-  suite.add(model, "loss/statistics", [=](Operands& make) {
-    const View logits = make.random(targets, model.vocabulary);
-    return Work{kernel::LogitStatistics{logits, 0, make.zeros(targets, 1, DType::i32),
-                                        make.zeros(targets, 3, DType::f32)},
-                0, logits.bytes()};
-  });
-  suite.add(model, "loss/gradient", [=](Operands& make) {
-    const View logits = make.random(targets, model.vocabulary);
-    return Work{
-        kernel::CrossEntropy{
-            logits, 0, make.zeros(targets, 1, DType::i32), make.random(targets, 3, DType::f32), {}, true},
-        0, 2 * logits.bytes()};
-  });
+  for (const float cap : {0.0F, 30.0F}) {
+    const std::string name = cap == 0 ? "loss" : "capped_loss";
+    suite.add(model, name + "/statistics", [=](Operands& make) {
+      const View logits = make.random(targets, model.vocabulary);
+      return Work{
+          kernel::LogitStatistics{
+              logits, 0, make.zeros(targets, 1, DType::i32), make.zeros(targets, 3, DType::f32), {}, cap},
+          0, logits.bytes()};
+    });
+    suite.add(model, name + "/gradient", [=](Operands& make) {
+      const View logits = make.random(targets, model.vocabulary);
+      return Work{kernel::CrossEntropy{logits,
+                                       0,
+                                       make.zeros(targets, 1, DType::i32),
+                                       make.random(targets, 3, DType::f32),
+                                       {},
+                                       true,
+                                       1,
+                                       nullptr,
+                                       {},
+                                       cap},
+                  0, 2 * logits.bytes()};
+    });
+  }
   const int64_t size = model.vocabulary * model.hidden;
   suite.add(model, "update/sum_of_squares", [=](Operands& make) {
     return Work{kernel::SumOfSquares{make.random(1, size, DType::f32), make.zeros(1, 1, DType::f64)}, 0,

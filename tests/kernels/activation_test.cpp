@@ -7,7 +7,7 @@ namespace {
 
 constexpr float epsilon = 0.01F;
 
-Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual, bool frozen = false) {
+Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual, bool frozen = false, float offset = 0) {
   return [=](Workbench& bench) {
     const int64_t cols = runs * width;
     const kernel::RmsNorm forward{.input = bench.random(tokens, cols),
@@ -15,7 +15,8 @@ Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual, bool froze
                                   .sum = residual ? bench.output(tokens, cols) : View{},
                                   .weight = bench.random(1, width),
                                   .epsilon = epsilon,
-                                  .output = bench.output(tokens, cols)};
+                                  .output = bench.output(tokens, cols),
+                                  .weight_offset = offset};
     bench.launch(forward);
     bench.launch(
         kernel::RmsNormBackward{.input = residual ? forward.sum : forward.input,
@@ -24,7 +25,8 @@ Case norm(int64_t tokens, int64_t runs, int64_t width, bool residual, bool froze
                                 .output_gradient = bench.random(tokens, cols, 0.25),
                                 .carried_gradient = residual ? bench.random(tokens, cols) : View{},
                                 .input_gradient = bench.output(tokens, cols),
-                                .weight_gradient = frozen ? View{} : bench.random(1, width, 1, DType::f32)});
+                                .weight_gradient = frozen ? View{} : bench.random(1, width, 1, DType::f32),
+                                .weight_offset = offset});
   };
 }
 
@@ -32,8 +34,23 @@ TEST(RmsNorm, MatchesItsReference) {
   EXPECT_TRUE(matches_in_every_type(norm(301, 1, 177, true)));
   EXPECT_TRUE(matches_in_every_type(norm(201, 3, 64, false)));
   EXPECT_TRUE(matches_in_every_type(norm(301, 2, 45, true, true)));
+  EXPECT_TRUE(matches_in_every_type(norm(9, 2, 45, true, false, 1)));
   EXPECT_TRUE(always_matches_reference(
-      [] { return norm(any(0, 9), any(0, 3), any(1, 70), any_flag(), any_flag()); }));
+      [] { return norm(any(0, 9), any(0, 3), any(1, 70), any_flag(), any_flag(), any_flag() ? 1 : 0); }));
+}
+
+// In either half type, 1 + 2^-12 is 1.
+TEST(RmsNorm, AddsItsOffsetToTheWeightInFullPrecision) {
+  const Case run = [](Workbench& bench) {
+    const View gradient = bench.output(1, 2);
+    bench.launch(kernel::RmsNormBackward{.input = bench.matrix(1, 2, {1, 1}),
+                                         .weight = bench.matrix(1, 2, {0x1p-12, -0x1p-12}),
+                                         .output_gradient = bench.filled(1, 2, 1),
+                                         .input_gradient = gradient,
+                                         .weight_offset = 1});
+    EXPECT_TRUE(near(bench.read(gradient), {0x1p-12, -0x1p-12}));
+  };
+  for (const DType dtype : half_types) on_reference_and_backends(run, dtype);
 }
 
 TEST(RmsNorm, GivesTheSameBitsFromOneOperandOrTwo) {
@@ -65,32 +82,38 @@ TEST(RmsNorm, HasTheRightDerivative) {
       .forward =
           [](Workbench& bench, const Views& inputs) {
             const View output = bench.output(3, 38);
-            bench.launch(kernel::RmsNorm{
-                .input = inputs[0], .weight = inputs[1], .epsilon = epsilon, .output = output});
+            bench.launch(kernel::RmsNorm{.input = inputs[0],
+                                         .weight = inputs[1],
+                                         .epsilon = epsilon,
+                                         .output = output,
+                                         .weight_offset = 1});
             return output;
           },
       .backward =
           [](Workbench& bench, const Views& inputs, View incoming) {
             Views gradients{bench.output(3, 38), bench.filled(1, 19, 0)};
             bench.launch(kernel::RmsNormBackward{
-                inputs[0], inputs[1], epsilon, incoming, {}, gradients[0], gradients[1]});
+                inputs[0], inputs[1], epsilon, incoming, {}, gradients[0], gradients[1], 1});
             return gradients;
           },
   }));
 }
 
-Case rope(int64_t tokens, int64_t heads, int64_t half, bool inverse) {
+Case rope(int64_t tokens, int64_t heads, int64_t half, int64_t unrotated, bool inverse) {
   return [=](Workbench& bench) {
     const View angles = bench.output(tokens, 2 * half, DType::f32);
     bench.launch(kernel::RopeAngles{bench.random_indices(tokens, {0, 1 << 20}),
                                     bench.random(1, half, 1, DType::f32), 1.25F, angles});
-    bench.launch(kernel::Rope{bench.random(tokens, heads * 2 * half), angles, inverse});
+    const int64_t head_size = 2 * half + unrotated;
+    bench.launch(kernel::Rope{bench.random(tokens, heads * head_size), angles, head_size, inverse});
   };
 }
 
 TEST(Rope, MatchesItsReferenceAtDistantPositions) {
-  EXPECT_TRUE(matches_in_every_type(rope(301, 3, 32, false)));
-  EXPECT_TRUE(always_matches_reference([] { return rope(any(0, 9), any(0, 3), any(1, 40), any_flag()); }));
+  EXPECT_TRUE(matches_in_every_type(rope(301, 3, 32, 0, false)));
+  EXPECT_TRUE(matches_in_every_type(rope(9, 3, 8, 48, true)));
+  EXPECT_TRUE(
+      always_matches_reference([] { return rope(any(0, 9), any(0, 3), any(1, 40), any(0, 9), any_flag()); }));
 }
 
 TEST(Rope, IsDifferentiatedByItsInverse) {
@@ -98,61 +121,90 @@ TEST(Rope, IsDifferentiatedByItsInverse) {
     const View angles = bench.output(3, 6);
     bench.launch(
         kernel::RopeAngles{bench.indices({0, 1, 7}), bench.matrix(1, 3, {1, 0.5, 0.125}), 1.25F, angles});
-    bench.launch(kernel::Rope{heads, angles, inverse});
+    bench.launch(kernel::Rope{heads, angles, 8, inverse});
     return heads;
   };
   EXPECT_TRUE(matches_differences({
-      .inputs = {{3, 12}},
+      .inputs = {{3, 16}},
       .forward = [&](Workbench& bench, const Views& inputs) { return rotated(bench, inputs[0], false); },
       .backward = [&](Workbench& bench, const Views& /*inputs*/,
                       View incoming) { return Views{rotated(bench, incoming, true)}; },
   }));
 }
 
-void gate_both_ways(Workbench& bench, View gate_up) {
-  const int64_t width = gate_up.cols / 2;
-  bench.launch(kernel::SwiGlu{gate_up, bench.output(gate_up.rows, width)});
-  bench.launch(kernel::SwiGluBackward{gate_up, bench.random(gate_up.rows, width),
-                                      bench.output(gate_up.rows, gate_up.cols)});
+constexpr std::array functions{kernel::Function::gelu, kernel::Function::gelu_tanh,
+                               kernel::Function::relu, kernel::Function::tanh,
+                               kernel::Function::silu, kernel::Function::sigmoid};
+
+void gate_both_ways(Workbench& bench, kernel::Function function, View gate, View up) {
+  const auto output = [&] { return bench.output(gate.rows, gate.cols); };
+  bench.launch(kernel::Gate{function, gate, up, output()});
+  bench.launch(
+      kernel::GateBackward{function, gate, up, bench.random(gate.rows, gate.cols), output(), output()});
 }
 
-Case swiglu(int64_t tokens, int64_t width) {
-  return [=](Workbench& bench) { gate_both_ways(bench, bench.random(tokens, 2 * width, 6)); };
+Case gating(kernel::Function function, int64_t tokens, int64_t width) {
+  return [=](Workbench& bench) {
+    const View gate = bench.random(tokens, width, 6);
+    gate_both_ways(bench, function, gate, bench.random(tokens, width, 6));
+  };
 }
 
-TEST(SwiGlu, MatchesItsReference) {
-  EXPECT_TRUE(matches_in_every_type(swiglu(201, 99)));
-  EXPECT_TRUE(always_matches_reference([] { return swiglu(any(0, 9), any(0, 70)); }));
+TEST(Gate, MatchesItsReference) {
+  for (const kernel::Function function : functions) {
+    const int64_t tokens = function == kernel::Function::silu ? 201 : 5;
+    EXPECT_TRUE(matches_in_every_type(gating(function, tokens, 99))) << static_cast<int>(function);
+  }
+  EXPECT_TRUE(
+      always_matches_reference([] { return gating(functions.at(any(0, 5)), any(0, 9), any(0, 70)); }));
 }
 
-TEST(SwiGlu, SaturatesAndPropagatesWhatIsNotFinite) {
-  for (const double gate :
-       {-0x1p100, -200.0, -88.5, 0.0, 88.5, 200.0, 0x1p100, infinity, -infinity, not_a_number})
-    EXPECT_TRUE(matches_in_every_type([&](Workbench& bench) {
-      gate_both_ways(bench, bench.matrix(1, 2, {gate, 0.5}));
-    })) << gate;
-}
-
-TEST(SwiGlu, HasTheRightDerivative) {
-  EXPECT_TRUE(matches_differences({
-      .inputs = {{3, 38}},
-      .forward =
-          [](Workbench& bench, const Views& inputs) {
-            const View output = bench.output(3, 19);
-            bench.launch(kernel::SwiGlu{inputs[0], output});
-            return output;
-          },
-      .backward =
-          [](Workbench& bench, const Views& inputs, View incoming) {
-            const View gradient = bench.output(3, 38);
-            bench.launch(kernel::SwiGluBackward{inputs[0], incoming, gradient});
-            return Views{gradient};
-          },
+TEST(Gate, SaturatesAndPropagatesWhatIsNotFinite) {
+  EXPECT_TRUE(matches_in_every_type([](Workbench& bench) {
+    const View gate = bench.matrix(
+        1, 10, {-0x1p100, -200, -88.5, 0, 88.5, 200, 0x1p100, infinity, -infinity, not_a_number});
+    gate_both_ways(bench, kernel::Function::silu, gate, bench.filled(1, 10, 0.5));
   }));
 }
 
-constexpr std::array functions{kernel::Function::gelu, kernel::Function::gelu_tanh, kernel::Function::relu,
-                               kernel::Function::tanh};
+TEST(Gate, HasTheRightDerivative) {
+  for (const kernel::Function function : functions) {
+    EXPECT_TRUE(matches_differences({
+        .inputs = {{3, 19}, {3, 19}},
+        .forward =
+            [&](Workbench& bench, const Views& inputs) {
+              const View output = bench.output(3, 19);
+              bench.launch(kernel::Gate{function, inputs[0], inputs[1], output});
+              return output;
+            },
+        .backward =
+            [&](Workbench& bench, const Views& inputs, View incoming) {
+              Views gradients{bench.output(3, 19), bench.output(3, 19)};
+              bench.launch(
+                  kernel::GateBackward{function, inputs[0], inputs[1], incoming, gradients[0], gradients[1]});
+              return gradients;
+            },
+    })) << static_cast<int>(function);
+  }
+}
+
+// `by` is absent if it has no rows.
+Case scaled_by(Shape input, Shape by, bool in_place) {
+  return [=](Workbench& bench) {
+    const View x = bench.random(input.rows, input.cols);
+    bench.launch(kernel::Scale{x, -1.7F, by.rows > 0 ? bench.random(by.rows, by.cols) : View{},
+                               in_place ? x : bench.output(input.rows, input.cols)});
+  };
+}
+
+TEST(Scale, MatchesItsReferenceForEachShapeOfFactors) {
+  for (const Shape by : {Shape{}, {1, 1}, {1, 99}, {201, 1}, {201, 99}})
+    EXPECT_TRUE(matches_in_every_type(scaled_by({201, 99}, by, false))) << by.rows << " x " << by.cols;
+  EXPECT_TRUE(always_matches_reference([] {
+    const Shape input{any(0, 9), any(0, 70)};
+    return scaled_by(input, {any_flag() ? input.rows : any(0, 1), any_flag() ? input.cols : 1}, any_flag());
+  }));
+}
 
 void activate_both_ways(Workbench& bench, kernel::Function function, View input) {
   bench.launch(kernel::Activate{function, input, bench.output(input.rows, input.cols)});
@@ -171,7 +223,7 @@ TEST(Activate, MatchesItsReferenceToRounding) {
   for (const kernel::Function function : functions)
     EXPECT_TRUE(matches_in_every_type(activation(function, 201, 99), roundings))
         << static_cast<int>(function);
-  const auto draw = [] { return activation(functions.at(any(0, 3)), any(0, 9), any(0, 70)); };
+  const auto draw = [] { return activation(functions.at(any(0, 5)), any(0, 9), any(0, 70)); };
   EXPECT_TRUE(always_matches_reference(draw));
 }
 

@@ -67,11 +67,11 @@ TEST(CpuKernels, AppearInATraceUnderTheirNames) {
   Trace trace;
   CpuDevice device({.trace = &trace});
   const auto stream = device.make_stream("compute");
-  CpuKernels().launch(*stream, kernel::SwiGlu{});
+  CpuKernels().launch(*stream, kernel::Gate{});
   stream->synchronize();
   const std::vector<Span> spans = trace.take();
   ASSERT_EQ(spans.size(), 1);
-  EXPECT_EQ(spans[0].name, kernel::SwiGlu::name);
+  EXPECT_EQ(spans[0].name, kernel::Gate::name);
 }
 
 TEST(CpuKernelsDeathTest, RefuseOperandsThatDoNotFitTogether) {
@@ -80,11 +80,12 @@ TEST(CpuKernelsDeathTest, RefuseOperandsThatDoNotFitTogether) {
     CpuDevice device({.threads = 1});
     const auto stream = device.make_stream("compute");
     float values[5] = {};
-    CpuKernels().launch(*stream, kernel::SwiGlu{View::vector(values, DType::f32, 3),
-                                                View::vector(values + 3, DType::f32, 2)});
+    CpuKernels().launch(*stream, kernel::Gate{.gate = View::vector(values, DType::f32, 3),
+                                              .up = View::vector(values, DType::f32, 3),
+                                              .output = View::vector(values + 3, DType::f32, 2)});
     stream->synchronize();
   };
-  EXPECT_DEATH(launch(), "is_gated");
+  EXPECT_DEATH(launch(), "call.gate, call.up, call.output");
 }
 
 #if defined(__x86_64__) || defined(__aarch64__)

@@ -5,14 +5,14 @@ namespace {
 
 constexpr float layer_norm_epsilon = 0.01F;
 
-Case layer_norm(int64_t tokens, int64_t width, bool residual, bool frozen) {
+Case layer_norm(int64_t tokens, int64_t width, bool residual, bool frozen, bool has_bias = true) {
   return [=](Workbench& bench) {
     const auto gradient = [&] { return frozen ? View{} : bench.random(1, width, 1, DType::f32); };
     const kernel::LayerNorm forward{.input = bench.random(tokens, width),
                                     .addend = residual ? bench.random(tokens, width) : View{},
                                     .sum = residual ? bench.output(tokens, width) : View{},
                                     .weight = bench.random(1, width),
-                                    .bias = bench.random(1, width),
+                                    .bias = has_bias ? bench.random(1, width) : View{},
                                     .epsilon = layer_norm_epsilon,
                                     .output = bench.output(tokens, width)};
     bench.launch(forward);
@@ -24,16 +24,17 @@ Case layer_norm(int64_t tokens, int64_t width, bool residual, bool frozen) {
                                   .carried_gradient = residual ? bench.random(tokens, width) : View{},
                                   .input_gradient = bench.output(tokens, width),
                                   .weight_gradient = gradient(),
-                                  .bias_gradient = gradient()});
+                                  .bias_gradient = has_bias ? gradient() : View{}});
   };
 }
 
 TEST(LayerNorm, MatchesItsReference) {
   EXPECT_TRUE(matches_in_every_type(layer_norm(301, 177, true, false)));
   EXPECT_TRUE(matches_in_every_type(layer_norm(301, 64, false, true)));
+  EXPECT_TRUE(matches_in_every_type(layer_norm(301, 77, true, false, false)));
   for (const int64_t width : {1, 2}) EXPECT_TRUE(matches_in_every_type(layer_norm(9, width, true, false)));
-  EXPECT_TRUE(
-      always_matches_reference([] { return layer_norm(any(0, 9), any(0, 70), any_flag(), any_flag()); }));
+  EXPECT_TRUE(always_matches_reference(
+      [] { return layer_norm(any(0, 9), any(0, 70), any_flag(), any_flag(), any_flag()); }));
 }
 
 TEST(LayerNorm, GivesTheSameBitsFromOneOperandOrTwo) {

@@ -11,26 +11,33 @@ constexpr Tolerance probabilities{.absolute = 3e-7};
 
 // Runs every part of the vocabulary as its rank would. Returns the loss.
 View cross_entropy(Workbench& bench, View logits, View labels, int64_t parts, bool differentiate,
-                   float scale = 1, const double* loss_scale = nullptr, View weights = {}) {
+                   float scale = 1, const double* loss_scale = nullptr, View weights = {}, float cap = 0) {
   const int64_t targets = logits.rows;
   const Partition ids{logits.cols, parts};
   const View statistics = bench.output(parts * targets, kernel::logit_statistics_width, DType::f32);
   const View loss = bench.filled(1, 1, 2, DType::f64);
   for (int64_t part = 0; part < parts; ++part) {
-    bench.launch(kernel::LogitStatistics{logits.col_range(ids[part]), ids[part].begin, labels,
-                                         statistics.row_range(Range{part, part + 1}.scaled(targets))});
+    bench.launch(kernel::LogitStatistics{logits.col_range(ids[part]),
+                                         ids[part].begin,
+                                         labels,
+                                         statistics.row_range(Range{part, part + 1}.scaled(targets)),
+                                         {},
+                                         cap});
   }
   for (int64_t part = 0; part < parts; ++part) {
     bench.launch(kernel::CrossEntropy{logits.col_range(ids[part]), ids[part].begin, labels, statistics,
-                                      part == 0 ? loss : View{}, differentiate, scale, loss_scale, weights});
+                                      part == 0 ? loss : View{}, differentiate, scale, loss_scale, weights,
+                                      cap});
   }
   return loss;
 }
 
-Case random_logits(int64_t targets, int64_t ids, int64_t parts, bool differentiate, double spread = 5) {
+Case random_logits(int64_t targets, int64_t ids, int64_t parts, bool differentiate, double spread = 5,
+                   float cap = 0) {
   return [=](Workbench& bench) {
     const View logits = bench.random(targets, ids, spread);
-    cross_entropy(bench, logits, bench.random_indices(targets, {0, ids}), parts, differentiate, 0.75F);
+    cross_entropy(bench, logits, bench.random_indices(targets, {0, ids}), parts, differentiate, 0.75F,
+                  nullptr, {}, cap);
   };
 }
 
@@ -47,6 +54,34 @@ TEST(CrossEntropy, MatchesItsReferenceOnLargeShapesAndLogits) {
   EXPECT_TRUE(matches_in_every_type(random_logits(3, 49153, 1, true), probabilities));
   EXPECT_TRUE(matches_in_every_type(random_logits(601, 67, 2, true), probabilities));
   EXPECT_TRUE(matches_in_every_type(random_logits(9, 131, 3, true, 300), probabilities));
+}
+
+// On CUDA a cap's slope is 1 - tanh², which keeps the error of a tanh near 1: up to four units in the last
+// place, twice.
+TEST(CrossEntropy, MatchesItsReferenceUnderACap) {
+  constexpr Tolerance capped{.absolute = 1e-6};
+  EXPECT_TRUE(matches_in_every_type(random_logits(3, 4099, 1, true, 5, 30), capped));
+  EXPECT_TRUE(matches_in_every_type(random_logits(9, 131, 3, true, 300, 4), capped));
+  EXPECT_TRUE(always_matches_reference(
+      [] {
+        const int64_t parts = any(1, 4);
+        return random_logits(any(0, 12), parts + any(0, 90), parts, any_flag(), 5,
+                             static_cast<float>(any(1, 8)));
+      },
+      capped));
+}
+
+TEST(CrossEntropy, CapsAnInfinityAndPropagatesNan) {
+  EXPECT_TRUE(matches_in_every_type([](Workbench& bench) {
+    const View logits = bench.matrix(1, 3, {-infinity, 1, infinity});
+    cross_entropy(bench, logits, bench.indices({1}), 1, true, 1, nullptr, {}, 2);
+  }));
+  on_reference_and_backends([](Workbench& bench) {
+    const View logits = bench.matrix(1, 3, {2, not_a_number, 1});
+    const View loss = cross_entropy(bench, logits, bench.indices({0}), 1, true, 1, nullptr, {}, 2);
+    EXPECT_TRUE(near(bench.read(loss), {not_a_number}));
+    EXPECT_TRUE(near(bench.read(logits), Values(3, not_a_number)));
+  });
 }
 
 TEST(CrossEntropy, KeepsALongTailBehindOneLikelyId) {
@@ -111,19 +146,21 @@ TEST(CrossEntropy, PropagatesWhatIsNotFinite) {
 
 TEST(CrossEntropy, HasTheRightDerivative) {
   const Values labels{0, 20, 11};
-  EXPECT_TRUE(matches_differences({
-      .inputs = {{3, 21}},
-      .forward =
-          [&](Workbench& bench, const Views& inputs) {
-            return cross_entropy(bench, inputs[0], bench.indices(labels), 1, false);
-          },
-      .backward =
-          [&](Workbench& bench, const Views& inputs, View incoming) {
-            cross_entropy(bench, inputs[0], bench.indices(labels), 2, true,
-                          static_cast<float>(bench.read(incoming)[0]));
-            return inputs;
-          },
-  }));
+  for (const float cap : {0.0F, 0.75F}) {
+    EXPECT_TRUE(matches_differences({
+        .inputs = {{3, 21}},
+        .forward =
+            [&](Workbench& bench, const Views& inputs) {
+              return cross_entropy(bench, inputs[0], bench.indices(labels), 1, false, 1, nullptr, {}, cap);
+            },
+        .backward =
+            [&](Workbench& bench, const Views& inputs, View incoming) {
+              cross_entropy(bench, inputs[0], bench.indices(labels), 2, true,
+                            static_cast<float>(bench.read(incoming)[0]), nullptr, {}, cap);
+              return inputs;
+            },
+    })) << cap;
+  }
 }
 
 // The logits are whole numbers up to `spread`, so a small one makes ties.

@@ -38,6 +38,10 @@ std::vector<double> row_of(const View& view, int64_t row) {
   return {view.row<double>(row), view.row<double>(row) + view.cols};
 }
 
+double whole_root(const kernel::SplitRmsNorm& call, int64_t row) {
+  return std::sqrt(at(call.squares, row) / static_cast<double>(call.whole_width) + call.epsilon);
+}
+
 struct Tangent {
   double value = 0;
   double slope = 0;
@@ -47,6 +51,8 @@ Tangent tangent(kernel::Function function, double x) {
   using std::numbers::pi;
   if (function == kernel::Function::relu) return x <= 0 ? Tangent{0, 0} : Tangent{x, 1};
   if (function == kernel::Function::tanh) return {std::tanh(x), 1 - std::tanh(x) * std::tanh(x)};
+  if (function == kernel::Function::sigmoid) return {sigmoid(x), sigmoid(x) * sigmoid(-x)};
+  if (function == kernel::Function::silu) return {x * sigmoid(x), sigmoid(x) * (1 + x * sigmoid(-x))};
   if (function == kernel::Function::gelu) {
     const double below = std::erfc(-x / std::numbers::sqrt2) / 2;
     return {x * below, below + x * std::exp(-x * x / 2) / std::sqrt(2 * pi)};
@@ -71,7 +77,8 @@ void run(const kernel::RmsNorm& call, DType dtype) {
     for (int64_t start = 0; start < x.cols; start += width) {
       const double root = root_mean_square(&at(x, row, start), width, call.epsilon);
       for (int64_t i = 0; i < width; ++i)
-        at(call.output, row, start + i) = at(x, row, start + i) / root * at(call.weight, 0, i);
+        at(call.output, row, start + i) =
+            at(x, row, start + i) / root * (call.weight_offset + at(call.weight, 0, i));
     }
   }
 }
@@ -85,14 +92,44 @@ void run(const kernel::RmsNormBackward& call) {
       const double root = root_mean_square(x, width, call.epsilon);
       double root_gradient = 0;
       for (int64_t i = 0; i < width; ++i)
-        root_gradient -= incoming[i] * at(call.weight, 0, i) * x[i] / (root * root);
+        root_gradient -= incoming[i] * (call.weight_offset + at(call.weight, 0, i)) * x[i] / (root * root);
       for (int64_t i = 0; i < width; ++i) {
         double& outgoing = at(call.input_gradient, row, start + i);
-        outgoing = incoming[i] * at(call.weight, 0, i) / root +
+        outgoing = incoming[i] * (call.weight_offset + at(call.weight, 0, i)) / root +
                    root_gradient * x[i] / (root * static_cast<double>(width));
         if (call.carried_gradient.present()) outgoing += at(call.carried_gradient, row, start + i);
         if (call.weight_gradient.present()) at(call.weight_gradient, 0, i) += incoming[i] * x[i] / root;
       }
+    }
+  }
+}
+
+void run(const kernel::RowDot& call) {
+  for (int64_t row = 0; row < call.a.rows; ++row) {
+    double sum = 0;
+    for (int64_t i = 0; i < call.a.cols; ++i)
+      sum += at(call.a, row, i) * at(call.b, row, i) * (call.weight.present() ? at(call.weight, 0, i) : 1);
+    at(call.output, row) = sum;
+  }
+}
+
+void run(const kernel::SplitRmsNorm& call) {
+  for (int64_t row = 0; row < call.input.rows; ++row)
+    for (int64_t i = 0; i < call.input.cols; ++i)
+      at(call.output, row, i) = at(call.input, row, i) / whole_root(call, row) * at(call.weight, 0, i);
+}
+
+void run(const kernel::SplitRmsNormBackward& call) {
+  const kernel::SplitRmsNorm& forward = call.forward;
+  for (int64_t row = 0; row < forward.input.rows; ++row) {
+    const double root = whole_root(forward, row);
+    const double root_gradient = -at(call.dots, row) / (root * root);
+    for (int64_t i = 0; i < forward.input.cols; ++i) {
+      const double x = at(forward.input, row, i);
+      const double incoming = at(call.output_gradient, row, i);
+      at(call.input_gradient, row, i) = incoming * at(forward.weight, 0, i) / root +
+                                        root_gradient * x / (root * static_cast<double>(forward.whole_width));
+      if (call.weight_gradient.present()) at(call.weight_gradient, 0, i) += incoming * x / root;
     }
   }
 }
@@ -112,7 +149,7 @@ void run(const kernel::RopeAngles& call) {
 void run(const kernel::Rope& call) {
   const int64_t half = call.angles.cols / 2;
   for (int64_t row = 0; row < call.heads.rows; ++row) {
-    for (int64_t start = 0; start < call.heads.cols; start += 2 * half) {
+    for (int64_t start = 0; start < call.heads.cols; start += call.head_size) {
       for (int64_t i = 0; i < half; ++i) {
         const double cosine = at(call.angles, row, i);
         const double sine = at(call.angles, row, half + i) * (call.inverse ? -1 : 1);
@@ -125,27 +162,29 @@ void run(const kernel::Rope& call) {
   }
 }
 
-void run(const kernel::SwiGlu& call) {
-  const int64_t width = call.output.cols;
-  for (int64_t row = 0; row < call.output.rows; ++row) {
-    for (int64_t i = 0; i < width; ++i) {
-      const double gate = at(call.gate_up, row, i);
-      at(call.output, row, i) = gate * sigmoid(gate) * at(call.gate_up, row, width + i);
+void run(const kernel::Gate& call) {
+  for (int64_t row = 0; row < call.gate.rows; ++row)
+    for (int64_t i = 0; i < call.gate.cols; ++i)
+      at(call.output, row, i) = tangent(call.function, at(call.gate, row, i)).value * at(call.up, row, i);
+}
+
+void run(const kernel::GateBackward& call) {
+  for (int64_t row = 0; row < call.gate.rows; ++row) {
+    for (int64_t i = 0; i < call.gate.cols; ++i) {
+      const Tangent gate = tangent(call.function, at(call.gate, row, i));
+      const double incoming = at(call.output_gradient, row, i);
+      at(call.gate_gradient, row, i) = incoming * at(call.up, row, i) * gate.slope;
+      at(call.up_gradient, row, i) = incoming * gate.value;
     }
   }
 }
 
-void run(const kernel::SwiGluBackward& call) {
-  const int64_t width = call.output_gradient.cols;
-  for (int64_t row = 0; row < call.gate_up.rows; ++row) {
-    for (int64_t i = 0; i < width; ++i) {
-      const double gate = at(call.gate_up, row, i);
-      const double up = at(call.gate_up, row, width + i);
-      const double incoming = at(call.output_gradient, row, i);
-      at(call.gate_up_gradient, row, i) = incoming * up * sigmoid(gate) * (1 + gate * sigmoid(-gate));
-      at(call.gate_up_gradient, row, width + i) = incoming * gate * sigmoid(gate);
-    }
-  }
+void run(const kernel::Scale& call) {
+  const View& by = call.by;
+  for (int64_t row = 0; row < call.input.rows; ++row)
+    for (int64_t i = 0; i < call.input.cols; ++i)
+      at(call.output, row, i) =
+          at(call.input, row, i) * call.factor * (by.present() ? at(by, row % by.rows, i % by.cols) : 1);
 }
 
 void run(const kernel::LayerNorm& call, DType dtype) {
@@ -154,7 +193,8 @@ void run(const kernel::LayerNorm& call, DType dtype) {
     const std::vector<double> x = centred(row_of(source, row));
     const double root = root_mean_square(x.data(), source.cols, call.epsilon);
     for (int64_t i = 0; i < source.cols; ++i)
-      at(call.output, row, i) = x[i] / root * at(call.weight, 0, i) + at(call.bias, 0, i);
+      at(call.output, row, i) =
+          x[i] / root * at(call.weight, 0, i) + (call.bias.present() ? at(call.bias, 0, i) : 0);
   }
 }
 

@@ -4,16 +4,23 @@
 
 namespace troupe::test::reference {
 
+namespace {
+
+double counted_logit(double logit, double cap) { return cap == 0 ? logit : cap * std::tanh(logit / cap); }
+
+}  // namespace
+
 void run(const kernel::LogitStatistics& call) {
   for (int64_t target = 0; target < call.logits.rows; ++target) {
     const double* logits = call.logits.row<double>(target);
-    const double largest = *std::max_element(logits, logits + call.logits.cols);
+    const double largest = counted_logit(*std::max_element(logits, logits + call.logits.cols), call.cap);
     const int64_t label = checked_index_at(call.labels, target, call.check);
     double sum = 0;
     double label_logit = 0;
     for (int64_t i = 0; i < call.logits.cols; ++i) {
-      sum += std::exp(logits[i] - largest);
-      if (call.first_id + i == label) label_logit = logits[i];
+      const double logit = counted_logit(logits[i], call.cap);
+      sum += std::exp(logit - largest);
+      if (call.first_id + i == label) label_logit = logit;
     }
     at(call.statistics, target, 0) = largest;
     at(call.statistics, target, 1) = sum;
@@ -36,7 +43,9 @@ void run(const kernel::CrossEntropy& call) {
     if (!call.differentiate) continue;
     for (int64_t i = 0; i < call.logits.cols; ++i) {
       const double one_hot = call.first_id + i == index_at(call.labels, target) ? 1 : 0;
-      at(call.logits, target, i) = (std::exp(at(call.logits, target, i)) / sum - one_hot) * scale * weight;
+      double& logit = at(call.logits, target, i);
+      const double slope = call.cap == 0 ? 1 : std::pow(std::cosh(logit / call.cap), -2);
+      logit = (std::exp(counted_logit(logit, call.cap)) / sum - one_hot) * slope * scale * weight;
     }
   }
 }

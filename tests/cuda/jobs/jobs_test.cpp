@@ -207,10 +207,10 @@ TEST_F(CudaJob, AnNcclThatHangsAtItsStartIsLeftWithinTheLinkTestsTime) {
 TEST_F(CudaJob, AKernelThatNeverEndsIsNamedWithItsRank) {
   const Ended ended =
       run(job("llama", {{"num_processes", "2"}, {"kernel_timeout", "3"}, {"max_restarts", "0"}}),
-          {{"TROUPE_STANDIN_HANG", "1:8:swiglu backward"}});
+          {{"TROUPE_STANDIN_HANG", "1:8:gate backward"}});
   EXPECT_EQ(ended.status, 1);
-  EXPECT_TRUE(mentions(ended.messages,
-                       {"in step 2, a kernel hung on rank 1: swiglu backward on the compute stream"}));
+  EXPECT_TRUE(
+      mentions(ended.messages, {"in step 2, a kernel hung on rank 1: gate backward on the compute stream"}));
 }
 
 // After its first few thousand, a stream's kernels are watched in runs, until one has hung.
@@ -220,10 +220,10 @@ TEST_F(CudaJob, ALateHangIsNamedExactlyInTheNextAttempt) {
                        {"max_steps", "60"},
                        {"kernel_timeout", "2"},
                        {"max_restarts", "1"}};
-  const Ended ended = run(job("llama", one_rank), {{"TROUPE_STANDIN_HANG", "0:180:swiglu backward"}});
+  const Ended ended = run(job("llama", one_rank), {{"TROUPE_STANDIN_HANG", "0:180:gate backward"}});
   EXPECT_EQ(ended.status, 1);
   EXPECT_TRUE(mentions(ended.messages,
-                       {"hung on rank 0: one of (", "Restart 1", "hung on rank 0: swiglu backward on"}));
+                       {"hung on rank 0: one of (", "Restart 1", "hung on rank 0: gate backward on"}));
 }
 
 TEST_F(CudaJob, AChosenTransportIsNotLeft) {

@@ -87,18 +87,18 @@ TEST_F(SelfCheck, TakesTheGeneralAttentionIfItsOwnTensorCoreKernelsAreWrong) {
 }
 
 TEST_F(SelfCheck, RefusesAGpuWhosePlainKernelsAreWrong) {
-  ended_ = run(strict_job(), with("swiglu_skipped"));
+  ended_ = run(strict_job(), with("gate_skipped"));
   EXPECT_EQ(ended_.status, 2);
-  EXPECT_TRUE(has_said({"GPU 0 failed its self-check", "swiglu", "--use_cpu"}));
+  EXPECT_TRUE(has_said({"GPU 0 failed its self-check", "its gate gave", "--use_cpu"}));
 
-  ended_ = run_program({"doctor"}, standin(with("swiglu_skipped") | Flags{{"TROUPE_STANDIN_GPUS", "1"}}));
+  ended_ = run_program({"doctor"}, standin(with("gate_skipped") | Flags{{"TROUPE_STANDIN_GPUS", "1"}}));
   EXPECT_EQ(ended_.status, 1);
-  EXPECT_TRUE(mentions(ended_.output, {"failed its self-check", "swiglu"}));
+  EXPECT_TRUE(mentions(ended_.output, {"failed its self-check", "its gate gave"}));
 }
 
 TEST_F(SelfCheck, NamesTheRankOnWhichAPlainKernelHangs) {
   ended_ = run(wide_job({{"num_processes", "2"}, {"kernel_timeout", "3"}, {"max_restarts", "0"}}),
-               with("") | Flags{{"TROUPE_STANDIN_HANG", "1:1:swiglu"}});
+               with("") | Flags{{"TROUPE_STANDIN_HANG", "1:1:gate"}});
   EXPECT_EQ(ended_.status, 1);
   EXPECT_TRUE(has_said({"a kernel hung on rank 1"}));
   EXPECT_FALSE(has_said({"GPU 0 failed"}));

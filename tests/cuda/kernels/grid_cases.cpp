@@ -49,6 +49,20 @@ TEST(CudaNorm, TakesMoreRunsThanItsGridHasTeams) {
   EXPECT_TRUE(matches_reference(norm(2200, 264), {}, 1, Members::first));
 }
 
+TEST(CudaSplitNorm, TakesRowsTooWideForSharedMemoryAndMoreThanItsGridHasTeams) {
+  for (const Shape shape : {Shape{3, 12225}, {2200, 264}}) {
+    const Case run = [tokens = shape.rows, width = shape.cols](Workbench& bench) {
+      const kernel::SplitRmsNorm forward{bench.random(tokens, width), bench.random(1, width),
+                                         bench.output(tokens, 1), 2 * width, 0.01F};
+      bench.launch(kernel::RowDot{forward.input, forward.input, {}, forward.squares});
+      bench.launch(kernel::SplitRmsNormBackward{forward, bench.random(tokens, width, 0.125),
+                                                bench.random(tokens, 1), bench.output(tokens, width),
+                                                bench.random(1, width)});
+    };
+    EXPECT_TRUE(matches_reference(run, {}, 1, Members::first)) << shape.cols;
+  }
+}
+
 TEST(CudaSums, TakeMoreSlabsAndPacksThanTheirGridsHave) {
   EXPECT_TRUE(matches_in_every_type([](Workbench& bench) {
     bench.launch(kernel::ColumnSum{bench.random(33001, 3, 0.01), bench.random(1, 3, 1, DType::f32)});
@@ -123,9 +137,17 @@ std::vector<Values> run_layer(Workbench& bench, const std::function<View(View)>&
   bench.launch(kernel::Activate{kernel::Function::gelu, hidden(), hidden()});
   bench.launch(kernel::ActivateBackward{kernel::Function::gelu_tanh, hidden(), hidden(), hidden()});
   bench.launch(kernel::Blend{hidden(), bench.noise(tokens, 0.1F), 3, hidden(), hidden()});
-  bench.launch(kernel::Rope{hidden(), make(tokens, 32, DType::f32)});
-  bench.launch(kernel::SwiGlu{make(tokens, 2 * width), hidden()});
-  bench.launch(kernel::SwiGluBackward{make(tokens, 2 * width), hidden(), make(tokens, 2 * width)});
+  bench.launch(kernel::Rope{hidden(), make(tokens, 32, DType::f32), 48});
+  bench.launch(kernel::Gate{kernel::Function::silu, hidden(), hidden(), hidden()});
+  bench.launch(
+      kernel::GateBackward{kernel::Function::silu, hidden(), hidden(), hidden(), hidden(), hidden()});
+  bench.launch(kernel::Scale{hidden(), 1.5F, make(1, width), hidden()});
+  bench.launch(kernel::RowDot{hidden(), hidden(), make(1, width), make(tokens, 1)});
+  const kernel::SplitRmsNorm split{hidden(), make(1, width), make(tokens, 1, DType::f32),
+                                   width,    0.25F,          hidden()};
+  bench.launch(split);
+  bench.launch(kernel::SplitRmsNormBackward{split, hidden(), make(tokens, 1, DType::f32), hidden(),
+                                            make(1, width, DType::f32)});
   bench.launch(kernel::ColumnSum{hidden(), make(1, width, DType::f32)});
   const kernel::LogitStatistics logits{hidden(), 0, ids, make(tokens, 3, DType::f32)};
   bench.launch(logits);

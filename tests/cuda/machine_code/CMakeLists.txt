@@ -29,7 +29,7 @@ function(troupe_machine_code name architectures)
   set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}" COMPILE_OPTIONS "${TROUPE_NVCC_OPTIONS}")
 endfunction()
 troupe_machine_code(flash_machine_code "75;80;89;90" flash/forward.cu flash/backward.cu)
-troupe_machine_code(row_machine_code 90 rope.cu norm.cu layer_norm.cu swiglu.cu)
+troupe_machine_code(row_machine_code 90 rope.cu norm.cu layer_norm.cu gate.cu)
 
 add_test(NAME MachineCode COMMAND ${CMAKE_COMMAND} -E env
   PATH=${tools}/cuobjdump/nvidia/cu13/bin:${tools}/nvdisasm/nvidia/cu13/bin:/usr/bin:/bin

@@ -35,7 +35,7 @@ struct BrokenLink {
 // What is wrong with the machine. The names are those of TROUPE_STANDIN_FAULTS.
 enum class Fault {
   tensor_cores_wrong,     // mma takes two rows of b for each other.
-  swiglu_skipped,         // That kernel does nothing.
+  gate_skipped,           // That kernel does nothing.
   cublas_first_wrong,     // The best algorithm for each call leaves out the last term of its sums.
   cublas_first_faults,    // The best one for a call with a bias fails the GPU.
   cublas_wrong,           // All leave out that term.

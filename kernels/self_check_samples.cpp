@@ -1,0 +1,260 @@
+#include "kernels/self_check_samples.hpp"
+
+#include <cstring>
+
+#include "core/buffer.hpp"
+#include "core/error.hpp"
+#include "core/random.hpp"
+#include "kernels/delta_chunks.hpp"
+
+namespace troupe {
+namespace {
+
+using namespace kernel;
+
+constexpr int64_t tokens = 75;
+constexpr int64_t width = 72;
+
+class Samples {
+ public:
+  Samples(View image, View memory, DType dtype) : image_(image), memory_(memory), dtype_(dtype) {
+    add_dense();
+    add_token_kernels();
+    add_loss();
+    add_scores();
+    add_experts();
+    add_delta_net();
+    add_updates();
+    // These are for the general attention, which in half precision takes only the widest heads.
+    add_attention(DType::f32, 24, {.window = 9, .noise = noise()});
+    add_attention(DType::f32, 72, {.causal = false, .window = 9, .scale = 0.5F, .cap = 2});
+    add_attention(dtype, 520, {});
+  }
+
+  const std::vector<KernelSample>& all() const { return samples_; }
+
+ private:
+  void add_dense() {
+    add(ColumnSum{hidden(), floats(1, width)});
+    add(FlagNonFinite{hidden(), doubles(1, 1)});
+    add(Add{floats(1, width), floats(1, width)});
+    add(Copy{floats(tokens, width), hidden()});
+    add(GatherRows{random(9, width), 2, indices(tokens, 13), hidden()});
+    add(ScatterRows{hidden(), indices(tokens, 13), 3, floats(9, width), 2});
+  }
+
+  void add_token_kernels() {
+    const auto weight = [&] { return random(1, width); };
+    add(RmsNorm{hidden(), hidden(), hidden(), weight(), 1e-5F, hidden(), 1});
+    add(RmsNormBackward{hidden(), weight(), 1e-5F, hidden(), hidden(), hidden(), floats(1, width), 1});
+    add(RowDot{hidden(), hidden(), weight(), floats(tokens, 1)});
+    const auto split_norm = [&](View output) {
+      return SplitRmsNorm{hidden(), weight(), positive(tokens, 1), width, 0.25F, output};
+    };
+    add(split_norm(hidden()));
+    add(SplitRmsNormBackward{split_norm({}), hidden(), floats(tokens, 1), hidden(), floats(1, width)});
+    add(LayerNorm{hidden(), hidden(), hidden(), weight(), weight(), 1e-5F, hidden()});
+    add(LayerNormBackward{hidden(), weight(), 1e-5F, hidden(), hidden(), hidden(), floats(1, width),
+                          floats(1, width)});
+    add(RopeAngles{indices(tokens, 100), floats(1, 12), 1.5F, floats(tokens, 24)});
+    add(Rope{hidden(), floats(tokens, 24), 36});
+    add(Gate{Function::silu, hidden(), hidden(), hidden()});
+    add(GateBackward{Function::silu, hidden(), hidden(), hidden(), hidden(), hidden()});
+    add(Scale{hidden(), 1.5F, weight(), hidden()});
+    for (const Function function :
+         {Function::gelu, Function::gelu_tanh, Function::relu, Function::tanh, Function::sigmoid}) {
+      add(Activate{function, hidden(), hidden()});
+      add(ActivateBackward{function, hidden(), hidden(), hidden()});
+    }
+    add(Blend{hidden(), noise(), 5, {}, random(tokens, 2 * width)});
+    add(Blend{random(tokens, 2 * width), noise(), 5, hidden(), hidden()});
+  }
+
+  void add_loss() {
+    const View labels = indices(tokens, width);
+    add(CountPredictions{hidden(), labels, doubles(3, width)});
+    for (const float cap : {0.0F, 0.75F}) {
+      const View logits = hidden();
+      const View statistics = floats(tokens, logit_statistics_width);
+      // The next call's results show this one's.
+      samples_.push_back({LogitStatistics{logits, 0, labels, statistics, {}, cap}});
+      add(CrossEntropy{logits, 0, labels, statistics, doubles(1, 1), true, 20, nullptr, {}, cap});
+    }
+  }
+
+  void add_scores() {
+    constexpr int64_t outputs = 5;
+    const View offsets = View::matrix(object(std::array<int32_t, 4>{0, 4, 70, tokens + 5}), DType::i32, 4, 1);
+    add(PoolRows{hidden(), 2, offsets, floats(3, width)});
+    add(PoolRowsBackward{floats(3, width), 2, offsets, hidden()});
+    const auto scores = [&] { return random(tokens, outputs); };
+    for (const ValueCriterion criterion :
+         {ValueCriterion::squared_error, ValueCriterion::sigmoid_cross_entropy}) {
+      add(ValueLoss{criterion, scores(), positive(tokens, outputs), doubles(1, 1), scores(), 2});
+      add(TallyValues{criterion, scores(), positive(tokens, outputs), doubles(sums_for(criterion), outputs),
+                      doubles(1, 2)});
+    }
+  }
+
+  void add_experts() {
+    constexpr int64_t experts = 5;
+    constexpr int64_t choices = 2;
+    constexpr int64_t slots = tokens * choices;
+    constexpr int64_t features = 16;
+    const auto by_expert = [&] { return random(tokens, experts); };
+    add(Route{{by_expert(), choices}, true, by_expert()});
+    const View counts = make(1, experts, DType::f64, [](RandomKey key) { return 1 + key.uniform(); });
+    add(RouteBackward{{by_expert(), choices}, true, by_expert(), by_expert(), counts, 8});
+    add(TallyRoutes{{by_expert(), choices}, doubles(1, experts), doubles(1, experts)});
+
+    // The later calls take their slots from this one. It leaves some of them unused.
+    const View weights =
+        make(tokens, experts, dtype_, [](RandomKey key) { return std::max(0.0, 2 * key.uniform() - 1); });
+    const View offsets = indices(experts + 1, 1);
+    const View owners = indices(slots, 1);
+    const View places = indices(slots, 1).reshaped(tokens, choices);
+    add(SortRoutes{weights, offsets, owners, places});
+
+    const auto by_slot = [&](int64_t cols) { return random(slots, cols); };
+    add(GroupedMatmul{offsets,
+                      {hidden(), owners},
+                      random(experts * features, width),
+                      true,
+                      by_slot(features),
+                      random(experts, features)});
+    add(GroupedMatmul{
+        offsets, {by_slot(features)}, random(experts * features, width), false, by_slot(width), {}, true});
+    add(GroupedWeightGradient{
+        offsets, slots, {by_slot(features)}, {hidden(), owners}, floats(experts * features, width), true});
+    add(GroupedColumnSum{offsets, by_slot(features), floats(experts, features)});
+    for (const ExpertFunction function :
+         {ExpertFunction::silu, ExpertFunction::gelu_tanh, ExpertFunction::clamped}) {
+      const ExpertGate forward{function, offsets, owners, weights, by_slot(2 * features), by_slot(features)};
+      add(forward);
+      add(ExpertGateBackward{{function, offsets, owners, weights, forward.gate_up},
+                             by_slot(features),
+                             by_slot(2 * features),
+                             by_expert()});
+    }
+    add(SumSlots{by_slot(width), places, hidden()});
+  }
+
+  void add_delta_net() {
+    constexpr int64_t taps = largest_convolution_size;
+    add(CausalConvolution{documents(), hidden(), random(width, taps), hidden()});
+    add(CausalConvolutionBackward{documents(), hidden(), random(width, taps), hidden(), hidden(),
+                                  floats(width, taps)});
+
+    // Keys this small leave outputs that are well above the tolerance.
+    constexpr DeltaHeads heads{.key_heads = 1, .value_heads = 3, .key_size = 8, .value_size = width / 3};
+    const auto keys = [&] { return random(tokens, heads.key_size); };
+    const auto gates = [&](int64_t rows) { return random(rows, heads.value_heads); };
+    const DeltaInputs inputs{heads,         documents(),   keys(),   keys(),  hidden(),
+                             gates(tokens), gates(tokens), gates(1), gates(1)};
+    const int64_t size = delta_workspace_size(heads, tokens, dtype_, true);
+    const View workspace = View::vector(take(size * size_of(DType::f32)).second, DType::f32, size);
+    add(DeltaRule{inputs, hidden(), workspace});
+    add(DeltaRuleBackward{inputs, hidden(), keys(), keys(), hidden(), gates(tokens), gates(tokens),
+                          floats(1, heads.value_heads), floats(1, heads.value_heads), workspace});
+  }
+
+  void add_updates() {
+    constexpr int64_t size = 1001;
+    auto* const state = object(UpdateState{.updates = 2});
+    add(SumOfSquares{floats(1, size), doubles(1, 1), doubles(1, 1)});
+    add(PrepareUpdate{object(StepTotals{1, 9}), state, 2, 0.5, 0.9, 0.99});
+    const auto target = [&] {
+      return UpdateTarget{state,
+                          floats(1, size),
+                          floats(1, size),
+                          {100, 700},
+                          0.1,
+                          dtype_ == DType::f32 ? View{} : random(1, size)};
+    };
+    add(Sgd{target()});
+    add(AdamW{target(), floats(1, size), positive(1, size), 0.9, 0.99, 1e-3});
+  }
+
+  void add_attention(DType dtype, int64_t head_size, AttentionPattern pattern) {
+    const auto heads = [&](int64_t count) { return random(tokens, count * head_size, dtype); };
+    pattern.offsets = documents();
+    pattern.head_size = head_size;
+    pattern.group_size = 2;
+    const auto sinks = [&] { return pattern.cap > 0 ? floats(1, 2) : View{}; };
+    const Attention forward{pattern, heads(2), heads(1), heads(1), heads(2), floats(tokens, 2), sinks()};
+    add(forward, dtype);
+    add(AttentionBackward{forward, heads(2), heads(2), heads(1), heads(1),
+                          View::matrix(take(tokens * 2 * sizeof(float)).second, DType::f32, tokens, 2),
+                          sinks()},
+        dtype);
+  }
+
+  // The call is judged by the matrices that were made since the one before.
+  void add(const KernelCall& call, std::optional<DType> dtype = {}) {
+    samples_.push_back({call, dtype.value_or(dtype_), std::exchange(operands_, {})});
+  }
+
+  // The same bytes of the image and of the memory.
+  std::pair<void*, void*> take(int64_t bytes) {
+    const int64_t start = std::exchange(used_, used_ + round_up(bytes, buffer_alignment));
+    TROUPE_ASSERT(used_ <= kernel_sample_bytes);
+    return {image_.at(start), memory_.at(start)};
+  }
+
+  template <class T>
+  T* object(const T& value) {
+    const auto [in_image, in_memory] = take(sizeof(T));
+    std::memcpy(in_image, &value, sizeof(T));
+    return static_cast<T*>(in_memory);
+  }
+
+  View make(int64_t rows, int64_t cols, DType dtype, const std::function<double(RandomKey)>& draw) {
+    const RandomKey key(used_);
+    const auto [in_image, in_memory] = take(rows * cols * size_of(dtype));
+    const View image = View::matrix(in_image, dtype, rows, cols);
+    for (int64_t i = 0; i < image.size(); ++i) {
+      const auto value = static_cast<float>(draw(key[i]));
+      if (dtype == DType::i32) {
+        image.as<int32_t>()[i] = static_cast<int32_t>(value);
+      } else if (dtype == DType::f64) {
+        image.as<double>()[i] = value;
+      } else {
+        convert(&value, DType::f32, image.at(i), dtype, 1);
+      }
+    }
+    operands_.push_back(image);
+    return View::matrix(in_memory, dtype, rows, cols);
+  }
+
+  View random(int64_t rows, int64_t cols, std::optional<DType> dtype = {}) {
+    return make(rows, cols, dtype.value_or(dtype_), [](RandomKey key) { return 2 * key.uniform() - 1; });
+  }
+  View hidden() { return random(tokens, width); }
+  View floats(int64_t rows, int64_t cols) { return random(rows, cols, DType::f32); }
+  View positive(int64_t rows, int64_t cols) {
+    return make(rows, cols, DType::f32, [](RandomKey key) { return key.uniform(); });
+  }
+  View doubles(int64_t rows, int64_t cols) { return random(rows, cols, DType::f64); }
+  View indices(int64_t count, int64_t limit) {
+    return make(count, 1, DType::i32, [=](RandomKey key) { return static_cast<double>(key.below(limit)); });
+  }
+  View documents() {
+    return View::matrix(object(std::array<int32_t, 5>{0, 4, 4, 74, tokens}), DType::i32, 5, 1);
+  }
+  Noise noise() { return {indices(tokens, 1 << 20), 3, 0.25F}; }
+
+  const View image_;
+  const View memory_;
+  const DType dtype_;
+  int64_t used_ = 0;
+  std::vector<View> operands_;
+  std::vector<KernelSample> samples_;
+};
+
+}  // namespace
+
+std::vector<KernelSample> kernel_samples(View image, View memory, DType dtype) {
+  return Samples(image, memory, dtype).all();
+}
+
+}  // namespace troupe
