@@ -54,6 +54,7 @@ JobRequest on_one_rank(const JobRequest& request, const JobSetup& setup) {
   return changed(request, {{"num_processes", "1"},
                            {"tensor_parallel_size", "1"},
                            {"sequence_parallel_size", "1"},
+                           {"expert_parallel_size", "1"},
                            {"zero_stage", "0"},
                            {"gradient_checkpointing", "false"},
                            {"offload_optimizer_device", "none"},
@@ -79,7 +80,8 @@ std::optional<std::string> objection_to(const Model& model, const std::vector<Jo
   }
   const int64_t copies = std::ssize(runs) * (runs[0].settings.max_steps + 1) + 1;
   const double needed = static_cast<double>(copies) *
-                        static_cast<double>(parameters_of(model).trained_count() * size_of(DType::f32));
+                            static_cast<double>(parameters_of(model).trained_count() * size_of(DType::f32)) +
+                        static_cast<double>(std::ssize(runs) * inputs.outline(DType::f32).unchanged_bytes());
   if (needed < 0.8 * static_cast<double>(fs::space(work).available)) return std::nullopt;
   return fmt::format("the gradients would fill {}; TMPDIR can name another folder",
                      work.parent_path().string());
@@ -111,7 +113,7 @@ Verdict verify_job(const JobRequest& request, const VerifyOptions& options, JobO
     observer.log().info("If every step overflows, raise --steps or lower initial_scale_power");
 
   Verdict verdict;
-  verdict.layers = verdict.model_layers = inputs.config.layers();
+  verdict.layers = verdict.model_layers = language_config(inputs.config).layers();
   const auto model = [&] { return inputs.cut_to(verdict.layers); };
   while (const std::optional<std::string> objection = objection_to(model(), runs, inputs, work.path())) {
     if (verdict.layers == 1)

@@ -47,7 +47,11 @@ uint64_t PieceWriter::write(const SavedPiece& piece, View values) const {
 }
 
 PieceReader::PieceReader(fs::path folder, std::span<const SavedPiece> pieces) : folder_(std::move(folder)) {
-  for (const SavedPiece& piece : pieces) pieces_.emplace(std::pair(piece.state, piece.tensor), piece);
+  for (const SavedPiece& piece : pieces) {
+    Pieces& of_tensor = pieces_[{piece.state, piece.tensor}];
+    of_tensor.by_first_row.emplace(piece.box.rows.begin, piece);
+    of_tensor.most_rows = std::max(of_tensor.most_rows, piece.box.rows.size());
+  }
 }
 
 const SafetensorsFile& PieceReader::file_of(const SavedPiece& piece) {
@@ -55,8 +59,12 @@ const SafetensorsFile& PieceReader::file_of(const SavedPiece& piece) {
 }
 
 void PieceReader::verify(const std::function<void(int64_t, int64_t)>& on_progress) {
+  std::vector<std::reference_wrapper<const SavedPiece>> all;
+  for (const auto& [key, of_tensor] : pieces_) {
+    for (const auto& [row, piece] : of_tensor.by_first_row) all.emplace_back(piece);
+  }
   int64_t total = 0;
-  for (const auto& [key, piece] : pieces_) {
+  for (const SavedPiece& piece : all) {
     // The buffer below is sized by the manifest, so the file has to bear that out first.
     const SafetensorsFile& file = file_of(piece);
     if (file.info(name_of(piece)).shape != shape_of(piece))
@@ -66,7 +74,7 @@ void PieceReader::verify(const std::function<void(int64_t, int64_t)>& on_progres
   }
   int64_t done = 0;
   std::vector<float> buffer;
-  for (const auto& [key, piece] : pieces_) {
+  for (const SavedPiece& piece : all) {
     buffer.resize(std::max<size_t>(buffer.size(), piece.box.size()));
     const View values = View::vector(buffer.data(), DType::f32, piece.box.size());
     const SafetensorsFile& file = file_of(piece);
@@ -82,7 +90,9 @@ void PieceReader::read(const std::string& state, const std::string& tensor, cons
   const View rows = to.reshaped(box.rows.size(), box.cols.size());
   int64_t found = 0;
   std::vector<std::byte> buffer;
-  for (auto [entry, end] = pieces_.equal_range({state, tensor}); entry != end; ++entry) {
+  const auto& [pieces, most_rows] = pieces_[{state, tensor}];
+  for (auto entry = pieces.upper_bound(box.rows.begin - most_rows);
+       entry != pieces.end() && entry->first < box.rows.end; ++entry) {
     const SavedPiece& piece = entry->second;
     const Box shared{box.rows.within(piece.box.rows), box.cols.within(piece.box.cols)};
     if (shared.size() == 0) continue;

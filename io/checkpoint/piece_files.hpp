@@ -43,10 +43,16 @@ class PieceReader {
   void read(const std::string& state, const std::string& tensor, const Box& box, View to);
 
  private:
+  // Those of one state of one tensor.
+  struct Pieces {
+    std::multimap<int64_t, SavedPiece> by_first_row;
+    int64_t most_rows = 0;
+  };
+
   const SafetensorsFile& file_of(const SavedPiece& piece);
 
   const std::filesystem::path folder_;
-  std::multimap<std::pair<std::string, std::string>, SavedPiece> pieces_;  // By state and tensor.
+  std::map<std::pair<std::string, std::string>, Pieces> pieces_;  // By state and tensor.
   std::map<int64_t, SafetensorsFile> files_;
 };
 

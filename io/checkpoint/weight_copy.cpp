@@ -11,18 +11,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// `visit` gets each box of each tensor, and memory for it in the tensor's type. Returns the checksum of what
-// it leaves there.
-uint64_t for_each_box(const TensorFiles& files,
-                      const std::function<void(const TensorInfo&, const Box&, View)>& visit) {
+// `visit` gets each box of each tensor that the manifest names, and memory for it in the tensor's type.
+// Returns the checksum of what it leaves there.
+uint64_t for_each_box(const TensorFiles& files, const Manifest& manifest,
+                      const std::function<void(const std::string& name, const Box&, View)>& visit) {
   uint64_t checksum = 0;
   std::vector<float> buffer;
-  for (const std::string& name : files.names()) {
+  for (const auto& [name, shape] : manifest.shapes) {
     const TensorInfo& tensor = files.info(name);
     for (const Box& box : row_blocks(tensor)) {
       buffer.resize(box.size());
       const View values = View::vector(buffer.data(), tensor.dtype, box.size());
-      visit(tensor, box, values);
+      visit(name, box, values);
       checksum = checksum_of(values, checksum);
     }
   }
@@ -45,25 +45,25 @@ void copy_weights(const fs::path& checkpoint, const Manifest& manifest, const fs
   PieceReader pieces(checkpoint, manifest.pieces);
   std::optional<TensorFiles> whole;
   if (manifest.only_model) whole.emplace(checkpoint);
-  const auto has_shape = [&](const TensorInfo& tensor) {
-    if (whole) return whole->info(tensor.name).shape == tensor.shape;
-    return manifest.shapes.contains(tensor.name) && manifest.shapes.at(tensor.name) == tensor.shape;
-  };
-
   const TensorFiles target(model, TensorFiles::Access::write);
-  const uint64_t written = for_each_box(target, [&](const TensorInfo& tensor, const Box& box, View values) {
-    if (!has_shape(tensor))
-      throw InputError("{} has no {} of the model's shape", checkpoint.string(), tensor.name);
-    whole ? whole->read(tensor.name, box, values) : pieces.read(weights_state, tensor.name, box, values);
-    check_range(tensor, values);
-    target.write(tensor.name, box, values);
-  });
+  for (const auto& [name, shape] : manifest.shapes) {
+    if (!target.contains(name) || target.info(name).shape != shape ||
+        (whole && whole->info(name).shape != shape))
+      throw InputError("{} has no {} of the model's shape", checkpoint.string(), name);
+  }
+
+  const uint64_t written =
+      for_each_box(target, manifest, [&](const std::string& name, const Box& box, View values) {
+        whole ? whole->read(name, box, values) : pieces.read(weights_state, name, box, values);
+        check_range(target.info(name), values);
+        target.write(name, box, values);
+      });
   target.sync();
 
   const TensorFiles result(model);
-  const uint64_t found = for_each_box(result, [&](const TensorInfo& tensor, const Box& box, View values) {
-    result.read(tensor.name, box, values);
-  });
+  const uint64_t found = for_each_box(
+      result, manifest,
+      [&](const std::string& name, const Box& box, View values) { result.read(name, box, values); });
   if (found != written)
     throw RunError("the weights in {} are not those that were written; check the disk", model.string());
 }

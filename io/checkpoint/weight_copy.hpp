@@ -6,8 +6,9 @@
 
 namespace troupe {
 
-// Fills each tensor that is laid out in `model` from the checkpoint's of that name, and reads it back. Throws
-// InputError if the checkpoint lacks one or it does not fit, and RunError if the disk fails.
+// Writes each of the checkpoint's tensors into those laid out in `model`, and reads it back. The model's
+// other tensors stay as they are. Throws InputError if one has no place or does not fit, and RunError if the
+// disk fails.
 void copy_weights(const std::filesystem::path& checkpoint, const Manifest& manifest,
                   const std::filesystem::path& model);
 

@@ -32,7 +32,7 @@ constexpr Kind adapter_kind{"adapter_name_or_path", "an adapter in PEFT's format
 constexpr const char* pickled_adapter_name = "adapter_model.bin";
 
 // Of the named chat templates, transformers picks only tool_use by itself. troupe needs no vocabulary beside
-// tokenizer.json, but other programs load the saved model by them.
+// tokenizer.json, but other programs load the saved model by them, and by its processor's files.
 constexpr std::array optional_names{"generation_config.json",
                                     "tokenizer.json",
                                     "tokenizer_config.json",
@@ -46,7 +46,10 @@ constexpr std::array optional_names{"generation_config.json",
                                     "vocab.txt",
                                     "tokenizer.model",
                                     "tokenizer.model.v3",
-                                    "tekken.json"};
+                                    "tekken.json",
+                                    "preprocessor_config.json",
+                                    "processor_config.json",
+                                    "video_preprocessor_config.json"};
 
 bool is_name_part(const std::string& part) {
   const auto has = [&](const char* piece) { return part.find(piece) != std::string::npos; };

@@ -24,19 +24,18 @@ File open_existing(const std::filesystem::path& path, SafetensorsFile::Access ac
 
 // The elements in one row of the tensor, once the box is known to lie inside it.
 int64_t checked_width(const File& file, const TensorInfo& info, const Box& box) {
-  const std::vector<int64_t>& shape = info.shape;
-  if (shape.size() > 2) {
-    throw InputError("{} in {} has shape [{}], where a vector or a matrix is needed", info.name,
-                     file.path().string(), fmt::join(shape, ", "));
-  }
-  const int64_t rows = shape.size() == 2 ? shape.front() : 1;
-  const int64_t cols = shape.empty() ? 1 : shape.back();
-  if (box.rows.within({0, rows}) != box.rows || box.cols.within({0, cols}) != box.cols) {
+  const auto [rows, cols] = info.whole();
+  if (box.rows.within(rows) != box.rows || box.cols.within(cols) != box.cols) {
     throw InputError("{} in {} has shape [{}], which lacks rows [{}, {}) and columns [{}, {})", info.name,
-                     file.path().string(), fmt::join(shape, ", "), box.rows.begin, box.rows.end,
+                     file.path().string(), fmt::join(info.shape, ", "), box.rows.begin, box.rows.end,
                      box.cols.begin, box.cols.end);
   }
-  return cols;
+  return cols.size();
+}
+
+int64_t checked_place(const StoredTensor& tensor, int64_t offset, int64_t bytes) {
+  TROUPE_ASSERT(offset >= 0 && offset + bytes <= tensor.place.size());
+  return tensor.place.begin + offset;
 }
 
 // Calls move(offset, memory, staged) for each run of the box that is contiguous in the file. `staged` has
@@ -69,11 +68,11 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, Access acces
 SafetensorsFile::SafetensorsFile(File file)
     : file_(std::move(file)), header_(read_safetensors_header(file_)) {}
 
-void SafetensorsFile::create(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-                             const std::map<std::string, std::string>& metadata) {
+void SafetensorsFile::create_raw(const std::filesystem::path& path, const std::vector<RawTensor>& tensors,
+                                 const std::map<std::string, std::string>& metadata) {
   const std::string header = encode_safetensors_header(tensors, metadata);
   int64_t bytes = std::ssize(header);
-  for (const TensorInfo& tensor : tensors) bytes += tensor.bytes();
+  for (const RawTensor& tensor : tensors) bytes += tensor.bytes;
 
   // Unlinked rather than emptied: the old file may be open, or be a link into the hub's cache.
   ::unlink(path.c_str());
@@ -108,14 +107,28 @@ void SafetensorsFile::write(const std::string& name, const Box& box, View from) 
   });
 }
 
-const StoredTensor& SafetensorsFile::stored(const std::string& name) const {
+void SafetensorsFile::read_bytes(const std::string& name, int64_t offset, std::span<std::byte> to) const {
+  file_.read(checked_place(any_stored(name), offset, std::ssize(to)), to.data(), std::ssize(to));
+}
+
+void SafetensorsFile::write_bytes(const std::string& name, int64_t offset,
+                                  std::span<const std::byte> from) const {
+  file_.write(checked_place(any_stored(name), offset, std::ssize(from)), from.data(), std::ssize(from));
+}
+
+const StoredTensor& SafetensorsFile::any_stored(const std::string& name) const {
   const auto found = header_.tensors.find(name);
   if (found == header_.tensors.end()) throw InputError("{} has no tensor {}", path().string(), name);
-  if (!found->second.convertible) {
-    throw InputError("{} in {} is stored as {}; use an unquantised model, stored as F32, BF16 or F16", name,
-                     path().string(), found->second.type);
-  }
   return found->second;
+}
+
+const StoredTensor& SafetensorsFile::stored(const std::string& name) const {
+  const StoredTensor& tensor = any_stored(name);
+  if (!tensor.convertible) {
+    throw InputError("{} in {} is stored as {}; use an unquantised model, stored as F32, BF16 or F16", name,
+                     path().string(), tensor.type);
+  }
+  return tensor;
 }
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,11 @@ class SafetensorsFile {
   // Replaces the file with one whose tensors are zero and whose space is reserved. Throws RunError, and
   // leaves no file, if the disk is too full.
   static void create(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-                     const std::map<std::string, std::string>& metadata = {});
+                     const std::map<std::string, std::string>& metadata = {}) {
+    create_raw(path, as_raw(tensors), metadata);
+  }
+  static void create_raw(const std::filesystem::path& path, const std::vector<RawTensor>& tensors,
+                         const std::map<std::string, std::string>& metadata = {});
 
   const File& file() const { return file_; }
   const std::filesystem::path& path() const { return file_.path(); }
@@ -38,13 +43,19 @@ class SafetensorsFile {
   const TensorInfo& info(const std::string& name) const { return stored(name).info; }
 
   // Both take contiguous host memory with the box's size, and convert between its type and the file's. They
-  // throw InputError if the tensor has more than two dimensions, or the box reaches outside it.
+  // throw InputError if the box reaches outside the tensor.
   void read(const std::string& name, const Box& box, View to) const;
   void write(const std::string& name, const Box& box, View from) const;
+
+  // For a tensor of any type. An offset counts from the tensor's first byte.
+  RawTensor raw(const std::string& name) const { return any_stored(name).raw(); }
+  void read_bytes(const std::string& name, int64_t offset, std::span<std::byte> to) const;
+  void write_bytes(const std::string& name, int64_t offset, std::span<const std::byte> from) const;
 
   void sync() const { file_.sync(); }
 
  private:
+  const StoredTensor& any_stored(const std::string& name) const;
   const StoredTensor& stored(const std::string& name) const;
 
   File file_;

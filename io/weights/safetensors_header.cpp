@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -150,6 +151,14 @@ std::string_view spelling_of(DType dtype) {
   return found->first;
 }
 
+// The first number in a type's name, as in "BF16" and "F8_E4M3". "BOOL" has none.
+int bits_of(std::string_view type) {
+  int bits = 8;
+  type.remove_prefix(std::min(type.find_first_of("123456789"), type.size()));
+  std::from_chars(type.begin(), type.end(), bits);
+  return bits;
+}
+
 }  // namespace
 
 int64_t TensorInfo::bytes() const {
@@ -158,15 +167,27 @@ int64_t TensorInfo::bytes() const {
   return *product;
 }
 
+Box TensorInfo::whole() const {
+  const int64_t width = shape.empty() ? 1 : shape.back();
+  return {{0, width == 0 ? 0 : bytes() / size_of(dtype) / width}, {0, width}};
+}
+
+std::vector<RawTensor> as_raw(const std::vector<TensorInfo>& tensors) {
+  std::vector<RawTensor> raw;
+  raw.reserve(tensors.size());
+  for (const TensorInfo& tensor : tensors)
+    raw.push_back({tensor.name, std::string(spelling_of(tensor.dtype)), tensor.shape, tensor.bytes()});
+  return raw;
+}
+
 std::vector<Box> row_blocks(const TensorInfo& tensor) {
   constexpr int64_t elements_at_once = 1 << 20;
   if (tensor.bytes() == 0) return {};
-  const int64_t width = tensor.shape.empty() ? 1 : tensor.shape.back();
-  const Range rows{0, tensor.bytes() / size_of(tensor.dtype) / width};
-  const int64_t height = std::max<int64_t>(1, elements_at_once / width);
+  const auto [rows, cols] = tensor.whole();
+  const int64_t height = std::max<int64_t>(1, elements_at_once / cols.size());
   std::vector<Box> blocks;
   for (Range next{0, height}; next.begin < rows.end; next = next.shifted(height))
-    blocks.push_back({next.within(rows), {0, width}});
+    blocks.push_back({next.within(rows), cols});
   return blocks;
 }
 
@@ -188,24 +209,26 @@ SafetensorsHeader read_safetensors_header(const File& file) {
   return header;
 }
 
-std::string encode_safetensors_header(std::vector<TensorInfo> tensors,
+std::string encode_safetensors_header(std::vector<RawTensor> tensors,
                                       const std::map<std::string, std::string>& metadata) {
   // Wider types first, after a padded header: every element is then aligned for readers that map the file.
-  std::stable_sort(tensors.begin(), tensors.end(), [](const TensorInfo& left, const TensorInfo& right) {
-    return size_of(left.dtype) > size_of(right.dtype);
+  std::stable_sort(tensors.begin(), tensors.end(), [](const RawTensor& left, const RawTensor& right) {
+    return bits_of(left.type) > bits_of(right.type);
   });
   Entries entries = Entries::object();
   if (!metadata.empty()) entries[metadata_key] = metadata;
   int64_t next = 0;
-  for (const TensorInfo& tensor : tensors) {
+  for (const RawTensor& tensor : tensors) {
     TROUPE_ASSERT(tensor.name != metadata_key && !entries.contains(tensor.name));
-    const int64_t begin = std::exchange(next, next + tensor.bytes());
-    entries[tensor.name] = {
-        {"dtype", spelling_of(tensor.dtype)}, {"shape", tensor.shape}, {"data_offsets", {begin, next}}};
+    const int64_t begin = std::exchange(next, next + tensor.bytes);
+    entries[tensor.name] = {{"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {begin, next}}};
   }
   std::string text = entries.dump();
   const int64_t length = round_up(std::ssize(text), length_bytes);
-  TROUPE_ASSERT(length <= largest_safetensors_header);
+  if (length > largest_safetensors_header) {
+    throw InputError("{} tensors need a safetensors header of {} bytes, and the limit is {}", tensors.size(),
+                     length, largest_safetensors_header);
+  }
   text.resize(length, ' ');
   const auto prefix = std::bit_cast<std::array<char, length_bytes>>(length);
   return std::string(prefix.begin(), prefix.end()) + text;

@@ -22,7 +22,20 @@ struct TensorInfo {
   std::vector<int64_t> shape;
 
   int64_t bytes() const;
+  // All of the tensor. A box takes the last dimension as columns, and all the others together as rows.
+  Box whole() const;
 };
+
+// A tensor of any type, known only as bytes.
+struct RawTensor {
+  std::string name;
+  std::string type;  // As the file spells it.
+  std::vector<int64_t> shape;
+  int64_t bytes = 0;
+};
+
+// The types must be f32, bf16 or f16.
+std::vector<RawTensor> as_raw(const std::vector<TensorInfo>& tensors);
 
 // A tensor in pieces of whole rows, each small enough to hold in memory.
 std::vector<Box> row_blocks(const TensorInfo& tensor);
@@ -32,6 +45,8 @@ struct StoredTensor {
   std::string type;          // As the file spells it: "BF16", "I64" and so on.
   bool convertible = false;  // The type is f32, bf16 or f16.
   Range place;               // Bytes from the start of the file.
+
+  RawTensor raw() const { return {info.name, type, info.shape, place.size()}; }
 };
 
 struct SafetensorsHeader {
@@ -42,8 +57,8 @@ struct SafetensorsHeader {
 // Throws InputError unless the tensors fill the rest of the file exactly.
 SafetensorsHeader read_safetensors_header(const File& file);
 
-// The bytes that precede the tensors' contents. The tensors have distinct names, and types that convert.
-std::string encode_safetensors_header(std::vector<TensorInfo> tensors,
+// The bytes that precede the tensors' contents. The tensors have distinct names.
+std::string encode_safetensors_header(std::vector<RawTensor> tensors,
                                       const std::map<std::string, std::string>& metadata);
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "io/weights/shard_index.hpp"
+#include "io/weights/tensor_names.hpp"
 
 namespace troupe {
 namespace {
@@ -27,17 +28,16 @@ bool is_listed(const fs::path& path) {
 }
 
 // In order, and a tensor larger than the limit gets a shard to itself.
-std::vector<std::vector<TensorInfo>> split_into_shards(const std::vector<TensorInfo>& tensors,
-                                                       int64_t limit) {
-  std::vector<std::vector<TensorInfo>> shards(1);
+std::vector<std::vector<RawTensor>> split_into_shards(const std::vector<RawTensor>& tensors, int64_t limit) {
+  std::vector<std::vector<RawTensor>> shards(1);
   int64_t filled = 0;
-  for (const TensorInfo& tensor : tensors) {
-    if (!shards.back().empty() && filled + tensor.bytes() > limit) {
+  for (const RawTensor& tensor : tensors) {
+    if (!shards.back().empty() && filled + tensor.bytes > limit) {
       shards.emplace_back();
       filled = 0;
     }
     shards.back().push_back(tensor);
-    filled += tensor.bytes();
+    filled += tensor.bytes;
   }
   return shards;
 }
@@ -63,17 +63,17 @@ void clear_weight_files(const fs::path& folder) {
 // transformers 4 refuses a file that does not name its framework.
 std::map<std::string, std::string> framework_metadata() { return {{"format", "pt"}}; }
 
-void create_shards(const fs::path& folder, const std::vector<std::vector<TensorInfo>>& shards,
+void create_shards(const fs::path& folder, const std::vector<std::vector<RawTensor>>& shards,
                    const std::map<std::string, std::string>& metadata) {
   ShardIndex index;
   int64_t total_bytes = 0;
   for (size_t shard = 0; shard < shards.size(); ++shard) {
     const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", shard + 1, shards.size());
-    SafetensorsFile::create(folder / name, shards[shard], metadata);
-    for (const TensorInfo& tensor : shards[shard]) {
+    SafetensorsFile::create_raw(folder / name, shards[shard], metadata);
+    for (const RawTensor& tensor : shards[shard]) {
       const bool is_new = index.shard_of.emplace(tensor.name, name).second;
       TROUPE_ASSERT(is_new);
-      total_bytes += tensor.bytes();
+      total_bytes += tensor.bytes;
     }
   }
   index.write(folder / shard_index_name, total_bytes);
@@ -120,13 +120,19 @@ struct TensorFiles::Contents {
     }
   }
 
-  const SafetensorsFile& holder_of(const std::string& tensor) const {
+  auto find(const std::string& tensor) const {
     const auto found = holders.find(tensor);
+    return found != holders.end() ? found : holders.find(older_name(tensor));
+  }
+
+  // The tensor's name as it is stored, and its file.
+  const std::pair<const std::string, const SafetensorsFile*>& holder_of(const std::string& tensor) const {
+    const auto found = find(tensor);
     if (found == holders.end()) {
       throw InputError("the weights in {} lack {}; check that config.json belongs to them", folder.string(),
                        tensor);
     }
-    return *found->second;
+    return *found;
   }
 };
 
@@ -163,14 +169,14 @@ std::string TensorFiles::metadata(const std::string& key) const {
   return "";
 }
 
-void TensorFiles::create(const fs::path& folder, const std::vector<TensorInfo>& tensors,
-                         int64_t largest_file) {
+void TensorFiles::create_raw(const fs::path& folder, const std::vector<RawTensor>& tensors,
+                             int64_t largest_file) {
   const std::map<std::string, std::string> metadata = framework_metadata();
   const auto shards = split_into_shards(tensors, largest_file);
   clear_weight_files(folder);
   try {
     if (shards.size() == 1) {
-      SafetensorsFile::create(folder / single_weights_name, tensors, metadata);
+      SafetensorsFile::create_raw(folder / single_weights_name, tensors, metadata);
     } else {
       create_shards(folder, shards, metadata);
     }
@@ -187,6 +193,8 @@ void TensorFiles::create_adapter(const fs::path& folder, const std::vector<Tenso
   SafetensorsFile::create(folder / adapter_weights_name, tensors, metadata);
 }
 
+const fs::path& TensorFiles::folder() const { return contents_->folder; }
+
 std::vector<std::string> TensorFiles::names() const {
   std::vector<std::string> names;
   names.reserve(contents_->holders.size());
@@ -194,18 +202,39 @@ std::vector<std::string> TensorFiles::names() const {
   return names;
 }
 
-bool TensorFiles::contains(const std::string& name) const { return contents_->holders.contains(name); }
+bool TensorFiles::contains(const std::string& name) const {
+  return contents_->find(name) != contents_->holders.end();
+}
 
 const TensorInfo& TensorFiles::info(const std::string& name) const {
-  return contents_->holder_of(name).info(name);
+  const auto& [stored, file] = contents_->holder_of(name);
+  return file->info(stored);
 }
 
 void TensorFiles::read(const std::string& name, const Box& box, View to) const {
-  contents_->holder_of(name).read(name, box, to);
+  const auto& [stored, file] = contents_->holder_of(name);
+  file->read(stored, box, to);
 }
 
 void TensorFiles::write(const std::string& name, const Box& box, View from) const {
-  contents_->holder_of(name).write(name, box, from);
+  const auto& [stored, file] = contents_->holder_of(name);
+  file->write(stored, box, from);
+}
+
+RawTensor TensorFiles::raw(const std::string& name) const {
+  const auto& [stored, file] = contents_->holder_of(name);
+  return file->raw(stored);
+}
+
+void TensorFiles::read_bytes(const std::string& name, int64_t offset, std::span<std::byte> to) const {
+  const auto& [stored, file] = contents_->holder_of(name);
+  file->read_bytes(stored, offset, to);
+}
+
+void TensorFiles::write_bytes(const std::string& name, int64_t offset,
+                              std::span<const std::byte> from) const {
+  const auto& [stored, file] = contents_->holder_of(name);
+  file->write_bytes(stored, offset, from);
 }
 
 void TensorFiles::sync() const {

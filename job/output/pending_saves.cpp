@@ -34,12 +34,20 @@ bool PendingSaves::begin(const control::Saving& saving, History& history) {
                            !history.ends_with_evaluation();
   attempt(saving.save, [&](const fs::path& folder) {
     fs::create_directories(folder);
-    saving.save.only_model ? job_.outline().lay_out(folder) : job_.outline().keep_in(folder);
+    saving.save.only_model ? job_.outline().lay_out(folder)
+                           : job_.outline().keep_in(folder, folder_before(saving.save));
     write_file(folder / job_file_name, job_file_text(job_.setup()));
   });
   const bool is_laid_out = save.error.empty();
   if (!save.awaits_evaluation) record(saving.save, history);
   return is_laid_out;
+}
+
+fs::path PendingSaves::folder_before(const SaveId& id) const {
+  for (const auto& [other, save] : saves_) {
+    if (other.step < id.step && save.manifest) return folder_ / other.text();
+  }
+  return checkpoints_.folder_with_log();
 }
 
 // A stop's full checkpoint takes in the model of the same step, so that goes first.

@@ -35,6 +35,8 @@ class PendingSaves {
     std::string error;  // Why it will not become a checkpoint.
   };
 
+  // An earlier save's folder, which may not be a checkpoint yet. Empty if there is none.
+  std::filesystem::path folder_before(const SaveId& id) const;
   void record(const SaveId& id, History& history);
   // Failing to write ends the job with a RunError, unless the folder has vanished or the final model comes
   // next.

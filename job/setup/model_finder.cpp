@@ -6,6 +6,7 @@
 #include "io/checkpoint/piece_files.hpp"
 #include "io/checkpoint/weight_copy.hpp"
 #include "io/input_file.hpp"
+#include "io/weights/tensor_names.hpp"
 #include "job/job_request.hpp"
 #include "job/output/output_folder.hpp"
 #include "model/families/families.hpp"
@@ -77,7 +78,7 @@ void export_checkpoint(const fs::path& checkpoint, const fs::path& target, JobOb
   config_folder_of(checkpoint);
   const ModelOutline outline = ModelOutline::read(checkpoint);
   std::map<std::string, std::vector<int64_t>> shapes;
-  for (const TensorInfo& tensor : outline.tensors) shapes[tensor.name] = tensor.shape;
+  for (const TensorInfo& tensor : outline.tensors) shapes[current_name(tensor.name)] = tensor.shape;
   if (shapes != manifest.shapes)
     throw InputError("{} lists other tensors than the manifest; use another checkpoint",
                      ModelOutline::folder_in(checkpoint).string());

@@ -34,14 +34,15 @@ class Merger {
   void write(const Parameter& parameter, const TensorInfo& tensor, const TensorFiles& files) {
     const std::string name(plain_name(tensor.name));
     const bool is_adapted = parameter.is_linear() && adapter_.adapted.contains(module_of(name));
+    const DType dtype = files.info(name).dtype;
+    const float limit = dtype == DType::f16 ? 65504 : std::numeric_limits<float>::max();
     for (const Box& block : row_blocks(tensor)) {
       const Matrix rows(weights_, tensor.name, block);
       if (is_adapted)
         add_branch(module_of(name), parameter.role == Parameter::Role::transposed_linear, block, rows.view);
-      const float limit = files.info(name).dtype == DType::f16 ? 65504 : std::numeric_limits<float>::max();
       if (!std::ranges::all_of(rows.values, [&](float value) { return std::abs(value) <= limit; })) {
         throw InputError("the merged {} is not finite in {}; check the adapter, or use save_dtype float32",
-                         name, name_of(files.info(name).dtype));
+                         name, name_of(dtype));
       }
       files.write(name, block, rows.view);
     }
@@ -81,7 +82,7 @@ void merge_adapter(const MergeRequest& request, const std::filesystem::path& fol
   const Parameters adapted = parameters_of(make_model(config, adapter));
   StartingWeights weights(config, adapted, request.sources);
   const auto [fresh, unused] =
-      weights.check({.vocabulary = config.size("vocab_size") != base.size("vocab_size")});
+      weights.check({.vocabulary = vocabulary_size_of(config) != vocabulary_size_of(base)});
   if (!request.allow_unused_weights) refuse_unused(unused, base, request.sources.model);
   if (!request.allow_other_base && !peft.base_fingerprint.empty())
     peft.check_base(fingerprint_of(TensorFiles(request.sources.model)), request.model_name);
@@ -98,9 +99,12 @@ void merge_adapter(const MergeRequest& request, const std::filesystem::path& fol
 
   const TensorFiles files(folder, TensorFiles::Access::write);
   Merger merger(weights, adapter, request.threads);
+  std::set<std::string_view> written;
   for (const Parameter& parameter : adapted.all) {
     if (parameter.is_factor()) continue;
-    for (const Piece& piece : parameter.pieces) merger.write(parameter, piece.tensor, files);
+    for (const Piece& piece : parameter.pieces) {
+      if (written.insert(piece.tensor.name).second) merger.write(parameter, piece.tensor, files);
+    }
   }
   files.sync();
 }

@@ -1,77 +1,37 @@
 #include "model/weights/peft.hpp"
 
 #include <fmt/format.h>
-#include <pcre2.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <memory>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
 
 #include "core/error.hpp"
 #include "io/weights/shard_index.hpp"
-#include "model/families/config_fields.hpp"
+#include "io/weights/tensor_names.hpp"
+#include "model/families/classifier.hpp"
 #include "model/families/families.hpp"
+#include "model/weights/module_pattern.hpp"
+#include "model/weights/stored_names.hpp"
+#include "model/weights/unchanged_tensors.hpp"
 
 namespace troupe {
 namespace {
 
-// A regular expression for whole module names. PCRE2 reads it as PEFT's Python does, and can bound its work.
-// Both calls throw InputError: for bad syntax, and for a match that takes too many steps.
-class ModulePattern {
- public:
-  explicit ModulePattern(std::string source);
-
-  bool matches(const std::string& module) const;
-
- private:
-  [[noreturn]] void refuse(int code) const;
-
-  std::string source_;
-  std::shared_ptr<const pcre2_real_code_8> code_;
-};
-
-constexpr int most_match_steps = 100'000;
-
-PCRE2_SPTR bytes_of(const std::string& text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
-
-ModulePattern::ModulePattern(std::string source) : source_(std::move(source)) {
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  pcre2_code* code = pcre2_compile(bytes_of(source_), source_.size(), PCRE2_ANCHORED | PCRE2_ENDANCHORED,
-                                   &error, &offset, nullptr);
-  if (code == nullptr) refuse(error);
-  code_.reset(code, pcre2_code_free);
-}
-
-bool ModulePattern::matches(const std::string& module) const {
-  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> limits(
-      pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  if (!data || !limits) throw std::bad_alloc();
-  pcre2_set_match_limit(limits.get(), most_match_steps);
-  const int result =
-      pcre2_match(code_.get(), bytes_of(module), module.size(), 0, 0, data.get(), limits.get());
-  if (result < 0 && result != PCRE2_ERROR_NOMATCH) refuse(result);
-  return result >= 0;
-}
-
-void ModulePattern::refuse(int code) const {
-  std::array<PCRE2_UCHAR, 256> reason{};
-  pcre2_get_error_message(code, reason.data(), reason.size());
-  throw InputError(
-      "lora_target_modules '{:.200}' is no regular expression that troupe can use ({}); list the modules "
-      "instead",
-      source_, reinterpret_cast<const char*>(reason.data()));
-}
-
 namespace fs = std::filesystem;
 
 using Names = std::vector<std::string>;
+
+bool is_named(std::string_view module, std::string_view name) {
+  return module == name || (module.ends_with(name) && module[module.size() - name.size() - 1] == '.');
+}
+
+// Saving a module saves all that is inside it.
+bool is_within(const std::string& module, const std::string& name) {
+  return ("." + module + ".").find("." + name + ".") != std::string::npos;
+}
 
 // The modules of a model that hold weights. A tied head counts.
 struct Modules {
@@ -83,9 +43,17 @@ struct Modules {
         all.insert(module);
         if (parameter.is_linear()) linear.insert(module);
         if (parameter.role == Parameter::Role::transposed_linear) transposed = true;
-        if (parameter.role == Parameter::Role::vocabulary) vocabulary.insert(module);
-        // PEFT leaves BERT's pooler frozen.
-        if (parameter.optional && module.ends_with("classifier")) head.push_back(module);
+        if (is_embedding_or_head(parameter)) vocabulary.insert(module);
+        if (parameter.is_experts()) routed.insert(module);
+        if (parameter.is_experts() && piece.tensor.shape.size() == 3) stacks.insert(piece.tensor.name);
+        if (parameter.role == Parameter::Role::table &&
+            (is_named(module, "gate") || is_within(module, "router")))
+          routed.insert(module);
+        if (stacked_place_of(piece.tensor.name)) single_experts.insert(module);
+        // PEFT leaves BERT's pooler frozen, and ModernBERT's head.dense and head.norm.
+        if (parameter.optional &&
+            (is_score_layer(module) || module == "pre_classifier" || module == "classifier.dense"))
+          head.push_back(module);
       }
     }
   }
@@ -99,18 +67,12 @@ struct Modules {
   std::set<std::string> all;
   std::set<std::string> linear;
   std::set<std::string> vocabulary;
+  std::set<std::string> routed;          // Experts and routers.
+  std::set<std::string> single_experts;  // Matrices that transformers 5 stacks as it loads them.
+  std::set<std::string> stacks;          // Not modules, but tensors that hold a matrix of every expert.
   Names head;
   bool transposed = false;  // Its linear layers' weights are [inputs, outputs].
 };
-
-bool is_named(const std::string& module, const std::string& name) {
-  return module == name || module.ends_with("." + name);
-}
-
-// Saving a module saves all that is inside it.
-bool is_within(const std::string& module, const std::string& name) {
-  return ("." + module + ".").find("." + name + ".") != std::string::npos;
-}
 
 bool is_pattern(const Names& targets) {
   return targets.size() == 1 && targets[0].find_first_of("*+?|()[\\^$") != std::string::npos;
@@ -120,12 +82,21 @@ double scale_of(double alpha, int64_t rank, bool stabilised) {
   return alpha / (stabilised ? std::sqrt(rank) : static_cast<double>(rank));
 }
 
+[[noreturn]] void refuse_routed(const std::string& target, const std::string& name, const Modules& modules) {
+  throw InputError(
+      "lora_target_modules has {}, which names {}; troupe adapts neither experts nor their routers. Use "
+      "all-linear, "
+      "or name only linear layers ({}), with more of each name if an expert's ends alike",
+      target, name, modules.linear_kinds());
+}
+
 // Returns whether the target names any module.
 template <class Matches>
 bool adapt(Adapter& adapter, const Modules& modules, const std::string& target, Matches matches) {
   bool found = false;
   for (const std::string& module : modules.all) {
     if (!matches(module)) continue;
+    if (modules.routed.contains(module)) refuse_routed(target, module, modules);
     if (!modules.linear.contains(module)) {
       throw InputError(
           "lora_target_modules has {}, which names {}; troupe adapts only the blocks' linear layers ({}), so "
@@ -135,6 +106,8 @@ bool adapt(Adapter& adapter, const Modules& modules, const std::string& target, 
     if (!adapter.saved.contains(module)) adapter.adapted.insert(module);
     found = true;
   }
+  const auto stack = std::ranges::find_if(modules.stacks, matches);
+  if (!found && stack != modules.stacks.end()) refuse_routed(target, *stack, modules);
   return found;
 }
 
@@ -213,6 +186,29 @@ void check_adapter_folder(const fs::path& folder) {
                    adapter_weights_name);
 }
 
+// The end of a name may fit a vision tower's module too, which PEFT would then adapt or expect in the file.
+void name_modules_fully(PeftAdapter& peft) {
+  peft.config = peft.config.with({{"target_modules", peft.adapter.adapted}, {"modules_to_save", nullptr}});
+  peft.save_also({peft.adapter.saved.begin(), peft.adapter.saved.end()});
+}
+
+// PEFT may have adapted layers that troupe leaves unchanged. Without images their B has stayed zero.
+void check_without_effect(const TensorFiles& files, const std::string& tensor) {
+  const auto is_zero = [&](const Box& block) {
+    std::vector<float> values(block.size());
+    files.read(tensor, block, View::vector(values.data(), DType::f32, block.size()));
+    return std::ranges::all_of(values, [](float value) { return value == 0; });
+  };
+  if (tensor.ends_with(".lora_A.weight") ||
+      (tensor.ends_with(".lora_B.weight") && std::ranges::all_of(row_blocks(files.info(tensor)), is_zero)))
+    return;
+  throw InputError(
+      "the adapter in {} has trained {}, and troupe changes only the language model; merge the adapter with "
+      "PEFT, and "
+      "name the result as the model",
+      files.folder().string(), tensor);
+}
+
 }  // namespace
 
 void PeftAdapter::save_also(const std::vector<std::string>& modules) {
@@ -220,8 +216,9 @@ void PeftAdapter::save_also(const std::vector<std::string>& modules) {
   for (const std::string& module : modules) {
     adapter.adapted.erase(module);
     adapter.saved.insert(module);
+    // PEFT always saves RoBERTa's classifier as one module.
     if (std::ranges::none_of(listed, [&](const std::string& name) { return is_within(module, name); }))
-      listed.push_back(module);
+      listed.push_back(module.starts_with("classifier.") ? "classifier" : module);
   }
   if (!listed.empty()) config = config.with({{"modules_to_save", listed}});
 }
@@ -271,6 +268,14 @@ PeftAdapter new_adapter(const Settings& settings, const ModelConfig& model, bool
       throw InputError("lora_modules_to_save has {}, but the model has no such module; it has, for one, {}",
                        name, fmt::join(modules.vocabulary, " and "));
     }
+    for (const std::string& module : named) {
+      if (!modules.single_experts.contains(module)) continue;
+      throw InputError(
+          "lora_modules_to_save has {}, which names {}; an adapter cannot hold this model's experts, so "
+          "leave them out, "
+          "or train without use_peft",
+          name, module);
+    }
     peft.save_also(named);
   }
   const Names& targets =
@@ -281,6 +286,7 @@ PeftAdapter new_adapter(const Settings& settings, const ModelConfig& model, bool
     throw InputError("lora_target_modules {} leaves no layer to adapt; use all-linear, or some of {}",
                      fmt::join(targets, ", "), modules.linear_kinds());
   }
+  if (family_of(model).is_wrapper) name_modules_fully(peft);
   return peft;
 }
 
@@ -294,12 +300,19 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
   PeftAdapter peft{{rank, scale_of(config.number("lora_alpha", 8), rank, config.flag("use_rslora", false)),
                     config.chance("lora_dropout", 0)},
                    config};
-  const Names listed = config.texts("modules_to_save");
+  Names listed = config.texts("modules_to_save");
+  for (std::string& name : listed) name = module_of(current_name(name + "."));
+  const UnchangedNames unchanged(model);
   const TensorFiles files(folder);
   peft.base_fingerprint = files.metadata(base_fingerprint_key);
   for (const std::string& tensor : files.names()) {
     const bool is_factor = tensor.ends_with(".lora_A.weight") || tensor.ends_with(".lora_B.weight");
-    const std::string holder = module_of(std::string(plain_name(tensor)));
+    const std::string own = current_name(plain_name(tensor));
+    if (tensor.starts_with(adapter_prefix) && unchanged.contains(own)) {
+      check_without_effect(files, tensor);
+      continue;
+    }
+    const std::string holder = module_of(own);
     const std::string module = is_factor ? module_of(holder) : holder;
     if (!tensor.starts_with(adapter_prefix) || !(is_factor ? modules.linear : modules.all).contains(module)) {
       if (cut_short) continue;
@@ -318,6 +331,7 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
   if (peft.adapter.adapted.empty())
     throw InputError("the adapter in {} holds no LoRA weights; save it again", folder.string());
   peft.save_also(modules.head);
+  if (family_of(model).is_wrapper) name_modules_fully(peft);
   return peft;
 }
 
@@ -332,15 +346,17 @@ ModelConfig config_under_adapter(const ModelConfig& model, const fs::path& folde
   ModelConfig config = model;
   const Modules modules(model);
   for (const std::string& module : modules.vocabulary) {
-    if (const std::optional<int64_t> rows = rows_of(module)) config = config.with({{"vocab_size", *rows}});
+    const std::optional<int64_t> rows = rows_of(module);
+    if (rows && *rows != vocabulary_size_of(config)) config = with_vocabulary_size(config, *rows);
   }
-  const std::optional<int64_t> classes = rows_of("classifier");
-  if (!classes) return config;
-  std::vector<std::string> labels = read_labels(
-      fs::exists(folder / adapter_labels_name) ? ModelConfig::read(folder / adapter_labels_name) : model);
-  if (std::ssize(labels) != *classes) labels = read_labels({{{"num_labels", *classes}}, folder.string()});
-  return with_labels(config, labels)
-      .with({{"architectures", Json::array({family_of(model).architectures[0]})}});
+  for (const std::string& tensor : files.names()) {
+    const std::string module = module_of(std::string(plain_name(tensor)));
+    const std::optional<int64_t> classes = is_score_layer(module) ? rows_of(module) : std::nullopt;
+    if (!classes) continue;
+    const fs::path labels = folder / adapter_labels_name;
+    return with_trained_head(config, *classes, fs::exists(labels) ? ModelConfig::read(labels) : model);
+  }
+  return config;
 }
 
 std::string encode_adapter(const std::optional<Adapter>& adapter) {

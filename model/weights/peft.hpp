@@ -11,8 +11,8 @@
 namespace troupe {
 
 constexpr const char* adapter_config_name = "adapter_config.json";
-// PEFT has no place for a classifier's label names, and a config.json would make the folder look like a
-// model.
+// PEFT has no place for a classifier's label names and problem_type, and a config.json would make the folder
+// look like a model.
 constexpr const char* adapter_labels_name = "adapter_labels.json";
 
 // A key in the header of the adapter's weights, since PEFT warns of unknown keys in the config.
@@ -40,7 +40,8 @@ PeftAdapter read_adapter(const std::filesystem::path& folder, const ModelConfig&
 // The revision of this model that the adapter was trained on, if it names that model and a revision.
 std::optional<std::string> base_revision(const std::filesystem::path& folder, const std::string& model);
 
-// A model's config with the vocabulary and the labels that a saved adapter gives it.
+// A model's config with the vocabulary and the labels that a saved adapter gives it. An adapter with a score
+// head makes a classifier of a language model.
 ModelConfig config_under_adapter(const ModelConfig& model, const std::filesystem::path& folder);
 
 // The adapter as text, for the ranks. An empty string stands for no adapter.

@@ -4,11 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/random.hpp"
 #include "io/checksum.hpp"
+#include "io/weights/tensor_names.hpp"
+#include "model/families/families.hpp"
 #include "model/plan/adapter.hpp"
+#include "model/weights/stored_names.hpp"
+#include "model/weights/unchanged_tensors.hpp"
 
 namespace troupe {
 namespace {
@@ -19,29 +24,16 @@ View view_of(std::vector<float>& values) {
   return View::vector(values.data(), DType::f32, std::ssize(values));
 }
 
-std::vector<float> read_box(const TensorFiles& files, const std::string& name, const Box& box) {
+std::vector<float> read_box(const DecodedTensors& files, const std::string& name, const Box& box) {
   std::vector<float> values(box.size());
   files.read(name, box, view_of(values));
   return values;
 }
 
-// A model saved without its head lacks the first part of each name, and old BERT files name a norm's weights
-// as TensorFlow did.
-std::vector<std::string> spellings_of(const std::string& name) {
-  std::vector<std::string> spellings{name};
-  if (name.ends_with("LayerNorm.weight")) spellings.push_back(module_of(name) + ".gamma");
-  if (name.ends_with("LayerNorm.bias")) spellings.push_back(module_of(name) + ".beta");
-  if (std::ranges::count(name, '.') < 2) return spellings;
-  for (const std::string& whole : std::vector(spellings))
-    spellings.push_back(whole.substr(whole.find('.') + 1));
-  return spellings;
-}
-
-// What the config determines, and the heads that BERT and DistilBERT were pre-trained with.
-bool is_expected_surplus(const std::string& name) {
-  const auto ends = {"rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias", "embeddings.position_ids"};
-  return std::ranges::any_of(ends, [&](const char* end) { return name.ends_with(end); }) ||
-         name.starts_with("cls.") || name.starts_with("vocab_");
+// Fingerprints that users have stored leave out all other tensors with over two dimensions.
+bool is_fingerprinted(const TensorInfo& tensor) {
+  return tensor.shape.size() <= 2 || tensor.name.find(".experts.") != std::string::npos ||
+         tensor.name.ends_with(".conv1d.weight");
 }
 
 }  // namespace
@@ -51,7 +43,7 @@ void draw_weights(Role role, const TensorInfo& tensor, const Box& box, double de
   const std::string_view name = plain_name(tensor.name);
   const RandomKey key = RandomKey(seed)[checksum_of(std::as_bytes(std::span(name)))];
   const auto draw = [&](RandomKey element) -> double {
-    if (role == Role::norm) return 1;
+    if (role == Role::norm || role == Role::constant || role == Role::vector) return 1;
     if (role == Role::bias || role == Role::lora_b) return 0;
     if (role == Role::lora_a) return (2 * element.uniform() - 1) / std::sqrt(tensor.shape[1]);
     return deviation * element.normal();
@@ -67,12 +59,13 @@ void draw_weights(Role role, const TensorInfo& tensor, const Box& box, double de
 
 std::string fingerprint_of(const TensorFiles& files,
                            const std::function<void(int64_t, int64_t)>& on_progress) {
+  const DecodedTensors decoded(files);
   std::vector<const TensorInfo*> tensors;
   int64_t total = 0;
-  for (const std::string& name : files.names()) {
+  for (const std::string& name : decoded.names()) {
     try {
-      if (is_expected_surplus(name) || files.info(name).shape.size() > 2) continue;
-      total += tensors.emplace_back(&files.info(name))->bytes();
+      if (is_expected_surplus(name) || !is_fingerprinted(decoded.info(name))) continue;
+      total += tensors.emplace_back(&decoded.info(name))->bytes();
     } catch (const InputError&) {
       continue;  // No model can read a tensor of that type.
     }
@@ -85,12 +78,12 @@ std::string fingerprint_of(const TensorFiles& files,
     uint64_t checksum = 0;
     for (const Box& block : row_blocks(*tensor)) {
       values.resize(block.size());
-      files.read(tensor->name, block, view_of(values));
+      decoded.read(tensor->name, block, view_of(values));
       checksum = checksum_of(view_of(values), checksum);
       done += block.size() * size_of(tensor->dtype);
       if (on_progress) on_progress(done, total);
     }
-    tensor->name == "lm_head.weight" ? void(of_head = checksum) : checksums.push_back(checksum);
+    current_name(tensor->name) == "lm_head.weight" ? void(of_head = checksum) : checksums.push_back(checksum);
   }
   // A file may or may not spell out a tied head.
   if (of_head && std::ranges::count(checksums, *of_head) == 0) checksums.push_back(*of_head);
@@ -105,45 +98,62 @@ bool StartingWeights::Origin::is_resized() const {
 
 StartingWeights::StartingWeights(const ModelConfig& config, const Parameters& parameters,
                                  const WeightSources& sources)
-    : sources_(sources),
-      deviation_(config.number("initializer_range", 0.02)),
-      model_(sources.model, sources.model_files) {
-  if (!sources.adapter.empty()) adapter_.emplace(sources.adapter, sources.adapter_files);
+    : config_(config),
+      sources_(sources),
+      deviation_(language_config(config).number("initializer_range", 0.02)),
+      model_files_(sources.model, sources.model_files),
+      model_(model_files_) {
+  if (!sources.adapter.empty())
+    adapter_.emplace(adapter_files_.emplace(sources.adapter, sources.adapter_files));
   for (const Parameter& parameter : parameters.all) {
-    for (const Piece& piece : parameter.pieces)
-      origins_.emplace(piece.tensor.name, find(parameter, piece.tensor));
+    for (const Piece& piece : parameter.pieces) {
+      if (!origins_.contains(piece.tensor.name))
+        origins_.emplace(piece.tensor.name, find(parameter, piece.tensor));
+    }
   }
 }
 
 StartingWeights::Origin StartingWeights::find(const Parameter& parameter, const TensorInfo& tensor) const {
   const std::string own(plain_name(tensor.name));
-  if (sources_.new_head && module_of(own) == "classifier") return {&parameter, &tensor};
+  if (sources_.new_head && is_score_layer(module_of(own))) return {&parameter, &tensor};
   if (adapter_ && adapter_->contains(tensor.name)) return {&parameter, &tensor, &*adapter_, tensor.name};
   for (const std::string& name : spellings_of(parameter.copy_of.empty() ? own : parameter.copy_of)) {
     if (model_.contains(name)) return {&parameter, &tensor, &model_, name};
+  }
+  return find_stacked(parameter, tensor);
+}
+
+StartingWeights::Origin StartingWeights::find_stacked(const Parameter& parameter,
+                                                      const TensorInfo& tensor) const {
+  const std::optional<StackedPlace> place = stacked_place_of(std::string(plain_name(tensor.name)));
+  if (!place) return {&parameter, &tensor};
+  for (const std::string& name : spellings_of(place->tensor)) {
+    if (!model_.contains(name)) continue;
+    const std::vector<int64_t>& shape = model_.info(name).shape;
+    const int64_t rows = tensor.shape[0];
+    if (shape.size() != 3 || shape[0] <= place->expert || shape[1] != place->parts * rows ||
+        shape[2] != tensor.shape[1]) {
+      throw InputError(
+          "{}: {} has the shape [{}], but config.json gives it at least {} experts of [{}, {}]; use the "
+          "config that "
+          "belongs to these weights",
+          sources_.model.string(), name, fmt::join(shape, ", "), place->expert + 1, place->parts * rows,
+          tensor.shape[1]);
+    }
+    return {&parameter, &tensor, &model_, name, place->expert * shape[1] + place->part * rows};
   }
   return {&parameter, &tensor};
 }
 
 StartingWeights::Findings StartingWeights::check(Leeway leeway) const {
-  Findings findings{.unused = model_.names()};
+  Findings findings;
   for (const auto& [name, origin] : origins_) {
     const Parameter& parameter = *origin.parameter;
-    for (const std::string& spelling : spellings_of(std::string(plain_name(name))))
-      std::erase(findings.unused, spelling);
     if (origin.fits() || (leeway.vocabulary && origin.is_resized())) continue;
     if (parameter.optional && (origin.files == nullptr || leeway.head)) {
       findings.fresh.emplace_back(plain_name(name));
     } else if (origin.files != nullptr) {
-      const bool in_model = origin.files == &model_;
-      throw InputError("{}: {} has the shape [{}], but {} makes it [{}]; {}",
-                       (in_model ? sources_.model : sources_.adapter).string(), origin.stored_name,
-                       fmt::join(origin.stored().shape, ", "),
-                       in_model ? "config.json" : "the model with this r",
-                       fmt::join(origin.tensor->shape, ", "),
-                       parameter.optional ? "pass --ignore_mismatched_sizes to start a new head"
-                       : in_model         ? "use the config that belongs to these weights"
-                                          : "name the model that the adapter was trained on");
+      refuse_shape(origin);
     } else if (!parameter.is_factor()) {
       throw InputError("the weights in {} lack {}; check that config.json belongs to them",
                        sources_.model.string(), plain_name(name));
@@ -151,16 +161,61 @@ StartingWeights::Findings StartingWeights::check(Leeway leeway) const {
       throw InputError("the adapter in {} lacks {}; save it again", sources_.adapter.string(), name);
     }
   }
-  const std::string head = "lm_head.weight";
-  if (std::erase(findings.unused, head) > 0) check_tied_copy(head);
-  std::erase_if(findings.unused, is_expected_surplus);
+  check_stacks();
+  findings.unused = find_unused();
   return findings;
+}
+
+void StartingWeights::refuse_shape(const Origin& origin) const {
+  const bool in_model = origin.files == &model_;
+  throw InputError("{}: {} has the shape [{}], but {} makes it [{}]; {}",
+                   (in_model ? sources_.model : sources_.adapter).string(), origin.stored().name,
+                   fmt::join(origin.stored().shape, ", "), in_model ? "config.json" : "the model with this r",
+                   fmt::join(origin.tensor->shape, ", "),
+                   origin.parameter->optional ? "pass --ignore_mismatched_sizes to start a new head"
+                   : in_model                 ? "use the config that belongs to these weights"
+                                              : "name the model that the adapter was trained on");
+}
+
+// A stack must have no expert beyond the model's.
+void StartingWeights::check_stacks() const {
+  std::map<std::string, int64_t> rows_read;
+  for (const auto& [name, origin] : origins_) {
+    if (origin.first_row) rows_read[origin.stored_name] += origin.tensor->shape[0];
+  }
+  for (const auto& [name, rows] : rows_read) {
+    const std::vector<int64_t>& shape = model_.info(name).shape;
+    if (rows == shape[0] * shape[1]) continue;
+    throw InputError(
+        "{}: {} holds {} experts, but config.json has {}; use the config that belongs to these weights",
+        sources_.model.string(), name, shape[0], rows / shape[1]);
+  }
+}
+
+std::vector<std::string> StartingWeights::find_unused() const {
+  std::set<std::string> used;
+  for (const auto& [name, origin] : origins_) {
+    for (std::string& spelling : spellings_of(std::string(plain_name(name))))
+      used.insert(std::move(spelling));
+    if (origin.first_row) used.insert(origin.stored_name);
+  }
+  const UnchangedNames unchanged(config_);
+  const bool classifies = is_classifier(config_);
+  std::vector<std::string> unused;
+  for (const std::string& stored : model_.names()) {
+    const std::string name = current_name(stored);
+    if (used.contains(name) || is_expected_surplus(name) || unchanged.contains(name) ||
+        (classifies && is_surplus_in_classifier(name)))
+      continue;
+    name == "lm_head.weight" ? check_tied_copy(stored) : unused.push_back(stored);
+  }
+  return unused;
 }
 
 // A file may spell out a tied head. If it differs from the embedding, tying would change the model.
 void StartingWeights::check_tied_copy(const std::string& copy) const {
   for (const auto& [name, origin] : origins_) {
-    if (origin.parameter->role != Role::vocabulary) continue;
+    if (!is_embedding_or_head(*origin.parameter)) continue;
     const auto is_same = [&, &embedding = origin](const Box& box) {
       return read_box(model_, embedding.stored_name, box) == read_box(model_, copy, box);
     };
@@ -175,7 +230,9 @@ void StartingWeights::check_tied_copy(const std::string& copy) const {
 
 void StartingWeights::read(const std::string& tensor, const Box& box, View values) {
   const Origin& origin = origins_.at(tensor);
-  if (origin.fits()) return origin.files->read(origin.stored_name, box, values);
+  if (origin.fits())
+    return origin.files->read(origin.stored_name, {box.rows.shifted(origin.first_row.value_or(0)), box.cols},
+                              values);
   if (!origin.is_resized())
     return draw_weights(origin.parameter->role, *origin.tensor, box, deviation_, sources_.seed, values);
 
@@ -219,7 +276,7 @@ DType StartingWeights::stored_dtype() const {
   for (const auto& [name, origin] : origins_) {
     if (origin.parameter->is_factor() && origin.files == nullptr) return DType::f32;
     if (origin.parameter->kind.frozen() || origin.files == nullptr) continue;
-    elements[origin.stored().dtype] += origin.stored().bytes() / size_of(origin.stored().dtype);
+    elements[origin.stored().dtype] += (origin.first_row ? *origin.tensor : origin.stored()).whole().size();
   }
   return std::ranges::max_element(elements, {}, &std::pair<const DType, int64_t>::second)->first;
 }

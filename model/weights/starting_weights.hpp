@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 
+#include "io/weights/decoded_tensors.hpp"
 #include "model/model_config.hpp"
 #include "model/plan/parameters.hpp"
 
@@ -34,7 +35,7 @@ class StartingWeights {
   };
   struct Findings {
     std::vector<std::string> fresh;   // The head's tensors that the files lack.
-    std::vector<std::string> unused;  // Tensors in the files that the model does not use.
+    std::vector<std::string> unused;  // Tensors in the files that the model neither uses nor keeps unchanged.
   };
 
   // Throws InputError unless every tensor can be read.
@@ -56,28 +57,37 @@ class StartingWeights {
   struct Origin {
     const Parameter* parameter = nullptr;
     const TensorInfo* tensor = nullptr;
-    const TensorFiles* files = nullptr;  // None if no file names the tensor.
+    const DecodedTensors* files = nullptr;  // None if no file names the tensor.
     std::string stored_name;
+    std::optional<int64_t> first_row;  // Of one expert's matrix, in a stored tensor that stacks all of them.
 
     const TensorInfo& stored() const { return files->info(stored_name); }
-    bool fits() const { return files != nullptr && stored().shape == tensor->shape; }
+    bool fits() const { return files != nullptr && (first_row || stored().shape == tensor->shape); }
     bool is_resized() const;
   };
 
   Origin find(const Parameter& parameter, const TensorInfo& tensor) const;
+  Origin find_stacked(const Parameter& parameter, const TensorInfo& tensor) const;
+  [[noreturn]] void refuse_shape(const Origin& origin) const;
+  void check_stacks() const;
+  std::vector<std::string> find_unused() const;
   void check_tied_copy(const std::string& copy) const;
   const std::vector<float>& mean_row(const Origin& origin);
 
+  ModelConfig config_;
   WeightSources sources_;
   double deviation_;
-  TensorFiles model_;
-  std::optional<TensorFiles> adapter_;
+  TensorFiles model_files_;
+  DecodedTensors model_;
+  std::optional<TensorFiles> adapter_files_;
+  std::optional<DecodedTensors> adapter_;
   std::map<std::string, Origin> origins_;
   std::map<std::string, std::vector<float>> mean_rows_;
 };
 
 // A fingerprint of every value of a model's or an adapter's weights. It does not depend on how they are cut
-// into files, or on their being stored in a wider type. `on_progress` may be empty.
+// into files, or on their being stored in a wider type or packed. Of the tensors with over two dimensions it
+// covers a language model's experts and convolutions. `on_progress` may be empty.
 std::string fingerprint_of(
     const TensorFiles& files,
     const std::function<void(int64_t bytes_done, int64_t bytes_total)>& on_progress = {});

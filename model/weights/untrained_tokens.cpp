@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "model/weights/stored_names.hpp"
+
 namespace troupe {
 namespace {
 
@@ -50,9 +52,7 @@ struct Candidate {
 std::optional<UntrainedToken> find_untrained_token(const Parameters& parameters, StartingWeights& weights,
                                                    std::span<const int32_t> end_ids,
                                                    std::span<const int32_t> other_ids) {
-  const auto head =
-      std::find_if(parameters.all.rbegin(), parameters.all.rend(),
-                   [](const Parameter& parameter) { return parameter.role == Parameter::Role::vocabulary; });
+  const auto head = std::find_if(parameters.all.rbegin(), parameters.all.rend(), is_embedding_or_head);
   if (head == parameters.all.rend() || !head->kind.frozen() || (end_ids.empty() && other_ids.empty()))
     return std::nullopt;
   const TensorInfo& tensor = head->pieces[0].tensor;

@@ -18,8 +18,7 @@ Tensors read_tensors(const std::filesystem::path& folder) {
   const TensorFiles files(folder);
   Tensors tensors;
   for (const std::string& name : files.names()) {
-    const std::vector<int64_t>& shape = files.info(name).shape;
-    const Box box{{0, shape.size() == 2 ? shape[0] : 1}, {0, shape.back()}};
+    const Box box = files.info(name).whole();
     std::vector<float>& values = tensors[name];
     values.resize(box.size());
     files.read(name, box, View::vector(values.data(), DType::f32, box.size()));

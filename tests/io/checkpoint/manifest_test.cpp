@@ -1,6 +1,7 @@
 #include "io/checkpoint/manifest.hpp"
 
 #include <gtest/gtest.h>
+#include <rapidcheck.h>
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -77,6 +78,37 @@ TEST_F(ManifestTest, RefusesNumbersThatNoRunWrites) {
 TEST_F(ManifestTest, APieceIsNoLargerThanInItsFile) {
   rewrite("/tensors/0/pieces/0/rows/1", 1 << 30);
   EXPECT_TRUE(is_refused({"rank-00000.safetensors", "another shape"}));
+}
+
+TEST(PieceFiles, GiveAnyBoxOfPiecesOfAnyHeight) {
+  constexpr int64_t rows = 20;
+  constexpr int64_t cols = 4;
+  const auto numbered = [](const Box& box) {
+    std::vector<float> values;
+    for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
+      for (int64_t col = box.cols.begin; col < box.cols.end; ++col)
+        values.push_back(static_cast<float>(row * cols + col));
+    }
+    return values;
+  };
+  const test::Scratch scratch;
+  EXPECT_TRUE(rc::check([&] {
+    std::vector<SavedPiece> pieces;
+    for (const Range half : {Range{0, 1}, Range{1, cols}}) {
+      for (int64_t row = 0; row < rows; row = pieces.back().box.rows.end)
+        pieces.push_back({weights_state, "a", {{row, *rc::gen::inRange(row + 1, rows + 1)}, half}});
+    }
+    const PieceWriter writer(scratch.path(), 0, pieces);
+    for (const SavedPiece& piece : pieces)
+      writer.write(piece, View::vector(numbered(piece.box).data(), DType::f32, piece.box.size()));
+    const int64_t first = *rc::gen::inRange<int64_t>(0, rows);
+    const Box box{{first, *rc::gen::inRange(first + 1, rows + 1)},
+                  {*rc::gen::inRange<int64_t>(0, cols), cols}};
+    std::vector<float> found(box.size());
+    PieceReader(scratch.path(), pieces)
+        .read(weights_state, "a", box, View::vector(found.data(), DType::f32, box.size()));
+    RC_ASSERT(found == numbered(box));
+  }));
 }
 
 TEST_F(ManifestTest, LimitsTheSize) {

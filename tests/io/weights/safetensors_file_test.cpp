@@ -71,10 +71,12 @@ class SafetensorsFileTest : public testing::Test {
 
 TEST_F(SafetensorsFileTest, AnyBoxesInAnyTypesBehaveAsOnAMatrix) {
   EXPECT_TRUE(rc::check([&] {
-    const int64_t rows = *rc::gen::inRange<int64_t>(1, 9);
+    const int64_t matrices = *rc::gen::inRange<int64_t>(1, 4);
+    const int64_t rows = matrices * *rc::gen::inRange<int64_t>(1, 4);
     const int64_t cols = *rc::gen::inRange<int64_t>(1, 9);
-    SafetensorsFile::create(
-        path, {{"a", any_type(), {3}}, {"b", any_type(), {rows, cols}}, {"c", any_type(), {3}}});
+    const std::vector<int64_t> shape =
+        matrices == 1 ? std::vector{rows, cols} : std::vector{matrices, rows / matrices, cols};
+    SafetensorsFile::create(path, {{"a", any_type(), {3}}, {"b", any_type(), shape}, {"c", any_type(), {3}}});
     const SafetensorsFile file(path, writable);
     std::vector<float> matrix(rows * cols);
 
@@ -146,7 +148,7 @@ TEST_F(SafetensorsFileTest, ReservesItsSpaceOrLeavesNoFile) {
   EXPECT_FALSE(std::filesystem::exists(path));
 }
 
-TEST_F(SafetensorsFileTest, OtherTypesAndRanksMatterOnlyWhenAskedFor) {
+TEST_F(SafetensorsFileTest, OtherTypesMatterOnlyWhenAskedFor) {
   const std::string header =
       fmt::format("{{{}, {}, {}}}", entry("ids", "I64", "2", "0, 16"),
                   entry("mask", "F32", "1, 1, 2", "16, 24"), entry("bias", "F32", "2", "24, 32"));
@@ -154,7 +156,9 @@ TEST_F(SafetensorsFileTest, OtherTypesAndRanksMatterOnlyWhenAskedFor) {
   const Box pair{{0, 1}, {0, 2}};
   EXPECT_THAT(read_box(file, "bias", pair), ElementsAre(0, 0));
   EXPECT_TRUE(refuses([&] { file.info("ids"); }, {"ids", "I64"}));
-  EXPECT_TRUE(refuses([&] { read_box(file, "mask", pair); }, {"mask", "[1, 1, 2]"}));
+  EXPECT_EQ(file.raw("ids").bytes, 16);
+  EXPECT_THAT(read_box(file, "mask", pair), ElementsAre(0, 0));
+  EXPECT_TRUE(refuses([&] { read_box(file, "mask", {{1, 2}, {0, 2}}); }, {"mask", "[1, 1, 2]"}));
   EXPECT_TRUE(refuses([&] { file.info("absent"); }, {"absent"}));
   EXPECT_TRUE(refuses([&] { read_box(file, "bias", {{0, 1}, {1, 3}}); }, {"bias", "[2]", "[1, 3)"}));
   EXPECT_TRUE(refuses([&] { read_box(file, "bias", {{1, 2}, {0, 2}}); }, {"bias", "rows [1, 2)"}));
