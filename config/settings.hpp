@@ -24,6 +24,8 @@ struct Settings {
   std::string model_name_or_path;
   std::string model_revision = "main";
   std::string cache_dir;
+  std::string problem_type;
+  std::optional<int64_t> num_labels;
   bool ignore_mismatched_sizes = false;
   bool allow_unused_weights = false;
 
@@ -36,6 +38,7 @@ struct Settings {
   std::vector<std::string> lora_target_modules;
   std::vector<std::string> lora_modules_to_save;
   bool use_rslora = false;
+  std::string lora_task_type;
 
   std::string chat_template;
   std::string chat_template_path;
@@ -68,6 +71,7 @@ struct Settings {
   int64_t num_processes = 1;
   int64_t tensor_parallel_size = 1;
   int64_t sequence_parallel_size = 1;
+  int64_t expert_parallel_size = 1;
   int64_t zero_stage = 0;
   int64_t per_device_train_batch_size = 8;
   int64_t gradient_accumulation_steps = 1;
@@ -115,6 +119,7 @@ struct Settings {
   double adam_beta2 = 0.999;
   double adam_epsilon = 1e-8;
   double max_grad_norm = 1;
+  std::optional<double> router_aux_loss_coef;
   std::string lr_scheduler_type = "linear";
   std::string lr_scheduler_kwargs;
   double warmup_steps = 0;
@@ -167,6 +172,11 @@ struct Settings {
   bool has_held_out_rows() const;
 
   bool trains_adapter() const { return use_peft || !adapter_name_or_path.empty(); }
+
+  // Whether a language model is to get a score head in the place of its own.
+  bool asks_for_classifier() const {
+    return !problem_type.empty() || num_labels || (trains_adapter() && lora_task_type == "SEQ_CLS");
+  }
 
   // As in transformers, naming a metric is enough for the best checkpoint to be found and kept.
   bool tracks_best() const {

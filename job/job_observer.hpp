@@ -21,6 +21,9 @@ struct LoggedStep {
   control::StepDone last;  // The latest step that the entry covers.
   double loss = 0;         // The mean over the steps since the entry before.
   double tokens_per_second = 0;
+  // Means like the loss, of a mixture of experts.
+  std::optional<double> aux_loss;
+  std::map<int64_t, double> expert_load;
 };
 
 class JobObserver {

@@ -86,6 +86,8 @@ void Broadcaster::deliver(View block, const message::BatchDone& done) {
   views.labels = views.labels.row_range(own);
   views.target_keys = views.target_keys.row_range(own);
   views.columns = views.columns.row_range(own);
+  views.values = views.values.row_range(own);
+  views.first_target = own.begin;
   header.shape.targets = own.size();
 
   copy_stream_.wait_all(done.fences);

@@ -134,6 +134,7 @@ class Rank::Parts {
           visit(mesh_.group(planned.group, options_.rank), planned.call);
       }
     };
+    if (plan_.counting) visit_program(*plan_.counting);
     visit_program(plan_.training);
     if (hook_runner_) {
       for (const HookRunner::Call& call : hook_runner_->calls())
@@ -150,7 +151,7 @@ class Rank::Parts {
 
   // Custom groups follow in the order of their first calls, on which the ranks were found to agree.
   void connect_groups(const Backend& backend) {
-    for (const GroupKind kind : built_in_groups) connect({kind}, mesh_.group(kind, options_.rank), backend);
+    for (const GroupKind kind : mesh_.kinds()) connect({kind}, mesh_.group(kind, options_.rank), backend);
     for (int index = 0; hook_runner_ && index < std::ssize(hook_runner_->groups()); ++index)
       connect({GroupKind::custom, index}, hook_runner_->groups()[index], backend);
   }
@@ -193,7 +194,7 @@ class Rank::Parts {
           "--use_cpu",
           assignment.gpu.value_or(0), *defect);
     }
-    for (const Program* program : {&plan_.training, &plan_.evaluation}) {
+    for (const Program* program : plan_.programs()) {
       for (const KernelCall& call : largest_calls(program->tape)) backend.kernels.prepare(stream, call);
     }
     slow_calls_in_set_up_ = kernels_.slow_calls();
@@ -201,10 +202,11 @@ class Rank::Parts {
 
   void build_input(const control::Assignment& assignment, const Backend& backend) {
     const BatchShape capacity = assignment.workload.train_capacity.widened(assignment.workload.eval_capacity);
-    const BatchLayout layout(capacity, plan_.training.tape.columns);
+    const RowRules& rules = plan_.training.tape.needs.rows;
+    const BatchLayout layout(capacity, plan_.training.tape.columns, rules);
     if (axis(GroupKind::batch).index == 0)
       loader_.emplace(open_rows(assignment, settings_), mesh_.replica(options_.rank), layout,
-                      BatchLayout(capacity, plan_.evaluation.tape.columns), RandomKey(settings_.seed),
+                      BatchLayout(capacity, plan_.evaluation.tape.columns, rules), RandomKey(settings_.seed),
                       directory_);
     broadcaster_.emplace(layout, axis(GroupKind::sequence), batch_link_, backend.device,
                          new_stream(backend.device, "copy"), directory_);

@@ -10,16 +10,21 @@
 namespace troupe {
 namespace {
 
-control::Predicted predictions_from(int64_t round, View scores) {
+control::Predicted predictions_from(int64_t round, View scores, ProblemType problem) {
   control::Predicted predicted{round};
   std::vector<float> row(scores.cols);
   for (int64_t index = 0; index < scores.rows; ++index) {
     convert(scores.row_range({index, index + 1}).data, scores.dtype, row.data(), DType::f32, scores.cols);
+    if (!std::ranges::all_of(row, [](float score) { return std::isfinite(score); }))
+      throw Divergence("the model's scores are not finite; use bf16 or fp32, or check its weights");
+    if (problem != ProblemType::single_label) {
+      for (const double score : row)
+        predicted.values.push_back(problem == ProblemType::regression ? score : 1 / (1 + std::exp(-score)));
+      continue;
+    }
     const auto best = std::ranges::max_element(row);
     double sum = 0;
     for (const float score : row) sum += std::exp(static_cast<double>(score) - *best);
-    if (!std::isfinite(sum))
-      throw Divergence("the model's scores are not finite; use bf16 or fp32, or check its weights");
     predicted.classes.push_back(best - row.begin());
     predicted.probabilities.push_back(1 / sum);
   }
@@ -52,40 +57,48 @@ void Trainer::on(message::Start /*start*/) {
 void Trainer::on(const message::RoundDone& done) {
   const message::Round round = take(in_flight_).value();
   // Rows that only keep their place have no target.
-  const double loss = done.totals.loss / static_cast<double>(std::max<int64_t>(done.round_totals.targets, 1));
+  const LoadBalance balance =
+      load_balance_of(plan_.training.tape.routers, done.routes, done.round_totals.tokens);
+  const double loss =
+      done.totals.loss / static_cast<double>(std::max<int64_t>(done.round_totals.targets, 1)) +
+      balance.weighted_loss;
   check(round, done, loss);
   const kernel::UpdateState& update = done.update;
   updates_ = {update.updates, update.loss_scale, update.spent_credit, update.clean_steps};
-  if (done.scores) on_round_(predictions_from(round.index, *done.scores));
+  if (done.scores)
+    on_round_(predictions_from(round.index, *done.scores, plan_.evaluation.tape.needs.problem));
   begin_rounds();
-  if (!done.scores) report(done, loss);
+  if (!done.scores) report(done, loss, balance);
   if (round.save) announce(*round.save);
   report_saves();
   end_if_idle();
 }
 
-void Trainer::report(const message::RoundDone& done, double loss) {
+void Trainer::report(const message::RoundDone& done, double loss, const LoadBalance& balance) {
   const auto now = std::chrono::steady_clock::now();
   const double seconds = std::chrono::duration<double>(now - std::exchange(last_round_end_, now)).count();
   if (done.round.evaluates()) {
     control::EvaluationDone evaluation{done.round.step, loss, seconds};
     if (!done.predictions.empty()) {
-      const Scores scores = score_predictions(done.predictions);
-      evaluation.accuracy = scores.accuracy;
-      evaluation.f1 = scores.f1;
-      evaluation.class_counts = done.predictions;
+      const ProblemType problem = plan_.evaluation.tape.needs.problem;
+      evaluation.metrics = metrics_of(problem, done.predictions);
+      const std::span<const double> counts = class_counts_in(problem, done.predictions);
+      evaluation.class_counts.assign(counts.begin(), counts.end());
     }
     return on_round_(evaluation);
   }
   const kernel::UpdateState& update = done.update;
-  step_so_far_ = {done.round.step,
-                  step_so_far_.loss + loss,
-                  update.norm,
-                  update.learning_rate,
-                  std::max(step_so_far_.tokens, done.round_totals.tokens),
-                  step_so_far_.seconds + seconds,
-                  update.loss_scale,
-                  update.skip != 0};
+  step_so_far_ = {
+      done.round.step,
+      step_so_far_.loss + loss,
+      update.norm,
+      update.learning_rate,
+      std::max(step_so_far_.tokens, done.round_totals.tokens),
+      step_so_far_.seconds + seconds,
+      update.loss_scale,
+      update.skip != 0,
+      balance.loss ? std::optional(step_so_far_.aux_loss.value_or(0) + *balance.loss) : std::nullopt,
+      balance.expert_load.empty() ? step_so_far_.expert_load : balance.expert_load};
   if (done.round.updates) on_round_(std::exchange(step_so_far_, {}));
 }
 
@@ -221,8 +234,11 @@ void Trainer::begin(const Command& command) {
   round.starts_gradient =
       command.work == Command::Work::forward_backward && !std::exchange(has_gradient_, true);
   round.first_ticket = tickets_;
-  round.first_hook_ticket =
-      tickets_ + (round.micro_batches - 1) * round.earlier->tickets + round.last->tickets;
+  if (plan_.counting && command.work == Command::Work::forward_backward) {
+    round.counting_passes = round.micro_batches - 1;
+    round.counting = &plan_.counting->earlier;
+  }
+  round.first_hook_ticket = round.first_ticket_of(round.passes() - 1) + round.last->tickets;
   tickets_ = round.first_hook_ticket + (command.updates ? hook_tickets_ : 0);
   TROUPE_ASSERT(round.micro_batches > 0 && (!command.updates || (has_gradient_ && !command.evaluates())));
   if (command.updates) {

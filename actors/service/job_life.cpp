@@ -59,8 +59,8 @@ void describe_saved_model(Progress& progress, const Json& result) {
     return value.is_null() ? std::nullopt : std::optional(value.get<double>());
   };
   progress.step = result.at("steps");
-  progress.scores = {result.value("model_step", progress.step), number("eval_loss"), number("eval_accuracy"),
-                     number("eval_f1")};
+  progress.scores = {result.value("model_step", progress.step), number("eval_loss")};
+  for (const MetricField& metric : metric_fields) progress.scores.metrics.*metric.field = number(metric.key);
   if (!progress.scores.loss) progress.scores = {};
 }
 

@@ -56,8 +56,6 @@ void claim_fields(Job& job, const Visit& visit) {
 // Clients see these too. Earlier releases' records lack them.
 template <class Job, class Visit>
 void comparison_fields(Job& job, const Visit& visit) {
-  visit("eval_accuracy", job.progress.scores.accuracy);
-  visit("eval_f1", job.progress.scores.f1);
   visit("eval_step", job.progress.scores.step);
   visit("held_out", job.progress.criterion.held_out);
   visit("metric", job.progress.criterion.metric);
@@ -120,6 +118,9 @@ JobRecord JobRecord::from(const std::string& stored) {
   hidden_fields(job, Reader{json});
   if (json.contains("lineage")) claim_fields(job, Reader{json});
   if (json.contains("held_out")) comparison_fields(job, Reader{json});
+  for (const MetricField& metric : metric_fields) {
+    if (json.contains(metric.key)) Reader{json}(metric.key, job.progress.scores.metrics.*metric.field);
+  }
   for (const Json& rank : json.at("ranks")) rank_fields(job.progress.ranks.emplace_back(), Reader{rank});
   return job;
 }
@@ -133,6 +134,8 @@ Json JobRecord::stance() const {
 Json JobRecord::view() const {
   Json json = stance();
   shown_fields(*this, Writer{json});
+  for (const MetricField& metric : metric_fields)
+    Writer{json}(metric.key, progress.scores.metrics.*metric.field);
   comparison_fields(*this, Writer{json});
   Json& ranks = json["ranks"] = Json::array();
   for (const RankStatus& rank : progress.ranks) rank_fields(rank, Writer{ranks.emplace_back()});

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "comm/control/packed_json.hpp"
+#include "config/problem_type.hpp"
 #include "config/settings.hpp"
 #include "job/rank_status.hpp"
 
@@ -27,8 +28,7 @@ inline bool is_final(JobState state) { return state >= JobState::succeeded; }
 struct HeldOutScores {
   std::optional<int64_t> step;
   std::optional<double> loss;
-  std::optional<double> accuracy;
-  std::optional<double> f1;
+  Metrics metrics;
 };
 
 // Jobs can be ranked together only if all of this is equal.

@@ -56,23 +56,22 @@ Criterion criterion_of(const PreparedJob& job) {
   const Settings& settings = job.setup().settings;
   const std::string metric = settings.metric_for_best_model.empty() ? "loss" : settings.metric_for_best_model;
   return {held_out_fingerprint(job.description()), "eval_" + metric,
-          settings.greater_is_better.value_or(metric != "loss")};
+          settings.greater_is_better.value_or(greater_is_better_for(metric))};
 }
 
 Json result_json(const JobResult& result, const Settings& settings) {
   const auto or_nil = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
-  return {
-      {"steps", result.steps},
-      {"num_tokens", result.tokens},
-      {"train_runtime", result.seconds},
-      {"train_loss", result.train_loss},
-      {"model_step", settings.load_best_model_at_end && result.best ? result.best->step : result.steps},
-      {"eval_loss", or_nil(result.eval_loss)},
-      {"eval_accuracy", or_nil(result.eval_accuracy)},
-      {"eval_f1", or_nil(result.eval_f1)},
-      {"f1_class", result.eval_f1 && result.class_names.size() == 2 ? Json(result.class_names[1]) : Json()},
-      {"dtype", name_of(result.dtype)},
-      {"slow_calls", result.slow_calls}};
+  Json json{{"steps", result.steps},
+            {"num_tokens", result.tokens},
+            {"train_runtime", result.seconds},
+            {"train_loss", result.train_loss},
+            {"model_step", settings.load_best_model_at_end && result.best ? result.best->step : result.steps},
+            {"eval_loss", or_nil(result.eval_loss)},
+            {"f1_class", result.f1_class() ? Json(*result.f1_class()) : Json()},
+            {"dtype", name_of(result.dtype)},
+            {"slow_calls", result.slow_calls}};
+  for (const MetricField& metric : metric_fields) json[metric.key] = or_nil(result.metrics.*metric.field);
+  return json;
 }
 
 }  // namespace
@@ -283,10 +282,11 @@ void JobRun::on_logged(const LoggedStep& entry) {
 
 void JobRun::on_evaluation(const control::EvaluationDone& evaluation) {
   Json fields{{"step", evaluation.step}, {"eval_loss", evaluation.loss}};
-  if (evaluation.accuracy) fields["eval_accuracy"] = *evaluation.accuracy;
-  if (evaluation.f1) fields["eval_f1"] = *evaluation.f1;
+  for (const MetricField& metric : metric_fields) {
+    if (const std::optional<double> value = evaluation.metrics.*metric.field) fields[metric.key] = *value;
+  }
   report([&] {
-    progress_.scores = {evaluation.step, evaluation.loss, evaluation.accuracy, evaluation.f1};
+    progress_.scores = {evaluation.step, evaluation.loss, evaluation.metrics};
     add(JobEvent::of("evaluation", evaluation.step, fields));
   });
 }

@@ -18,9 +18,9 @@ namespace {
 using SettingTexts = std::map<std::string, std::string>;
 
 std::optional<double> metric_of(const JobRecord& job) {
-  const std::string& metric = job.progress.criterion.metric;
+  const MetricField* metric = find_metric(job.progress.criterion.metric);
   const HeldOutScores& scores = job.progress.scores;
-  return metric == "eval_accuracy" ? scores.accuracy : metric == "eval_f1" ? scores.f1 : scores.loss;
+  return metric != nullptr ? scores.metrics.*metric->field : scores.loss;
 }
 
 bool has_place(const JobRecord& job) {
@@ -96,9 +96,10 @@ Json ranking_of(std::vector<const JobRecord*> jobs,
   for (size_t place = 0; place < jobs.size(); ++place) {
     const Json view = jobs[place]->view();
     Json entry;
-    for (const char* field : {"job_id", "name", "owner", "state", "stopping", "output_dir", "eval_step",
-                              "eval_loss", "eval_accuracy", "eval_f1"})
+    for (const char* field :
+         {"job_id", "name", "owner", "state", "stopping", "output_dir", "eval_step", "eval_loss"})
       entry[field] = view.at(field);
+    for (const MetricField& metric : metric_fields) entry[metric.key] = view.at(metric.key);
     entry["settings"] = Json::object();
     for (const std::string& name : differing)
       entry["settings"][name] = value_or_default(settings[place], name);

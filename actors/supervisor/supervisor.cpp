@@ -13,7 +13,7 @@
 #include "job/row_feed.hpp"
 #include "job/setup/hardware.hpp"
 #include "job/setup/job_summary.hpp"
-#include "model/families/config_fields.hpp"
+#include "model/families/classifier.hpp"
 
 namespace troupe {
 namespace {
@@ -535,7 +535,9 @@ JobResult Supervisor::result() const {
   JobResult result =
       attempt_->history.result(setup_->settings.output_dir, setup_->settings.load_best_model_at_end);
   if (job_->inputs().needs.classes > 0) result.class_names = read_labels(job_->inputs().config);
+  result.problem = job_->inputs().needs.problem;
   for (const auto& [place, part] : attempt_->predicted) {
+    std::ranges::copy(part.values, std::back_inserter(result.predicted.values));
     std::ranges::copy(part.classes, std::back_inserter(result.predicted.classes));
     std::ranges::copy(part.probabilities, std::back_inserter(result.predicted.probabilities));
   }

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "api/cli/error_output.hpp"
+#include "api/cli/scoring.hpp"
 
 namespace troupe {
 namespace {
@@ -110,16 +111,16 @@ void Console::on_logged(const LoggedStep& entry) {
       sink_->has_bar()
           ? ""
           : fmt::format("  {:.0f} tokens/s  {} left", entry.tokens_per_second, duration_text(seconds_left()));
-  log_->info("step {}/{}  loss {:.4f}  grad_norm {:.4g}  lr {:.3g}{}", entry.last.step, steps_, entry.loss,
-             entry.last.grad_norm, entry.last.learning_rate, pace);
+  double worst_load = 0;
+  for (const auto& [block, load] : entry.expert_load) worst_load = std::max(worst_load, load);
+  const std::string load = entry.expert_load.empty() ? "" : fmt::format("  expert_load {:.2f}", worst_load);
+  log_->info("step {}/{}  loss {:.4f}  grad_norm {:.4g}  lr {:.3g}{}{}", entry.last.step, steps_, entry.loss,
+             entry.last.grad_norm, entry.last.learning_rate, load, pace);
 }
 
 void Console::on_evaluation(const control::EvaluationDone& evaluation) {
-  const std::string scores =
-      evaluation.accuracy && evaluation.f1
-          ? fmt::format("  eval_accuracy {:.4f}  eval_f1 {:.4f}", *evaluation.accuracy, *evaluation.f1)
-          : "";
-  log_->info("step {}/{}  eval_loss {:.4f}{}", evaluation.step, steps_, evaluation.loss, scores);
+  log_->info("step {}/{}  eval_loss {:.4f}{}", evaluation.step, steps_, evaluation.loss,
+             metrics_text(evaluation.metrics));
 }
 
 double Console::seconds_left() const { return step_seconds_ * static_cast<double>(steps_ - steps_done_); }

@@ -122,7 +122,7 @@ Json to_json(const ExaminedRows& findings) {
     entry["input_ids"] = row.ids;
     if (row.class_id) {
       entry["token_type_ids"] = row.token_types;
-      entry["label"] = *row.class_id;
+      entry["label"] = row.values.empty() ? Json(*row.class_id) : Json(row.values);
     } else {
       entry["labels"] = row.labels;
     }
@@ -131,15 +131,30 @@ Json to_json(const ExaminedRows& findings) {
   result["rows"] = std::move(rows);
   result["counts"] = to_json(findings.counts);
   if (findings.held_out) result["eval_counts"] = to_json(*findings.held_out);
-  if (findings.classes) result["classes"] = findings.classes->names;
+  if (findings.classes) {
+    result["classes"] = findings.classes->names;
+    result["problem_type"] = name_of(findings.classes->problem);
+  }
   return result;
+}
+
+std::string target_of(const EncodedRow& row, const Classes& classes) {
+  if (classes.problem == ProblemType::single_label)
+    return fmt::format("class {} ({})", *row.class_id, classes.names[*row.class_id]);
+  if (classes.problem == ProblemType::regression)
+    return fmt::format("target {}", fmt::join(row.values, ", "));
+  std::vector<std::string> labels;
+  for (size_t id = 0; id < row.values.size(); ++id) {
+    if (row.values[id] > 0)
+      labels.push_back(classes.names[id] + (row.values[id] < 1 ? fmt::format(" ({})", row.values[id]) : ""));
+  }
+  return fmt::format("labels [{}]", fmt::join(labels, ", "));
 }
 
 std::string heading_of(const ShownRow& shown, const std::optional<Classes>& classes) {
   const EncodedRow& row = shown.row;
   std::string heading = fmt::format("{}: {} tokens, ", shown.place, row.ids.size());
-  heading += row.class_id ? fmt::format("class {} ({})", *row.class_id, classes->names[*row.class_id])
-                          : fmt::format("{} trained", count_targets(row.labels));
+  heading += row.class_id ? target_of(row, *classes) : fmt::format("{} trained", count_targets(row.labels));
   if (row.truncated) heading += ", truncated";
   if (!row.has_target()) heading += ", dropped";
   if (row.lacks_end) heading += ", no end token";

@@ -97,8 +97,12 @@ void check_output_file(const fs::path& file) {
     std::string line;
     std::getline(std::ifstream(file), line);
     const Json first = Json::parse(line, nullptr, false);
-    const bool is_prediction = (first.size() == 2 && first.contains("label") && first.contains("score")) ||
-                               (first.size() == 1 && first.contains("completion"));
+    const auto has_only = [&](std::initializer_list<const char*> keys) {
+      return first.size() == keys.size() &&
+             std::ranges::all_of(keys, [&](const char* key) { return first.contains(key); });
+    };
+    const bool is_prediction = has_only({"label", "score"}) || has_only({"labels", "scores"}) ||
+                               has_only({"score"}) || has_only({"scores"}) || has_only({"completion"});
     if (fs::file_size(file) > 0 && !is_prediction)
       throw InputError("output_file {} exists, and does not hold predictions; choose another, or remove it",
                        file.string());
@@ -108,31 +112,43 @@ void check_output_file(const fs::path& file) {
     throw InputError("cannot write output_file {}: {}; choose another", file.string(), system_reason());
 }
 
+// Of one row, in regression or with several labels.
+Json prediction_of(const JobResult& result, std::span<const double> values) {
+  const bool has_labels = result.problem == ProblemType::multi_label;
+  if (!has_labels && values.size() == 1) return {{"score", values[0]}};
+  Json line = has_labels ? Json{{"labels", Json::array()}} : Json::object();
+  for (size_t id = 0; id < values.size(); ++id) {
+    if (has_labels && values[id] > 0.5) line["labels"].push_back(result.class_names[id]);
+  }
+  line["scores"] = std::vector(values.begin(), values.end());
+  return line;
+}
+
 }  // namespace
 
 void run_command(const EvaluateCommand& command, const Environment& environment) {
   const JobResult result = pass_over_rows(command, JobTask::evaluate, environment);
   if (command.json) return print_json(scores_json(result));
-  fmt::print("eval_loss {:.4f}", result.eval_loss.value());
-  if (result.eval_f1)
-    fmt::print("  eval_accuracy {:.4f}  eval_f1 {:.4f}\n{}", result.eval_accuracy.value(), *result.eval_f1,
-               class_table(result));
-  fmt::print("\n");
+  fmt::print("eval_loss {:.4f}{}\n", result.eval_loss.value(), metrics_text(result.metrics));
+  if (result.metrics.f1) fmt::print("{}\n", class_table(result));
 }
 
 void run_command(const PredictCommand& command, const Environment& environment) {
   check_output_file(command.output_file);
   const JobResult result = pass_over_rows(command, JobTask::predict, environment, command.max_new_tokens);
   std::ofstream file(command.output_file);
+  size_t rows = 0;
   const auto write = [&](const Json& line) {
     file << line.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+    ++rows;
   };
-  const auto& [round, classes, probabilities] = result.predicted;
+  const auto& [round, classes, probabilities, values] = result.predicted;
+  for (size_t first = 0; first < values.size(); first += result.class_names.size())
+    write(prediction_of(result, std::span(values).subspan(first, result.class_names.size())));
   for (size_t row = 0; row < classes.size(); ++row)
     write({{"label", result.class_names.at(classes[row])}, {"score", probabilities[row]}});
   for (const std::string& text : result.completions) write({{"completion", Json::parse(text)}});
   if (!file.flush()) throw RunError("cannot write {}: {}", command.output_file, system_reason());
-  const size_t rows = classes.size() + result.completions.size();
   if (command.json) print_json({{"rows", rows}, {"output_file", command.output_file}});
   fmt::print(stderr, "Wrote the predictions for {} rows to {}\n", rows, command.output_file);
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <ctime>
 #include <functional>
 #include <map>
@@ -11,12 +12,23 @@
 
 #include "api/cli/console.hpp"
 #include "api/cli/printable.hpp"
+#include "api/cli/scoring.hpp"
 #include "config/byte_count.hpp"
+#include "config/problem_type.hpp"
 
 namespace troupe {
 namespace {
 
 using Row = std::vector<std::string>;
+
+// Those that a job or an event has. An earlier release's service knows fewer.
+std::string held_out_metrics(const Json& json) {
+  Metrics metrics;
+  for (const MetricField& metric : metric_fields) {
+    if (json.value(metric.key, Json()).is_number()) metrics.*metric.field = json.at(metric.key).get<double>();
+  }
+  return metrics_text(metrics);
+}
 
 // Nil, which also stands for a number that is not finite, is a dash.
 std::string shown(const Json& value) {
@@ -90,23 +102,13 @@ std::string event_text(const Json& event, size_t indent) {
   }
   if (kind == "step") return fmt::format("step {}  {}", shown(event.at("step")), metrics_of(event));
   if (kind != "evaluation") return "";
-  std::string text = "step " + shown(event.at("step"));
-  for (const char* name : {"eval_loss", "eval_accuracy", "eval_f1"}) {
-    if (event.contains(name)) text += fmt::format("  {} {}", name, shown(event.at(name), "{:.4f}"));
-  }
-  return text;
+  return fmt::format("step {}  eval_loss {}{}", shown(event.at("step")),
+                     shown(event.at("eval_loss"), "{:.4f}"), held_out_metrics(event));
 }
 
-struct ScoreColumn {
-  const char* field;
-  const char* heading;
-};
-
-constexpr auto score_columns = std::to_array<ScoreColumn>(
-    {{"eval_loss", "EVAL_LOSS"}, {"eval_accuracy", "EVAL_ACCURACY"}, {"eval_f1", "EVAL_F1"}});
-
 bool some_job_has(const Json& jobs, const char* field) {
-  return std::any_of(jobs.begin(), jobs.end(), [&](const Json& job) { return !job.at(field).is_null(); });
+  return std::any_of(jobs.begin(), jobs.end(),
+                     [&](const Json& job) { return !job.value(field, Json()).is_null(); });
 }
 
 // `rows` has a heading, and then a row for each job.
@@ -121,11 +123,14 @@ void add_field(std::vector<Row>& rows, const Json& jobs, const char* heading, co
 }
 
 void add_scores(std::vector<Row>& rows, const Json& jobs) {
-  for (const ScoreColumn& column : score_columns) {
-    if (!some_job_has(jobs, column.field)) continue;
-    add_column(rows, jobs, column.heading,
-               [&](const Json& job) { return shown(job.at(column.field), "{:.4f}"); });
-  }
+  const auto add = [&](const char* field) {
+    if (!some_job_has(jobs, field)) return;
+    std::string heading = field;
+    for (char& letter : heading) letter = static_cast<char>(std::toupper(letter));
+    add_column(rows, jobs, heading, [&](const Json& job) { return shown(job.at(field), "{:.4f}"); });
+  };
+  add("eval_loss");
+  for (const MetricField& metric : metric_fields) add(metric.key);
 }
 
 std::string ranking_table(const Json& ranking) {
@@ -159,10 +164,7 @@ std::string ranking_table(const Json& ranking) {
 }
 
 std::string scores_text(const Json& job) {
-  std::string text = shown(job.at("eval_loss"), "{:.4f}");
-  for (const char* field : {"eval_accuracy", "eval_f1"}) {
-    if (!job.at(field).is_null()) text += fmt::format("  {} {}", field, shown(job.at(field), "{:.4f}"));
-  }
+  std::string text = shown(job.at("eval_loss"), "{:.4f}") + held_out_metrics(job);
   const Json& result = job.at("result");
   if (result.contains("f1_class") && !result.at("f1_class").is_null())
     text += fmt::format(" for the class '{}'", shown(result.at("f1_class")));

@@ -10,10 +10,10 @@ namespace troupe {
 
 Json scores_json(const JobResult& result) {
   Json json{{"eval_loss", result.eval_loss ? Json(*result.eval_loss) : Json()}};
-  if (!result.eval_accuracy) return json;
-  json["eval_accuracy"] = *result.eval_accuracy;
-  json["eval_f1"] = result.eval_f1.value();
-  json["f1_class"] = result.class_names.size() == 2 ? Json(result.class_names[1]) : Json();
+  for (const MetricField& metric : metric_fields) {
+    if (const std::optional<double> value = result.metrics.*metric.field) json[metric.key] = *value;
+  }
+  if (result.metrics.f1) json["f1_class"] = result.f1_class() ? Json(*result.f1_class()) : Json();
   for (size_t id = 0; id < result.class_scores.size(); ++id) {
     const auto& [rows, precision, recall, f1] = result.class_scores[id];
     json["classes"].push_back({{"label", result.class_names[id]},
@@ -25,8 +25,17 @@ Json scores_json(const JobResult& result) {
   return json;
 }
 
+std::string metrics_text(const Metrics& metrics) {
+  std::string text;
+  for (const MetricField& metric : metric_fields) {
+    if (const std::optional<double> value = metrics.*metric.field)
+      text += fmt::format("  {} {:.4f}", metric.key, *value);
+  }
+  return text;
+}
+
 std::string class_table(const JobResult& result) {
-  if (!result.eval_f1) return "";
+  if (!result.metrics.f1) return "";
   constexpr size_t most_shown = 50;
   const std::vector<ClassScores>& classes = result.class_scores;
   std::string text = classes.empty() ? "" : "   rows  precision  recall      F1  class\n";
@@ -35,9 +44,9 @@ std::string class_table(const JobResult& result) {
                         classes[id].recall, classes[id].f1, tokenizer::excerpt(result.class_names[id]));
   }
   if (classes.size() > most_shown) text += fmt::format("--json has all {} classes.\n", classes.size());
-  return text + (result.class_names.size() == 2 ? fmt::format("eval_f1 is that of the class '{}'.",
-                                                              tokenizer::excerpt(result.class_names[1]))
-                                                : "eval_f1 is the mean over the classes that occur.");
+  return text + (result.f1_class() ? fmt::format("eval_f1 is that of the class '{}'.",
+                                                 tokenizer::excerpt(result.class_names[1]))
+                                   : "eval_f1 is the mean over the classes that occur.");
 }
 
 }  // namespace troupe

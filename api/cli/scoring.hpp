@@ -5,10 +5,13 @@
 
 namespace troupe {
 
-// eval_loss, and a classifier's eval_accuracy, eval_f1, f1_class and classes.
+// eval_loss, and a classifier's metrics, f1_class and classes.
 Json scores_json(const JobResult& result);
 
-// A classifier's table of classes, and what its F1 is of. Empty for a language model.
+// "  eval_accuracy 0.7500  eval_f1 0.6250"
+std::string metrics_text(const Metrics& metrics);
+
+// A classifier's table of classes, and what its F1 is of. Empty for a language model, and for regression.
 std::string class_table(const JobResult& result);
 
 }  // namespace troupe

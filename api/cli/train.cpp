@@ -36,7 +36,7 @@ JobResult train_on_console(const GivenSettings& given, const Environment& enviro
           mention_default_accelerate_file(given, environment, observer.log());
         result = run_job(request, observer);
         if (request.launch.machine != 0) return;
-        if (result.eval_f1) observer.log().info(class_table(result));
+        if (result.metrics.f1) observer.log().info(class_table(result));
         observer.log().info("Trained on {} tokens in {} ({:.0f} tokens/s). The model is in {}", result.tokens,
                             duration_text(result.seconds),
                             static_cast<double>(result.tokens) / result.seconds, result.output_dir.string());

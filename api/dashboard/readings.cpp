@@ -41,6 +41,10 @@ constexpr auto job_metrics = std::to_array<Metric>({
     {"troupe_job_eval_loss", "eval_loss", "The latest evaluation's loss."},
     {"troupe_job_eval_accuracy", "eval_accuracy", "A classifier's latest held-out accuracy."},
     {"troupe_job_eval_f1", "eval_f1", "A classifier's latest held-out F1."},
+    {"troupe_job_eval_f1_micro", "eval_f1_micro", "The latest held-out F1 of all labels together."},
+    {"troupe_job_eval_mse", "eval_mse", "Regression's latest held-out mean squared error."},
+    {"troupe_job_eval_mae", "eval_mae", "Regression's latest held-out mean absolute error."},
+    {"troupe_job_eval_pearson", "eval_pearson", "Regression's latest held-out correlation."},
 });
 
 // The format has escapes for three characters, and other controls become spaces.

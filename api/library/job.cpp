@@ -82,7 +82,10 @@ void AppObserver::on_logged(const LoggedStep& entry) {
 }
 
 void AppObserver::on_evaluation(const control::EvaluationDone& evaluation) {
-  tell(event::Evaluation{evaluation.step, evaluation.loss, evaluation.accuracy, evaluation.f1});
+  // Apps that were built before an event gained fields rely on the size of a JobUpdate.
+  static_assert(sizeof(event::Evaluation) <= sizeof(event::Ended));
+  const auto& [accuracy, f1, f1_micro, mse, mae, pearson] = evaluation.metrics;
+  tell(event::Evaluation{evaluation.step, evaluation.loss, accuracy, f1, f1_micro, mse, mae, pearson});
 }
 
 template <class Work>

@@ -31,6 +31,10 @@ Row Row::chat(const std::vector<Message>& messages) {
 
 Row Row::labelled(std::string_view text, int64_t label) { return row_of({{"text", text}, {"label", label}}); }
 
+Row Row::scored(std::string_view text, const std::vector<double>& values) {
+  return row_of({{"text", text}, {"label", values}});
+}
+
 Row Row::tokens(const std::vector<int32_t>& input_ids, const std::vector<int32_t>& labels) {
   Json json{{"input_ids", input_ids}};
   if (!labels.empty()) json["labels"] = labels;

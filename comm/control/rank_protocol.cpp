@@ -21,11 +21,12 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Ready, m.weights, m.gradients, m.optimizer, m.buffers, m.activations, m.offloaded);
   TROUPE_WIRE(control::Pulse, m.calls, m.seconds_waited, m.kernel);
   TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds,
-              m.loss_scale, m.skipped);
+              m.loss_scale, m.skipped, m.aux_loss, m.expert_load);
   TROUPE_WIRE(control::Note, m.text, m.is_warning);
   TROUPE_WIRE(control::Trying, m.trial);
-  TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.accuracy, m.f1, m.class_counts);
-  TROUPE_WIRE(control::Predicted, m.round, m.classes, m.probabilities);
+  TROUPE_WIRE(Metrics, m.accuracy, m.f1, m.f1_micro, m.mse, m.mae, m.pearson);
+  TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.metrics, m.class_counts);
+  TROUPE_WIRE(control::Predicted, m.round, m.classes, m.probabilities, m.values);
   TROUPE_WIRE(control::Completed, m.row, m.ids);
   TROUPE_WIRE(control::Traced, m.spans);
   TROUPE_WIRE(SaveId, m.step, m.only_model);

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "config/problem_type.hpp"
 #include "config/settings.hpp"
 #include "core/batch_shape.hpp"
 #include "core/kernel_watch.hpp"
@@ -50,15 +51,16 @@ struct StepDone {
   double seconds = 0;
   double loss_scale = 1;  // For the next step.
   bool skipped = false;   // Its gradient overflowed, so it has no norm and made no update.
+  // Of a mixture of experts, as in LoadBalance. `loss` includes the auxiliary loss times its weight.
+  std::optional<double> aux_loss;
+  std::map<int64_t, double> expert_load;
 };
 
 struct EvaluationDone {
   int64_t step = 0;
   double loss = 0;
   double seconds = 0;
-  // A classifier's. F1 is that of class 1 if there are two, and otherwise the mean over the classes.
-  std::optional<double> accuracy;
-  std::optional<double> f1;
+  Metrics metrics;
   std::vector<double> class_counts;  // As kernel::CountPredictions counts them. The log does not keep them.
 };
 
@@ -67,6 +69,9 @@ struct Predicted {
   int64_t round = 0;
   std::vector<int64_t> classes;
   std::vector<double> probabilities;
+  // In the place of those two, row after row: regression's outputs, or the probability of each of several
+  // labels.
+  std::vector<double> values;
 };
 
 // What a language model wrote after a held-out row's prompt.

@@ -112,7 +112,7 @@ void model_dtype(const Flag& flag) {
 void task_type(const Flag& flag) {
   if (flag.word() != "causal_lm" && flag.word() != "seq_cls")
     flag.refuse("troupe trains CAUSAL_LM and SEQ_CLS");
-  flag.ignore();
+  flag.set(flag.name, flag.word() == "seq_cls" ? "SEQ_CLS" : "CAUSAL_LM");
 }
 
 void loss_type(const Flag& flag) {
@@ -358,11 +358,10 @@ std::vector<FlagRule> flags_without_effect() {
           "trust_remote_code padding_free eval_packing activation_offloading use_bnb_nested_quant "
           "ignore_bias_buffers gradient_checkpointing_use_reentrant low_cpu_mem_usage use_fast_tokenizer "
           "overwrite_cache pad_to_max_length"),
-      no_effect(
-          value,
-          "attn_implementation router_aux_loss_coef dataset_num_proc dataset_batch_size num_of_sequences "
-          "chars_per_token pad_to_multiple_of bnb_4bit_* preprocessing_num_workers "
-          "device_map"),
+      no_effect(value,
+                "attn_implementation dataset_num_proc dataset_batch_size num_of_sequences "
+                "chars_per_token pad_to_multiple_of bnb_4bit_* preprocessing_num_workers "
+                "device_map"),
       no_effect(anything, "dataset_kwargs"),
       // alignment-handbook and open-r1, where system_prompt is for the benchmarks.
       no_effect(truth, "use_flash_attention_2 overwrite_hub_revision push_to_hub_revision"),

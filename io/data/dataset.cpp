@@ -249,7 +249,9 @@ uint64_t EncodedRow::checksum(size_t most_tokens) const {
   const auto start_of = [&](std::span<const int32_t> column) {
     return std::as_bytes(column.first(std::min(column.size(), most_tokens)));
   };
-  return checksum_of(start_of(ids), checksum_of(start_of(labels), class_id.value_or(0)));
+  const uint64_t of_target =
+      values.empty() ? class_id.value_or(0) : checksum_of(std::as_bytes(std::span(values)));
+  return checksum_of(start_of(ids), checksum_of(start_of(labels), of_target));
 }
 
 std::string RowCounts::faults() const {
@@ -283,7 +285,7 @@ Dataset read_dataset(const DatasetRequest& request, File file) {
   RowPlaces places;
   RowCounts counts = scan_dataset(request, [&](const Record& record, const EncodedRow& row) {
     if (!row.is_stored()) return;
-    row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id)
+    row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id, row.values)
                  : writer.add(row.ids, row.labels);
     places.add(record);
   });

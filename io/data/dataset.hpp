@@ -3,11 +3,12 @@
 
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <limits>
+#include "config/problem_type.hpp"
 #include "io/data/batches/row_places.hpp"
 #include "io/data/batches/token_store.hpp"
 #include "io/data/data_source.hpp"
@@ -23,6 +24,8 @@ struct Classes {
   int64_t token_types = 1;         // How many the model has embeddings for.
   bool labels_are_names = false;   // Otherwise the data's labels are ids.
   bool rename_head = false;        // The names are new, but stand for the classes of the model's head.
+  ProblemType problem = ProblemType::single_label;
+  bool lists_hold_ids = false;  // A list of numbers names a row's labels, and is not a mark for each label.
 };
 
 // All that decides a dataset's tokens, beside its files and the tokenizer's. Keep token_cache.cpp in step.
@@ -54,6 +57,8 @@ struct DatasetOptions {
   // The rows are to be predicted. A classifier's all get class 0. A language model's lose their answers, and
   // get one more token as their only target: the end of a turn, or else id 0.
   bool ignores_labels = false;
+  std::optional<ProblemType>
+      problem_type;  // If it is given or stored. Otherwise find_classes goes by the labels.
 };
 
 struct DatasetRequest : DatasetOptions {
@@ -73,7 +78,8 @@ struct EncodedRow {
   std::vector<int32_t> ids;
   std::vector<int32_t> labels;       // One for each id, unshifted. A classifier's row has none.
   std::vector<int32_t> token_types;  // One for each id of a classifier's row.
-  std::optional<int32_t> class_id;
+  std::optional<int32_t> class_id;   // A classifier's row has one, which is 0 beside `values`.
+  std::vector<float> values;         // One for each score, in regression and with several labels a row.
   std::optional<int32_t>
       end_id;  // If the template ends the row with another token than it ends answers with.
   LeftOut left_out = LeftOut::no;

@@ -83,7 +83,7 @@ EncodedRow RowSpool::encode(std::string json, int64_t index, bool was_taken) {
 }
 
 void RowSpool::store(const EncodedRow& row) {
-  store_.add(rows_, row.ids, row.class_id ? row.token_types : row.labels, row.class_id);
+  store_.add(rows_, row.ids, row.class_id ? row.token_types : row.labels, row.class_id, row.values);
   ++rows_;
 }
 

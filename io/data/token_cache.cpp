@@ -20,7 +20,7 @@ auto option_fields(Options& o) {
   return std::tie(o.sources, o.mixture_seed, o.split, o.held_out_rows, o.held_out_length, o.template_origin,
                   o.vocabulary_size, o.positions, o.end_ids, o.max_length, o.max_length_is_context,
                   o.text_field, o.columns, o.ignored_columns, o.completion_only_loss, o.assistant_only_loss,
-                  o.allow_dropped_content, o.continues_format_1, o.classes, o.ignores_labels);
+                  o.allow_dropped_content, o.continues_format_1, o.classes, o.ignores_labels, o.problem_type);
 }
 
 template <class Question>
@@ -64,7 +64,8 @@ json encoded(const T& field) {
 }
 json encoded(const fs::path& path) { return path.string(); }
 json encoded(const Classes& classes) {
-  return json::array({classes.names, classes.token_types, classes.labels_are_names, classes.rename_head});
+  return json::array({classes.names, classes.token_types, classes.labels_are_names, classes.rename_head,
+                      classes.problem, classes.lists_hold_ids});
 }
 json encoded(const std::vector<fs::path>& paths) {
   return std::vector<std::string>(paths.begin(), paths.end());
@@ -90,7 +91,7 @@ void decode_into(T& field, const json& value) {
 }
 void decode_into(fs::path& path, const json& value) { path = value.get<std::string>(); }
 void decode_into(Classes& classes, const json& value) {
-  classes = {value.at(0), value.at(1), value.at(2), value.at(3)};
+  classes = {value.at(0), value.at(1), value.at(2), value.at(3), value.at(4), value.at(5)};
 }
 void decode_into(std::vector<fs::path>& paths, const json& list) {
   for (const json& path : list) decode_into(paths.emplace_back(), path);

@@ -9,6 +9,24 @@
 #include "io/checkpoint/weight_copy.hpp"
 
 namespace troupe {
+namespace {
+
+void check_metric(const std::string& name, const RowNeeds& needs) {
+  if (name == "loss") return;
+  if (needs.classes == 0)
+    throw InputError("metric_for_best_model is {}, which only a classifier has; use loss", name);
+  const Metrics blank = metrics_of(needs.problem, std::vector<double>(needs.prediction_tallies()));
+  std::string measured = "loss";
+  for (const MetricField& metric : metric_fields) {
+    if (!(blank.*metric.field)) continue;
+    if (metric.name() == name) return;
+    measured += fmt::format(", {}", metric.name());
+  }
+  throw InputError("metric_for_best_model is {}, but the problem_type is {}; use one of {}", name,
+                   name_of(needs.problem), measured);
+}
+
+}  // namespace
 
 namespace fs = std::filesystem;
 
@@ -20,9 +38,8 @@ BestModel::BestModel(const PreparedJob& job, fs::path output, std::vector<std::s
       lineage_(std::move(lineage)),
       observer_(observer),
       metric_(settings_.metric_for_best_model.empty() ? "loss" : settings_.metric_for_best_model),
-      greater_is_better_(settings_.greater_is_better.value_or(metric_ != "loss")) {
-  if (metric_ != "loss" && !job.inputs().rows->train_store().classifies())
-    throw InputError("metric_for_best_model is {}, which only a classifier has; use loss", metric_);
+      greater_is_better_(settings_.greater_is_better.value_or(greater_is_better_for(metric_))) {
+  check_metric(metric_, job.inputs().needs);
   if (settings_.load_best_model_at_end && settings_.save_strategy != "best") check_schedule();
 }
 
@@ -47,8 +64,8 @@ void BestModel::check_schedule() const {
 }
 
 std::optional<double> BestModel::metric_in(const control::EvaluationDone& evaluation) const {
-  if (metric_ == "loss") return evaluation.loss;
-  return metric_ == "accuracy" ? evaluation.accuracy : evaluation.f1;
+  const MetricField* metric = find_metric(metric_);
+  return metric != nullptr ? evaluation.metrics.*metric->field : evaluation.loss;
 }
 
 BestCheckpoint BestModel::candidate(const control::EvaluationDone& evaluation, fs::path path) const {

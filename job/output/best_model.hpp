@@ -43,7 +43,7 @@ class BestModel {
   const std::filesystem::path output_;
   const std::vector<std::string> lineage_;
   JobObserver& observer_;
-  const std::string metric_;  // loss, accuracy or f1.
+  const std::string metric_;  // loss, or the name of a MetricField.
   const bool greater_is_better_;
   int64_t resumed_step_ = 0;
   std::filesystem::path resumed_path_;

@@ -14,11 +14,11 @@ namespace troupe {
 namespace {
 
 control::EvaluationDone evaluation_in(const Json& entry) {
-  const auto number = [&](const char* key) {
-    return entry.contains(key) ? std::optional(entry[key].get<double>()) : std::nullopt;
-  };
-  return {entry.at("step"), entry.at("eval_loss"), entry.at("eval_runtime"), number("eval_accuracy"),
-          number("eval_f1")};
+  control::EvaluationDone evaluation{entry.at("step"), entry.at("eval_loss"), entry.at("eval_runtime")};
+  for (const MetricField& metric : metric_fields) {
+    if (entry.contains(metric.key)) evaluation.metrics.*metric.field = entry[metric.key].get<double>();
+  }
+  return evaluation;
 }
 
 // A path need not be valid UTF-8, as JSON must.
@@ -33,6 +33,29 @@ std::string part_name(size_t index) { return fmt::format("log-{:05}.jsonl", inde
 
 }  // namespace
 
+History::Sums History::Sums::from(const Json& json) {
+  Sums sums{json.at("steps"), json.at("tokens"), json.at("seconds"), json.at("loss")};
+  if (json.contains("aux_loss")) sums.aux_loss = json["aux_loss"].get<double>();
+  if (json.contains("expert_load")) json["expert_load"].get_to(sums.expert_load);
+  return sums;
+}
+
+Json History::Sums::json() const {
+  Json sums{{"steps", steps}, {"tokens", tokens}, {"seconds", seconds}, {"loss", loss}};
+  if (aux_loss) sums["aux_loss"] = *aux_loss;
+  if (!expert_load.empty()) sums["expert_load"] = expert_load;
+  return sums;
+}
+
+void History::Sums::add(const control::StepDone& step) {
+  ++steps;
+  tokens += step.tokens;
+  seconds += step.seconds;
+  loss += step.loss;
+  if (step.aux_loss) aux_loss = aux_loss.value_or(0) + *step.aux_loss;
+  for (const auto& [block, load] : step.expert_load) expert_load[block] += load;
+}
+
 int64_t History::expected_bytes(const StepSchedule& schedule) {
   return entry_bytes * (schedule.log_entries() + 16);
 }
@@ -45,11 +68,8 @@ int64_t History::expected_bytes_in_checkpoint(const StepSchedule& schedule) {
 
 bool History::take_up(const std::string& state_text, const std::filesystem::path& checkpoint) {
   const Json state = Json::parse(state_text);
-  const auto sums_in = [](const Json& json) {
-    return Sums{json.at("steps"), json.at("tokens"), json.at("seconds"), json.at("loss")};
-  };
-  sums_ = sums_in(state.at("sums"));
-  since_entry_ = sums_in(state.at("sums_since_entry"));
+  sums_ = Sums::from(state.at("sums"));
+  since_entry_ = Sums::from(state.at("sums_since_entry"));
   const Json checksums = state.value("log_parts", Json::array());
   for (size_t index = 0; index < checksums.size(); ++index) {
     const std::filesystem::path file = checkpoint / part_name(index);
@@ -82,28 +102,32 @@ void History::forget_evaluations() {
 }
 
 std::optional<LoggedStep> History::add(const control::StepDone& step) {
-  for (Sums* sums : {&sums_, &since_entry_}) {
-    *sums = {sums->steps + 1, sums->tokens + step.tokens, sums->seconds + step.seconds,
-             sums->loss + step.loss};
-  }
+  sums_.add(step);
+  since_entry_.add(step);
   if (!schedule_.logs_after(step.step)) return std::nullopt;
   const Sums covered = std::exchange(since_entry_, {});
-  const LoggedStep logged{step, covered.loss / static_cast<double>(covered.steps),
-                          static_cast<double>(covered.tokens) / covered.seconds};
+  const auto steps = static_cast<double>(covered.steps);
+  LoggedStep logged{step, covered.loss / steps, static_cast<double>(covered.tokens) / covered.seconds};
+  if (covered.aux_loss) logged.aux_loss = *covered.aux_loss / steps;
+  for (const auto& [block, load] : covered.expert_load) logged.expert_load[block] = load / steps;
   Json entry = entry_at(step.step, {{"loss", logged.loss},
                                     {"grad_norm", step.grad_norm},
                                     {"learning_rate", step.learning_rate},
                                     {"num_tokens", sums_.tokens},
                                     {"elapsed_seconds", sums_.seconds}});
   if (with_loss_scale_) entry["loss_scale"] = step.loss_scale;
+  if (logged.aux_loss) entry["aux_loss"] = *logged.aux_loss;
+  // Each is a number of its own, so that every tracker draws it.
+  for (const auto& [block, load] : logged.expert_load) entry[fmt::format("expert_load/{}", block)] = load;
   entries_.push_back(entry.dump());
   return logged;
 }
 
 void History::add(const control::EvaluationDone& evaluation) {
   Json entry = entry_at(evaluation.step, {{"eval_loss", evaluation.loss}});
-  if (evaluation.accuracy) entry["eval_accuracy"] = *evaluation.accuracy;
-  if (evaluation.f1) entry["eval_f1"] = *evaluation.f1;
+  for (const MetricField& metric : metric_fields) {
+    if (const std::optional<double> value = evaluation.metrics.*metric.field) entry[metric.key] = *value;
+  }
   entry["eval_runtime"] = evaluation.seconds;
   entries_.push_back(entry.dump());
   evaluations_.push_back(evaluation);
@@ -149,8 +173,7 @@ JobResult History::result(const std::filesystem::path& output_dir, bool is_of_be
                    [&](const control::EvaluationDone& each) { return each.step == step; });
   if (evaluation == evaluations_.rend()) return result;
   result.eval_loss = evaluation->loss;
-  result.eval_accuracy = evaluation->accuracy;
-  result.eval_f1 = evaluation->f1;
+  result.metrics = evaluation->metrics;
   if (!evaluation->class_counts.empty())
     result.class_scores = score_predictions(evaluation->class_counts).classes;
   return result;
@@ -180,12 +203,8 @@ std::string History::save(const std::filesystem::path& checkpoint, const std::fi
         parts_.emplace_back(Part{entries_.size(), checksum_text(checksum_of_text(lines))}).checksum);
   }
 
-  const auto to_json = [](const Sums& sums) {
-    return Json{
-        {"steps", sums.steps}, {"tokens", sums.tokens}, {"seconds", sums.seconds}, {"loss", sums.loss}};
-  };
-  Json state{{"sums", to_json(sums_)},
-             {"sums_since_entry", to_json(since_entry_)},
+  Json state{{"sums", sums_.json()},
+             {"sums_since_entry", since_entry_.json()},
              {"log_parts", checksums},
              {"log_history", log(entries_in_parts())},
              {"forgotten_evaluations", forgotten_evaluations_}};

@@ -23,11 +23,11 @@ struct JobResult {
   int64_t tokens = 0;
   double seconds = 0;                    // In training steps.
   double train_loss = 0;                 // The mean over all steps.
-  std::optional<double> eval_loss;       // Like the other eval_ figures, of the saved model.
+  std::optional<double> eval_loss;       // Like the metrics, of the saved model.
   control::Transport transport{};        // Between GPUs.
   std::vector<std::string> link_faults;  // Why each faster transport was given up.
-  std::optional<double> eval_accuracy;   // Only a classifier has this and the F1.
-  std::optional<double> eval_f1;
+  Metrics metrics;
+  ProblemType problem = ProblemType::single_label;
   std::vector<std::string> class_names;   // By id.
   std::vector<ClassScores> class_scores;  // By id. Empty if the evaluation came before a resume.
   control::Predicted predicted;           // For all rows in order, if that was the job's task.
@@ -36,6 +36,12 @@ struct JobResult {
   DType dtype = DType::f32;
   int64_t slow_calls = 0;            // On all ranks, since the last start.
   std::vector<control::Note> notes;  // What the ranks said of their kernels.
+
+  // The class that the F1 is of, if it is no mean.
+  std::optional<std::string> f1_class() const {
+    const bool is_binary = metrics.f1 && problem == ProblemType::single_label && class_names.size() == 2;
+    return is_binary ? std::optional(class_names[1]) : std::nullopt;
+  }
 };
 
 class History {
@@ -90,6 +96,12 @@ class History {
     int64_t tokens = 0;
     double seconds = 0;
     double loss = 0;
+    std::optional<double> aux_loss;
+    std::map<int64_t, double> expert_load;
+
+    static Sums from(const Json& json);
+    Json json() const;
+    void add(const control::StepDone& step);
   };
   Json entry_at(int64_t step, const Json& fields) const;
   // Consecutive entries that lie in one of the unchanging files that save() writes.

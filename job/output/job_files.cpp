@@ -46,9 +46,10 @@ std::string model_card(const Settings& settings, const JobResult& result) {
                       result.tokens, result.train_loss);
   if (settings.load_best_model_at_end && result.best)
     card += fmt::format("| Step of this model | {} |\n", result.best->step);
-  for (const auto& [name, value] :
-       {std::pair{"loss", result.eval_loss}, {"accuracy", result.eval_accuracy}, {"F1", result.eval_f1}}) {
-    if (value) card += fmt::format("| Held-out {} | {:.4f} |\n", name, *value);
+  if (result.eval_loss) card += fmt::format("| Held-out loss | {:.4f} |\n", *result.eval_loss);
+  for (const MetricField& metric : metric_fields) {
+    if (const std::optional<double> value = result.metrics.*metric.field)
+      card += fmt::format("| Held-out {} | {:.4f} |\n", metric.title, *value);
   }
   return card;
 }

@@ -66,12 +66,15 @@ Changes changed_settings(const Manifest& checkpoint, const Settings& settings, b
   return changes;
 }
 
-// Saving a model again changes these keys, and no number that training computes.
-std::string fingerprint_of(const ModelConfig& config) {
+// Saving a model again changes these keys, and no number that training computes, unless rows are read by
+// them.
+std::string fingerprint_of(const ModelConfig& config, const RowNeeds& needs) {
   nlohmann::json sorted = config.json();
   for (const char* key : {"_name_or_path", "transformers_version", "use_cache", "dtype", "torch_dtype",
                           "architectures", "bos_token_id", "eos_token_id", "pad_token_id"})
     sorted.erase(key);
+  if (needs.rows.padding_id) sorted["pad_token_id"] = *needs.rows.padding_id;
+  if (needs.problem == ProblemType::single_label) sorted.erase("problem_type");
   return checksum_text(checksum_of_text(sorted.dump()));
 }
 
@@ -183,7 +186,7 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
   Manifest run{
       .settings = texts_of(settings),
       .inputs = {{model_key, inputs.weights->model_fingerprint()},
-                 {config_key, fingerprint_of(inputs.config)},
+                 {config_key, fingerprint_of(inputs.config, inputs.needs)},
                  {adapter_key, inputs.weights->adapter_fingerprint()}},
       .data = {{"rows", std::to_string(store.rows())},
                {"fingerprint", checksum_text(store.fingerprint())},

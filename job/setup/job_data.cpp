@@ -14,6 +14,7 @@
 #include "io/hub/hub_settings.hpp"
 #include "io/input_file.hpp"
 #include "job/setup/job_model.hpp"
+#include "model/families/families.hpp"
 #include "model/generator.hpp"
 
 namespace troupe {
@@ -152,10 +153,11 @@ DatasetRequest JobModel::data_request(const Settings& settings, Split split, con
   asked.arrow_module = arrow_module_of(request.worker_program, request.environment);
   asked.continues_format_1 = continues_format_1;
   asked.model_folder = tokenizer_folder_;
-  asked.vocabulary_size = config.size("vocab_size");
+  asked.vocabulary_size = vocabulary_size_of(config);
   asked.positions = needs.positions;
   if (split == Split::training && packing_splits_rows(settings)) keep_rows_whole(asked, settings, context);
   asked.classes = classes_;
+  asked.problem_type = problem_type_;
   asked.ignores_labels = request.task == JobTask::predict;
   asked.end_ids = stop_ids(sources.model, nullptr);
   asked.threads = available_cores();

@@ -23,17 +23,16 @@ JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const 
                      JobObserver& observer)
     : JobModel(settings, request, options, observer) {
   if (options.need == Need::no_rows) return;
-  const Mesh mesh(settings);
-  parameters_of(model, mesh.axis(GroupKind::tensor, 0), mesh.axis(GroupKind::sequence, 0));
+  parameters_of(model, Mesh(settings));
   if (!settings.has_training_data() && request.feed == nullptr && request.task == JobTask::train) return;
 
   std::vector<TokenStore> stores;
   if (request.feed != nullptr) {
-    stores.push_back(fed.emplace(options.scratch, needs.classes > 0).reader());
+    stores.push_back(fed.emplace(options.scratch, needs.classes > 0, needs.rows.values).reader());
     // Rows that are yet to come may end in either.
     const EndTokens ends = needs.classes > 0 ? EndTokens{} : end_tokens_in(tokenizer_folder());
     for (const std::optional<int32_t> id : {ends.eos, ends.turn_end}) {
-      if (id && *id < config.size("vocab_size")) counts.end_targets.push_back(*id);
+      if (id && *id < vocabulary_size_of(config)) counts.end_targets.push_back(*id);
     }
   }
   read_rows(settings, request, observer, std::move(stores));

@@ -7,14 +7,14 @@
 
 #include "config/compat/foreign_flags.hpp"
 #include "core/error.hpp"
+#include "io/data/formats/label_column.hpp"
 #include "io/hub/hub.hpp"
 #include "io/hub/hub_settings.hpp"
 #include "io/input_file.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/tokenizer_edits.hpp"
-#include "model/families/config_fields.hpp"
+#include "model/families/classifier.hpp"
 #include "model/families/families.hpp"
-#include "model/families/rope_config.hpp"
 
 namespace troupe {
 namespace {
@@ -33,7 +33,7 @@ WeightSources find_sources(ModelFinder& finder, const Settings& settings, const 
 
 int64_t context_of(const ModelConfig& config, const RowNeeds& needs) {
   if (needs.positions > 0) return needs.positions;
-  return std::clamp<int64_t>(rope_context(config).value_or(unlimited_length), 2, unlimited_length);
+  return std::clamp<int64_t>(context_in(config).value_or(unlimited_length), 2, unlimited_length);
 }
 
 std::vector<std::string> vocabulary_modules(const ModelConfig& config) {
@@ -44,6 +44,27 @@ std::vector<std::string> vocabulary_modules(const ModelConfig& config) {
       modules.push_back(module_of(parameter.pieces[0].tensor.name));
   }
   return modules;
+}
+
+// A classifier's tokenizer needs a token to pad with. If it has none, the model's will do, or else its last.
+Settings with_pad_token(Settings settings, const fs::path& folder, std::optional<int64_t> padding_id) {
+  if (!settings.pad_token.empty() || !is_present(folder / "tokenizer.json")) return settings;
+  const Tokenizer tokenizer(folder);
+  if (tokenizer.special_tokens().contains("pad_token")) return settings;
+  const auto id = static_cast<int32_t>(padding_id.value_or(-1));
+  if (id >= 0 && id < tokenizer.size() && tokenizer.is_added(id)) {
+    settings.pad_token = tokenizer.token_text(id);
+  } else {
+    settings.pad_token = settings.eos_token.empty() ? tokenizer.eos_token().value_or("") : settings.eos_token;
+  }
+  return settings;
+}
+
+std::optional<int64_t> pad_token_in(const fs::path& folder) {
+  if (!is_present(folder / "tokenizer.json")) return std::nullopt;
+  const Tokenizer tokenizer(folder);
+  const std::map<std::string, std::string> tokens = tokenizer.special_tokens();
+  return tokens.contains("pad_token") ? tokenizer.id_of(tokens.at("pad_token")) : std::nullopt;
 }
 
 }  // namespace
@@ -62,15 +83,30 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
       config(ModelConfig::read(sources.model / "config.json")),
       continues_format_1(options.continues_format_1),
       reader(request, options.scratch, options.token_cache),
-      stored_vocabulary_(config.size("vocab_size")),
+      stored_vocabulary_(vocabulary_size_of(config)),
       tokenizer_folder_(tokenizer_folder_of(sources)) {
-  if (request.layers) config = config.with_layers(*request.layers);
+  if (request.layers) config = cut_to_layers(config, *request.layers);
   if (!sources.adapter.empty()) config = config_under_adapter(config, sources.adapter);
+  const std::string_view classifier = family_of(config).classifier;
+  has_trained_head_ = comes_with_head(config);
+  if (settings.asks_for_classifier() && !is_classifier(config) && !continues_format_1) {
+    if (classifier.empty())
+      config.refuse(
+          "model_type",
+          "it has no class with a score head; leave out problem_type, num_labels and lora_task_type");
+    config = config.with({{"architectures", Json::array({classifier})}});
+  }
   needs = row_needs_of(config);
   objective_ = request.task == JobTask::predict && needs.classes > 0 ? yield_scores : cross_entropy;
   context = context_of(config, needs);
-  const bool has_new_tokens = fit_tokens(settings, with_cache_dir(request.environment, settings.cache_dir),
-                                         options.scratch, observer.log());
+  const bool pads = needs.rows.scores_last_token && request.task == JobTask::train;
+  const bool has_new_tokens =
+      fit_tokens(pads ? with_pad_token(settings, tokenizer_folder_, needs.rows.padding_id) : settings,
+                 with_cache_dir(request.environment, settings.cache_dir), options.scratch, observer.log());
+  if (pads) fit_padding(settings);
+  if (needs.rows.positions_skip_padding && !settings.pad_token.empty() &&
+      pad_token_in(tokenizer_folder_) != needs.rows.padding_id)
+    config.refuse("pad_token_id", "this model counts its positions from it, so leave pad_token out");
   if (needs.classes > 0) fit_labels(settings, request, observer);
   if (settings.trains_adapter()) open_adapter(settings, request);
   if (adapter_ && has_new_tokens) {
@@ -107,31 +143,61 @@ bool JobModel::fit_tokens(const Settings& settings, const Environment& environme
   // Another model's chat template brings its tokens with it.
   const Tokenizer unedited(original);
   const Tokenizer tokenizer(tokenizer_folder_);
-  const int64_t rows = config.size("vocab_size");
+  const int64_t rows = vocabulary_size_of(config);
   const bool has_grown = tokenizer.size() > unedited.size();
   if (settings.resize_token_embeddings ? tokenizer.size() == rows : !has_grown || tokenizer.size() <= rows)
     return has_grown;
   log.info("The embedding goes from {} to {} rows{}", rows, tokenizer.size(),
            tokenizer.size() > rows ? "; a new one starts as the mean of the others" : "");
-  config = config.with({{"vocab_size", tokenizer.size()}});
+  config = with_vocabulary_size(config, tokenizer.size());
   return true;
+}
+
+// A trained head keeps the id that it has learned to pass over, unless the job names another token.
+void JobModel::fit_padding(const Settings& settings) {
+  const bool has_id = needs.rows.padding_id.value_or(-1) >= 0;
+  if (has_id && has_trained_head_ && settings.pad_token.empty()) return;
+  std::optional<int64_t> id = pad_token_in(tokenizer_folder_);
+  const std::vector<int64_t> ends = language_config(config).integers("eos_token_id");
+  if (!id && !has_id && !ends.empty()) id = ends[0];
+  if (id && Range{0, vocabulary_size_of(config)}.contains(*id))
+    config = with_language(config, {{"pad_token_id", *id}});
 }
 
 void JobModel::fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer) {
   if (settings.packing)
     throw InputError("packing joins texts to continue, and this model classifies each row; turn it off");
-  classes_ = {read_labels(config)};
-  if (request.task == JobTask::evaluate) {
-    classes_ = reader.find_classes(data_request(settings, Split::held_out, request, observer),
-                                   classes_->names, true);
-  } else if (request.task == JobTask::train && settings.has_training_data()) {
-    const std::vector<std::string> stored = classes_->names;
-    classes_ = reader.find_classes(data_request(settings, Split::training, request, observer), stored,
-                                   comes_with_head(config) && !settings.ignore_mismatched_sizes);
-    sources.new_head = classes_->names != stored && !classes_->rename_head;
+  const std::vector<std::string> stored = read_labels(config);
+  const bool trains = request.task == JobTask::train;
+  const bool keeps_head = has_trained_head_ && !(trains && settings.ignore_mismatched_sizes);
+  problem_type_ =
+      settings.problem_type.empty() ? read_problem_type(config) : problem_type_named(settings.problem_type);
+  const bool is_new_regression = !has_trained_head_ && problem_type_ == ProblemType::regression &&
+                                 !config.has("id2label") && !config.has("num_labels");
+  const int64_t count = settings.num_labels.value_or(is_new_regression ? 1 : std::ssize(stored));
+  if (keeps_head && count != std::ssize(stored))
+    throw InputError(
+        "num_labels is {}, but the model's trained head has {}; leave it out, or start a new head with "
+        "ignore_mismatched_sizes",
+        count, stored.size());
+  if (!problem_type_ && count == 1 && (keeps_head || settings.num_labels))
+    problem_type_ = ProblemType::regression;
+
+  classes_ = {
+      .names = count == std::ssize(stored) ? stored : numbered_labels(count),
+      .problem = problem_type_.value_or(count == 1 ? ProblemType::regression : ProblemType::single_label)};
+  if (request.task == JobTask::evaluate || (trains && settings.has_training_data())) {
+    classes_ = reader.find_classes(
+        data_request(settings, trains ? Split::training : Split::held_out, request, observer),
+        classes_->names, keeps_head);
   }
+  if (settings.num_labels && std::ssize(classes_->names) != count)
+    throw InputError("num_labels is {}, but the rows' labels need {} for the problem_type {}; leave it out",
+                     count, classes_->names.size(), name_of(classes_->problem));
+  sources.new_head = trains && classes_->names != stored && !classes_->rename_head;
   classes_->token_types = needs.token_types;
-  config = with_labels(config, classes_->names);
+  config = with_labels(config, classes_->names).with({{"problem_type", name_of(classes_->problem)}});
+  needs = row_needs_of(config);
 }
 
 void JobModel::open_adapter(const Settings& settings, const JobRequest& request) {
@@ -182,7 +248,7 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
   spdlog::logger& log = observer.log();
   weights.emplace(sources);
   const StartingWeights::Findings findings =
-      starting_weights().check({.vocabulary = config.size("vocab_size") != stored_vocabulary_,
+      starting_weights().check({.vocabulary = vocabulary_size_of(config) != stored_vocabulary_,
                                 .head = settings.ignore_mismatched_sizes});
   if (!findings.unused.empty() && !request.layers) {
     if (!settings.allow_unused_weights && !continues_format_1)
@@ -207,7 +273,7 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
   if (request.task != JobTask::train)
     throw InputError("{} has no {}, so its results would be random; train it first",
                      settings.model_name_or_path, findings.fresh[0]);
-  log.log(comes_with_head(config) && !sources.new_head ? spdlog::level::warn : spdlog::level::info,
+  log.log(has_trained_head_ && !sources.new_head ? spdlog::level::warn : spdlog::level::info,
           "Newly initialised weights: {}", fmt::join(findings.fresh, ", "));
   if (!adapter_) return;
   // Nobody else could draw them again.
@@ -215,7 +281,7 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
   build();
 }
 
-Model JobModel::cut_to(int64_t layers) const { return make_model(config.with_layers(layers), lora()); }
+Model JobModel::cut_to(int64_t layers) const { return make_model(cut_to_layers(config, layers), lora()); }
 
 std::vector<std::string> JobModel::decoded(const std::map<int64_t, std::vector<int32_t>>& completions) const {
   std::optional<Tokenizer> tokenizer;

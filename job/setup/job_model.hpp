@@ -69,6 +69,8 @@ class JobModel {
   // Returns whether the embedding has rows that it must now learn, or has lost some.
   bool fit_tokens(const Settings& settings, const Environment& environment,
                   const std::filesystem::path& scratch, spdlog::logger& log);
+  // Has transformers pad a batch with the id that a decoder's score head passes over.
+  void fit_padding(const Settings& settings);
   void fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer);
   void open_adapter(const Settings& settings, const JobRequest& request);
   void take_weights(const Settings& settings, const JobRequest& request, JobObserver& observer);
@@ -79,6 +81,8 @@ class JobModel {
   Objective objective_;
   std::unique_ptr<TemporaryFolder> edited_tokenizer_;
   Companions companions_;
+  bool has_trained_head_ = false;            // A classifier's, in the model or in the adapter.
+  std::optional<ProblemType> problem_type_;  // As given, stored, or implied by a head with one score.
   std::optional<Classes> classes_;
   std::optional<PeftAdapter> adapter_;
 };

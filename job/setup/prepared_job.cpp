@@ -192,7 +192,7 @@ void PreparedJob::check_export() const {
 int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
   const Settings& settings = setup_.settings;
   const int64_t each = only_model ? size_of(export_dtype_) : (1 + settings.moments()) * size_of(DType::f32);
-  int64_t bytes = each * inputs_.parameters.trained_count();
+  int64_t bytes = each * inputs_.parameters.trained_count() + outline().unchanged_bytes();
   for (const auto& [name, text] : outline().files) bytes += std::ssize(text);
   return bytes;
 }

@@ -1,8 +1,11 @@
-// BERT and DistilBERT as sequence classifiers: post-norm encoders with learned positions.
+// BERT, DistilBERT, RoBERTa and XLM-RoBERTa as sequence classifiers: post-norm encoders with learned
+// positions.
 #include <fmt/core.h>
 
+#include "model/families/classifier.hpp"
 #include "model/families/config_fields.hpp"
 #include "model/families/families.hpp"
+#include "model/layers/arithmetic.hpp"
 #include "model/layers/dropout.hpp"
 #include "model/layers/mlp.hpp"
 #include "model/layers/norm.hpp"
@@ -19,13 +22,14 @@ struct Encoder {
     const char* blocks;
     const char *query, *key, *value, *output, *attention_norm;
     const char *up, *down, *mlp_norm;
-    const char* pooler;
+    const char *pooler, *scores;
   };
   struct Dropouts {
     double hidden;
     double attention_weights;
     double attention_output;
     double pooled;
+    double first_token = 0;
   };
 
   Names names;
@@ -41,7 +45,8 @@ struct Encoder {
   kernel::Function pooler_activation;
   float epsilon;
   Dropouts dropouts;
-  int64_t classes;
+  Classifier classifier;
+  bool positions_skip_padding = false;
 
   Head operator()(Graph& graph) const {
     graph.begin_unit();
@@ -60,17 +65,20 @@ struct Encoder {
 
     graph.begin_unit();
     graph.offer_input(x);
-    const Value pooled = activate(
-        graph, head_linear(graph, first_tokens(graph, x), names.pooler, hidden_size), pooler_activation);
-    return class_scores(graph, head_linear(graph, dropout(graph, pooled, dropouts.pooled, Rows::targets),
-                                           "classifier", classes));
+    x = first_tokens(graph, x);
+    if (dropouts.first_token > 0) x = dropout(graph, x, dropouts.first_token, Rows::targets);
+    x = activate(graph, head_linear(graph, x, names.pooler, hidden_size), pooler_activation);
+    x = dropout(graph, x, dropouts.pooled, Rows::targets);
+    return class_scores(graph, head_linear(graph, x, names.scores, classifier.outputs), classifier.problem);
   }
 
   Value embeddings(Graph& graph, const std::string& name) const {
     Value x =
         embed(graph, token_table(graph, name + "word_embeddings", vocabulary_size, hidden_size), padding_id);
     if (token_types) x = add_token_types(graph, x, name + "token_type_embeddings", *token_types);
-    x = add_positions(graph, x, name + "position_embeddings", positions);
+    x = positions_skip_padding
+            ? add_unpadded_positions(graph, x, name + "position_embeddings", positions, *padding_id)
+            : add_positions(graph, x, name + "position_embeddings", positions);
     return dropout(graph, post_norm(graph, x, std::nullopt, name + "LayerNorm", epsilon), dropouts.hidden);
   }
 
@@ -87,17 +95,7 @@ struct Encoder {
   }
 };
 
-int64_t read_classes(const ModelConfig& config) {
-  config.require("problem_type", R"("single_label_classification")");
-  const int64_t classes = std::ssize(read_labels(config));
-  if (classes == 1)
-    config.refuse("id2label", "a model with one label does regression, and troupe only classifies");
-  return classes;
-}
-
-}  // namespace
-
-Body make_bert(const ModelConfig& config) {
+Encoder read_bert(const ModelConfig& config) {
   config.require("position_embedding_type", R"("absolute")");
   config.require("is_decoder", "false");
   config.require("add_cross_attention", "false");
@@ -105,7 +103,7 @@ Body make_bert(const ModelConfig& config) {
   return Encoder{
       .names = {"bert.embeddings.", "bert.encoder.layer.", "attention.self.query", "attention.self.key",
                 "attention.self.value", "attention.output.dense", "attention.output.LayerNorm",
-                "intermediate.dense", "output.dense", "output.LayerNorm", "bert.pooler.dense"},
+                "intermediate.dense", "output.dense", "output.LayerNorm", "bert.pooler.dense", "classifier"},
       .vocabulary_size = config.size("vocab_size"),
       .padding_id = read_padding_id(config, 0),
       .positions = config.size("max_position_embeddings"),
@@ -119,14 +117,30 @@ Body make_bert(const ModelConfig& config) {
       .epsilon = static_cast<float>(config.number("layer_norm_eps", 1e-12)),
       .dropouts = {hidden_dropout, config.chance("attention_probs_dropout_prob", 0.1), hidden_dropout,
                    config.chance("classifier_dropout", hidden_dropout)},
-      .classes = read_classes(config)};
+      .classifier = read_classifier(config)};
+}
+
+Body make_bert(const ModelConfig& config) { return read_bert(config); }
+
+Body make_roberta(const ModelConfig& config) {
+  Encoder roberta = read_bert(config);
+  if (!roberta.padding_id || *roberta.padding_id + 1 >= roberta.positions)
+    config.refuse("pad_token_id", fmt::format("positions are counted from it, so it must be an id below {}",
+                                              roberta.positions - 1));
+  roberta.positions_skip_padding = true;
+  roberta.names.embeddings = "roberta.embeddings.";
+  roberta.names.blocks = "roberta.encoder.layer.";
+  roberta.names.pooler = "classifier.dense";
+  roberta.names.scores = "classifier.out_proj";
+  roberta.dropouts.first_token = roberta.dropouts.pooled;
+  return roberta;
 }
 
 Body make_distilbert(const ModelConfig& config) {
   config.require("sinusoidal_pos_embds", "false");
   return Encoder{.names = {"distilbert.embeddings.", "distilbert.transformer.layer.", "attention.q_lin",
                            "attention.k_lin", "attention.v_lin", "attention.out_lin", "sa_layer_norm",
-                           "ffn.lin1", "ffn.lin2", "output_layer_norm", "pre_classifier"},
+                           "ffn.lin1", "ffn.lin2", "output_layer_norm", "pre_classifier", "classifier"},
                  .vocabulary_size = config.size("vocab_size"),
                  .padding_id = read_padding_id(config, 0),
                  .positions = config.size("max_position_embeddings"),
@@ -139,7 +153,31 @@ Body make_distilbert(const ModelConfig& config) {
                  .epsilon = 1e-12F,
                  .dropouts = {config.chance("dropout", 0.1), config.chance("attention_dropout", 0.1), 0,
                               config.chance("seq_classif_dropout", 0.2)},
-                 .classes = read_classes(config)};
+                 .classifier = read_classifier(config)};
+}
+
+Family encoder_family(std::string_view model_type, const std::vector<std::string_view>& architectures,
+                      Body (*make)(const ModelConfig&), std::string_view defaults = "{}",
+                      const std::vector<std::string>& lora_targets = {"query", "value"}) {
+  return {model_type, architectures, architectures[0], make, lora_targets, defaults};
+}
+
+}  // namespace
+
+Families bert_families() {
+  constexpr std::string_view roberta_defaults = R"({"pad_token_id": 1})";
+  return {
+      encoder_family("bert",
+                     {"BertForSequenceClassification", "BertForMaskedLM", "BertForPreTraining", "BertModel"},
+                     make_bert),
+      encoder_family("distilbert",
+                     {"DistilBertForSequenceClassification", "DistilBertForMaskedLM", "DistilBertModel"},
+                     make_distilbert, "{}", {"q_lin", "v_lin"}),
+      encoder_family("roberta", {"RobertaForSequenceClassification", "RobertaForMaskedLM", "RobertaModel"},
+                     make_roberta, roberta_defaults),
+      encoder_family("xlm-roberta",
+                     {"XLMRobertaForSequenceClassification", "XLMRobertaForMaskedLM", "XLMRobertaModel"},
+                     make_roberta, roberta_defaults)};
 }
 
 }  // namespace troupe

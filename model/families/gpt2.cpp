@@ -1,6 +1,7 @@
 // GPT-2: a pre-norm decoder with learned positions.
 #include <fmt/core.h>
 
+#include "model/families/classifier.hpp"
 #include "model/families/config_fields.hpp"
 #include "model/families/families.hpp"
 #include "model/layers/dropout.hpp"
@@ -26,13 +27,14 @@ struct Gpt2 {
   double embedding_dropout;
   double attention_dropout;
   double residual_dropout;
+  std::optional<Classifier> classifier;
 
   Head operator()(Graph& graph) const {
     graph.begin_unit();
     const TokenTable embedding = token_table(graph, "transformer.wte", vocabulary_size, hidden_size);
     const Value embedded =
         add_positions(graph, embed(graph, embedding, std::nullopt), "transformer.wpe", positions);
-    Residual x(dropout(graph, embedded, embedding_dropout), NormKind::layer, epsilon);
+    Residual x(dropout(graph, embedded, embedding_dropout), {NormKind::layer, epsilon});
 
     for (int64_t layer = 0; layer < layers; ++layer) {
       graph.begin_unit();
@@ -44,6 +46,10 @@ struct Gpt2 {
       x.add(dropout(graph, mixed, residual_dropout));
     }
 
+    if (classifier) {
+      graph.begin_unit();
+      return score_last_token(graph, x.norm(graph, "transformer.ln_f"), *classifier);
+    }
     const TokenTable table = begin_head(graph, embedding, "lm_head", tied);
     return TokenHead{x.norm(graph, "transformer.ln_f"), table};
   }
@@ -56,8 +62,6 @@ struct Gpt2 {
     return row_linear(graph, attended, name + "c_proj", features.query, hidden_size, conv1d);
   }
 };
-
-}  // namespace
 
 Body make_gpt2(const ModelConfig& config) {
   config.require("scale_attn_weights", "true");
@@ -76,7 +80,18 @@ Body make_gpt2(const ModelConfig& config) {
               .tied = config.flag("tie_word_embeddings", true),
               .embedding_dropout = config.chance("embd_pdrop", 0.1),
               .attention_dropout = config.chance("attn_pdrop", 0.1),
-              .residual_dropout = config.chance("resid_pdrop", 0.1)};
+              .residual_dropout = config.chance("resid_pdrop", 0.1),
+              .classifier = is_classifier(config) ? std::optional(read_classifier(config)) : std::nullopt};
+}
+
+}  // namespace
+
+Families gpt2_families() {
+  return {{.model_type = "gpt2",
+           .architectures = {"GPT2LMHeadModel"},
+           .classifier = "GPT2ForSequenceClassification",
+           .make = make_gpt2,
+           .lora_targets = {"c_attn"}}};
 }
 
 }  // namespace troupe

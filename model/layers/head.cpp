@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "model/layers/arithmetic.hpp"
 #include "model/layers/linear_map.hpp"
+#include "model/layers/score_head.hpp"
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
@@ -56,12 +58,12 @@ void add_to_target_tokens(Graph& graph, Value selected, Value hidden, const Targ
 }
 
 // Every rank's statistics of its own ids, from which each can work out the whole softmax.
-Value softmax_statistics(Graph& graph, Value logits, Features ids, const Targets& chunk) {
+Value softmax_statistics(Graph& graph, Value logits, Features ids, float cap, const Targets& chunk) {
   const Value own =
       graph.value(chunk.rows(), kernel::logit_statistics_width, Placement::split_columns, DType::f32);
   graph.emit(launch({reads(logits), writes(own)}, [=](const Pass& pass, View scores, View statistics) {
-    return kernel::LogitStatistics{
-        scores, ids.own.begin, chunk.labels(pass), statistics, {ids.total, pass.fault}};
+    return kernel::LogitStatistics{scores,     ids.own.begin,           chunk.labels(pass),
+                                   statistics, {ids.total, pass.fault}, cap};
   }));
   const int64_t ranks = graph.tensor().size;
   if (ranks == 1) return own;
@@ -74,7 +76,7 @@ Value softmax_statistics(Graph& graph, Value logits, Features ids, const Targets
 
 // The loss ends the model, so a chunk's backward follows its forward at once, while the logits are at hand.
 void add_chunk_loss(Graph& graph, Value hidden, std::optional<Value> hidden_gradient, const TokenTable& head,
-                    const Targets& chunk, std::optional<int64_t> weights) {
+                    float cap, const Targets& chunk, std::optional<int64_t> weights) {
   const int64_t first_id = head.ids.own.begin;
   const Value selected = select_targets(graph, hidden, chunk);
   // The table's rows of zeros give columns of zeros, which the loss leaves alone. So their gradient is zero
@@ -83,7 +85,7 @@ void add_chunk_loss(Graph& graph, Value hidden, std::optional<Value> hidden_grad
   const Value logits = padded.columns({0, head.ids.own.size()});
   const LinearMap map(graph, head.weight);
   graph.emit(map.project(selected, padded));
-  const Value statistics = softmax_statistics(graph, logits, head.ids, chunk);
+  const Value statistics = softmax_statistics(graph, logits, head.ids, cap, chunk);
   // Every tensor rank can work out the same loss, and one counts it.
   const bool counts_loss = graph.tensor().index == 0;
   const bool training = graph.training();
@@ -96,7 +98,8 @@ void add_chunk_loss(Graph& graph, Value hidden, std::optional<Value> hidden_grad
                                 training,
                                 pass.target_weight,
                                 pass.loss_scale,
-                                chunk.column(pass, weights)};
+                                chunk.column(pass, weights),
+                                cap};
   }));
   if (!training) return;
 
@@ -121,10 +124,11 @@ void add_head_loss(Graph& graph, const TokenHead& head, std::optional<int64_t> w
   const int64_t targets = std::max<int64_t>(graph.options().capacity.targets, 1);
   // Chunks start at the same targets whatever the capacity, so that it has no part in any sum's rounding.
   for (Range chunk{0, largest}; chunk.begin < targets; chunk = chunk.shifted(largest))
-    add_chunk_loss(graph, hidden, hidden_gradient, head.table, Targets{chunk}, weights);
+    add_chunk_loss(graph, hidden, hidden_gradient, head.table, head.cap, Targets{chunk}, weights);
 }
 
 void add_head_loss(Graph& graph, const ScoreHead& head, std::optional<int64_t> weights) {
+  if (graph.needs().problem != ProblemType::single_label) return add_value_loss(graph, head, weights);
   const Value statistics = graph.like(head.scores, kernel::logit_statistics_width, DType::f32);
   graph.emit(launch({reads(head.scores), writes(statistics)}, [](const Pass& pass, View scores, View result) {
     return kernel::LogitStatistics{scores, 0, pass.batch.labels, result, {scores.cols, pass.fault}};
@@ -149,9 +153,8 @@ void add_head_loss(Graph& graph, const ScoreHead& head, std::optional<int64_t> w
   }));
 }
 
-}  // namespace
-
-Value first_tokens(Graph& graph, Value hidden) {
+// The batch says which token of each document is its target.
+Value scored_tokens(Graph& graph, Value hidden) {
   hidden = gather_tokens(graph, hidden);
   const Value output = select_targets(graph, hidden, {});
   graph.on_backward([=, &graph] {
@@ -162,8 +165,21 @@ Value first_tokens(Graph& graph, Value hidden) {
   return output;
 }
 
-ScoreHead class_scores(Graph& graph, Value scores) {
-  graph.needs().classes = scores.width();
+}  // namespace
+
+Value first_tokens(Graph& graph, Value hidden) { return scored_tokens(graph, hidden); }
+
+Value last_tokens(Graph& graph, Value hidden, std::optional<int64_t> padding_id) {
+  graph.needs().rows.scores_last_token = true;
+  graph.needs().rows.padding_id = padding_id;
+  return scored_tokens(graph, hidden);
+}
+
+ScoreHead class_scores(Graph& graph, Value scores, ProblemType problem) {
+  RowNeeds& needs = graph.needs();
+  needs.classes = scores.width();
+  needs.problem = problem;
+  needs.rows.values = problem == ProblemType::single_label ? 0 : scores.width();
   return {scores};
 }
 
@@ -172,10 +188,17 @@ void add_log_loss(Graph& graph, const Head& head, std::optional<int64_t> weights
 }
 
 void yield_logits(Graph& graph, const Head& head) {
-  const auto& [hidden, table] = std::get<TokenHead>(head);
+  const auto& [hidden, table, cap] = std::get<TokenHead>(head);
   const Value logits = graph.lasting(1, graph[table.weight].rows);
   const Value last = select_targets(graph, gather_tokens(graph, hidden), Targets{{0, 1}});
-  graph.emit(LinearMap(graph, table.weight).project(last, logits));
+  const LinearMap map(graph, table.weight);
+  if (cap == 0) {
+    graph.emit(map.project(last, logits));
+  } else {
+    const Value uncapped = graph.like(last, logits.width());
+    graph.emit(map.project(last, uncapped, {}, Result::replaced, 1 / cap));
+    graph.emit(copy(times(graph, activate(graph, uncapped, kernel::Function::tanh), cap), logits));
+  }
   graph.set_logits(logits.columns({0, table.ids.total}));
 }
 

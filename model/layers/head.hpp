@@ -10,6 +10,7 @@ namespace troupe {
 struct TokenHead {
   Value hidden;  // split_tokens
   TokenTable table;
+  float cap = 0;  // If not zero, a logit x becomes cap · tanh(x / cap).
 };
 
 // A classifier's head. It is small, so every tensor rank computes all of it.
@@ -28,11 +29,15 @@ using Objective = std::function<void(Graph&, const Head&)>;
 // split_tokens -> replicated, with a row for each document that starts among this sequence rank's tokens.
 Value first_tokens(Graph& graph, Value hidden);
 
-// Also notes that the model's rows have a class each.
-ScoreHead class_scores(Graph& graph, Value scores);
+// Likewise for each document's last token that is no padding, or its first if all are.
+Value last_tokens(Graph& graph, Value hidden, std::optional<int64_t> padding_id);
+
+// Also notes what targets the model's rows must have.
+ScoreHead class_scores(Graph& graph, Value scores, ProblemType problem = ProblemType::single_label);
 
 // Adds -log p(label) of each target to the loss, times its value in the batch column `weights`, if there is
-// one. The sum is divided by the number of targets in the global batch.
+// one. The sum is divided by the number of targets in the global batch. Regression has its squared error
+// instead.
 void add_log_loss(Graph& graph, const Head& head, std::optional<int64_t> weights = {});
 
 // Replaces the objective in generation: yields the logits of the single target.

@@ -17,7 +17,8 @@ TokenTable declare_table(Graph& graph, const std::string& name, int64_t vocabula
           ids};
 }
 
-Value add_rows(Graph& graph, Value input, const std::string& name, int64_t rows, View BatchViews::*column) {
+Value add_rows(Graph& graph, Value input, const std::string& name, int64_t rows, View BatchViews::*column,
+               int64_t untrained_row = -1) {
   TROUPE_ASSERT(input.placement == Placement::split_tokens);
   const Piece piece{{.name = name + ".weight", .shape = {rows, input.width()}},
                     {{0, rows}, {0, input.width()}}};
@@ -34,7 +35,8 @@ Value add_rows(Graph& graph, Value input, const std::string& name, int64_t rows,
     graph.contribute(input, graph.gradient(output));
     graph.emit(
         launch({reads(graph.gradient(output)), adds_to(table)}, [=](const Pass& pass, View dy, View all) {
-          return kernel::ScatterRows{.input = dy, .indices = indices(pass), .table = all};
+          return kernel::ScatterRows{
+              .input = dy, .indices = indices(pass), .ignored = untrained_row, .table = all};
         }));
   });
   return output;
@@ -65,6 +67,15 @@ Value add_positions(Graph& graph, Value input, const std::string& name, int64_t 
   }
   graph.needs().positions = positions;
   return add_rows(graph, input, name, positions, &BatchViews::positions);
+}
+
+Value add_unpadded_positions(Graph& graph, Value input, const std::string& name, int64_t rows,
+                             int64_t padding_id) {
+  RowNeeds& needs = graph.needs();
+  needs.positions = rows - padding_id - 1;
+  needs.rows.positions_skip_padding = true;
+  needs.rows.padding_id = padding_id;
+  return add_rows(graph, input, name, rows, &BatchViews::positions, padding_id);
 }
 
 Value add_token_types(Graph& graph, Value input, const std::string& name, int64_t types) {

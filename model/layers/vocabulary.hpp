@@ -27,4 +27,9 @@ Value embed(Graph& graph, const TokenTable& table, std::optional<int64_t> paddin
 Value add_positions(Graph& graph, Value input, const std::string& name, int64_t positions);
 Value add_token_types(Graph& graph, Value input, const std::string& name, int64_t types);
 
+// RoBERTa's positions count only the tokens that are no padding, from `padding_id` + 1. Padding takes the row
+// `padding_id`, which gets no gradient.
+Value add_unpadded_positions(Graph& graph, Value input, const std::string& name, int64_t rows,
+                             int64_t padding_id);
+
 }  // namespace troupe

@@ -14,18 +14,35 @@ TEST(History, KeepsAClassifiersScoresThroughACheckpoint) {
   const StepSchedule schedule(settings, Mesh(settings), 8, 8);
   History first(schedule, 1, false);
   first.add(control::StepDone{.step = 1, .seconds = 1});
-  first.add(control::EvaluationDone{1, 0.5, 2, 0.75, 0.625});
+  first.add(control::EvaluationDone{1, 0.5, 2, {0.75, 0.625}});
 
   const Scratch scratch;
   History resumed(schedule, 1, false);
   ASSERT_TRUE(resumed.take_up(first.save(scratch.path(), {}), scratch.path()));
   EXPECT_TRUE(resumed.ends_with_evaluation());
-  EXPECT_EQ(resumed.result({}).eval_accuracy, 0.75);
-  EXPECT_EQ(resumed.result({}).eval_f1, 0.625);
+  EXPECT_EQ(resumed.result({}).metrics.accuracy, 0.75);
+  EXPECT_EQ(resumed.result({}).metrics.f1, 0.625);
   resumed.write(scratch.path());
   const Json entry = read_json_object(scratch / "trainer_state.json").at("log_history").back();
   EXPECT_EQ(entry.at("eval_accuracy"), 0.75);
   EXPECT_EQ(entry.at("eval_f1"), 0.625);
+}
+
+TEST(History, AveragesTheExpertsFiguresAcrossACheckpoint) {
+  const Settings settings{.max_steps = 4, .logging_steps = 2};
+  const StepSchedule schedule(settings, Mesh(settings), 8, 0);
+  History first(schedule, 1, false);
+  EXPECT_FALSE(
+      first.add(control::StepDone{.step = 1, .seconds = 1, .aux_loss = 2, .expert_load = {{0, 1}, {3, 2}}}));
+  const Scratch scratch;
+  History resumed(schedule, 1, false);
+  ASSERT_TRUE(resumed.take_up(first.save(scratch.path(), {}), scratch.path()));
+  const std::optional<LoggedStep> logged =
+      resumed.add(control::StepDone{.step = 2, .seconds = 1, .aux_loss = 3, .expert_load = {{0, 2}, {3, 6}}});
+  EXPECT_EQ(logged.value().expert_load, (std::map<int64_t, double>{{0, 1.5}, {3, 4}}));
+  const Json entry = Json::parse(resumed.entries().at(0));
+  EXPECT_EQ(entry.at("aux_loss"), 2.5);
+  EXPECT_EQ(entry.at("expert_load/3"), 4);
 }
 
 TEST(History, ALongLogIsOnTheDiskOnceHoweverManyCheckpointsHoldIt) {

@@ -35,6 +35,8 @@ ADAPTED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DROPOUTS = {
     "openai-community/gpt2": ["embd_pdrop", "attn_pdrop", "resid_pdrop"],
     "google-bert/bert-base-uncased": ["hidden_dropout_prob", "attention_probs_dropout_prob"],
+    "FacebookAI/roberta-base": ["hidden_dropout_prob", "attention_probs_dropout_prob"],
+    "FacebookAI/xlm-roberta-base": ["hidden_dropout_prob", "attention_probs_dropout_prob"],
     "distilbert/distilbert-base-uncased": ["dropout", "attention_dropout", "seq_classif_dropout"],
 }
 
@@ -51,11 +53,13 @@ class Comparison:
         self.work = work
         self.problems = problems
 
-    def run(self, command: str, settings: Json) -> None:
+    def run(self, command: str, settings: Json, *switches: str) -> str:
         words = [word for name, value in settings.items() for word in (f"--{name}", str(value))]
+        words += switches
         result = subprocess.run([self.troupe, command, *words], capture_output=True, text=True, check=False)
         if result.returncode != 0:
             sys.exit(result.stderr)
+        return result.stdout
 
     def train(self, rows: list[Json], output: str, **settings: object) -> list[Json]:
         data = self.work / "rows.jsonl"
@@ -103,6 +107,9 @@ class Comparison:
             | {"label": start.config.label2id[row["label"]]}
             for row in rows
         ]
+        shown = self.run("data", common | {"dataset_name": self.work / "rows.jsonl", "rows": "all"}, "--json")
+        if [row["input_ids"] for row in json.loads(shown)["rows"]] != [row["input_ids"] for row in encoded]:
+            sys.exit(f"The ids of {model.config.model_type} differ from transformers'")
         return ours, self.reference_steps(model, encoded, transformers.DataCollatorWithPadding(tokenizer))
 
     def language_steps(self, folder: Path) -> tuple[list[Json], list[Json]]:
@@ -165,11 +172,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--troupe", type=Path, required=True)
     parser.add_argument("--data", type=Path, help="JSON Lines with question and answer")
+    parser.add_argument("--models", nargs="+", choices=[*DROPOUTS, ADAPTED], default=[*DROPOUTS, ADAPTED])
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     failed = []
-    for name in [*DROPOUTS, ADAPTED]:
+    for name in arguments.models:
         with tempfile.TemporaryDirectory() as work:
             comparison = Comparison(arguments.troupe.resolve(), Path(work), read_problems(arguments.data))
             if not (comparison.check_adapter(name) if name == ADAPTED else comparison.check_steps(name)):

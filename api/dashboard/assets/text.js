@@ -1,7 +1,15 @@
 // Turns values into text, and text into nodes. Nothing here or elsewhere parses a string as HTML.
 "use strict";
 
-const SCORES = { eval_loss: "Held-out loss", eval_accuracy: "Held-out accuracy", eval_f1: "Held-out F1" };
+const SCORES = {
+  eval_loss: "Held-out loss",
+  eval_accuracy: "Held-out accuracy",
+  eval_f1: "Held-out F1",
+  eval_f1_micro: "Held-out micro F1",
+  eval_mse: "Held-out MSE",
+  eval_mae: "Held-out MAE",
+  eval_pearson: "Held-out correlation",
+};
 
 // Children are nodes or plain text.
 function element(name, className, ...children) {

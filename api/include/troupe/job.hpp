@@ -34,6 +34,8 @@ struct Row {
   static Row completion(std::string_view prompt, std::string_view completion);
   static Row chat(const std::vector<Message>& messages);
   static Row labelled(std::string_view text, int64_t label);
+  // One number for each of the model's scores: regression's targets, or 0 or 1 for each of several labels.
+  static Row scored(std::string_view text, const std::vector<double>& values);
   static Row tokens(const std::vector<int32_t>& input_ids, const std::vector<int32_t>& labels = {});
 
   std::string json;  // One object.
@@ -69,6 +71,10 @@ struct Evaluation {
   double loss = 0;
   std::optional<double> accuracy;  // A classifier's, as is the F1.
   std::optional<double> f1;
+  std::optional<double> f1_micro;  // With several labels a row.
+  std::optional<double> mse;       // In regression, like the next two.
+  std::optional<double> mae;
+  std::optional<double> pearson;
 };
 
 // Downloading or reading.

@@ -6,7 +6,9 @@ from typing import Any, Literal, TypeVar
 
 State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 Stopping = Literal["cancel", "pause", "preempt", "shutdown", "stop"]
-Metric = Literal["eval_loss", "eval_accuracy", "eval_f1"]
+Metric = Literal[
+    "eval_loss", "eval_accuracy", "eval_f1", "eval_f1_micro", "eval_mse", "eval_mae", "eval_pearson"
+]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 
 R = TypeVar("R", bound="Record")
@@ -42,6 +44,10 @@ class Result(Record):
     eval_loss: float | None
     eval_accuracy: float | None
     eval_f1: float | None
+    eval_f1_micro: float | None
+    eval_mse: float | None
+    eval_mae: float | None
+    eval_pearson: float | None
     f1_class: str | None
     dtype: str | None
     slow_calls: int | None
@@ -68,6 +74,10 @@ class Job(Record):
     eval_loss: float | None
     eval_accuracy: float | None
     eval_f1: float | None
+    eval_f1_micro: float | None
+    eval_mse: float | None
+    eval_mae: float | None
+    eval_pearson: float | None
     eval_step: int | None
     held_out: str | None
     metric: Metric
@@ -104,6 +114,10 @@ class RankedJob(Record):
     eval_loss: float | None
     eval_accuracy: float | None
     eval_f1: float | None
+    eval_f1_micro: float | None
+    eval_mse: float | None
+    eval_mae: float | None
+    eval_pearson: float | None
     settings: dict[str, str | None]
 
 
@@ -162,6 +176,10 @@ class EvaluationEvent(Event):
     eval_loss: float | None
     eval_accuracy: float | None
     eval_f1: float | None
+    eval_f1_micro: float | None
+    eval_mse: float | None
+    eval_mae: float | None
+    eval_pearson: float | None
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,25 @@ namespace {
 
 constexpr int64_t header_elements = sizeof(BatchHeader) / sizeof(int32_t);
 
+int32_t scored_position(const RowRules& rules, std::span<const int32_t> ids) {
+  if (!rules.scores_last_token) return 0;
+  auto last = static_cast<int32_t>(ids.size() - 1);
+  while (last > 0 && ids[last] == rules.padding_id) --last;
+  return last;
+}
+
+void number_tokens(const RowRules& rules, std::span<const int32_t> ids, std::span<int32_t> positions) {
+  if (!rules.positions_skip_padding) return std::iota(positions.begin(), positions.end(), 0);
+  const auto padding = static_cast<int32_t>(rules.padding_id.value());
+  int32_t latest = padding;
+  for (size_t i = 0; i < ids.size(); ++i) positions[i] = ids[i] == padding ? padding : ++latest;
+}
+
 }  // namespace
 
 int64_t BatchLayout::elements() const {
   return header_elements + 4 * capacity_.tokens + capacity_.documents + 1 +
-         (3 + std::ssize(columns_)) * capacity_.targets;
+         (3 + std::ssize(columns_) + rules_.values) * capacity_.targets;
 }
 
 BatchViews BatchLayout::views(View block, BatchShape shape) const {
@@ -27,9 +41,16 @@ BatchViews BatchLayout::views(View block, BatchShape shape) const {
     taken = {taken.end, taken.end + rows * cols};
     return View::matrix(block.at(taken.begin), dtype, rows, cols);
   };
-  return {next(shape.tokens),  next(shape.tokens),  next(shape.documents + 1),
-          next(shape.targets), next(shape.targets), next(shape.tokens),
-          next(shape.tokens),  next(shape.targets), next(shape.targets, std::ssize(columns_), DType::f32)};
+  return {next(shape.tokens),
+          next(shape.tokens),
+          next(shape.documents + 1),
+          next(shape.targets),
+          next(shape.targets),
+          next(shape.tokens),
+          next(shape.tokens),
+          next(shape.targets),
+          next(shape.targets, std::ssize(columns_), DType::f32),
+          next(shape.targets, rules_.values, DType::f32)};
 }
 
 void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows,
@@ -54,7 +75,10 @@ void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, 
     };
     const std::span<int32_t> types = part(batch.types);
     if (store.classifies()) {
-      add_target(0, store.read_classified(row, part(batch.ids), types));
+      const int32_t label = store.read_classified(row, part(batch.ids), types);
+      if (rules_.values > 0)
+        store.read_values(row, std::span(batch.values.row<float>(target), rules_.values));
+      add_target(scored_position(rules_, part(batch.ids)), label);
     } else {
       // The types' place holds the row's labels until the targets have been picked from them.
       store.read(row, part(batch.ids), types);
@@ -63,10 +87,8 @@ void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, 
       }
       std::ranges::fill(types, 0);
     }
-    for (int32_t i = 0; i < length; ++i) {
-      part(batch.positions)[i] = i;
-      part(batch.keys)[i] = key_at(i);
-    }
+    number_tokens(rules_, part(batch.ids), part(batch.positions));
+    for (int32_t i = 0; i < length; ++i) part(batch.keys)[i] = key_at(i);
     *offset++ = first;
     first += length;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct BatchHeader {
   uint64_t checksum = 0;  // Of all the rest of the block.
   int64_t round = 0;
   int64_t micro_batch = 0;
+  int64_t widest = 0;  // As in BatchShape.
   BatchShape shape;
   BatchShape round_totals;  // Over all ranks and micro-batches of the step or evaluation.
 };
@@ -24,24 +26,36 @@ struct BatchHeader {
 // `ids`.
 using TargetColumn = std::function<float(int64_t row, std::span<const int32_t> ids, int64_t position)>;
 
-// Every view is i32, except `columns`.
+// How a classifier's rows go into a batch.
+struct RowRules {
+  int64_t values = 0;  // The numbers that are a row's target. Zero if that is a class.
+  // A row's target is at its last token that is no padding, and not at its first.
+  bool scores_last_token = false;
+  // Positions count the tokens that are no padding, from padding_id + 1. Padding has the position padding_id.
+  bool positions_skip_padding = false;
+  std::optional<int64_t> padding_id;
+};
+
+// Every view is i32, except `columns` and `values`.
 struct BatchViews {
   View ids;            // [tokens]
   View positions;      // [tokens]: from 0 in each document.
   View offsets;        // [documents + 1]: where each document starts, then the token count.
   View target_tokens;  // [targets]: the tokens whose next token is predicted, ascending.
-  View labels;         // [targets]: what they predict. A classifier's targets are its rows' first tokens.
+  View labels;         // [targets]: what they predict. A classifier has one target in each row.
   View types;          // [tokens]: which sentence of a pair each is in.
   View keys;           // [tokens]: random bits for dropout, from the step, the row and the position alone.
   View target_keys;    // [targets]: those of the target tokens.
   View columns;        // [targets, columns] f32: those that the objective declares.
+  View values;         // [targets, RowRules::values] f32
+  int64_t first_target = 0;  // Of the whole micro-batch, where these are one sequence rank's targets.
 };
 
 // Where the parts lie in a block of i32, for a given capacity.
 class BatchLayout {
  public:
-  explicit BatchLayout(BatchShape capacity, std::vector<TargetColumn> columns = {})
-      : capacity_(capacity), columns_(std::move(columns)) {}
+  explicit BatchLayout(BatchShape capacity, std::vector<TargetColumn> columns = {}, RowRules rules = {})
+      : capacity_(capacity), columns_(std::move(columns)), rules_(rules) {}
 
   int64_t elements() const;
 
@@ -61,6 +75,7 @@ class BatchLayout {
  private:
   BatchShape capacity_;
   std::vector<TargetColumn> columns_;
+  RowRules rules_;
 };
 
 BatchShape shape_of(const TokenStore& store, std::span<const int64_t> rows);

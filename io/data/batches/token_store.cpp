@@ -1,6 +1,7 @@
 #include "io/data/batches/token_store.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "core/error.hpp"
@@ -9,12 +10,12 @@
 namespace troupe {
 namespace {
 
-// The file holds each row's ids and then its labels (or its token types and its class), then every row's
-// RowSize, then this.
+// The file holds each row's ids and then its labels (or its token types, and its class or its values), then
+// every row's RowSize, then this.
 struct Footer {
   int64_t rows = 0;
   uint64_t fingerprint = 0;
-  int64_t classifies = 0;
+  int64_t label_words = 0;  // Of a classifier's row: one for its class, or one for each value.
   uint64_t mark = 0;
 };
 
@@ -23,7 +24,7 @@ constexpr uint64_t store_mark = 0x31'53'4E'45'4B'4F'54'00;
 // The file of a growing store has this first, and a RowHeading before each row.
 struct Heading {
   uint64_t mark = 0;
-  int64_t classifies = 0;
+  int64_t label_words = 0;
 };
 
 struct RowHeading {
@@ -38,6 +39,13 @@ constexpr int64_t id_bytes = sizeof(int32_t);
 constexpr int64_t size_bytes = sizeof(RowSize);
 constexpr int64_t footer_bytes = sizeof(Footer);
 constexpr size_t buffered_values = 1 << 16;
+
+std::vector<int32_t> label_words_of(int32_t label, std::span<const float> values) {
+  if (values.empty()) return {label};
+  std::vector<int32_t> words(values.size());
+  std::ranges::transform(values, words.begin(), [](float value) { return std::bit_cast<int32_t>(value); });
+  return words;
+}
 
 }  // namespace
 
@@ -55,11 +63,15 @@ TokenStore::TokenStore(File file) : file_(std::move(file)) {
     read_index();
     return;
   }
-  classifies_ = heading.classifies != 0;
+  label_words_ = heading.label_words;
 }
 
 int64_t TokenStore::bytes_of(RowSize row) const {
-  return id_bytes * (2 * int64_t{row.tokens} + (classifies_ ? 1 : 0));
+  return id_bytes * (2 * int64_t{row.tokens} + label_words_);
+}
+
+int64_t TokenStore::label_offset(int64_t row) const {
+  return offsets_[row - first_row_] + 2 * id_bytes * size(row).tokens;
 }
 
 void TokenStore::catch_up(int64_t end) {
@@ -87,7 +99,8 @@ void TokenStore::read_index() {
   require(footer.mark == store_mark && footer.rows >= 0 && footer.rows <= footer_offset / size_bytes);
 
   fingerprint_ = footer.fingerprint;
-  classifies_ = footer.classifies != 0;
+  label_words_ = footer.label_words;
+  require(label_words_ >= 0 && label_words_ <= footer_offset);
   const int64_t index_offset = footer_offset - footer.rows * size_bytes;
   sizes_.resize(footer.rows);
   file_.read(index_offset, sizes_.data(), footer.rows * size_bytes);
@@ -102,7 +115,8 @@ void TokenStore::read_index() {
 }
 
 int64_t TokenStore::add_piece(int64_t row, Range tokens) {
-  TROUPE_ASSERT(!grows_ && !classifies_ && row < rows() && !tokens.empty() && tokens.end <= size(row).tokens);
+  TROUPE_ASSERT(!grows_ && !classifies() && row < rows() && !tokens.empty() &&
+                tokens.end <= size(row).tokens);
   if (tokens.size() == size(row).tokens) return row;
   std::vector<int32_t> labels(tokens.size());
   file_.read(offsets_[row] + (size(row).tokens + tokens.begin) * id_bytes, labels.data(),
@@ -124,29 +138,36 @@ void TokenStore::read(int64_t row, std::span<int32_t> ids, std::span<int32_t> la
 
 int32_t TokenStore::read_classified(int64_t row, std::span<int32_t> ids,
                                     std::span<int32_t> token_types) const {
-  TROUPE_ASSERT(classifies_);
+  TROUPE_ASSERT(classifies());
   read(row, ids, token_types);
   int32_t label = 0;
-  file_.read(offsets_[row - first_row_] + 2 * id_bytes * size(row).tokens, &label, id_bytes);
+  file_.read(label_offset(row), &label, id_bytes);
   return label;
+}
+
+void TokenStore::read_values(int64_t row, std::span<float> values) const {
+  TROUPE_ASSERT(row >= first_row_ && row < rows() && std::ssize(values) == label_words_);
+  file_.read(label_offset(row), values.data(), label_words_ * id_bytes);
 }
 
 void TokenStoreWriter::add(std::span<const int32_t> ids, std::span<const int32_t> labels) {
   TROUPE_ASSERT(ids.size() == labels.size() && std::ssize(ids) <= std::numeric_limits<int32_t>::max());
-  TROUPE_ASSERT(!classifies_);
+  TROUPE_ASSERT(label_words_ == 0);
   sizes_.push_back({static_cast<int32_t>(ids.size()), count_targets(labels)});
   append(ids);
   append(labels);
 }
 
 void TokenStoreWriter::add_classified(std::span<const int32_t> ids, std::span<const int32_t> token_types,
-                                      int32_t label) {
-  TROUPE_ASSERT(!ids.empty() && ids.size() == token_types.size() && (classifies_ || sizes_.empty()));
-  classifies_ = true;
+                                      int32_t label, std::span<const float> values) {
+  const std::vector<int32_t> words = label_words_of(label, values);
+  TROUPE_ASSERT(!ids.empty() && ids.size() == token_types.size() &&
+                (label_words_ == std::ssize(words) || sizes_.empty()));
+  label_words_ = std::ssize(words);
   sizes_.push_back({static_cast<int32_t>(ids.size()), 1});
   append(ids);
   append(token_types);
-  append({&label, 1});
+  append(words);
 }
 
 void TokenStoreWriter::append(std::span<const int32_t> values) {
@@ -163,16 +184,16 @@ void TokenStoreWriter::flush() {
 
 TokenStore TokenStoreWriter::finish() && {
   flush();
-  const Footer footer{rows(), fingerprint_, classifies_ ? 1 : 0, store_mark};
+  const Footer footer{rows(), fingerprint_, label_words_, store_mark};
   file_.write(written_, sizes_.data(), rows() * size_bytes);
   file_.write(written_ + rows() * size_bytes, &footer, footer_bytes);
   sizes_ = std::vector<RowSize>();  // Frees the index before the store reads its own copy.
   return TokenStore(std::move(file_));
 }
 
-GrowingStore::GrowingStore(const std::filesystem::path& scratch_folder, bool classifies)
+GrowingStore::GrowingStore(const std::filesystem::path& scratch_folder, bool classifies, int64_t values)
     : file_(File::unnamed(scratch_folder)), written_(sizeof(Heading)) {
-  const Heading heading{growing_mark, classifies ? 1 : 0};
+  const Heading heading{growing_mark, classifies ? std::max<int64_t>(values, 1) : 0};
   file_.write(0, &heading, sizeof heading);
 }
 
@@ -181,7 +202,7 @@ TokenStore GrowingStore::reader() const {
 }
 
 void GrowingStore::add(int64_t row, std::span<const int32_t> ids, std::span<const int32_t> labels,
-                       std::optional<int32_t> class_id) {
+                       std::optional<int32_t> class_id, std::span<const float> values) {
   TROUPE_ASSERT(ids.size() == labels.size());
   const RowHeading heading{row, {static_cast<int32_t>(ids.size()), class_id ? 1 : count_targets(labels)}};
   int64_t end = written_;
@@ -192,7 +213,10 @@ void GrowingStore::add(int64_t row, std::span<const int32_t> ids, std::span<cons
   append(&heading, sizeof heading);
   append(ids.data(), ids.size_bytes());
   append(labels.data(), labels.size_bytes());
-  if (class_id) append(&*class_id, id_bytes);
+  if (class_id) {
+    const std::vector<int32_t> words = label_words_of(*class_id, values);
+    append(words.data(), std::span(words).size_bytes());
+  }
   written_ = end;
 }
 

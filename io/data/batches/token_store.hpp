@@ -42,8 +42,8 @@ class TokenStore {
   // Indexes the rows up to `end` of a store that grows. They must have been added.
   void catch_up(int64_t end);
 
-  // Whether each row has one class, and not a label for each token.
-  bool classifies() const { return classifies_; }
+  // Whether each row has one class or some values, and not a label for each token.
+  bool classifies() const { return label_words_ > 0; }
 
   // The chained checksums of each row's ids and labels. Checkpoints store it.
   uint64_t fingerprint() const { return fingerprint_; }
@@ -54,6 +54,9 @@ class TokenStore {
   // Like read(), for a store that classifies. Returns the row's class.
   int32_t read_classified(int64_t row, std::span<int32_t> ids, std::span<int32_t> token_types) const;
 
+  // For a store whose rows have that many values in the place of a class.
+  void read_values(int64_t row, std::span<float> values) const;
+
  private:
   struct Piece {
     int64_t row = 0;
@@ -63,6 +66,7 @@ class TokenStore {
 
   void read_index();
   int64_t bytes_of(RowSize row) const;
+  int64_t label_offset(int64_t row) const;
 
   File file_;
   int64_t first_row_ = 0;
@@ -70,7 +74,7 @@ class TokenStore {
   std::vector<int64_t> offsets_;
   std::vector<Piece> pieces_;
   bool grows_ = false;
-  bool classifies_ = false;
+  int64_t label_words_ = 0;
   uint64_t fingerprint_ = 0;
 };
 
@@ -84,8 +88,10 @@ class TokenStoreWriter {
   // Takes one label for each id.
   void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
 
-  // Takes one token type for each id. A store's rows are all of one kind.
-  void add_classified(std::span<const int32_t> ids, std::span<const int32_t> token_types, int32_t label);
+  // Takes one token type for each id. A store's rows are all of one kind. `values` take the place of the
+  // class.
+  void add_classified(std::span<const int32_t> ids, std::span<const int32_t> token_types, int32_t label,
+                      std::span<const float> values = {});
 
   TokenStore finish() &&;
 
@@ -95,7 +101,7 @@ class TokenStoreWriter {
 
   File file_;
   int64_t written_ = 0;  // Bytes.
-  bool classifies_ = false;
+  int64_t label_words_ = 0;
   uint64_t fingerprint_ = 0;
   std::vector<int32_t> buffer_;
   std::vector<RowSize> sizes_;
@@ -104,14 +110,15 @@ class TokenStoreWriter {
 // Makes a store that can be read as it grows, in an unnamed file.
 class GrowingStore {
  public:
-  GrowingStore(const std::filesystem::path& scratch_folder, bool classifies);
+  // A classifier's rows may have so many `values` in the place of a class.
+  GrowingStore(const std::filesystem::path& scratch_folder, bool classifies, int64_t values = 0);
 
   TokenStore reader() const;
 
   // The first row may have any number, and the others follow it. A classifier's row has token types in the
   // place of labels.
   void add(int64_t row, std::span<const int32_t> ids, std::span<const int32_t> labels,
-           std::optional<int32_t> class_id);
+           std::optional<int32_t> class_id, std::span<const float> values = {});
 
  private:
   File file_;

@@ -1,13 +1,15 @@
 #include "io/data/formats/class_labels.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "config/number.hpp"
-#include "io/data/formats/row_formats.hpp"
-#include "io/data/formats/row_marks.hpp"
+#include "core/error.hpp"
+#include "io/data/formats/label_column.hpp"
+#include "io/data/formats/value_labels.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
@@ -15,37 +17,22 @@ namespace {
 
 using tokenizer::excerpt;
 
-constexpr int64_t most_classes = 100'000;
-
-// As Python, NumPy or PyTorch print one: [0 1 1], ['a'], (1, 2), {'a'}, tensor([1]).
-bool is_printed_list(std::string_view label) {
-  if (label.starts_with("tensor(") || label.starts_with("array(")) return true;
-  const bool is_square = label.starts_with('[') && label.ends_with(']');
-  const bool is_other =
-      (label.starts_with('(') && label.ends_with(')')) || (label.starts_with('{') && label.ends_with('}'));
-  if (is_square) return label == "[]" || label.find_first_of(" ,'\"0123456789") != std::string_view::npos;
-  return is_other && label.find_first_of(",'\"") != std::string_view::npos;
-}
-
-// A label is handled as text, so that a table and a JSON file of the same rows agree.
 std::string label_of(RowColumns& row) {
-  const Json* value = row.find("label");
-  if (value == nullptr) value = row.find("labels");
-  if (value == nullptr) {
+  const Json& value = label_in(row);
+  std::string label = label_text(value);
+  if (is_label_list(value)) {
     throw InputError(
-        "the row has {}, but a classifier needs 'label'; give every row one, or name the column with "
-        "--dataset_columns label=NAME",
-        row.describe());
-  }
-  std::string label;
-  if (value->is_string()) label = without_spaces_around(value->get_ref<const std::string&>());
-  if (value->is_number() || value->is_boolean()) label = value->dump();
-  if (value->is_structured() || is_printed_list(label)) {
-    throw InputError("the label is {}, but a row has exactly one class; give a name or a whole number",
-                     describe_value(*value));
+        "the label is {}, but a row has exactly one class; give a name or a whole number, or set "
+        "problem_type to multi_label_classification",
+        describe_value(value));
   }
   if (is_blank(label)) throw InputError("the label is empty; give the row a label, or remove it");
   return label;
+}
+
+bool is_fraction(const std::string& label) {
+  const std::optional<double> number = parse_number(label);
+  return number && *number != std::floor(*number);
 }
 
 // Nothing for a name. Throws InputError for a number that is no id.
@@ -54,16 +41,16 @@ std::optional<int32_t> id_in(const std::string& label) {
   if (key == "false" || key == "true") return key == "true" ? 1 : 0;
   const std::optional<double> number = parse_number(label);
   if (!number) return std::nullopt;
-  if (label.find_first_of(".eE") != std::string::npos) {
+  if (is_fraction(label)) {
     throw InputError(
-        "the label is {}, and troupe does not train regression; give each class a name or a whole number "
-        "without a decimal point",
+        "the label is {}, which is no class; give each class a name or a whole number, or set problem_type "
+        "to regression",
         excerpt(label));
   }
   if (*number < 0 || *number >= most_classes) {
     throw InputError(
         "the label is {}, but the id of a class is from 0 to {}; number the classes from 0 or name them, and "
-        "remove rows that have no label",
+        "remove rows that have no label, or set problem_type to regression",
         excerpt(label), most_classes - 1);
   }
   return static_cast<int32_t>(*number);
@@ -82,15 +69,6 @@ int32_t stored_id(const std::string& label, const std::vector<std::string>& stor
   if (id && *id < std::ssize(stored)) return *id;
   throw InputError("the label is {}, but the file names {} classes; fix or remove the row", excerpt(label),
                    stored.size());
-}
-
-std::string describe(const std::vector<std::string>& names) {
-  std::string text;
-  for (const std::string& name : names) {
-    if (text.size() > 200) return text + ", ...";
-    text += fmt::format("{}'{}'", text.empty() ? "" : ", ", excerpt(name));
-  }
-  return text;
 }
 
 struct Label {
@@ -134,35 +112,21 @@ struct FoundLabels {
   std::shared_ptr<const ClassNames> last_names;
 };
 
-FoundLabels find_labels(const DatasetRequest& request) {
+// Nothing if the problem is open, and a label is a list, or a fraction that names none of the model's
+// classes.
+std::optional<FoundLabels> find_labels(const DatasetRequest& request, const ClassIds& known) {
   FoundLabels found;
-  for (const DataSource& source : request.sources) {
-    const ColumnChoice columns = ColumnChoice::of(request, source);
-    SourceRecords records(request, source, columns);
-    const bool leaves_out =
-        !request.continues_format_1 && request.split == Split::training && !source.is_test_split;
-    // The first record has all columns, for a message to list.
-    at_place_of(records.first(), [&] {
-      RowColumns first(records.first().json, columns);
-      first.check_names();
-      if (!leaves_out || !is_marked_held_out(first)) label_of(first);
-    });
-    records.read_only({"label", "labels", "split"});
-    while (const std::optional<Record> record = records.next()) {
-      at_place_of(*record, [&] {
-        RowColumns row(record->json, columns);
-        if (!leaves_out || !is_marked_held_out(row)) found.add(row, *record);
-      });
-      if (records.rows_passed() % 4096 == 0 && request.on_progress)
-        request.on_progress(records.bytes_done(), records.bytes_total());
+  const bool has_classes = visit_labelled_rows(request, [&](RowColumns& row, const Record& record) {
+    if (!request.problem_type) {
+      const Json& value = label_in(row);
+      const std::string label = label_text(value);
+      if (is_label_list(value) || (is_fraction(label) && !known.named(label))) return false;
     }
-    if (request.on_progress) request.on_progress(records.bytes_total(), records.bytes_total());
-  }
-  if (found.used.empty())
-    throw InputError(
-        "a weight, the 'split' column or the label -1 leaves every row of {} out; give other rows or another "
-        "split",
-        request.name());
+    found.add(row, record);
+    return true;
+  });
+  if (!has_classes) return std::nullopt;
+  if (found.used.empty()) refuse_all_left_out(request);
   return found;
 }
 
@@ -206,6 +170,17 @@ bool find_ids(std::vector<Label>& labels) {
   return name == labels.end();
 }
 
+// pandas saves the ids of classes like that, and people their ratings.
+void refuse_whole_floats(const std::vector<Label>& labels) {
+  for (const Label& label : labels) {
+    if (!parse_number(label.text) || label.text.find_first_of(".eE") == std::string::npos) continue;
+    throw InputError(
+        "{}: the label is {}, and all are whole, so they could be classes or amounts; set problem_type to "
+        "single_label_classification or to regression",
+        label.place, excerpt(label.text));
+  }
+}
+
 [[noreturn]] void refuse_single_class(const Label& label) {
   throw InputError(
       "{}: the label is '{}', and so is every other row's; a classifier needs two classes or more",
@@ -216,11 +191,12 @@ bool find_ids(std::vector<Label>& labels) {
   throw InputError(
       "{}: the label is '{}', but the model's trained head has the {} classes {}; use those names or their "
       "ids, or start a new head with ignore_mismatched_sizes",
-      label.place, excerpt(label.text), model_labels.size(), describe(model_labels));
+      label.place, excerpt(label.text), model_labels.size(), describe_labels(model_labels));
 }
 
 Classes numbered_classes(const DatasetRequest& request, const std::vector<Label>& labels,
                          const std::vector<std::string>& model_labels, bool model_has_head) {
+  if (!request.problem_type) refuse_whole_floats(labels);
   std::set<int32_t> ids;
   for (const Label& label : labels) {
     if (model_has_head && *label.id >= std::ssize(model_labels)) refuse_for_head(label, model_labels);
@@ -235,9 +211,7 @@ Classes numbered_classes(const DatasetRequest& request, const std::vector<Label>
         "classes from 0 without gaps",
         request.name(), count - 1, count, ids.size()));
   }
-  Classes classes;
-  for (int64_t id = 0; id < count; ++id) classes.names.push_back(fmt::format("LABEL_{}", id));
-  return classes;
+  return {numbered_labels(count)};
 }
 
 // A model that knows the stored names keeps its order of them. Otherwise a head's classes go by their ids.
@@ -261,7 +235,7 @@ Classes stored_classes_for(const DatasetRequest& request, const std::vector<Labe
     refuse_for_head(*unknown, model_labels);
   if (model_labels[0] != "LABEL_0" && request.on_warning) {
     request.on_warning(fmt::format("the classes {} of {} are taken for the model's {}, in that order",
-                                   describe(names), request.name(), describe(model_labels)));
+                                   describe_labels(names), request.name(), describe_labels(model_labels)));
   }
   return request.split == Split::held_out ? of_model : Classes{.names = names, .rename_head = true};
 }
@@ -270,12 +244,15 @@ Classes stored_classes_for(const DatasetRequest& request, const std::vector<Labe
 
 Classes find_classes(const DatasetRequest& request, const std::vector<std::string>& model_labels,
                      bool model_has_head) {
-  FoundLabels found = find_labels(request);
-  std::vector<Label>& labels = found.used;
-  if (!found.stored.empty())
-    return stored_classes_for(request, labels, found.stored, model_labels, model_has_head);
   Classes of_model{.names = model_labels, .labels_are_names = true};
   const ClassIds known(of_model, request.continues_format_1);
+  std::optional<FoundLabels> found;
+  if (request.problem_type.value_or(ProblemType::single_label) == ProblemType::single_label)
+    found = find_labels(request, known);
+  if (!found) return find_value_labels(request, model_labels, model_has_head);
+  std::vector<Label>& labels = found->used;
+  if (!found->stored.empty())
+    return stored_classes_for(request, labels, found->stored, model_labels, model_has_head);
   std::set<int32_t> ids;
   const auto unknown = std::ranges::find_if(labels, [&](const Label& label) {
     try {
@@ -318,7 +295,7 @@ std::optional<int32_t> ClassIds::named(const std::string& label) const {
 }
 
 bool is_unlabelled(RowColumns& row, const Record& record) {
-  return record.class_names && label_of(row) == "-1" && stored_classes(row, record) != nullptr;
+  return record.class_names && label_text(label_in(row)) == "-1" && stored_classes(row, record) != nullptr;
 }
 
 int32_t ClassIds::of(RowColumns& row, const Record& record) const {
@@ -338,7 +315,7 @@ int32_t ClassIds::of(RowColumns& row, const Record& record) const {
   throw InputError(
       "the label is '{}', but the training rows give the {} classes {}; use one of those{}, or add rows with "
       "this label to the training data",
-      excerpt(label), classes_.names.size(), describe(classes_.names),
+      excerpt(label), classes_.names.size(), describe_labels(classes_.names),
       classes_.labels_are_names ? " names"
                                 : fmt::format(" or an id from 0 to {}", classes_.names.size() - 1));
 }

@@ -10,6 +10,7 @@
 #include "io/data/formats/end_tokens.hpp"
 #include "io/data/formats/format_choice.hpp"
 #include "io/data/formats/row_marks.hpp"
+#include "io/data/formats/value_labels.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -124,6 +125,15 @@ struct RowEncoder::State {
     std::ranges::fill(row.labels, ignored_label);
   }
 
+  void add_label(EncodedRow& encoded, RowColumns& row, const Record& record) const {
+    const Classes& classes = *request.classes;
+    const bool has_class = classes.problem == ProblemType::single_label;
+    encoded.class_id = has_class && !request.ignores_labels ? class_ids->of(row, record) : 0;
+    if (has_class) return;
+    encoded.values = request.ignores_labels ? std::vector<float>(classes.names.size())
+                                            : values_of(row, classes, *class_ids);
+  }
+
   EncodedRow encode(const Record& record, bool is_from_format_1) const {
     RowColumns row(record.json, columns);
     const bool is_note = is_held_out(record, row);
@@ -140,7 +150,7 @@ struct RowEncoder::State {
         !end_ids.empty() && (!encoded.end_id || encoded.truncated) && lacks_end(encoded.labels);
     if (class_ids) {
       if (encoded.ids.empty()) throw InputError("the row has no token to classify; fix or remove it");
-      encoded.class_id = request.ignores_labels ? 0 : class_ids->of(row, record);
+      add_label(encoded, row, record);
     }
     if (is_note ||
         (!request.held_out_rows.empty() &&

@@ -112,13 +112,11 @@ void check_unread_text(RowColumns& row, const RowFormat& format, const MarkCheck
   if (format.needed.size() == 1 && format.content == RowContent::text) return;
   check.refuse_unread({"input", "context"}, format.reads("input") ? alpaca_input_of(row) : "");
   check.refuse_unread({"reasoning", "reasoning_content", "thinking", "documents"});
-  if (format.content == RowContent::chat) {
-    check.refuse_if({"image", "images", "audio", "audios", "video", "videos"}, holds_something,
-                    "the model would never see", "remove such rows");
-  } else {
-    check.refuse_if({"tools", "functions", "history"}, holds_something, "only a chat template can show",
-                    "give conversations and a chat_template_path");
-  }
+  check.refuse_if({"image", "images", "audio", "audios", "video", "videos"}, holds_something,
+                  "the model would never see, since troupe trains on text alone", "remove such rows");
+  if (format.content == RowContent::chat) return;
+  check.refuse_if({"tools", "functions", "history"}, holds_something, "only a chat template can show",
+                  "give conversations and a chat_template_path");
 }
 
 }  // namespace

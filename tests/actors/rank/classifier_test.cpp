@@ -38,8 +38,8 @@ TEST(Classifier, EveryLayoutScoresThePredictionsOfTransformers) {
                     Flags{{"max_steps", "1"}, {"per_device_eval_batch_size", "2"}};
   for (const Flags& layout : mixed_layouts()) {
     const control::EvaluationDone evaluation = train(job | layout).evaluations.at(0);
-    EXPECT_EQ(evaluation.accuracy, score_predictions(counts).accuracy);
-    EXPECT_EQ(evaluation.f1, score_predictions(counts).f1);
+    EXPECT_EQ(evaluation.metrics.accuracy, score_predictions(counts).accuracy);
+    EXPECT_EQ(evaluation.metrics.f1, score_predictions(counts).f1);
   }
 }
 

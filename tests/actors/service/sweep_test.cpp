@@ -69,6 +69,21 @@ TEST_F(Sweep, ClassifiersAreRankedByTheirOwnMetric) {
   EXPECT_EQ(ranking["jobs"].at(0)["settings"], Json::parse(R"({"learning_rate": "0.003"})"));
 }
 
+TEST_F(Sweep, RegressionIsRankedByItsLeastError) {
+  serve();
+  const Flags scorer = holding_out(fixture_job("bert"), scratch_) | Flags{{"problem_type", "regression"},
+                                                                          {"ignore_mismatched_sizes", "true"},
+                                                                          {"metric_for_best_model", "mae"},
+                                                                          {"max_steps", "10"}};
+  ASSERT_EQ(code_in(sweep(R"({"learning_rate": [0, 0.003]})", scorer)), "ok");
+  await_state(1, "succeeded");
+  const Json learned = await_state(2, "succeeded");
+  const Json last = logged(learned["output_dir"].get<std::string>(), "eval_mae").back();
+  for (const char* name : {"eval_mse", "eval_mae", "eval_pearson"}) EXPECT_EQ(learned[name], last[name]);
+  ASSERT_LT(learned["eval_mae"], status(1)["eval_mae"]);
+  EXPECT_EQ(ask("compare", {{"job_ids", Json::array({1})}})["rankings"].at(0)["best"], 2);
+}
+
 TEST(Ranking, KeepsMetricsAndHeldOutRowsApartAndCrownsOnlyASavedModel) {
   using service::JobState;
   std::map<int64_t, service::JobRecord> jobs;

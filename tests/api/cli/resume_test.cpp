@@ -151,6 +151,17 @@ void edit_manifest(const fs::path& checkpoint, const Json& patch) {
   write_json(checkpoint / "manifest.json", manifest);
 }
 
+TEST_F(Resume, ACheckpointMayLackLaterSettings) {
+  ASSERT_TRUE(succeeds("out"));
+  Json removed;
+  for (const char* name :
+       {"expert_parallel_size", "router_aux_loss_coef", "problem_type", "num_labels", "lora_task_type"})
+    removed[name] = nullptr;
+  edit_manifest(scratch_ / "out/checkpoint-5", {{"settings", removed}});
+  ASSERT_TRUE(succeeds("resumed", from("out/checkpoint-5")));
+  EXPECT_TRUE(are_identical("out", "resumed"));
+}
+
 TEST_F(Resume, ALaterFormatIsNeverPassedOver) {
   ASSERT_TRUE(succeeds("out"));
   edit_manifest(scratch_ / "out/checkpoint-10", {{"format_version", 3}});

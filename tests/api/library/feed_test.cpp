@@ -42,6 +42,26 @@ TEST_F(FedRows, TrainAClassifier) {
   expect_weights_of_the_file_job(bert | Flags{{"dataset_name", fixture("models/bert/rows.jsonl")}});
 }
 
+TEST_F(FedRows, TrainRegression) {
+  const Flags scorer{{"problem_type", "regression"}, {"num_labels", "2"}, {"max_steps", "2"}};
+  Job job(fed(scorer));
+  EXPECT_THAT(refusal_from([&] { job.feed({R"({"input_ids": [3], "label": 1})"}); }), HasSubstr("2 numbers"));
+  std::string lines;
+  for (int64_t number = 0; number < 2 * batch; ++number) {
+    const std::string id = std::to_string(number);
+    const Row row{std::string(R"({"input_ids": [9, )")
+                      .append(id)
+                      .append(R"(], "label": [-0.5, )")
+                      .append(id)
+                      .append("]}")};
+    ASSERT_TRUE(job.feed(row));
+    lines += row.json + "\n";
+  }
+  expect_success(job);
+  expect_weights_of_the_file_job(scorer | Flags{{"dataset_name", scratch_.write("scored.jsonl", lines)}});
+  EXPECT_EQ(Row::scored("a", {0.5, 1}).json, R"({"text":"a","label":[0.5,1.0]})");
+}
+
 TEST_F(FedRows, AreHeldBackUntilStepsMakeRoom) {
   std::mutex gate;
   std::unique_lock closed(gate);

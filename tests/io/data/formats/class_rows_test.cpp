@@ -146,7 +146,9 @@ TEST_F(ClassRows, ATrainedHeadMustCoverTheLabels) {
 }
 
 TEST_F(ClassRows, RefusesWhatIsNoClass) {
-  for (const char* label : {"0.5", "1.0", R"("3.8")"})
+  EXPECT_TRUE(refuses_labels({"0", "1.0"}, {"rows.jsonl:2", "regression"}));
+  request.problem_type = ProblemType::single_label;
+  for (const char* label : {"0.5", R"("3.8")"})
     EXPECT_TRUE(refuses_labels({"0", label}, {"rows.jsonl:2", "regression"}));
   for (const char* label : {"[0, 1]", R"("[0, 1]")", "{}"})
     EXPECT_TRUE(refuses_labels({"0", label}, {"rows.jsonl:2", "one class"}));
