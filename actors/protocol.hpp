@@ -36,6 +36,10 @@ struct Round : Command {
   int64_t micro_batches = 1;  // Is 1 for a command without a pass, so that the plan `last` still runs.
   const Plan* earlier = nullptr;
   const Plan* last = nullptr;
+  // The load-balancing loss needs all of a step's choices of experts before its first backward pass. So each
+  // micro-batch but the first, which counts its own, starts the round with a pass by this plan.
+  int64_t counting_passes = 0;
+  const Plan* counting = nullptr;
   bool starts_gradient = false;  // No pass has added to the gradient since the last update.
   Ticket first_ticket = 0;
   Ticket first_hook_ticket = 0;
@@ -43,6 +47,18 @@ struct Round : Command {
   int64_t expected_updates = 0;
   double learning_rate = 0;
   double rate_after_skip = 0;
+
+  const Plan& plan_of(int64_t pass) const {
+    return *(pass < counting_passes ? counting : pass + 1 < passes() ? earlier : last);
+  }
+  int64_t passes() const { return counting_passes + micro_batches; }
+
+  // The first of a pass's tickets.
+  Ticket first_ticket_of(int64_t pass) const {
+    const int64_t counted = std::min(pass, counting_passes);
+    return first_ticket + (counted > 0 ? counted * counting->tickets : 0) +
+           (pass - counted) * earlier->tickets;
+  }
 };
 
 // Broadcaster -> loader -> broadcaster
@@ -152,6 +168,7 @@ struct RoundDone {
   std::optional<int64_t> bad_gradient;
 
   std::vector<double> predictions;  // A classifier's, as kernel::CountPredictions counts them.
+  std::vector<double> routes;       // The routers' tallies, as Routers describes them.
   std::optional<View> scores;       // As in LossReady. The round after next overwrites them.
 };
 

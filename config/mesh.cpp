@@ -2,23 +2,49 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "core/error.hpp"
 
 namespace troupe {
+namespace {
+
+std::string divisors_of(int64_t number) {
+  std::vector<int64_t> divisors;
+  for (int64_t size = 1; size <= number; ++size) {
+    if (number % size == 0) divisors.push_back(size);
+  }
+  return fmt::format("{}", fmt::join(divisors, " or "));
+}
+
+void check_expert_size(const Settings& settings) {
+  const int64_t tensor = settings.tensor_parallel_size;
+  const int64_t peers = settings.num_processes / tensor;
+  if (peers % settings.expert_parallel_size == 0) return;
+  throw InputError(
+      "expert_parallel_size {} does not divide num_processes {}{}; use expert_parallel_size {}, or "
+      "num_processes {}",
+      settings.expert_parallel_size, settings.num_processes,
+      tensor > 1 ? fmt::format(" / tensor_parallel_size {}", tensor) : "", divisors_of(peers),
+      tensor * round_up(peers, std::lcm(settings.expert_parallel_size, settings.sequence_parallel_size)));
+}
+
+}  // namespace
 
 const char* name_of(GroupKind kind) {
-  constexpr std::array names{"world", "tensor", "sequence", "data", "batch", "custom"};
+  constexpr std::array names{"world", "tensor", "sequence",    "data",
+                             "batch", "expert", "expert data", "custom"};
   return names.at(static_cast<size_t>(kind));
 }
 
 Mesh::Mesh(const Settings& settings)
     : tensor_size_(settings.tensor_parallel_size),
       sequence_size_(settings.sequence_parallel_size),
-      data_size_(settings.num_processes / (tensor_size_ * sequence_size_)) {
-  if (ranks() == settings.num_processes) return;
-  std::vector<int64_t> divisors;
-  for (int64_t size = 1; size <= settings.num_processes; ++size) {
-    if (settings.num_processes % size == 0) divisors.push_back(size);
+      data_size_(settings.num_processes / (tensor_size_ * sequence_size_)),
+      expert_size_(settings.expert_parallel_size) {
+  if (ranks() == settings.num_processes) {
+    check_expert_size(settings);
+    return;
   }
   std::vector<std::string> names;
   std::vector<std::string> sizes;
@@ -31,7 +57,7 @@ Mesh::Mesh(const Settings& settings)
   throw InputError("{} does not divide num_processes {}; use num_processes {}, or {} {}",
                    fmt::join(sizes, " x "), settings.num_processes,
                    round_up(settings.num_processes, tensor_size_ * sequence_size_),
-                   names.size() == 1 ? names[0] : "a product of", fmt::join(divisors, " or "));
+                   names.size() == 1 ? names[0] : "a product of", divisors_of(settings.num_processes));
 }
 
 GroupSpec Mesh::group(GroupKind kind, int64_t rank) const {
@@ -45,6 +71,9 @@ GroupSpec Mesh::group(GroupKind kind, int64_t rank) const {
     case GroupKind::sequence: return spaced(sequence_size_, tensor_size_);
     case GroupKind::data: return spaced(data_size_ * sequence_size_, tensor_size_);
     case GroupKind::batch: return spaced(tensor_size_ * sequence_size_, 1);
+    case GroupKind::expert: return spaced(expert_size_, tensor_size_);
+    case GroupKind::expert_data:
+      return spaced(data_size_ * sequence_size_ / expert_size_, tensor_size_ * expert_size_);
     default: TROUPE_ASSERT(kind == GroupKind::world);
   }
   return spaced(ranks(), 1);

@@ -12,6 +12,7 @@ struct BatchShape {
   int64_t documents = 0;
   int64_t targets = 0;
   int64_t longest = 0;  // The tokens in the longest document.
+  int64_t widest = 0;   // In a pass: the most tokens that any data rank has in it.
 
   // The smallest capacity that holds this shape and `other`.
   BatchShape widened(const BatchShape& other) const {

@@ -10,20 +10,27 @@
 #include "core/stream.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/attention.hpp"
+#include "kernels/delta.hpp"
 #include "kernels/dense.hpp"
+#include "kernels/experts.hpp"
 #include "kernels/loss.hpp"
+#include "kernels/score.hpp"
 #include "kernels/update.hpp"
 
 namespace troupe {
 
-using KernelCall =
-    std::variant<kernel::Matmul, kernel::ColumnSum, kernel::FlagNonFinite, kernel::Add, kernel::Copy,
-                 kernel::GatherRows, kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward,
-                 kernel::RopeAngles, kernel::Rope, kernel::SwiGlu, kernel::SwiGluBackward, kernel::LayerNorm,
-                 kernel::LayerNormBackward, kernel::Activate, kernel::ActivateBackward, kernel::Blend,
-                 kernel::Attention, kernel::AttentionBackward, kernel::LogitStatistics, kernel::CrossEntropy,
-                 kernel::CountPredictions, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW,
-                 kernel::Sgd>;
+using KernelCall = std::variant<
+    kernel::Matmul, kernel::ColumnSum, kernel::FlagNonFinite, kernel::Add, kernel::Copy, kernel::GatherRows,
+    kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward, kernel::RopeAngles, kernel::Rope,
+    kernel::Gate, kernel::GateBackward, kernel::LayerNorm, kernel::LayerNormBackward, kernel::Activate,
+    kernel::ActivateBackward, kernel::Blend, kernel::Attention, kernel::AttentionBackward,
+    kernel::LogitStatistics, kernel::CrossEntropy, kernel::CountPredictions, kernel::Scale, kernel::RowDot,
+    kernel::SplitRmsNorm, kernel::SplitRmsNormBackward, kernel::Route, kernel::RouteBackward,
+    kernel::TallyRoutes, kernel::SortRoutes, kernel::GroupedMatmul, kernel::GroupedWeightGradient,
+    kernel::GroupedColumnSum, kernel::ExpertGate, kernel::ExpertGateBackward, kernel::SumSlots,
+    kernel::CausalConvolution, kernel::CausalConvolutionBackward, kernel::DeltaRule,
+    kernel::DeltaRuleBackward, kernel::PoolRows, kernel::PoolRowsBackward, kernel::ValueLoss,
+    kernel::TallyValues, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::Sgd>;
 
 inline const char* name_of(const KernelCall& call) {
   return std::visit([](const auto& arguments) { return arguments.name; }, call);

@@ -63,8 +63,10 @@ std::vector<int32_t> stop_ids(const std::filesystem::path& folder, const Tokeniz
   std::vector<int32_t> stops;
   for (const char* name : {"config.json", "generation_config.json"}) {
     if (!std::filesystem::exists(folder / name)) continue;
-    for (const int64_t id : ModelConfig::read(folder / name).integers("eos_token_id"))
-      stops.push_back(static_cast<int32_t>(id));
+    const ModelConfig file = ModelConfig::read(folder / name);
+    for (const ModelConfig& part : {file, file.section("text_config")}) {
+      for (const int64_t id : part.integers("eos_token_id")) stops.push_back(static_cast<int32_t>(id));
+    }
   }
   if (tokenizer != nullptr && tokenizer->eos_token()) {
     const std::vector<int32_t> ids = tokenizer->encode(*tokenizer->eos_token(), false);
@@ -86,7 +88,8 @@ Generator::Generator(const WeightSources& sources, int64_t context, Device& devi
       executor_(program_, arena_.view(), device, kernels, *stream_) {
   const Parameters& parameters = program_.tape.parameters;
   StartingWeights weights(config_, parameters, sources);
-  weights.check({.vocabulary = config_.size("vocab_size") != config_of({sources.model}).size("vocab_size")});
+  weights.check(
+      {.vocabulary = vocabulary_size_of(config_) != vocabulary_size_of(config_of({sources.model}))});
   WeightTransfer transfer(parameters, device, *stream_);
   for (int unit = 0; unit < std::ssize(parameters.units); ++unit) {
     const View memory =
@@ -115,23 +118,25 @@ std::vector<int32_t> Generator::complete(std::span<const int32_t> prompt, const 
           id, logits.size());
     }
   }
-  past_ = 0;
-  while (past_ < std::ssize(prompt))
-    run(prompt.subspan(past_, std::min(most_tokens_at_once, std::ssize(prompt) - past_)));
-
+  std::vector<int32_t> sequence(prompt.begin(), prompt.end());
   std::vector<int32_t> ids;
+  past_ = 0;
   while (std::ssize(ids) < completion.max_new_tokens) {
-    if (!ids.empty()) run({&ids.back(), 1});
+    // Once LongRoPE's frequencies switch, the cached keys are out of date.
+    if (past_ == program_.tape.rope_switch) past_ = 0;
+    while (past_ < std::ssize(sequence)) run(sequence);
     const int32_t id = sample(logits, completion.sampling, completion.key[ids.size()]);
     if (std::find(completion.stop_ids.begin(), completion.stop_ids.end(), id) != completion.stop_ids.end())
       break;
     ids.push_back(id);
+    sequence.push_back(id);
     if (completion.on_token) completion.on_token(id);
   }
   return ids;
 }
 
-void Generator::run(std::span<const int32_t> ids) {
+void Generator::run(std::span<const int32_t> sequence) {
+  const auto ids = sequence.subspan(past_, std::min(most_tokens_at_once, std::ssize(sequence) - past_));
   const auto tokens = static_cast<int32_t>(ids.size());
   const BatchShape shape{tokens, 1, 1};
   const BatchViews host = layout_.views(host_batch_.view(), shape);
@@ -142,7 +147,10 @@ void Generator::run(std::span<const int32_t> ids) {
   host.target_tokens.as<int32_t>()[0] = tokens - 1;
   stream_->copy(host_batch_.view(), device_batch_.view());
 
-  executor_.begin({.shape = shape, .batch = layout_.views(device_batch_.view(), shape), .past = past_});
+  executor_.begin({.shape = shape,
+                   .round_totals = {.tokens = std::ssize(sequence), .longest = std::ssize(sequence)},
+                   .batch = layout_.views(device_batch_.view(), shape),
+                   .past = past_});
   for (int task = 0; task < std::ssize(program_.tape.tasks); ++task) executor_.launch(task);
   stream_->copy(executor_.view_of(reads(program_.tape.logits)), logits_.view());
   stream_->synchronize();

@@ -41,7 +41,8 @@ class Generator {
   MemoryUse memory() const;
 
  private:
-  void run(std::span<const int32_t> ids);
+  // Takes the next piece of the sequence that is not in the cache.
+  void run(std::span<const int32_t> sequence);
 
   const int64_t context_;
   const ModelConfig config_;

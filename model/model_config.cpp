@@ -27,6 +27,15 @@ ModelConfig ModelConfig::with(const Json& changes) const {
   return {std::move(json), source_};
 }
 
+ModelConfig ModelConfig::with_defaults(std::string_view defaults) const {
+  Json json = *json_;
+  const Json all = Json::parse(defaults);
+  for (const auto& [key, value] : all.items()) {
+    if (!json.contains(key)) json[key] = value;
+  }
+  return {std::move(json), source_};
+}
+
 std::string ModelConfig::layers_key() const {
   for (const char* key : {"n_layer", "n_layers"}) {
     if (has(key) && !has("num_hidden_layers")) return key;
@@ -40,14 +49,12 @@ int64_t ModelConfig::layers() const {
   return layers;
 }
 
+int64_t ModelConfig::uncut_layers() const {
+  return std::clamp(size("uncut_layers", layers()), layers(), most_layers);
+}
+
 ModelConfig ModelConfig::with_layers(int64_t layers) const {
-  Json json = *json_;
-  json[layers_key()] = layers;
-  if (std::vector<std::string> types = texts("layer_types"); std::ssize(types) > layers) {
-    types.resize(layers);
-    json["layer_types"] = types;
-  }
-  return {std::move(json), source_};
+  return with({{layers_key(), layers}, {"uncut_layers", uncut_layers()}});
 }
 
 bool ModelConfig::has(const std::string& key) const {
@@ -85,6 +92,15 @@ double ModelConfig::number(const std::string& key, std::optional<double> fallbac
              [](const Json& value) { return value.is_number() && value > 0; });
 }
 
+int64_t ModelConfig::count(const std::string& key) const {
+  return has(key) && json_->at(key) != 0 ? size(key) : 0;
+}
+
+double ModelConfig::amount(const std::string& key, double fallback) const {
+  return get<double>(key, fallback, "a number from 0 up",
+                     [](const Json& value) { return value.is_number() && value >= 0; });
+}
+
 double ModelConfig::chance(const std::string& key, double fallback) const {
   return get<double>(key, fallback, "a number from 0 to below 1", [](const Json& value) {
     return value.is_number() && value >= 0 && value.get<float>() < 1;
@@ -106,6 +122,11 @@ ModelConfig ModelConfig::section(const std::string& key) const {
 
 std::vector<int64_t> ModelConfig::integers(const std::string& key) const {
   return list<int64_t>(key, "a whole number", [](const Json& value) { return value.is_number_integer(); });
+}
+
+std::vector<double> ModelConfig::numbers(const std::string& key) const {
+  return list<double>(key, "a positive number",
+                      [](const Json& value) { return value.is_number() && value > 0; });
 }
 
 std::vector<std::string> ModelConfig::texts(const std::string& key) const {

@@ -22,9 +22,13 @@ class ModelConfig {
   const std::string& source() const { return source_; }
   // The same model with these keys set.
   ModelConfig with(const Json& changes) const;
+  // The same model with those of this JSON object's keys that it lacks. A key that is null stays so.
+  ModelConfig with_defaults(std::string_view defaults) const;
 
-  // The number of blocks, under whichever key the family uses. with_layers() is a copy with that key changed.
+  // The number of blocks, under whichever key the family uses. with_layers() is a copy with only the first
+  // few, whose uncut_layers() are still as many as the stored weights have.
   int64_t layers() const;
+  int64_t uncut_layers() const;
   ModelConfig with_layers(int64_t layers) const;
 
   bool has(const std::string& key) const;
@@ -33,6 +37,8 @@ class ModelConfig {
   // Without a fallback the key must be there. Sizes and numbers are positive.
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
   double number(const std::string& key, std::optional<double> fallback = {}) const;
+  int64_t count(const std::string& key) const;                   // From 0 up, and 0 if it is absent.
+  double amount(const std::string& key, double fallback) const;  // From 0 up.
   double chance(const std::string& key, double fallback) const;  // From 0 to below 1.
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
@@ -40,6 +46,7 @@ class ModelConfig {
 
   // The key may hold one value or a list. An absent key gives an empty list.
   std::vector<int64_t> integers(const std::string& key) const;
+  std::vector<double> numbers(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
 
   // Refuses a key that is there with any other value than this JSON text.

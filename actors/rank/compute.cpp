@@ -15,6 +15,7 @@ Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device,
       training_(plan.training, arena_.view(), device, kernels, stream),
       evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
       lane_(&Plan::compute) {
+  if (plan.counting) counting_.emplace(*plan.counting, arena_.view(), device, kernels, stream);
   if (!scores_) return;
   const View scores = evaluation_.view_of(reads(scores_));
   host_scores_ = device.allocate(Memory::host, scores.dtype, rounds_in_flight * scores.size(), "the scores");
@@ -48,10 +49,14 @@ bool Compute::run(compute_lane::TakeBatch /*take*/) {
   if (batches_.empty()) return false;
   const message::BatchReady& batch = batches_.front();
   stream_.wait_all(batch.fences);
-  if (lane_.agenda().micro_batch() == 0) stream_.zero(View::vector(round_tally(), DType::u8, tally_bytes()));
+  if (lane_.agenda().pass() == 0) stream_.zero(View::vector(round_tally(), DType::u8, tally_bytes()));
   Pass pass = pass_into(round_tally());
   pass.shape = batch.header.shape;
+  pass.shape.widest = batch.header.widest;
+  pass.round_totals = batch.header.round_totals;
   pass.batch = batch.views;
+  const int64_t counting_passes = lane_.agenda().round().counting_passes;
+  pass.counts_routes = counting_passes == 0 || lane_.agenda().pass() <= counting_passes;
   pass.target_weight = 1.0F / static_cast<float>(std::max<int64_t>(batch.header.round_totals.targets, 1));
   executor().begin(pass);
   return true;
@@ -97,7 +102,7 @@ bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
   const std::optional<View> scores = copy_scores(batch.header.shape.targets);
   const Fences done{stream_.record()};
   directory_.broadcaster.send(message::BatchDone{batch.buffer, done});
-  if (lane_.agenda().at_last_micro_batch()) {
+  if (lane_.agenda().at_last_pass()) {
     const Pass pass = pass_into(round_tally());
     directory_.optimizer.send(message::LossReady{pass.loss, pass.tallies, View::bytes_of(pass.fault),
                                                  batch.header.round_totals, done, scores});

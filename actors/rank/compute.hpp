@@ -17,7 +17,8 @@ class Compute {
           const Directory& directory);
 
   int64_t activation_bytes() const {
-    return arena_.view().bytes() + training_.lasting_bytes() + evaluation_.lasting_bytes();
+    return arena_.view().bytes() + training_.lasting_bytes() + evaluation_.lasting_bytes() +
+           (counting_ ? counting_->lasting_bytes() : 0);
   }
 
   void on(const message::Round& round);
@@ -41,7 +42,10 @@ class Compute {
   bool run(compute_lane::GiveBack loan);
   bool run(compute_lane::ReleaseBatch);
 
-  Executor& executor() { return lane_.agenda().round().evaluates() ? evaluation_ : training_; }
+  Executor& executor() {
+    if (lane_.agenda().is_counting()) return *counting_;
+    return lane_.agenda().round().evaluates() ? evaluation_ : training_;
+  }
   Tally* round_tally() const;
   int64_t tally_bytes() const {
     return static_cast<int64_t>(sizeof(Tally)) + tally_count_ * size_of(DType::f64);
@@ -59,6 +63,7 @@ class Compute {
   Buffer host_scores_;                 // Room for each round in flight.
   Executor training_;
   Executor evaluation_;
+  std::optional<Executor> counting_;
 
   Lane<compute_lane::Instruction> lane_;
   std::deque<message::BatchReady> batches_;  // The first is in use.

@@ -10,26 +10,28 @@
 
 namespace troupe {
 
-// The micro-batches that an actor has yet to get through.
+// The passes that an actor has yet to get through.
 class Agenda {
  public:
   void add(const message::Round& round) { rounds_.push_back(round); }
   bool empty() const { return rounds_.empty(); }
 
   const message::Round& round() const { return rounds_.front(); }
-  int64_t micro_batch() const { return micro_batch_; }
-  bool at_last_micro_batch() const { return micro_batch_ + 1 == round().micro_batches; }
-  bool starts_gradient() const { return micro_batch_ == 0 && round().starts_gradient; }
+  int64_t pass() const { return pass_; }
+  bool is_counting() const { return pass_ < round().counting_passes; }
+  int64_t micro_batch() const { return is_counting() ? pass_ + 1 : pass_ - round().counting_passes; }
+  bool at_last_pass() const { return pass_ + 1 == round().passes(); }
+  bool starts_gradient() const { return micro_batch() == 0 && round().starts_gradient; }
 
   void next() {
-    if (++micro_batch_ < round().micro_batches) return;
-    micro_batch_ = 0;
+    if (++pass_ < round().passes()) return;
+    pass_ = 0;
     rounds_.pop_front();
   }
 
  private:
   std::deque<message::Round> rounds_;
-  int64_t micro_batch_ = 0;
+  int64_t pass_ = 0;
 };
 
 template <class Instruction>
@@ -41,18 +43,14 @@ class Lane {
   const Agenda& agenda() const { return agenda_; }
 
   // Converts a ticket of the current plan to its number in the whole run.
-  Ticket ticket(Ticket in_plan) const {
-    return agenda_.round().first_ticket + agenda_.micro_batch() * agenda_.round().earlier->tickets + in_plan;
-  }
+  Ticket ticket(Ticket in_plan) const { return agenda_.round().first_ticket_of(agenda_.pass()) + in_plan; }
 
   // Runs instructions until `run` returns false, which means that an instruction still waits for a message.
   // The next call tries that instruction again.
   template <class Run>
   void advance(Run run) {
     for (; !agenda_.empty(); agenda_.next(), position_ = 0) {
-      const message::Round& round = agenda_.round();
-      const std::vector<Instruction>& lane =
-          (agenda_.at_last_micro_batch() ? round.last : round.earlier)->*lane_;
+      const std::vector<Instruction>& lane = agenda_.round().plan_of(agenda_.pass()).*lane_;
       for (; position_ < lane.size(); ++position_) {
         if (!std::visit(run, lane[position_])) return;
       }

@@ -55,7 +55,7 @@ KernelCall OptimizerState::update_call(int unit, const kernel::UpdateState* deci
       .weights = masters.memory,
       .gradient = share.gradient.memory,
       .decayed =
-          (settings_.decay_all_weights ? masters.elements : share.decayed).shifted(-masters.elements.begin),
+          (settings_.decay_all_weights ? share.changing : share.decayed).shifted(-masters.elements.begin),
       .weight_decay = settings_.weight_decay,
       .working = share.kind.masters() > 0 ? share.weights.memory : View{}};
   if (share.kind.rule == UpdateRule::sgd) return kernel::Sgd{target};

@@ -99,7 +99,9 @@ std::vector<OptimizerShare> ShardMemory::optimizer_shares() const {
   for (int unit = 0; unit < std::ssize(units_) && !units_[unit].kind.frozen(); ++unit) {
     shares.push_back({updated_slice(Lent::weights, unit), updated_slice(Lent::gradient, unit),
                       sharding_.counted(units_[unit]),
-                      units_[unit].decayed.within(sharding_.state(units_[unit])), units_[unit].kind});
+                      units_[unit].decayed.within(sharding_.state(units_[unit])),
+                      Range{units_[unit].constants, units_[unit].size}.within(sharding_.state(units_[unit])),
+                      units_[unit].kind});
   }
   return shares;
 }

@@ -18,6 +18,7 @@ struct OptimizerShare {
   UnitSlice gradient;
   Range counted;  // See Sharding::counted.
   Range decayed;
+  Range changing;  // All but the constants.
   UnitKind kind;
 };
 

@@ -20,7 +20,7 @@ ShardOwner::ShardOwner(const RankPlan& plan, Device& device, Kernels& kernels, S
       directory_(directory),
       memory_(plan, device),
       lane_(&Plan::shards) {
-  if (!sharding_.shards_gradients() || plan.trained_units().empty()) return;
+  if (plan.training.last.buffers.gradients.empty()) return;
   const View buffer = memory_.region(Lent::gradient, 0, 0).memory;
   kernels.prepare(stream, kernel::Add{buffer, buffer});
 }

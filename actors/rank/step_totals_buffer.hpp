@@ -41,6 +41,8 @@ class StepTotalsBuffer {
     }
     const View predictions = tallies().elements(tape_.prediction_tallies());
     done.predictions.assign(predictions.as<double>(), predictions.as<double>() + predictions.size());
+    const View routes = tallies().elements(tape_.router_tallies());
+    done.routes.assign(routes.as<double>(), routes.as<double>() + routes.size());
     return done;
   }
 

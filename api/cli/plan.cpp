@@ -68,7 +68,10 @@ Json to_json(const JobEstimate& estimate) {
   }
   Json all{{"parameters", estimate.parameters},
            {"mesh",
-            {{"data", mesh.data_size()}, {"sequence", mesh.sequence_size()}, {"tensor", mesh.tensor_size()}}},
+            {{"data", mesh.data_size()},
+             {"sequence", mesh.sequence_size()},
+             {"tensor", mesh.tensor_size()},
+             {"expert", mesh.expert_size()}}},
            {"global_batch_size", estimate.global_batch},
            {"steps", estimate.steps ? Json(*estimate.steps) : Json()}};
   all.update(costs_json(estimate.memory, estimate.host_memory, estimate.step));

@@ -91,12 +91,16 @@ AssumedRates AssumedRates::of(const Settings& settings, const MemoryLimit& limit
 
 AssumedRates::Link AssumedRates::link_of(GroupKind group, const Mesh& mesh) const {
   // Groups of this kind tile blocks of so many consecutive ranks.
-  const int64_t block = round_up(mesh.group(group, 0).members.back() + 1, mesh.tensor_size());
+  const int64_t block = group == GroupKind::expert_data
+                            ? mesh.ranks()
+                            : round_up(mesh.group(group, 0).members.back() + 1, mesh.tensor_size());
   if (!spans_hosts || ranks_on_host % block == 0) return link;
   // A ring leaves a host once, and each tensor rank has a data ring. In an all-to-all every rank sends.
-  const int64_t senders = group == GroupKind::sequence ? ranks_on_host
-                          : group == GroupKind::data   ? std::min(mesh.tensor_size(), ranks_on_host)
-                                                       : 1;
+  const auto rings = [&](int64_t count) { return std::min(count, ranks_on_host); };
+  const int64_t senders = group == GroupKind::sequence                             ? ranks_on_host
+                          : group == GroupKind::data || group == GroupKind::expert ? rings(mesh.tensor_size())
+                          : group == GroupKind::expert_data ? rings(mesh.tensor_size() * mesh.expert_size())
+                                                            : 1;
   Link shared = network;
   shared.rate /= static_cast<double>(senders);
   return shared;

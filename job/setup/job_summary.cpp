@@ -25,10 +25,11 @@ std::string data_line(const Settings& settings, const Workload& workload) {
 
 std::string layout_line(const Settings& settings) {
   const Mesh mesh(settings);
-  return fmt::format("Layout: {} data x {}{} tensor ranks, ZeRO stage {}{}{}", mesh.data_size(),
+  return fmt::format("Layout: {} data x {}{} tensor ranks, {}ZeRO stage {}{}{}", mesh.data_size(),
                      mesh.sequence_size() > 1 ? fmt::format("{} sequence x ", mesh.sequence_size()) : "",
-                     mesh.tensor_size(), settings.zero_stage,
-                     settings.gradient_checkpointing ? ", gradient checkpointing" : "",
+                     mesh.tensor_size(),
+                     mesh.expert_size() > 1 ? fmt::format("experts over {} ranks, ", mesh.expert_size()) : "",
+                     settings.zero_stage, settings.gradient_checkpointing ? ", gradient checkpointing" : "",
                      settings.offloads_weights() ? ", state and weights offloaded"
                      : settings.offloads_state() ? ", state offloaded"
                                                  : "");

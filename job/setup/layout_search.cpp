@@ -46,7 +46,9 @@ class Search {
   std::vector<Proposal> run() {
     const int64_t ranks = job_.num_processes;
     for (const int64_t tensor : divisors_of(ranks, ranks)) {
-      for (const int64_t sequence : divisors_of(ranks / tensor, ranks)) add_mesh(tensor, sequence);
+      for (const int64_t sequence : divisors_of(ranks / tensor, ranks)) {
+        for (const int64_t expert : divisors_of(ranks / tensor, ranks)) add_mesh(tensor, sequence, expert);
+      }
     }
     // With one data rank, several ZeRO stages are the same layout.
     std::ranges::stable_sort(candidates_, {}, [&](const LayoutCandidate& candidate) {
@@ -58,17 +60,18 @@ class Search {
   }
 
  private:
-  void add_mesh(int64_t tensor, int64_t sequence) {
+  void add_mesh(int64_t tensor, int64_t sequence, int64_t expert) {
     const int64_t replicas = job_.num_processes / (tensor * sequence);
     if (global_batch_ % replicas != 0) return;
     try {
-      parameters_of(inputs_.model, {0, tensor}, {0, sequence});
+      parameters_of(inputs_.model, {0, tensor}, {0, sequence}, {0, expert});
     } catch (const InputError&) {
-      return;  // The model has too few heads.
+      return;  // The model has too few heads or experts.
     }
     Settings layout = job_;
     layout.tensor_parallel_size = tensor;
     layout.sequence_parallel_size = sequence;
+    layout.expert_parallel_size = expert;
     for (const int64_t rows : divisors_of(global_batch_ / replicas, job_.per_device_train_batch_size)) {
       layout.per_device_train_batch_size = rows;
       layout.gradient_accumulation_steps = global_batch_ / replicas / rows;
@@ -94,7 +97,8 @@ class Search {
         const Sharding sharding = sharding_of(layout, 0);
         const MemoryUse least = resident_memory(tape.parameters.units, sharding);
         if (!limit_.admits(least)) continue;
-        const std::tuple key{layout.tensor_parallel_size, layout.zero_stage, offloaded};
+        const std::tuple key{layout.tensor_parallel_size, layout.expert_parallel_size, layout.zero_stage,
+                             offloaded};
         const StateCost& state = state_costs_.try_emplace(key, tape, sharding, mesh, rates_).first->second;
         candidates_.push_back(
             {layout, least, StepEstimate::of(pass, state, layout, workload, rates_).seconds});
@@ -105,11 +109,12 @@ class Search {
   // The last place is kept for a layout without offload, since the host's memory may be unknown.
   std::vector<Proposal> best_of_each_mesh() {
     std::vector<Proposal> proposals;
-    std::set<std::pair<int64_t, int64_t>> meshes;
+    std::set<std::tuple<int64_t, int64_t, int64_t>> meshes;
     bool all_offload = true;
     for (const LayoutCandidate& candidate : candidates_) {
       const Settings& layout = candidate.layout;
-      const std::pair mesh{layout.tensor_parallel_size, layout.sequence_parallel_size};
+      const std::tuple mesh{layout.tensor_parallel_size, layout.sequence_parallel_size,
+                            layout.expert_parallel_size};
       const bool has_place = proposals.size() < most_proposals && !meshes.contains(mesh);
       if (!has_place && (!all_offload || layout.offloads_state())) continue;
       std::optional<Proposal> proposal = proposal_if_it_fits(candidate);
@@ -125,8 +130,9 @@ class Search {
   // Activations and workspaces do not depend on ZeRO or offload, so one plan rules out many layouts.
   std::optional<Proposal> proposal_if_it_fits(const LayoutCandidate& candidate) {
     const Settings& layout = candidate.layout;
-    MemoryUse& alike = pass_memory_[{layout.tensor_parallel_size, layout.sequence_parallel_size,
-                                     layout.per_device_train_batch_size, layout.gradient_checkpointing}];
+    MemoryUse& alike =
+        pass_memory_[{layout.tensor_parallel_size, layout.sequence_parallel_size, layout.expert_parallel_size,
+                      layout.per_device_train_batch_size, layout.gradient_checkpointing}];
     MemoryUse least = candidate.resident;
     least.activations = alike.activations;
     least.workspaces = alike.workspaces;
@@ -165,8 +171,8 @@ class Search {
   const bool evaluates_;
   std::vector<LayoutCandidate> candidates_;
   std::map<std::pair<int64_t, int64_t>, Workload> workloads_;
-  std::map<std::tuple<int64_t, int64_t, int>, StateCost> state_costs_;
-  std::map<std::tuple<int64_t, int64_t, int64_t, bool>, MemoryUse> pass_memory_;
+  std::map<std::tuple<int64_t, int64_t, int64_t, int>, StateCost> state_costs_;
+  std::map<std::tuple<int64_t, int64_t, int64_t, int64_t, bool>, MemoryUse> pass_memory_;
 };
 
 }  // namespace
@@ -179,7 +185,8 @@ std::string Proposal::text() const {
                                  bytes_text(memory.on_device()));
   if (host_memory > 0) text += fmt::format(", {} on the host for all its ranks", bytes_text(host_memory));
   text += fmt::format("\n      a step: {}", step.time_text());
-  for (const GroupKind group : {GroupKind::data, GroupKind::tensor, GroupKind::sequence}) {
+  for (const GroupKind group :
+       {GroupKind::data, GroupKind::tensor, GroupKind::sequence, GroupKind::expert, GroupKind::expert_data}) {
     if (const auto sent = step.traffic.sent.find(group); sent != step.traffic.sent.end())
       text += fmt::format(", {} sent in the {} group", bytes_text(sent->second), name_of(group));
   }

@@ -14,6 +14,9 @@ namespace {
 
 constexpr double kernel_launch_seconds = 3e-6;
 
+// Of a micro-batch's time, what its counting pass takes.
+constexpr double forward_share = 1.0 / 3;
+
 // Of the shorter of two things that run side by side: its start and its end have nothing to hide behind.
 constexpr double unhidden_share = 0.1;
 
@@ -28,17 +31,30 @@ double seconds_to_move(const Traffic& traffic, const Mesh& mesh, const AssumedRa
   return seconds;
 }
 
+// The experts' operands have room for every pooled token to choose this rank's experts. An even router fills
+// less.
+double share_in_use(const KernelCall& call, const Routers& routers, const Mesh& mesh) {
+  const auto is_of = [&]<class... Calls>(Calls...) { return (std::holds_alternative<Calls>(call) || ...); };
+  if (!is_of(kernel::GroupedMatmul{}, kernel::GroupedWeightGradient{}, kernel::GroupedColumnSum{},
+             kernel::ExpertGate{}, kernel::ExpertGateBackward{}, kernel::SumSlots{}))
+    return 1;
+  const int64_t most = std::min(routers.choices, ceil_div(routers.experts, mesh.expert_size()));
+  return static_cast<double>(routers.choices) / static_cast<double>(most * mesh.expert_size());
+}
+
 }  // namespace
 
 PassCost::PassCost(Tape tape, const Mesh& mesh, const AssumedRates& rates)
-    : traffic(activation_traffic(tape, mesh)) {
+    : traffic(activation_traffic(tape, mesh)), needs_counting(tape.routers.counts.has_value()) {
   // The tape has room for all targets, but a sequence rank meets only those among its own tokens.
   BatchShape& shape = tape.capacity;
   shape.targets = std::min(shape.targets, mesh.axis(GroupKind::sequence, 0).share_of(shape.tokens).size());
   for (const KernelCall& call : largest_calls(tape)) {
     const WorkSize work = kernel::size_of_work(call);
-    kernel_seconds += kernel_launch_seconds + std::max(static_cast<double>(work.flops) / rates.flops,
-                                                       static_cast<double>(work.bytes) / rates.device_memory);
+    kernel_seconds +=
+        kernel_launch_seconds + share_in_use(call, tape.routers, mesh) *
+                                    std::max(static_cast<double>(work.flops) / rates.flops,
+                                             static_cast<double>(work.bytes) / rates.device_memory);
   }
 }
 
@@ -68,7 +84,8 @@ StepEstimate StepEstimate::of(const PassCost& pass, const StateCost& state, cons
            unhidden_share * std::min(pass.kernel_seconds, moving);
   };
   StepEstimate step{rates, state.last,
-                    static_cast<double>(micro_batches - 1) * micro_batch_seconds(state.earlier) +
+                    static_cast<double>(micro_batches - 1) * micro_batch_seconds(state.earlier) *
+                            (pass.needs_counting ? 1 + forward_share : 1) +
                         micro_batch_seconds(state.last) + state.update_seconds};
   step.traffic.add(state.earlier, micro_batches - 1);
   step.traffic.add(pass.traffic, micro_batches);

@@ -12,6 +12,7 @@ struct PassCost {
   PassCost(Tape tape, const Mesh& mesh, const AssumedRates& rates);
 
   Traffic traffic;
+  bool needs_counting;  // Each further micro-batch of a step has a counting pass. Its traffic is left out.
   double kernel_seconds = 0;
 };
 

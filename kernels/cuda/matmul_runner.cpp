@@ -57,12 +57,6 @@ std::array<int64_t, 20> key_of(const kernel::Matmul& call) {
           batch.c_step};
 }
 
-// Whether it counts among the slow calls if it leaves the fast path. A smaller one takes no longer than its
-// launch.
-bool is_large_in_half_precision(const kernel::Matmul& call) {
-  return call.a.dtype != DType::f32 && call.batch.count * call.c.size() * call.depth() >= 1 << 20;
-}
-
 bool is_among(const std::vector<Algorithm>& algorithms, const Algorithm& algorithm) {
   return std::ranges::any_of(
       algorithms, [&](const Algorithm& other) { return std::ranges::equal(other.data, algorithm.data); });
@@ -187,7 +181,7 @@ void MatmulRunner::run(const Queue& queue, const kernel::Matmul& call) {
   kernel::Matmul usable = call;
   usable.bias = usable_bias(queue, call);
   Form& form = form_of(usable);
-  const bool counts = is_large_in_half_precision(call);
+  const bool counts = counts_as_slow(call.a.dtype, call.batch.count * call.c.size() * call.depth());
   const bool aligned = kernel::has_aligned_rows(call);
   if (queue.preparing) {
     if (call.a.rows > form.prepared_rows) Preparation(*this, queue, form, usable).run();

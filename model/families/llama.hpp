@@ -1,49 +1,34 @@
 // The Llama decoder, which other families vary.
 #pragma once
 
-#include "model/layers/attention.hpp"
-#include "model/layers/head.hpp"
-#include "model/model_config.hpp"
+#include "model/families/decoder.hpp"
+#include "model/families/rope_config.hpp"
+#include "model/families/self_attention.hpp"
 
 namespace troupe {
 
 struct Llama {
-  // What a family assumes where config.json is silent, if not what Llama does.
-  struct Defaults {
-    std::optional<int64_t> key_value_heads;
-    std::optional<int64_t> head_size;
+  struct Block {
+    SelfAttention attention;
+    FeedForward feed_forward;
+    bool rotates = true;
   };
 
   // Reads the fields that all the families share. Throws InputError.
-  Llama(const ModelConfig& config, const Defaults& defaults);
+  explicit Llama(const ModelConfig& config, Rotation rotation = Rotation::whole_head);
 
-  // Gives a layer the config's sliding_window: 4096 if that is absent, and none if it is null.
-  void set_window(const ModelConfig& config, int64_t layer);
+  // Heeds attention_bias and mlp_bias, as not all families do.
+  static Llama with_biases(const ModelConfig& config);
 
   // The forward function.
   Head operator()(Graph& graph) const;
 
-  int64_t vocabulary_size;
-  int64_t hidden_size;
-  int64_t intermediate_size;
-  int64_t layers;
-  Heads heads;
-  float epsilon;
-  bool tied;
-  bool causal;
-  double attention_dropout;
-  std::optional<int64_t> padding_id;
+  Decoder decoder;
+  std::vector<Block> blocks;
   RopeFrequencies rope;
-
-  bool query_key_value_bias = false;
-  bool output_bias = false;
-  bool mlp_bias = false;
-  bool query_key_norm = false;
-  std::vector<int64_t> windows;  // Of each layer's attention; 0 for none.
-
- private:
-  Value self_attention(Graph& graph, Value input, Value angles, const std::string& name,
-                       int64_t window) const;
+  double embedding_scale = 1;
+  double branch_scale = 1;
+  double branch_dropout = 0;
 };
 
 }  // namespace troupe

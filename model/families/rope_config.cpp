@@ -1,5 +1,7 @@
 #include "model/families/rope_config.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -78,40 +80,94 @@ void apply_yarn(const ModelConfig& config, const Rope& rope, RopeFrequencies& fr
   frequencies.scale = static_cast<float>(yarn_scale(rope.options, factor));
 }
 
+std::vector<float> divided_by(const std::vector<float>& frequencies, const ModelConfig& options,
+                              const std::string& key) {
+  const std::vector<double> factors = options.numbers(key);
+  if (factors.size() != frequencies.size())
+    options.refuse(key,
+                   fmt::format("it must have {} numbers, one for each rotated pair", frequencies.size()));
+  std::vector<float> divided(factors.size());
+  std::ranges::transform(frequencies, factors, divided.begin(),
+                         [](float frequency, double factor) { return blend(frequency, 0, factor); });
+  return divided;
+}
+
+void apply_longrope(const ModelConfig& config, const Rope& rope, RopeFrequencies& frequencies) {
+  const double length = original_length(config, rope);
+  const double factor = rope.options.has("factor") ? rope.options.number("factor")
+                                                   : config.number("max_position_embeddings") / length;
+  const double scale = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(length));
+  frequencies = {.values = divided_by(frequencies.values, rope.options, "short_factor"),
+                 .scale = static_cast<float>(rope.options.number("attention_factor", scale)),
+                 .long_values = divided_by(frequencies.values, rope.options, "long_factor"),
+                 .longest_short_row = static_cast<int64_t>(std::clamp(length, 1.0, 1e15))};
+}
+
+// The elements of a head that turn.
+int64_t rotated_size(const ModelConfig& config, const Rope& rope, int64_t head_size) {
+  const std::string key = "partial_rotary_factor";
+  const ModelConfig& holder = rope.options.has(key) ? rope.options : config;
+  const double share = holder.number(key, 1);
+  const auto size = static_cast<int64_t>(static_cast<double>(head_size) * std::min(share, 1.0));
+  if (share > 1 || size < 2 || (size % 2 != 0 && rope.type != "proportional"))
+    holder.refuse(key, fmt::format("it must leave an even part of a head's {} elements", head_size));
+  return size;
+}
+
 }  // namespace
 
-RopeFrequencies read_rope_frequencies(const ModelConfig& config, int64_t head_size) {
+RopeFrequencies read_rope_frequencies(const ModelConfig& config, int64_t head_size, Rotation rotation) {
   const Rope rope(config);
-  config.require("partial_rotary_factor", "1");
-  rope.options.require("partial_rotary_factor", "1");
-
-  RopeFrequencies frequencies;
-  for (int64_t i = 0; i < head_size; i += 2) {
-    // In f32 as transformers does it, since far positions magnify the last bit.
-    frequencies.values.push_back(1.0F / std::pow(static_cast<float>(rope.theta),
-                                                 static_cast<float>(i) / static_cast<float>(head_size)));
+  const bool is_proportional = rope.type == "proportional";
+  if (rotation == Rotation::whole_head && !is_proportional) {
+    config.require("partial_rotary_factor", "1");
+    rope.options.require("partial_rotary_factor", "1");
   }
-  if (rope.type == "linear") {
-    for (float& frequency : frequencies.values)
-      frequency = blend(frequency, 0, rope.options.number("factor"));
+  const int64_t rotated = rotated_size(config, rope, head_size);
+
+  // Proportional RoPE pairs across the whole head, and leaves the last pairs at rest.
+  const int64_t paired = is_proportional ? head_size : rotated;
+  RopeFrequencies frequencies{std::vector<float>(paired / 2)};
+  for (int64_t pair = 0; pair < rotated / 2; ++pair) {
+    // In f32 as transformers does it, since far positions magnify the last bit.
+    frequencies.values[pair] = 1.0F / std::pow(static_cast<float>(rope.theta),
+                                               static_cast<float>(2 * pair) / static_cast<float>(paired));
+  }
+  if (rope.type == "linear" || is_proportional) {
+    const double factor = rope.options.number("factor", is_proportional ? std::optional(1.0) : std::nullopt);
+    for (float& frequency : frequencies.values) frequency = blend(frequency, 0, factor);
+  } else if (rope.type == "longrope") {
+    apply_longrope(config, rope, frequencies);
   } else if (rope.type == "llama3") {
     apply_llama3(config, rope, frequencies);
   } else if (rope.type == "yarn") {
     apply_yarn(config, rope, frequencies);
   } else if (rope.type != "default") {
     rope.options.refuse(rope.options.has("rope_type") ? "rope_type" : "type",
-                        "troupe supports default, linear, llama3 and yarn");
+                        "troupe supports default, linear, llama3, yarn, longrope and proportional");
   }
   return frequencies;
 }
 
+RopeFrequencies read_rope_of_kind(const ModelConfig& config, int64_t head_size, const std::string& kind,
+                                  const std::string& theta_key, bool scaled) {
+  const ModelConfig kinds = config.section("rope_parameters");
+  if (kinds.has("rope_type") || kinds.has("rope_theta"))
+    config.refuse("rope_parameters",
+                  "this model needs them by kind of layer, under full_attention and sliding_attention");
+  ModelConfig options = kinds.section(kind);
+  if (scaled) options = options.with(config.section("rope_scaling").json());
+  return read_rope_frequencies(config.with({{"rope_parameters", options.json()},
+                                            {"rope_scaling", nullptr},
+                                            {"rope_theta", config.number(theta_key)}}),
+                               head_size);
+}
+
 // Some configs count the scaling in max_position_embeddings, and some do not.
-std::optional<int64_t> rope_context(const ModelConfig& config) {
-  if (!config.has("max_position_embeddings")) return std::nullopt;
+double stretched_context(const ModelConfig& config) {
   const Rope rope(config);
   const bool stretches = (rope.type == "yarn" || rope.type == "linear") && rope.options.has("factor");
-  const double stretched = stretches ? rope.options.number("factor") * original_length(config, rope) : 0;
-  return static_cast<int64_t>(std::min(std::max(config.number("max_position_embeddings"), stretched), 1e15));
+  return stretches ? rope.options.number("factor") * original_length(config, rope) : 0;
 }
 
 void spell_rope_both_ways(const ModelConfig& config, Json& json) {

@@ -7,9 +7,9 @@
 namespace troupe {
 namespace {
 
-Task rope(Value heads, Value angles, bool inverse) {
+Task rope(Value heads, int64_t head_size, Value angles, bool inverse) {
   return launch({writes(heads), reads(angles)}, [=](const Pass&, View x, View table) {
-    return kernel::Rope{x, table, inverse};
+    return kernel::Rope{x, table, head_size, inverse};
   });
 }
 
@@ -22,40 +22,57 @@ Value cached(Graph& graph, Value fresh) {
   return cache;
 }
 
+// Of a vector with an element for each of the model's heads, those that a call attends with.
+View own_heads_of(View all, const kernel::AttentionPattern& pattern, View log_sum) {
+  return all.present() ? all.col_range(Range{0, log_sum.cols}.shifted(pattern.first_head)) : View{};
+}
+
 kernel::Attention attention_call(const Pass& pass, kernel::AttentionPattern pattern, const NoiseSite& noise,
-                                 View query, View key, View value, View output, View log_sum) {
+                                 View query, View key, View value, View output, View log_sum, View sinks) {
   const Range seen{0, pass.past + pass.shape.tokens};
   pattern.offsets = pass.batch.offsets;
   pattern.longest = pass.shape.longest;
   pattern.noise = noise.in(pass);
-  return {pattern, query, key.row_range(seen), value.row_range(seen), output, log_sum};
+  return {pattern,
+          query,
+          key.row_range(seen),
+          value.row_range(seen),
+          output,
+          log_sum,
+          own_heads_of(sinks, pattern, log_sum)};
 }
 
 // On all tokens.
 Value attend_here(Graph& graph, Value query, Value key, Value value, const kernel::AttentionPattern& pattern,
-                  const NoiseSite& noise) {
+                  const NoiseSite& noise, std::optional<Weight> sinks) {
   const Value output = graph.like(query);
   const Value log_sum = graph.like(query, query.width() / pattern.head_size, DType::f32);
-  graph.emit(launch({reads(query), reads(key), reads(value), writes(output), writes(log_sum)},
-                    [=](const Pass& pass, View q, View k, View v, View y, View sums) {
-                      return attention_call(pass, pattern, noise, q, k, v, y, sums);
+  graph.emit(launch({reads(query), reads(key), reads(value), writes(output), writes(log_sum), reads(sinks)},
+                    [=](const Pass& pass, View q, View k, View v, View y, View sums, View s) {
+                      return attention_call(pass, pattern, noise, q, k, v, y, sums, s);
                     }));
   graph.on_backward([=, &graph] {
-    graph.emit(launch(
-        {reads(query), reads(key), reads(value), reads(output), reads(log_sum), reads(graph.gradient(output)),
-         writes(graph.new_contribution(query)), writes(graph.new_contribution(key)),
-         writes(graph.new_contribution(value)), writes(graph.like(log_sum))},
-        [=](const Pass& pass, View q, View k, View v, View y, View sums, View dy, View dq, View dk, View dv,
-            View scratch) {
-          return kernel::AttentionBackward{
-              attention_call(pass, pattern, noise, q, k, v, y, sums), dy, dq, dk, dv, scratch};
-        }));
+    graph.emit(launch({reads(query), reads(key), reads(value), reads(output), reads(log_sum), reads(sinks),
+                       reads(graph.gradient(output)), writes(graph.new_contribution(query)),
+                       writes(graph.new_contribution(key)), writes(graph.new_contribution(value)),
+                       writes(graph.like(log_sum)), sinks ? adds_to(*sinks) : Operand{}},
+                      [=](const Pass& pass, View q, View k, View v, View y, View sums, View s, View dy,
+                          View dq, View dk, View dv, View scratch, View ds) {
+                        return kernel::AttentionBackward{
+                            attention_call(pass, pattern, noise, q, k, v, y, sums, s),
+                            dy,
+                            dq,
+                            dk,
+                            dv,
+                            scratch,
+                            own_heads_of(ds, pattern, sums)};
+                      }));
   });
   return output;
 }
 
 Value attend_across_ranks(Graph& graph, Value query, Value key, Value value, kernel::AttentionPattern pattern,
-                          const NoiseSite& noise) {
+                          const NoiseSite& noise, std::optional<Weight> sinks) {
   const Partition split{query.width() / pattern.head_size, graph.sequence().size};
   std::vector<Range> query_columns;
   std::vector<Range> key_columns;
@@ -76,7 +93,8 @@ Value attend_across_ranks(Graph& graph, Value query, Value key, Value value, ker
   } else {
     pattern.group_offset = own_heads.begin % pattern.group_size;
   }
-  return gather_heads(graph, attend_here(graph, own[0], own[1], own[2], pattern, noise), query_columns);
+  return gather_heads(graph, attend_here(graph, own[0], own[1], own[2], pattern, noise, sinks),
+                      query_columns);
 }
 
 }  // namespace
@@ -99,20 +117,28 @@ HeadFeatures split_heads(const Graph& graph, const Heads& heads) {
 
 Value rope_angles(Graph& graph, const RopeFrequencies& frequencies) {
   const Value constant = graph.constant(frequencies.values);
+  std::optional<Value> long_constant;
+  if (!frequencies.long_values.empty()) {
+    long_constant = graph.constant(frequencies.long_values);
+    graph.set_rope_switch(frequencies.longest_short_row);
+  }
   const Value angles = graph.per_token(2 * constant.width(), Placement::replicated, DType::f32);
-  graph.emit(launch(
-      {reads(constant), writes(angles)},
-      [scale = frequencies.scale, sequence = graph.sequence()](const Pass& pass, View values, View table) {
-        return kernel::RopeAngles{pass.batch.positions.row_range(sequence.share_of(pass.shape.tokens)),
-                                  values, scale, table};
-      }));
+  graph.emit(
+      launch({reads(constant), reads(long_constant), writes(angles)},
+             [scale = frequencies.scale, limit = frequencies.longest_short_row, sequence = graph.sequence()](
+                 const Pass& pass, View values, View long_values, View table) {
+               const bool is_long = long_values.present() && pass.round_totals.longest > limit;
+               return kernel::RopeAngles{pass.batch.positions.row_range(sequence.share_of(pass.shape.tokens)),
+                                         is_long ? long_values : values, scale, table};
+             }));
   return angles;
 }
 
-void rotate(Graph& graph, Value heads, Value angles) {
+void rotate(Graph& graph, Value heads, int64_t head_size, Value angles) {
   graph.change_in_place(heads);
-  graph.emit(rope(heads, angles, false));
-  graph.on_backward([=, &graph] { graph.emit(rope(graph.writable_gradient(heads), angles, true)); });
+  graph.emit(rope(heads, head_size, angles, false));
+  graph.on_backward(
+      [=, &graph] { graph.emit(rope(graph.writable_gradient(heads), head_size, angles, true)); });
 }
 
 AttentionInputs split_projection(Value projected, const HeadFeatures& features) {
@@ -122,7 +148,8 @@ AttentionInputs split_projection(Value projected, const HeadFeatures& features) 
           projected.columns({value_start, projected.width()})};
 }
 
-Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const AttentionStyle& style) {
+Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const AttentionStyle& style,
+             std::optional<Weight> sinks) {
   auto& [query, key, value] = inputs;
   TROUPE_ASSERT(query.placement == Placement::split_columns);
   if (graph.options().purpose == Purpose::generation) {
@@ -132,15 +159,16 @@ Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const Att
     key = cached(graph, key);
     value = cached(graph, value);
   }
-  const kernel::AttentionPattern pattern{
-      .head_size = heads.size,
-      .group_size = heads.query / heads.key_value,
-      .causal = style.causal,
-      .window = style.window,
-      .first_head = split_heads(graph, heads).query.own.begin / heads.size};
+  const kernel::AttentionPattern pattern{.head_size = heads.size,
+                                         .group_size = heads.query / heads.key_value,
+                                         .causal = style.causal,
+                                         .window = style.window,
+                                         .first_head = split_heads(graph, heads).query.own.begin / heads.size,
+                                         .scale = static_cast<float>(style.scale),
+                                         .cap = static_cast<float>(style.cap)};
   const NoiseSite noise(graph, style.dropout, Rows::all_tokens);
-  if (graph.sequence().size > 1) return attend_across_ranks(graph, query, key, value, pattern, noise);
-  return attend_here(graph, query, key, value, pattern, noise);
+  if (graph.sequence().size > 1) return attend_across_ranks(graph, query, key, value, pattern, noise, sinks);
+  return attend_here(graph, query, key, value, pattern, noise, sinks);
 }
 
 }  // namespace troupe

@@ -6,7 +6,7 @@ namespace troupe {
 
 NoiseSite::NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column, uint32_t sites)
     : site_(graph.new_noise_sites(sites)),
-      rate_(graph.training() ? static_cast<float>(rate) : 0),
+      rate_(graph.has_dropout() ? static_cast<float>(rate) : 0),
       rows_(rows),
       first_column_(first_column),
       sequence_(rows == Rows::all_tokens ? Axis{} : graph.sequence()),

@@ -13,16 +13,6 @@ using Role = Parameter::Role;
 
 Features all_of(int64_t total) { return {total, {0, total}}; }
 
-// This rank's runs of a module's outputs.
-std::vector<Range> runs_of(const Projection& projection) {
-  const Features& outputs = projection.outputs;
-  if (outputs.own.size() == outputs.total) return {{0, projection.sections * outputs.total}};
-  std::vector<Range> runs(projection.sections);
-  for (int64_t section = 0; section < projection.sections; ++section)
-    runs[section] = outputs.own.shifted(section * outputs.total);
-  return runs;
-}
-
 class Layer {
  public:
   // The output's placement says which side is split: the outputs, the inputs if it is partial, or neither.
@@ -49,6 +39,7 @@ class Layer {
   };
 
   bool is_head() const { return placement_ == Placement::replicated; }
+  bool splits_tokens() const { return placement_ == Placement::split_tokens; }
   bool splits_outputs() const { return placement_ == Placement::split_columns; }
 
   // Runs of outputs share a matmul if their weights can follow each other in memory. Returns the width.
@@ -64,16 +55,15 @@ class Layer {
       columns.begin = columns.end;
     };
     for (const Projection& projection : projections) {
-      const int64_t outputs = projection.sections * projection.outputs.total;
-      for (const Range run : runs_of(projection)) {
-        Piece weight{{.name = projection.name + ".weight", .shape = {outputs, inputs_.total}},
+      for (const Range run : projection.runs) {
+        Piece weight{{.name = projection.name + ".weight", .shape = {projection.outputs, inputs_.total}},
                      {run, inputs_.own}};
         if (style_.transposed) {
           std::swap(weight.tensor.shape[0], weight.tensor.shape[1]);
           std::swap(weight.box.rows, weight.box.cols);
         }
         weights.push_back(std::move(weight));
-        biases.push_back({{.name = projection.name + ".bias", .shape = {outputs}}, {{0, 1}, run}});
+        biases.push_back({{.name = projection.name + ".bias", .shape = {projection.outputs}}, {{0, 1}, run}});
         columns.end += run.size();
         if (!joined) finish();
       }
@@ -83,9 +73,11 @@ class Layer {
   }
 
   void add_part(Graph& graph, std::vector<Piece> weights, std::vector<Piece> biases, Range columns) {
+    const Role role = style_.is_router    ? Role::table
+                      : style_.transposed ? Role::transposed_linear
+                                          : Role::linear;
     const Weight weight =
-        graph.parameter({std::move(weights), style_.transposed ? Role::transposed_linear : Role::linear,
-                         is_head(), is_head()});
+        graph.parameter({std::move(weights), role, is_head() || splits_tokens(), is_head()});
     std::optional<Weight> bias;
     if (style_.bias) bias = graph.parameter({std::move(biases), Role::bias, !splits_outputs(), is_head()});
     // Partial outputs are summed over the group, so one rank adds the bias. The others' share of its gradient
@@ -110,16 +102,19 @@ class Layer {
     std::vector<LoraBranches::Branch> branches;
     Range columns;
     for (const Projection& projection : projections) {
-      columns = {columns.end, columns.end + projection.sections * projection.outputs.own.size()};
+      columns = {columns.end, columns.end + projection.width()};
       if (!adapter.adapted.contains(projection.name)) continue;
       const TensorInfo b{.name = projection.name + ".lora_B.weight",
-                         .shape = {projection.sections * projection.outputs.total, adapter.rank}};
+                         .shape = {projection.outputs, adapter.rank}};
       std::vector<Piece> b_pieces;
-      for (const Range run : runs_of(projection)) b_pieces.push_back({b, {run, rank}});
+      for (const Range run : projection.runs) b_pieces.push_back({b, {run, rank}});
       branches.push_back({graph.parameter({std::move(b_pieces), Role::lora_b, !splits_outputs()}),
                           output_.columns(columns)});
     }
-    const NoiseSite noise(graph, adapter.dropout, is_head() ? Rows::targets : Rows::sequence_share,
+    const NoiseSite noise(graph, adapter.dropout,
+                          is_head()         ? Rows::targets
+                          : splits_tokens() ? Rows::tensor_share
+                                            : Rows::sequence_share,
                           inputs_.own.begin, branches.size());
     lora_.emplace(graph, a, std::move(branches), noise, input_);
   }
@@ -154,6 +149,23 @@ class Layer {
 
 }  // namespace
 
+Projection::Projection(std::string module, Features features, int64_t sections)
+    : name(std::move(module)), outputs(sections * features.total), runs{{0, outputs}} {
+  if (features.own.size() == features.total) return;
+  runs.resize(sections);
+  for (int64_t section = 0; section < sections; ++section)
+    runs[section] = features.own.shifted(section * features.total);
+}
+
+Projection::Projection(std::string module, int64_t total, std::vector<Range> own)
+    : name(std::move(module)), outputs(total), runs(std::move(own)) {}
+
+int64_t Projection::width() const {
+  int64_t sum = 0;
+  for (const Range run : runs) sum += run.size();
+  return sum;
+}
+
 void require_one_each(const Graph& graph, int64_t total, std::string_view what) {
   if (graph.tensor().size > total) {
     throw InputError(
@@ -184,10 +196,15 @@ Value row_linear(Graph& graph, Value input, const std::string& name, Features in
       graph, Layer(graph, input, inputs, {{name, all_of(outputs)}}, style, Placement::partial).output());
 }
 
-Value head_linear(Graph& graph, Value input, const std::string& name, int64_t outputs) {
+Value token_linear(Graph& graph, Value input, const std::string& name, int64_t outputs, LinearStyle style) {
+  TROUPE_ASSERT(input.placement == Placement::split_tokens);
+  return Layer(graph, input, all_of(input.width()), {{name, all_of(outputs)}}, style, Placement::split_tokens)
+      .output();
+}
+
+Value head_linear(Graph& graph, Value input, const std::string& name, int64_t outputs, LinearStyle style) {
   TROUPE_ASSERT(input.placement == Placement::replicated);
-  return Layer(graph, input, all_of(input.width()), {{name, all_of(outputs)}}, {.bias = true},
-               Placement::replicated)
+  return Layer(graph, input, all_of(input.width()), {{name, all_of(outputs)}}, style, Placement::replicated)
       .output();
 }
 

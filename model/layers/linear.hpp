@@ -24,12 +24,21 @@ Features split_features(const Graph& graph, int64_t total, std::string_view what
 struct LinearStyle {
   bool bias = false;
   bool transposed = false;  // Its weight is [inputs, outputs], as GPT-2's are.
+  bool is_router = false;   // PyTorch has no nn.Linear for it, so it is never adapted.
 };
 
+// A linear module, and which of its outputs this rank computes.
 struct Projection {
+  // The module has `sections` runs of these features, as a fused query, key and value do.
+  Projection(std::string module, Features features, int64_t sections = 1);
+  // The result has these runs of the module's outputs, in this order.
+  Projection(std::string module, int64_t total, std::vector<Range> own);
+
+  int64_t width() const;  // Of the runs.
+
   std::string name;
-  Features outputs;
-  int64_t sections = 1;  // The module has this many runs of such outputs, as a fused query, key and value do.
+  int64_t outputs = 0;
+  std::vector<Range> runs;
 };
 
 // split_tokens -> split_columns. The projections' outputs lie side by side, and are one matmul if they can
@@ -40,7 +49,12 @@ Value column_linear(Graph& graph, Value input, const std::vector<Projection>& pr
 Value row_linear(Graph& graph, Value input, const std::string& name, Features inputs, int64_t outputs,
                  LinearStyle style);
 
-// replicated -> replicated, on a classifier's rows and with a bias. A model's files may lack its weights.
-Value head_linear(Graph& graph, Value input, const std::string& name, int64_t outputs);
+// split_tokens -> split_tokens, for a small layer of which every tensor rank holds all.
+Value token_linear(Graph& graph, Value input, const std::string& name, int64_t outputs,
+                   LinearStyle style = {});
+
+// replicated -> replicated, on a classifier's rows. A model's files may lack its weights.
+Value head_linear(Graph& graph, Value input, const std::string& name, int64_t outputs,
+                  LinearStyle style = {.bias = true});
 
 }  // namespace troupe

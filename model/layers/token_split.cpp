@@ -26,7 +26,7 @@ Task reduce_scatter(const Graph& graph, Value from, Value to) {
 Value gather_tokens(Graph& graph, Value input) {
   TROUPE_ASSERT(input.placement == Placement::split_tokens);
   if (graph.tensor().size == 1) return {input.id, input.cols, Placement::replicated};
-  const Value output = graph.per_token(input.width(), Placement::replicated);
+  const Value output = graph.per_token(input.width(), Placement::replicated, graph.dtype_of(input));
   graph.emit(all_gather(graph, input, output));
   graph.recompute_with(output, all_gather(graph, input, output));
   graph.on_backward([=, &graph] {

@@ -16,11 +16,13 @@ std::vector<KernelCall> largest_calls(const Tape& tape) {
     memory.weights.push_back(unbacked(unit.kind.storage));
     memory.gradients.push_back(unbacked(DType::f32));
   }
-  const Pass pass{
-      .shape = tape.capacity,
-      .batch = BatchLayout(tape.capacity, tape.columns).views(unbacked(DType::i32), tape.capacity),
-      .loss = unbacked(DType::f64, 1),
-      .tallies = unbacked(DType::f64, tape.tally_totals().size())};
+  const Pass pass{.shape = tape.capacity,
+                  .round_totals = tape.capacity,
+                  .batch = BatchLayout(tape.capacity, tape.columns, tape.needs.rows)
+                               .views(unbacked(DType::i32), tape.capacity),
+                  .loss = unbacked(DType::f64, 1),
+                  .tallies = unbacked(DType::f64, tape.tally_totals().size()),
+                  .router_tallies = tape.router_tallies_in(unbacked(DType::f64))};
   std::vector<KernelCall> calls;
   for (const Task& task : tape.tasks) {
     const auto* action = std::get_if<Task::Launch>(&task.action);
@@ -59,8 +61,8 @@ Executor::Executor(const Program& program, View arena, Device& device, Kernels& 
   TROUPE_ASSERT(arena.bytes() >= program.arena.passing);
   for (const Activation& activation : tape_.activations) {
     if (activation.initial.empty()) continue;
-    const Buffer staging = device.allocate(Memory::host, DType::f32, activation.cols, "a constant");
-    std::copy(activation.initial.begin(), activation.initial.end(), staging.view().as<float>());
+    const Buffer staging = device.allocate(Memory::host, activation.dtype, activation.cols, "a constant");
+    convert(activation.initial.data(), DType::f32, staging.view().data, activation.dtype, activation.cols);
     stream.copy(staging.view(),
                 lasting_.view().elements(Range{0, staging.view().bytes()}.shifted(activation.offset)));
     stream.synchronize();

@@ -27,7 +27,10 @@ class Executor {
 
   int64_t lasting_bytes() const { return lasting_.view().bytes(); }
 
-  void begin(const Pass& pass) { pass_ = pass; }
+  void begin(const Pass& pass) {
+    pass_ = pass;
+    pass_.router_tallies = tape_.router_tallies_in(pass.tallies);
+  }
 
   // Says where a whole unit is for the time being. An absent view ends the loan.
   void set_unit(Lent what, int unit, View memory);

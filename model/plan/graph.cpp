@@ -23,7 +23,7 @@ Weight Graph::parameter(Parameter parameter) {
   TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
   parameter.unit = unit_;
   const bool is_frozen = !parameter.is_factor() && freezes(module_of(parameter.pieces[0].tensor.name));
-  parameter.kind = {is_frozen ? UpdateRule::frozen : options_.rule, options_.dtype};
+  parameter.kind = {is_frozen ? UpdateRule::frozen : options_.rule, options_.dtype, parameter.kind.group};
   const int64_t size = parameter.size();
   for (Piece& piece : parameter.pieces) {
     if (adapter_ != nullptr && !is_frozen) piece.tensor.name.insert(0, adapter_prefix);
@@ -62,8 +62,8 @@ Value Graph::lasting(int64_t rows, int64_t cols, std::optional<DType> dtype) {
   return result;
 }
 
-Value Graph::constant(std::vector<float> row) {
-  const Value result = lasting(1, std::ssize(row), DType::f32);
+Value Graph::constant(std::vector<float> row, DType dtype) {
+  const Value result = lasting(1, std::ssize(row), dtype);
   tape_.activations.back().initial = std::move(row);
   return result;
 }
@@ -94,10 +94,15 @@ void Graph::change_in_place(Value value) {
   on_backward([this, id = value.id] { overwritten_.insert(id); });
 }
 
+void Graph::keep(Value value) {
+  tape_.activations[value.id].kept = true;
+  tape_.activations[value.id].recipe.reset();
+}
+
 void Graph::offer_input(Value value) {
   const std::optional<int> source = std::exchange(unit_before_, std::nullopt);
   if (!source) return;
-  tape_.activations[value.id].kept = true;
+  keep(value);
   if (options_.purpose == Purpose::generation || source < 0) return;
 
   const int64_t probe = std::ssize(tape_.probes);
@@ -241,6 +246,9 @@ Tape record(const Model& model, const RecordingOptions& options) {
   Graph graph(options);
   model(graph);
   Tape tape = graph.finish();
+  if (options.expert.size > 1 && tape.routers.layers.empty())
+    throw InputError("expert_parallel_size is {}, but the model has no experts; leave it out",
+                     options.expert.size);
   insert_recomputation(tape, options.checkpointing);
   return tape;
 }

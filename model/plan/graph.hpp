@@ -14,7 +14,8 @@
 
 namespace troupe {
 
-enum class Purpose { training, evaluation, generation };
+// A counting pass is training's forward pass without the objective. It only counts the routers' choices.
+enum class Purpose { training, counting, evaluation, generation };
 
 struct RecordingOptions {
   Purpose purpose = Purpose::training;
@@ -27,6 +28,9 @@ struct RecordingOptions {
   int64_t context = 0;                  // In generation, the tokens that the cache holds.
   bool keeps_activations = false;  // Even those that are cheap to compute again. Checkpointing overrides it.
   std::optional<int64_t> head_chunk_size;  // The targets whose logits exist at one time.
+  Axis expert;
+  int64_t ranks = 1;                     // In the world.
+  std::optional<double> balance_weight;  // Of the experts' load-balancing loss, if not the model's own.
 };
 
 enum class Result { replaced, added_to };
@@ -38,6 +42,8 @@ class Graph {
   const RecordingOptions& options() const { return options_; }
   const Axis& tensor() const { return options_.tensor; }
   const Axis& sequence() const { return options_.sequence; }
+  const Axis& expert() const { return options_.expert; }
+  bool has_dropout() const { return training() || options_.purpose == Purpose::counting; }
   bool training() const { return options_.purpose == Purpose::training; }
 
   // Before the first parameter. The adapter must outlive the graph.
@@ -63,13 +69,17 @@ class Graph {
   // With the rows and the placement of another value, and by default its width and type.
   Value like(Value other, std::optional<int64_t> cols = {}, std::optional<DType> dtype = {});
   Value lasting(int64_t rows, int64_t cols, std::optional<DType> dtype = {});
-  Value constant(std::vector<float> row);
+  Value constant(std::vector<float> row, DType dtype = DType::f32);
+  Extent rows_of(Value value) const { return tape_.activations[value.id].rows; }
   DType dtype_of(Value value) const { return tape_.activations[value.id].dtype; }
 
   void emit(Task task);
   // Backward will run `recipe` when it needs the value, which forward then need not keep, unless the options
   // say to keep it.
   void recompute_with(Value value, Task recipe);
+
+  // Backward will find the value as forward left it, even under gradient checkpointing.
+  void keep(Value value);
 
   // Offers a value from which all that follows can be recomputed. A unit's first offer becomes its input,
   // which gradient checkpointing keeps and a probe checks for non-finite values.
@@ -83,6 +93,8 @@ class Graph {
 
   void set_logits(Value logits) { tape_.logits = logits; }
   RowNeeds& needs() { return tape_.needs; }
+  Routers& routers() { return tape_.routers; }
+  void set_rope_switch(int64_t length) { tape_.rope_switch = length; }
   Range prediction_tallies() const { return tape_.prediction_tallies(); }
 
   // Derivatives run in reverse order, and only for training.

@@ -27,15 +27,17 @@ void Parameters::lay_out() {
 
   for (int index = 0; index < std::ssize(units); ++index) {
     Unit& unit = units[index];
-    const auto append = [&](bool replicated, bool decayed) {
+    const auto append = [&](bool replicated, bool decayed, bool constant = false) {
       for (Parameter& parameter : all) {
         if (parameter.unit != index || parameter.replicated != replicated) continue;
-        if (parameter.is_matrix() != decayed) continue;
+        if (parameter.is_decayed() != decayed || (parameter.role == Parameter::Role::constant) != constant)
+          continue;
         parameter.offset = unit.size;
         unit.size += round_up(parameter.rows * parameter.cols, Unit::grain);
       }
       return unit.size;
     };
+    unit.constants = append(true, false, true);
     unit.decayed.begin = append(true, false);
     unit.replicated.end = append(true, true);
     unit.decayed.end = append(false, true);

@@ -48,12 +48,16 @@ struct UnitKind {
 // key and value projections become one matmul.
 struct Parameter {
   enum class Role {
-    linear,             // [outputs, inputs]
-    transposed_linear,  // [inputs, outputs]
-    vocabulary,         // A row for each token id, then rows of zeros up to the feature grain.
-    table,
+    linear,              // [outputs, inputs]
+    transposed_linear,   // [inputs, outputs]
+    vocabulary,          // A row for each token id, then rows of zeros up to the feature grain.
+    table,               // Any other matrix that is no linear module's, such as a router's.
+    experts,             // Each expert's [outputs, inputs], one below the other.
+    transposed_experts,  // Likewise, of [inputs, outputs].
     bias,
     norm,
+    vector,    // Any other one-dimensional weight. Unlike those two, it has weight decay.
+    constant,  // One-dimensional, and saved with the model, but no update changes it.
     lora_a,
     lora_b,
   };
@@ -75,7 +79,9 @@ struct Parameter {
   int64_t size() const;  // Of the pieces.
   bool is_linear() const { return role == Role::linear || role == Role::transposed_linear; }
   bool is_factor() const { return role == Role::lora_a || role == Role::lora_b; }
-  bool is_matrix() const { return role != Role::bias && role != Role::norm; }
+  bool is_experts() const { return role == Role::experts || role == Role::transposed_experts; }
+  bool is_decayed() const { return role != Role::bias && role != Role::norm && role != Role::constant; }
+  bool is_matrix() const { return is_decayed() && role != Role::vector; }
 
   View view_in(View unit_memory) const {
     return unit_memory.elements({offset, offset + rows * cols}).reshaped(rows, cols);
@@ -90,6 +96,7 @@ struct Unit {
   static constexpr int64_t grain = buffer_alignment / 2;
 
   int64_t size = 0;
+  int64_t constants = 0;  // So many elements at its start never change, even if all weights decay.
   Range replicated;
   Range decayed;
   UnitKind kind;

@@ -32,7 +32,7 @@ int64_t workspaces_of(const RankPlan& plan, const Settings& settings, int capabi
     return kind != GroupKind::batch && mesh.axis(kind, 0).size > 1 && settings.gpu_transport != "host";
   };
   return context_bytes + choices.fixed_memory() + attention +
-         std::ranges::count_if(built_in_groups, uses_nccl) * communicator_bytes;
+         std::ranges::count_if(mesh.kinds(), uses_nccl) * communicator_bytes;
 }
 
 int64_t sum_of(const std::vector<int64_t>& sizes) {
@@ -44,13 +44,30 @@ int64_t sum_of(const std::vector<int64_t>& sizes) {
 RankPlan::RankPlan(const Model& model, const Settings& settings, const Workload& workload, int64_t rank)
     : sharding(sharding_of(settings, rank)),
       training(program_for(Purpose::training, model, settings, workload, rank)),
-      evaluation(program_for(Purpose::evaluation, model, settings, workload, rank)) {}
+      evaluation(program_for(Purpose::evaluation, model, settings, workload, rank)) {
+  if (training.tape.routers.counts)
+    counting = program_for(Purpose::counting, model, settings, workload, rank);
+}
+
+std::vector<const Program*> RankPlan::programs() const {
+  std::vector<const Program*> all{&training, &evaluation};
+  if (counting) all.push_back(&*counting);
+  return all;
+}
+
+int64_t RankPlan::arena_bytes() const {
+  int64_t bytes = 0;
+  for (const Program* program : programs()) bytes = std::max(bytes, program->arena.passing);
+  return bytes;
+}
 
 std::vector<int64_t> RankPlan::weight_buffers() const {
-  std::vector<int64_t> sizes = training.last.buffers.weights;
-  const std::vector<int64_t>& others = evaluation.last.buffers.weights;
-  sizes.resize(std::max(sizes.size(), others.size()));
-  for (size_t i = 0; i < others.size(); ++i) sizes[i] = std::max(sizes[i], others[i]);
+  std::vector<int64_t> sizes;
+  for (const Program* program : programs()) {
+    const std::vector<int64_t>& own = program->last.buffers.weights;
+    sizes.resize(std::max(sizes.size(), own.size()));
+    for (size_t i = 0; i < own.size(); ++i) sizes[i] = std::max(sizes[i], own[i]);
+  }
   return sizes;
 }
 
@@ -60,12 +77,15 @@ RecordingOptions recording_options_of(Purpose purpose, const Settings& settings,
   return {.purpose = workload.trains ? purpose : Purpose::evaluation,
           .tensor = mesh.axis(GroupKind::tensor, rank),
           .sequence = mesh.axis(GroupKind::sequence, rank),
-          .capacity = purpose == Purpose::training ? workload.train_capacity : workload.eval_capacity,
+          .capacity = purpose == Purpose::evaluation ? workload.eval_capacity : workload.train_capacity,
           .dtype = settings.dtype(),
           .rule = workload.trains ? update_rule_of(settings) : UpdateRule::frozen,
           .checkpointing = settings.gradient_checkpointing,
           .keeps_activations = settings.keep_activations.value_or(false),
-          .head_chunk_size = settings.head_chunk_size};
+          .head_chunk_size = settings.head_chunk_size,
+          .expert = mesh.axis(GroupKind::expert, rank),
+          .ranks = mesh.ranks(),
+          .balance_weight = settings.router_aux_loss_coef};
 }
 
 Sharding sharding_of(const Settings& settings, int64_t rank) {
@@ -73,7 +93,8 @@ Sharding sharding_of(const Settings& settings, int64_t rank) {
   const Offload offload = settings.offloads_weights() ? Offload::weights
                           : settings.offloads_state() ? Offload::state
                                                       : Offload::nothing;
-  return {settings.zero_stage, mesh.axis(GroupKind::data, rank), mesh.axis(GroupKind::tensor, rank), offload};
+  return {settings.zero_stage, mesh.axis(GroupKind::data, rank), mesh.axis(GroupKind::tensor, rank), offload,
+          mesh.axis(GroupKind::expert_data, rank)};
 }
 
 UpdateRule update_rule_of(const Settings& settings) {
@@ -113,7 +134,8 @@ MemoryUse planned_memory(const RankPlan& plan, const Settings& settings, int cap
   use.buffers = sum_of(plan.weight_buffers()) +
                 (sum_of(plan.training.last.buffers.gradients) + plan.sharding.drain_elements(plan.units())) *
                     size_of(DType::f32);
-  use.activations = plan.arena_bytes() + plan.training.arena.lasting + plan.evaluation.arena.lasting;
+  use.activations = plan.arena_bytes();
+  for (const Program* program : plan.programs()) use.activations += program->arena.lasting;
   if (capability > 0) use.workspaces = workspaces_of(plan, settings, capability);
   return use;
 }

@@ -15,13 +15,16 @@ struct RankPlan {
   const std::vector<Unit>& units() const { return training.tape.parameters.units; }
   std::span<const Unit> trained_units() const { return training.tape.parameters.trained_units(); }
 
-  // Training and evaluation share these.
-  int64_t arena_bytes() const { return std::max(training.arena.passing, evaluation.arena.passing); }
+  std::vector<const Program*> programs() const;
+
+  // The programs share these.
+  int64_t arena_bytes() const;
   std::vector<int64_t> weight_buffers() const;
 
   Sharding sharding;
   Program training;
   Program evaluation;
+  std::optional<Program> counting;  // If training has a load-balancing loss.
 };
 
 RecordingOptions recording_options_of(Purpose purpose, const Settings& settings, const Workload& workload,

@@ -108,7 +108,7 @@ class Scheduler {
   Plan run_ending_alone() {
     std::ranges::stable_sort(gradient_loans_, {}, &Loan::last_task);
     for (const Loan& loan : gradient_loans_) {
-      if (updates() && !sharding_.shards_gradients()) sum_over_ranks(loan);
+      if (updates() && !sharding_.shards_gradients(unit_of(loan))) sum_over_ranks(loan);
       if (updates()) submit(loan.unit);
     }
     end_round(false);
@@ -140,7 +140,7 @@ class Scheduler {
 
   // Gathers a loan's weights while the loan before it is out, unless a buffer still has them.
   void prefetch(WeightLoans& weights, size_t index) {
-    if (!sharding_.shards_weights() || index >= weights.loans.size()) return;
+    if (index >= weights.loans.size() || !sharding_.shards_weights(unit_of(weights.loans[index]))) return;
     Loan& loan = weights.loans[index];
     if (const std::optional<int> buffer = weights.buffers.buffer_holding(loan.unit)) {
       loan.buffer = *buffer;
@@ -160,7 +160,7 @@ class Scheduler {
 
   // The buffer that was last given back counts as busy, since its reduction is meant to overlap this loan.
   void choose_gradient_buffer(Loan& loan) {
-    if (!sharding_.shards_gradients()) return;
+    if (!sharding_.shards_gradients(unit_of(loan))) return;
     loan.buffer = gradient_buffers_.take(loan.unit, unit_of(loan).size, [&](int buffer) {
       return buffer == reducing_buffer_ ||
              std::any_of(gradient_loans_.begin(), gradient_loans_.end(), [&](const Loan& other) {
@@ -248,7 +248,8 @@ class Scheduler {
       plan_.shards.emplace_back(shard_lane::Reclaim{unit});
       if (updates_on_host && !sharding_.offloads_weights())
         plan_.shards.emplace_back(shard_lane::Fetch{unit, resident});
-      if (sharding_.shards_state() && !sharding_.shards_weights()) gather(unit, resident);
+      const Unit& updated = tape_.parameters.units[unit];
+      if (sharding_.shards_state(updated) && !sharding_.shards_weights(updated)) gather(unit, resident);
     }
   }
 

@@ -13,21 +13,22 @@ enum class Offload { nothing, state, weights };
 
 class Sharding {
  public:
-  // With one rank there is nothing to shard, but buffers still let gradients and weights leave the device.
-  Sharding(int64_t zero_stage, Axis data, Axis tensor, Offload offload = Offload::nothing)
-      : stage_(zero_stage), groups_{{GroupKind::data, data}}, tensor_(tensor), offload_(offload) {
-    if (data.size == 1 && !offloads_weights()) stage_ = std::min<int64_t>(stage_, offloads_state() ? 2 : 0);
-  }
+  Sharding(int64_t zero_stage, Axis data, Axis tensor, Offload offload = Offload::nothing,
+           Axis expert_data = {})
+      : stage_(zero_stage),
+        groups_{{GroupKind::data, data}, {GroupKind::expert_data, expert_data}},
+        tensor_(tensor),
+        offload_(offload) {}
 
   bool has_peers(GroupKind group) const { return groups_.at(group).size > 1; }
   bool has_tensor_peers() const { return tensor_.size > 1; }
 
-  bool shards_state() const { return stage_ >= 1; }
-  bool shards_gradients() const { return stage_ >= 2; }
-  bool shards_weights() const { return stage_ >= 3; }
+  bool shards_state(const Unit& unit) const { return stage_of(unit) >= 1; }
+  bool shards_gradients(const Unit& unit) const { return stage_of(unit) >= 2; }
+  bool shards_weights(const Unit& unit) const { return stage_of(unit) >= 3; }
 
   bool offloads_state() const { return offload_ != Offload::nothing; }
-  bool offloads_gradients() const { return offloads_state() && shards_gradients(); }
+  bool offloads_gradients() const { return offloads_state() && stage_ >= 2; }
   bool offloads_weights() const { return offload_ == Offload::weights; }
 
   // Gradient shards in host memory are added to on the device, this many elements at a time.
@@ -39,7 +40,7 @@ class Sharding {
 
   // Pads a unit until its shards are equal. NCCL's all-gather and reduce-scatter take no others.
   void pad(Unit& unit) const {
-    if (unit.kind.frozen() ? shards_weights() : shards_state())
+    if (unit.kind.frozen() ? shards_weights(unit) : shards_state(unit))
       unit.size = round_up(unit.size, axis_of(unit).size * Unit::grain);
   }
 
@@ -48,12 +49,12 @@ class Sharding {
 
   // The elements whose optimizer state, gradients and weights stay with this rank.
   Range state(const Unit& unit) const {
-    return unit.kind.frozen() ? Range{} : shard_if(shards_state(), unit);
+    return unit.kind.frozen() ? Range{} : shard_if(shards_state(unit), unit);
   }
   Range gradients(const Unit& unit) const {
-    return unit.kind.frozen() ? Range{} : shard_if(shards_gradients(), unit);
+    return unit.kind.frozen() ? Range{} : shard_if(shards_gradients(unit), unit);
   }
-  Range weights(const Unit& unit) const { return shard_if(shards_weights(), unit); }
+  Range weights(const Unit& unit) const { return shard_if(shards_weights(unit), unit); }
 
   // The elements that this rank counts in the gradient norm and writes to files. Over all ranks, every
   // element of the model is counted once.
@@ -66,11 +67,18 @@ class Sharding {
     return Collective::all_gather(own, whole, parts(unit));
   }
   Collective reduce(const Unit& unit, View whole, View own) const {
-    return shards_state() ? Collective::reduce_scatter(whole, own, parts(unit))
-                          : Collective::all_reduce(whole);
+    return shards_state(unit) ? Collective::reduce_scatter(whole, own, parts(unit))
+                              : Collective::all_reduce(whole);
   }
 
  private:
+  // In a group of one there is nothing to shard, but buffers still let gradients and weights leave the
+  // device.
+  int64_t stage_of(const Unit& unit) const {
+    if (has_peers(unit.kind.group) || offloads_weights()) return stage_;
+    return std::min<int64_t>(stage_, offloads_state() ? 2 : 0);
+  }
+
   Axis axis_of(const Unit& unit) const { return groups_.at(unit.kind.group); }
   Range shard_if(bool sharded, const Unit& unit) const { return sharded ? shard(unit) : Range{0, unit.size}; }
 

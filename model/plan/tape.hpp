@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/plan/parameters.hpp"
+#include "model/plan/row_needs.hpp"
 #include "model/plan/task.hpp"
 
 namespace troupe {
@@ -28,11 +29,17 @@ struct Activation {
   int64_t offset = 0;
 };
 
-// What a model asks of its rows.
-struct RowNeeds {
-  int64_t classes = 0;    // Zero unless the model classifies rows.
-  int64_t positions = 0;  // The limit on positions, if they are learned.
-  int64_t token_types = 1;
+// The routers of a mixture of experts, which all have one shape.
+struct Routers {
+  std::vector<int64_t> layers;  // The block of each.
+  int64_t experts = 0;
+  int64_t choices = 0;
+  double balance_weight = 0;    // Of the load-balancing loss; zero for none.
+  std::optional<Value> counts;  // In backward: how often each expert is chosen in the whole step.
+
+  // The rows of the routers' tallies, with a column for each expert: the probabilities of all routers
+  // together, and then each router's counts of choices.
+  int64_t tally_rows() const { return layers.empty() ? 0 : 1 + std::ssize(layers); }
 };
 
 struct Tape {
@@ -43,17 +50,30 @@ struct Tape {
   // The units whose output is probed, in forward order. A probe is a number that is finite if the output is.
   std::vector<int> probes;
   RowNeeds needs;
+  Routers routers;
+  // If not zero, a step with a longer row than this has other rotary frequencies.
+  int64_t rope_switch = 0;
   std::vector<TargetColumn> columns;  // The columns that each batch must have.
   BatchShape capacity;
   std::optional<Value> logits;  // In generation.
 
-  // What passes add up beside the loss: the probes, then kernel::CountPredictions' counts.
-  Range prediction_tallies() const { return Range{0, 3 * needs.classes}.shifted(std::ssize(probes)); }
+  // What passes add up beside the loss: the probes, a classifier's predictions, and the routers' choices.
+  Range prediction_tallies() const {
+    return Range{0, needs.prediction_tallies()}.shifted(std::ssize(probes));
+  }
+  Range router_tallies() const {
+    return Range{0, routers.tally_rows() * routers.experts}.shifted(prediction_tallies().end);
+  }
+  View router_tallies_in(View tallies) const {
+    return tallies.present()
+               ? tallies.elements(router_tallies()).reshaped(routers.tally_rows(), routers.experts)
+               : View{};
+  }
 
   // The f64 numbers that the world sums in each round: kernel::StepTotals, the tallies, and each trained
   // unit's share of the squared norm.
   Range tally_totals() const {
-    return Range{0, prediction_tallies().end}.shifted(sizeof(kernel::StepTotals) / sizeof(double));
+    return Range{0, router_tallies().end}.shifted(sizeof(kernel::StepTotals) / sizeof(double));
   }
   Range unit_totals() const {
     return Range{0, std::ssize(parameters.trained_units())}.shifted(tally_totals().end);

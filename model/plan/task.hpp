@@ -65,10 +65,13 @@ Operand reads(const std::optional<T>& source) {
 struct Pass {
   // A sequence rank has all of the batch's tokens here, and only its own targets.
   BatchShape shape;
+  BatchShape round_totals;  // Over all ranks and micro-batches; in generation, of the sequence so far.
   BatchViews batch;
-  View loss;                // One f64, which the pass adds to.
-  View tallies;             // The pass adds to these too; Tape gives their layout.
-  float target_weight = 1;  // One over the step's targets on all ranks.
+  View loss;                  // One f64, which the pass adds to.
+  View tallies;               // The pass adds to these too; Tape gives their layout.
+  View router_tallies;        // Those of them that Routers describes. The executor sets it.
+  bool counts_routes = true;  // False if a counting pass has counted this micro-batch's choices of experts.
+  float target_weight = 1;    // One over the step's targets on all ranks.
   // `loss_scale` and `fault` are in device memory, and may be null.
   const double* loss_scale = nullptr;
   kernel::IndexFault* fault = nullptr;

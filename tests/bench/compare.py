@@ -81,7 +81,7 @@ def compare(programs: dict[str, list[str]], inputs: Inputs, rounds: int) -> list
             "troupe's memory": f"{peaks['troupe'] / peaks[side]:.2f}",
             # Real rows differ in length, and only some of their tokens need the head.
             "Of sgemm": f"{speeds[side] * case.operations_per_token() / rate:.0%}"
-            if case.name in CASES
+            if case.name in CASES and case.model_type == "llama"
             else "",
             "Start, s": f"{statistics.median(run.seconds_to_start() for run in runs[side]):.2f}",
         }

@@ -32,8 +32,8 @@ testing::AssertionResult refuses_config(const std::string& model, const char* ch
 }
 
 TEST(ModelConfig, WhatIsNotSupportedIsRefusedByName) {
-  EXPECT_TRUE(
-      refuses_config("llama", R"({"model_type": "mamba"})", {"config.json", "mamba", "qwen2, qwen3, gpt2"}));
+  EXPECT_TRUE(refuses_config("llama", R"({"model_type": "mamba"})",
+                             {"config.json", "mamba", "qwen2, qwen3, qwen3_moe"}));
   EXPECT_TRUE(refuses_config("llama", R"({"architectures": ["LlamaForQuestionAnswering"]})",
                              {"LlamaForQuestionAnswering"}));
   EXPECT_TRUE(refuses_config("llama", R"({"is_causal": "no"})", {"is_causal"}));
@@ -51,9 +51,64 @@ TEST(ModelConfig, WhatIsNotSupportedIsRefusedByName) {
   EXPECT_TRUE(refuses_config("gpt2", R"({"scale_attn_by_inverse_layer_idx": true})", {"scale_attn_by"}));
   EXPECT_TRUE(refuses_config("gpt2", R"({"activation_function": "mish"})", {"activation_function", "mish"}));
   EXPECT_TRUE(refuses_config("bert", R"({"position_embedding_type": "relative_key"})", {"relative_key"}));
-  EXPECT_TRUE(refuses_config("bert", R"({"problem_type": "regression"})", {"problem_type", "regression"}));
+  EXPECT_TRUE(refuses_config("bert", R"({"problem_type": "ranking"})", {"problem_type", "ranking"}));
   EXPECT_TRUE(
       refuses_config("bert", R"({"architectures": ["BertForTokenClassification"]})", {"BertForToken"}));
+}
+
+TEST(ModelConfig, ALaterFamilysOptionIsHeededOrRefused) {
+  const std::vector<std::array<const char*, 3>> cases{
+      {"gemma3", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention"},
+      {"gemma3", R"({"rope_parameters": {"rope_type": "linear"}})", "by kind of layer"},
+      {"gemma3", R"({"layer_types": ["chunked_attention", "full_attention"]})", "layer_types"},
+      {"gemma2", R"({"sliding_window": 0})", "sliding_window"},
+      {"gemma4", R"({"use_bidirectional_attention": "all"})", "use_bidirectional_attention"},
+      {"gemma4", R"({"num_kv_shared_layers": 3})", "num_kv_shared_layers"},
+      {"gemma4", R"({"per_layer_config": {"1": {"sliding_window": 2}}})", "differ by layer"},
+      {"gemma4", R"({"vocab_size_per_layer_input": 60})", "vocab_size_per_layer_input"},
+      {"phi3", R"({"rope_parameters": {"long_factor": [2]}})", "long_factor"},
+      {"phi3", R"({"rope_parameters": {"partial_rotary_factor": 0.4}})", "partial_rotary_factor"},
+      {"smollm3", R"({"no_rope_layers": [1]})", "no_rope_layers"},
+      {"mixtral", R"({"router_jitter_noise": 0.1})", "router_jitter_noise"},
+      {"mixtral", R"({"num_experts_per_tok": 5})", "only 4 experts"},
+      {"mixtral", R"({"num_local_experts": 513})", "limit is 512"},
+      {"gpt_oss", R"({"swiglu_limit": 5})", "swiglu_limit"},
+      {"qwen3_5", R"({"linear_num_key_heads": 3})", "linear_num_key_heads"},
+      {"qwen3_5", R"({"attn_output_gate": false})", "attn_output_gate"}};
+  for (const auto& [model, changes, named] : cases)
+    EXPECT_TRUE(refuses_config(model, changes, {named})) << changes;
+}
+
+// As published configs have them. The weights' shapes would show a wrong reading.
+TEST(ModelConfig, OlderSpellingsMeanTheSame) {
+  EXPECT_TRUE(check_weights("gemma4", R"({"per_layer_config": null, "global_head_dim": 8})").unused.empty());
+  const ModelConfig older =
+      config_of("gemma3", R"({"rope_parameters": null, "rope_theta": 50, "rope_local_base_freq": 20,
+                                                    "rope_scaling": {"rope_type": "linear", "factor": 2}})");
+  const ModelConfig newer = language_config(config_of("gemma3"));
+  EXPECT_EQ(read_rope_of_kind(older, 8, "full_attention", "rope_theta", true).values,
+            read_rope_of_kind(newer, 8, "full_attention", "rope_theta", true).values);
+  EXPECT_EQ(read_rope_of_kind(older, 8, "sliding_attention", "rope_local_base_freq", false).values,
+            read_rope_of_kind(newer, 8, "sliding_attention", "rope_local_base_freq", false).values);
+}
+
+// The sizes are those that transformers counts, from configs that leave out their defaults.
+TEST(ModelConfig, AWrappersDefaultsGiveThePublishedSize) {
+  const Json gemma{
+      {"model_type", "gemma3"},
+      {"text_config", {{"hidden_size", 2560}, {"intermediate_size", 10240}, {"num_hidden_layers", 34}}}};
+  const ModelConfig config(gemma, "config.json");
+  EXPECT_EQ(parameters_of(make_model(config)).count(), 3'880'263'168);
+  EXPECT_EQ(context_in(config), 131072);
+  EXPECT_EQ(vocabulary_size_of(with_vocabulary_size(config, 300)), 300);
+}
+
+TEST(ModelConfig, AModelThatIsCutShortStillFitsItsWeights) {
+  for (const int64_t layers : {1, 3}) {
+    const ModelConfig config = cut_to_layers(config_of("gemma4"), layers);
+    const Parameters parameters = parameters_of(make_model(config));
+    EXPECT_FALSE(StartingWeights(config, parameters, {fixture("models/gemma4")}).check({}).unused.empty());
+  }
 }
 
 TEST(ModelConfig, ABadValueIsNamed) {

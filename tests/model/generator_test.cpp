@@ -8,6 +8,7 @@
 #include "core/cpu/cpu_device.hpp"
 #include "io/json_file.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
+#include "tests/harness/families.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
 
@@ -28,7 +29,10 @@ class Generating : public testing::Test {
 };
 
 TEST_F(Generating, ContinuesAsTransformersDoes) {
-  for (const char* model : {"llama", "llama_bias", "qwen2", "qwen3", "qwen3_window", "mistral", "gpt2"}) {
+  std::vector<const char*> models{"llama", "llama_bias", "qwen2", "qwen3", "qwen3_window", "mistral", "gpt2"};
+  models.insert(models.end(), dense_decoders.begin(), dense_decoders.end());
+  models.insert(models.end(), mixtures.begin(), mixtures.end());
+  for (const char* model : models) {
     const Json greedy = read_json_object(fixture("models") / model / "expected.json")["greedy"];
     EXPECT_EQ(generator(model, 20).complete(greedy["prompt"].get<Ids>(), {8}),
               greedy["continuation"].get<Ids>())
@@ -42,13 +46,15 @@ TEST_F(Generating, NeedsACausalModelAndEnoughPositions) {
 }
 
 TEST_F(Generating, TheCacheGivesWhatALongPromptDoes) {
-  Generator qwen = generator("qwen3", 400);
-  Ids text{1, 2, 3};
-  const Ids continuation = qwen.complete(text, {.max_new_tokens = 300, .sampling = {.temperature = 1}});
-  text.insert(text.end(), continuation.begin(), continuation.end());
-  const Ids stepwise = qwen.complete(text, {10});
-  text.insert(text.end(), stepwise.begin(), stepwise.begin() + 5);
-  EXPECT_EQ(qwen.complete(text, {5}), Ids(stepwise.begin() + 5, stepwise.end()));
+  for (const char* model : {"qwen3", "qwen3_5_moe"}) {
+    Generator qwen = generator(model, 400);
+    Ids text{1, 2, 3};
+    const Ids continuation = qwen.complete(text, {.max_new_tokens = 300, .sampling = {.temperature = 1}});
+    text.insert(text.end(), continuation.begin(), continuation.end());
+    const Ids stepwise = qwen.complete(text, {10});
+    text.insert(text.end(), stepwise.begin(), stepwise.begin() + 5);
+    EXPECT_EQ(qwen.complete(text, {5}), Ids(stepwise.begin() + 5, stepwise.end())) << model;
+  }
 }
 
 TEST_F(Generating, StopsBeforeAStopIdAndRefusesAnUnknownId) {

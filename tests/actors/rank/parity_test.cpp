@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/random.hpp"
 #include "io/json_file.hpp"
+#include "tests/harness/families.hpp"
 #include "tests/harness/thread_job.hpp"
 #include "tests/support/files.hpp"
 
@@ -21,7 +22,7 @@ Flags layout_flags(int data, int tensor, int stage, int micro_batch, int accumul
           {"gradient_accumulation_steps", std::to_string(accumulation)}};
 }
 
-class Family : public testing::TestWithParam<std::string> {
+class Family : public testing::TestWithParam<const char*> {
  protected:
   const std::string model_ = GetParam();
   const Json expected_ = read_json_object(fixture("models") / model_ / "expected.json");
@@ -51,7 +52,9 @@ TEST_P(Family, OneRankTakesTheStepsOfTransformers) {
   }
 }
 
-TEST_P(Family, EveryLayoutHasTheGradientsOfOneRank) {
+class FirstFamily : public Family {};
+
+TEST_P(FirstFamily, EveryLayoutHasTheGradientsOfOneRank) {
   const Trained one = train(fixture_job(model_) | gradient_step());
   const Json config = read_json_object(fixture("models") / model_ / "config.json");
   const int most_tensor_ranks = std::min(3, config.value("num_key_value_heads", 3));
@@ -73,10 +76,64 @@ TEST_P(Family, EveryLayoutHasTheGradientsOfOneRank) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Family,
-                         testing::Values("llama", "llama_bias", "qwen2", "qwen3", "qwen3_window", "mistral",
-                                         "gpt2", "bert", "distilbert"),
-                         [](const auto& test) { return test.param; });
+class LaterFamily : public Family {};
+
+TEST_P(LaterFamily, MixedLayoutsHaveTheGradientsOfTransformers) {
+  for (const Flags& layout : mixed_layouts()) {
+    SCOPED_TRACE(testing::PrintToString(layout));
+    const Trained many = train(fixture_job(model_) | gradient_step() | layout);
+    EXPECT_NEAR(many.steps.at(0).loss / expected_["loss"].get<double>(), 1, fp32_tolerance);
+    EXPECT_NEAR(many.steps.at(0).grad_norm / expected_["grad_norm"].get<double>(), 1, fp32_tolerance);
+    EXPECT_TRUE(tensors_near(gradients_in(model_, many.weights),
+                             read_tensors(fixture("models") / model_ / "gradients"), fp32_tolerance));
+  }
+}
+
+std::string family_name(const testing::TestParamInfo<const char*>& test) { return test.param; }
+
+INSTANTIATE_TEST_SUITE_P(Earlier, Family, testing::ValuesIn(first_families), family_name);
+INSTANTIATE_TEST_SUITE_P(, FirstFamily, testing::ValuesIn(first_families), family_name);
+INSTANTIATE_TEST_SUITE_P(Dense, Family, testing::ValuesIn(dense_decoders), family_name);
+INSTANTIATE_TEST_SUITE_P(Dense, LaterFamily, testing::ValuesIn(dense_decoders), family_name);
+INSTANTIATE_TEST_SUITE_P(Mixture, Family, testing::ValuesIn(mixtures), family_name);
+INSTANTIATE_TEST_SUITE_P(Mixture, LaterFamily, testing::ValuesIn(mixtures), family_name);
+INSTANTIATE_TEST_SUITE_P(Classifier, Family, testing::ValuesIn(later_classifiers), family_name);
+INSTANTIATE_TEST_SUITE_P(Classifier, LaterFamily, testing::ValuesIn(later_classifiers), family_name);
+
+TEST(LaterFamilies, AdaptersHaveTheGradientsOfPeft) {
+  for (const std::string model : {"gemma4", "phi3", "qwen3_5"}) {
+    const std::filesystem::path adapter = fixture("models") / model / "adapter";
+    for (const Flags& layout : {Flags{}, mixed_layouts().at(5)}) {
+      const Trained trained =
+          train(fixture_job(model) | gradient_step() | layout | Flags{{"adapter_name_or_path", adapter}});
+      EXPECT_TRUE(tensors_near(gradients_in(adapter, trained.weights), read_tensors(adapter / "gradients"),
+                               fp32_tolerance))
+          << model;
+    }
+  }
+}
+
+TEST(LaterFamilies, PackedRowsShareNothing) {
+  for (const char* model : {"gemma4", "qwen3_5_moe", "gpt_oss"}) {
+    const Trained packed = train(fixture_job(model) | gradient_step() |
+                                 Flags{{"packing", "true"},
+                                       {"max_length", "40"},
+                                       {"per_device_train_batch_size", "2"},
+                                       {"gradient_accumulation_steps", "2"}});
+    EXPECT_TRUE(tensors_near(gradients_in(model, packed.weights),
+                             read_tensors(fixture("models") / model / "gradients"), fp32_tolerance))
+        << model;
+  }
+}
+
+TEST(LaterFamilies, AConstantEscapesEvenTheDecayOfAllWeights) {
+  const Trained trained = train(fixture_job("gemma4") | layout_flags(2, 2, 1, 2, 1) |
+                                Flags{{"max_steps", "1"},
+                                      {"weight_decay", "0.5"},
+                                      {"decay_all_weights", "true"},
+                                      {"learning_rate", "0.1"}});
+  EXPECT_EQ(trained.weights.at("model.layers.1.layer_scalar"), std::vector{0.8F});
+}
 
 // Several steps show state that is carried wrongly: stale shards, gradients left over, decay on the wrong
 // range.

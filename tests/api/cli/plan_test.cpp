@@ -95,6 +95,31 @@ TEST(PlanCommand, FindsALayoutForAModelThatHasOnlyAConfig) {
                         "--zero_stage 3", "sent in the data group", "modelled, not measured", "gpu_link"}));
 }
 
+TEST(PlanCommand, PlacesAMixtureOfExpertsOnEightGpus) {
+  const Scratch scratch;
+  // The shape of Qwen3-30B-A3B.
+  write_json(scratch / "config.json", {{"model_type", "qwen3_moe"},
+                                       {"vocab_size", 151936},
+                                       {"hidden_size", 2048},
+                                       {"num_hidden_layers", 48},
+                                       {"num_attention_heads", 32},
+                                       {"head_dim", 128}});
+  const Flags job{{"model_name_or_path", scratch.path()},
+                  {"num_processes", "8"},
+                  {"device_memory", "80GiB"},
+                  {"bf16", "true"},
+                  {"gpu_link", "nvlink"},
+                  {"max_length", "4096"},
+                  {"per_device_train_batch_size", "1"}};
+  const Json plan = plan_of(job);
+  EXPECT_EQ(plan["parameters"], 30'532'122'624);
+  EXPECT_EQ(plan["fits"], false);
+  const Json placed = plan_of(job | settings_in(plan["proposals"].at(0)));
+  EXPECT_EQ(placed["fits"], true);
+  EXPECT_GT(placed["mesh"]["expert"], 1);
+  EXPECT_GT(placed["bytes_per_step"]["expert"], 0);
+}
+
 TEST(PlanCommand, TheFirstProposalSendsNoMoreThanTheUsualLayout) {
   for (const auto& [large, lora] : {std::pair{true, true}, {true, false}, {false, false}}) {
     SCOPED_TRACE(fmt::format("{} {}", large ? "32B" : "7B", lora ? "LoRA" : "full"));

@@ -82,8 +82,13 @@ TEST_F(GpuCheck, ProfilesByKernelAndShape) {
 }
 
 TEST_F(GpuCheck, TracesGroups) {
-  EXPECT_TRUE(mentions(check({{"only", "groups"}}).output,
-                       {"tensor group: busy", "data group: busy", "7 passed, 0 failed"}));
+  EXPECT_TRUE(mentions(check({{"only", "groups"}}).output, {"tensor group: busy", "data group: busy",
+                                                            "expert group: busy", "8 passed, 0 failed"}));
+}
+
+TEST_F(GpuCheck, RehearsesTheLaterFamilies) {
+  EXPECT_TRUE(mentions(check({{"only", "families,family-speed"}}).output,
+                       {"tiny Qwen3-MoE", "16 passed, 0 failed, 1 skipped"}));
 }
 
 TEST_F(GpuCheck, ClaimsNoSpeedFromARehearsal) {

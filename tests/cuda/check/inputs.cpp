@@ -28,7 +28,7 @@ class Pool {
     const int64_t rows = piece.box.rows.size();
     const int64_t step = longest_run / piece.box.cols.size();
     for (int64_t row = 0; row < rows; row += step) {
-      const Box box{{row, std::min(row + step, rows)}, piece.box.cols};
+      const Box box{Range{row, std::min(row + step, rows)}.shifted(piece.box.rows.begin), piece.box.cols};
       uint16_t* start = values_.data() + RandomKey(2)[runs_++].below(longest_run);
       files.write(piece.tensor.name, box, View::vector(start, DType::bf16, box.size()));
     }
@@ -43,7 +43,8 @@ class Pool {
 
 }  // namespace
 
-Json config_of(const Shape& shape, const std::string& family) {
+Json config_of(const Shape& shape) {
+  const std::string family = shape.family;
   Json config{{"model_type", family}, {"vocab_size", shape.vocabulary}};
   if (family == "gpt2") {
     config.update({{"n_embd", shape.hidden},
@@ -62,7 +63,7 @@ Json config_of(const Shape& shape, const std::string& family) {
                    {"num_attention_heads", shape.heads},
                    {"intermediate_size", shape.intermediate}});
   }
-  if (family.ends_with("bert")) {
+  if (family.find("bert") != std::string::npos) {
     config.update({{"id2label", {{"0", "no"}, {"1", "yes"}}}, {"max_position_embeddings", 1024}});
   } else if (family != "gpt2") {
     config.update({{"num_key_value_heads", shape.key_value_heads},
@@ -71,6 +72,7 @@ Json config_of(const Shape& shape, const std::string& family) {
                    {"tie_word_embeddings", true}});
   }
   if (family == "mistral") config["sliding_window"] = 48;
+  config.update(Json::parse(shape.more));
   return config;
 }
 
@@ -88,7 +90,7 @@ void write_model(const Json& config, double deviation, const std::filesystem::pa
   Pool pool(deviation);
   for (const Parameter& parameter : parameters.all) {
     for (const Piece& piece : parameter.pieces) {
-      if (parameter.role == Parameter::Role::norm) {
+      if (parameter.role == Parameter::Role::norm || parameter.role == Parameter::Role::constant) {
         std::vector<float> ones(piece.box.size(), 1);
         files.write(piece.tensor.name, piece.box, View::vector(ones.data(), DType::f32, piece.box.size()));
       } else {

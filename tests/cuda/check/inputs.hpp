@@ -16,10 +16,13 @@ struct Shape {
   int64_t key_value_heads;
   int64_t intermediate;
   int64_t vocabulary;
+  const char* family = "qwen2";
+  const char* more = "{}";      // The family's own settings, as JSON.
+  int64_t active_features = 0;  // Of a token's experts, or a DeltaNet's activations, counted as an MLP's.
 };
 
 // With each family's own defaults for dropout, a tied head if it has one, and a window of 48 for Mistral.
-Json config_of(const Shape& shape, const std::string& family = "qwen2");
+Json config_of(const Shape& shape);
 
 int64_t parameter_count(const Shape& shape);
 

@@ -55,11 +55,13 @@ double logged_difference(const fs::path& actual, const fs::path& expected, doubl
 
 class Jobs {
  public:
-  explicit Jobs(const Stage& stage, const std::string& family = "qwen2")
+  explicit Jobs(const Stage& stage, const std::string& family = "qwen2", const std::string& more = "{}")
       : stage_(stage), folder_(stage.work / family) {
     using Lengths = std::vector<int64_t>;
-    const Shape& shape = stage.options.tiny ? tiny : small;
-    const Json config = config_of(shape, family);
+    Shape shape = stage.options.tiny ? tiny : small;
+    shape.family = family.c_str();
+    shape.more = more.c_str();
+    const Json config = config_of(shape);
     write_model(config, 1 / std::sqrt(shape.hidden), model_);
     write_rows(config, 20, stage.options.tiny ? Lengths{5, 2, 9} : Lengths{131, 2, 64, 200, 30, 77, 9},
                rows_);
@@ -181,6 +183,38 @@ void check_parity(const Stage& stage) {
   in_half(jobs, "LoRA without dropout", lora | Flags{{"lora_dropout", "0"}}, own);
 }
 
+// In half precision rounding could change a token's choice of experts, so each takes them all.
+void check_family_parity(const Stage& stage) {
+  const Json experts{{"num_experts", 8},
+                     {"num_experts_per_tok", 8},
+                     {"moe_intermediate_size", 32},
+                     {"output_router_logits", true}};
+  const int64_t head = stage.options.tiny ? 16 : 128;
+  const std::vector<std::pair<std::string, Json>> families{
+      {"gemma2", {{"head_dim", 2 * head}, {"sliding_window", 48}}},
+      {"gemma4_text",
+       {{"head_dim", head}, {"global_head_dim", 4 * head}, {"hidden_size_per_layer_input", 0}}},
+      {"phi3", {{"partial_rotary_factor", 0.75}, {"pad_token_id", 0}}},
+      {"qwen3_5_text",
+       {{"linear_num_key_heads", 1},
+        {"linear_num_value_heads", 2},
+        {"linear_key_head_dim", head},
+        {"linear_value_head_dim", head}}},
+      {"qwen3_moe", experts},
+      {"gpt_oss", {{"num_experts", 8}, {"num_experts_per_tok", 8}, {"sliding_window", 48}}},
+      {"modernbert", {{"pad_token_id", 0}, {"local_attention", 48}}}};
+  for (const auto& [family, more] : families) {
+    Jobs jobs(stage, family, more.dump());
+    stage.report.item(family + ", fp32", [&] { return jobs.compare({{"max_steps", "1"}}, {}); });
+    // Its scores are not scaled, and so magnify half precision's rounding past any useful tolerance.
+    if (family == "gemma4_text") continue;
+    stage.report.item(fmt::format("{}, {}", family, stage.half_precision()), [&] {
+      const auto [half, within] = half_precision_step(stage);
+      return jobs.compare(half, {{"gpu_attention", "own"}}, within);
+    });
+  }
+}
+
 void check_groups(const Stage& stage) {
   Jobs jobs(stage);
   if (stage.gpus.size() < 4) {
@@ -215,6 +249,13 @@ void check_groups(const Stage& stage) {
   stage.report.item(fmt::format("NCCL, 2 tensor x 2 data ranks in {}", stage.half_precision()), [&] {
     const auto [half, within] = half_precision_step(stage);
     return jobs.compare(half, layout(2, 2, "nccl") | Flags{{"gpu_attention", "own"}}, within);
+  });
+  stage.report.item("NCCL, 2 expert ranks, ZeRO-3", [&] {
+    Jobs mixture(stage, "mixtral", R"({"num_experts": 4, "output_router_logits": true})");
+    const fs::path trace = stage.work / "experts.json";
+    const std::string found = mixture.compare(
+        {{"max_steps", "1"}}, layout(1, 2, "nccl") | Flags{{"expert_parallel_size", "2"}, {"trace", trace}});
+    return found + describe_overlap(trace, {"data group", "expert group"});
   });
   stage.report.item("host memory, 2 ranks, ZeRO-3", [&] { return jobs.compare({}, layout(1, 2, "host")); });
 }

@@ -20,6 +20,20 @@ constexpr std::array real_shapes{Shape{"Qwen2.5-0.5B", 896, 24, 14, 2, 4864, 151
                                  Shape{"Qwen2.5-1.5B", 1536, 28, 12, 2, 8960, 151936}};
 constexpr std::array tiny_shapes{Shape{"tiny", 64, 1, 4, 2, 48, 61}};
 
+constexpr std::array real_families{
+    Shape{"Gemma 3 1B", 1152, 26, 4, 1, 6912, 262144, "gemma3_text", R"({"sliding_window": 512})"},
+    Shape{"2 layers of Qwen3-30B-A3B", 2048, 2, 32, 4, 6144, 151936, "qwen3_moe",
+          R"({"head_dim": 128, "norm_topk_prob": true})", 24576},
+    Shape{"Qwen3.5-0.8B", 1024, 24, 8, 2, 3584, 248320, "qwen3_5_text", R"({"linear_num_value_heads": 16})",
+          24576}};
+constexpr std::array tiny_families{
+    Shape{"tiny Gemma 3", 64, 1, 2, 1, 48, 61, "gemma3_text", R"({"head_dim": 16})"},
+    Shape{"tiny Qwen3-MoE", 64, 1, 4, 2, 48, 61, "qwen3_moe",
+          R"({"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 16})"},
+    Shape{"tiny Qwen3.5", 64, 1, 4, 2, 48, 61, "qwen3_5_text",
+          R"({"linear_num_key_heads": 1, "linear_num_value_heads": 1, "linear_key_head_dim": 16,
+              "linear_value_head_dim": 16})"}};
+
 constexpr int64_t most_rows = 16;
 
 // `run` returns the program's notes.
@@ -54,17 +68,23 @@ std::span<const Shape> speed_shapes(const Stage& stage) {
   return stage.options.tiny ? std::span<const Shape>(tiny_shapes) : real_shapes;
 }
 
+std::span<const Shape> family_shapes(const Stage& stage) {
+  return stage.options.tiny ? tiny_families : real_families;
+}
+
 SpeedJob::SpeedJob(const Stage& stage, const Shape& shape, std::vector<int64_t> lengths)
     : stage_(stage), shape_(shape), lengths_(lengths.empty() ? std::vector{length()} : std::move(lengths)) {}
 
 // These are generous estimates of a token's activations, in bytes. PyTorch keeps several copies of all
 // logits.
 int64_t SpeedJob::own_rows() const {
-  return rows_that_fit(shape_.layers * (5 * shape_.intermediate + 16 * shape_.hidden));
+  return rows_that_fit(shape_.layers *
+                       (5 * shape_.intermediate + 2 * shape_.active_features + 16 * shape_.hidden));
 }
 
 int64_t SpeedJob::peer_rows() const {
-  return rows_that_fit(shape_.layers * (8 * shape_.intermediate + 40 * shape_.hidden) +
+  return rows_that_fit(shape_.layers *
+                           (8 * (shape_.intermediate + shape_.active_features) + 40 * shape_.hidden) +
                        16 * shape_.vocabulary);
 }
 

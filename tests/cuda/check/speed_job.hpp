@@ -9,6 +9,9 @@ namespace troupe::gpu_check {
 // Qwen2.5's smallest two, or for a rehearsal a tiny one.
 std::span<const Shape> speed_shapes(const Stage& stage);
 
+// Gemma 3, Qwen3-MoE and Qwen3.5.
+std::span<const Shape> family_shapes(const Stage& stage);
+
 struct Measured {
   double tokens_per_second = 0;  // Of the median step after warm-up.
   int64_t peak = 0;              // By the driver's count.

@@ -79,6 +79,14 @@ void check_speed(const Stage& stage) {
   }
 }
 
+void check_family_speed(const Stage& stage) {
+  const bool has_pytorch = find_pytorch(stage);
+  for (const Shape& shape : family_shapes(stage)) {
+    SpeedJob job(stage, shape);
+    run_side_by_side(stage, job, has_pytorch, false);
+  }
+}
+
 void check_compile(const Stage& stage) {
   if (!find_pytorch(stage)) return;
   for (const Shape& shape : speed_shapes(stage)) {

@@ -32,9 +32,11 @@ void check_kernels(const Stage& stage);
 void check_sanitizer(const Stage& stage);
 
 void check_parity(const Stage& stage);
+void check_family_parity(const Stage& stage);
 void check_groups(const Stage& stage);
 
 void check_speed(const Stage& stage);
+void check_family_speed(const Stage& stage);
 void check_compile(const Stage& stage);
 void check_profile(const Stage& stage);
 void check_workloads(const Stage& stage);

@@ -148,7 +148,9 @@ TEST_F(CudaHost, CountsOnlyLargeHalfPrecisionCallsThatMissTheFastPath) {
   EXPECT_EQ(slow_calls(75, DType::bf16, product(65, 128, 128, false, true, false)), 1);
   EXPECT_EQ(slow_calls(75, DType::f16, attention(256)), 0);
   EXPECT_EQ(slow_calls(75, DType::bf16, attention(64)), 1);
-  EXPECT_EQ(slow_calls(90, DType::bf16, attention(264)), 1);
+  EXPECT_EQ(slow_calls(90, DType::bf16, attention(520)), 1);
+  EXPECT_EQ(slow_calls(89, DType::bf16, attention(512)), 0);
+  EXPECT_EQ(slow_calls(75, DType::f16, attention(512)), 1);
   EXPECT_EQ(slow_calls(90, DType::bf16, attention(12)), 1);
   EXPECT_EQ(slow_calls(90, DType::f32, attention(64)), 0);
   EXPECT_EQ(shim::bank_conflicts(), 0);

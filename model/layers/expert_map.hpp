@@ -1,0 +1,32 @@
+// The three grouped matmuls of the experts' linear maps, as tasks.
+#pragma once
+
+#include "model/plan/graph.hpp"
+
+namespace troupe {
+
+// A row for each slot: the value's own, or with `tokens` that of the slot's token.
+struct SlotValue {
+  Value value;
+  std::optional<Value> tokens;
+};
+
+struct ExpertMap {
+  // `slot_offsets` are as kernel::SortRoutes gives them. The weight's role says whether it is stored
+  // transposed.
+  ExpertMap(const Graph& graph, Weight matrices, Value slot_offsets)
+      : weight(matrices),
+        transposed(graph[matrices].role == Parameter::Role::transposed_experts),
+        offsets(slot_offsets) {}
+
+  Task project(const SlotValue& input, Value output, std::optional<Weight> bias = {}) const;
+  Task project_back(const SlotValue& output_gradient, Value input_gradient) const;
+  Task add_weight_gradient(const SlotValue& output_gradient, const SlotValue& input) const;
+  Task add_bias_gradient(Value output_gradient, Weight bias) const;
+
+  Weight weight;
+  bool transposed;
+  Value offsets;
+};
+
+}  // namespace troupe
