@@ -75,9 +75,7 @@ BpeModel::BpeModel(const Component& component)
     append_character(token, character);
     character_ids_[character] = vocabulary().id_of(token);
   }
-  if (!component["byte_fallback"].flag(false)) return;
-  for (size_t byte = 0; byte < byte_ids_.size(); ++byte)
-    byte_ids_[byte] = vocabulary().id_of(fmt::format("<0x{:02X}>", byte));
+  if (component["byte_fallback"].flag(false)) byte_ids_ = ids_of_bytes();
 }
 
 void BpeModel::read_merges(const Component& component) {

@@ -34,7 +34,7 @@ Component Component::if_present(const std::filesystem::path& path) {
 }
 
 Component::Component(nlohmann::json document, std::string name)
-    : document_(std::make_shared<const nlohmann::json>(std::move(document))),
+    : document_(std::make_shared<nlohmann::json>(std::move(document))),
       value_(document_.get()),
       key_(std::move(name)) {
   TROUPE_ASSERT(value_->is_object());
@@ -46,6 +46,11 @@ Component::Component(const Component& parent, const nlohmann::json* value, std::
 const nlohmann::json& Component::json() const {
   TROUPE_ASSERT(!is_missing());
   return *value_;
+}
+
+void Component::replace_members(const nlohmann::json& members) {
+  TROUPE_ASSERT(document_ != nullptr);
+  document_->update(members);
 }
 
 Component Component::operator[](const char* key) const& {
@@ -85,6 +90,11 @@ int32_t Component::id() const {
   if (is_null() || !value_->is_number_unsigned() || value_->get<uint64_t>() >= limit)
     refuse(fmt::format("must be a whole number from 0 to {}", limit - 1));
   return value_->get<int32_t>();
+}
+
+double Component::number() const {
+  if (is_null() || !value_->is_number()) refuse("must be a number");
+  return value_->get<double>();
 }
 
 bool Component::flag(bool if_null) const {

@@ -30,6 +30,9 @@ class Component {
 
   const nlohmann::json& json() const;
 
+  // For the whole file. Components that were taken from these members must not be used again.
+  void replace_members(const nlohmann::json& members);
+
   // A missing member is null.
   Component operator[](const char* key) const&;
   Component operator[](const char* key) const&& = delete;
@@ -45,6 +48,7 @@ class Component {
   const std::string& character() const;
   int32_t id() const;
   int64_t count() const;
+  double number() const;
   bool flag(bool if_null) const;
   std::vector<Component> items() const;
   void for_each_member(const std::function<void(const std::string& key, const Component&)>& visit) const;
@@ -69,8 +73,8 @@ class Component {
  private:
   Component(const Component& parent, const nlohmann::json* value, std::string key, int64_t index);
 
-  std::shared_ptr<const nlohmann::json> document_;  // Set only for the whole file.
-  const nlohmann::json* value_ = nullptr;           // Null for a missing member.
+  std::shared_ptr<nlohmann::json> document_;  // Set only for the whole file.
+  const nlohmann::json* value_ = nullptr;     // Null for a missing member.
   const Component* parent_ = nullptr;
   std::string key_;  // The path, for the whole file.
   int64_t index_ = -1;

@@ -85,12 +85,75 @@ Component describe_bert(const fs::path& folder, const TokenizerConfig& config) {
   return {std::move(description), path.string()};
 }
 
+// A role's token and its id, as RobertaProcessing names one. Null if the file does not list it.
+json listed_entry(const Component& file, const TokenRoles& roles, const char* role) {
+  const Component tokens = file["added_tokens"];
+  if (!roles.contains(role) || tokens.is_null()) return nullptr;
+  for (const Component& token : tokens.items()) {
+    if (token["content"].text() == roles.at(role))
+      return json::array({roles.at(role), static_cast<uint32_t>(token["id"].id())});
+  }
+  return nullptr;
+}
+
+json roberta_steps(const Component& options) {
+  return {{"normalizer", nullptr},
+          {"pre_tokenizer",
+           {{"type", "ByteLevel"},
+            {"add_prefix_space", options["add_prefix_space"].flag(false)},
+            {"trim_offsets", true}}}};
+}
+
+// Files that transformers 4 converted keep some white space that these steps drop.
+json xlm_roberta_steps(const Component& file, const Component& options) {
+  json normalizer;
+  file["normalizer"].for_each_step("normalizers", [&](const Component& step) {
+    if (normalizer.is_null() && step.type() == "Precompiled") normalizer = step.json();
+  });
+  const json metaspace = {{"type", "Metaspace"},
+                          {"replacement", "\u2581"},
+                          {"prepend_scheme", options["add_prefix_space"].flag(true) ? "always" : "never"}};
+  const json steps = json::array({json{{"type", "WhitespaceSplit"}}, metaspace});
+  return {{"normalizer", std::move(normalizer)},
+          {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", steps}}},
+          {"decoder", metaspace}};
+}
+
+// transformers' classes for these two put steps of their own around the file's model. A file of another kind
+// has only the wrong label, and stays as it is.
+void rebuild_as_class(Component& file, const TokenizerConfig& config) {
+  const std::string family = config.family();
+  const Component model = file["model"];
+  const Component pre_tokenizer = file["pre_tokenizer"];
+  const bool is_roberta =
+      family == "roberta" && !pre_tokenizer.is_null() && pre_tokenizer.type() == "ByteLevel";
+  if (!is_roberta && !(family == "xlmroberta" && model["vocab"].is_list())) return;
+  json steps = is_roberta ? roberta_steps(config.options()) : xlm_roberta_steps(file, config.options());
+  TokenRoles roles = config.named_tokens();
+  roles.merge(config.default_tokens(family));
+  const json first = listed_entry(file, roles, is_roberta ? "cls_token" : "bos_token");
+  const json last = listed_entry(file, roles, is_roberta ? "sep_token" : "eos_token");
+  if (!first.is_null() && !last.is_null()) {
+    steps["post_processor"] = {{"type", "RobertaProcessing"},
+                               {"cls", first},
+                               {"sep", last},
+                               {"trim_offsets", true},
+                               {"add_prefix_space", false}};
+  }
+  file.replace_members(steps);
+}
+
 }  // namespace
 
 Component read_description(const fs::path& folder, const TokenizerConfig& config) {
-  if (is_present(folder / "tokenizer.json")) return Component(folder / "tokenizer.json");
-  if (is_present(folder / "tokenizer.model"))
-    refuse_unconverted(folder, "tokenizer.model", "transformers sentencepiece protobuf");
+  if (is_present(folder / "tokenizer.json")) {
+    Component file(folder / "tokenizer.json");
+    rebuild_as_class(file, config);
+    return file;
+  }
+  for (const char* name : {"tokenizer.model", "sentencepiece.bpe.model"}) {
+    if (is_present(folder / name)) refuse_unconverted(folder, name, "transformers sentencepiece protobuf");
+  }
   if (is_present(folder / "vocab.json")) refuse_unconverted(folder, "vocab.json", "transformers");
   if (!is_present(folder / "vocab.txt")) {
     throw InputError(

@@ -8,6 +8,7 @@
 
 #include "io/tokenizer/bpe_model.hpp"
 #include "io/tokenizer/unicode.hpp"
+#include "io/tokenizer/unigram_model.hpp"
 
 namespace troupe::tokenizer {
 namespace {
@@ -97,16 +98,25 @@ std::string type_of(const Component& model) {
 
 std::unique_ptr<Model> Model::read(const Component& component) {
   const std::string type = type_of(component);
+  if (type == "Unigram") return std::make_unique<UnigramModel>(component);
+  if (component["vocab"].is_list()) component["vocab"].refuse("must be an object");
   if (type == "BPE") return std::make_unique<BpeModel>(component);
   if (type == "WordPiece") return std::make_unique<WordPieceModel>(component);
   if (type == "WordLevel") return std::make_unique<WordLevelModel>(component);
-  component.refuse_type(type, "BPE, WordPiece and WordLevel");
+  component.refuse_type(type, "BPE, Unigram, WordPiece and WordLevel");
 }
 
 int32_t Model::id_named_by(const Component& token) const {
   const std::optional<int32_t> id = vocabulary_.id_of(token.text());
   if (!id) token.refuse(fmt::format("is '{}', which the vocabulary lacks", excerpt(token.text())));
   return *id;
+}
+
+std::array<std::optional<int32_t>, 256> Model::ids_of_bytes() const {
+  std::array<std::optional<int32_t>, 256> ids;
+  for (size_t byte = 0; byte < ids.size(); ++byte)
+    ids[byte] = vocabulary_.id_of(fmt::format("<0x{:02X}>", byte));
+  return ids;
 }
 
 }  // namespace troupe::tokenizer

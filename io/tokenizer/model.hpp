@@ -1,8 +1,10 @@
 // The "model" of tokenizer.json: turns each word into tokens of its vocabulary.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "io/tokenizer/component.hpp"
 #include "io/tokenizer/encoding.hpp"
@@ -31,6 +33,9 @@ class Model {
 
   // Refuses a token that the vocabulary lacks.
   int32_t id_named_by(const Component& token) const;
+
+  // Of the tokens "<0x00>" to "<0xFF>".
+  std::array<std::optional<int32_t>, 256> ids_of_bytes() const;
 
  private:
   Vocabulary vocabulary_;

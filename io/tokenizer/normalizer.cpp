@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "io/tokenizer/character_map.hpp"
 #include "io/tokenizer/replacement.hpp"
 #include "io/tokenizer/traced_text.hpp"
 #include "io/tokenizer/unicode.hpp"
@@ -194,12 +195,14 @@ void Normalizer::add(const Component& component) {
   } else if (type == "Prepend") {
     component.allow_only({"prepend"});
     steps_.emplace_back(Prepend{component["prepend"].short_text()});
+  } else if (type == "Precompiled") {
+    steps_.emplace_back(CharacterMap(component));
   } else if (type == "Replace") {
     steps_.emplace_back(Replacement(component));
   } else {
     component.refuse_type(
-        "BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Prepend, Replace, Strip, StripAccents and "
-        "Sequence");
+        "BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Precompiled, Prepend, Replace, Strip, "
+        "StripAccents and Sequence");
   }
 }
 

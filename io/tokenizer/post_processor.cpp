@@ -50,16 +50,16 @@ PostProcessor::PostProcessor(const Component& component) {
 
 void PostProcessor::add(const Component& component) {
   const std::string& type = component.type();
-  if (type == "TemplateProcessing" || type == "BertProcessing") {
+  if (type == "TemplateProcessing" || type == "BertProcessing" || type == "RobertaProcessing") {
     if (has_template_)
       component.refuse("is a second step that adds tokens, which is not supported; join the two");
     has_template_ = true;
-    type == "BertProcessing" ? add_bert(component) : add_template(component);
+    type == "TemplateProcessing" ? add_template(component) : add_separators(component);
   } else if (type == "ByteLevel") {
     // It adjusts offsets, and no id.
     component.allow_only({"add_prefix_space", "trim_offsets", "use_regex"});
   } else {
-    component.refuse_type("BertProcessing, ByteLevel, TemplateProcessing and Sequence");
+    component.refuse_type("BertProcessing, ByteLevel, RobertaProcessing, TemplateProcessing and Sequence");
   }
 }
 
@@ -73,12 +73,18 @@ void PostProcessor::add_template(const Component& component) {
     component["pair"].refuse("must hold sequences A and B once each");
 }
 
-void PostProcessor::add_bert(const Component& component) {
-  component.allow_only({"cls", "sep"});
+// RoBERTa puts two separators between a pair, and gives every token the first type.
+void PostProcessor::add_separators(const Component& component) {
+  const bool is_bert = component.type() == "BertProcessing";
+  is_bert ? component.allow_only({"cls", "sep"})
+          : component.allow_only({"cls", "sep", "add_prefix_space", "trim_offsets"});
   const int32_t opening = id_of_named_token(component["cls"]);
   const int32_t separator = id_of_named_token(component["sep"]);
   single_ = {{Kind::token, 0, opening}, {Kind::first}, {Kind::token, 0, separator}};
-  pair_ = {single_[0], single_[1], single_[2], {Kind::second, 1}, {Kind::token, 1, separator}};
+  pair_ = single_;
+  if (!is_bert) pair_.push_back(single_.back());
+  const int32_t second_type = is_bert ? 1 : 0;
+  pair_.insert(pair_.end(), {{Kind::second, second_type}, {Kind::token, second_type, separator}});
 }
 
 int64_t PostProcessor::added(bool to_pair) const { return count_of(Kind::token, to_pair ? pair_ : single_); }

@@ -39,7 +39,7 @@ class PostProcessor {
 
   void add(const Component& component);
   void add_template(const Component& component);
-  void add_bert(const Component& component);
+  void add_separators(const Component& component);
 
   std::vector<TemplatePiece> single_{{Kind::first}};  // Holds the first sequence once.
   std::vector<TemplatePiece> pair_{{Kind::first}, {Kind::second, 1}};

@@ -84,19 +84,27 @@ TokenList::TokenList(json& description)
     : vocabulary_(description["model"]["vocab"]),
       tokens_(description["added_tokens"]),
       next_id_(vocabulary_.size()) {
+  for (uint32_t id = 0; vocabulary_.is_array() && id < vocabulary_.size(); ++id)
+    piece_ids_[vocabulary_[id][0].get_ref<const std::string&>()] = id;
   const Component earlier(json{{"added_tokens", std::exchange(tokens_, json::array())}}, "tokenizer.json");
   for (const TokenEntry& token : listed_tokens(earlier)) put(token);
 }
 
+std::optional<uint32_t> TokenList::id_in_model(const std::string& content) const {
+  if (const auto piece = piece_ids_.find(content); piece != piece_ids_.end()) return piece->second;
+  if (vocabulary_.contains(content)) return vocabulary_[content].get<uint32_t>();
+  return std::nullopt;
+}
+
 bool TokenList::is_known(const std::string& content) const {
-  return is_added(content) || vocabulary_.contains(content);
+  return is_added(content) || id_in_model(content);
 }
 
 void TokenList::put(const TokenEntry& token) {
   if (token.content.empty()) return;
   const auto [place, is_new] = places_.try_emplace(token.content, tokens_.size());
   json& entry = tokens_[place->second];
-  const uint32_t id = is_new ? vocabulary_.value(token.content, next_id_) : entry["id"].get<uint32_t>();
+  const uint32_t id = is_new ? id_in_model(token.content).value_or(next_id_) : entry["id"].get<uint32_t>();
   next_id_ = std::max(next_id_, id + 1);
   entry = {{"id", id},
            {"content", token.content},

@@ -5,7 +5,10 @@
 #include <filesystem>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "io/tokenizer/tokenizer_config.hpp"
@@ -45,7 +48,10 @@ class TokenList {
   void put_if_new(const TokenEntry& token);
 
  private:
+  std::optional<uint32_t> id_in_model(const std::string& content) const;
+
   const nlohmann::json& vocabulary_;
+  std::unordered_map<std::string_view, uint32_t> piece_ids_;  // If vocabulary_ is a unigram model's list.
   nlohmann::json& tokens_;
   std::map<std::string, size_t> places_;  // In tokens_.
   uint32_t next_id_;

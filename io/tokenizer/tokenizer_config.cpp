@@ -5,13 +5,32 @@
 namespace troupe::tokenizer {
 namespace {
 
+// For the model types whose tokenizer class has another name.
+std::string class_of_type(const std::string& type) {
+  if (type == "xlm-roberta") return "xlmroberta";
+  if (type == "gemma2" || type == "gemma3" || type == "gemma3_text") return "gemma";
+  if (type == "qwen3" || type == "qwen3_moe") return "qwen2";
+  return type.starts_with("qwen3_5") ? "qwen3_5" : type;
+}
+
 TokenRoles class_defaults(const std::string& family) {
   const std::string end = "<|endoftext|>";
   if (family == "gpt2") return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
-  if (family == "qwen2" || family == "qwen3")
+  if (family == "qwen2" || family == "qwen3_5")
     return {{"eos_token", end}, {"pad_token", end}, {"unk_token", end}};
   if (family == "llama" || family == "mistral")
     return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  if (family == "gemma") {
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
+  }
+  if (family == "roberta" || family == "xlmroberta") {
+    return {{"bos_token", "<s>"},   {"eos_token", "</s>"}, {"unk_token", "<unk>"},  {"sep_token", "</s>"},
+            {"pad_token", "<pad>"}, {"cls_token", "<s>"},  {"mask_token", "<mask>"}};
+  }
   if (family != "bert" && family != "distilbert") return {};
   return {{"unk_token", "[UNK]"},
           {"sep_token", "[SEP]"},
@@ -38,7 +57,7 @@ std::string TokenizerConfig::family() const {
     std::string family;
     for (size_t offset = 0; offset < name.text().size();)
       append_lowercase(next_character(name.text(), offset), family);
-    return family.substr(0, family.find("tokenizer"));
+    return class_of_type(family.substr(0, family.find("tokenizer")));
   }
   return "";
 }

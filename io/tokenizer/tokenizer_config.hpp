@@ -33,7 +33,8 @@ class TokenizerConfig {
   // Whether it dates from before added_tokens_decoder. Only then does special_tokens_map.json override it.
   bool is_legacy() const { return options_["added_tokens_decoder"].is_null(); }
 
-  // The tokenizer class in lower case and without "Tokenizer", or else the model type. It may be empty.
+  // The tokenizer class in lower case and without "Tokenizer", or else that of the model type. It may be
+  // empty.
   std::string family() const;
 
   TokenRoles named_tokens() const;

@@ -21,6 +21,14 @@ utf8proc_category_t category_of(char32_t character) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(stand_in(character)));
 }
 
+// A character that the system's utf8proc joins to its neighbours as `tokenizers` joins this one. Only the
+// marks of Unicode 17 that are short enough to matter to the Precompiled normalizer are known.
+utf8proc_int32_t grapheme_stand_in(char32_t character) {
+  const bool is_newest_mark =
+      (character >= 0x1ACF && character <= 0x1ADD) || (character >= 0x1AE0 && character <= 0x1AEB);
+  return static_cast<utf8proc_int32_t>(is_newest_mark ? U'\u0301' : stand_in(character));
+}
+
 }  // namespace
 
 size_t find_invalid_utf8(std::string_view text) {
@@ -79,6 +87,19 @@ size_t start_of_spaces(std::string_view text, size_t offset, size_t lowest) {
 
 size_t end_of_spaces(std::string_view text, size_t offset) {
   for (size_t probe = offset; probe < text.size() && is_space(next_character(text, probe));) offset = probe;
+  return offset;
+}
+
+size_t end_of_grapheme(std::string_view text, size_t offset) {
+  utf8proc_int32_t state = 0;
+  char32_t previous = next_character(text, offset);
+  for (size_t probe = offset; probe < text.size(); offset = probe) {
+    const char32_t character = next_character(text, probe);
+    if (previous < 0x80 && character < 0x80 && previous != '\r') break;
+    if (utf8proc_grapheme_break_stateful(grapheme_stand_in(previous), grapheme_stand_in(character), &state))
+      break;
+    previous = character;
+  }
   return offset;
 }
 

@@ -40,6 +40,9 @@ int64_t count_characters(std::string_view text);
 size_t start_of_spaces(std::string_view text, size_t offset, size_t lowest);
 size_t end_of_spaces(std::string_view text, size_t offset);
 
+// The end of the extended grapheme cluster that starts at `offset`, which must lie within the text.
+size_t end_of_grapheme(std::string_view text, size_t offset);
+
 bool is_space(char32_t character);
 bool is_numeric(char32_t character);
 bool is_word_character(char32_t character);

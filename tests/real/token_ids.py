@@ -1,4 +1,4 @@
-"""Compares the ids that `troupe data` shows with those of the `tokenizers` library, for real tokenizers.
+"""Compares the ids that `troupe data` shows with those of AutoTokenizer, for real tokenizers.
 
 Downloads the models' tokenizers by their hub names. The multilingual sample is model-written.
 """
@@ -14,11 +14,16 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
-LANGUAGE_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+# transformers 5 drops a step of its tokenizer.json, so the `tokenizers` library is its reference.
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LANGUAGE_MODELS = [SMOLLM2, "openai-community/gpt2", "HuggingFaceTB/SmolLM3-3B"]
+LANGUAGE_MODELS += ["ibm-granite/granite-3.3-2b-instruct", "allenai/OLMo-2-0425-1B-Instruct"]
 CLASSIFIERS = [f"google-bert/bert-base-{name}" for name in ("uncased", "cased", "multilingual-cased")]
+CLASSIFIERS += ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
 
-# Every one of the models has this many positions. Longer texts are cut, on both sides of the comparison.
+# Each model has at least this many positions. Longer texts are cut, on both sides of the comparison.
 MAX_LENGTH = 512
 
 SENTENCES = [
@@ -45,6 +50,7 @@ SENTENCES = [
     "def fare(age):\r\n\tif age <= 12:\n\t\treturn 0   # free\n\n\n    return age**2 // 7",
     "  no\u00a0break\u3000wide\u200bzero\u00adsoft\u2028line\x0bcontrol\x7f\ufffd  ",
     "[CLS] [MASK] [mask] <|endoftext|> <|im_start|>user<|im_end|> ##ing " + "o" * 120,
+    "<s>a <mask> b<mask></s> <unk><pad> <think>|||IP_ADDRESS|||<|end_of_text|> 111-----1111 ....... hhhhhh",
 ]
 
 
@@ -55,6 +61,13 @@ def multilingual_sample() -> list[str]:
     return [*SENTENCES, *(sentence.upper() for sentence in SENTENCES), *decomposed, *joined]
 
 
+def character_sample() -> list[str]:
+    """Each character below U+10000, alone and where it may share a grapheme with one that is replaced."""
+    characters = [chr(code) for code in range(1, 0x10000) if not 0xD800 <= code < 0xE000]
+    words = [f"{character} \u00aa{character} {character}\u00aa" for character in characters]
+    return [" ".join(["a", *words[start : start + 24]]) for start in range(0, len(words), 24)]
+
+
 def problems(path: Path) -> list[str]:
     """Questions and answers are rows of their own, so that they fit MAX_LENGTH."""
     rows = [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line.strip()]
@@ -62,9 +75,8 @@ def problems(path: Path) -> list[str]:
 
 
 def shown_rows(troupe: Path, model: str, texts: list[str]) -> list[dict[str, Any]]:
-    # Only a column named `text` gets an end token.
     rows = [
-        {"text": text, "label": index % 2} if model in CLASSIFIERS else {"passage": text}
+        {"text": text, "label": index % 2} if model in CLASSIFIERS else {"text": text}
         for index, text in enumerate(texts)
     ]
     with tempfile.TemporaryDirectory() as folder:
@@ -72,7 +84,6 @@ def shown_rows(troupe: Path, model: str, texts: list[str]) -> list[dict[str, Any
         path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
         command = [str(troupe), "data", "--json", "--rows", "all", "--max_length", str(MAX_LENGTH)]
         command += ["--model_name_or_path", model, "--dataset_name", str(path)]
-        command += [] if model in CLASSIFIERS else ["--dataset_text_field", "passage"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"troupe data failed for {model}:\n{result.stderr}")
@@ -80,11 +91,17 @@ def shown_rows(troupe: Path, model: str, texts: list[str]) -> list[dict[str, Any
     return shown
 
 
-def compare(troupe: Path, model: str, name: str, texts: list[str]) -> bool:
-    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+def compare(troupe: Path, model: str, auto: Any, name: str, texts: list[str]) -> bool:
+    is_rebuilt = model == SMOLLM2
+    tokenizer = (
+        Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+        if is_rebuilt
+        else auto.backend_tokenizer
+    )
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_LENGTH)
-    expected = tokenizer.encode_batch(texts)
+    end = "" if model in CLASSIFIERS else auto.eos_token
+    expected = tokenizer.encode_batch([text.removesuffix(end) + end for text in texts])
     found = [row["input_ids"] for row in shown_rows(troupe, model, texts)]
     if len(found) != len(texts):
         print(f"{model}, {name}: troupe shows {len(found)} rows of {len(texts)}")
@@ -94,7 +111,7 @@ def compare(troupe: Path, model: str, name: str, texts: list[str]) -> bool:
     cut = sum(bool(encoding.overflowing) for encoding in expected)
     print(f"{model}, {name}: {len(texts)} texts, {tokens} tokens, {cut} cut, {len(wrong)} differ")
     for index in wrong[:3]:
-        print(f"  {texts[index]!r}\n    troupe:     {found[index]}\n    tokenizers: {expected[index].ids}")
+        print(f"  {texts[index]!r}\n    troupe:     {found[index]}\n    reference:  {expected[index].ids}")
     return not wrong
 
 
@@ -102,15 +119,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--troupe", type=Path, required=True, help="the program to check")
     parser.add_argument("--data", type=Path, help="JSON Lines with `question` and `answer`, such as GSM8K")
+    models = LANGUAGE_MODELS + CLASSIFIERS
+    parser.add_argument("--models", nargs="+", choices=models, default=models, help="which to check")
     arguments = parser.parse_args()
-    samples = {"multilingual sample": multilingual_sample()}
+    samples = {"multilingual sample": multilingual_sample(), "characters": character_sample()}
     if arguments.data:
         samples[arguments.data.name] = problems(arguments.data)
-    results = [
-        compare(arguments.troupe.absolute(), model, name, texts)
-        for model in LANGUAGE_MODELS + CLASSIFIERS
-        for name, texts in samples.items()
-    ]
+    results = []
+    for model in arguments.models:
+        auto = AutoTokenizer.from_pretrained(model)
+        results += [compare(arguments.troupe.absolute(), model, auto, *item) for item in samples.items()]
     sys.exit(0 if all(results) else 1)
 
 

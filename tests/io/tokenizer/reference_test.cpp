@@ -31,7 +31,8 @@ std::string every_character() {
 TEST(Reference, GivesTheSameIdsForEachFamily) {
   const json expected = read_fixture("expected.json");
   const std::vector<std::string> texts = expected["texts"];
-  for (const char* family : {"gpt2", "smollm2", "qwen2", "llama3", "bert", "llama2", "mistral"}) {
+  for (const char* family :
+       {"gpt2", "smollm2", "qwen2", "llama3", "bert", "llama2", "mistral", "xlm_roberta"}) {
     const Tokenizer tokenizer(test::tokenizer_folder(family));
     const std::vector<std::vector<int32_t>> ids = expected[family];
     ASSERT_EQ(ids.size(), texts.size());
@@ -58,7 +59,7 @@ TEST(Reference, GivesTheSameSpans) {
 
 json segments_of(const Tokenizer& tokenizer, const std::vector<std::string>& texts) {
   json results;
-  for (const int64_t limit : {3, 4, 11, 24, 1000}) {
+  for (const int64_t limit : {4, 5, 11, 24, 1000}) {
     for (size_t i = 0; i + 1 < texts.size(); ++i) {
       for (const Segments& segments : {tokenizer.encode_segments(texts[i], std::nullopt, limit),
                                        tokenizer.encode_segments(texts[i], texts[i + 1], limit)})

@@ -50,6 +50,18 @@ TEST_F(TokenizerEdits, TakesATemplateAsText) {
   EXPECT_TRUE(refused({"'chatml'", "no Jinja template", "chat_template_path"}));
 }
 
+TEST_F(TokenizerEdits, NumbersTokensAfterAUnigramModelsPieces) {
+  const Tokenizer before(tokenizer_folder("xlm_roberta"));
+  settings.add_tokens = {"e", "<new>"};
+  settings.eos_token = "a";
+  const Tokenizer after = edited(tokenizer_folder("xlm_roberta"));
+  EXPECT_EQ(after.size(), before.size() + 1);
+  EXPECT_EQ(after.id_of("<new>"), before.size());
+  const std::string saved = read_file(result / "tokenizer_config.json");
+  for (const char* token : {"e", "a", "<mask>", "<new>"})
+    EXPECT_TRUE(mentions(saved, {'"' + std::to_string(after.id_of(token).value()) + "\": {"})) << token;
+}
+
 TEST_F(TokenizerEdits, CopiesOnlyTheTokenizerAsPlainFiles) {
   for (const char* name : {"vocab.txt", "config.json", "additional_chat_templates/tool_use.jinja"})
     source.write(name, name);

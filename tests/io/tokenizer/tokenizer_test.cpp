@@ -175,6 +175,55 @@ TEST(Tokenizer, FindsSpecialTokensByNameOrByClass) {
             (Roles{{"eos_token", "</s>"}, {"pad_token", "</s>"}, {"unk_token", "<unk>"}}));
 }
 
+TEST(Tokenizer, GivesAModelTypeTheSpecialTokensOfItsClass) {
+  const Scratch scratch;
+  const auto tokens_of = [&](std::string_view type) {
+    scratch.write("config.json", fmt::format(R"({{"model_type": "{}"}})", type));
+    std::string tokens;
+    for (const auto& [role, token] : Tokenizer(scratch.path()).special_tokens()) tokens += role[0] + token;
+    return tokens;
+  };
+  write_patched(scratch, "xlm_roberta", "{}");
+  for (const char* type : {"roberta", "xlm-roberta"})
+    EXPECT_EQ(tokens_of(type), "b<s>c<s>e</s>m<mask>p<pad>s</s>u<unk>") << type;
+  write_patched(
+      scratch, "llama2",
+      R"({"added_tokens": [{"content": "<bos>"}, {"content": "<eos>"}, {"content": "<|endoftext|>"}]})");
+  for (const char* type : {"gemma2", "gemma3", "gemma3_text"})
+    EXPECT_EQ(tokens_of(type), "b<bos>e<eos>u<unk>") << type;
+  for (const char* type : {"qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_text", "qwen3_5_moe"})
+    EXPECT_EQ(tokens_of(type), "e<|endoftext|>p<|endoftext|>u<|endoftext|>") << type;
+  for (const char* type : {"granite", "olmo2", "phi3"}) EXPECT_EQ(tokens_of(type), "") << type;
+}
+
+TEST(Tokenizer, TakesTheStepsOfRobertasClass) {
+  const Scratch scratch;
+  write_patched(scratch, "gpt2",
+                R"({"added_tokens": [{"id": 440, "content": "<s>"}, {"id": 441, "content": "</s>"}]})");
+  scratch.write("config.json", R"({"model_type": "roberta"})");
+  const Tokenizer gpt2(tokenizer_folder("gpt2"));
+  const int32_t a = gpt2.id_of("a").value();
+  const Segments pair = Tokenizer(scratch.path()).encode_segments("a", "a", 9);
+  EXPECT_EQ(pair.ids, (Ids{440, a, 441, 441, a, 441}));
+  EXPECT_EQ(pair.types, Ids(6, 0));
+  scratch.write("tokenizer_config.json", R"({"add_prefix_space": true})");
+  EXPECT_EQ(Tokenizer(scratch.path()).encode("the end", false), gpt2.encode(" the end"));
+}
+
+TEST(Tokenizer, TakesTheStepsOfXlmRobertasClass) {
+  const Scratch scratch;
+  write_patched(scratch, "xlm_roberta", R"({"post_processor": null,
+      "pre_tokenizer": {"pretokenizers": [{"type": "Metaspace", "replacement": "\u2581"}]}})");
+  const std::string text = "\ufb01ne  end ";
+  const Ids wanted = Tokenizer(tokenizer_folder("xlm_roberta")).encode(text);
+  EXPECT_NE(Tokenizer(scratch.path()).encode(text), wanted);
+  scratch.write("config.json", R"({"model_type": "xlm-roberta"})");
+  EXPECT_EQ(Tokenizer(scratch.path()).encode(text), wanted);
+  // A file of another kind is only mislabelled.
+  EXPECT_EQ(Tokenizer(write_patched(scratch, "gpt2", "{}")).encode(text),
+            Tokenizer(tokenizer_folder("gpt2")).encode(text));
+}
+
 TEST(Tokenizer, BuildsBertFromItsWordList) {
   const Scratch scratch;
   scratch.write("vocab.txt",
@@ -282,12 +331,11 @@ TEST(Tokenizer, RefusesAMissingOrBrokenFile) {
 }
 
 TEST(Tokenizer, RefusesUnknownComponentsByName) {
-  EXPECT_TRUE(refuses_patch(R"({"model": {"type": "Unigram"}})", {"tokenizer.json: model", "Unigram"}));
-  EXPECT_TRUE(refuses_patch(R"({"model": {"type": null, "merges": null, "vocab": []}})", {"Unigram"}));
-  EXPECT_TRUE(refuses_patch(R"({"normalizer": {"type": "Precompiled"}})", {"normalizer", "Precompiled"}));
+  EXPECT_TRUE(refuses_patch(R"({"model": {"type": "Bigram"}})", {"tokenizer.json: model", "Bigram"}));
+  EXPECT_TRUE(refuses_patch(R"({"normalizer": {"type": "Nmt"}})", {"normalizer", "Nmt"}));
   EXPECT_TRUE(refuses_patch(R"({"pre_tokenizer": {"pretokenizers": [{"type": "UnicodeScripts"}]}})",
                             {"pre_tokenizer.pretokenizers[0]", "UnicodeScripts"}));
-  EXPECT_TRUE(refuses_patch(R"({"post_processor": {"type": "RobertaProcessing"}})", {"RobertaProcessing"}));
+  EXPECT_TRUE(refuses_patch(R"({"post_processor": {"type": "Padding"}})", {"post_processor", "Padding"}));
   EXPECT_TRUE(refuses_patch(R"({"decoder": {"type": "CTC"}})", {"decoder", "CTC"}));
 }
 
