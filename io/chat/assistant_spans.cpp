@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
+#include <utility>
 
 #include "io/chat/jinja/strings.hpp"
 #include "io/tokenizer/unicode.hpp"
@@ -58,6 +60,14 @@ class Provenance {
   std::string_view written_after(size_t begin) const {
     const auto later = said(begin);
     return bytes(begin, later.empty() ? npos : std::max(begin, later.front().begin));
+  }
+
+  // Where the tag ends, each time that the template itself wrote it within [begin, end).
+  std::vector<size_t> ends_of_written(std::string_view tag, size_t begin, size_t end) const {
+    std::vector<size_t> ends;
+    for (size_t at = begin; (at = jinja::find_text(bytes(0, end), tag, at)) != npos; at += tag.size())
+      if (said(at, at + tag.size()).empty()) ends.push_back(at + tag.size());
+    return ends;
   }
 
   // The one pass of a loop that wrote more than whitespace for this message, if any did.
@@ -130,6 +140,45 @@ struct Greeting {
   const Provenance provenance{text, 2};
 };
 
+// How a template writes tools' answers within the turn that called them, as Gemma 4's does.
+struct InlineAnswers {
+  std::string opening;  // The model writes this tag after its calls, and stops.
+  std::string closing;  // The last answer ends with this tag, and the model goes on.
+  Prompt prompt;        // For the message after the answers.
+};
+
+std::string final_tag(const Text& text) {
+  const std::string_view bytes = strip(text.bytes(), Side::right);
+  const size_t start = bytes.rfind('<');
+  return std::string(bytes.ends_with('>') && start != npos ? bytes.substr(start) : "");
+}
+
+// Asks the template with a made-up call. Nothing if it writes the answer elsewhere, or not between tags.
+std::optional<InlineAnswers> learn_inline_answers(const Rendering& rendering) {
+  const Json exchange = Json::parse(R"([{"role": "user", "content": "Hello"},
+      {"role": "assistant", "content": "",
+       "tool_calls": [{"id": "000000001", "type": "function", "function": {"name": "greet", "arguments": {}}}]},
+      {"role": "tool", "tool_call_id": "000000001", "name": "greet", "content": "Hello"}])");
+  std::vector<Source> sources;
+  const std::vector<Message> messages = read_messages(exchange, sources);
+  try {
+    const Text answered = rendering.render(messages, false);
+    const Provenance provenance(answered, messages.size());
+    const std::optional<Label> turn = provenance.turn(1);
+    const auto is_answer = [](const Label& piece) { return piece.message == 2; };
+    if (!turn || std::ranges::none_of(provenance.said(turn->begin, turn->end), is_answer))
+      return std::nullopt;
+    const Text prompted = rendering.render(messages, true);
+    if (!prompted.bytes().starts_with(answered.bytes())) return std::nullopt;
+    InlineAnswers found{final_tag(rendering.render(std::span(messages).first(2), false)), final_tag(answered),
+                        split_prompt(prompted.bytes().substr(answered.size()))};
+    if (found.opening.empty() || found.closing.empty() || found.opening == found.closing) return std::nullopt;
+    return found;
+  } catch (const InputError&) {
+    return std::nullopt;  // It wants more than this conversation has.
+  }
+}
+
 class SpanFinder {
  public:
   explicit SpanFinder(const Rendering& rendering)
@@ -138,14 +187,28 @@ class SpanFinder {
   std::vector<Range> run() {
     std::vector<Range> spans;
     std::vector<Range> turns;
-    for (size_t index = 0; index < messages_.size(); ++index) {
-      const std::optional<Label> turn = messages_[index].from_assistant() ? text_.turn(index) : std::nullopt;
-      if (!turn) continue;
-      const Prompt& prompt = prompt_for(*turn);
-      const size_t begin = after_opening(after_header(*turn, prompt.header), *turn, prompt.opening);
-      const size_t end = end_of(*turn, begin, prompt);
+    const auto add = [&](size_t begin, size_t end, size_t index) {
       check_only_assistant(begin, end, index);
       if (begin < end) spans.push_back({static_cast<int64_t>(begin), static_cast<int64_t>(end)});
+    };
+    const Prompt* after_answers =
+        nullptr;  // Set while only tools have spoken since a turn that holds answers.
+    for (size_t index = 0; index < messages_.size(); ++index) {
+      const std::optional<Label> turn = messages_[index].from_assistant() ? text_.turn(index) : std::nullopt;
+      if (!turn && messages_[index].role != "tool") after_answers = nullptr;
+      if (!turn) continue;
+      const Prompt& prompt = after_answers != nullptr ? *after_answers : prompt_for(*turn);
+      const size_t begin = after_opening(after_header(*turn, prompt.header), *turn, prompt.opening);
+      const size_t end = end_of(*turn, begin, prompt);
+      const std::optional<Range> answers = answers_within(begin, end, index);
+      after_answers = answers ? &inline_answers_->prompt : nullptr;
+      if (answers) {
+        add(begin, answers->begin, index);
+        add(answers->end, end, index);
+      } else {
+        add(begin, end, index);
+        check_no_wordless_answer(index);
+      }
       turns.push_back({static_cast<int64_t>(turn->begin), static_cast<int64_t>(turn->end)});
     }
     check_nothing_outside(in_order(std::move(turns)));
@@ -233,11 +296,28 @@ class SpanFinder {
     return turn.end;
   }
 
+  // What follows the first opening tag, as far as the last closing one. Only the template's own bytes count.
+  std::optional<Range> answers_within(size_t begin, size_t end, size_t index) {
+    const size_t next = index + 1;
+    const bool is_answered = next < messages_.size() && messages_[next].role == "tool" && !text_.turn(next);
+    // Gemma's own form keeps the answers in the assistant's message.
+    if (!is_answered && messages_[index].value.dict()->find("tool_responses") == nullptr) return std::nullopt;
+    if (!std::exchange(has_asked_for_answers_, true)) inline_answers_ = learn_inline_answers(rendering_);
+    if (!inline_answers_) return std::nullopt;
+    const std::vector<size_t> openings = text_.ends_of_written(inline_answers_->opening, begin, end);
+    const std::vector<size_t> closings = text_.ends_of_written(inline_answers_->closing, begin, end);
+    if (openings.empty() || closings.empty() || closings.back() < openings.front()) return std::nullopt;
+    return Range{static_cast<int64_t>(openings.front()), static_cast<int64_t>(closings.back())};
+  }
+
   void check_only_assistant(size_t begin, size_t end, size_t index) const {
     for (const Label& piece : text_.said(begin, end))
       if (!messages_[piece.message].from_assistant())
         throw InputError("it writes message {} inside the turn of message {}", piece.message + 1, index + 1);
-    // A message without words, such as a tool's answer of one number, leaves no label to go by.
+  }
+
+  // A message without words, such as a tool's answer of one number, leaves no label to go by.
+  void check_no_wordless_answer(size_t index) const {
     const size_t next = index + 1;
     if (next < messages_.size() && !messages_[next].from_assistant() && !messages_[next].has_content &&
         !text_.turn(next))
@@ -263,6 +343,8 @@ class SpanFinder {
   Provenance text_;
   std::optional<Greeting> greeting_;
   std::map<std::optional<std::string>, Prompt> prompts_;
+  bool has_asked_for_answers_ = false;
+  std::optional<InlineAnswers> inline_answers_;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ struct Rendering {
 };
 
 // For a template without generation blocks: each assistant's turn, less the header that the generation prompt
-// gives. Throws InputError with the reason if that is not certain.
+// gives, and less any tools' answers within it. Throws InputError with the reason if that is not certain.
 std::vector<Range> inferred_spans(const Rendering& rendering);
 
 }  // namespace troupe::chat

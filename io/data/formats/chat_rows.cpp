@@ -198,7 +198,9 @@ class ChatRow {
       if (!learned || said.empty()) continue;
       for (const Range piece : said) set_learned(piece, *learned);
       for (const Range answer : chat_.assistant) {
-        if (is_assistant(index) && answer.contains(said.front().begin)) set_learned(answer, *learned);
+        // Tools' answers may divide a turn in two.
+        const bool is_own = answer.contains(said.front().begin) || answer.contains(said.back().begin);
+        if (is_assistant(index) && is_own) set_learned(answer, *learned);
       }
     }
   }

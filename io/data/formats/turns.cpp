@@ -73,11 +73,44 @@ Json calls_of(const Json& given) {
   return calls;
 }
 
+// As in image, images, image_url and input_audio.
+bool names_media(std::string_view name) {
+  const std::string key = name_key(name);
+  for (const std::string medium : {"image", "audio", "video"}) {
+    if (key == medium || key == medium + "s" || key == medium + "url" || key == "input" + medium) return true;
+  }
+  return false;
+}
+
+void refuse_media_in(const Json& object) {
+  for (auto item = object.begin(); item != object.end(); ++item) {
+    const bool holds_something =
+        item->is_string() ? !is_empty_text(*item) : item->is_structured() && !item->empty();
+    if (holds_something && names_media(item.key()))
+      throw InputError("has '{}', and troupe trains on text alone; fix or remove the row",
+                       excerpt(item.key()));
+  }
+}
+
+[[noreturn]] void refuse_part(const Json& type) {
+  throw InputError("has a part whose type is {}, and troupe trains on text alone; fix or remove the row",
+                   describe_value(type));
+}
+
+// A tool's answer may be any list, but templates write a placeholder for such a part.
+void refuse_media_parts(const Json& list) {
+  for (const Json& part : list) {
+    const Json type = part.is_object() ? part.value("type", Json()) : Json();
+    if (type.is_string() && names_media(type.get_ref<const std::string&>())) refuse_part(type);
+  }
+}
+
 class TurnReader {
  public:
   TurnReader(const Json& given, const Shortener& shorten) : shorten_(shorten) {
     if (!given.is_object())
       throw InputError(R"(is {}, where {{"role": ..., "content": ...}} is needed)", describe_value(given));
+    refuse_media_in(given);
     for (auto item = given.begin(); item != given.end(); ++item) {
       if (const std::optional<bool> mark = read_message_mark(item.key(), *item)) {
         learned = learned.value_or(true) && *mark;
@@ -184,6 +217,8 @@ class TurnReader {
                        describe_value(*content), key);
     } else if (!content->is_string() && !content->is_structured()) {
       *content = content->dump();
+    } else if (content->is_array()) {
+      refuse_media_parts(*content);
     }
   }
 
@@ -200,9 +235,8 @@ class TurnReader {
       const Json type = part.is_object() ? part.value("type", Json("text")) : Json("text");
       const std::string kind = type.is_string() ? name_key(type.get_ref<const std::string&>()) : "";
       const bool is_reasoning = kind == "thinking" || kind == "reasoning";
-      if (!is_reasoning && kind != "text" && kind != "inputtext" && kind != "outputtext")
-        throw InputError("has a part whose type is {}, and troupe trains on text; fix or remove the row",
-                         describe_value(type));
+      if (!is_reasoning && kind != "text" && kind != "inputtext" && kind != "outputtext") refuse_part(type);
+      if (part.is_object()) refuse_media_in(part);
       const Json* words = &part;
       for (const char* key : {"value", "content", "thinking", "reasoning", "text"}) {
         if (part.contains(key) && part[key].is_string()) words = &part[key];

@@ -117,6 +117,31 @@ TEST(Spans, TakeInAnEndTokenThatFollowsThePass) {
       (Strings{"A1</s>", "A2</s>"}));
 }
 
+TEST(Spans, LeaveOutToolsAnswersWithinTheTurnThatCalled) {
+  const ChatTemplate chat = template_at(fixture("chat/inline_answers.jinja"));
+  const auto answer = rc::gen::element<Json>("7:45", "", 7, "</reply>late", "<reply>", Json{{"tide", "low"}});
+  EXPECT_TRUE(rc::check([&] {
+    const Json variables = {{"thinks", *rc::gen::arbitrary<bool>()}};
+    Json messages = messages_of({{"user", "Q"}});
+    Strings wanted;
+    for (int rounds = *rc::gen::inRange(1, 4); rounds > 0; --rounds) {
+      const auto aside = *rc::gen::element<std::string>("", "Wait.", "</reply>");
+      const Json call = {{"function", {{"name", "find<reply>"}}}};
+      messages.push_back({{"role", "assistant"}, {"content", aside}, {"tool_calls", Json::array({call})}});
+      for (int answers = *rc::gen::inRange(1, 3); answers > 0; --answers)
+        messages.push_back({{"role", "tool"}, {"content", *answer}});
+      wanted.emplace_back("<call>find<reply></call><reply>");
+      if (!aside.empty()) wanted.push_back(aside);
+    }
+    messages.push_back({{"role", "assistant"}, {"content", "<think>Hm</think>A"}});
+    wanted.emplace_back(variables["thinks"] == true ? "Hm</think>A</s>" : "<think>Hm</think>A</s>");
+    messages.push_back({{"role", "user"}, {"content", "Q"}});
+    messages.push_back({{"role", "assistant"}, {"content", "B"}});
+    wanted.emplace_back("B</s>");
+    RC_ASSERT(assistant_texts(chat.render_with_spans({messages, nullptr, &variables})) == wanted);
+  }));
+}
+
 TEST(Spans, AreRefusedWhereTheyWouldBeAGuess) {
   EXPECT_TRUE(refuses_spans("{{ messages | join('|', 'content') }}", "message 2 outside a loop"));
   EXPECT_TRUE(refuses_spans(looping("{{ m.role }},") + looping("{{ m.content }}."), "more than one place"));

@@ -163,6 +163,57 @@ TEST_F(ChatRows, WhatTheTemplateDropsIsRefusedUnlessThatIsAllowed) {
   EXPECT_EQ(read(rows), Rows(2, read(line_of(exchange)).at(0)));
 }
 
+TEST_F(ChatRows, MediaAreRefusedWhereverTheyStandAndTextPartsAreJoined) {
+  request.allow_dropped_content = true;
+  const auto line_with = [&](const Json& message) { return line_of({exchange[0], message, exchange[1]}); };
+  for (const char* role : {"user", "tool"}) {
+    for (const char* type : {"image", "image_url", "input_audio", "video"}) {
+      const Json parts = {{{"type", "text"}, {"text", "ebb"}}, {{"type", type}}};
+      EXPECT_TRUE(
+          refuses_file(line_with({{"role", role}, {"content", parts}}), {"messages[1]", type, "text alone"}));
+    }
+  }
+  EXPECT_TRUE(refuses_file(line_with(Json::parse(R"({"role": "user", "content": "a", "images": ["a.png"]})")),
+                           {"'images'", "text alone"}));
+  EXPECT_TRUE(refuses_file(
+      line_with(Json::parse(R"({"role": "user", "content": [{"text": "a", "audio": "a.wav"}]})")),
+      {"'audio'", "text alone"}));
+  for (const char* column : {"image", "images", "audio", "videos"})
+    EXPECT_TRUE(refuses_file(Json{{"messages", exchange}, {column, {"a"}}}.dump(), {column}));
+
+  const Json parts = Json::parse(R"({"role": "user", "images": [], "content":
+      [{"type": "text", "text": "a", "image": null}, {"type": "text", "text": "b"}]})");
+  const Rows joined = read(line_with(parts));
+  EXPECT_EQ(joined, read(line_with(turn("user", "ab"))));
+}
+
+TEST_F(ChatRows, AMarkCoversBothHalvesOfATurnThatHoldsAToolsAnswer) {
+  use_template(read_file(fixture("chat/inline_answers.jinja")));
+  request.assistant_only_loss = true;
+  Json messages = Json::parse(R"([{"role": "user", "content": "ebb"},
+      {"role": "assistant", "content": "wait", "tool_calls": [{"function": {"name": "find"}}]},
+      {"role": "tool", "content": "low"}, {"role": "assistant", "content": "\nflow"}])");
+  const std::string start = "<user>\nebb<|end|><assistant>\n";
+  EXPECT_EQ(marked(line_of(messages)), start + "{<call>find</call><reply>}low</reply>{wait\nflow<|end|>}");
+  messages[1]["weight"] = 0;
+  EXPECT_EQ(marked(line_of(messages)), start + "<call>find</call><reply>low</reply>wait{\nflow<|end|>}");
+}
+
+// As in gpt-oss, the token that closes an answer depends on whether the model would stop there.
+TEST_F(ChatRows, EachKindOfAnswerKeepsItsOwnEndToken) {
+  use_template(
+      "{% for m in messages %}{{ m.role + ':\\n' }}"
+      "{% if m.tool_calls %}{{ m.tool_calls[0].function.name }}<|start|>"
+      "{% else %}{{ m.content }}{{ eos_token if loop.last and m.role == 'assistant' else ';\\n' }}{% endif %}"
+      "{% endfor %}{{ 'assistant:\\n' if add_generation_prompt }}");
+  request.assistant_only_loss = true;
+  const Json call = Json::parse(R"({"role": "assistant", "tool_calls": [{"function": {"name": "find"}}]})");
+  const std::string start = "user:\nebb;\nassistant:\n{flow;\n}user:\nebb;\nassistant:\n";
+  EXPECT_EQ(marked(line_of({exchange[0], exchange[1], exchange[0], exchange[1]})), start + "{flow<|end|>}");
+  EXPECT_EQ(marked(line_of({exchange[0], exchange[1], exchange[0], call})), start + "{find<|start|>}");
+  EXPECT_TRUE(warnings.empty());
+}
+
 TEST_F(ChatRows, AMessageThatIsMarkedAsNotToBeLearnedIsNotTrained) {
   for (const auto& [key, value] :
        {std::pair<const char*, Json>{"weight", 0}, {"train", false}, {"masked", true}}) {
