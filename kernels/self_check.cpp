@@ -11,10 +11,10 @@ namespace {
 
 // The samples, and their operands after one processor has run them all.
 struct Results {
-  Results(const Processor& processor, DType dtype)
+  Results(const Processor& processor, const SampleChoice& choice)
       : image(processor.device.allocate(Memory::host, DType::u8, kernel_sample_bytes, "the self-check")),
         memory(processor.device.allocate(Memory::device, DType::u8, kernel_sample_bytes, "the self-check")),
-        samples(kernel_samples(image.view(), memory.view(), dtype)) {
+        samples(kernel_samples(image.view(), memory.view(), choice)) {
     const std::unique_ptr<Stream> stream = processor.device.make_stream("self-check");
     stream->copy(image.view(), memory.view());
     for (const KernelSample& sample : samples) processor.kernels.launch(*stream, sample.call);
@@ -52,9 +52,9 @@ Defect compare(const KernelSample& got, const KernelSample& expected) {
 
 }  // namespace
 
-Defect compare_with_host(const Processor& device, const Processor& host, DType dtype) {
-  const Results got(device, dtype);
-  const Results expected(host, dtype);
+Defect compare_with_host(const Processor& device, const Processor& host, const SampleChoice& choice) {
+  const Results got(device, choice);
+  const Results expected(host, choice);
   for (size_t index = 0; index < got.samples.size(); ++index) {
     if (Defect defect = compare(got.samples[index], expected.samples[index])) return defect;
   }

@@ -17,18 +17,19 @@ constexpr int64_t width = 72;
 
 class Samples {
  public:
-  Samples(View image, View memory, DType dtype) : image_(image), memory_(memory), dtype_(dtype) {
+  Samples(View image, View memory, const SampleChoice& choice)
+      : image_(image), memory_(memory), dtype_(choice.dtype) {
     add_dense();
     add_token_kernels();
     add_loss();
     add_scores();
     add_experts();
-    add_delta_net();
+    if (choice.has_delta_net) add_delta_net();
     add_updates();
     // These are for the general attention, which in half precision takes only the widest heads.
     add_attention(DType::f32, 24, {.window = 9, .noise = noise()});
     add_attention(DType::f32, 72, {.causal = false, .window = 9, .scale = 0.5F, .cap = 2});
-    add_attention(dtype, 520, {});
+    add_attention(dtype_, 520, {});
   }
 
   const std::vector<KernelSample>& all() const { return samples_; }
@@ -100,7 +101,7 @@ class Samples {
     constexpr int64_t experts = 5;
     constexpr int64_t choices = 2;
     constexpr int64_t slots = tokens * choices;
-    constexpr int64_t features = 16;
+    constexpr int64_t features = 18;  // Tensor cores do not take such rows, and have a trial of their own.
     const auto by_expert = [&] { return random(tokens, experts); };
     add(Route{{by_expert(), choices}, true, by_expert()});
     const View counts = make(1, experts, DType::f64, [](RandomKey key) { return 1 + key.uniform(); });
@@ -253,8 +254,8 @@ class Samples {
 
 }  // namespace
 
-std::vector<KernelSample> kernel_samples(View image, View memory, DType dtype) {
-  return Samples(image, memory, dtype).all();
+std::vector<KernelSample> kernel_samples(View image, View memory, const SampleChoice& choice) {
+  return Samples(image, memory, choice).all();
 }
 
 }  // namespace troupe

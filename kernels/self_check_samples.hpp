@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kernels/kernels.hpp"
+#include "kernels/self_check.hpp"
 
 namespace troupe {
 
@@ -17,6 +17,6 @@ constexpr int64_t kernel_sample_bytes = 6 << 20;
 
 // The calls must run in order. Their operands lie in `memory`, and what those start as is written to `image`,
 // on the host. Each has kernel_sample_bytes.
-std::vector<KernelSample> kernel_samples(View image, View memory, DType dtype);
+std::vector<KernelSample> kernel_samples(View image, View memory, const SampleChoice& choice);
 
 }  // namespace troupe

@@ -41,9 +41,13 @@ void Loader::fill(View block) {
   };
 
   // The index gives the totals of all ranks, so nobody has to exchange them before backward.
-  if (agenda_.micro_batch() == 0) round_totals_ = shape_of(store, documents(round.mean_over));
-  const BatchHeader header{
+  if (agenda_.pass() == 0) round_totals_ = shape_of(store, documents(round.mean_over));
+  BatchHeader header{
       .round = round.index, .micro_batch = agenda_.micro_batch(), .round_totals = round_totals_};
+  for (int64_t rank = 0; rank < data_.size; ++rank) {
+    const BatchShape shape = shape_of(store, documents(round.batch.rows_of(agenda_.micro_batch(), rank)));
+    header.widest = std::max(header.widest, shape.tokens);
+  }
   (round.evaluates() ? evaluation_ : training_)
       .fill(block, header, store, documents(round.batch.rows_of(agenda_.micro_batch(), data_.index)),
             noise_[round.step]);

@@ -181,12 +181,19 @@ class Rank::Parts {
   // It comes before the model's memory is allocated, in which the self-check has room for operands of real
   // size.
   void prepare_kernels(const control::Assignment& assignment, const Backend& backend, Stream& stream) {
+    const std::vector<KernelCall> calls =
+        largest_calls(plan_.training.tape.capacity.tokens > 0 ? plan_.training.tape : plan_.evaluation.tape);
+    const SampleChoice choice{settings_.dtype(), std::ranges::any_of(calls, [](const KernelCall& call) {
+                                return std::holds_alternative<kernel::DeltaRule>(call);
+                              })};
     const auto compare = [&](bool wanted) {
       return wanted ? compare_with_host({backend.device, backend.kernels},
-                                        {backend.host, backend.host_kernels}, settings_.dtype())
+                                        {backend.host, backend.host_kernels}, choice)
                     : std::nullopt;
     };
-    const Trial trial{"troupe's plain kernels", std::string(name_of(settings_.dtype())), false};
+    const Trial trial{
+        "troupe's plain kernels",
+        std::string(name_of(choice.dtype)) + (choice.has_delta_net ? " with the delta rule" : ""), false};
     if (const Defect defect =
             backend.trials != nullptr ? backend.trials->find_defect(trial, compare) : std::nullopt) {
       throw InputError(

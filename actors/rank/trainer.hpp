@@ -8,6 +8,7 @@
 #include "actors/rank/directory.hpp"
 #include "actors/rank/lane.hpp"
 #include "comm/control/rank_protocol.hpp"
+#include "model/load_balance.hpp"
 
 namespace troupe {
 
@@ -46,7 +47,7 @@ class Trainer {
   void begin_rounds();
   void begin(const Command& command);
   const Plan& last_plan_for(const Command& command);
-  void report(const message::RoundDone& done, double loss);
+  void report(const message::RoundDone& done, double loss, const LoadBalance& balance);
   void announce(const SaveId& save);
   void report_saves();
   void end_if_idle();

@@ -181,9 +181,7 @@ class JobCheck {
     if (!settings.model_name_or_path.starts_with('/')) return;
     const fs::path config = fs::path(settings.model_name_or_path) / "config.json";
     check_is_plain("the model's config", config);
-    const Mesh mesh(settings);
-    parameters_of(make_model(ModelConfig::read(config)), mesh.axis(GroupKind::tensor, 0),
-                  mesh.axis(GroupKind::sequence, 0));
+    parameters_of(make_model(ModelConfig::read(config)), Mesh(settings));
   }
 
   const message::Submit& submit_;

@@ -40,8 +40,9 @@ struct DatasetOptions {
   int64_t held_out_length = std::numeric_limits<int64_t>::max();  // To which those rows were cut.
   std::string template_origin;  // The file that the model folder's chat template is a copy of, if any.
   int64_t vocabulary_size = 0;
-  int64_t positions = 0;         // How many the model has embeddings for, or 0 for no limit.
-  std::vector<int32_t> end_ids;  // What ends a text, besides the tokenizer's and the template's end tokens.
+  bool has_vision_tower = false;  // Then even a text's image is meant for the model.
+  int64_t positions = 0;          // How many the model has embeddings for, or 0 for no limit.
+  std::vector<int32_t> end_ids;   // What ends a text, besides the tokenizer's and the template's end tokens.
   int64_t max_length = 1024;
   bool max_length_is_context = false;  // If so, the user has not asked for rows to be cut.
   std::string text_field;              // If the user has named one.

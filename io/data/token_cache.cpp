@@ -20,7 +20,8 @@ auto option_fields(Options& o) {
   return std::tie(o.sources, o.mixture_seed, o.split, o.held_out_rows, o.held_out_length, o.template_origin,
                   o.vocabulary_size, o.positions, o.end_ids, o.max_length, o.max_length_is_context,
                   o.text_field, o.columns, o.ignored_columns, o.completion_only_loss, o.assistant_only_loss,
-                  o.allow_dropped_content, o.continues_format_1, o.classes, o.ignores_labels, o.problem_type);
+                  o.allow_dropped_content, o.continues_format_1, o.classes, o.ignores_labels, o.problem_type,
+                  o.has_vision_tower);
 }
 
 template <class Question>

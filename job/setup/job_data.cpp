@@ -110,6 +110,7 @@ void keep_rows_whole(DatasetRequest& asked, const Settings& settings, int64_t co
       asked.positions > 0 ? std::min(asked.positions, asked.max_length) : asked.max_length;
   asked.max_length = unlimited_length;
   asked.max_length_is_context = false;
+  asked.has_vision_tower = family_of(config).is_wrapper;
   asked.positions = 0;
 }
 

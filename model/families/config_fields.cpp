@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "model/families/families.hpp"
+
 namespace troupe {
 
 std::optional<int64_t> read_padding_id(const ModelConfig& config, std::optional<int64_t> fallback) {
@@ -83,8 +85,9 @@ Router read_router(const ModelConfig& config, const Experts& experts, const std:
   if (config.size(choices_key) > experts.count)
     config.refuse(choices_key, fmt::format("the model has only {} experts", experts.count));
   return {.choices = config.size(choices_key),
-          .balance_weight =
-              config.flag("output_router_logits", false) ? config.amount("router_aux_loss_coef", 0.001) : 0};
+          .balance_weight = config.flag("output_router_logits", false) && !is_classifier(config)
+                                ? config.amount("router_aux_loss_coef", 0.001)
+                                : 0};
 }
 
 }  // namespace troupe

@@ -220,7 +220,7 @@ class Scheduler {
     if (sharding_.has_peers(unit_of(loan).kind.group))
       plan_.shards.emplace_back(shard_lane::Reduce{loan.unit, loan.buffer, plan_.tickets++});
     if (loan.buffer != resident) plan_.shards.emplace_back(shard_lane::Drain{loan.unit, loan.buffer});
-    reducing_buffer_ = loan.buffer;
+    if (loan.buffer != resident) reducing_buffer_ = loan.buffer;
   }
 
   void submit(int unit) {

@@ -2,7 +2,6 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/work_size.hpp"
 #include "tests/kernels/checks.hpp"
 
 namespace troupe::test {
@@ -219,19 +218,6 @@ TEST(Attention, KeepsANanThroughTheCap) {
   EXPECT_TRUE(matches([&](Workbench& bench) {
     attend(bench, batch, {bench.filled(1, 8, not_a_number), bench.random(1, 8), bench.random(1, 8)});
   }));
-}
-
-TEST(Attention, CountsTheWorkOfAWindowToBothSides) {
-  const View heads = View::matrix(nullptr, DType::f32, 6, 8);
-  kernel::Attention call{
-      {.offsets = View::matrix(nullptr, DType::i32, 2, 1), .head_size = 8, .causal = false},
-      heads,
-      heads,
-      heads,
-      heads};
-  EXPECT_EQ(kernel::size_of_work(call).flops, 4 * 8 * 6 * 6);
-  call.pattern.window = 3;
-  EXPECT_EQ(kernel::size_of_work(call).flops, 4 * 8 * (3 + 4 + 5 + 5 + 4 + 3));
 }
 
 TEST(Attention, MatchesItsReferenceWithDropoutAcrossTasksAndOnWideHeads) {

@@ -7,6 +7,7 @@
 #include "core/cpu/cpu_device.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 #include "kernels/cpu/tasks.hpp"
+#include "kernels/work_size.hpp"
 #include "tests/kernels/checks.hpp"
 
 namespace troupe::test {
@@ -109,6 +110,19 @@ TEST(CpuTasks, StopWaitingForOneThatFailed) {
     throw std::bad_alloc();
   };
   EXPECT_THROW(cpu::for_each_task(pool, 2, body), std::bad_alloc);
+}
+
+TEST(Attention, CountsTheWorkOfAWindowToBothSides) {
+  const View heads = View::matrix(nullptr, DType::f32, 6, 8);
+  kernel::Attention call{
+      {.offsets = View::matrix(nullptr, DType::i32, 2, 1), .head_size = 8, .causal = false},
+      heads,
+      heads,
+      heads,
+      heads};
+  EXPECT_EQ(kernel::size_of_work(call).flops, 4 * 8 * 6 * 6);
+  call.pattern.window = 3;
+  EXPECT_EQ(kernel::size_of_work(call).flops, 4 * 8 * (3 + 4 + 5 + 5 + 4 + 3));
 }
 
 }  // namespace

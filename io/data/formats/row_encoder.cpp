@@ -141,6 +141,7 @@ struct RowEncoder::State {
     if (is_note && !is_from_format_1) return {.left_out = LeftOut::held_out};
     if (class_ids && !request.ignores_labels && is_unlabelled(row, record))
       return {.left_out = LeftOut::unlabelled};
+    if (request.has_vision_tower) check_no_media(row, *format);
     if (!is_from_format_1 && !request.ignores_labels) check_marks(row, *format, class_ids.has_value());
     EncodedRow encoded = format->encode(row, context(is_from_format_1));
     if (request.ignores_labels && !class_ids) return as_prompt(std::move(encoded.ids));

@@ -112,14 +112,19 @@ void check_unread_text(RowColumns& row, const RowFormat& format, const MarkCheck
   if (format.needed.size() == 1 && format.content == RowContent::text) return;
   check.refuse_unread({"input", "context"}, format.reads("input") ? alpaca_input_of(row) : "");
   check.refuse_unread({"reasoning", "reasoning_content", "thinking", "documents"});
-  check.refuse_if({"image", "images", "audio", "audios", "video", "videos"}, holds_something,
-                  "the model would never see, since troupe trains on text alone", "remove such rows");
+  check_no_media(row, format);
   if (format.content == RowContent::chat) return;
   check.refuse_if({"tools", "functions", "history"}, holds_something, "only a chat template can show",
                   "give conversations and a chat_template_path");
 }
 
 }  // namespace
+
+void check_no_media(RowColumns& row, const RowFormat& format) {
+  MarkCheck(row, format)
+      .refuse_if({"image", "images", "audio", "audios", "video", "videos", "pixel_values"}, holds_something,
+                 "the model would never see, since troupe trains on text alone", "remove such rows");
+}
 
 void check_marks(RowColumns& row, const RowFormat& format, bool classifies) {
   const MarkCheck check(row, format);
@@ -158,11 +163,12 @@ std::vector<std::string> marking_columns() {
           "input",          "context",
           "reasoning",      "reasoning_content",
           "thinking",       "documents",
-          "image",          "images",
-          "audio",          "audios",
-          "video",          "videos",
-          "tools",          "functions",
-          "history",        "split"};
+          "pixel_values",   "image",
+          "images",         "audio",
+          "audios",         "video",
+          "videos",         "tools",
+          "functions",      "history",
+          "split"};
 }
 
 bool is_marked_held_out(RowColumns& row) {

@@ -11,6 +11,9 @@ namespace troupe {
 // Refuses a row with a column, beside those that its format reads, which would change what it teaches.
 void check_marks(RowColumns& row, const RowFormat& format, bool classifies);
 
+// Refuses a row with an image, a sound or a video.
+void check_no_media(RowColumns& row, const RowFormat& format);
+
 // Every column that check_marks() and is_marked_held_out() look for.
 std::vector<std::string> marking_columns();
 

@@ -58,7 +58,7 @@ TEST_F(TheirSettings, TheChatExampleResolves) {
       "--per_device_eval_batch_size 1 --save_strategy steps --save_steps 1000000 --save_total_limit 20 "
       "--save_only_model --seed 42 --warmup_ratio 0.1";
   const Planned a(words);
-  EXPECT_EQ(a.plan["mesh"], (Json{{"data", 4}, {"sequence", 1}, {"tensor", 2}}));
+  EXPECT_EQ(a.plan["mesh"], (Json{{"data", 4}, {"sequence", 1}, {"tensor", 2}, {"expert", 1}}));
   EXPECT_EQ(a.plan["global_batch_size"], 8);
   EXPECT_EQ(a.value("zero_stage"), 2);
   EXPECT_EQ(a.value("bf16"), true);

@@ -187,6 +187,12 @@ TEST_F(ChatRows, MediaAreRefusedWhereverTheyStandAndTextPartsAreJoined) {
   EXPECT_EQ(joined, read(line_with(turn("user", "ab"))));
 }
 
+TEST_F(ChatRows, AModelWithAVisionTowerRefusesImagesInAnyRow) {
+  request.has_vision_tower = true;
+  EXPECT_TRUE(refuses_file(R"({"text": "a", "image": "a.png"})", {"'image'", "text alone"}));
+  EXPECT_TRUE(refuses_file(R"({"input_ids": [1, 2], "pixel_values": [[0.5]]})", {"'pixel_values'"}));
+}
+
 TEST_F(ChatRows, AMarkCoversBothHalvesOfATurnThatHoldsAToolsAnswer) {
   use_template(read_file(fixture("chat/inline_answers.jinja")));
   request.assistant_only_loss = true;
