@@ -40,6 +40,11 @@ struct Settings {
   bool use_rslora = false;
   std::string lora_task_type;
 
+  bool load_in_4bit = false;
+  bool load_in_8bit = false;
+  std::string bnb_4bit_quant_type = "nf4";
+  bool use_bnb_nested_quant = false;
+
   std::string chat_template;
   std::string chat_template_path;
   std::string eos_token;
@@ -88,6 +93,8 @@ struct Settings {
   std::string device_memory;
   std::optional<bool> keep_activations;
   std::optional<int64_t> head_chunk_size;
+  bool activation_offloading = false;
+  std::optional<int64_t> mlp_tile_size;
 
   std::string gpu_attention = "auto";
   std::string gpu_self_check = "auto";
@@ -101,6 +108,7 @@ struct Settings {
 
   std::optional<bool> bf16;  // A job's set-up settles it by the device.
   bool fp16 = false;
+  bool pure_bf16 = false;
   std::optional<bool> tf32;
   double loss_scale = 0;
   int64_t initial_scale_power = 16;
@@ -203,6 +211,8 @@ struct Settings {
 
   // The f32 numbers that the optimizer keeps for each weight.
   int64_t moments() const { return optim == "sgd" ? 0 : 2; }
+
+  bool has_8bit_moments() const { return optim.ends_with("_8bit"); }
 
   double initial_loss_scale() const;
   bool scales_loss_dynamically() const { return fp16 && loss_scale == 0; }

@@ -5,7 +5,7 @@
 // needed, and a kernel neither reads nor writes the rows from the last offset on.
 #pragma once
 
-#include "core/view.hpp"
+#include "kernels/packed.hpp"
 
 namespace troupe::kernel {
 
@@ -72,6 +72,7 @@ struct GroupedMatmul {
   View bias;    // [experts, n]; optional, and never with `accumulate`.
   bool accumulate = false;
   float scale = 1;
+  PackedFormat format;  // If present, the weights are packed rows, as in PackedMatmul.
 
   constexpr int64_t experts() const { return offsets.rows - 1; }
 };

@@ -14,16 +14,17 @@
 #include "kernels/dense.hpp"
 #include "kernels/experts.hpp"
 #include "kernels/loss.hpp"
+#include "kernels/packed.hpp"
 #include "kernels/score.hpp"
 #include "kernels/update.hpp"
 
 namespace troupe {
 
 using KernelCall = std::variant<
-    kernel::Matmul, kernel::ColumnSum, kernel::FlagNonFinite, kernel::Add, kernel::Copy, kernel::GatherRows,
-    kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward, kernel::RopeAngles, kernel::Rope,
-    kernel::Gate, kernel::GateBackward, kernel::LayerNorm, kernel::LayerNormBackward, kernel::Activate,
-    kernel::ActivateBackward, kernel::Blend, kernel::Attention, kernel::AttentionBackward,
+    kernel::Matmul, kernel::PackedMatmul, kernel::ColumnSum, kernel::FlagNonFinite, kernel::Add, kernel::Copy,
+    kernel::GatherRows, kernel::ScatterRows, kernel::RmsNorm, kernel::RmsNormBackward, kernel::RopeAngles,
+    kernel::Rope, kernel::Gate, kernel::GateBackward, kernel::LayerNorm, kernel::LayerNormBackward,
+    kernel::Activate, kernel::ActivateBackward, kernel::Blend, kernel::Attention, kernel::AttentionBackward,
     kernel::LogitStatistics, kernel::CrossEntropy, kernel::CountPredictions, kernel::Scale, kernel::RowDot,
     kernel::SplitRmsNorm, kernel::SplitRmsNormBackward, kernel::Route, kernel::RouteBackward,
     kernel::TallyRoutes, kernel::SortRoutes, kernel::GroupedMatmul, kernel::GroupedWeightGradient,

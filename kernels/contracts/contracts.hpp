@@ -42,6 +42,7 @@ WorkSize moving(const View& first, const Views&... others) {
 }
 
 bool works(const Matmul& call);
+bool works(const PackedMatmul& call);
 bool works(const ColumnSum& call);
 bool works(const FlagNonFinite& call);
 bool works(const Add& call);
@@ -92,6 +93,7 @@ bool works(const ValueLoss& call);
 bool works(const TallyValues& call);
 
 WorkSize size_of(const Matmul& call);
+WorkSize size_of(const PackedMatmul& call);
 WorkSize size_of(const ColumnSum& call);
 WorkSize size_of(const FlagNonFinite& call);
 WorkSize size_of(const Add& call);

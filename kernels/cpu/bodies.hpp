@@ -8,6 +8,7 @@
 namespace troupe::cpu {
 
 void run(ThreadPool& pool, const kernel::Matmul& call);
+void run(ThreadPool& pool, const kernel::PackedMatmul& call);
 void run(ThreadPool& pool, const kernel::ColumnSum& call);
 void run(ThreadPool& pool, const kernel::FlagNonFinite& call);
 void run(ThreadPool& pool, const kernel::Add& call);

@@ -16,7 +16,8 @@ struct ExpertMap {
   // transposed.
   ExpertMap(const Graph& graph, Weight matrices, Value slot_offsets)
       : weight(matrices),
-        transposed(graph[matrices].role == Parameter::Role::transposed_experts),
+        packing(graph[matrices].packing),
+        transposed(graph[matrices].is_transposed() && !packing.present()),
         offsets(slot_offsets) {}
 
   Task project(const SlotValue& input, Value output, std::optional<Weight> bias = {}) const;
@@ -25,6 +26,7 @@ struct ExpertMap {
   Task add_bias_gradient(Value output_gradient, Weight bias) const;
 
   Weight weight;
+  kernel::PackedFormat packing;
   bool transposed;
   Value offsets;
 };

@@ -20,19 +20,24 @@ kernel::Matmul for_each_map(kernel::Matmul call, View kernel::Matmul::*weight, i
 Task LinearMap::project(Value input, Value output, std::optional<Weight> bias, Result result,
                         float scale) const {
   return launch({reads(input), reads(weight), reads(bias), writes(output)},
-                [=, map = *this](const Pass&, View x, View w, View b, View y) {
+                [=, map = *this](const Pass&, View x, View w, View b, View y) -> KernelCall {
+                  if (map.packing.present())
+                    return kernel::PackedMatmul{x,    map.packing, w, true, y, b, result == Result::added_to,
+                                                scale};
                   return for_each_map({x, false, w, !map.transposed, y, b, result == Result::added_to, scale},
                                       &kernel::Matmul::b, map.maps);
                 });
 }
 
 Task LinearMap::project_back(Value output_gradient, Value input_gradient, Result result, float scale) const {
-  return launch({reads(output_gradient), reads(weight), writes(input_gradient)},
-                [=, map = *this](const Pass&, View dy, View w, View dx) {
-                  return for_each_map(
-                      {dy, false, w, map.transposed, dx, {}, result == Result::added_to, scale},
-                      &kernel::Matmul::b, map.maps);
-                });
+  return launch(
+      {reads(output_gradient), reads(weight), writes(input_gradient)},
+      [=, map = *this](const Pass&, View dy, View w, View dx) -> KernelCall {
+        if (map.packing.present())
+          return kernel::PackedMatmul{dy, map.packing, w, false, dx, {}, result == Result::added_to, scale};
+        return for_each_map({dy, false, w, map.transposed, dx, {}, result == Result::added_to, scale},
+                            &kernel::Matmul::b, map.maps);
+      });
 }
 
 Task LinearMap::add_weight_gradient(Value output_gradient, Value input) const {

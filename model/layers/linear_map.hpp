@@ -8,7 +8,8 @@ namespace troupe {
 struct LinearMap {
   LinearMap(const Graph& graph, Weight matrix, int64_t map_count = 1)
       : weight(matrix),
-        transposed(graph[matrix].role == Parameter::Role::transposed_linear),
+        packing(graph[matrix].packing),
+        transposed(graph[matrix].is_transposed()),
         maps(map_count) {}
 
   // A scale other than 1 cannot be combined with a bias or with Result::added_to.
@@ -19,6 +20,7 @@ struct LinearMap {
   Task add_weight_gradient(Value output_gradient, Value input) const;
 
   Weight weight;
+  kernel::PackedFormat packing;
   bool transposed;
   // The weight's rows may be several maps of one shape. Each then has its own run of every value's columns.
   int64_t maps;

@@ -32,8 +32,16 @@ Weight Graph::parameter(Parameter parameter) {
   parameter.rows = size / parameter.cols;
   if (parameter.role == Parameter::Role::vocabulary)
     parameter.rows = round_up(parameter.rows, feature_grain(parameter.rows));
+  if (packs(parameter)) parameter.pack(quantisation_.codes, quantisation_.nested);
   tape_.parameters.all.push_back(std::move(parameter));
   return {static_cast<int>(tape_.parameters.all.size()) - 1};
+}
+
+// A classifier's head stays as it is.
+bool Graph::packs(const Parameter& parameter) const {
+  return quantisation_.codes != kernel::Codes::none && parameter.kind.frozen() && !parameter.optional &&
+         (parameter.is_linear() || parameter.is_experts()) &&
+         quantisation_.packs(parameter.pieces[0].tensor.name, parameter.is_experts());
 }
 
 Value Graph::value(Extent rows, int64_t cols, Placement placement, std::optional<DType> dtype) {

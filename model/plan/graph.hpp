@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "model/plan/adapter.hpp"
+#include "model/plan/quantisation.hpp"
 #include "model/plan/tape.hpp"
 
 namespace troupe {
@@ -29,7 +30,10 @@ struct RecordingOptions {
   bool keeps_activations = false;  // Even those that are cheap to compute again. Checkpointing overrides it.
   std::optional<int64_t> head_chunk_size;  // The targets whose logits exist at one time.
   Axis expert;
-  int64_t ranks = 1;                     // In the world.
+  int64_t ranks = 1;       // In the world.
+  bool pure_bf16 = false;  // Trained weights have no masters, and their gradients and moments are bf16.
+  bool offloads_activations = false;     // Checkpointed blocks' inputs wait in host memory.
+  std::optional<int64_t> mlp_tile_size;  // The tokens whose MLP activations exist at one time.
   std::optional<double> balance_weight;  // Of the experts' load-balancing loss, if not the model's own.
 };
 
@@ -48,6 +52,7 @@ class Graph {
 
   // Before the first parameter. The adapter must outlive the graph.
   void adapt(const Adapter& adapter) { adapter_ = &adapter; }
+  void quantise(Quantisation quantisation) { quantisation_ = std::move(quantisation); }
   const Adapter* adapter() const { return adapter_; }
   bool freezes(const std::string& module) const {
     return adapter_ != nullptr && !adapter_->saved.contains(module);
@@ -143,9 +148,11 @@ class Graph {
   void unshare(Gradient& state);
   void zero_gaps(Gradient& state, Range cols);
   void drop_needless_derivatives();
+  bool packs(const Parameter& parameter) const;
 
   RecordingOptions options_;
   const Adapter* adapter_ = nullptr;
+  Quantisation quantisation_;
   Tape tape_;
   uint32_t noise_sites_ = 0;
   int units_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -11,6 +12,21 @@ int64_t Parameter::size() const {
   int64_t elements = 0;
   for (const Piece& piece : pieces) elements += piece.box.size();
   return elements;
+}
+
+void Parameter::pack(kernel::Codes codes, bool nested) {
+  int64_t group = codes == kernel::Codes::mxfp4 ? 32 : kernel::PackedFormat::block;
+  Range inputs;
+  for (const auto& [tensor, box] : pieces) {
+    inputs = is_transposed() ? box.rows : box.cols;
+    group = std::gcd(std::gcd(group, tensor.shape.end()[is_transposed() ? -2 : -1]),
+                     std::gcd(inputs.begin, inputs.end));
+  }
+  packing = {codes, nested, static_cast<int32_t>(inputs.size()),
+             static_cast<int32_t>(codes == kernel::Codes::int8 ? inputs.size() : group)};
+  kind.storage = DType::u8;
+  rows = size() / inputs.size();
+  cols = packing.row_bytes();
 }
 
 void Parameters::lay_out() {

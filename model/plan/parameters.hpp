@@ -9,6 +9,7 @@
 #include "core/buffer.hpp"
 #include "core/partition.hpp"
 #include "io/weights/tensor_files.hpp"
+#include "kernels/packed.hpp"
 
 namespace troupe {
 
@@ -71,6 +72,9 @@ struct Parameter {
   std::string copy_of;    // The tensor that it starts as if the files lack its own.
 
   UnitKind kind;
+  // If present, the storage is u8, with a packed row for each output of each piece, even of a transposed one.
+  // `cols` are then a row's bytes.
+  kernel::PackedFormat packing;
   int64_t rows = 0;
   int64_t cols = 0;
   int unit = 0;
@@ -79,9 +83,13 @@ struct Parameter {
   int64_t size() const;  // Of the pieces.
   bool is_linear() const { return role == Role::linear || role == Role::transposed_linear; }
   bool is_factor() const { return role == Role::lora_a || role == Role::lora_b; }
+  bool is_transposed() const { return role == Role::transposed_linear || role == Role::transposed_experts; }
   bool is_experts() const { return role == Role::experts || role == Role::transposed_experts; }
   bool is_decayed() const { return role != Role::bias && role != Role::norm && role != Role::constant; }
   bool is_matrix() const { return is_decayed() && role != Role::vector; }
+
+  // Sets `packing`, the storage and the shape.
+  void pack(kernel::Codes codes, bool nested);
 
   View view_in(View unit_memory) const {
     return unit_memory.elements({offset, offset + rows * cols}).reshaped(rows, cols);

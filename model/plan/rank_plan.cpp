@@ -85,6 +85,9 @@ RecordingOptions recording_options_of(Purpose purpose, const Settings& settings,
           .head_chunk_size = settings.head_chunk_size,
           .expert = mesh.axis(GroupKind::expert, rank),
           .ranks = mesh.ranks(),
+          .pure_bf16 = settings.pure_bf16,
+          .offloads_activations = settings.activation_offloading,
+          .mlp_tile_size = settings.mlp_tile_size,
           .balance_weight = settings.router_aux_loss_coef};
 }
 

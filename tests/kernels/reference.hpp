@@ -15,6 +15,7 @@ int64_t checked_index_at(const View& view, int64_t row, const kernel::IndexCheck
 double dropout_factor(const kernel::Noise& noise, int64_t row, int64_t head, int64_t coordinate);
 
 void run(const kernel::Matmul& call);
+void run(const kernel::PackedMatmul& call);
 void run(const kernel::ColumnSum& call);
 void run(const kernel::FlagNonFinite& call);
 void run(const kernel::Add& call);
