@@ -13,7 +13,7 @@
 #   make bench-parts    profiles a step, and measures overlap, tokenising and the host's work for a GPU
 #   make bench-long     measures the memory of long rows and long runs, and the stall of a save
 #   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it
-#   make check-real     compares real models, tokenizers and chat templates with transformers
+#   make check-real     compares real models, tokenizers and chat templates with transformers, and codes with bitsandbytes
 #   make check-trackers reports to a real MLflow server on loopback, and to the real wandb offline
 #   make gpu-check      packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
 #   make planted-faults shows that the tests catch faults that are planted in the GPU's attention
@@ -107,6 +107,7 @@ check-real: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/real/token_ids.py --troupe build/troupe $(if $(DATA),--data $(DATA))
 	$(BENCH_PYTHON) tests/real/chats.py --troupe build/troupe
 	$(BENCH_PYTHON) tests/real/models.py --troupe build/troupe $(if $(DATA),--data $(DATA))
+	$(BENCH_PYTHON) tests/real/quantised.py --troupe build/troupe
 	$(BENCH_PYTHON) tests/real/tensorboard_events.py --troupe build/troupe
 	$(if $(RECIPES),$(BENCH_PYTHON) tests/real/recipes.py --troupe build/troupe $(RECIPES))
 

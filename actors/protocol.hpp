@@ -40,6 +40,9 @@ struct Round : Command {
   // micro-batch but the first, which counts its own, starts the round with a pass by this plan.
   int64_t counting_passes = 0;
   const Plan* counting = nullptr;
+  // If set, the first pass has this plan in place of any of those, and takes back an offloaded update's
+  // units.
+  const Plan* first = nullptr;
   bool starts_gradient = false;  // No pass has added to the gradient since the last update.
   Ticket first_ticket = 0;
   Ticket first_hook_ticket = 0;
@@ -48,8 +51,11 @@ struct Round : Command {
   double learning_rate = 0;
   double rate_after_skip = 0;
 
-  const Plan& plan_of(int64_t pass) const {
+  const Plan& usual_plan_of(int64_t pass) const {
     return *(pass < counting_passes ? counting : pass + 1 < passes() ? earlier : last);
+  }
+  const Plan& plan_of(int64_t pass) const {
+    return pass == 0 && first != nullptr ? *first : usual_plan_of(pass);
   }
   int64_t passes() const { return counting_passes + micro_batches; }
 
@@ -57,7 +63,8 @@ struct Round : Command {
   Ticket first_ticket_of(int64_t pass) const {
     const int64_t counted = std::min(pass, counting_passes);
     return first_ticket + (counted > 0 ? counted * counting->tickets : 0) +
-           (pass - counted) * earlier->tickets;
+           (pass - counted) * earlier->tickets +
+           (pass > 0 ? plan_of(0).tickets - usual_plan_of(0).tickets : 0);
   }
 };
 
@@ -138,6 +145,7 @@ struct Settled {};
 // Hook runner -> optimizer -> hook runner
 struct EmptySnapshot {
   std::vector<UnitSlice> slices;
+  View staging;  // If gradients are bf16 and in host memory: room on the device for any one slice of them.
 };
 
 struct Snapshot {

@@ -44,8 +44,11 @@ void note_idle_settings(SettingsLayer& layer, const Settings& settings) {
     return std::ranges::count(settings.report_to, target) > 0;
   };
   idle_unless(settings.trains_adapter(),
-              "lora_r lora_alpha lora_dropout lora_target_modules lora_modules_to_save use_rslora",
+              "lora_r lora_alpha lora_dropout lora_target_modules lora_target_parameters "
+              "lora_modules_to_save use_rslora",
               "without use_peft");
+  idle_unless(settings.load_in_4bit, "bnb_4bit_quant_type use_bnb_nested_quant", "without load_in_4bit");
+  idle_unless(settings.gradient_checkpointing, "activation_offloading", "without gradient_checkpointing");
   idle_unless(
       settings.fp16,
       "loss_scale initial_scale_power loss_scale_window hysteresis consecutive_hysteresis min_loss_scale",
@@ -66,6 +69,13 @@ void note_idle_settings(SettingsLayer& layer, const Settings& settings) {
   idle_unless(!settings.report_to.empty(), "run_name", "without report_to");
   idle_unless(reports_to("wandb"), "wandb_project wandb_entity wandb_run_group", "without report_to wandb");
   idle_unless(settings.push_to_hub, "hub_model_id hub_revision hub_private_repo", "without push_to_hub");
+}
+
+void add_implied_switches(SettingsLayer& layer) {
+  for (const auto& [name, implied] :
+       {std::pair{"pure_bf16", "bf16"}, {"activation_offloading", "gradient_checkpointing"}}) {
+    if (layer.is_on(name)) layer.values.emplace(implied, written_as(name, *layer.find(name)));
+  }
 }
 
 // A job file's revision is one of its own model's.
@@ -113,6 +123,7 @@ GivenSettings expand_settings(const GivenSettings& given, const ConfigLocator& l
   layer.refusals.attempt([&] { settle_data(layer, flags, job_file); });
   drop_replaced_revision(layer, flags, job_file);
   layer.lay_over({.values = layer.fallbacks});
+  add_implied_switches(layer);
   // Values are otherwise checked only by parse_settings, which a refused job never reaches.
   if (Settings unused; !layer.refusals.empty()) read_values(layer.values, unused, layer.refusals);
   layer.refusals.throw_if_any();

@@ -66,6 +66,23 @@ void check_best_model(const Settings& settings) {
   }
 }
 
+void check_types(const Settings& settings, const GivenSettings& given) {
+  if (settings.pure_bf16 && settings.dtype() != DType::bf16) {
+    throw InputError("pure_bf16 (from {}) computes in bf16, but bf16 is false (from {}); drop one of them",
+                     given.at("pure_bf16").origin, given.at("bf16").origin);
+  }
+  if (settings.bf16 == true && settings.fp16) {
+    const char* name = settings.pure_bf16 ? "pure_bf16" : "bf16";
+    throw InputError(
+        "{} (from {}) and fp16 (from {}) are both set; keep one, and prefer bf16 where the device has it",
+        name, given.at(name).origin, given.at("fp16").origin);
+  }
+  if (settings.load_in_4bit && settings.load_in_8bit) {
+    throw InputError("load_in_4bit (from {}) and load_in_8bit (from {}) are both set; keep one",
+                     given.at("load_in_4bit").origin, given.at("load_in_8bit").origin);
+  }
+}
+
 }  // namespace
 
 bool Settings::has_held_out_rows() const { return eval_split > 0 || !held_out_sets(*this).empty(); }
@@ -90,11 +107,8 @@ Settings parse_settings(const GivenSettings& given) {
   settings.starts_over = resume == "false" || resume == "False";
   if (settings.starts_over || resume == "None") resume.clear();
   if (!settings.device_memory.empty()) parse_bytes("device_memory", settings.device_memory);
-  if (settings.bf16 == true && settings.fp16) {
-    throw InputError(
-        "bf16 (from {}) and fp16 (from {}) are both set; keep one, and prefer bf16 where the device has it",
-        plain.at("bf16").origin, plain.at("fp16").origin);
-  }
+  settings.activation_offloading = settings.activation_offloading && settings.gradient_checkpointing;
+  check_types(settings, plain);
   if (!settings.chat_template.empty() && !settings.chat_template_path.empty()) {
     throw InputError(
         "chat_template (from {}) and chat_template_path (from {}) both give a template; keep one",

@@ -36,6 +36,7 @@ struct Settings {
   double lora_alpha = 32;
   double lora_dropout = 0.05;
   std::vector<std::string> lora_target_modules;
+  std::vector<std::string> lora_target_parameters;
   std::vector<std::string> lora_modules_to_save;
   bool use_rslora = false;
   std::string lora_task_type;

@@ -42,6 +42,11 @@ const GivenValue* SettingsLayer::find(const std::string& name) const {
   return entry == values.end() ? nullptr : &entry->second;
 }
 
+bool SettingsLayer::is_on(const std::string& name) const {
+  const GivenValue* value = find(name);
+  return value != nullptr && parse_truth(value->text) == true;
+}
+
 void SettingsLayer::set(const std::string& name, const GivenValue& value) {
   agree(*this, name, value, "drop one");
 }
@@ -68,8 +73,11 @@ void SettingsLayer::say(NoteKind kind, const std::string& sentence) {
 void SettingsLayer::lay_over(SettingsLayer lower) {
   // The two switches are one choice.
   for (const auto& [chosen, other] : {std::pair{"bf16", "fp16"}, {"fp16", "bf16"}}) {
-    if (const GivenValue* value = find(chosen); value != nullptr && parse_truth(value->text) == true)
-      lower.values.erase(other);
+    if (is_on(chosen)) lower.values.erase(other);
+  }
+  if (is_on("pure_bf16")) {
+    lower.values.erase("bf16");
+    lower.values.erase("fp16");
   }
   if (find("chat_template") != nullptr) lower.values.erase("chat_template_path");
   if (find("chat_template_path") != nullptr) lower.values.erase("chat_template");

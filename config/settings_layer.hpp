@@ -23,6 +23,7 @@ struct SettingsLayer {
   Refusals refusals;  // expand_settings throws them once every source is read.
 
   const GivenValue* find(const std::string& name) const;
+  bool is_on(const std::string& name) const;  // Whether the switch is given as true.
 
   // Throws InputError if the setting has another value already.
   void set(const std::string& name, const GivenValue& value);

@@ -21,7 +21,8 @@ int64_t GpuChoices::cudnn_memory_limit(const kernel::Attention& call) const {
          (attention == AttentionPath::cudnn ? std::max(1024 * mebibyte, 32 * elements) : 0);
 }
 
-// The scratch's largest user is flash attention, with 64 MiB. The buffers that it outgrew come to less.
+// The scratch's largest users are flash attention and decoded weights, with 64 MiB. The buffers that it
+// outgrew come to less.
 int64_t GpuChoices::fixed_memory() const { return matmul_workspace + 128 * mebibyte; }
 
 }  // namespace troupe

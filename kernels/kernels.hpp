@@ -13,6 +13,7 @@
 #include "kernels/delta.hpp"
 #include "kernels/dense.hpp"
 #include "kernels/experts.hpp"
+#include "kernels/lean_update.hpp"
 #include "kernels/loss.hpp"
 #include "kernels/packed.hpp"
 #include "kernels/score.hpp"
@@ -31,7 +32,8 @@ using KernelCall = std::variant<
     kernel::GroupedColumnSum, kernel::ExpertGate, kernel::ExpertGateBackward, kernel::SumSlots,
     kernel::CausalConvolution, kernel::CausalConvolutionBackward, kernel::DeltaRule,
     kernel::DeltaRuleBackward, kernel::PoolRows, kernel::PoolRowsBackward, kernel::ValueLoss,
-    kernel::TallyValues, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::Sgd>;
+    kernel::TallyValues, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::Sgd,
+    kernel::RoundedAdd, kernel::LeanUpdate>;
 
 inline const char* name_of(const KernelCall& call) {
   return std::visit([](const auto& arguments) { return arguments.name; }, call);

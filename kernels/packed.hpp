@@ -20,9 +20,9 @@ enum class Codes : uint8_t { none, nf4, fp4, mxfp4, int8 };
 // one of three forms. Both parts are padded to 4 bytes.
 //   plain   an f32 for each group
 //   mxfp4   a byte e for each group, which stands for 2^(e - 127)
-//   nested  an f32 offset, an i32 phase, spans() f32 scales, and a byte c for each group. Group g has the
-//   scale
-//           dynamic[c] · scales[(phase + g · group) / nested_span] + offset, with the product rounded first
+//   nested  an f32 offset, an i32 phase below nested_span, spans() f32 scales, and a byte c for each group.
+//           Group g has the scale dynamic[c] · scales[(phase + g · group) / nested_span] + offset, with the
+//           product rounded first
 struct PackedFormat {
   static constexpr int64_t block = 64;                 // The weights of nf4 or fp4 that share a scale.
   static constexpr int64_t nested_span = 256 * block;  // Those whose scales share one, in the nested form.

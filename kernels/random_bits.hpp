@@ -1,4 +1,5 @@
-// The hash behind dropout. Every back end draws from this one definition, so their masks are identical.
+// The hash behind dropout and stochastic rounding. Every back end draws from this one definition, so their
+// choices are identical.
 #pragma once
 
 #include <cstdint>
@@ -44,5 +45,18 @@ struct Dropout {
   uint32_t threshold;
   float boost;  // The scale of the elements that are kept.
 };
+
+// One random word rounds a value and both of its moments. Each of these is uniform in [0, 2^16).
+struct RoundingNoise {
+  static constexpr uint32_t value(uint32_t word) { return word & 0xffff; }
+  static constexpr uint32_t first_moment(uint32_t word) { return word >> 16; }
+  static constexpr uint32_t second_moment(uint32_t word) { return word * RandomBits::step >> 16; }
+};
+
+// From an f32's bits to those of one of the two nearest bf16s, whose mean over all noise is that f32.
+constexpr uint32_t rounded_to_bf16(uint32_t bits, uint32_t noise) {
+  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  return is_nan ? 0x7fc0 : (bits + noise) >> 16;
+}
 
 }  // namespace troupe::kernel

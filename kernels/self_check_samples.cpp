@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/random.hpp"
 #include "kernels/delta_chunks.hpp"
+#include "kernels/packed_sample.hpp"
 
 namespace troupe {
 namespace {
@@ -138,6 +139,33 @@ class Samples {
                              by_expert()});
     }
     add(SumSlots{by_slot(width), places, hidden()});
+    add_packed(offsets, owners);
+  }
+
+  // The matmuls after decoding have trials of their own, so these have too few rows for cuBLASLt, and widths
+  // that tensor cores do not take.
+  void add_packed(const View& offsets, const View& owners) {
+    constexpr int64_t features = 11;
+    const int64_t experts = offsets.rows - 1;
+    const View few_offsets = View::matrix(object(std::array<int32_t, 3>{0, 1, 3}), DType::i32, 3, 1);
+    for (const PackedFormat& format :
+         {PackedFormat{Codes::nf4, true, width, 8}, PackedFormat{Codes::fp4, false, width, 4},
+          PackedFormat{Codes::mxfp4, false, width, 8}, PackedFormat{Codes::int8, false, width, width}}) {
+      const View weights = take_packed(format, experts * features);
+      add(PackedMatmul{random(3, width), format, weights, true, random(3, weights.rows),
+                       random(1, weights.rows)});
+      add(GroupedMatmul{.offsets = few_offsets,
+                        .input = {random(4, width)},
+                        .weights = weights.row_range({0, 2 * features}),
+                        .transposed = true,
+                        .output = random(4, features),
+                        .format = format});
+      add(GroupedMatmul{.offsets = offsets,
+                        .input = {random(tokens, features), owners},
+                        .weights = weights,
+                        .output = random(owners.rows, width),
+                        .format = format});
+    }
   }
 
   void add_delta_net() {
@@ -174,6 +202,9 @@ class Samples {
     };
     add(Sgd{target()});
     add(AdamW{target(), floats(1, size), positive(1, size), 0.9, 0.99, 1e-3});
+    const Segments whole{object(Segment{.elements = {0, size}, .tensor = 7}), 1};
+    add(RoundedAdd{whole, 5, floats(1, size), random(1, size, DType::bf16)}, DType::bf16);
+    add(LeanUpdate{target(), whole, 5, {floats(1, size)}, {positive(1, size)}, 0.9, 0.99, 1e-3});
   }
 
   void add_attention(DType dtype, int64_t head_size, AttentionPattern pattern) {
@@ -225,6 +256,13 @@ class Samples {
     }
     operands_.push_back(image);
     return View::matrix(in_memory, dtype, rows, cols);
+  }
+
+  View take_packed(const PackedFormat& format, int64_t rows) {
+    const RandomKey key(used_);
+    const auto [in_image, in_memory] = take(rows * format.row_bytes());
+    draw_packed_rows(format, View::matrix(in_image, DType::u8, rows, format.row_bytes()), key);
+    return View::matrix(in_memory, DType::u8, rows, format.row_bytes());
   }
 
   View random(int64_t rows, int64_t cols, std::optional<DType> dtype = {}) {

@@ -8,7 +8,7 @@ namespace troupe::kernel {
 // sum += the sum of input's squares, and so does total.
 struct SumOfSquares {
   static constexpr const char* name = "sum of squares";
-  View input;  // One row of f32.
+  View input;  // One row of f32 or bf16.
   View sum;    // One f64.
   View total;  // One f64; optional.
 };

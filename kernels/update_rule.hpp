@@ -1,15 +1,11 @@
-// What PrepareUpdate decides. Every back end runs this one copy, on the host or on one device thread.
+// What PrepareUpdate decides, and the factors that updates take from that. Every back end runs this one copy,
+// on the host or on a device.
 #pragma once
 
 #include <cmath>
 
+#include "kernels/host_device.hpp"
 #include "kernels/update.hpp"
-
-#ifdef __CUDACC__
-#define TROUPE_HOST_DEVICE __host__ __device__
-#else
-#define TROUPE_HOST_DEVICE
-#endif
 
 namespace troupe::kernel {
 
@@ -54,5 +50,44 @@ TROUPE_HOST_DEVICE inline void advance(const PrepareUpdate& call) {
     note_overflow(call.scaler, state);
   }
 }
+
+// These factors are worked out in f64, and rounded once.
+struct StepFactors {
+  TROUPE_HOST_DEVICE StepFactors(const UpdateState& state, double decay)
+      : gradient_scale(static_cast<float>(state.gradient_scale)),
+        learning_rate(static_cast<float>(state.learning_rate)),
+        weight_decay(static_cast<float>(decay)),
+        kept(static_cast<float>(1 - state.learning_rate * decay)) {}
+
+  float gradient_scale;
+  float learning_rate;
+  float weight_decay;
+  float kept;  // The share of a weight that its decay leaves.
+};
+
+struct AdamFactors {
+  TROUPE_HOST_DEVICE AdamFactors(const UpdateState& state, double first_beta, double second_beta,
+                                 double floor)
+      : first_share(static_cast<float>(1 - first_beta)),
+        beta2(static_cast<float>(second_beta)),
+        second_share(static_cast<float>(1 - second_beta)),
+        root_correction(static_cast<float>(1 / std::sqrt(state.second_correction))),
+        epsilon(static_cast<float>(floor)),
+        step_size(static_cast<float>(state.learning_rate / state.first_correction)) {}
+
+  // Advances one weight's moments. The weight is to fall by step_size times the result.
+  TROUPE_HOST_DEVICE float advance(float gradient, float& first, float& second) const {
+    first = fmaf(gradient - first, first_share, first);
+    second = fmaf(gradient * second_share, gradient, second * beta2);
+    return first / fmaf(sqrtf(second), root_correction, epsilon);
+  }
+
+  float first_share;
+  float beta2;
+  float second_share;
+  float root_correction;
+  float epsilon;
+  float step_size;
+};
 
 }  // namespace troupe::kernel

@@ -24,6 +24,7 @@ Program generation_program(const ModelConfig& config, const std::filesystem::pat
                            int64_t context) {
   const RecordingOptions options{.purpose = Purpose::generation,
                                  .capacity = {std::min(context, most_tokens_at_once), 1, 1},
+                                 .rule = UpdateRule::frozen,
                                  .context = context};
   if (row_needs_of(config).classes > 0)
     config.refuse("model_type", "troupe runs such a model as a classifier, which cannot continue a text");
@@ -75,9 +76,10 @@ std::vector<int32_t> stop_ids(const std::filesystem::path& folder, const Tokeniz
   return stops;
 }
 
-Generator::Generator(const WeightSources& sources, int64_t context, Device& device, Kernels& kernels)
+Generator::Generator(const WeightSources& sources, int64_t context, Device& device, Kernels& kernels,
+                     const QuantisationFlags& quantisation)
     : context_(context),
-      config_(config_of(sources)),
+      config_(with_base_quantisation(config_of(sources), sources, quantisation)),
       program_(generation_program(config_, sources.adapter, context)),
       layout_(program_.tape.capacity),
       arena_(device.allocate(Memory::device, DType::u8, program_.arena.passing, "activations")),
@@ -92,10 +94,9 @@ Generator::Generator(const WeightSources& sources, int64_t context, Device& devi
       {.vocabulary = vocabulary_size_of(config_) != vocabulary_size_of(config_of({sources.model}))});
   WeightTransfer transfer(parameters, device, *stream_);
   for (int unit = 0; unit < std::ssize(parameters.units); ++unit) {
+    const Unit& own = parameters.units[unit];
     const View memory =
-        units_
-            .emplace_back(device.allocate(Memory::device, DType::f32, parameters.units[unit].size, "weights"))
-            .view();
+        units_.emplace_back(device.allocate(Memory::device, own.kind.storage, own.size, "weights")).view();
     transfer.load(weights, {unit, {0, memory.size()}, memory});
     executor_.set_unit(Lent::weights, unit, memory);
   }

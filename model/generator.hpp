@@ -7,7 +7,7 @@
 #include "core/random.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "model/plan/executor.hpp"
-#include "model/weights/starting_weights.hpp"
+#include "model/weights/base_quantisation.hpp"
 
 namespace troupe {
 
@@ -33,7 +33,8 @@ struct Completion {
 class Generator {
  public:
   // `context` bounds a sequence's length. Throws InputError if the model is not supported.
-  Generator(const WeightSources& sources, int64_t context, Device& device, Kernels& kernels);
+  Generator(const WeightSources& sources, int64_t context, Device& device, Kernels& kernels,
+            const QuantisationFlags& quantisation = {});
 
   // Returns the new ids, without the stop id. Throws InputError for an id out of range.
   std::vector<int32_t> complete(std::span<const int32_t> prompt, const Completion& completion);

@@ -3,7 +3,7 @@
 namespace troupe {
 
 Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device, Kernels& kernels,
-                 Stream& stream, const Directory& directory)
+                 Stream& stream, Stream* transfers, const Directory& directory)
     : loss_scale_(loss_scale),
       tally_count_(plan.training.tape.tally_totals().size()),
       stream_(stream),
@@ -12,7 +12,7 @@ Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device,
                              "activations; `troupe plan` proposes layouts that fit")),
       tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * tally_bytes(), "the loss")),
       scores_(plan.evaluation.tape.logits),
-      training_(plan.training, arena_.view(), device, kernels, stream),
+      training_(plan.training, arena_.view(), device, kernels, stream, transfers),
       evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
       lane_(&Plan::compute) {
   if (plan.counting) counting_.emplace(*plan.counting, arena_.view(), device, kernels, stream);

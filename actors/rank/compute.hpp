@@ -1,5 +1,5 @@
-// Owns the compute stream and the activations. It enqueues the model's tasks as their batch, weights and
-// gradient memory arrive, and knows nothing of ZeRO.
+// Owns the compute stream, the activations and the stream that offloads them. It enqueues the model's tasks
+// as their batch, weights and gradient memory arrive, and knows nothing of ZeRO.
 #pragma once
 
 #include <map>
@@ -13,13 +13,16 @@ namespace troupe {
 class Compute {
  public:
   // `loss_scale` is in device memory. The optimizer changes it only while it holds the weights.
+  // `transfers` may be null unless the plan offloads activations.
   Compute(const RankPlan& plan, const double* loss_scale, Device& device, Kernels& kernels, Stream& stream,
-          const Directory& directory);
+          Stream* transfers, const Directory& directory);
 
   int64_t activation_bytes() const {
     return arena_.view().bytes() + training_.lasting_bytes() + evaluation_.lasting_bytes() +
            (counting_ ? counting_->lasting_bytes() : 0);
   }
+
+  int64_t offloaded_bytes() const { return training_.host_bytes(); }
 
   void on(const message::Round& round);
   void on(message::BatchReady batch);

@@ -42,7 +42,14 @@ HookRunner::HookRunner(std::vector<Hook*> hooks, double loss_scale, const RankPl
                        Device& device, Stream& stream, const Directory& directory)
     : hooks_(std::move(hooks)), stream_(stream), directory_(directory), loss_scale_(loss_scale) {
   int64_t size = 0;
-  for (const Unit& unit : plan.trained_units()) size += plan.sharding.parts(unit).largest();
+  int64_t staged = 0;
+  for (const Unit& unit : plan.trained_units()) {
+    size += plan.sharding.parts(unit).largest();
+    if (unit.kind.pure && plan.sharding.offloads_state())
+      staged = std::max(staged, plan.sharding.shard(unit).size());
+  }
+  if (staged > 0)
+    staging_ = device.allocate(Memory::device, DType::bf16, staged, "the gradient that hooks see");
   gradient_ = device.allocate(Memory::device, DType::f32, size, "the gradient that hooks see");
   int64_t start = 0;
   for (const Unit& unit : plan.trained_units()) {
@@ -66,7 +73,9 @@ void HookRunner::add(const HookCall& call, Axis world) {
   calls_.push_back({group, call.call});
 }
 
-void HookRunner::on(message::Start /*start*/) { directory_.optimizer.send(message::EmptySnapshot{slices_}); }
+void HookRunner::on(message::Start /*start*/) {
+  directory_.optimizer.send(message::EmptySnapshot{slices_, staging_.view()});
+}
 
 void HookRunner::on(const message::Snapshot& snapshot) {
   stream_.wait_all(snapshot.fences);
@@ -99,7 +108,7 @@ void HookRunner::advance() {
                           done.update.skip != 0};
       for (Hook* hook : hooks_) hook->after_step(step);
       stream_.synchronize();
-      directory_.optimizer.send(message::EmptySnapshot{slices_});
+      directory_.optimizer.send(message::EmptySnapshot{slices_, staging_.view()});
     }
     directory_.trainer.send(done);
   }

@@ -35,6 +35,7 @@ class HookRunner {
   Stream& stream_;
   const Directory& directory_;
   Buffer gradient_;
+  Buffer staging_;  // See message::EmptySnapshot.
   std::vector<UnitSlice> slices_;
   std::vector<GroupSpec> groups_;
   std::vector<Call> calls_;

@@ -19,7 +19,7 @@ Optimizer::Optimizer(const Settings& settings, const RankPlan& plan,
       decider_(decider),
       updater_(updater),
       directory_(directory),
-      state_(settings, shares, updater.device),
+      state_(settings, plan.units(), shares, updater.device, updater.stream),
       totals_buffer_(decider.device.allocate(Memory::device, DType::u8, StepTotalsBuffer::bytes_for(tape_),
                                              "the update's state")),
       host_totals_(decider.device.allocate(Memory::host, DType::u8,
@@ -31,6 +31,11 @@ Optimizer::Optimizer(const Settings& settings, const RankPlan& plan,
     updater.kernels.prepare(updater.stream, state_.update_call(unit, updater_totals().update()));
   }
   decider.kernels.prepare(decider.stream, prepare_call({}));
+  if (settings.pure_bf16) {
+    void* aligned = totals_buffer_.view().data;
+    decider.kernels.prepare(decider.stream, kernel::Copy{View::vector(aligned, DType::bf16, Unit::grain),
+                                                         View::vector(aligned, DType::f32, Unit::grain)});
+  }
 
   *host_totals(0).update() = {.updates = history.updates,
                               .loss_scale = history.loss_scale,
@@ -143,8 +148,7 @@ bool Optimizer::run(optimizer_lane::Prepare /*prepare*/) {
   if (directory_.hook_runner) {
     const std::optional<message::EmptySnapshot> snapshot = take(snapshots_);
     if (!snapshot) return false;
-    for (const UnitSlice& slice : snapshot->slices)
-      decider_.stream.copy(state_.gradient(slice.unit).part(slice.elements).memory, slice.memory);
+    for (const UnitSlice& slice : snapshot->slices) copy_gradient(slice, snapshot->staging);
     directory_.hook_runner.send(message::Snapshot{round.first_hook_ticket, {decider_.stream.record()}});
   }
   decider_.kernels.launch(decider_.stream, prepare_call(round));
@@ -187,6 +191,17 @@ bool Optimizer::settle(Stream& stream) {
   if (!std::exchange(settled_, false)) return false;
   requested_ = false;
   return true;
+}
+
+void Optimizer::copy_gradient(const UnitSlice& to, View staging) {
+  View from = state_.gradient(to.unit).part(to.elements).memory;
+  if (from.dtype == to.memory.dtype) return decider_.stream.copy(from, to.memory);
+  if (staging.present()) {
+    const View staged = staging.elements({0, from.size()});
+    decider_.stream.copy(from, staged);
+    from = staged;
+  }
+  decider_.kernels.launch(decider_.stream, kernel::Copy{from, to.memory});
 }
 
 KernelCall Optimizer::prepare_call(const message::Round& round) const {

@@ -52,6 +52,7 @@ class Optimizer {
   template <class Recipient, class Message>
   void send_after_updates(const Recipient& recipient, Message message);
 
+  void copy_gradient(const UnitSlice& to, View staging);
   KernelCall prepare_call(const message::Round& round) const;
   StepTotalsBuffer totals_buffer() const { return {tape_, totals_buffer_.view(), 0}; }
   StepTotalsBuffer host_totals(int64_t place) const { return {tape_, host_totals_.view(), place}; }

@@ -84,6 +84,7 @@ class Rank::Parts {
     MemoryUse use = shard_owner_->memory().use();
     (settings_.offloads_state() ? use.offloaded : use.optimizer) += optimizer_->state().bytes();
     use.activations = compute_->activation_bytes();
+    use.offloaded += compute_->offloaded_bytes();
     return use;
   }
 
@@ -201,9 +202,9 @@ class Rank::Parts {
           "--use_cpu",
           assignment.gpu.value_or(0), *defect);
     }
-    for (const Program* program : plan_.programs()) {
-      for (const KernelCall& call : largest_calls(program->tape)) backend.kernels.prepare(stream, call);
-    }
+    for (const Program* program : plan_.programs())
+      for_each_largest_call(program->tape,
+                            [&](const KernelCall& call) { backend.kernels.prepare(stream, call); });
     slow_calls_in_set_up_ = kernels_.slow_calls();
   }
 
@@ -232,7 +233,9 @@ class Rank::Parts {
                                                        new_stream(backend.host, "host optimizer")}
                                 : decider,
                        directory_);
-    compute_.emplace(plan_, optimizer_->loss_scale(), device, backend.kernels, compute_stream, directory_);
+    compute_.emplace(plan_, optimizer_->loss_scale(), device, backend.kernels, compute_stream,
+                     plan_.training.arena.host > 0 ? &new_stream(device, "activation offload") : nullptr,
+                     directory_);
     checkpointer_.emplace(plan_.training.tape.parameters, assignment, schedule_.steps(),
                           axis(GroupKind::world), backend.rendezvous, device,
                           new_stream(device, "checkpointer"), directory_);
@@ -241,10 +244,10 @@ class Rank::Parts {
     std::optional<StartingWeights> start;
     checkpointer_->load(states, [&]() -> StartingWeights& {
       if (start) return *start;
-      return start.emplace(
-          config_, plan_.training.tape.parameters,
-          WeightSources{assignment.model_folder, assignment.adapter_folder, settings_.seed,
-                        assignment.new_head, assignment.model_files, assignment.adapter_files});
+      return start.emplace(config_, plan_.training.tape.parameters,
+                           WeightSources{assignment.model_folder, assignment.adapter_folder, settings_.seed,
+                                         assignment.new_head, assignment.model_files,
+                                         assignment.adapter_files, static_cast<int>(assignment.threads)});
     });
   }
 

@@ -1,11 +1,14 @@
 #include "actors/rank/shard_memory.hpp"
 
 #include "core/error.hpp"
+#include "model/plan/state_layout.hpp"
 
 namespace troupe {
 namespace {
 
-DType type_of(Lent what, const Unit& unit) { return what == Lent::weights ? unit.kind.storage : DType::f32; }
+DType resident_type_of(Lent what, const Unit& unit) {
+  return what == Lent::weights ? unit.kind.storage : unit.kind.state_type();
+}
 
 }  // namespace
 
@@ -27,8 +30,8 @@ ShardMemory::ShardMemory(const RankPlan& plan, Device& device)
   const auto by_unit = [&](Lent what, Range (Sharding::*share)(const Unit&) const) {
     std::vector<View> shapes(units_.size());
     for (size_t unit = 0; unit < shapes.size(); ++unit)
-      shapes[unit] =
-          View::vector(nullptr, type_of(what, units_[unit]), (sharding_.*share)(units_[unit]).size());
+      shapes[unit] = View::vector(nullptr, resident_type_of(what, units_[unit]),
+                                  (sharding_.*share)(units_[unit]).size());
     return shapes;
   };
   const auto of_sizes = [](DType dtype, const std::vector<int64_t>& sizes) {
@@ -46,6 +49,10 @@ ShardMemory::ShardMemory(const RankPlan& plan, Device& device)
       allocate(&MemoryUse::buffers, of_sizes(DType::u8, plan.weight_buffers()), "gathered weights");
   gradients_.buffers = allocate(
       &MemoryUse::buffers, of_sizes(DType::f32, plan.training.last.buffers.gradients), "unreduced gradients");
+  std::vector<View> tables;
+  for (const Unit& unit : plan.trained_units())
+    tables.push_back(unit.kind.pure ? table_for(unit.segments) : View{});
+  segment_tables_ = allocate(&MemoryUse::buffers, tables, "tables of segments");
   if (!sharding_.offloads_state()) return;
   if (!sharding_.offloads_weights())
     weights_.mirrors =
@@ -62,7 +69,8 @@ ShardMemory::ShardMemory(const RankPlan& plan, Device& device)
 
 View ShardMemory::whole(Lent what, int unit, int buffer) {
   const View memory = region(what, unit, buffer).memory;
-  const View view = View::vector(memory.data, type_of(what, units_[unit]), units_[unit].size);
+  const DType dtype = what == Lent::weights ? units_[unit].kind.storage : memory.dtype;
+  const View view = View::vector(memory.data, dtype, units_[unit].size);
   TROUPE_ASSERT(view.bytes() <= memory.bytes());
   return view;
 }
@@ -97,11 +105,10 @@ std::vector<UnitSlice> ShardMemory::weights_to_load() const {
 std::vector<OptimizerShare> ShardMemory::optimizer_shares() const {
   std::vector<OptimizerShare> shares;
   for (int unit = 0; unit < std::ssize(units_) && !units_[unit].kind.frozen(); ++unit) {
-    shares.push_back({updated_slice(Lent::weights, unit), updated_slice(Lent::gradient, unit),
-                      sharding_.counted(units_[unit]),
-                      units_[unit].decayed.within(sharding_.state(units_[unit])),
-                      Range{units_[unit].constants, units_[unit].size}.within(sharding_.state(units_[unit])),
-                      units_[unit].kind});
+    shares.push_back(
+        {updated_slice(Lent::weights, unit), updated_slice(Lent::gradient, unit),
+         sharding_.counted(units_[unit]), units_[unit].decayed.within(sharding_.state(units_[unit])),
+         Range{units_[unit].constants, units_[unit].size}.within(sharding_.state(units_[unit]))});
   }
   return shares;
 }

@@ -19,7 +19,6 @@ struct OptimizerShare {
   Range counted;  // See Sharding::counted.
   Range decayed;
   Range changing;  // All but the constants.
-  UnitKind kind;
 };
 
 class ShardMemory {
@@ -37,6 +36,9 @@ class ShardMemory {
 
   // See Sharding::drain_elements.
   View drain_scratch() const { return drain_scratch_; }
+
+  // Room for the segments of a unit in pure bf16.
+  View segment_table(int unit) const { return segment_tables_[unit].memory; }
 
   // For setting up: everything that holds weights, and the optimizer's share of each trained unit.
   std::vector<UnitSlice> weights_to_load() const;
@@ -60,6 +62,7 @@ class ShardMemory {
   Store weights_;
   Store gradients_;
   View drain_scratch_;
+  std::vector<Region> segment_tables_;  // By unit.
 };
 
 }  // namespace troupe

@@ -14,15 +14,25 @@ ShardOwner::ShardOwner(const RankPlan& plan, Device& device, Kernels& kernels, S
                        Stream& upload_stream, const Directory& directory)
     : units_(plan.units()),
       sharding_(plan.sharding),
+      seed_(plan.seed),
       kernels_(kernels),
       stream_(stream),
       upload_stream_(upload_stream),
       directory_(directory),
       memory_(plan, device),
-      lane_(&Plan::shards) {
+      lane_(&Plan::shards),
+      micro_batches_(units_.size()) {
   if (plan.training.last.buffers.gradients.empty()) return;
   const View buffer = memory_.region(Lent::gradient, 0, 0).memory;
   kernels.prepare(stream, kernel::Add{buffer, buffer});
+  for (int unit = 0; unit < std::ssize(plan.trained_units()); ++unit) {
+    if (!units_[unit].kind.pure) continue;
+    const View table = memory_.segment_table(unit);
+    upload_segments(device, stream, units_[unit].segments, table);
+    kernels.prepare(stream, kernel::RoundedAdd{.segments = {table.as<kernel::Segment>(), 1},
+                                               .input = buffer,
+                                               .sum = View::vector(buffer.data, DType::bf16, buffer.size())});
+  }
 }
 
 void ShardOwner::on(const message::Round& round) {
@@ -111,9 +121,11 @@ bool ShardOwner::run(shard_lane::Reduce reduce) {
 bool ShardOwner::run(shard_lane::Drain drain) {
   Region& buffer = memory_.region(Lent::gradient, drain.unit, drain.buffer);
   Region& shard = memory_.region(Lent::gradient, drain.unit, resident);
-  const View part = buffer.memory.elements(sharding_.shard(units_[drain.unit]));
+  const View part = buffer.memory.elements(sharding_.gradients(units_[drain.unit]));
   stream_.wait_all(joined(buffer.fences, shard.fences));
-  if (lane_.agenda().starts_gradient()) {
+  if (units_[drain.unit].kind.pure) {
+    add_rounded(drain.unit, part, shard.memory);
+  } else if (lane_.agenda().starts_gradient()) {
     stream_.copy(part, shard.memory);
   } else if (sharding_.offloads_gradients()) {
     add_to_host(part, shard.memory);
@@ -136,6 +148,27 @@ void ShardOwner::add_to_host(View part, View sum) {
   stream_.copy(part, sum);
 }
 
+void ShardOwner::add_rounded(int unit, View part, View sum) {
+  const bool replaces = lane_.agenda().starts_gradient();
+  if (replaces) micro_batches_[unit] = 0;
+  const int32_t key = rounding_key(seed_, lane_.agenda().round().step, micro_batches_[unit]++);
+  const auto add = [&](Range range, View to) {
+    const kernel::Segments segments{memory_.segment_table(unit).as<kernel::Segment>(),
+                                    std::ssize(units_[unit].segments),
+                                    sharding_.gradients(units_[unit]).begin + range.begin};
+    kernels_.launch(stream_, kernel::RoundedAdd{segments, key, part.elements(range), to, replaces});
+  };
+  if (!sharding_.offloads_gradients()) return add({0, sum.size()}, sum);
+  const View scratch = memory_.drain_scratch();
+  for (Range next{0, scratch.size()}; next.begin < sum.size(); next = next.shifted(scratch.size())) {
+    const Range range = next.within({0, sum.size()});
+    const View staged = View::vector(scratch.data, sum.dtype, range.size());
+    if (!replaces) stream_.copy(sum.elements(range), staged);
+    add(range, staged);
+    stream_.copy(staged, sum.elements(range));
+  }
+}
+
 bool ShardOwner::run(shard_lane::Submit submit) {
   Region& gradient = memory_.region(Lent::gradient, submit.unit, resident);
   const Fences fences = joined(memory_.region(Lent::weights, submit.unit, resident).fences, gradient.fences);
@@ -146,7 +179,8 @@ bool ShardOwner::run(shard_lane::Submit submit) {
   stream_.wait_all(fences);
   if (!sharding_.offloads_gradients()) {
     const UnitSlice mirror = memory_.updated_slice(Lent::gradient, submit.unit);
-    stream_.copy(gradient.memory.elements(mirror.elements), mirror.memory);
+    stream_.copy(memory_.resident_slice(Lent::gradient, submit.unit).part(mirror.elements).memory,
+                 mirror.memory);
     gradient.fences = {stream_.record()};
   }
   directory_.when_done(stream_, [&directory = directory_, submit] {

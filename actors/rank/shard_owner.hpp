@@ -36,6 +36,7 @@ class ShardOwner {
   bool run(shard_lane::Reclaim reclaim);
 
   void add_to_host(View part, View sum);
+  void add_rounded(int unit, View part, View sum);
 
   // The first call requests the collective. Returns true once the collective is enqueued.
   bool communicate(GroupKind group, Ticket ticket, const Collective& call,
@@ -43,6 +44,7 @@ class ShardOwner {
 
   const std::vector<Unit>& units_;
   const Sharding sharding_;
+  const int64_t seed_;
   Kernels& kernels_;
   Stream& stream_;
   Stream& upload_stream_;
@@ -51,6 +53,7 @@ class ShardOwner {
 
   Lane<shard_lane::Instruction> lane_;
   bool requested_ = false;
+  std::vector<int64_t> micro_batches_;  // By unit: those that its gradient holds, which may span rounds.
   std::deque<message::LoanReturned> returned_;
   std::deque<message::CollectiveEnqueued> enqueued_;
   std::deque<message::UnitUpdated> updated_;

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "model/plan/dry_run.hpp"
-#include "model/plan/schedule.hpp"
 #include "model/scores.hpp"
 
 namespace troupe {
@@ -214,31 +213,42 @@ void Trainer::begin_rounds() {
   }
 }
 
-const Plan& Trainer::last_plan_for(const Command& command) {
-  if (command.evaluates()) return plan_.evaluation.last;
-  if (command.has_pass() && command.updates) return plan_.training.last;
-  const auto [entry, is_new] = other_plans_.try_emplace({command.work, command.updates});
-  const auto make = command.has_pass() ? schedule : schedule_ending_alone;
-  if (is_new)
-    entry->second =
-        checked(make(plan_.training.tape, plan_.sharding, command.updates ? Ending::update : Ending::report));
+const Plan& Trainer::plan_for(const Program& program, bool has_pass, Ending ending, bool reclaims_earlier) {
+  const UpdateOverlap overlap{reclaims_earlier, ending == Ending::update && plan_.sharding.offloads_state()};
+  const Ending usual = &program == &plan_.training ? Ending::update : Ending::report;
+  if (has_pass && ending == usual && overlap == UpdateOverlap{}) return program.last;
+  const auto [entry, is_new] = other_plans_.try_emplace({&program, has_pass, ending, reclaims_earlier});
+  const auto make = has_pass ? schedule : schedule_ending_alone;
+  if (is_new) entry->second = checked(make(program.tape, plan_.sharding, ending, overlap));
   return entry->second;
+}
+
+void Trainer::choose_plans(message::Round& round) {
+  const Program& program = round.evaluates() ? plan_.evaluation : plan_.training;
+  const Ending ending = round.updates ? Ending::update : Ending::report;
+  round.earlier = &program.earlier;
+  round.last = &plan_for(program, round.has_pass(), ending, false);
+  if (plan_.counting && round.work == Command::Work::forward_backward) {
+    round.counting_passes = round.micro_batches - 1;
+    round.counting = &plan_.counting->earlier;
+  }
+  if (round.has_pass() && std::exchange(has_stale_units_, false)) {
+    const Program& opening = plan_.counting && round.counting_passes > 0 ? *plan_.counting : program;
+    round.first = &plan_for(opening, true, round.passes() == 1 ? ending : Ending::none, true);
+  }
+  if (round.updates) has_stale_units_ = plan_.sharding.offloads_state();
 }
 
 void Trainer::begin(const Command& command) {
   message::Round round{command};
   round.index = rounds_++;
   round.micro_batches = command.has_pass() ? command.batch.micro_batches() : 1;
-  round.earlier = command.evaluates() ? &plan_.evaluation.earlier : &plan_.training.earlier;
-  round.last = &last_plan_for(command);
+  choose_plans(round);
   round.starts_gradient =
       command.work == Command::Work::forward_backward && !std::exchange(has_gradient_, true);
   round.first_ticket = tickets_;
-  if (plan_.counting && command.work == Command::Work::forward_backward) {
-    round.counting_passes = round.micro_batches - 1;
-    round.counting = &plan_.counting->earlier;
-  }
-  round.first_hook_ticket = round.first_ticket_of(round.passes() - 1) + round.last->tickets;
+  const int64_t last_pass = round.passes() - 1;
+  round.first_hook_ticket = round.first_ticket_of(last_pass) + round.plan_of(last_pass).tickets;
   tickets_ = round.first_hook_ticket + (command.updates ? hook_tickets_ : 0);
   TROUPE_ASSERT(round.micro_batches > 0 && (!command.updates || (has_gradient_ && !command.evaluates())));
   if (command.updates) {

@@ -9,6 +9,7 @@
 #include "actors/rank/lane.hpp"
 #include "comm/control/rank_protocol.hpp"
 #include "model/load_balance.hpp"
+#include "model/plan/schedule.hpp"
 
 namespace troupe {
 
@@ -46,7 +47,8 @@ class Trainer {
   void check(const message::Round& round, const message::RoundDone& done, double loss) const;
   void begin_rounds();
   void begin(const Command& command);
-  const Plan& last_plan_for(const Command& command);
+  void choose_plans(message::Round& round);
+  const Plan& plan_for(const Program& program, bool has_pass, Ending ending, bool reclaims_earlier);
   void report(const message::RoundDone& done, double loss, const LoadBalance& balance);
   void announce(const SaveId& save);
   void report_saves();
@@ -60,8 +62,10 @@ class Trainer {
   const OnRound on_round_;
   const OnEnd on_end_;
 
-  std::map<std::pair<Command::Work, bool>, Plan> other_plans_;  // Made when a command first needs one.
-  int64_t step_;                                                // Of the last update begun.
+  // By plan_for()'s arguments. Each is made when a command first needs it.
+  std::map<std::tuple<const Program*, bool, Ending, bool>, Plan> other_plans_;
+  int64_t step_;                  // Of the last update begun.
+  bool has_stale_units_ = false;  // No pass has begun since an offloaded update.
   bool has_gradient_ = false;
   control::StepDone step_so_far_;  // The sums over the rounds since the last update.
   UpdateHistory updates_;          // As of the last round that is done.

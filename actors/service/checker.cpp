@@ -11,6 +11,7 @@
 #include "io/input_file.hpp"
 #include "job/setup/job_data.hpp"
 #include "model/families/families.hpp"
+#include "model/weights/base_quantisation.hpp"
 
 namespace troupe::service {
 namespace {
@@ -178,6 +179,7 @@ class JobCheck {
 
   // A model on the hub is fetched only when its job starts.
   static void check_model(const Settings& settings) {
+    if (!settings.trains_adapter()) check_full_training(settings);
     if (!settings.model_name_or_path.starts_with('/')) return;
     const fs::path config = fs::path(settings.model_name_or_path) / "config.json";
     check_is_plain("the model's config", config);

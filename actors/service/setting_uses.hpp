@@ -32,10 +32,10 @@ inline std::optional<Use> use_of(const Declaration& setting) {
   if (is_among({"model_name_or_path", "adapter_name_or_path"})) return Use::reads_or_hub;
   if (is_among({"output_dir", "logging_dir", "trace", "cache_dir"})) return Use::writes;
   // The service runs every job on one machine, so main_process_ip is never contacted.
-  if (is_among({"model_revision", "lora_target_modules", "lora_modules_to_save", "eos_token", "pad_token",
-                "add_tokens", "add_special_tokens", "dataset_text_field", "dataset_columns",
-                "dataset_ignore_columns", "device_memory", "main_process_ip", "lr_scheduler_kwargs",
-                "report_to", "run_name"}))
+  if (is_among({"model_revision", "lora_target_modules", "lora_target_parameters", "lora_modules_to_save",
+                "eos_token", "pad_token", "add_tokens", "add_special_tokens", "dataset_text_field",
+                "dataset_columns", "dataset_ignore_columns", "device_memory", "main_process_ip",
+                "lr_scheduler_kwargs", "report_to", "run_name"}))
     return Use::nothing;
   // A config or a split only chooses among the files that lie under a dataset's folder.
   if (is_among({"chat_template", "dataset_config", "dataset_revision", "dataset_train_split",

@@ -46,11 +46,12 @@ JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
 }
 
 // One row at a time takes the least memory.
-JobRequest on_one_rank(const JobRequest& request, const JobSetup& setup) {
+JobRequest on_one_rank(JobRequest request, const JobSetup& setup) {
   const int64_t global_batch = global_batch_for(setup.settings);
   if (global_batch > 1 << 20)
     throw InputError("a global batch of {} rows is too large to verify; lower gradient_accumulation_steps",
                      global_batch);
+  for (const char* name : {"activation_offloading", "mlp_tile_size"}) request.settings.erase(name);
   return changed(request, {{"num_processes", "1"},
                            {"tensor_parallel_size", "1"},
                            {"sequence_parallel_size", "1"},

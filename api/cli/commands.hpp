@@ -59,6 +59,7 @@ struct GenerateCommand {
   std::string model_revision;
   std::string system_prompt;
   bool allow_other_base = false;
+  QuantisationFlags quantisation;
   std::vector<std::string> prompts;
   bool chat = false;               // Each prompt is a user's turn.
   std::vector<int32_t> input_ids;  // Instead of prompts, for a model with no tokenizer.
@@ -79,6 +80,8 @@ struct MergeCommand {
   std::string save_dtype = "float32";
   bool allow_other_base = false;
   bool allow_unused_weights = false;
+  bool original_base = false;
+  QuantisationFlags quantisation;
 };
 void run_command(const MergeCommand& command, const Environment& environment);
 

@@ -30,9 +30,9 @@ bool matters_in_a_pass(const Declaration& setting) {
                     {"adapter_name_or_path", "allow_other_base", "per_device_eval_batch_size",
                      "heartbeat_timeout", "kernel_timeout", "log_level", "disable_tqdm", "trace"});
   }
-  return !is_among(setting.name,
-                   {"dataset_name", "dataset_mixture", "packing", "packing_strategy",
-                    "ignore_mismatched_sizes", "gradient_checkpointing", "offload_optimizer_device"});
+  return !is_among(setting.name, {"dataset_name", "dataset_mixture", "packing", "packing_strategy",
+                                  "ignore_mismatched_sizes", "gradient_checkpointing",
+                                  "activation_offloading", "offload_optimizer_device"});
 }
 
 std::string text_of(const GivenSettings& given, const std::string& name) {

@@ -68,11 +68,13 @@ void run_command(const GenerateCommand& command, const Environment& environment)
     throw InputError("give either --prompt TEXT or --input_ids 1,2,3");
   const bool chats = command.chat || !command.system_prompt.empty();
   if (chats && command.prompts.empty()) throw InputError("--chat needs --prompt TEXT, not --input_ids");
+  command.quantisation.refuse_idle();
   Console console(environment);
   ModelFinder finder(environment, environment.temporary_folder(), console);
   const ModelNames names =
       finder.completed({command.model_name_or_path, command.adapter_name_or_path, command.model_revision});
-  const WeightSources sources = finder.find(names);
+  WeightSources sources = finder.find(names);
+  sources.threads = available_cores();
   if (!sources.adapter.empty() && !command.allow_other_base) {
     const ModelConfig config =
         config_under_adapter(ModelConfig::read(sources.model / "config.json"), sources.adapter);
@@ -89,7 +91,7 @@ void run_command(const GenerateCommand& command, const Environment& environment)
   for (const std::vector<int32_t>& prompt : prompts) longest = std::max(longest, std::ssize(prompt));
   CpuDevice device({.threads = available_cores()});
   CpuKernels kernels;
-  Generator generator(sources, longest + command.max_new_tokens, device, kernels);
+  Generator generator(sources, longest + command.max_new_tokens, device, kernels, command.quantisation);
   std::vector<int32_t> stops = stop_ids(sources.model, tokenizer ? &*tokenizer : nullptr);
   if (!sources.adapter.empty())
     std::ranges::copy(stop_ids(sources.adapter, nullptr), std::back_inserter(stops));

@@ -1,8 +1,30 @@
 // The flags of the commands that need no service.
 #include "api/cli/subcommand.hpp"
+#include "config/declarations.hpp"
+#include "config/setting_value.hpp"
 
 namespace troupe {
 namespace {
+
+// As in a job, a switch may be followed by true or false.
+void add_quantisation(CLI::App& options, QuantisationFlags& flags) {
+  const auto add = [&](const std::string& name, const std::function<void(const std::string&)>& take) {
+    return options.add_option_function<std::string>("--" + name, take,
+                                                    std::string(find_declaration(name)->help));
+  };
+  const auto add_switch = [&](const std::string& name, std::optional<bool>& flag) {
+    add(name, [&flag](const std::string& text) { flag = text.empty() || parse_truth(text) == true; })
+        ->expected(0, 1)
+        ->type_name("")
+        ->check([](const std::string& text) { return parse_truth(text) ? "" : "it takes true or false"; });
+  };
+  add_switch("load_in_4bit", flags.load_in_4bit);
+  add_switch("load_in_8bit", flags.load_in_8bit);
+  add("bnb_4bit_quant_type", [&flags](const std::string& text) {
+    flags.bnb_4bit_quant_type = text;
+  })->check(CLI::IsMember({"nf4", "fp4"}));
+  add_switch("use_bnb_nested_quant", flags.use_bnb_nested_quant);
+}
 
 void add_verify(CLI::App& app, Command& chosen) {
   const auto [verify, command] = add_command<VerifyCommand>(
@@ -39,6 +61,7 @@ void add_generate(CLI::App& app, Command& chosen) {
                     "Take the adapter although it was trained on other weights");
   generate.add_option("--model_revision", command.model_revision,
                       "The branch, tag or commit to fetch from the hub");
+  add_quantisation(generate, command.quantisation);
   generate.add_option("--system_prompt", command.system_prompt,
                       "Opens each conversation, and implies --chat");
   generate.add_option("--prompt", command.prompts, "The text to continue; may be repeated")
@@ -98,6 +121,12 @@ void add_merge(CLI::App& app, Command& chosen) {
                  "Merge although the adapter was trained on other weights");
   merge.add_flag("--allow_unused_weights", command.allow_unused_weights,
                  "Merge although config.json has no place for some stored tensors");
+  add_quantisation(merge, command.quantisation);
+  merge
+      .add_flag(
+          "--original_base", command.original_base,
+          "Merge into the unquantised weights, not the decoded ones that the adapter was trained against")
+      ->excludes("--load_in_4bit", "--load_in_8bit");
   merge.add_option("--output_dir", command.output_dir, "Receives the merged model")->required();
   merge.add_flag("--overwrite_output_dir", command.overwrite_output_dir,
                  "Replace a model that is already there");

@@ -62,9 +62,12 @@ Json to_json(const JobEstimate& estimate) {
     unused.push_back({{"name", entry.text}, {"origin", entry.origin}});
   const Mesh mesh(estimate.settings);
   Json proposals = Json::array();
+  Json inexact = Json::array();
   for (const Proposal& proposal : estimate.proposals) {
-    proposals.push_back(Json::object({{"settings", proposal.changes}}));
-    proposals.back().update(costs_json(proposal.memory, proposal.host_memory, proposal.step));
+    Json entry = Json::object({{"settings", proposal.changes}});
+    if (!proposal.is_exact()) entry["changes_the_numbers"] = proposal.effect;
+    entry.update(costs_json(proposal.memory, proposal.host_memory, proposal.step));
+    (proposal.is_exact() ? proposals : inexact).push_back(std::move(entry));
   }
   Json all{{"parameters", estimate.parameters},
            {"mesh",
@@ -78,6 +81,7 @@ Json to_json(const JobEstimate& estimate) {
   all.update({{"assumed", to_json(estimate.step.rates)},
               {"fits", !estimate.objection},
               {"proposals", proposals},
+              {"inexact_proposals", inexact},
               {"settings", settings_json(estimate)},
               {"no_effect", unused}});
   return all;

@@ -226,8 +226,9 @@ std::vector<FlagRule> translated_flags() {
       translated(value, "eval_strategy save_strategy", strategy),
       translated(value, "log_level", log_level),
       translated(value, "optim", optimizer),
+      translated(value, "bnb_4bit_quant_type", keep),
       translated(value, "max_length", max_length),
-      translated(truth, "tf32 hub_private_repo",
+      translated(truth, "tf32 hub_private_repo load_in_4bit load_in_8bit use_bnb_nested_quant",
                  [](const Flag& flag) { flag.word() == "none" ? flag.ignore() : keep(flag); }),
       translated(value, "metric_for_best_model", best_metric),
       translated(list, "report_to", report_to),
@@ -254,6 +255,7 @@ std::vector<FlagRule> translated_flags() {
       renamed(value, "lora_rank", "lora_r"),
       renamed(value, "gradient_clipping", "max_grad_norm"),
       renamed(truth, "activation_checkpointing", "gradient_checkpointing"),
+      renamed(truth, "bnb_4bit_use_double_quant", "use_bnb_nested_quant"),
       translated(value, "mixed_precision", mixed_precision),
       translated(value, "dtype torch_dtype", model_dtype),
       translated(value, "lora_task_type", task_type),
@@ -313,9 +315,6 @@ std::vector<FlagRule> refused_flags() {
            "troupe uses the model's tokenizer; chat_template_path takes another model's template and tokens"),
       only(value, "past_index", "-1", "no supported model carries state between batches"),
       only(truth, "use_dora", "false", "troupe trains plain LoRA and rsLoRA; leave it out"),
-      only(list, "lora_target_parameters", "", "name linear layers in lora_target_modules instead"),
-      only(truth, "load_in_8bit load_in_4bit", "false",
-           "troupe does not quantise; leave it out, and save memory with bf16 and zero_stage 3"),
       only(truth, "tpu use_megatron_lm use_mps_device", "false",
            "troupe runs on its own engine, on CUDA or the CPU"),
       only(
@@ -355,13 +354,13 @@ std::vector<FlagRule> flags_without_effect() {
       // TRL, and the example scripts of transformers.
       no_effect(
           truth,
-          "trust_remote_code padding_free eval_packing activation_offloading use_bnb_nested_quant "
+          "trust_remote_code padding_free eval_packing "
           "ignore_bias_buffers gradient_checkpointing_use_reentrant low_cpu_mem_usage use_fast_tokenizer "
           "overwrite_cache pad_to_max_length"),
       no_effect(value,
                 "attn_implementation dataset_num_proc dataset_batch_size num_of_sequences "
-                "chars_per_token pad_to_multiple_of bnb_4bit_* preprocessing_num_workers "
-                "device_map"),
+                "chars_per_token pad_to_multiple_of bnb_4bit_quant_storage bnb_4bit_compute_dtype "
+                "preprocessing_num_workers device_map"),
       no_effect(anything, "dataset_kwargs"),
       // alignment-handbook and open-r1, where system_prompt is for the benchmarks.
       no_effect(truth, "use_flash_attention_2 overwrite_hub_revision push_to_hub_revision"),

@@ -3,14 +3,24 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "io/weights/bitsandbytes.hpp"
 #include "io/weights/mxfp4.hpp"
+#include "io/weights/tensor_names.hpp"
 
 namespace troupe {
 
-DecodedTensors::DecodedTensors(const TensorFiles& files) : files_(files) {
+void QuantisedFormat::read_codes(const TensorFiles& /*files*/, const Tensor& tensor, Range /*weights*/,
+                                 CodedWeights& /*to*/) const {
+  throw RunError("{} is not stored as codes", tensor.info.name);
+}
+
+DecodedTensors::DecodedTensors(const TensorFiles& files, std::unique_ptr<QuantisedFormat> own_format)
+    : files_(files) {
   formats_.push_back(std::make_unique<Mxfp4>());
-  for (const std::unique_ptr<PackedFormat>& format : formats_) {
-    for (const PackedFormat::Tensor& tensor : format->find(files)) {
+  formats_.push_back(std::make_unique<Bitsandbytes>());
+  if (own_format) formats_.push_back(std::move(own_format));
+  for (const std::unique_ptr<QuantisedFormat>& format : formats_) {
+    for (const QuantisedFormat::Tensor& tensor : format->find(files)) {
       parts_.insert(tensor.parts.begin(), tensor.parts.end());
       packed_[tensor.info.name] = {tensor, format.get()};
     }
@@ -26,18 +36,37 @@ std::vector<std::string> DecodedTensors::names() const {
   return names;
 }
 
+const DecodedTensors::Packed* DecodedTensors::find(const std::string& name) const {
+  if (packed_.empty()) return nullptr;
+  const auto found = packed_.find(packed_.contains(name) ? name : older_name(name));
+  return found == packed_.end() ? nullptr : &found->second;
+}
+
 bool DecodedTensors::contains(const std::string& name) const {
-  return packed_.contains(name) || (files_.contains(name) && !parts_.contains(name));
+  return find(name) != nullptr || (files_.contains(name) && !parts_.contains(name));
 }
 
 const TensorInfo& DecodedTensors::info(const std::string& name) const {
-  return packed_.contains(name) ? packed_.at(name).tensor.info : files_.info(name);
+  const Packed* packed = find(name);
+  return packed != nullptr ? packed->tensor.info : files_.info(name);
+}
+
+std::string DecodedTensors::scheme_of(const std::string& name) const {
+  const Packed* packed = find(name);
+  return packed != nullptr ? packed->tensor.scheme : "";
+}
+
+void DecodedTensors::read_codes(const std::string& name, Range weights, CodedWeights& to) const {
+  const Packed* packed = find(name);
+  TROUPE_ASSERT(packed != nullptr && weights.within({0, packed->tensor.info.whole().size()}) == weights);
+  packed->format->read_codes(files_, packed->tensor, weights, to);
 }
 
 void DecodedTensors::read(const std::string& name, const Box& box, View to) const {
-  if (!packed_.contains(name)) return files_.read(name, box, to);
+  const Packed* packed = find(name);
+  if (packed == nullptr) return files_.read(name, box, to);
   if (box.size() == 0) return;
-  const auto& [tensor, format] = packed_.at(name);
+  const auto& [tensor, format] = *packed;
   const auto [rows, cols] = tensor.info.whole();
   TROUPE_ASSERT(box.rows.within(rows) == box.rows && box.cols.within(cols) == box.cols);
   TROUPE_ASSERT(to.contiguous() && to.size() == box.size());

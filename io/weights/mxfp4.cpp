@@ -32,7 +32,7 @@ bool is_made_of_bytes(const RawTensor& tensor) {
 
 }  // namespace
 
-std::vector<PackedFormat::Tensor> Mxfp4::find(const TensorFiles& files) const {
+std::vector<QuantisedFormat::Tensor> Mxfp4::find(const TensorFiles& files) const {
   constexpr std::string_view ending = "_blocks";
   std::vector<Tensor> tensors;
   for (const std::string& stored : files.names()) {
@@ -50,7 +50,7 @@ std::vector<PackedFormat::Tensor> Mxfp4::find(const TensorFiles& files) const {
           fmt::join(shape, ", "));
     }
     tensors.push_back(
-        {{name, DType::bf16, {shape[0], shape[2] * mxfp4_group, shape[1]}}, {stored, scales.name}});
+        {{name, DType::bf16, {shape[0], shape[2] * mxfp4_group, shape[1]}}, {stored, scales.name}, "mxfp4"});
   }
   return tensors;
 }
@@ -64,6 +64,20 @@ void Mxfp4::decode(const TensorFiles& files, const Tensor& tensor, const Box& bo
     decode_held(inputs / mxfp4_group, own, values);
     values += own.size() * box.cols.size();
   }
+}
+
+void Mxfp4::read_codes(const TensorFiles& files, const Tensor& tensor, Range weights,
+                       CodedWeights& to) const {
+  const Range groups = to.cover(weights, mxfp4_group, tensor.info.whole().size());
+  to.book.assign(e2m1_values.begin(), e2m1_values.end());
+  to.codes.resize(groups.size() * mxfp4_group_bytes);
+  to.scale_codes.resize(groups.size());
+  files.read_bytes(tensor.parts[0], groups.begin * mxfp4_group_bytes,
+                   std::as_writable_bytes(std::span(to.codes)));
+  files.read_bytes(tensor.parts[1], groups.begin, std::as_writable_bytes(std::span(to.scale_codes)));
+  for (uint8_t& pair : to.codes) pair = std::rotl(pair, 4);
+  to.scales.resize(groups.size());
+  std::ranges::transform(to.scale_codes, to.scales.begin(), e8m0_value);
 }
 
 void Mxfp4::hold(const TensorFiles& files, const Tensor& tensor, Range outputs) {

@@ -8,10 +8,12 @@
 
 namespace troupe {
 
-class Mxfp4 final : public PackedFormat {
+class Mxfp4 final : public QuantisedFormat {
  public:
   std::vector<Tensor> find(const TensorFiles& files) const override;
   void decode(const TensorFiles& files, const Tensor& tensor, const Box& box, float* values) override;
+  void read_codes(const TensorFiles& files, const Tensor& tensor, Range weights,
+                  CodedWeights& to) const override;
 
  private:
   // Some outputs of one expert, which are consecutive in the file.

@@ -66,7 +66,7 @@ void FinalModel::complete(const History& history, const JobResult& result) const
     log_.warn("{}. The model is saved without its log", error.what());
   }
   try {
-    write_job_files(job_.setup(), result, folder_, folder_.parent_path());
+    write_job_files(job_.setup(), result, job_.outline().base_quantisation, folder_, folder_.parent_path());
   } catch (const std::runtime_error& error) {
     for (const char* name : {job_file_name, "README.md"}) fs::remove(folder_ / name, absent);
     log_.warn("{}. The model is saved without {} and its card", error.what(), job_file_name);

@@ -28,7 +28,8 @@ bool is_about_one_start(std::string_view name, const Settings& settings) {
   return name == "overwrite_output_dir" || name == "machine_rank";
 }
 
-std::string model_card(const Settings& settings, const JobResult& result) {
+std::string model_card(const Settings& settings, const JobResult& result,
+                       const std::string& base_quantisation) {
   const bool classifies = !result.class_names.empty();
   std::string card = fmt::format("---\nlibrary_name: {}\npipeline_tag: {}\ntags: [troupe{}]\n",
                                  settings.trains_adapter() ? "peft" : "transformers",
@@ -44,6 +45,8 @@ std::string model_card(const Settings& settings, const JobResult& result) {
       authorship, settings.trains_adapter() ? "LoRA adapter" : "model", job_file_name);
   card += fmt::format("| Steps | {} |\n| Tokens | {} |\n| Mean training loss | {:.4f} |\n", result.steps,
                       result.tokens, result.train_loss);
+  if (!base_quantisation.empty())
+    card += fmt::format("| Quantisation of the base | {} |\n", base_quantisation);
   if (settings.load_best_model_at_end && result.best)
     card += fmt::format("| Step of this model | {} |\n", result.best->step);
   if (result.eval_loss) card += fmt::format("| Held-out loss | {:.4f} |\n", *result.eval_loss);
@@ -77,10 +80,10 @@ std::string job_file_text(const JobSetup& setup) {
   return text;
 }
 
-void write_job_files(const JobSetup& setup, const JobResult& result, const fs::path& staging,
-                     const fs::path& output) {
-  for (const auto& [name, text] :
-       {std::pair{job_file_name, job_file_text(setup)}, {"README.md", model_card(setup.settings, result)}}) {
+void write_job_files(const JobSetup& setup, const JobResult& result, const std::string& base_quantisation,
+                     const fs::path& staging, const fs::path& output) {
+  for (const auto& [name, text] : {std::pair{job_file_name, job_file_text(setup)},
+                                   {"README.md", model_card(setup.settings, result, base_quantisation)}}) {
     if (!is_users_own(output / name)) write_file(staging / name, text);
   }
 }

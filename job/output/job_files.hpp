@@ -15,7 +15,8 @@ std::string job_file_text(const JobSetup& setup);
 bool is_users_own(const std::filesystem::path& file);
 
 // Writes both files into `staging`, except one that would replace a file of the user's own in `output`.
-void write_job_files(const JobSetup& setup, const JobResult& result, const std::filesystem::path& staging,
-                     const std::filesystem::path& output);
+// `base_quantisation` is the name of a scheme, or empty.
+void write_job_files(const JobSetup& setup, const JobResult& result, const std::string& base_quantisation,
+                     const std::filesystem::path& staging, const std::filesystem::path& output);
 
 }  // namespace troupe

@@ -11,6 +11,7 @@
 #include "io/checkpoint/piece_files.hpp"
 #include "io/checksum.hpp"
 #include "job/output/final_model.hpp"
+#include "model/quantisation_config.hpp"
 
 namespace troupe {
 namespace {
@@ -26,10 +27,12 @@ constexpr const char* model_key = "the model's weights";
 constexpr const char* config_key = "the model's config.json";
 constexpr const char* adapter_key = "the starting adapter";
 constexpr const char* held_out_key = "the held-out rows";
+constexpr const char* base_scheme_key = "the quantisation of the model's weights";  // Absent without any.
 
-// A path counts by what it holds, and a layout by its global batch.
+// A path counts by what it holds, a layout by its global batch, and quantisation by the base that it makes.
 bool changes_result(const Declaration& setting) {
-  for (const std::string_view group : {"Model", "Layout", "Memory", "GPU", "Hosts", "Recovery", "Output"}) {
+  for (const std::string_view group :
+       {"Model", "Quantisation", "Layout", "Memory", "GPU", "Hosts", "Recovery", "Output"}) {
     if (setting.group == group) return false;
   }
   for (const std::string_view name : {"dataset_mixture", "dataset_config", "dataset_revision",
@@ -67,11 +70,12 @@ Changes changed_settings(const Manifest& checkpoint, const Settings& settings, b
 }
 
 // Saving a model again changes these keys, and no number that training computes, unless rows are read by
-// them.
+// them. Quantisation is compared by itself.
 std::string fingerprint_of(const ModelConfig& config, const RowNeeds& needs) {
   nlohmann::json sorted = config.json();
-  for (const char* key : {"_name_or_path", "transformers_version", "use_cache", "dtype", "torch_dtype",
-                          "architectures", "bos_token_id", "eos_token_id", "pad_token_id"})
+  for (const char* key :
+       {"_name_or_path", "transformers_version", "use_cache", "dtype", "torch_dtype", "architectures",
+        "bos_token_id", "eos_token_id", "pad_token_id", "quantization_config"})
     sorted.erase(key);
   if (needs.rows.padding_id) sorted["pad_token_id"] = *needs.rows.padding_id;
   if (needs.problem == ProblemType::single_label) sorted.erase("problem_type");
@@ -96,6 +100,12 @@ Changes changed_weights(const Manifest& checkpoint, const Manifest& run, const S
     if (differ_in(checkpoint.inputs, run.inputs, key) && (result.empty() || result != run.inputs.at(source)))
       changes.emplace_back(key);
   }
+  const auto scheme_in = [](const Manifest& manifest) {
+    return manifest.inputs.contains(base_scheme_key) ? manifest.inputs.at(base_scheme_key) : "none";
+  };
+  if (scheme_in(checkpoint) != scheme_in(run))
+    changes.push_back(
+        fmt::format("{} from {} to {}", base_scheme_key, scheme_in(checkpoint), scheme_in(run)));
   return changes;
 }
 
@@ -201,6 +211,8 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
   if (packing_splits_rows(settings)) run.data["packing"] += " by " + settings.packing_strategy;
   if (inputs.fed) run.data = {{"rows", "those that an app feeds"}};
   for (const TensorInfo& tensor : inputs.parameters.tensors()) run.shapes[tensor.name] = tensor.shape;
+  if (const QuantisationScheme scheme = scheme_of(inputs.config); scheme.is_of_bitsandbytes())
+    run.inputs[base_scheme_key] = scheme.name();
   if (inputs.continues_format_1) run.data[Manifest::left_out_rows_key] = "kept in place";
   if (inputs.lora()) run.data[adapter_scale_key] = fmt::format("{}", inputs.lora()->scale);
   if (!inputs.rows->eval_rows().empty()) {
@@ -222,7 +234,8 @@ std::optional<std::string> difference_from(const Manifest& checkpoint, const Set
   if (run != nullptr && changes.empty()) {
     changes = changed_weights(checkpoint, *run, settings);
     if (!changed_data(checkpoint.data, run->data).empty()) changes.emplace_back("the training rows");
-    if (held_out_rows_differ(checkpoint, *run) || checkpoint.inputs.size() != run->inputs.size())
+    if (held_out_rows_differ(checkpoint, *run) ||
+        checkpoint.inputs.contains(held_out_key) != run->inputs.contains(held_out_key))
       changes.emplace_back(held_out_key);
     if (checkpoint.shapes != run->shapes) changes.emplace_back("the trained tensors");
   }

@@ -15,6 +15,7 @@
 #include "io/tokenizer/tokenizer_edits.hpp"
 #include "model/families/classifier.hpp"
 #include "model/families/families.hpp"
+#include "model/weights/base_quantisation.hpp"
 
 namespace troupe {
 namespace {
@@ -23,12 +24,23 @@ namespace fs = std::filesystem;
 
 WeightSources find_sources(ModelFinder& finder, const Settings& settings, const JobRequest& request,
                            Need need) {
+  if (request.task == JobTask::train && !settings.trains_adapter()) check_full_training(settings);
   const bool names_revision = request.settings.contains("model_revision");
   WeightSources sources = finder.find({settings.model_name_or_path, settings.adapter_name_or_path,
                                        names_revision ? settings.model_revision : ""},
                                       need);
   sources.seed = settings.seed;
   return sources;
+}
+
+// A plan needs no weights, but goes by those that are there.
+bool has_weight_files(const fs::path& folder) {
+  try {
+    const TensorFiles files(folder);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 int64_t context_of(const ModelConfig& config, const RowNeeds& needs) {
@@ -88,6 +100,7 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
   if (request.layers) config = cut_to_layers(config, *request.layers);
   if (!sources.adapter.empty()) config = config_under_adapter(config, sources.adapter);
   const std::string_view classifier = family_of(config).classifier;
+  if (request.task == JobTask::train && !settings.trains_adapter()) check_full_training(config);
   has_trained_head_ = comes_with_head(config);
   if (settings.asks_for_classifier() && !is_classifier(config) && !continues_format_1) {
     if (classifier.empty())
@@ -109,12 +122,14 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
     config.refuse("pad_token_id", "this model counts its positions from it, so leave pad_token out");
   if (needs.classes > 0) fit_labels(settings, request, observer);
   if (settings.trains_adapter()) open_adapter(settings, request);
+  if (adapter_ && request.task == JobTask::train) adapter_->check_dropout();
   if (adapter_ && has_new_tokens) {
     const std::vector<std::string> modules = vocabulary_modules(config);
     observer.log().info("The vocabulary has changed, so the adapter trains {} in full",
                         fmt::join(modules, " and "));
     adapter_->save_also(modules);
   }
+  fit_quantisation(settings, request, options.need, observer.log());
   build();
   if (options.need == Need::everything) take_weights(settings, request, observer);
 }
@@ -200,6 +215,19 @@ void JobModel::fit_labels(const Settings& settings, const JobRequest& request, J
   needs = row_needs_of(config);
 }
 
+void JobModel::fit_quantisation(const Settings& settings, const JobRequest& request, Need need,
+                                spdlog::logger& log) {
+  is_stored_quantised_ = scheme_of(config).present();
+  config = with_base_quantisation(config, sources, QuantisationFlags::among(request.settings, settings),
+                                  need == Need::everything || has_weight_files(sources.model));
+  const QuantisationScheme before = scheme_trained_against(sources);
+  const QuantisationScheme now = scheme_of(config);
+  if (before.is_of_bitsandbytes() && before != now) {
+    log.warn("the adapter was trained against a base in {}, but this job's base is {}", before.name(),
+             now.present() ? "in " + now.name() : "not quantised");
+  }
+}
+
 void JobModel::open_adapter(const Settings& settings, const JobRequest& request) {
   std::error_code ignored;
   if (fs::equivalent(settings.output_dir, sources.model, ignored))
@@ -224,10 +252,11 @@ void JobModel::open_adapter(const Settings& settings, const JobRequest& request)
     adapter_->adapter.dropout = settings.lora_dropout;
     adapter_->config = adapter_->config.with({{"lora_dropout", settings.lora_dropout}});
   }
-  if (continues_format_1 || (settings.lora_target_modules.empty() && settings.lora_modules_to_save.empty()))
-    return;
+  const bool names_targets =
+      !settings.lora_target_modules.empty() || !settings.lora_target_parameters.empty();
+  if (continues_format_1 || (!names_targets && settings.lora_modules_to_save.empty())) return;
   Settings asking = settings;
-  if (asking.lora_target_modules.empty()) asking.lora_target_modules = {"all-linear"};
+  if (!names_targets) asking.lora_target_modules = {"all-linear"};
   const Adapter asked = new_adapter(asking, config).adapter;
   std::set<std::string> adapted = adapter_->adapter.adapted;
   for (const std::string& module : asked.saved) {
@@ -237,11 +266,13 @@ void JobModel::open_adapter(const Settings& settings, const JobRequest& request)
   }
   adapter_->save_also({asked.saved.begin(), asked.saved.end()});
   adapted.insert(adapter_->adapter.saved.begin(), adapter_->adapter.saved.end());
-  if (!settings.lora_target_modules.empty() &&
-      (!std::ranges::includes(adapted, asked.adapted) ||
-       !std::ranges::includes(asked.adapted, adapter_->adapter.adapted)))
+  const auto is_same_stack = [](const auto& one, const auto& other) { return one.first == other.first; };
+  if (names_targets && (!std::ranges::includes(adapted, asked.adapted) ||
+                        !std::ranges::includes(asked.adapted, adapter_->adapter.adapted) ||
+                        !std::ranges::equal(asked.stacks, adapter_->adapter.stacks, is_same_stack)))
     throw InputError(
-        "an adapter keeps its modules, but lora_target_modules names others; leave it out, or merge first");
+        "an adapter keeps its modules, but lora_target_modules or lora_target_parameters names others; leave "
+        "it out, or merge first");
 }
 
 void JobModel::take_weights(const Settings& settings, const JobRequest& request, JobObserver& observer) {
@@ -282,6 +313,20 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
 }
 
 Model JobModel::cut_to(int64_t layers) const { return make_model(cut_to_layers(config, layers), lora()); }
+
+Model JobModel::model_under(const Settings& settings) const {
+  const std::optional<Adapter> adapter =
+      !adapter_ && settings.use_peft ? new_adapter(settings, config).adapter : lora();
+  if (!settings.load_in_4bit && !settings.load_in_8bit) return make_model(config, adapter, objective_);
+  if (!adapter) check_full_training(settings);
+  const QuantisationFlags flags = QuantisationFlags::among({}, settings);
+  if (is_stored_quantised_) {
+    choose_scheme(config, {}, flags);
+    return make_model(config, adapter, objective_);
+  }
+  const ModelConfig plain = config.with({{"quantization_config", nullptr}});
+  return make_model(with_scheme(plain, choose_scheme(plain, scheme_of(config), flags)), adapter, objective_);
+}
 
 std::vector<std::string> JobModel::decoded(const std::map<int64_t, std::vector<int32_t>>& completions) const {
   std::optional<Tokenizer> tokenizer;

@@ -39,6 +39,9 @@ class JobModel {
 
   std::optional<Adapter> lora() const { return adapter_ ? std::optional(adapter_->adapter) : std::nullopt; }
   Model cut_to(int64_t layers) const;
+  // For planning: the model as it would be if these settings added an adapter or quantised the base. Throws
+  // InputError if the job could not have them.
+  Model model_under(const Settings& settings) const;
   StartingWeights starting_weights() const { return {config, parameters, sources}; }
 
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
@@ -72,6 +75,7 @@ class JobModel {
   // Has transformers pad a batch with the id that a decoder's score head passes over.
   void fit_padding(const Settings& settings);
   void fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer);
+  void fit_quantisation(const Settings& settings, const JobRequest& request, Need need, spdlog::logger& log);
   void open_adapter(const Settings& settings, const JobRequest& request);
   void take_weights(const Settings& settings, const JobRequest& request, JobObserver& observer);
   void build();
@@ -81,7 +85,8 @@ class JobModel {
   Objective objective_;
   std::unique_ptr<TemporaryFolder> edited_tokenizer_;
   Companions companions_;
-  bool has_trained_head_ = false;            // A classifier's, in the model or in the adapter.
+  bool has_trained_head_ = false;  // A classifier's, in the model or in the adapter.
+  bool is_stored_quantised_ = false;
   std::optional<ProblemType> problem_type_;  // As given, stored, or implied by a head with one score.
   std::optional<Classes> classes_;
   std::optional<PeftAdapter> adapter_;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "model/quantisation_config.hpp"
+
 namespace troupe {
 
 std::string model_line(const Settings& settings, const JobInputs& inputs) {
@@ -10,11 +12,15 @@ std::string model_line(const Settings& settings, const JobInputs& inputs) {
     if (size < 1e5) return std::to_string(count);
     return fmt::format("{:.1f}{}", size / (size < 1e9 ? 1e6 : 1e9), size < 1e9 ? "M" : "B");
   };
+  // MXFP4 experts that are trained are decoded.
+  const QuantisationScheme scheme = scheme_of(inputs.config);
+  const bool is_packed = scheme.is_of_bitsandbytes() || (scheme.present() && settings.trains_adapter());
   return fmt::format(
-      "Model:  {}, {} parameters{}", settings.model_name_or_path, text(inputs.parameters.count()),
+      "Model:  {}, {} parameters{}{}", settings.model_name_or_path, text(inputs.parameters.count()),
       settings.trains_adapter()
           ? fmt::format(", of which the adapter has {}", text(inputs.parameters.trained_count()))
-          : "");
+          : "",
+      is_packed ? "; the base is in " + scheme.name() : "");
 }
 
 std::string data_line(const Settings& settings, const Workload& workload) {
@@ -25,11 +31,12 @@ std::string data_line(const Settings& settings, const Workload& workload) {
 
 std::string layout_line(const Settings& settings) {
   const Mesh mesh(settings);
-  return fmt::format("Layout: {} data x {}{} tensor ranks, {}ZeRO stage {}{}{}", mesh.data_size(),
+  return fmt::format("Layout: {} data x {}{} tensor ranks, {}ZeRO stage {}{}{}{}", mesh.data_size(),
                      mesh.sequence_size() > 1 ? fmt::format("{} sequence x ", mesh.sequence_size()) : "",
                      mesh.tensor_size(),
                      mesh.expert_size() > 1 ? fmt::format("experts over {} ranks, ", mesh.expert_size()) : "",
                      settings.zero_stage, settings.gradient_checkpointing ? ", gradient checkpointing" : "",
+                     settings.activation_offloading ? ", activations offloaded" : "",
                      settings.offloads_weights() ? ", state and weights offloaded"
                      : settings.offloads_state() ? ", state offloaded"
                                                  : "");

@@ -16,6 +16,7 @@
 #include "job/setup/job_summary.hpp"
 #include "job/setup/layout_search.hpp"
 #include "job/setup/speed_settings.hpp"
+#include "model/families/families.hpp"
 #include "model/generator.hpp"
 #include "model/plan/rank_plan.hpp"
 
@@ -120,10 +121,11 @@ int64_t PreparedJob::check_fit(bool has_hooks) const {
   const Settings& settings = setup_.settings;
   const MemoryLimit limit = MemoryLimit::of(setup_);
   if (common_.completing) {
-    if (const auto objection =
-            limit.objection_to({.weights = inputs_.parameters.count() * size_of(DType::f32)}))
-      throw InputError("the job cannot fit: {}. To complete rows, each rank holds the whole model in fp32",
-                       *objection);
+    if (const auto objection = limit.objection_to({.weights = frozen_bytes_of(inputs_.model)}))
+      throw InputError(
+          "the job cannot fit: {}. To complete rows, each rank holds the whole model in fp32, "
+          "unless load_in_4bit or load_in_8bit is given",
+          *objection);
     return 0;
   }
   const MemoryUse use = largest_memory(inputs_.model, settings, workload_, limit.capability);

@@ -5,16 +5,19 @@
 #include <algorithm>
 
 #include "config/step_schedule.hpp"
+#include "kernels/operands.hpp"
 #include "kernels/work_size.hpp"
 #include "model/plan/executor.hpp"
+#include "model/plan/offload.hpp"
 #include "model/plan/schedule.hpp"
+#include "model/plan/state_layout.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr double kernel_launch_seconds = 3e-6;
 
-// Of a micro-batch's time, what its counting pass takes.
+// Of a micro-batch's time, what its forward pass takes, and so its counting pass.
 constexpr double forward_share = 1.0 / 3;
 
 // Of the shorter of two things that run side by side: its start and its end have nothing to hide behind.
@@ -42,20 +45,31 @@ double share_in_use(const KernelCall& call, const Routers& routers, const Mesh& 
   return static_cast<double>(routers.choices) / static_cast<double>(most * mesh.expert_size());
 }
 
+// Packed weights are taken to be written out decoded and read again, with no arithmetic to hide behind.
+int64_t bytes_to_decode(const KernelCall& call) {
+  const auto bytes_of = [](const auto& matmul) {
+    return 2 * matmul.weights.rows * matmul.format.cols * size_of(matmul.output.dtype);
+  };
+  if (const auto* dense = std::get_if<kernel::PackedMatmul>(&call)) return bytes_of(*dense);
+  const auto* grouped = std::get_if<kernel::GroupedMatmul>(&call);
+  return grouped != nullptr ? bytes_of(*grouped) : 0;
+}
+
 }  // namespace
 
-PassCost::PassCost(Tape tape, const Mesh& mesh, const AssumedRates& rates)
-    : traffic(activation_traffic(tape, mesh)), needs_counting(tape.routers.counts.has_value()) {
-  // The tape has room for all targets, but a sequence rank meets only those among its own tokens.
-  BatchShape& shape = tape.capacity;
-  shape.targets = std::min(shape.targets, mesh.axis(GroupKind::sequence, 0).share_of(shape.tokens).size());
-  for (const KernelCall& call : largest_calls(tape)) {
+PassCost::PassCost(const Tape& tape, const Mesh& mesh, const AssumedRates& rates)
+    : traffic(activation_traffic(tape, mesh)),
+      copied(2 * offloaded_bytes(tape)),
+      needs_counting(tape.routers.counts.has_value()) {
+  for_each_largest_call(tape, [&](const KernelCall& call) {
+    if (!kernel::has_work(call)) return;
     const WorkSize work = kernel::size_of_work(call);
-    kernel_seconds +=
-        kernel_launch_seconds + share_in_use(call, tape.routers, mesh) *
-                                    std::max(static_cast<double>(work.flops) / rates.flops,
-                                             static_cast<double>(work.bytes) / rates.device_memory);
-  }
+    kernel_seconds += kernel_launch_seconds +
+                      static_cast<double>(bytes_to_decode(call)) / rates.device_memory +
+                      share_in_use(call, tape.routers, mesh) *
+                          std::max(static_cast<double>(work.flops) / rates.flops,
+                                   static_cast<double>(work.bytes) / rates.device_memory);
+  });
 }
 
 StateCost::StateCost(const Tape& tape, const Sharding& sharding, const Mesh& mesh, const AssumedRates& rates)
@@ -63,12 +77,8 @@ StateCost::StateCost(const Tape& tape, const Sharding& sharding, const Mesh& mes
       last(state_traffic(tape, schedule(tape, sharding, Ending::update), sharding, mesh)) {
   const double rate = sharding.offloads_state() ? rates.host_memory / static_cast<double>(rates.ranks_on_host)
                                                 : rates.device_memory;
-  for (const Unit& unit : tape.parameters.trained_units()) {
-    // The norm and the update read the gradient. Masters and moments are read and written.
-    const int64_t bytes_each = (2 + 2 * (1 + unit.kind.moments())) * size_of(DType::f32) +
-                               unit.kind.masters() * size_of(unit.kind.storage);
-    update_seconds += static_cast<double>(sharding.state(unit).size() * bytes_each) / rate;
-  }
+  for (const Unit& unit : tape.parameters.trained_units())
+    update_seconds += static_cast<double>(StateLayout(unit, sharding.state(unit)).bytes_moved()) / rate;
 }
 
 StepEstimate StepEstimate::of(const PassCost& pass, const StateCost& state, const Settings& settings,
@@ -79,16 +89,21 @@ StepEstimate StepEstimate::of(const PassCost& pass, const StateCost& state, cons
       BatchAssignment{rows, settings.per_device_train_batch_size, mesh.data_size()}.micro_batches();
   const double exchange_seconds = seconds_to_move(pass.traffic, mesh, rates);
   const auto micro_batch_seconds = [&](const Traffic& beside) {
-    const double moving = seconds_to_move(beside, mesh, rates);
+    const double moving =
+        seconds_to_move(beside, mesh, rates) + static_cast<double>(pass.copied) / rates.copies;
     return exchange_seconds + std::max(pass.kernel_seconds, moving) +
            unhidden_share * std::min(pass.kernel_seconds, moving);
   };
+  // An update on the host overlaps the next forward pass.
+  const double overlap =
+      settings.offloads_state() ? (1 - unhidden_share) * forward_share * pass.kernel_seconds : 0;
   StepEstimate step{rates, state.last,
                     static_cast<double>(micro_batches - 1) * micro_batch_seconds(state.earlier) *
                             (pass.needs_counting ? 1 + forward_share : 1) +
-                        micro_batch_seconds(state.last) + state.update_seconds};
+                        micro_batch_seconds(state.last) + std::max(0.0, state.update_seconds - overlap)};
   step.traffic.add(state.earlier, micro_batches - 1);
   step.traffic.add(pass.traffic, micro_batches);
+  step.traffic.copied += micro_batches * pass.copied;
   // Batches travel ahead of their turn, so they take no time.
   if (mesh.axis(GroupKind::batch, 0).size > 1) {
     const BatchLayout batch(workload.train_capacity.widened(workload.eval_capacity));

@@ -9,9 +9,10 @@ namespace troupe {
 
 // The part of a step that ZeRO and offload have no bearing on: one pass over the largest micro-batch.
 struct PassCost {
-  PassCost(Tape tape, const Mesh& mesh, const AssumedRates& rates);
+  PassCost(const Tape& tape, const Mesh& mesh, const AssumedRates& rates);
 
   Traffic traffic;
+  int64_t copied;       // The bytes of offloaded activations, both ways. They move beside compute.
   bool needs_counting;  // Each further micro-batch of a step has a counting pass. Its traffic is left out.
   double kernel_seconds = 0;
 };

@@ -1,5 +1,6 @@
 // The operands and the work of the kernels in kernels/experts.hpp.
 #include "kernels/contracts/contracts.hpp"
+#include "kernels/contracts/packed.hpp"
 
 namespace troupe::kernel {
 namespace {
@@ -74,8 +75,10 @@ bool works(const GroupedMatmul& call) {
   if (call.output.size() == 0 || (depth == 0 && call.accumulate)) return false;
   TROUPE_ASSERT(are_offsets(call.offsets, experts));
   TROUPE_ASSERT(has_slots(call.input, call.output.rows) && call.input.matrix.dtype == dtype);
-  TROUPE_ASSERT(call.transposed ? is_matrix(call.weights, experts * width, depth, dtype)
-                                : is_matrix(call.weights, experts * depth, width, dtype));
+  const int64_t rows = experts * (call.transposed ? width : depth);
+  const int64_t cols = call.transposed ? depth : width;
+  TROUPE_ASSERT(call.format.present() ? is_packed(call.weights, call.format, rows, cols)
+                                      : is_matrix(call.weights, rows, cols, dtype));
   TROUPE_ASSERT(!call.bias.present() || (!call.accumulate && is_matrix(call.bias, experts, width, dtype)));
   return true;
 }

@@ -57,5 +57,7 @@ void run(ThreadPool& pool, const kernel::SumOfSquares& call);
 void run(ThreadPool& pool, const kernel::PrepareUpdate& call);
 void run(ThreadPool& pool, const kernel::AdamW& call);
 void run(ThreadPool& pool, const kernel::Sgd& call);
+void run(ThreadPool& pool, const kernel::RoundedAdd& call);
+void run(ThreadPool& pool, const kernel::LeanUpdate& call);
 
 }  // namespace troupe::cpu

@@ -58,17 +58,36 @@ View gather(const kernel::SlotRows& source, DType dtype, float* memory) {
   return staged;
 }
 
-// A box of an expert's [k, n] matrix, as it is stored. Every read of the weights passes through here.
-View weights_in(const kernel::GroupedMatmul& call, int64_t expert, Box box) {
-  const int64_t rows = call.weights.rows / call.experts();
-  return box_of(call.weights.row_range(Range{expert, expert + 1}.scaled(rows)), box, call.transposed);
+View rows_of_expert(const kernel::GroupedMatmul& call, int64_t expert) {
+  return call.weights.row_range(Range{expert, expert + 1}.scaled(call.weights.rows / call.experts()));
+}
+
+// These give a box of an expert's [k, n] matrix, as it is stored.
+PackedBox packed_in(const kernel::GroupedMatmul& call, int64_t expert, Box box) {
+  return box_of({call.format, rows_of_expert(call, expert), {0, call.format.cols}}, box, call.transposed);
+}
+
+// Of packed weights, it gives the codes.
+View stored_in(const kernel::GroupedMatmul& call, int64_t expert, Box box) {
+  if (call.format.present()) return packed_in(call, expert, box).codes();
+  return box_of(rows_of_expert(call, expert), box, call.transposed);
+}
+
+// Packed weights are decoded into `memory`.
+View weights_in(const kernel::GroupedMatmul& call, int64_t expert, Box box, float* memory) {
+  if (!call.format.present()) return stored_in(call, expert, box);
+  const PackedBox packed = packed_in(call, expert, box);
+  const View decoded = View::matrix(memory, call.output.dtype, packed.rows.rows, packed.cols.size());
+  decode(packed, decoded);
+  return decoded;
 }
 
 // How a tile walks over its weights. A block is long in the direction in which they are stored, and small
 // enough to share the second-level cache with the next block and the input.
 struct WeightBlocks {
   WeightBlocks(const kernel::GroupedMatmul& call, Range tile_cols)
-      : depth(cut(call.input.matrix.cols, call.transposed ? 512 : 256, line_floats)),
+      : depth(cut(call.input.matrix.cols, call.transposed ? 512 : 256,
+                  call.format.present() ? packed_grain : line_floats)),
         cols(cut(tile_cols.size(), call.transposed ? 64 : 128, widest_strip)),
         first_col(tile_cols.begin) {}
 
@@ -96,7 +115,8 @@ void multiply_by_blocks(const kernel::GroupedMatmul& call, const ExpertTile& til
   const WeightBlocks blocks(call, tile.box.cols);
   const int64_t input_floats = staged_floats(output.rows, blocks.depth.largest());
   const int64_t sum_floats = rounds ? staged_floats(output.rows, output.cols) : 0;
-  float* scratch = thread_scratch(input_floats + sum_floats + blocks.floats());
+  float* scratch =
+      thread_scratch(input_floats + sum_floats + (call.format.present() ? 2 : 1) * blocks.floats());
   float* strips = scratch + input_floats + sum_floats;
   const View sums =
       rounds ? staged_view(scratch + input_floats, DType::f32, output.rows, output.cols) : output;
@@ -107,21 +127,23 @@ void multiply_by_blocks(const kernel::GroupedMatmul& call, const ExpertTile& til
     const auto [depth, cols] = blocks[index];
     if (cols.begin == blocks.first_col)
       input = gather(slots_in(call.input, {tile.box.rows, depth}), DType::f32, scratch);
-    stage_in_strips(weights_in(call, tile.expert, {depth, cols}), call.transposed, strips);
+    stage_in_strips(weights_in(call, tile.expert, {depth, cols}, strips + blocks.floats()), call.transposed,
+                    strips);
     multiply_strips(
         {.a = input,
          .b = strips,
          .c = sums.col_range(cols.shifted(-blocks.first_col)),
          .accumulate = call.accumulate || call.bias.present() || depth.begin > 0,
          .scale = call.scale,
-         .ahead = index + 1 < blocks.count() ? weights_in(call, tile.expert, blocks[index + 1]) : View{}});
+         .ahead = index + 1 < blocks.count() ? stored_in(call, tile.expert, blocks[index + 1]) : View{}});
   }
   if (rounds) copy_matrix(sums, output);
 }
 
 // Runs `part` by oneDNN on these operands, after gathering those that list their rows. Returns c, which is
 // placed in the thread's scratch if it has only a shape.
-View multiply_slots(kernel::Matmul part, const kernel::SlotRows& a, const kernel::SlotRows& b) {
+template <class Product>
+View multiply_slots(Product part, const kernel::SlotRows& a, const kernel::SlotRows& b) {
   const auto floats = [](const kernel::SlotRows& source) {
     return source.rows.present() ? staged_floats(source.rows.rows, source.matrix.cols) : 0;
   };
@@ -141,15 +163,18 @@ View multiply_slots(kernel::Matmul part, const kernel::SlotRows& a, const kernel
   return part.c;
 }
 
-// For a half type that the processor multiplies as it is.
+// For a half type that the processor multiplies as it is, and for a few slots on packed weights.
 void multiply_whole(const kernel::GroupedMatmul& call, const ExpertTile& tile) {
   const View output = box_of(call.output, tile.box);
   const Range depth{0, call.input.matrix.cols};
-  const View sums = multiply_slots({.transpose_b = call.transposed,
-                                    .c = staged_view(nullptr, DType::f32, output.rows, output.cols),
-                                    .scale = call.scale},
-                                   slots_in(call.input, {tile.box.rows, depth}),
-                                   {weights_in(call, tile.expert, {depth, tile.box.cols}), {}});
+  const Box box{depth, tile.box.cols};
+  const kernel::SlotRows input = slots_in(call.input, {tile.box.rows, depth});
+  const kernel::Matmul part{.transpose_b = call.transposed,
+                            .c = staged_view(nullptr, DType::f32, output.rows, output.cols),
+                            .scale = call.scale};
+  const View sums = call.format.present()
+                        ? multiply_slots(PackedProduct{part, packed_in(call, tile.expert, box)}, input, {})
+                        : multiply_slots(part, input, {stored_in(call, tile.expert, box), {}});
   if (call.bias.present()) add_matrix(bias_in(call, tile), sums);
   if (call.accumulate) add_matrix(output, sums);
   copy_matrix(sums, output);
@@ -167,8 +192,9 @@ void differentiate_tile(const kernel::GroupedWeightGradient& call, const ExpertT
   const Partition chunks = cut(slots.size(), most_gathered_slots, 1);
   for (int64_t index = 0; index < chunks.parts; ++index) {
     const Range chunk = chunks[index].shifted(slots.begin);
-    multiply_slots({.transpose_a = true, .c = gradient, .accumulate = call.accumulate || index > 0},
-                   slots_in(call.a, {chunk, rows}), slots_in(call.b, {chunk, cols}));
+    multiply_slots(
+        kernel::Matmul{.transpose_a = true, .c = gradient, .accumulate = call.accumulate || index > 0},
+        slots_in(call.a, {chunk, rows}), slots_in(call.b, {chunk, cols}));
   }
 }
 
@@ -186,9 +212,10 @@ void run(ThreadPool& pool, const kernel::GroupedMatmul& call) {
       tiles.push_back({expert, box, box.size()});
     }
   }
-  const bool directly = call.output.dtype == DType::bf16 && call.input.matrix.cols > 0 && multiplies_bf16();
+  const bool directly = call.output.dtype == DType::bf16 && multiplies_bf16();
   for_each_tile(pool, std::move(tiles), [&](const ExpertTile& tile) {
-    (directly ? multiply_whole : multiply_by_blocks)(call, tile);
+    const bool by_dots = call.format.present() && call.transposed && tile.box.rows.size() <= most_dot_rows;
+    ((directly || by_dots) && call.input.matrix.cols > 0 ? multiply_whole : multiply_by_blocks)(call, tile);
   });
 }
 

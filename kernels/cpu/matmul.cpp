@@ -26,12 +26,12 @@ struct Tiling {
 
 // Every tile packs its operands anew, at a cost that falls with its sides, so tiles stay large and near
 // square. Halving keeps them equal and their count even.
-Tiling choose_tiling(int64_t m, int64_t n, int64_t k) {
+Tiling choose_tiling(int64_t m, int64_t n, int64_t k, int64_t b_grain) {
   constexpr int64_t least_shared_work = 1 << 21;  // In multiply-adds.
   constexpr int64_t enough_tasks = 64;
   constexpr int64_t longest_side = 640;
   constexpr int64_t longest_depth = 2048;
-  Tiling tiling{{m, 1, grain}, {n, 1, grain}, {k, 1, grain}};
+  Tiling tiling{{m, 1, grain}, {n, 1, b_grain}, {k, 1, b_grain}};
   // With few rows the time goes into reading b, and with little depth into writing c.
   if (std::max(m, grain) * n * std::max(k, grain) < least_shared_work) return tiling;
   while (true) {
@@ -58,14 +58,23 @@ kernel::Matmul part_of(const kernel::Matmul& call, Box tile, Range depth) {
           .scale = call.scale};
 }
 
+PackedProduct part_of(const PackedProduct& call, Box tile, Range depth) {
+  return {{.a = box_of(call.a, {tile.rows, depth}),
+           .transpose_b = call.transpose_b,
+           .c = box_of(call.c, tile),
+           .scale = call.scale},
+          box_of(call.packed, {depth, tile.cols}, call.transpose_b)};
+}
+
 // The first slice of the depth. If c has a half type it is the only one, and is summed in scratch.
-void start_tile(const kernel::Matmul& call, Box tile, Range depth) {
-  kernel::Matmul part = part_of(call, tile, depth);
+template <class Product>
+void start_tile(const Product& call, Box tile, Range depth) {
+  Product part = part_of(call, tile, depth);
   const View c = part.c;
   const bool rounds = c.dtype != DType::f32;
   const int64_t stride = staged_stride(c.cols);
   const int64_t own_floats = rounds ? c.rows * stride : 0;
-  float* scratch = thread_scratch(own_floats + serial_scratch_floats(part));
+  float* scratch = thread_scratch(own_floats + (depth.empty() ? 0 : serial_scratch_floats(part)));
   if (rounds) part.c = {scratch, DType::f32, c.rows, c.cols, stride};
   if (call.bias.present()) {
     // With no stride, every row is the bias.
@@ -73,14 +82,15 @@ void start_tile(const kernel::Matmul& call, Box tile, Range depth) {
   } else if (call.accumulate) {
     if (rounds) copy_matrix(c, part.c);
   } else if (depth.empty()) {
-    for (int64_t row = 0; row < c.rows; ++row) std::fill_n(part.c.row<float>(row), c.cols, 0.0F);
+    for (int64_t row = 0; row < c.rows; ++row) std::fill_n(part.c.template row<float>(row), c.cols, 0.0F);
   }
   part.accumulate = call.accumulate || call.bias.present();
   if (!depth.empty()) multiply_serially(part, scratch + own_floats);
   if (rounds) copy_matrix(part.c, c);
 }
 
-void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& tiling) {
+template <class Product>
+void multiply_tiles(ThreadPool& pool, const Product& call, const Tiling& tiling) {
   std::vector<Progress> progress(tiling.tasks());
   for_each_task(pool, tiling.tasks(), [&](int64_t task) {
     const Progress::Scope scope(progress[task]);
@@ -89,7 +99,7 @@ void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& 
     const Range depth = tiling.depth[task / tiling.tiles()];
     if (task < tiling.tiles()) return start_tile(call, tile, depth);
     // Later slices of the depth are multiplied side by side, and added in order.
-    kernel::Matmul part = part_of(call, tile, depth);
+    Product part = part_of(call, tile, depth);
     const View c = part.c;
     const int64_t own_floats = round_up(c.size(), grain);
     float* scratch = thread_scratch(own_floats + serial_scratch_floats(part));
@@ -100,14 +110,15 @@ void multiply_tiles(ThreadPool& pool, const kernel::Matmul& call, const Tiling& 
   });
 }
 
-void multiply_member(ThreadPool& pool, const kernel::Matmul& call) {
+template <class Product>
+void multiply_member(ThreadPool& pool, const Product& call, int64_t b_grain) {
   const int64_t m = call.c.rows;
   const int64_t n = call.c.cols;
-  const Tiling tiling = choose_tiling(m, n, call.depth());
+  const Tiling tiling = choose_tiling(m, n, call.depth(), b_grain);
   if (call.c.dtype == DType::f32 || tiling.depth.parts == 1) return multiply_tiles(pool, call, tiling);
   // Several tasks add to each element, which is rounded only after the last. The depth is cut only when c has
   // few tiles, which bounds this copy.
-  kernel::Matmul wide = call;
+  Product wide = call;
   wide.c = View::matrix(body_scratch(m * n), DType::f32, m, n);
   if (call.accumulate) run(pool, kernel::Copy{call.c, wide.c});
   multiply_tiles(pool, wide, tiling);
@@ -117,7 +128,14 @@ void multiply_member(ThreadPool& pool, const kernel::Matmul& call) {
 }  // namespace
 
 void run(ThreadPool& pool, const kernel::Matmul& call) {
-  for (int64_t index = 0; index < call.batch.count; ++index) multiply_member(pool, call.member(index));
+  for (int64_t index = 0; index < call.batch.count; ++index) multiply_member(pool, call.member(index), grain);
+}
+
+void run(ThreadPool& pool, const kernel::PackedMatmul& call) {
+  const PackedProduct product{
+      {call.input, false, {}, call.transposed, call.output, call.bias, call.accumulate, call.scale},
+      {call.format, call.weights, {0, call.format.cols}}};
+  multiply_member(pool, product, packed_grain);
 }
 
 }  // namespace troupe::cpu

@@ -107,6 +107,28 @@ bool is_direct(const kernel::Matmul& part) {
   return part.a.dtype == DType::bf16 && !is_thin && multiplies_bf16();
 }
 
+void scale_sums(const kernel::Matmul& part) {
+  for (int64_t row = 0; part.scale != 1 && row < part.c.rows; ++row)
+    for (float& sum : std::span(part.c.row<float>(row), part.c.cols)) sum *= part.scale;
+}
+
+bool takes_dots(const PackedProduct& part) { return part.transpose_b && part.c.rows <= most_dot_rows; }
+
+Partition chunks_of(const PackedProduct& part) {
+  return {part.depth(), ceil_div(part.depth(), chunk_depth), packed_grain};
+}
+
+// The plain matmul of a chunk of the depth, whose b is yet to be decoded into `memory`.
+kernel::Matmul plain_chunk(const PackedProduct& part, Range depth, float* memory) {
+  const int64_t rows = part.transpose_b ? part.c.cols : depth.size();
+  const int64_t cols = part.transpose_b ? depth.size() : part.c.cols;
+  return {.a = part.a.col_range(depth),
+          .b = {memory, part.a.dtype, rows, cols, staged_stride(cols)},
+          .transpose_b = part.transpose_b,
+          .c = part.c,
+          .accumulate = part.accumulate || depth.begin > 0};
+}
+
 }  // namespace
 
 int64_t serial_scratch_floats(const kernel::Matmul& part) {
@@ -115,8 +137,28 @@ int64_t serial_scratch_floats(const kernel::Matmul& part) {
 
 void multiply_serially(const kernel::Matmul& part, float* scratch) {
   is_direct(part) ? multiply_directly(part) : multiply_staged(part, scratch);
-  for (int64_t row = 0; part.scale != 1 && row < part.c.rows; ++row)
-    for (float& sum : std::span(part.c.row<float>(row), part.c.cols)) sum *= part.scale;
+  scale_sums(part);
+}
+
+// The first chunk is the largest.
+int64_t serial_scratch_floats(const PackedProduct& part) {
+  if (takes_dots(part)) return 0;
+  const kernel::Matmul chunk = plain_chunk(part, chunks_of(part)[0], nullptr);
+  return chunk.b.rows * chunk.b.stride + serial_scratch_floats(chunk);
+}
+
+void multiply_serially(const PackedProduct& part, float* scratch) {
+  if (takes_dots(part)) {
+    dot_with_rows(part.a, part.packed, part.c, part.accumulate);
+    return scale_sums(part);
+  }
+  const Partition chunks = chunks_of(part);
+  for (int64_t index = 0; index < chunks.parts; ++index) {
+    const kernel::Matmul chunk = plain_chunk(part, chunks[index], scratch);
+    decode(box_of(part.packed, {chunks[index], {0, part.c.cols}}, part.transpose_b), chunk.b);
+    multiply_serially(chunk, scratch + chunk.b.rows * chunk.b.stride);
+  }
+  scale_sums(part);
 }
 
 }  // namespace troupe::cpu

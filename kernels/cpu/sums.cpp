@@ -47,7 +47,7 @@ bool is_finite(const View& input) {
 }
 
 // Squares are taken in f64, where no finite f32 overflows.
-double sum_of_squares(const float* input, int64_t size) {
+double sum_of_f32_squares(const float* input, int64_t size) {
   double total = 0;
   int64_t i = 0;
 #if HWY_HAVE_FLOAT64
@@ -65,6 +65,20 @@ double sum_of_squares(const float* input, int64_t size) {
   total = hn::GetLane(hn::SumOfLanes(wide, hn::Add(even, odd)));
 #endif
   for (; i < size; ++i) total += static_cast<double>(input[i]) * input[i];
+  return total;
+}
+
+double sum_of_squares(const View& input) {
+  if (input.dtype == DType::f32) return sum_of_f32_squares(input.as<float>(), input.cols);
+  constexpr int64_t run = 1024;
+  std::array<float, run> widened{};
+  double total = 0;
+  for (int64_t start = 0; start < input.cols; start += run) {
+    const int64_t size = std::min(run, input.cols - start);
+    for (int64_t i = 0; i < size; i += lanes)
+      store(load(input.as<Bf16>() + start + i, size - i), &widened[i]);
+    total += sum_of_f32_squares(widened.data(), size);
+  }
   return total;
 }
 
@@ -140,8 +154,7 @@ void run(ThreadPool& pool, const kernel::SumOfSquares& call) {
   const Partition blocks = row_blocks(call.input.cols, 1);
   std::array<double, most_row_blocks> partials{};
   for_each_task(pool, blocks.parts, [&](int64_t block) {
-    const Range part = blocks[block];
-    partials[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(call.input.as<float>() + part.begin, part.size());
+    partials[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(call.input.col_range(blocks[block]));
   });
   const double sum = std::accumulate(partials.begin(), partials.end(), 0.0);
   *call.sum.as<double>() += sum;

@@ -8,6 +8,7 @@
 #include "kernels/delta.hpp"
 #include "kernels/dense.hpp"
 #include "kernels/experts.hpp"
+#include "kernels/lean_update.hpp"
 #include "kernels/loss.hpp"
 #include "kernels/score.hpp"
 #include "kernels/update.hpp"
@@ -50,6 +51,8 @@ void run(const Queue& queue, const kernel::PoolRowsBackward& call);
 void run(const Queue& queue, const kernel::PrepareUpdate& call);
 void run(const Queue& queue, const kernel::AdamW& call);
 void run(const Queue& queue, const kernel::Sgd& call);
+void run(const Queue& queue, const kernel::RoundedAdd& call);
+void run(const Queue& queue, const kernel::LeanUpdate& call);
 
 void run(const Queue& queue, Scratch& scratch, const kernel::ColumnSum& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::ScatterRows& call);

@@ -9,6 +9,7 @@
 #include "kernels/cuda/bodies.hpp"
 #include "kernels/cuda/grouped_runner.hpp"
 #include "kernels/cuda/matmul_runner.hpp"
+#include "kernels/cuda/packed_runner.hpp"
 #include "kernels/operands.hpp"
 #include "kernels/work_size.hpp"
 
@@ -26,6 +27,11 @@ class StreamKernels {
     if constexpr (std::is_same_v<Call, kernel::Matmul>) {
       if (!matmuls_) matmuls_.emplace(context_);
       matmuls_->run(queue, call);
+    } else if constexpr (std::is_same_v<Call, kernel::PackedMatmul>) {
+      run_packed(queue, context_, call, [&](const kernel::Matmul& part) { this->run(queue, part); });
+    } else if constexpr (std::is_same_v<Call, kernel::GroupedMatmul>) {
+      const auto multiply = [&](const kernel::GroupedMatmul& part) { grouped_.run(queue, part); };
+      call.format.present() ? run_packed(queue, context_, call, multiply) : multiply(call);
     } else if constexpr (requires { forward_of(call); }) {
       if (!attention_) attention_.emplace(context_, queue.stream);
       attention_->run(queue, call);

@@ -78,11 +78,12 @@ void launch_sum_columns(const Queue& queue, const View& input, const View& sums,
 }
 
 // In f64, where no square of an f32 overflows.
+template <class T>
 __global__ void __launch_bounds__(block_size) sum_squares(View input, double* partial_sums) {
   constexpr int size = 2 * pack_size<float>;
   double sum = 0;
   for_each_pack<size>(1, input.cols, [&](int64_t /*row*/, int64_t col, int64_t left) {
-    const auto x = load<size>(at<float>(input, 0, col), left);
+    const auto x = load<size>(at<T>(input, 0, col), left);
     for (int i = 0; i < size; ++i) sum += double{x[i]} * double{x[i]};
   });
   sum = reduce(sum, block_size, Sum{});
@@ -135,7 +136,8 @@ void run(const Queue& queue, Scratch& scratch, const kernel::ColumnSum& call) {
 void run(const Queue& queue, Scratch& scratch, const kernel::SumOfSquares& call) {
   const int64_t blocks = pack_grid(1, call.input.cols, 2 * pack_size<float>, 8 * multiprocessors).blocks;
   auto* partial_sums = scratch.take<double>(blocks);
-  launch(queue, sum_squares, {blocks, block_size, reduction_bytes}, call.input, partial_sums);
+  launch(queue, call.input.dtype == DType::f32 ? sum_squares<float> : sum_squares<__nv_bfloat16>,
+         {blocks, block_size, reduction_bytes}, call.input, partial_sums);
   launch(queue, total, {1, block_size, reduction_bytes}, partial_sums, blocks, call);
 }
 

@@ -34,23 +34,13 @@ __device__ __forceinline__ void update(const kernel::UpdateTarget& target, Rule 
 }
 
 __global__ void apply_adamw(kernel::AdamW call) {
-  const kernel::UpdateState& state = *call.target.state;
-  const auto first_share = static_cast<float>(1 - call.beta1);
-  const auto beta2 = static_cast<float>(call.beta2);
-  const auto second_share = static_cast<float>(1 - call.beta2);
-  const auto root_correction = static_cast<float>(1 / sqrt(state.second_correction));
-  const auto epsilon = static_cast<float>(call.epsilon);
-  const auto step_size = static_cast<float>(state.learning_rate / state.first_correction);
+  const kernel::AdamFactors adam(*call.target.state, call.beta1, call.beta2, call.epsilon);
   update(call.target, [&](const Floats<update_pack>& gradient, float scale, int64_t col, int64_t left) {
     auto first = load<update_pack>(at<float>(call.first_moment, 0, col), left);
     auto second = load<update_pack>(at<float>(call.second_moment, 0, col), left);
     Floats<update_pack> step;
-    for (int i = 0; i < update_pack; ++i) {
-      const float scaled = gradient[i] * scale;
-      first[i] = fmaf(scaled - first[i], first_share, first[i]);
-      second[i] = fmaf(scaled * second_share, scaled, second[i] * beta2);
-      step[i] = step_size * (first[i] / fmaf(sqrtf(second[i]), root_correction, epsilon));
-    }
+    for (int i = 0; i < update_pack; ++i)
+      step[i] = adam.step_size * adam.advance(gradient[i] * scale, first[i], second[i]);
     store(first, at<float>(call.first_moment, 0, col), left);
     store(second, at<float>(call.second_moment, 0, col), left);
     return step;

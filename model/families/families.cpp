@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "model/families/rope_config.hpp"
+#include "model/quantisation_config.hpp"
 
 namespace troupe {
 namespace {
@@ -24,11 +25,7 @@ const Families& families() {
 }
 
 void check_storage(const ModelConfig& config) {
-  const bool is_read = config.text("model_type") == "gpt_oss" &&
-                       config.section("quantization_config").text("quant_method", "") == "mxfp4";
-  if (config.has("quantization_config") && !is_read)
-    config.refuse("quantization_config",
-                  "troupe cannot train a quantised model; use its unquantised original");
+  scheme_of(config);
   if (config.has("transformers_weights"))
     config.refuse("transformers_weights",
                   "troupe reads model.safetensors or its shards; rename the file and remove the key");
@@ -70,8 +67,9 @@ const Family& family_of(const ModelConfig& config) {
 Model make_model(const ModelConfig& config, const std::optional<Adapter>& adapter,
                  const Objective& objective) {
   return [body = family_of(config).make(language_config(config)), own_adapter = adapter,
-          objective](Graph& graph) {
+          quantisation = quantisation_of(config), objective](Graph& graph) {
     if (own_adapter) graph.adapt(*own_adapter);
+    graph.quantise(quantisation);
     const Head head = body(graph);
     if (graph.options().purpose != Purpose::counting) objective(graph, head);
   };
@@ -131,6 +129,13 @@ Parameters parameters_of(const Model& model, Axis tensor, Axis sequence, Axis ex
   return record(model,
                 {.purpose = Purpose::evaluation, .tensor = tensor, .sequence = sequence, .expert = expert})
       .parameters;
+}
+
+int64_t frozen_bytes_of(const Model& model) {
+  const Tape tape = record(model, {.purpose = Purpose::evaluation, .rule = UpdateRule::frozen});
+  int64_t bytes = 0;
+  for (const Unit& unit : tape.parameters.units) bytes += unit.bytes({0, unit.size});
+  return bytes;
 }
 
 Parameters parameters_of(const Model& model, const Mesh& mesh) {

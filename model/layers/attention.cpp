@@ -111,8 +111,8 @@ HeadFeatures split_heads(const Graph& graph, const Heads& heads) {
                          : fmt::format("that tensor_parallel_size {} leaves to a rank", graph.tensor().size),
                      fewest);
   }
-  return {{heads.query * heads.size, groups.scaled(heads.query / heads.key_value * heads.size)},
-          {heads.key_value * heads.size, groups.scaled(heads.size)}};
+  return {{heads.query * heads.size, groups.scaled(heads.query / heads.key_value * heads.size), heads.size},
+          {heads.key_value * heads.size, groups.scaled(heads.size), heads.size}};
 }
 
 Value rope_angles(Graph& graph, const RopeFrequencies& frequencies) {

@@ -232,8 +232,8 @@ Value delta_net(Graph& graph, Value input, const std::string& name, const DeltaN
 
   output = head_norm(graph, output, name + ".norm", shape.value_size, {NormKind::rms, shape.epsilon});
   output = gated(graph, kernel::Function::silu, projected.gate, output);
-  return row_linear(graph, output, name + ".out_proj", {all.values().size(), own.values()}, input.width(),
-                    {});
+  return row_linear(graph, output, name + ".out_proj", {all.values().size(), own.values(), shape.value_size},
+                    input.width(), {});
 }
 
 }  // namespace troupe

@@ -12,11 +12,18 @@ NoiseSite::NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column,
       sequence_(rows == Rows::all_tokens ? Axis{} : graph.sequence()),
       tensor_(rows == Rows::tensor_share ? graph.tensor() : Axis{}) {}
 
+NoiseSite NoiseSite::within(Range tile) const {
+  NoiseSite site = *this;
+  site.tile_ = tile.within({0, tile_.size()}).shifted(tile_.begin);
+  return site;
+}
+
 kernel::Noise NoiseSite::in(const Pass& pass) const {
   if (!drops()) return {};
-  return {rows_ == Rows::targets ? pass.batch.target_keys
-                                 : pass.batch.keys.row_range(own_tokens(pass.shape, sequence_, tensor_)),
-          site_, rate_};
+  const View keys = rows_ == Rows::targets
+                        ? pass.batch.target_keys
+                        : pass.batch.keys.row_range(own_tokens(pass.shape, sequence_, tensor_));
+  return {keys.row_range(tile_.within({0, keys.rows})), site_, rate_};
 }
 
 Task NoiseSite::blend(Value input, Value output, std::optional<Value> addend) const {

@@ -16,6 +16,9 @@ class NoiseSite {
   // of columns has its own mask, as in kernel::Blend.
   NoiseSite(Graph& graph, double rate, Rows rows, int64_t first_column = 0, uint32_t sites = 1);
 
+  // The same site, for a tile of its rows.
+  NoiseSite within(Range tile) const;
+
   bool drops() const { return rate_ > 0; }
   kernel::Noise in(const Pass& pass) const;
 
@@ -29,6 +32,7 @@ class NoiseSite {
   int64_t first_column_ = 0;
   Axis sequence_;
   Axis tensor_;
+  Range tile_ = every_row;
 };
 
 // For a value of the residual stream, or with `Rows::targets` one of a classifier's head.

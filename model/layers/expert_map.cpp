@@ -10,22 +10,24 @@ View row_for_each_expert(View vector, View offsets) {
 
 }  // namespace
 
-Task ExpertMap::project(const SlotValue& input, Value output, std::optional<Weight> bias) const {
+Task ExpertMap::project(const SlotValue& input, Value output, std::optional<Weight> bias, float scale) const {
   return launch(
       {reads(offsets), reads(input.value), reads(input.tokens), reads(weight), reads(bias), writes(output)},
-      [map = *this](const Pass&, View starts, View x, View rows, View w, View b, View y) {
-        return kernel::GroupedMatmul{
-            starts, {x, rows}, w, !map.transposed, y, row_for_each_expert(b, starts), false, 1, map.packing};
+      [scale, map = *this](const Pass&, View starts, View x, View rows, View w, View b, View y) {
+        return kernel::GroupedMatmul{starts,          {x, rows}, w,
+                                     !map.transposed, y,         row_for_each_expert(b, starts),
+                                     false,           scale,     map.packing};
       });
 }
 
-Task ExpertMap::project_back(const SlotValue& output_gradient, Value input_gradient) const {
-  return launch(
-      {reads(offsets), reads(output_gradient.value), reads(output_gradient.tokens), reads(weight),
-       writes(input_gradient)},
-      [map = *this](const Pass&, View starts, View dy, View rows, View w, View dx) {
-        return kernel::GroupedMatmul{starts, {dy, rows}, w, map.transposed, dx, {}, false, 1, map.packing};
-      });
+Task ExpertMap::project_back(const SlotValue& output_gradient, Value input_gradient, Result result) const {
+  return launch({reads(offsets), reads(output_gradient.value), reads(output_gradient.tokens), reads(weight),
+                 writes(input_gradient)},
+                [result, map = *this](const Pass&, View starts, View dy, View rows, View w, View dx) {
+                  return kernel::GroupedMatmul{
+                      starts, {dy, rows}, w, map.transposed, dx, {}, result == Result::added_to,
+                      1,      map.packing};
+                });
 }
 
 Task ExpertMap::add_weight_gradient(const SlotValue& output_gradient, const SlotValue& input) const {

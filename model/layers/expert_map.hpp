@@ -5,6 +5,11 @@
 
 namespace troupe {
 
+// The ranks that hold the same experts.
+inline GroupKind group_of_experts(const Graph& graph) {
+  return graph.expert().size > 1 ? GroupKind::expert_data : GroupKind::data;
+}
+
 // A row for each slot: the value's own, or with `tokens` that of the slot's token.
 struct SlotValue {
   Value value;
@@ -20,8 +25,9 @@ struct ExpertMap {
         transposed(graph[matrices].is_transposed() && !packing.present()),
         offsets(slot_offsets) {}
 
-  Task project(const SlotValue& input, Value output, std::optional<Weight> bias = {}) const;
-  Task project_back(const SlotValue& output_gradient, Value input_gradient) const;
+  Task project(const SlotValue& input, Value output, std::optional<Weight> bias = {}, float scale = 1) const;
+  Task project_back(const SlotValue& output_gradient, Value input_gradient,
+                    Result result = Result::replaced) const;
   Task add_weight_gradient(const SlotValue& output_gradient, const SlotValue& input) const;
   Task add_bias_gradient(Value output_gradient, Weight bias) const;
 

@@ -56,17 +56,25 @@ ExpertWeights::ExpertWeights(Graph& graph, const std::string& name, const Expert
                              int64_t hidden_size)
     : own(own_experts(graph, experts.count)),
       features(split_features(graph, experts.width, "features in an expert")) {
-  const auto declare = [&](std::vector<Piece> pieces, Parameter::Role role) {
-    return graph.parameter(
-        {.pieces = std::move(pieces),
-         .role = role,
-         .kind = {.group = graph.expert().size > 1 ? GroupKind::expert_data : GroupKind::data}});
+  const auto declare = [&](std::vector<Piece> pieces, Parameter::Role role, int64_t grain = 0) {
+    return graph.parameter({.pieces = std::move(pieces),
+                            .role = role,
+                            .column_grain = grain,
+                            .kind = {.group = group_of_experts(graph)}});
   };
   const bool transposed = experts.storage == Experts::Storage::transposed;
   const Parameter::Role role = transposed ? Parameter::Role::transposed_experts : Parameter::Role::experts;
   ExpertPieces pieces = pieces_of(name, experts, hidden_size, own, features.own);
-  gate_up = declare(std::move(pieces.gate_up), role);
-  down = declare(std::move(pieces.down), role);
+  gate_up = declare(std::move(pieces.gate_up), role, transposed ? 2 * features.grain : 0);
+  down = declare(std::move(pieces.down), role, transposed ? 0 : features.grain);
+
+  const Features hidden{hidden_size, {0, hidden_size}};
+  const Projection widening =
+      transposed ? Projection(name + ".gate_up_proj", 2 * experts.width, {features.own.scaled(2)})
+                 : Projection(name + ".gate_up_proj", features, 2);
+  gate_up_factors = declare_factors(graph, {experts.count, own}, hidden, widening, Placement::split_columns);
+  down_factors = declare_factors(graph, {experts.count, own}, features, {name + ".down_proj", hidden},
+                                 Placement::partial);
   if (!transposed) return;
 
   const auto declare_bias = [&](const std::string& projection, int64_t outputs, Range part) {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "model/layers/expert_lora.hpp"
 #include "model/layers/linear.hpp"
 
 namespace troupe {
@@ -35,6 +36,8 @@ struct ExpertWeights {
   std::optional<Weight> gate_up_bias;
   std::optional<Weight> down_bias;
   Range biased;  // The outputs whose down bias this tensor rank holds, and adds to its partial sum.
+  std::optional<ExpertFactors> gate_up_factors;
+  std::optional<ExpertFactors> down_factors;
 };
 
 }  // namespace troupe

@@ -22,24 +22,17 @@ class Mixture {
     input_ = input;
     weights_ = weights;
     sort(graph, chosen);
-    gate_up_ = per_slot(graph, 2 * parameters_.features.own.size());
-    const Task widen =
-        map(graph, parameters_.gate_up).project({input, tokens_}, gate_up_, parameters_.gate_up_bias);
-    graph.emit(widen);
-    // A pool's slots are mostly empty, and would take their room in every block.
-    if (graph.expert().size > 1) graph.recompute_with(gate_up_, widen);
-
-    hidden_ = per_slot(graph, parameters_.features.own.size());
-    const Task gate =
-        launch({reads(offsets_), reads(tokens_), reads(weights), reads(gate_up_), writes(hidden_)},
-               [function = function_](const Pass&, View starts, View rows, View w, View x, View y) {
-                 return kernel::ExpertGate{function, starts, rows, w, x, y};
-               });
-    graph.emit(gate);
+    if (parameters_.gate_up_factors)
+      gate_up_lora_.emplace(graph, *parameters_.gate_up_factors, offsets_, SlotValue{input, tokens_});
+    const auto [widen, gate] = emit_hidden_layer(graph);
+    if (drops_gate_up(graph) && !gate_up_lora_) graph.recompute_with(gate_up_, widen);
     graph.recompute_with(hidden_, gate);
 
     const Value outputs = per_slot(graph, input.width());
     graph.emit(map(graph, parameters_.down).project({hidden_}, outputs));
+    if (parameters_.down_factors)
+      down_lora_.emplace(graph, *parameters_.down_factors, offsets_, SlotValue{hidden_})
+          .add_to(graph, outputs);
     output_ = graph.like(input);
     output_.placement = Placement::partial;
     graph.emit(sum_slots(outputs, output_));
@@ -55,9 +48,14 @@ class Mixture {
 
   // The derivative's two halves, called in this order.
   void add_input_gradients(Graph& graph) {
+    // A recipe is one task, and an adapted gate_up_ takes two. Checkpointing runs both again in any case.
+    if (drops_gate_up(graph) && gate_up_lora_ && !graph.options().checkpointing && !graph.keeps_activations())
+      emit_hidden_layer(graph);
+
+    const SlotValue output_gradient{graph.gradient(output_), tokens_};
     const Value hidden_gradient = graph.like(hidden_);
-    graph.emit(
-        map(graph, parameters_.down).project_back({graph.gradient(output_), tokens_}, hidden_gradient));
+    graph.emit(map(graph, parameters_.down).project_back(output_gradient, hidden_gradient));
+    if (down_lora_) down_lora_->add_input_gradient(graph, output_gradient, hidden_gradient);
 
     gate_up_gradient_ = graph.like(gate_up_);
     const Value weight_gradient = graph.like(weights_);
@@ -80,6 +78,7 @@ class Mixture {
 
     const Value inputs_gradient = per_slot(graph, input_.width());
     graph.emit(map(graph, parameters_.gate_up).project_back({gate_up_gradient_}, inputs_gradient));
+    if (gate_up_lora_) gate_up_lora_->add_input_gradient(graph, {gate_up_gradient_}, inputs_gradient);
     graph.emit(sum_slots(inputs_gradient, graph.new_contribution(input_)));
   }
 
@@ -88,6 +87,8 @@ class Mixture {
         map(graph, parameters_.down).add_weight_gradient({graph.gradient(output_), tokens_}, {hidden_}));
     const ExpertMap widening = map(graph, parameters_.gate_up);
     graph.emit(widening.add_weight_gradient({gate_up_gradient_}, {input_, tokens_}));
+    if (down_lora_) down_lora_->add_weight_gradients(graph, {hidden_});
+    if (gate_up_lora_) gate_up_lora_->add_weight_gradients(graph, {input_, tokens_});
     if (parameters_.gate_up_bias)
       graph.emit(widening.add_bias_gradient(gate_up_gradient_, *parameters_.gate_up_bias));
     if (!parameters_.down_bias) return;
@@ -100,6 +101,26 @@ class Mixture {
   }
 
  private:
+  // A pool's slots are mostly empty, and would take their room in every block.
+  static bool drops_gate_up(const Graph& graph) { return graph.expert().size > 1; }
+
+  // Makes new values for gate_up_ and hidden_. Returns the base weights' matmul and the gate.
+  std::pair<Task, Task> emit_hidden_layer(Graph& graph) {
+    gate_up_ = per_slot(graph, 2 * parameters_.features.own.size());
+    hidden_ = per_slot(graph, parameters_.features.own.size());
+    const Task widen =
+        map(graph, parameters_.gate_up).project({input_, tokens_}, gate_up_, parameters_.gate_up_bias);
+    const Task gate =
+        launch({reads(offsets_), reads(tokens_), reads(weights_), reads(gate_up_), writes(hidden_)},
+               [function = function_](const Pass&, View starts, View rows, View w, View x, View y) {
+                 return kernel::ExpertGate{function, starts, rows, w, x, y};
+               });
+    graph.emit(widen);
+    if (gate_up_lora_) gate_up_lora_->add_to(graph, gate_up_);
+    graph.emit(gate);
+    return {widen, gate};
+  }
+
   void sort(Graph& graph, Value chosen) {
     const int64_t experts = chosen.width();
     const int64_t most = std::min(graph.routers().choices, experts);
@@ -138,6 +159,8 @@ class Mixture {
   Value hidden_;
   Value output_;
   Value gate_up_gradient_;
+  std::optional<ExpertLora> gate_up_lora_;
+  std::optional<ExpertLora> down_lora_;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ namespace troupe {
 struct Features {
   int64_t total = 0;
   Range own;
+  int64_t grain = 0;  // Every layout cuts them at multiples of this. Zero if none cuts them.
 };
 
 // Throws InputError, naming `what`, if `total` is less than the number of tensor ranks.
@@ -24,7 +25,7 @@ Features split_features(const Graph& graph, int64_t total, std::string_view what
 struct LinearStyle {
   bool bias = false;
   bool transposed = false;  // Its weight is [inputs, outputs], as GPT-2's are.
-  bool is_router = false;   // PyTorch has no nn.Linear for it, so it is never adapted.
+  bool is_router = false;   // PyTorch has no nn.Linear for it, so it is never quantised.
 };
 
 // A linear module, and which of its outputs this rank computes.
@@ -39,6 +40,7 @@ struct Projection {
   std::string name;
   int64_t outputs = 0;
   std::vector<Range> runs;
+  int64_t grain = 0;  // As in Features.
 };
 
 // split_tokens -> split_columns. The projections' outputs lie side by side, and are one matmul if they can

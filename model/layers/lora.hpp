@@ -8,18 +8,24 @@ namespace troupe {
 
 // The factor on the layers' split side is split with it, and the other is replicated. So the branches need no
 // collective of their own.
-//
-// The A matrices are stacked and take one matmul. As in PEFT each branch has its own dropout mask, so with
-// dropout that matmul is batched over the input's dropped copies.
-class LoraBranches {
- public:
+struct LoraFactors {
   struct Branch {
     Weight b;
-    Value output;  // Must already hold the base layer's output.
+    Range columns;  // Of the layers' output.
   };
 
-  // Emits the forward tasks. `noise` has a site for each branch.
-  LoraBranches(Graph& graph, Weight a, std::vector<Branch> branches, const NoiseSite& noise, Value input);
+  Weight a;  // Those of all branches, stacked.
+  std::vector<Branch> branches;
+  NoiseSite noise;  // With a site for each branch.
+};
+
+// The A matrices take one matmul. As in PEFT each branch has its own dropout mask, so with dropout that
+// matmul is batched over the input's dropped copies. These exist for one tile of tokens at a time, and
+// backward makes them again.
+class LoraBranches {
+ public:
+  // Emits the forward tasks. `output` must already hold the base layers' output.
+  LoraBranches(Graph& graph, LoraFactors factors, Value input, Value output);
 
   // The derivative's two halves, called in this order. `sum` is the base layers' part of the input's
   // gradient.
@@ -27,15 +33,20 @@ class LoraBranches {
   void add_weight_gradients(Graph& graph) const;
 
  private:
+  // What the A matrices take of a tile of the input.
+  Value dropped(Graph& graph, Range tile) const;
+  Value output_gradient(Graph& graph, int64_t branch) const;
   // A branch's columns of `narrow_` or of its gradient.
   Value share_of(Value narrow, int64_t branch) const;
 
-  std::vector<Branch> branches_;
-  NoiseSite noise_;
+  LoraFactors factors_;
   LinearMap down_;
   float scale_;
-  Value dropped_;
-  Value narrow_;  // scale · A(dropped)
+  Value input_;
+  Value output_;
+  Value narrow_;  // scale · A(dropout(input))
+  std::vector<Range> tiles_;
+  std::vector<Value> dropped_;  // By tile.
 };
 
 }  // namespace troupe

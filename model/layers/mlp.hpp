@@ -1,5 +1,5 @@
 // Feed-forward layers, with their hidden features split over the tensor group. All are split_tokens ->
-// split_tokens.
+// split_tokens. With mlp_tile_size they take a tile of tokens at a time, and backward runs each tile again.
 #pragma once
 
 #include <string>

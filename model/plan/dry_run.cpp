@@ -14,6 +14,7 @@ namespace {
 class DryRun {
  public:
   std::optional<std::string> run(const Plan& plan) {
+    for (int unit = 0; unit < plan.stale_units; ++unit) stale_.insert(unit);
     size_t compute = 0;
     size_t shards = 0;
     size_t optimizer = 0;
@@ -28,6 +29,7 @@ class DryRun {
           plan.tickets, compute, shards, optimizer);
     }
     if (!busy_.empty() || !undrained_.empty()) return "a buffer is not free at the end";
+    if (!stale_.empty()) return "a unit of the update before is never reclaimed";
     return std::nullopt;
   }
 
@@ -61,6 +63,10 @@ class DryRun {
     if (!condition && buffer != resident) flaw_ = fmt::format("{}: unit {}, buffer {}", flaw, unit, buffer);
   }
 
+  void require_reclaimed(int unit) {
+    if (stale_.contains(unit)) flaw_ = fmt::format("unit {} is used before its update is over", unit);
+  }
+
   static bool step(compute_lane::TakeBatch) { return true; }
   static bool step(compute_lane::Launch) { return true; }
   bool step(compute_lane::Borrow borrow) { return take(lent(borrow.what), borrow.unit); }
@@ -70,6 +76,7 @@ class DryRun {
   bool step(compute_lane::ReleaseBatch) { return post(Note::loss); }
 
   bool step(shard_lane::Fetch fetch) {
+    require_reclaimed(fetch.unit);
     require(!busy_.contains({Lent::weights, fetch.buffer}), "weights are put into a buffer that is lent",
             fetch.unit, fetch.buffer);
     gathered_[fetch.buffer] = fetch.unit;
@@ -81,6 +88,7 @@ class DryRun {
   }
 
   bool step(shard_lane::Lend loan) {
+    require_reclaimed(loan.unit);
     if (loan.buffer != resident) {
       const bool holds_unit = gathered_.contains(loan.buffer) && gathered_[loan.buffer] == loan.unit;
       const bool fit = loan.what == Lent::weights ? holds_unit : undrained_.insert(loan.buffer).second;
@@ -106,7 +114,9 @@ class DryRun {
   bool step(shard_lane::SumReplicas call) { return collective(call.ticket); }
   bool step(shard_lane::Reduce call) { return collective(call.ticket); }
   bool step(shard_lane::Submit submit) { return post(Note::submitted, submit.unit); }
-  bool step(shard_lane::Reclaim reclaim) { return take(Note::updated, reclaim.unit); }
+  bool step(shard_lane::Reclaim reclaim) {
+    return stale_.erase(reclaim.unit) > 0 || take(Note::updated, reclaim.unit);
+  }
 
   bool step(optimizer_lane::Measure measure) { return take(Note::submitted, measure.unit); }
   bool step(optimizer_lane::TakeLoss) { return take(Note::loss); }
@@ -123,6 +133,7 @@ class DryRun {
   std::map<int, int> gathered_;  // The unit in each weight buffer.
   std::set<LentBuffer> busy_;
   std::set<int> undrained_;
+  std::set<int> stale_;
   std::optional<std::string> flaw_;
 };
 

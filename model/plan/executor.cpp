@@ -8,7 +8,13 @@
 namespace troupe {
 
 std::vector<KernelCall> largest_calls(const Tape& tape) {
-  if (tape.capacity.tokens == 0) return {};
+  std::vector<KernelCall> calls;
+  for_each_largest_call(tape, [&](const KernelCall& call) { calls.push_back(call); });
+  return calls;
+}
+
+void for_each_largest_call(const Tape& tape, const std::function<void(const KernelCall&)>& visit) {
+  if (tape.capacity.tokens == 0) return;
   void* const nowhere = reinterpret_cast<void*>(buffer_alignment);  // NOLINT(performance-no-int-to-ptr)
   const auto unbacked = [&](DType dtype, int64_t size = 0) { return View::vector(nowhere, dtype, size); };
   TapeMemory memory{tape, unbacked(DType::u8), unbacked(DType::u8)};
@@ -23,24 +29,24 @@ std::vector<KernelCall> largest_calls(const Tape& tape) {
                   .loss = unbacked(DType::f64, 1),
                   .tallies = unbacked(DType::f64, tape.tally_totals().size()),
                   .router_tallies = tape.router_tallies_in(unbacked(DType::f64))};
-  std::vector<KernelCall> calls;
+  std::vector<View> views;
   for (const Task& task : tape.tasks) {
     const auto* action = std::get_if<Task::Launch>(&task.action);
     if (action == nullptr) continue;
-    std::vector<View> views;
-    views.reserve(task.operands.size());
+    views.clear();
     for (const Operand& operand : task.operands) views.push_back(memory.view_of(operand, pass.shape));
-    calls.push_back(action->bind(pass, views));
+    visit(action->bind(pass, views));
   }
-  return calls;
 }
 
 View TapeMemory::view_of(const Operand& operand, const BatchShape& shape) const {
   if (operand.source == Operand::Source::absent) return {};
   if (operand.source == Operand::Source::value) {
     const Activation& activation = tape.activations[operand.id];
-    void* data = (activation.lasting ? lasting : arena).at(activation.offset);
-    return View::matrix(data, activation.dtype, activation.rows(shape), activation.cols)
+    void* data = (activation.lasting ? lasting : activation.on_host ? host : arena).at(activation.offset);
+    const int64_t rows = activation.rows(shape);
+    return View::matrix(data, activation.dtype, rows, activation.cols)
+        .row_range(operand.rows.within({0, rows}))
         .col_range(operand.cols);
   }
   const Parameter& parameter = tape.parameters.all[operand.id];
@@ -49,16 +55,23 @@ View TapeMemory::view_of(const Operand& operand, const BatchShape& shape) const 
   return parameter.view_in(unit);
 }
 
-Executor::Executor(const Program& program, View arena, Device& device, Kernels& kernels, Stream& stream)
+Executor::Executor(const Program& program, View arena, Device& device, Kernels& kernels, Stream& stream,
+                   Stream* transfers)
     : tape_(program.tape),
       lasting_(device.allocate(Memory::device, DType::u8, program.arena.lasting, "constants and caches")),
       memory_{tape_, arena, lasting_.view(), std::vector<View>(tape_.parameters.units.size()),
               std::vector<View>(tape_.parameters.units.size())},
       kernels_(kernels),
       stream_(stream),
+      transfers_(transfers),
       gradient_starts_(find_gradient_starts(tape_)),
       replaces_gradient_(tape_.tasks.size()) {
   TROUPE_ASSERT(arena.bytes() >= program.arena.passing);
+  if (program.arena.host > 0) {
+    TROUPE_ASSERT(transfers != nullptr);
+    host_ = device.allocate(Memory::host, DType::u8, program.arena.host, "activation_offloading");
+    memory_.host = host_.view();
+  }
   for (const Activation& activation : tape_.activations) {
     if (activation.initial.empty()) continue;
     const Buffer staging = device.allocate(Memory::host, activation.dtype, activation.cols, "a constant");
@@ -109,9 +122,23 @@ void Executor::start_gradient(int unit) {
 void Executor::launch(int index) {
   const Task& task = tape_.tasks[index];
   if (std::holds_alternative<Task::Zero>(task.action)) return stream_.zero(bind(task)[0]);
+  if (std::holds_alternative<Task::StartTransfer>(task.action)) return start_transfer(task);
+  if (std::holds_alternative<Task::AwaitTransfer>(task.action)) {
+    if (const auto arrival = arrivals_.extract(task.operands[1].id)) stream_.wait(arrival.mapped());
+    return;
+  }
   pass_.replaces_gradient = replaces_gradient_[index];
   replaces_gradient_[index] = false;
   kernels_.launch(stream_, std::get<Task::Launch>(task.action).bind(pass_, bind(task)));
+}
+
+// The tasks so far have written its source, and have finished with the memory of its destination.
+void Executor::start_transfer(const Task& task) {
+  const std::span<const View> views = bind(task);
+  if (views[0].size() == 0) return;
+  transfers_->wait(stream_.record());
+  transfers_->copy(views[0], views[1]);
+  arrivals_.emplace(task.operands[1].id, transfers_->record());
 }
 
 std::pair<GroupKind, Collective> Executor::bind_exchange(int index) {

@@ -1,6 +1,8 @@
 // Binds a program's tasks to memory, and enqueues them on a stream.
 #pragma once
 
+#include <map>
+
 #include "core/device.hpp"
 #include "model/plan/program.hpp"
 
@@ -8,6 +10,7 @@ namespace troupe {
 
 // Each kernel call of a micro-batch at its largest, for Kernels::prepare. Operands have shapes but no memory.
 std::vector<KernelCall> largest_calls(const Tape& tape);
+void for_each_largest_call(const Tape& tape, const std::function<void(const KernelCall&)>& visit);
 
 // Where a tape's operands lie.
 struct TapeMemory {
@@ -18,14 +21,18 @@ struct TapeMemory {
   View lasting;
   std::vector<View> weights;  // By unit; absent unless the unit is on loan to compute.
   std::vector<View> gradients;
+  View host;
 };
 
 class Executor {
  public:
   // Several executors on one stream may share an arena. Blocks until the constants are on the device.
-  Executor(const Program& program, View arena, Device& device, Kernels& kernels, Stream& stream);
+  // A program that offloads activations needs `transfers`, a second stream that no one else uses.
+  Executor(const Program& program, View arena, Device& device, Kernels& kernels, Stream& stream,
+           Stream* transfers = nullptr);
 
   int64_t lasting_bytes() const { return lasting_.view().bytes(); }
+  int64_t host_bytes() const { return host_.view().bytes(); }
 
   void begin(const Pass& pass) {
     pass_ = pass;
@@ -53,12 +60,16 @@ class Executor {
 
   static std::vector<GradientStart> find_gradient_starts(const Tape& tape);
   std::span<const View> bind(const Task& task);
+  void start_transfer(const Task& task);
 
   const Tape& tape_;
   Buffer lasting_;
+  Buffer host_;
   TapeMemory memory_;
   Kernels& kernels_;
   Stream& stream_;
+  Stream* transfers_;
+  std::map<int, Fence> arrivals_;                     // By the activation that a running transfer writes.
   const std::vector<GradientStart> gradient_starts_;  // By unit.
   std::vector<bool> replaces_gradient_;               // By task, for its next launch.
   Pass pass_;

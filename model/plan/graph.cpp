@@ -4,15 +4,13 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "model/plan/offload.hpp"
 #include "model/plan/recompute.hpp"
 
 namespace troupe {
 
 Graph::Graph(const RecordingOptions& options) : options_(options) {
-  // A sequence rank has only the targets among its own tokens.
-  BatchShape& capacity = options_.capacity;
-  capacity.targets = std::min(capacity.targets, Partition{capacity.tokens, sequence().size}.largest());
-  tape_.capacity = capacity;
+  tape_.capacity = options_.capacity = capacity_of_rank(options.capacity, sequence().size);
 }
 
 void Graph::begin_unit() { unit_before_ = std::exchange(unit_, units_++); }
@@ -23,10 +21,12 @@ Weight Graph::parameter(Parameter parameter) {
   TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
   parameter.unit = unit_;
   const bool is_frozen = !parameter.is_factor() && freezes(module_of(parameter.pieces[0].tensor.name));
-  parameter.kind = {is_frozen ? UpdateRule::frozen : options_.rule, options_.dtype, parameter.kind.group};
+  parameter.kind = {is_frozen ? UpdateRule::frozen : options_.rule, options_.dtype, parameter.kind.group,
+                    options_.pure_bf16 && !is_frozen};
   const int64_t size = parameter.size();
   for (Piece& piece : parameter.pieces) {
-    if (adapter_ != nullptr && !is_frozen) piece.tensor.name.insert(0, adapter_prefix);
+    if (adapter_ != nullptr && !is_frozen)
+      piece.tensor.name = std::string(adapter_prefix) + peft_name(piece.tensor.name);
   }
   parameter.cols = parameter.is_matrix() ? parameter.pieces[0].box.cols.size() : size;
   parameter.rows = size / parameter.cols;
@@ -60,8 +60,23 @@ Value Graph::per_token(int64_t cols, Placement placement, std::optional<DType> d
 }
 
 Value Graph::like(Value other, std::optional<int64_t> cols, std::optional<DType> dtype) {
-  const Activation& model = tape_.activations[other.id];
-  return value(model.rows, cols.value_or(other.width()), other.placement, dtype.value_or(model.dtype));
+  return value(rows_of(other), cols.value_or(other.width()), other.placement,
+               dtype.value_or(dtype_of(other)));
+}
+
+Extent Graph::rows_of(Value value) const {
+  const Extent& whole = tape_.activations[value.id].rows;
+  if (value.rows == every_row) return whole;
+  return [whole, tile = value.rows](const BatchShape& shape) {
+    return tile.within({0, whole(shape)}).size();
+  };
+}
+
+std::vector<Range> Graph::tiles_of(Value value, int64_t size) const {
+  const int64_t rows = rows_of(value)(options_.capacity);
+  std::vector<Range> tiles{{0, size}};
+  while (tiles.back().end < rows) tiles.push_back(tiles.back().shifted(size));
+  return tiles;
 }
 
 Value Graph::lasting(int64_t rows, int64_t cols, std::optional<DType> dtype) {
@@ -92,8 +107,7 @@ void Graph::emit(Task task) {
 }
 
 void Graph::recompute_with(Value value, Task recipe) {
-  if (!options_.keeps_activations || options_.checkpointing)
-    tape_.activations[value.id].recipe = std::move(recipe);
+  if (!keeps_activations() && op_ == 0) tape_.activations[value.id].recipe = std::move(recipe);
 }
 
 void Graph::change_in_place(Value value) {
@@ -111,6 +125,7 @@ void Graph::offer_input(Value value) {
   const std::optional<int> source = std::exchange(unit_before_, std::nullopt);
   if (!source) return;
   keep(value);
+  if (std::ranges::count(tape_.block_inputs, value.id) == 0) tape_.block_inputs.push_back(value.id);
   if (options_.purpose == Purpose::generation || source < 0) return;
 
   const int64_t probe = std::ssize(tape_.probes);
@@ -121,6 +136,14 @@ void Graph::offer_input(Value value) {
 }
 
 void Graph::on_backward(std::function<void()> derivative) { derivatives_.push_back(std::move(derivative)); }
+
+std::function<void()> Graph::record_apart(const std::function<void()>& ops) {
+  auto others = std::exchange(derivatives_, {});
+  ops();
+  return [own = std::exchange(derivatives_, std::move(others))] {
+    for (auto derivative = own.rbegin(); derivative != own.rend(); ++derivative) (*derivative)();
+  };
+}
 
 std::vector<Range> Graph::Gradient::gaps_in(Range cols) const {
   std::vector<Range> sorted = written;
@@ -142,6 +165,7 @@ Value Graph::new_gradient_like(Value value) {
 }
 
 Graph::Gradient& Graph::gradient_state(Value of) {
+  TROUPE_ASSERT(of.rows == every_row);
   const auto [entry, is_new] = gradients_.try_emplace(of.id);
   if (is_new) entry->second.sum = new_gradient_like({of.id, {0, tape_.activations[of.id].cols}});
   entry->second.sum.placement = of.placement;
@@ -234,8 +258,8 @@ void Graph::drop_needless_derivatives() {
 
 Tape Graph::finish() {
   tape_.forward_tasks = tape_.tasks.size();
-  for (auto derivative = derivatives_.rbegin(); training() && derivative != derivatives_.rend();
-       ++derivative) {
+  const auto derivatives = std::exchange(derivatives_, {});
+  for (auto derivative = derivatives.rbegin(); training() && derivative != derivatives.rend(); ++derivative) {
     ++op_;
     (*derivative)();
   }
@@ -258,6 +282,7 @@ Tape record(const Model& model, const RecordingOptions& options) {
     throw InputError("expert_parallel_size is {}, but the model has no experts; leave it out",
                      options.expert.size);
   insert_recomputation(tape, options.checkpointing);
+  if (options.offloads_activations) offload_block_inputs(tape);
   return tape;
 }
 

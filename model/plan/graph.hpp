@@ -49,6 +49,7 @@ class Graph {
   const Axis& expert() const { return options_.expert; }
   bool has_dropout() const { return training() || options_.purpose == Purpose::counting; }
   bool training() const { return options_.purpose == Purpose::training; }
+  bool keeps_activations() const { return options_.keeps_activations && !options_.checkpointing; }
 
   // Before the first parameter. The adapter must outlive the graph.
   void adapt(const Adapter& adapter) { adapter_ = &adapter; }
@@ -56,6 +57,10 @@ class Graph {
   const Adapter* adapter() const { return adapter_; }
   bool freezes(const std::string& module) const {
     return adapter_ != nullptr && !adapter_->saved.contains(module);
+  }
+  // Whether the linear module's weight is packed if it is frozen.
+  bool quantises(const std::string& module) const {
+    return quantisation_.codes != kernel::Codes::none && quantisation_.packs(module + ".weight", false);
   }
 
   // Reserves `count` consecutive numbers for dropout sites, and returns the first.
@@ -75,7 +80,9 @@ class Graph {
   Value like(Value other, std::optional<int64_t> cols = {}, std::optional<DType> dtype = {});
   Value lasting(int64_t rows, int64_t cols, std::optional<DType> dtype = {});
   Value constant(std::vector<float> row, DType dtype = DType::f32);
-  Extent rows_of(Value value) const { return tape_.activations[value.id].rows; }
+  Extent rows_of(Value value) const;
+  // At least one. They start at the same rows whatever the capacity, so it has no part in any sum's rounding.
+  std::vector<Range> tiles_of(Value value, int64_t size) const;
   DType dtype_of(Value value) const { return tape_.activations[value.id].dtype; }
 
   void emit(Task task);
@@ -104,6 +111,10 @@ class Graph {
 
   // Derivatives run in reverse order, and only for training.
   void on_backward(std::function<void()> derivative);
+
+  // Records some ops, and returns their derivative instead of leaving it for backward. A derivative may call
+  // this too, to run ops again and differentiate them at once.
+  std::function<void()> record_apart(const std::function<void()>& ops);
 
   // Announces an op that overwrites the value. Nothing may have read it yet, and the derivative of its
   // producer must not read it. It is then kept for backward, whatever recipe it had.
@@ -158,7 +169,7 @@ class Graph {
   int units_ = 0;
   int unit_ = -1;
   std::optional<int> unit_before_;  // The previous unit, until the current unit has its input.
-  int op_ = 0;
+  int op_ = 0;                      // Zero in forward.
   std::vector<std::function<void()>> derivatives_;
   std::set<int> consumed_;
   std::set<int> overwritten_;          // By an op that backward has passed.
@@ -168,7 +179,7 @@ class Graph {
 // The forward function from ids to loss: a body, its head and an objective.
 using Model = std::function<void(Graph&)>;
 
-// Runs the passes that need no schedule: record, differentiate and recompute.
+// Runs the passes that need no schedule: record, differentiate, recompute and offload.
 Tape record(const Model& model, const RecordingOptions& options);
 
 }  // namespace troupe

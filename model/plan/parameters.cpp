@@ -1,12 +1,63 @@
 #include "model/plan/parameters.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <set>
 #include <tuple>
 
+#include "core/error.hpp"
+#include "io/checksum.hpp"
+
 namespace troupe {
+namespace {
+
+// As in bitsandbytes, smaller tensors and embeddings keep plain moments. So do vectors and routers.
+bool suits_8_bits(const Parameter& parameter, const TensorInfo& tensor) {
+  constexpr int64_t least_elements = 4096;
+  const bool is_table =
+      parameter.role == Parameter::Role::table ||
+      (parameter.role == Parameter::Role::vocabulary && !tensor.name.ends_with("lm_head.weight"));
+  return parameter.is_matrix() && !is_table && tensor.whole().size() >= least_elements;
+}
+
+// A block lies within a row, and between any two places at which a layout may cut that. So its size follows
+// from the model alone, and one rank has all of it.
+int block_bits_of(const Parameter& parameter, const Piece& piece) {
+  if (parameter.kind.rule != UpdateRule::adamw_8bit || !suits_8_bits(parameter, piece.tensor)) return 0;
+  const auto common = static_cast<uint64_t>(std::gcd(piece.tensor.shape.back(), parameter.column_grain));
+  const int bits = std::min(std::countr_zero(common), kernel::Segment::most_block_bits);
+  if (bits < kernel::Segment::least_block_bits) return 0;
+  if (piece.box.cols.begin % (1 << bits) != 0 || piece.box.cols.end % (1 << bits) != 0) {
+    throw InputError(
+        "this layout cuts {} to the columns {} to {}, inside a block of {} 8-bit moments; lower "
+        "tensor_parallel_size, or use optim adamw_torch",
+        piece.tensor.name, piece.box.cols.begin, piece.box.cols.end, 1 << bits);
+  }
+  return bits;
+}
+
+// Parameters must come in the order in which they lie. Padding belongs to the segment before it.
+void add_segments(const Parameter& parameter, std::vector<kernel::Segment>& segments) {
+  int64_t start = parameter.offset;
+  for (const Piece& piece : parameter.pieces) {
+    const Box& box = piece.box;
+    if (box.size() == 0) continue;
+    const int64_t row_length = piece.tensor.shape.back();
+    if (!segments.empty()) segments.back().elements.end = start;
+    segments.push_back({.elements = {start, INT64_MAX},
+                        .corner = box.rows.begin * row_length + box.cols.begin,
+                        .width = box.cols.size(),
+                        .gap = row_length - box.cols.size(),
+                        .tensor = static_cast<uint32_t>(checksum_of_text(piece.tensor.name)),
+                        .block_bits = block_bits_of(parameter, piece)});
+    TROUPE_ASSERT(start % (1 << segments.back().block_bits) == 0);
+    start += box.size();
+  }
+}
+
+}  // namespace
 
 int64_t Parameter::size() const {
   int64_t elements = 0;
@@ -49,6 +100,7 @@ void Parameters::lay_out() {
         if (parameter.is_decayed() != decayed || (parameter.role == Parameter::Role::constant) != constant)
           continue;
         parameter.offset = unit.size;
+        if (unit.kind.is_lean()) add_segments(parameter, unit.segments);
         unit.size += round_up(parameter.rows * parameter.cols, Unit::grain);
       }
       return unit.size;

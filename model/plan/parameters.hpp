@@ -9,6 +9,7 @@
 #include "core/buffer.hpp"
 #include "core/partition.hpp"
 #include "io/weights/tensor_files.hpp"
+#include "kernels/lean_update.hpp"
 #include "kernels/packed.hpp"
 
 namespace troupe {
@@ -26,21 +27,36 @@ inline std::string module_of(const std::string& tensor) { return tensor.substr(0
 // and gain a little more from whole 128.
 constexpr int64_t feature_grain(int64_t features) { return features >= 1024 ? 64 : 8; }
 
-enum class UpdateRule { adamw, sgd, frozen };
+// The multiple at which every layout cuts so many features, if moments are in 8 bits: as large as a block may
+// be, as long as eight tensor ranks can each have one.
+constexpr int64_t moment_grain(int64_t features) {
+  int64_t grain = 1 << kernel::Segment::most_block_bits;
+  while (grain > 1 && (features % grain != 0 || features < 8 * grain)) grain /= 2;
+  return grain;
+}
+
+enum class UpdateRule { adamw, adamw_8bit, sgd, frozen };
 
 // How a unit's weights are kept, shared and changed. The shard owner, the optimizer and the planner read
 // this, and no family or kernel does.
 struct UnitKind {
   UpdateRule rule = UpdateRule::adamw;
-  DType storage = DType::f32;         // Of the working weights. Their gradients are f32.
+  DType storage = DType::f32;         // Of the working weights.
   GroupKind group = GroupKind::data;  // The unit is sharded and reduced over it.
+  bool pure = false;                  // All is bf16 and rounded stochastically, and there are no masters.
 
   // A frozen unit has no gradient and no optimizer state, and is never saved.
   bool frozen() const { return rule == UpdateRule::frozen; }
 
-  // The f32 numbers that the optimizer keeps for each weight.
-  int64_t moments() const { return rule == UpdateRule::adamw ? 2 : 0; }
-  int64_t masters() const { return frozen() || storage == DType::f32 ? 0 : 1; }
+  // Its kernels are those of kernels/lean_update.hpp.
+  bool is_lean() const { return !frozen() && (pure || rule == UpdateRule::adamw_8bit); }
+
+  // The numbers that the optimizer keeps for each weight. StateLayout has their bytes.
+  int64_t moments() const { return rule == UpdateRule::adamw || rule == UpdateRule::adamw_8bit ? 2 : 0; }
+  int64_t masters() const { return frozen() || pure || storage == DType::f32 ? 0 : 1; }
+
+  // Of the resident gradient, and of moments that are not in 8 bits. Compute always writes f32 gradients.
+  DType state_type() const { return pure ? DType::bf16 : DType::f32; }
 
   auto operator<=>(const UnitKind&) const = default;
 };
@@ -70,6 +86,8 @@ struct Parameter {
   bool replicated = false;
   bool optional = false;  // It belongs to a head, and starts afresh if the model's files lack it.
   std::string copy_of;    // The tensor that it starts as if the files lack its own.
+  int64_t column_grain =
+      0;  // Every layout cuts its tensors' columns at multiples of this. Zero if none cuts them.
 
   UnitKind kind;
   // If present, the storage is u8, with a packed row for each output of each piece, even of a transposed one.
@@ -108,6 +126,7 @@ struct Unit {
   Range replicated;
   Range decayed;
   UnitKind kind;
+  std::vector<kernel::Segment> segments;  // If it is lean: one for each piece. The last one has no end.
 
   int64_t bytes(Range elements) const { return elements.size() * size_of(kind.storage); }
 };
@@ -124,7 +143,7 @@ struct Parameters {
   std::vector<Unit> units;  // The trained ones in order of first use, then the frozen ones.
 
   // Takes each parameter's `unit` as its block. Gives every parameter its unit and offset, and every unit its
-  // size and ranges.
+  // size, ranges and segments.
   void lay_out();
 
   std::span<const Unit> trained_units() const;

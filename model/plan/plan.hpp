@@ -84,7 +84,7 @@ struct Reduce {
   int buffer;
   Ticket ticket;
 };
-// Adds this rank's shard of a gradient buffer to the resident shard.
+// Adds a gradient buffer to the part of the gradient that is resident.
 struct Drain {
   int unit;
   int buffer;
@@ -141,6 +141,7 @@ struct Plan {
   std::vector<optimizer_lane::Instruction> optimizer;
   Ticket tickets = 0;  // How many the lanes use. They count from 0 within the plan.
   BufferSizes buffers;
+  int stale_units = 0;  // So many, from the first on, are yet to be reclaimed from the round before.
 };
 
 }  // namespace troupe

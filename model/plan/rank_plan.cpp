@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+
+#include "core/random.hpp"
 #include "model/plan/executor.hpp"
+#include "model/plan/state_layout.hpp"
 
 namespace troupe {
 namespace {
@@ -42,7 +45,8 @@ int64_t sum_of(const std::vector<int64_t>& sizes) {
 }  // namespace
 
 RankPlan::RankPlan(const Model& model, const Settings& settings, const Workload& workload, int64_t rank)
-    : sharding(sharding_of(settings, rank)),
+    : seed(settings.seed),
+      sharding(sharding_of(settings, rank)),
       training(program_for(Purpose::training, model, settings, workload, rank)),
       evaluation(program_for(Purpose::evaluation, model, settings, workload, rank)) {
   if (training.tape.routers.counts)
@@ -101,7 +105,15 @@ Sharding sharding_of(const Settings& settings, int64_t rank) {
 }
 
 UpdateRule update_rule_of(const Settings& settings) {
+  if (settings.has_8bit_moments()) return UpdateRule::adamw_8bit;
   return settings.moments() > 0 ? UpdateRule::adamw : UpdateRule::sgd;
+}
+
+// Dropout's keys lie below the steps, and no step has this number.
+int32_t rounding_key(int64_t seed) { return static_cast<int32_t>(RandomKey(seed)[INT64_MAX].bits()); }
+
+int32_t rounding_key(int64_t seed, int64_t step, int64_t micro_batch) {
+  return static_cast<int32_t>(RandomKey(seed)[INT64_MAX][step][micro_batch].bits());
 }
 
 GpuChoices gpu_choices_of(const Settings& settings) {
@@ -114,17 +126,17 @@ GpuChoices gpu_choices_of(const Settings& settings) {
 }
 
 MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& sharding) {
-  const int64_t single = size_of(DType::f32);
   MemoryUse use;
   for (const Unit& unit : units) {
     const Range updated = sharding.state(unit);
-    const int64_t state = updated.size() * (unit.kind.moments() + unit.kind.masters()) * single;
+    const int64_t state = StateLayout(unit, updated).bytes();
+    const int64_t each = size_of(unit.kind.state_type());
     if (!sharding.offloads_weights()) use.weights += unit.bytes(sharding.weights(unit));
-    if (!sharding.offloads_gradients()) use.gradients += sharding.gradients(unit).size() * single;
+    if (!sharding.offloads_gradients()) use.gradients += sharding.gradients(unit).size() * each;
     if (unit.kind.frozen()) {
       if (sharding.offloads_weights()) use.offloaded += unit.bytes(sharding.weights(unit));
     } else if (sharding.offloads_state()) {
-      use.offloaded += unit.bytes(updated) + updated.size() * single + state;
+      use.offloaded += unit.bytes(updated) + updated.size() * each + state;
     } else {
       use.optimizer += state;
     }
@@ -137,6 +149,9 @@ MemoryUse planned_memory(const RankPlan& plan, const Settings& settings, int cap
   use.buffers = sum_of(plan.weight_buffers()) +
                 (sum_of(plan.training.last.buffers.gradients) + plan.sharding.drain_elements(plan.units())) *
                     size_of(DType::f32);
+  for (const Unit& unit : plan.trained_units())
+    use.buffers += unit.kind.pure ? table_for(unit.segments).bytes() : 0;
+  use.offloaded += plan.training.arena.host;
   use.activations = plan.arena_bytes();
   for (const Program* program : plan.programs()) use.activations += program->arena.lasting;
   if (capability > 0) use.workspaces = workspaces_of(plan, settings, capability);

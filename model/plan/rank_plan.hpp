@@ -21,6 +21,7 @@ struct RankPlan {
   int64_t arena_bytes() const;
   std::vector<int64_t> weight_buffers() const;
 
+  int64_t seed;
   Sharding sharding;
   Program training;
   Program evaluation;
@@ -32,6 +33,11 @@ RecordingOptions recording_options_of(Purpose purpose, const Settings& settings,
 Sharding sharding_of(const Settings& settings, int64_t rank);
 UpdateRule update_rule_of(const Settings& settings);
 GpuChoices gpu_choices_of(const Settings& settings);
+
+// What keys stochastic rounding: in updates, which add their own count, and in the sums of a step's
+// gradients.
+int32_t rounding_key(int64_t seed);
+int32_t rounding_key(int64_t seed, int64_t step, int64_t micro_batch);
 
 // What a rank has whatever its batches are: all but buffers and activations.
 MemoryUse resident_memory(const std::vector<Unit>& units, const Sharding& sharding);

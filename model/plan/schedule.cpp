@@ -77,11 +77,14 @@ struct WeightLoans {
 // Walks the tape once. The order in which it appends to the lanes is the global order.
 class Scheduler {
  public:
-  Scheduler(const Tape& tape, const Sharding& sharding, Ending ending)
+  Scheduler(const Tape& tape, const Sharding& sharding, Ending ending, UpdateOverlap overlap)
       : tape_(tape),
         sharding_(sharding),
         ending_(ending),
+        overlap_(overlap),
         gradient_loans_(find_loans(tape, Operand::Source::gradient)) {
+    if (overlap.reclaims_earlier)
+      plan_.stale_units = static_cast<int>(tape.parameters.trained_units().size());
     std::set<UnitKind> kinds;
     for (const Unit& unit : tape.parameters.units) kinds.insert(unit.kind);
     for (const UnitKind& kind : kinds)
@@ -92,14 +95,16 @@ class Scheduler {
   Plan run() {
     plan_.compute.emplace_back(compute_lane::TakeBatch{});
     for (WeightLoans& weights : weights_) prefetch(weights, 0);
+    const std::vector<bool> ends_of_loans = mark_ends_of_loans();
     for (int task = 0; task < std::ssize(tape_.tasks); ++task) {
       await_if([&](const Task& pending) { return pending.conflicts_with(tape_.tasks[task]); });
-      open_loans(task);
+      if (ends_of_loans[task]) open_loans(task);
       start(task);
-      close_loans(task);
+      if (ends_of_loans[task]) close_loans(task);
     }
     await_if([](const Task&) { return true; });
     plan_.compute.emplace_back(compute_lane::ReleaseBatch{});
+    catch_up_with(plan_.stale_units - 1);
     if (ending_ != Ending::none) end_round(true);
     return std::move(plan_);
   }
@@ -108,7 +113,7 @@ class Scheduler {
   Plan run_ending_alone() {
     std::ranges::stable_sort(gradient_loans_, {}, &Loan::last_task);
     for (const Loan& loan : gradient_loans_) {
-      if (updates() && !sharding_.shards_gradients(unit_of(loan))) sum_over_ranks(loan);
+      if (updates() && !sharding_.buffers_gradients(unit_of(loan))) sum_over_ranks(loan);
       if (updates()) submit(loan.unit);
     }
     end_round(false);
@@ -119,6 +124,17 @@ class Scheduler {
   const Unit& unit_of(const Loan& loan) const { return tape_.parameters.units[loan.unit]; }
 
   bool updates() const { return ending_ == Ending::update; }
+
+  // By task: whether a loan begins or ends with it.
+  std::vector<bool> mark_ends_of_loans() const {
+    std::vector<bool> marks(tape_.tasks.size());
+    const auto mark = [&](const std::vector<Loan>& loans) {
+      for (const Loan& loan : loans) marks[loan.first_task] = marks[loan.last_task] = true;
+    };
+    for (const WeightLoans& weights : weights_) mark(weights.loans);
+    mark(gradient_loans_);
+    return marks;
+  }
 
   void start(int task) {
     if (tape_.tasks[task].is_exchange()) {
@@ -140,8 +156,10 @@ class Scheduler {
 
   // Gathers a loan's weights while the loan before it is out, unless a buffer still has them.
   void prefetch(WeightLoans& weights, size_t index) {
-    if (index >= weights.loans.size() || !sharding_.shards_weights(unit_of(weights.loans[index]))) return;
+    if (index >= weights.loans.size()) return;
     Loan& loan = weights.loans[index];
+    catch_up_with(loan.unit);
+    if (!sharding_.shards_weights(unit_of(loan))) return;
     if (const std::optional<int> buffer = weights.buffers.buffer_holding(loan.unit)) {
       loan.buffer = *buffer;
       return;
@@ -160,7 +178,7 @@ class Scheduler {
 
   // The buffer that was last given back counts as busy, since its reduction is meant to overlap this loan.
   void choose_gradient_buffer(Loan& loan) {
-    if (!sharding_.shards_gradients(unit_of(loan))) return;
+    if (!sharding_.buffers_gradients(unit_of(loan))) return;
     loan.buffer = gradient_buffers_.take(loan.unit, unit_of(loan).size, [&](int buffer) {
       return buffer == reducing_buffer_ ||
              std::any_of(gradient_loans_.begin(), gradient_loans_.end(), [&](const Loan& other) {
@@ -179,6 +197,7 @@ class Scheduler {
     }
     for (Loan& loan : gradient_loans_) {
       if (loan.first_task != task) continue;
+      catch_up_with(loan.unit);
       choose_gradient_buffer(loan);
       lend(Lent::gradient, loan);
     }
@@ -240,27 +259,38 @@ class Scheduler {
   // Units are updated in forward order, so the next step can start on the first while the last is pending.
   void update_units() {
     TROUPE_ASSERT(gradient_loans_.size() == tape_.parameters.trained_units().size());
-    const bool updates_on_host = sharding_.offloads_state();
     plan_.optimizer.emplace_back(optimizer_lane::Prepare{});
-    if (updates_on_host) plan_.optimizer.emplace_back(optimizer_lane::Download{});
+    if (sharding_.offloads_state()) plan_.optimizer.emplace_back(optimizer_lane::Download{});
     for (int unit = 0; unit < std::ssize(gradient_loans_); ++unit) {
       plan_.optimizer.emplace_back(optimizer_lane::Update{unit});
-      plan_.shards.emplace_back(shard_lane::Reclaim{unit});
-      if (updates_on_host && !sharding_.offloads_weights())
-        plan_.shards.emplace_back(shard_lane::Fetch{unit, resident});
-      const Unit& updated = tape_.parameters.units[unit];
-      if (sharding_.shards_state(updated) && !sharding_.shards_weights(updated)) gather(unit, resident);
+      if (!overlap_.leaves_own) reclaim(unit);
     }
+  }
+
+  // Takes an updated unit back, and brings its resident weights up to date.
+  void reclaim(int unit) {
+    plan_.shards.emplace_back(shard_lane::Reclaim{unit});
+    if (sharding_.offloads_state() && !sharding_.offloads_weights())
+      plan_.shards.emplace_back(shard_lane::Fetch{unit, resident});
+    const Unit& updated = tape_.parameters.units[unit];
+    if (sharding_.shards_state(updated) && !sharding_.shards_weights(updated)) gather(unit, resident);
+  }
+
+  // If the unit is stale, reclaims it and those that were updated before it.
+  void catch_up_with(int unit) {
+    while (unit < plan_.stale_units && reclaimed_ <= unit) reclaim(reclaimed_++);
   }
 
   const Tape& tape_;
   const Sharding& sharding_;
   const Ending ending_;
+  const UpdateOverlap overlap_;
   Plan plan_;
   std::vector<WeightLoans> weights_;
   std::vector<Loan> gradient_loans_;
   BufferPool gradient_buffers_{plan_.buffers.gradients};
   int reducing_buffer_ = resident;
+  int reclaimed_ = 0;  // Of the stale units.
   std::vector<compute_lane::Await> pending_;
 };
 
@@ -278,12 +308,13 @@ void hoist_exchanges(Tape& tape) {
   }
 }
 
-Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending) {
-  return Scheduler(tape, sharding, ending).run();
+Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending, UpdateOverlap overlap) {
+  return Scheduler(tape, sharding, ending, overlap).run();
 }
 
-Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending) {
-  return Scheduler(tape, sharding, ending).run_ending_alone();
+Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending, UpdateOverlap overlap) {
+  TROUPE_ASSERT(!overlap.reclaims_earlier);
+  return Scheduler(tape, sharding, ending, overlap).run_ending_alone();
 }
 
 }  // namespace troupe

@@ -10,10 +10,21 @@ namespace troupe {
 // Moves each collective up to just after the task that it depends on, so that the tasks it passes overlap it.
 void hoist_exchanges(Tape& tape);
 
-// The plan of one micro-batch. Its compute lane is the same whatever the ending.
-Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending);
+// An update on the host is over only when the host says so, and a lane that waits for its last unit can lend
+// nothing meanwhile. So the pass after it may take the units back instead, each just before it is needed.
+struct UpdateOverlap {
+  bool reclaims_earlier = false;  // The plan takes back the units of the update before it.
+  bool leaves_own = false;        // It leaves those of its own update to a later plan.
+
+  auto operator<=>(const UpdateOverlap&) const = default;
+};
+
+// The plan of one micro-batch. But for its tickets, its compute lane is the same whatever the ending and the
+// overlap, and so are its buffers.
+Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending, UpdateOverlap overlap = {});
 
 // The plan of a round that runs no micro-batch.
-Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending);
+Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending,
+                           UpdateOverlap overlap = {});
 
 }  // namespace troupe

@@ -24,8 +24,12 @@ class Sharding {
   bool has_tensor_peers() const { return tensor_.size > 1; }
 
   bool shards_state(const Unit& unit) const { return stage_of(unit) >= 1; }
-  bool shards_gradients(const Unit& unit) const { return stage_of(unit) >= 2; }
+  bool shards_gradients(const Unit& unit) const { return stage_of(unit) >= (unit.kind.pure ? 1 : 2); }
   bool shards_weights(const Unit& unit) const { return stage_of(unit) >= 3; }
+
+  // Compute writes each micro-batch's gradient into an f32 buffer, where it is reduced before it is added to
+  // the resident one.
+  bool buffers_gradients(const Unit& unit) const { return unit.kind.pure || shards_gradients(unit); }
 
   bool offloads_state() const { return offload_ != Offload::nothing; }
   bool offloads_gradients() const { return offloads_state() && stage_ >= 2; }

@@ -10,6 +10,12 @@ namespace troupe {
 // A row count that follows the batch. It must not shrink as the batch grows.
 using Extent = std::function<int64_t(const BatchShape&)>;
 
+// A sequence rank has only the targets among its own tokens.
+inline BatchShape capacity_of_rank(BatchShape capacity, int64_t sequence_ranks) {
+  capacity.targets = std::min(capacity.targets, Partition{capacity.tokens, sequence_ranks}.largest());
+  return capacity;
+}
+
 struct Activation {
   Extent rows;
   int64_t cols = 0;
@@ -25,8 +31,13 @@ struct Activation {
   // Even gradient checkpointing keeps it: it is a block's input, or a gradient.
   bool kept = false;
 
-  // In the arena, once placed.
+  // It holds an offloaded activation, and only transfers touch it.
+  bool on_host = false;
+
+  // In the arena or in host memory, once placed.
   int64_t offset = 0;
+
+  int64_t bytes(const BatchShape& shape) const { return rows(shape) * cols * size_of(dtype); }
 };
 
 // The routers of a mixture of experts, which all have one shape.
@@ -47,6 +58,7 @@ struct Tape {
   std::vector<Activation> activations;
   std::vector<Task> tasks;
   size_t forward_tasks = 0;
+  std::vector<int> block_inputs;  // Activations, in forward order.
   // The units whose output is probed, in forward order. A probe is a number that is finite if the output is.
   std::vector<int> probes;
   RowNeeds needs;

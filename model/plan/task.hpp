@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <optional>
 #include <span>
 #include <utility>
@@ -23,14 +24,18 @@ enum class Placement {
   partial,        // It is the sum of what they have. Its gradient is replicated.
 };
 
-// Some columns of an activation.
+constexpr Range every_row{0, std::numeric_limits<int64_t>::max()};
+
+// Some columns of an activation, in all of its rows or in a tile of them.
 struct Value {
   int id = -1;
   Range cols;
   Placement placement = Placement::replicated;
+  Range rows = every_row;  // In a small batch a tile is cut short or empty, and its tasks do nothing.
 
   int64_t width() const { return cols.size(); }
-  Value columns(Range range) const { return {id, range.shifted(cols.begin), placement}; }
+  Value columns(Range range) const { return {id, range.shifted(cols.begin), placement, rows}; }
+  Value tile(Range range) const { return {id, cols, placement, range}; }  // Of a value that is no tile.
 };
 
 struct Weight {
@@ -45,10 +50,15 @@ struct Operand {
   Range cols;  // Of a value.
   bool written = false;
   bool replaceable = false;  // Of a gradient: the task writes all of it, and heeds Pass::replaces_gradient.
+  Range rows = every_row;    // Of a value.
 };
 
-inline Operand reads(Value value) { return {Operand::Source::value, value.id, value.cols, false}; }
-inline Operand writes(Value value) { return {Operand::Source::value, value.id, value.cols, true}; }
+inline Operand reads(Value value) {
+  return {Operand::Source::value, value.id, value.cols, false, false, value.rows};
+}
+inline Operand writes(Value value) {
+  return {Operand::Source::value, value.id, value.cols, true, false, value.rows};
+}
 inline Operand reads(Weight weight) { return {Operand::Source::weights, weight.id}; }
 inline Operand adds_to(Weight weight) { return {Operand::Source::gradient, weight.id, {}, true}; }
 
@@ -91,8 +101,12 @@ struct Task {
     Bind<Collective> bind;
   };
   struct Zero {};
+  // A copy of the first operand to the second, one of which is in host memory. It runs beside the tasks that
+  // follow, until an AwaitTransfer with the same operands.
+  struct StartTransfer {};
+  struct AwaitTransfer {};
 
-  std::variant<Launch, Exchange, Zero> action;
+  std::variant<Launch, Exchange, Zero, StartTransfer, AwaitTransfer> action;
   std::vector<Operand> operands;
   int op = 0;  // Shared by the tasks of one op's derivative.
 

@@ -60,12 +60,14 @@ int64_t offload_bytes(const std::vector<Unit>& units, const Plan& plan, const Sh
         bytes += unit.bytes(sharding.offloads_weights() ? sharding.weights(unit) : sharding.state(unit));
       },
       [&](shard_lane::Drain drain) {
+        const Unit& unit = units[drain.unit];
         if (sharding.offloads_gradients())
-          bytes += drain_copies * sharding.shard(units[drain.unit]).size() * size_of(DType::f32);
+          bytes += drain_copies * sharding.shard(unit).size() * size_of(unit.kind.state_type());
       },
       [&](shard_lane::Submit submit) {
+        const Unit& unit = units[submit.unit];
         if (sharding.offloads_state() && !sharding.offloads_gradients())
-          bytes += sharding.state(units[submit.unit]).size() * size_of(DType::f32);
+          bytes += sharding.state(unit).size() * size_of(unit.kind.state_type());
       },
       [](const auto& /*on the device*/) {},
   };

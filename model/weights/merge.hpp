@@ -1,6 +1,7 @@
 // Folds a LoRA adapter into its model, a few rows at a time.
 #pragma once
 
+#include "model/weights/base_quantisation.hpp"
 #include "model/weights/starting_weights.hpp"
 
 namespace troupe {
@@ -13,6 +14,7 @@ struct MergeRequest {
   bool allow_other_base = false;
   bool allow_unused_weights = false;
   int threads = 1;
+  QuantisationFlags quantisation;  // Without any, the base is the one that the adapter was trained against.
 };
 
 // Writes a whole model into `folder`, which exists. Throws InputError if the adapter is not this model's.

@@ -17,6 +17,7 @@
 #include "model/families/classifier.hpp"
 #include "model/families/families.hpp"
 #include "model/families/rope_config.hpp"
+#include "model/weights/base_quantisation.hpp"
 
 namespace troupe {
 namespace {
@@ -157,8 +158,11 @@ Companions read_companions(const WeightSources& sources, const fs::path& tokeniz
 
 void ModelOutline::lay_out(const fs::path& folder) const {
   write_files(folder, files);
-  if (files.contains(adapter_config_name))
-    return TensorFiles::create_adapter(folder, tensors, {{base_fingerprint_key, base_fingerprint}});
+  if (files.contains(adapter_config_name)) {
+    std::map<std::string, std::string> metadata{{base_fingerprint_key, base_fingerprint}};
+    if (!base_quantisation.empty()) metadata[base_quantisation_key] = base_quantisation;
+    return TensorFiles::create_adapter(folder, tensors, metadata);
+  }
   std::vector<RawTensor> all = as_raw(tensors);
   if (unchanged) all.insert(all.end(), unchanged->tensors().begin(), unchanged->tensors().end());
   TensorFiles::create_raw(folder, all);
@@ -171,6 +175,7 @@ void ModelOutline::keep_in(const fs::path& checkpoint, const fs::path& earlier) 
   write_files(folder, files);
   Json outline{
       {"files", Json::object()}, {"tensors", Json::array()}, {base_fingerprint_key, base_fingerprint}};
+  if (!base_quantisation.empty()) outline[base_quantisation_key] = base_quantisation;
   for (const auto& [name, bytes] : files)
     outline["files"][name.string()] = checksum_text(checksum_of_text(bytes));
   for (const TensorInfo& tensor : tensors)
@@ -191,6 +196,7 @@ ModelOutline ModelOutline::read(const fs::path& checkpoint) {
   ModelOutline found;
   try {
     found.base_fingerprint = outline.at(base_fingerprint_key);
+    found.base_quantisation = outline.value(base_quantisation_key, "");
     for (const auto& [name, checksum] : outline.at("files").items()) {
       if (!stays_inside_folder(name)) refuse(outline_name);
       found.files[name] = read_input_file(folder / name);
@@ -235,6 +241,7 @@ ModelOutline outline_of_model(const Companions& companions, const ModelConfig& c
 ModelOutline outline_of_adapter(const Companions& companions, const ModelConfig& config,
                                 const PeftAdapter& adapter, const Parameters& parameters, DType dtype) {
   ModelOutline outline{companions.files, tensors_in(dtype, parameters), adapter.base_fingerprint};
+  outline.base_quantisation = scheme_of(config).name();
   outline.files[adapter_config_name] = json_file_text(adapter.config.json());
   if (is_classifier(config)) {
     outline.files[adapter_labels_name] =

@@ -38,6 +38,7 @@ struct ModelOutline {
   std::vector<TensorInfo> tensors;              // The trained ones, under the names that they are saved with.
   std::string base_fingerprint;                 // An adapter's.
   std::shared_ptr<UnchangedTensors> unchanged;  // Null if there are none.
+  std::string base_quantisation;                // The name of the scheme that an adapter's base is held in.
 
   int64_t unchanged_bytes() const { return unchanged ? unchanged->bytes() : 0; }
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
@@ -13,7 +12,9 @@
 #include "io/weights/tensor_names.hpp"
 #include "model/families/classifier.hpp"
 #include "model/families/families.hpp"
-#include "model/weights/module_pattern.hpp"
+#include "model/weights/lora_targets.hpp"
+#include "model/weights/peft_stacks.hpp"
+#include "model/weights/single_expert_factors.hpp"
 #include "model/weights/stored_names.hpp"
 #include "model/weights/unchanged_tensors.hpp"
 
@@ -24,120 +25,10 @@ namespace fs = std::filesystem;
 
 using Names = std::vector<std::string>;
 
-bool is_named(std::string_view module, std::string_view name) {
-  return module == name || (module.ends_with(name) && module[module.size() - name.size() - 1] == '.');
-}
-
-// Saving a module saves all that is inside it.
-bool is_within(const std::string& module, const std::string& name) {
-  return ("." + module + ".").find("." + name + ".") != std::string::npos;
-}
-
-// The modules of a model that hold weights. A tied head counts.
-struct Modules {
-  explicit Modules(const ModelConfig& config) {
-    const Parameters parameters = parameters_of(make_model(config.with({{"tie_word_embeddings", false}})));
-    for (const Parameter& parameter : parameters.all) {
-      for (const Piece& piece : parameter.pieces) {
-        const std::string module = module_of(piece.tensor.name);
-        all.insert(module);
-        if (parameter.is_linear()) linear.insert(module);
-        if (parameter.role == Parameter::Role::transposed_linear) transposed = true;
-        if (is_embedding_or_head(parameter)) vocabulary.insert(module);
-        if (parameter.is_experts()) routed.insert(module);
-        if (parameter.is_experts() && piece.tensor.shape.size() == 3) stacks.insert(piece.tensor.name);
-        if (parameter.role == Parameter::Role::table &&
-            (is_named(module, "gate") || is_within(module, "router")))
-          routed.insert(module);
-        if (stacked_place_of(piece.tensor.name)) single_experts.insert(module);
-        // PEFT leaves BERT's pooler frozen, and ModernBERT's head.dense and head.norm.
-        if (parameter.optional &&
-            (is_score_layer(module) || module == "pre_classifier" || module == "classifier.dense"))
-          head.push_back(module);
-      }
-    }
-  }
-
-  std::string linear_kinds() const {
-    std::set<std::string> kinds;
-    for (const std::string& module : linear) kinds.insert(module.substr(module.rfind('.') + 1));
-    return fmt::format("{}", fmt::join(kinds, ", "));
-  }
-
-  std::set<std::string> all;
-  std::set<std::string> linear;
-  std::set<std::string> vocabulary;
-  std::set<std::string> routed;          // Experts and routers.
-  std::set<std::string> single_experts;  // Matrices that transformers 5 stacks as it loads them.
-  std::set<std::string> stacks;          // Not modules, but tensors that hold a matrix of every expert.
-  Names head;
-  bool transposed = false;  // Its linear layers' weights are [inputs, outputs].
-};
-
-bool is_pattern(const Names& targets) {
-  return targets.size() == 1 && targets[0].find_first_of("*+?|()[\\^$") != std::string::npos;
-}
-
-double scale_of(double alpha, int64_t rank, bool stabilised) {
-  return alpha / (stabilised ? std::sqrt(rank) : static_cast<double>(rank));
-}
-
-[[noreturn]] void refuse_routed(const std::string& target, const std::string& name, const Modules& modules) {
-  throw InputError(
-      "lora_target_modules has {}, which names {}; troupe adapts neither experts nor their routers. Use "
-      "all-linear, "
-      "or name only linear layers ({}), with more of each name if an expert's ends alike",
-      target, name, modules.linear_kinds());
-}
-
-// Returns whether the target names any module.
-template <class Matches>
-bool adapt(Adapter& adapter, const Modules& modules, const std::string& target, Matches matches) {
-  bool found = false;
-  for (const std::string& module : modules.all) {
-    if (!matches(module)) continue;
-    if (modules.routed.contains(module)) refuse_routed(target, module, modules);
-    if (!modules.linear.contains(module)) {
-      throw InputError(
-          "lora_target_modules has {}, which names {}; troupe adapts only the blocks' linear layers ({}), so "
-          "train this one in full with lora_modules_to_save",
-          target, module, modules.linear_kinds());
-    }
-    if (!adapter.saved.contains(module)) adapter.adapted.insert(module);
-    found = true;
-  }
-  const auto stack = std::ranges::find_if(modules.stacks, matches);
-  if (!found && stack != modules.stacks.end()) refuse_routed(target, *stack, modules);
-  return found;
-}
-
-// Returns target_modules as PEFT takes it.
-Json choose_targets(Adapter& adapter, const Modules& modules, const Names& targets, bool skips_unknown) {
-  if (targets == Names{"all-linear"}) {
-    adapt(adapter, modules, targets[0],
-          [&](const std::string& module) { return modules.linear.contains(module); });
-    return adapter.adapted;
-  }
-  if (is_pattern(targets)) {
-    const ModulePattern pattern(targets[0]);
-    adapt(adapter, modules, targets[0], [&](const std::string& module) { return pattern.matches(module); });
-    return targets[0];
-  }
-  Names unknown;
-  for (const std::string& target : targets) {
-    if (!adapt(adapter, modules, target, [&](const std::string& module) { return is_named(module, target); }))
-      unknown.push_back(target);
-  }
-  if (!skips_unknown && !unknown.empty() && !adapter.adapted.empty())
-    throw InputError(
-        "lora_target_modules has {}, but the model's linear layers are {}; fix or remove such names",
-        fmt::join(unknown, ", "), modules.linear_kinds());
-  return targets;
-}
-
 // Every other option must be off. Which modules are adapted is read from the tensors, however it was said.
 void refuse_variants(const ModelConfig& config) {
-  const Names understood{"auto_mapping",
+  const Names understood{"alpha_pattern",
+                         "auto_mapping",
                          "base_model_name_or_path",
                          "bias",
                          "ensure_weight_tying",
@@ -156,9 +47,11 @@ void refuse_variants(const ModelConfig& config) {
                          "peft_version",
                          "qalora_group_size",
                          "r",
+                         "rank_pattern",
                          "revision",
                          "runtime_config",
                          "target_modules",
+                         "target_parameters",
                          "task_type",
                          "use_rslora"};
   config.require("peft_type", R"("LORA")");
@@ -187,9 +80,28 @@ void check_adapter_folder(const fs::path& folder) {
 }
 
 // The end of a name may fit a vision tower's module too, which PEFT would then adapt or expect in the file.
-void name_modules_fully(PeftAdapter& peft) {
-  peft.config = peft.config.with({{"target_modules", peft.adapter.adapted}, {"modules_to_save", nullptr}});
+// Beside experts, PEFT also rewrites short names and patterns.
+void name_modules_fully(PeftAdapter& peft, const ModelModules& modules) {
+  Names linear;
+  Names parameters;
+  for (const std::string& module : peft.adapter.adapted) {
+    modules.routers.contains(module) ? parameters.push_back(peft_name(module) + ".weight")
+                                     : linear.push_back(module);
+  }
+  for (const auto& [name, stack] : peft.adapter.stacks) parameters.push_back(name);
+  peft.config = peft.config.with({{"target_modules", linear}, {"modules_to_save", nullptr}});
+  if (!parameters.empty() || peft.config.has("target_parameters"))
+    peft.config = peft.config.with({{"target_parameters", parameters.empty() ? Json() : Json(parameters)}});
   peft.save_also({peft.adapter.saved.begin(), peft.adapter.saved.end()});
+}
+
+bool needs_full_names(const PeftAdapter& peft, const ModelModules& modules) {
+  const Json targets = peft.config.json().value("target_modules", Json());
+  return modules.has_tower || (modules.converts_targets && targets.is_string()) ||
+         !peft.adapter.stacks.empty() || !peft.config.texts("target_parameters").empty() ||
+         std::ranges::any_of(modules.routers, [&](const std::string& router) {
+           return peft.adapter.adapted.contains(router);
+         });
 }
 
 // PEFT may have adapted layers that troupe leaves unchanged. Without images their B has stayed zero.
@@ -214,11 +126,15 @@ void check_without_effect(const TensorFiles& files, const std::string& tensor) {
 void PeftAdapter::save_also(const std::vector<std::string>& modules) {
   Names listed = config.texts("modules_to_save");
   for (const std::string& module : modules) {
+    if (adapter.stacks.contains(module + ".gate_up_proj") || adapter.stacks.contains(module + ".down_proj"))
+      throw InputError("lora_modules_to_save has {}, which the adapter adapts; leave it out, or merge first",
+                       module);
     adapter.adapted.erase(module);
     adapter.saved.insert(module);
     // PEFT always saves RoBERTa's classifier as one module.
-    if (std::ranges::none_of(listed, [&](const std::string& name) { return is_within(module, name); }))
-      listed.push_back(module.starts_with("classifier.") ? "classifier" : module);
+    if (std::ranges::none_of(listed,
+                             [&](const std::string& name) { return is_within(peft_name(module), name); }))
+      listed.push_back(module.starts_with("classifier.") ? "classifier" : peft_name(module));
   }
   if (!listed.empty()) config = config.with({{"modules_to_save", listed}});
 }
@@ -233,6 +149,14 @@ void PeftAdapter::check_base(const std::string& fingerprint, const std::string& 
       config.has("revision") ? " at revision " + config.text("revision") : "");
 }
 
+void PeftAdapter::check_dropout() const {
+  if (adapter.dropout == 0 || config.texts("target_parameters").empty()) return;
+  throw InputError(
+      "lora_dropout is {}, but the adapter has factors for {}, and PEFT loads an adapter on experts or "
+      "routers only without dropout; pass --lora_dropout 0",
+      adapter.dropout, config.texts("target_parameters")[0]);
+}
+
 std::optional<std::string> base_revision(const fs::path& folder, const std::string& model) {
   check_adapter_folder(folder);
   const ModelConfig config = ModelConfig::read(folder / adapter_config_name);
@@ -241,16 +165,14 @@ std::optional<std::string> base_revision(const fs::path& folder, const std::stri
 }
 
 PeftAdapter new_adapter(const Settings& settings, const ModelConfig& model, bool skips_unknown_targets) {
-  const Modules modules(model);
-  const bool is_whole = settings.lora_alpha == std::floor(settings.lora_alpha);
+  const ModelModules modules(model);
   PeftAdapter peft{{settings.lora_r, scale_of(settings.lora_alpha, settings.lora_r, settings.use_rslora),
                     settings.lora_dropout},
                    {{{"peft_type", "LORA"},
                      {"task_type", modules.head.empty() ? "CAUSAL_LM" : "SEQ_CLS"},
                      {"base_model_name_or_path", settings.model_name_or_path},
                      {"r", settings.lora_r},
-                     {"lora_alpha",
-                      is_whole ? Json(static_cast<int64_t>(settings.lora_alpha)) : Json(settings.lora_alpha)},
+                     {"lora_alpha", plain_number(settings.lora_alpha)},
                      {"lora_dropout", settings.lora_dropout},
                      {"use_rslora", settings.use_rslora},
                      {"bias", "none"},
@@ -262,8 +184,9 @@ PeftAdapter new_adapter(const Settings& settings, const ModelConfig& model, bool
   peft.save_also(modules.head);
   for (const std::string& name : settings.lora_modules_to_save) {
     Names named;
-    std::ranges::copy_if(modules.all, std::back_inserter(named),
-                         [&](const std::string& module) { return is_within(module, name); });
+    std::ranges::copy_if(modules.all, std::back_inserter(named), [&](const std::string& module) {
+      return is_within(module, name) || is_within(peft_name(module), name);
+    });
     if (named.empty()) {
       throw InputError("lora_modules_to_save has {}, but the model has no such module; it has, for one, {}",
                        name, fmt::join(modules.vocabulary, " and "));
@@ -278,15 +201,12 @@ PeftAdapter new_adapter(const Settings& settings, const ModelConfig& model, bool
     }
     peft.save_also(named);
   }
-  const Names& targets =
-      settings.lora_target_modules.empty() ? family_of(model).lora_targets : settings.lora_target_modules;
-  peft.config = peft.config.with(
-      {{"target_modules", choose_targets(peft.adapter, modules, targets, skips_unknown_targets)}});
-  if (peft.adapter.adapted.empty()) {
-    throw InputError("lora_target_modules {} leaves no layer to adapt; use all-linear, or some of {}",
-                     fmt::join(targets, ", "), modules.linear_kinds());
-  }
-  if (family_of(model).is_wrapper) name_modules_fully(peft);
+  const ChosenTargets chosen = choose_targets(peft.adapter, modules, target_modules_of(settings, model),
+                                              settings.lora_target_parameters, skips_unknown_targets);
+  peft.config = peft.config.with({{"target_modules", chosen.modules}});
+  if (chosen.joins_gate_and_up) double_gate_up(peft, 2 * settings.lora_alpha);
+  size_stacks(peft);
+  if (needs_full_names(peft, modules)) name_modules_fully(peft, modules);
   return peft;
 }
 
@@ -294,7 +214,7 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
   check_adapter_folder(folder);
   const ModelConfig config = ModelConfig::read(folder / adapter_config_name);
   refuse_variants(config);
-  const Modules modules(model);
+  const ModelModules modules(model);
   config.require("task_type", modules.head.empty() ? R"("CAUSAL_LM")" : R"("SEQ_CLS")");
   const int64_t rank = config.size("r", 8);
   PeftAdapter peft{{rank, scale_of(config.number("lora_alpha", 8), rank, config.flag("use_rslora", false)),
@@ -305,7 +225,9 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
   const UnchangedNames unchanged(model);
   const TensorFiles files(folder);
   peft.base_fingerprint = files.metadata(base_fingerprint_key);
-  for (const std::string& tensor : files.names()) {
+  const std::set<std::string> single = stacks_of_single_experts(files);
+  take_single_experts(peft, single);
+  for (const std::string& tensor : DecodedTensors(files, std::make_unique<SingleExpertFactors>()).names()) {
     const bool is_factor = tensor.ends_with(".lora_A.weight") || tensor.ends_with(".lora_B.weight");
     const std::string own = current_name(plain_name(tensor));
     if (tensor.starts_with(adapter_prefix) && unchanged.contains(own)) {
@@ -313,25 +235,37 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
       continue;
     }
     const std::string holder = module_of(own);
-    const std::string module = is_factor ? module_of(holder) : holder;
-    if (!tensor.starts_with(adapter_prefix) || !(is_factor ? modules.linear : modules.all).contains(module)) {
+    const std::string module = modules.own_name(is_factor ? module_of(holder) : holder);
+    if (tensor.starts_with(adapter_prefix) && is_factor &&
+        take_stacks(peft, modules, module_of(holder), single))
+      continue;
+    if (!tensor.starts_with(adapter_prefix) ||
+        !(is_factor ? modules.takes_factors(module) : modules.all.contains(module))) {
       if (cut_short) continue;
       throw InputError(
           "the adapter in {} has {}, for which {} has no place; name the model that it was trained on. "
-          "troupe adapts only the blocks' linear layers",
+          "troupe adapts only the blocks' linear layers, routers and experts",
           folder.string(), tensor, model.source());
     }
-    const auto lists = [&](const std::string& name) { return is_within(module, name); };
+    if (modules.single_experts.contains(module))
+      config.refuse("modules_to_save",
+                    fmt::format("the adapter holds all of {}, and transformers 5 has no such module; "
+                                "merge the adapter with transformers 4",
+                                module));
+    const auto lists = [&](const std::string& name) {
+      return is_within(module, name) || is_within(holder, name);
+    };
     if (!is_factor && std::ranges::none_of(listed, lists) && std::ranges::none_of(modules.head, lists))
       config.refuse("modules_to_save",
                     fmt::format("the adapter also holds {}, so list that module there", tensor));
     if (modules.vocabulary.contains(module)) config.require("ensure_weight_tying", "false");
     (is_factor ? peft.adapter.adapted : peft.adapter.saved).insert(module);
   }
-  if (peft.adapter.adapted.empty())
+  if (peft.adapter.adapted.empty() && peft.adapter.stacks.empty())
     throw InputError("the adapter in {} holds no LoRA weights; save it again", folder.string());
   peft.save_also(modules.head);
-  if (family_of(model).is_wrapper) name_modules_fully(peft);
+  size_stacks(peft);
+  if (needs_full_names(peft, modules)) name_modules_fully(peft, modules);
   return peft;
 }
 
@@ -344,7 +278,7 @@ ModelConfig config_under_adapter(const ModelConfig& model, const fs::path& folde
     return files.info(name).shape[0];
   };
   ModelConfig config = model;
-  const Modules modules(model);
+  const ModelModules modules(model);
   for (const std::string& module : modules.vocabulary) {
     const std::optional<int64_t> rows = rows_of(module);
     if (rows && *rows != vocabulary_size_of(config)) config = with_vocabulary_size(config, *rows);
@@ -361,14 +295,20 @@ ModelConfig config_under_adapter(const ModelConfig& model, const fs::path& folde
 
 std::string encode_adapter(const std::optional<Adapter>& adapter) {
   if (!adapter) return "";
-  return Json::array({adapter->rank, adapter->scale, adapter->dropout, adapter->adapted, adapter->saved})
-      .dump();
+  Json fields =
+      Json::array({adapter->rank, adapter->scale, adapter->dropout, adapter->adapted, adapter->saved});
+  for (const auto& [name, stack] : adapter->stacks)
+    fields.push_back(Json::array({name, stack.rank, stack.scale}));
+  return fields.dump();
 }
 
 std::optional<Adapter> decode_adapter(const std::string& text) {
   if (text.empty()) return std::nullopt;
   const Json fields = Json::parse(text);
-  return Adapter{fields.at(0), fields.at(1), fields.at(2), fields.at(3), fields.at(4)};
+  Adapter adapter{fields.at(0), fields.at(1), fields.at(2), fields.at(3), fields.at(4)};
+  for (size_t i = 5; i < fields.size(); ++i)
+    adapter.stacks[fields[i].at(0).get<std::string>()] = {fields[i].at(1), fields[i].at(2)};
+  return adapter;
 }
 
 }  // namespace troupe

@@ -26,6 +26,9 @@ struct PeftAdapter {
   // Throws InputError if the adapter says that it was trained on other weights.
   void check_base(const std::string& fingerprint, const std::string& model) const;
 
+  // Throws InputError if PEFT could not load the adapter after training with its dropout.
+  void check_dropout() const;
+
   // Trains these modules in full too.
   void save_also(const std::vector<std::string>& modules);
 };

@@ -12,6 +12,7 @@
 #include "io/weights/tensor_names.hpp"
 #include "model/families/families.hpp"
 #include "model/plan/adapter.hpp"
+#include "model/weights/single_expert_factors.hpp"
 #include "model/weights/stored_names.hpp"
 #include "model/weights/unchanged_tensors.hpp"
 
@@ -90,6 +91,12 @@ std::string fingerprint_of(const TensorFiles& files,
   return checksum_text(checksum_of(std::as_bytes(std::span(checksums))));
 }
 
+bool StartingWeights::Origin::fits() const {
+  if (files == nullptr) return false;
+  if (is_turned()) return stored().shape == std::vector{tensor->shape[1], tensor->shape[0]};
+  return first_row || stored().shape == tensor->shape;
+}
+
 bool StartingWeights::Origin::is_resized() const {
   if (files == nullptr || parameter->role != Role::vocabulary) return false;
   const std::vector<int64_t>& shape = stored().shape;
@@ -104,7 +111,8 @@ StartingWeights::StartingWeights(const ModelConfig& config, const Parameters& pa
       model_files_(sources.model, sources.model_files),
       model_(model_files_) {
   if (!sources.adapter.empty())
-    adapter_.emplace(adapter_files_.emplace(sources.adapter, sources.adapter_files));
+    adapter_.emplace(adapter_files_.emplace(sources.adapter, sources.adapter_files),
+                     std::make_unique<SingleExpertFactors>());
   for (const Parameter& parameter : parameters.all) {
     for (const Piece& piece : parameter.pieces) {
       if (!origins_.contains(piece.tensor.name))
@@ -230,6 +238,8 @@ void StartingWeights::check_tied_copy(const std::string& copy) const {
 
 void StartingWeights::read(const std::string& tensor, const Box& box, View values) {
   const Origin& origin = origins_.at(tensor);
+  const bool is_quantised_here = origin.parameter->packing.present() && !origin.is_stored_as_codes();
+  if (origin.fits() && (is_quantised_here || origin.is_turned())) return read_decoded(origin, box, values);
   if (origin.fits())
     return origin.files->read(origin.stored_name, {box.rows.shifted(origin.first_row.value_or(0)), box.cols},
                               values);

@@ -10,6 +10,7 @@
 #include "io/weights/decoded_tensors.hpp"
 #include "model/model_config.hpp"
 #include "model/plan/parameters.hpp"
+#include "model/weights/quantiser.hpp"
 
 namespace troupe {
 
@@ -21,6 +22,7 @@ struct WeightSources {
   // If given, these are read in the place of the folders' files.
   HeldFiles model_files;
   HeldFiles adapter_files;
+  int threads = 1;  // For quantising.
 };
 
 class StartingWeights {
@@ -41,8 +43,15 @@ class StartingWeights {
   // Throws InputError unless every tensor can be read.
   Findings check(Leeway leeway) const;
 
-  // Takes the name that a parameter's piece has, and contiguous host memory with the box's size.
+  // Takes the name that a parameter's piece has, and contiguous host memory with the box's size. A
+  // packed parameter's values are what its codes decode to.
   void read(const std::string& tensor, const Box& box, View values);
+
+  // Writes some of the packed rows of a parameter's piece, counted from the piece's first.
+  void read_packed(const Parameter& parameter, const Piece& piece, Range rows, uint8_t* bytes);
+
+  // Whether the files hold the tensor quantised. Throws InputError if they do, but not in this scheme.
+  bool has_codes(const std::string& tensor, QuantisationScheme scheme) const;
 
   // Fills files that TensorFiles::create laid out for some of the tensors.
   void copy_to(const TensorFiles& files);
@@ -62,8 +71,18 @@ class StartingWeights {
     std::optional<int64_t> first_row;  // Of one expert's matrix, in a stored tensor that stacks all of them.
 
     const TensorInfo& stored() const { return files->info(stored_name); }
-    bool fits() const { return files != nullptr && (first_row || stored().shape == tensor->shape); }
+    bool fits() const;
     bool is_resized() const;
+    bool is_stored_as_codes() const { return files != nullptr && !files->scheme_of(stored_name).empty(); }
+    // bitsandbytes stores GPT-2's matrices as [outputs, inputs].
+    bool is_turned() const {
+      return parameter->role == Parameter::Role::transposed_linear && is_stored_as_codes();
+    }
+  };
+
+  struct MatrixCodes {
+    const CodedWeights& coded;  // Until the next call.
+    int64_t start = 0;          // Where the matrix begins among its weights.
   };
 
   Origin find(const Parameter& parameter, const TensorInfo& tensor) const;
@@ -73,6 +92,9 @@ class StartingWeights {
   std::vector<std::string> find_unused() const;
   void check_tied_copy(const std::string& copy) const;
   const std::vector<float>& mean_row(const Origin& origin);
+  // `weights` count within one expert's matrix, or within the tensor's only one.
+  MatrixCodes codes_of(const Origin& origin, int64_t matrix, Range weights);
+  void read_decoded(const Origin& origin, Box box, View values);
 
   ModelConfig config_;
   WeightSources sources_;
@@ -83,6 +105,8 @@ class StartingWeights {
   std::optional<DecodedTensors> adapter_;
   std::map<std::string, Origin> origins_;
   std::map<std::string, std::vector<float>> mean_rows_;
+  std::optional<Quantiser> quantiser_;
+  CodedWeights stored_codes_;
 };
 
 // A fingerprint of every value of a model's or an adapter's weights. It does not depend on how they are cut

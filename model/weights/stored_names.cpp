@@ -3,26 +3,19 @@
 #include <algorithm>
 #include <charconv>
 
+#include "model/plan/adapter.hpp"
+
 namespace troupe {
-namespace {
-
-// Mixtral's files have a name of their own for the module that transformers 5 calls mlp.
-std::string with_mlp_named_so(std::string tensor) {
-  constexpr std::string_view mixtral = ".block_sparse_moe.";
-  const size_t start = tensor.find(mixtral);
-  if (start != std::string::npos) tensor.replace(start, mixtral.size(), ".mlp.");
-  return tensor;
-}
-
-}  // namespace
 
 std::vector<std::string> spellings_of(const std::string& tensor) {
   std::vector<std::string> spellings{tensor};
   // Old BERT files name a norm's weights as TensorFlow did.
   if (tensor.ends_with("LayerNorm.weight")) spellings.push_back(module_of(tensor) + ".gamma");
   if (tensor.ends_with("LayerNorm.bias")) spellings.push_back(module_of(tensor) + ".beta");
-  if (std::string renamed = with_mlp_named_so(tensor); renamed != tensor)
-    spellings.push_back(std::move(renamed));
+  if (peft_name(tensor) != tensor) spellings.push_back(peft_name(tensor));
+  // An adapter that saves Mixtral's router gives it PEFT's name.
+  if (tensor.ends_with(".mlp.gate.weight"))
+    spellings.push_back(module_of(module_of(module_of(tensor))) + ".block_sparse_moe.gate.weight");
   if (std::ranges::count(tensor, '.') < 2) return spellings;
   for (const std::string& whole : std::vector(spellings)) {
     // A model saved without its head lacks the first part of each name.

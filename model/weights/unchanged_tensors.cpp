@@ -30,22 +30,15 @@ std::optional<int64_t> layer_of_key_or_value(std::string_view tensor) {
   return std::nullopt;
 }
 
-// Reads the tensors, and writes them into `target` if there is one. Returns their checksum.
-std::string stream_tensors(const std::vector<RawTensor>& tensors, const TensorFiles& source,
-                           const TensorFiles* target) {
-  constexpr int64_t bytes_at_once = 4 << 20;
-  std::vector<std::byte> buffer(bytes_at_once);
-  uint64_t checksum = 0;
-  for (const auto& [name, type, shape, bytes] : tensors) {
-    checksum = checksum_of_text(fmt::format("{} {} {}", name, type, fmt::join(shape, ",")), checksum);
-    for (int64_t done = 0; done < bytes; done += bytes_at_once) {
-      const std::span<std::byte> part = std::span(buffer).first(std::min(bytes_at_once, bytes - done));
-      source.read_bytes(name, done, part);
-      if (target != nullptr) target->write_bytes(name, done, part);
-      checksum = checksum_of(part, checksum);
-    }
-  }
-  return checksum_text(checksum);
+// The bytes that the tensor would have if it were stored decoded.
+void read_decoded_bytes(const DecodedTensors& tensors, const std::string& name, int64_t offset,
+                        std::span<std::byte> to) {
+  const TensorInfo& tensor = tensors.info(name);
+  const int64_t row_bytes = tensor.shape.back() * size_of(tensor.dtype);
+  const Box box{{offset / row_bytes, ceil_div(offset + std::ssize(to), row_bytes)}, tensor.whole().cols};
+  std::vector<std::byte> rows(box.rows.size() * row_bytes);
+  tensors.read(name, box, View::vector(rows.data(), tensor.dtype, box.size()));
+  std::copy_n(rows.begin() + offset % row_bytes, to.size(), to.begin());
 }
 
 }  // namespace
@@ -74,8 +67,10 @@ bool UnchangedNames::contains(std::string_view tensor) const {
 
 UnchangedTensors::UnchangedTensors(const fs::path& model, const HeldFiles& held, const UnchangedNames& names)
     : files_(model, held) {
-  for (const std::string& name : files_.names()) {
-    if (names.contains(name)) tensors_.push_back(files_.raw(name));
+  for (const std::string& name : decoded_.names()) {
+    if (!names.contains(name)) continue;
+    tensors_.push_back(decoded_.scheme_of(name).empty() ? files_.raw(name)
+                                                        : as_raw({decoded_.info(name)})[0]);
   }
 }
 
@@ -95,9 +90,26 @@ bool UnchangedTensors::lie_beside_older_names() const {
                              [](const std::string& name) { return current_name(name) != name; });
 }
 
+std::string UnchangedTensors::stream_to(const TensorFiles* target) const {
+  constexpr int64_t bytes_at_once = 4 << 20;
+  std::vector<std::byte> buffer(bytes_at_once);
+  uint64_t checksum = 0;
+  for (const auto& [name, type, shape, bytes] : tensors_) {
+    checksum = checksum_of_text(fmt::format("{} {} {}", name, type, fmt::join(shape, ",")), checksum);
+    for (int64_t done = 0; done < bytes; done += bytes_at_once) {
+      const std::span<std::byte> part = std::span(buffer).first(std::min(bytes_at_once, bytes - done));
+      decoded_.scheme_of(name).empty() ? files_.read_bytes(name, done, part)
+                                       : read_decoded_bytes(decoded_, name, done, part);
+      if (target != nullptr) target->write_bytes(name, done, part);
+      checksum = checksum_of(part, checksum);
+    }
+  }
+  return checksum_text(checksum);
+}
+
 void UnchangedTensors::copy_to(const fs::path& folder) {
   const TensorFiles target(folder, TensorFiles::Access::write);
-  const std::string copied = stream_tensors(tensors_, files_, &target);
+  const std::string copied = stream_to(&target);
   if (checksum_.empty()) checksum_ = copied;
   if (copied != checksum_) {
     throw InputError(
@@ -120,7 +132,7 @@ std::string UnchangedTensors::keep_in(const fs::path& folder, const fs::path& ea
 bool UnchangedTensors::link(const fs::path& earlier, const fs::path& folder) const {
   try {
     const UnchangedTensors kept(earlier, checksum_);
-    if (stream_tensors(kept.tensors_, kept.files_, nullptr) != checksum_) return false;
+    if (kept.stream_to(nullptr) != checksum_) return false;
     fs::create_directories(folder);
     for (const auto& [name, descriptor] : kept.files_.held())
       fs::create_hard_link(earlier / name, folder / name);

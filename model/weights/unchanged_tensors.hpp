@@ -1,10 +1,10 @@
 // The tensors of a published model that are no part of what troupe trains, such as a vision tower's. Each
-// whole model that troupe writes gets them byte for byte.
+// whole model that troupe writes gets them byte for byte, or decoded if they are quantised.
 #pragma once
 
 #include <optional>
 
-#include "io/weights/tensor_files.hpp"
+#include "io/weights/decoded_tensors.hpp"
 #include "model/model_config.hpp"
 
 namespace troupe {
@@ -46,9 +46,12 @@ class UnchangedTensors {
   std::string keep_in(const std::filesystem::path& folder, const std::filesystem::path& earlier);
 
  private:
+  // Reads the tensors, and writes them into `target` if there is one. Returns their checksum.
+  std::string stream_to(const TensorFiles* target) const;
   bool link(const std::filesystem::path& earlier, const std::filesystem::path& folder) const;
 
   const TensorFiles files_;
+  const DecodedTensors decoded_{files_};
   std::vector<RawTensor> tensors_;
   std::string checksum_;  // Empty before the first copy.
 };

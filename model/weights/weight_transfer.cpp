@@ -43,24 +43,57 @@ std::vector<Fragment> WeightTransfer::fragments(const UnitSlice& slice) const {
 
 void WeightTransfer::load(const UnitSlice& slice, const Visitor& fill) {
   for (const Fragment& fragment : fragments(slice)) {
-    const View staged = View::vector(staging_.view().data, slice.memory.dtype, fragment.box.size());
+    const UnitSlice part = slice.part(fragment.elements);
+    const View staged = View::vector(
+        staging_.view().data, part.scales.present() ? DType::f32 : slice.memory.dtype, fragment.box.size());
     fill(fragment, staged);
-    stream_.copy(staged, slice.part(fragment.elements).memory);
-    stream_.synchronize();
+    upload_state(stream_, staged, part.memory, part.scales);
   }
 }
 
 void WeightTransfer::load(StartingWeights& weights, const UnitSlice& slice) {
+  if (parameters_.units[slice.unit].kind.storage == DType::u8) {
+    for (const Parameter& parameter : parameters_.all) {
+      if (parameter.unit == slice.unit) load_packed(weights, parameter, slice);
+    }
+    return;
+  }
   load(slice, [&](const Fragment& fragment, View values) {
     weights.read(fragment.tensor->name, fragment.box, values);
   });
 }
 
+// A shard may begin or end within a row, whose other bytes are dropped.
+void WeightTransfer::load_packed(StartingWeights& weights, const Parameter& parameter,
+                                 const UnitSlice& slice) {
+  const int64_t row_bytes = parameter.cols;
+  const View staged = View::vector(staging_.view().data, DType::u8, staging_.view().bytes());
+  TROUPE_ASSERT(row_bytes <= staged.size());
+  int64_t start = parameter.offset;
+  for (const Piece& piece : parameter.pieces) {
+    const int64_t piece_bytes = piece.box.size() / parameter.packing.cols * row_bytes;
+    const Range wanted = slice.elements.shifted(-start).within({0, piece_bytes});
+    const int64_t inputs = piece.tensor.shape.end()[parameter.is_transposed() ? -2 : -1];
+    const int64_t most_rows = std::clamp<int64_t>(staging_elements / inputs, 1, staged.size() / row_bytes);
+    for (int64_t next = wanted.begin; next < wanted.end;) {
+      const Range rows{next / row_bytes,
+                       std::min(next / row_bytes + most_rows, ceil_div(wanted.end, row_bytes))};
+      const Range bytes = rows.scaled(row_bytes).within(wanted);
+      weights.read_packed(parameter, piece, rows, staged.as<uint8_t>());
+      stream_.copy(staged.elements(bytes.shifted(-rows.begin * row_bytes)),
+                   slice.part(bytes.shifted(start)).memory);
+      stream_.synchronize();
+      next = bytes.end;
+    }
+    start += piece_bytes;
+  }
+}
+
 void WeightTransfer::store(const UnitSlice& slice, const Visitor& take) {
   for (const Fragment& fragment : fragments(slice)) {
     const View staged = staging_.view().elements({0, fragment.box.size()});
-    stream_.copy(slice.part(fragment.elements).memory, staged);
-    stream_.synchronize();
+    const UnitSlice part = slice.part(fragment.elements);
+    download_state(stream_, part.memory, part.scales, staged);
     if (!std::isfinite(largest_magnitude(staged)))
       throw Divergence(
           "an update has made {} or its optimizer state overflow, so it was not saved; lower learning_rate",

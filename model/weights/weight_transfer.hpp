@@ -4,6 +4,7 @@
 #include "core/device.hpp"
 #include "io/weights/tensor_files.hpp"
 #include "model/plan/parameters.hpp"
+#include "model/weights/state_transfer.hpp"
 
 namespace troupe {
 
@@ -14,8 +15,12 @@ struct UnitSlice {
   int unit = 0;
   Range elements;
   View memory;
+  BlockScales scales;  // If `memory` holds 8-bit moments.
 
-  UnitSlice part(Range range) const { return {unit, range, memory.elements(range.shifted(-elements.begin))}; }
+  UnitSlice part(Range range) const {
+    const Range own = range.shifted(-elements.begin);
+    return {unit, range, memory.elements(own), scales.part(own)};
+  }
 };
 
 // Its calls block, on the stream and on the files.
@@ -26,13 +31,14 @@ class WeightTransfer {
 
   WeightTransfer(const Parameters& parameters, Device& device, Stream& stream);
 
-  // The pieces in which a slice moves.
+  // The pieces in which a slice moves. Packed weights have none, and move only from StartingWeights.
   std::vector<Fragment> fragments(const UnitSlice& slice) const;
 
   void load(const UnitSlice& slice, const Visitor& fill);
   void load(StartingWeights& weights, const UnitSlice& slice);
 
-  // The slice must be f32. Throws Divergence for a value that is not finite, in f32 or in the files' type.
+  // Gives f32 whatever the slice holds. Throws Divergence for a value that is not finite, in f32 or in the
+  // files' type.
   void store(const UnitSlice& slice, const Visitor& take);
   uint64_t store(const TensorFiles& files, const UnitSlice& slice);
 
@@ -40,6 +46,8 @@ class WeightTransfer {
   uint64_t checksum_in(const TensorFiles& files, const UnitSlice& slice);
 
  private:
+  void load_packed(StartingWeights& weights, const Parameter& parameter, const UnitSlice& slice);
+
   const Parameters& parameters_;
   Stream& stream_;
   Buffer staging_;

@@ -91,10 +91,15 @@ QWEN3_5 = Case(
     model_type="qwen3_5_text",
     config={"linear_num_key_heads": 16, "linear_num_value_heads": 16},
 )
+ALL_LINEAR = ("--use_peft", "true", "--lora_target_modules", "all-linear", "--lora_dropout", "0")
+QLORA = replace(
+    LARGE, name="135m-qlora", flags=(*ALL_LINEAR, "--load_in_4bit", "true"), peers=("PEFT, bitsandbytes",)
+)
 CASES = {
     case.name: case
     for case in (
         LARGE,
+        QLORA,
         SMALL,
         replace(SMALL, name="long", rows=1, length=4096, steps=7),
         replace(SMALL, name="two-ranks", ranks=2, peers=("DDP",)),

@@ -16,12 +16,15 @@ from pathlib import Path
 
 import numpy
 import torch
-from cases import CASES, REAL_CASES, SMALL, Inputs, write_case
+from cases import CASES, QLORA, REAL_CASES, SMALL, Inputs, write_case
 from peak_memory import CommandError
 from runs import PEERS, TUNED_ALLOCATOR, Run, train, troupe_train
 from tables import MIB, describe_machine, print_table
 
 ZERO_RANKS = (1, 2, 4)
+# Sides that are troupe on another job, with the flags that make it so.
+OWN_LORA = "troupe, LoRA"
+VARIANTS = {OWN_LORA: ("--load_in_4bit", "false")}
 
 
 def sgemm_rate() -> float:
@@ -54,14 +57,15 @@ def compare(programs: dict[str, list[str]], inputs: Inputs, rounds: int) -> list
         rates.append(sgemm_rate())
         for side, done in list(runs.items()):
             try:
-                done.append(train(programs[side], inputs, case.steps))
+                done.append(train(programs[side], inputs, case.steps, VARIANTS.get(side, ())))
             except CommandError as error:
-                if side == "troupe":
+                if side == "troupe" or side in VARIANTS:
                     sys.exit(str(error))
                 print(f"{error}\n{side} does not run here, and is left out", file=sys.stderr)
                 del runs[side]
                 continue
-            check_same_job(side, runs["troupe"][-1], done[-1])
+            if side not in VARIANTS:
+                check_same_job(side, runs["troupe"][-1], done[-1])
             print(
                 f"{case.name}, round {number}, {side}: {done[-1].tokens_per_second():.0f} tokens/s",
                 file=sys.stderr,
@@ -81,7 +85,7 @@ def compare(programs: dict[str, list[str]], inputs: Inputs, rounds: int) -> list
             "troupe's memory": f"{peaks['troupe'] / peaks[side]:.2f}",
             # Real rows differ in length, and only some of their tokens need the head.
             "Of sgemm": f"{speeds[side] * case.operations_per_token() / rate:.0%}"
-            if case.name in CASES and case.model_type == "llama"
+            if case.name in CASES and case.model_type == "llama" and case is not QLORA
             else "",
             "Start, s": f"{statistics.median(run.seconds_to_start() for run in runs[side]):.2f}",
         }
@@ -139,6 +143,8 @@ def main() -> None:
             programs = {"troupe": troupe} | {
                 peer: PEERS[peer] for peer in inputs.case.peers if not options.alone
             }
+            if name == QLORA.name:
+                programs[OWN_LORA] = troupe
             if "eager" in programs:
                 programs["eager, tuned"] = TUNED_ALLOCATOR + PEERS["eager"]
             rows += compare(programs, inputs, options.rounds)

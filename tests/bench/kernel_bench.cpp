@@ -15,6 +15,7 @@
 #include "core/cpu/cpu_device.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 #include "kernels/cpu/serial_dnnl.hpp"
+#include "kernels/packed_sample.hpp"
 
 namespace troupe {
 namespace {
@@ -53,6 +54,12 @@ class Operands {
     std::vector<float> values(view.size());
     for (float& value : values) value = static_cast<float>(generator_()) * 0x1p-30F - 1;
     convert(values.data(), DType::f32, view.data, view.dtype, view.size());
+    return view;
+  }
+
+  View packed(const kernel::PackedFormat& format, int64_t rows) {
+    const View view = zeros(rows, format.row_bytes(), DType::u8);
+    kernel::draw_packed_rows(format, view, RandomKey(generator_()));
     return view;
   }
 
@@ -124,6 +131,8 @@ struct Suite {
   }
 };
 
+constexpr kernel::PackedFormat nested_nf4(int32_t cols) { return {kernel::Codes::nf4, true, cols, 64}; }
+
 void add_linear(const Suite& suite, const Model& model, const std::string& name, int64_t rows, int64_t in,
                 int64_t out) {
   const int64_t flops = 2 * rows * in * out;
@@ -139,6 +148,16 @@ void add_linear(const Suite& suite, const Model& model, const std::string& name,
         kernel::Matmul{.a = make.random(rows, out), .b = make.random(out, in), .c = make.zeros(rows, in)},
         flops};
   });
+  for (const bool forward : {true, false}) {
+    suite.add(
+        model, "matmul/" + name + (forward ? "/nf4_forward" : "/nf4_input_gradient"), [=](Operands& make) {
+          const kernel::PackedFormat format = nested_nf4(static_cast<int32_t>(in));
+          return Work{
+              kernel::PackedMatmul{make.random(rows, forward ? in : out), format, make.packed(format, out),
+                                   forward, make.zeros(rows, forward ? out : in)},
+              flops};
+        });
+  }
   suite.add(model, "matmul/" + name + "/weight_gradient", [=](Operands& make) {
     return Work{kernel::Matmul{.a = make.random(rows, out),
                                .transpose_a = true,
@@ -333,6 +352,13 @@ void add_all(const Suite& suite) {
                                .transpose_b = true,
                                .c = make.zeros(1, weights.rows)},
                 0, weights.bytes()};
+  });
+  suite.add({"generation"}, "nf4_matmul", [](Operands& make) {
+    constexpr kernel::PackedFormat format = nested_nf4(576);
+    const View weights = make.packed(format, 49152);
+    return Work{
+        kernel::PackedMatmul{make.random(1, format.cols), format, weights, true, make.zeros(1, weights.rows)},
+        0, weights.bytes()};
   });
   suite.add({"generation"}, "attention", [](Operands& make) {
     kernel::Attention call = attention(make, {"generation", 576, 9, 3, 0, 0, 1, 2048});

@@ -24,8 +24,10 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(f"--{name}", type=Path, required=True)
     for name in ("max_length", "per_device_train_batch_size", "max_steps"):
         parser.add_argument(f"--{name}", type=int, required=True)
-    for name in ("bf16", "fp16"):
+    for name in ("bf16", "fp16", "use_peft", "load_in_4bit"):
         parser.add_argument(f"--{name}", choices=["true", "false"], default="false")
+    parser.add_argument("--lora_target_modules")
+    parser.add_argument("--lora_dropout", type=float, default=0.05)
     parser.add_argument("--gradient_accumulation_steps", type=int, default=1)
     parser.add_argument("--initial_scale_power", type=int, default=16)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -48,8 +50,25 @@ def join_ranks(options: argparse.Namespace) -> None:
     )
 
 
+def load_model(options: argparse.Namespace) -> Any:
+    settings: dict[str, Any] = {"dtype": torch.float32, "attn_implementation": "sdpa"}
+    if options.load_in_4bit == "true":
+        quantisation = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+        settings |= {"quantization_config": quantisation, "device_map": options.device}
+    model = transformers.AutoModelForCausalLM.from_pretrained(options.model_name_or_path, **settings)
+    if options.use_peft == "false":
+        return model
+    import peft
+
+    config = peft.LoraConfig(
+        r=16, lora_alpha=32, lora_dropout=options.lora_dropout, target_modules=options.lora_target_modules
+    )
+    return peft.get_peft_model(model, config)
+
+
 def make_optimizer(model: Any) -> Any:
-    return torch.optim.AdamW(model.parameters(), lr=5e-5, weight_decay=0.0, fused=True)
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    return torch.optim.AdamW(trained, lr=5e-5, weight_decay=0.0, fused=True)
 
 
 def deepspeed_step(model: Any, options: argparse.Namespace) -> Step:
@@ -107,9 +126,7 @@ def main() -> None:
     device = options.device
     if options.parallel:
         join_ranks(options)
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        options.model_name_or_path, dtype=torch.float32, attn_implementation="sdpa"
-    )
+    model = load_model(options)
     model.to(device).train()
     take_step = (deepspeed_step if options.parallel == "DeepSpeed" else plain_step)(model, options)
     lines = options.dataset_name.read_text().splitlines()

@@ -37,6 +37,7 @@ PEERS = {
     "DDP": [*PYTORCH, "--parallel", "DDP"],
     "FSDP2": [*PYTORCH, "--parallel", "FSDP2"],
     "DeepSpeed": [sys.executable, PYTORCH[-1], "--parallel", "DeepSpeed"],
+    "PEFT, bitsandbytes": PYTORCH,
     "TRL": [*WITHOUT_DEEPSPEED, str(HERE / "trl_trainer.py")],
 }
 
@@ -92,9 +93,10 @@ def job_flags(inputs: Inputs, steps: int, output: str) -> list[str]:
     return [*(word for name, value in settings.items() for word in (f"--{name}", str(value))), *case.flags]
 
 
-def train(program: list[str], inputs: Inputs, steps: int) -> Run:
+def train(program: list[str], inputs: Inputs, steps: int, last_flags: tuple[str, ...] = ()) -> Run:
+    """`last_flags` replace those of the case."""
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as output:
-        commands = [program + job_flags(inputs, steps, output)]
+        commands = [[*program, *job_flags(inputs, steps, output), *last_flags]]
         # A peer's ranks are started here, so that no launcher's memory counts against it.
         if "--parallel" in program:
             commands = [[*commands[0], "--rank", str(rank)] for rank in range(inputs.case.ranks)]

@@ -74,6 +74,37 @@ TEST(ForeignFlags, OnlyTheValuesThatChangeTheResultAreRefused) {
   EXPECT_TRUE(refuses_job({{"mixed_precision", "fp8"}}, {"fp8", "bf16"}));
 }
 
+TEST(ForeignFlags, QuantisationHasTheNamesOfTrlAndOfTransformers) {
+  const Resolved job(Flags{{"model_init_kwargs", R"({"load_in_4bit": true, "bnb_4bit_quant_type": "fp4"})"},
+                           {"bnb_4bit_use_double_quant", "true"},
+                           {"bnb_4bit_quant_storage", "bfloat16"},
+                           {"optim", "paged_adamw_8bit"}});
+  EXPECT_TRUE(job.settings.load_in_4bit && job.settings.use_bnb_nested_quant &&
+              job.settings.has_8bit_moments());
+  EXPECT_EQ(job.settings.bnb_4bit_quant_type, "fp4");
+  EXPECT_TRUE(mentions(job.report(), {"no effect", "bnb_4bit_quant_storage"}));
+  EXPECT_FALSE(settings_of({{"optim", "paged_adamw_32bit"}}).has_8bit_moments());
+  EXPECT_TRUE(
+      mentions(Resolved(Flags{{"use_bnb_nested_quant", "true"}}).report(), {"(without load_in_4bit)"}));
+  EXPECT_TRUE(
+      refuses_job({{"load_in_4bit", "true"}, {"load_in_8bit", "true"}}, {"load_in_4bit", "load_in_8bit"}));
+  EXPECT_TRUE(refuses_job({{"bnb_4bit_quant_type", "int4"}}, {"int4", "nf4"}));
+}
+
+TEST(ImpliedSettings, HoldUnlessTheyAreGiven) {
+  const Flags pure{{"pure_bf16", "true"}};
+  EXPECT_EQ(settings_of(pure | Flags{{"dtype", "float16"}}).dtype(), DType::bf16);
+  EXPECT_TRUE(refuses_job(pure | Flags{{"fp16", "true"}}, {"pure_bf16", "fp16"}));
+  EXPECT_TRUE(refuses_job(pure | Flags{{"bf16", "false"}}, {"pure_bf16", "bf16 is false"}));
+
+  const Flags offloading{{"activation_offloading", "true"}};
+  EXPECT_TRUE(settings_of(offloading).gradient_checkpointing &&
+              settings_of(offloading).activation_offloading);
+  const Resolved idle(offloading | Flags{{"gradient_checkpointing", "false"}});
+  EXPECT_FALSE(idle.settings.gradient_checkpointing || idle.settings.activation_offloading);
+  EXPECT_TRUE(mentions(idle.report(), {"activation_offloading (without gradient_checkpointing)"}));
+}
+
 TEST(ForeignFlags, ReportToKeepsTheTrackersThatTroupeHas) {
   EXPECT_EQ(settings_of({{"report_to", "none"}}).report_to, Items{});
   EXPECT_EQ(settings_of({{"report_to", "all"}}).report_to, Items{"tensorboard"});
@@ -134,9 +165,9 @@ TEST_F(Sources, FlagsOverrideTheJobFileAndThatTheAccelerateFile) {
 TEST_F(Sources, TheFaultsOfAllOfThemAreRefusedAtOnce) {
   EXPECT_TRUE(refuses_job(
       accelerate("num_proceses: 2\nmachine_rnk: 0") |
-          job_file("lerning_rate: 1\nload_in_4bit: true\noptim: paged_adamw_8bit\nseed: [1]") |
+          job_file("lerning_rate: 1\nuse_dora: true\noptim: paged_lion_8bit\nseed: [1]") |
           Flags{{"max_lenght", "9"}, {"deepspeed", "{amp: {enabled: true}, zero_optimization: {stag: 1}}"}},
-      {"num_proceses", "machine_rnk", "lerning_rate", "load_in_4bit", "paged_adamw_8bit", "job.yaml:4: seed",
+      {"num_proceses", "machine_rnk", "lerning_rate", "use_dora", "paged_lion_8bit", "job.yaml:4: seed",
        "max_lenght", "amp is not", "zero_optimization.stag"}));
   std::string keys;
   for (int key = 0; key < 5000; ++key) keys += fmt::format("key{}: 1\n", key);

@@ -15,7 +15,6 @@ int64_t checked_index_at(const View& view, int64_t row, const kernel::IndexCheck
 double dropout_factor(const kernel::Noise& noise, int64_t row, int64_t head, int64_t coordinate);
 
 void run(const kernel::Matmul& call);
-void run(const kernel::PackedMatmul& call);
 void run(const kernel::ColumnSum& call);
 void run(const kernel::FlagNonFinite& call);
 void run(const kernel::Add& call);
@@ -64,5 +63,8 @@ void run(const kernel::SumOfSquares& call);
 void run(const kernel::PrepareUpdate& call);
 void run(const kernel::AdamW& call);
 void run(const kernel::Sgd& call);
+// These two do round: the first always, and the second if that type is bf16 and there are no working weights.
+void run(const kernel::RoundedAdd& call);
+void run(const kernel::LeanUpdate& call, DType dtype);
 
 }  // namespace troupe::test::reference

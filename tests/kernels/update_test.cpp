@@ -29,6 +29,17 @@ TEST(SumOfSquares, MatchesItsReferenceInDoublePrecision) {
   }
 }
 
+TEST(SumOfSquares, TakesBf16) {
+  for (const int64_t size : {1, 33, 70001}) {
+    EXPECT_TRUE(matches_reference(
+        [&](Workbench& bench) {
+          bench.launch(kernel::SumOfSquares{bench.random(1, size, 1e30, DType::bf16),
+                                            bench.filled(1, 1, 3, DType::f64)});
+        },
+        {0, 1e-12}));
+  }
+}
+
 TEST(SumOfSquares, PropagatesWhatIsNotFinite) {
   for (const double poison : {not_a_number, -infinity}) {
     EXPECT_TRUE(matches_reference([&](Workbench& bench) {

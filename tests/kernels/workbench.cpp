@@ -3,7 +3,9 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "kernels/packed_sample.hpp"
 #include "tests/kernels/reference.hpp"
+#include "tests/kernels/reference_packed.hpp"
 #include "tests/kernels/rounding.hpp"
 
 namespace troupe::test {
@@ -92,6 +94,18 @@ View Workbench::output(int64_t rows, int64_t cols, std::optional<DType> type) {
 View Workbench::scratch(int64_t rows, int64_t cols) {
   const View view = output(rows, cols, DType::f32);
   matrices_.pop_back();
+  return view;
+}
+
+View Workbench::packed(const kernel::PackedFormat& format, int64_t rows, double scale) {
+  const int64_t shift = is_job_ ? buffer_alignment : 4 * static_cast<int64_t>(1 + generator_() % 4);
+  const int64_t gap = is_job_ ? 0 : 4 * static_cast<int64_t>(generator_() % 4);
+  View view{nullptr, DType::u8, rows, format.row_bytes(), format.row_bytes() + gap};
+  std::vector<std::byte> bytes(shift + std::max<int64_t>(rows * view.stride - gap, 0), std::byte{0xff});
+  view.data = bytes.data() + shift;
+  if (format.cols > 0)
+    kernel::draw_packed_rows(format, view, RandomKey(generator_()), static_cast<float>(scale));
+  view.data = static_cast<std::byte*>(upload(bytes)) + shift;
   return view;
 }
 

@@ -38,6 +38,10 @@ class Workbench {
   View output(int64_t rows, int64_t cols, std::optional<DType> type = {});  // NaN, for a kernel to overwrite.
   View scratch(int64_t rows, int64_t cols);  // In f32. Left out of matrices(), as its contents mean nothing.
 
+  // Any weights up to `scale`. Left out of matrices(), as no kernel writes them. No margin follows the last
+  // row.
+  View packed(const kernel::PackedFormat& format, int64_t rows, double scale = 1);
+
   View indices(const Values& values);
   View random_indices(int64_t count, Range range);
   kernel::Noise noise(int64_t tokens, float rate);  // With random keys, or with none at a rate of 0.

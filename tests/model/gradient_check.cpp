@@ -38,10 +38,12 @@ void for_each_element(const Parameters& parameters, Visit visit) {
 }
 
 // One rank's part of a pass. The ranks' results add up to the whole.
-LossAndGradients run_rank(const Model& model, const WholeTensors& weights, Axis tensor, bool checkpointing,
-                          Group* group) {
-  const Program program = build_program(
-      model, {.tensor = tensor, .capacity = one_row, .checkpointing = checkpointing}, {0, {}, tensor});
+LossAndGradients run_rank(const Model& model, const WholeTensors& weights, Axis tensor,
+                          const RecordingOptions& saving, Group* group) {
+  RecordingOptions options = saving;
+  options.tensor = tensor;
+  options.capacity = one_row;
+  const Program program = build_program(model, options, {0, {}, tensor});
   const Parameters& parameters = program.tape.parameters;
   CpuDevice device;
   CpuKernels kernels;
@@ -96,7 +98,7 @@ LossAndGradients run_rank(const Model& model, const WholeTensors& weights, Axis 
 }
 
 LossAndGradients run_ranks(const Model& model, const WholeTensors& weights, int64_t ranks,
-                           bool checkpointing) {
+                           const RecordingOptions& saving) {
   MemoryRendezvous rendezvous;
   std::vector<std::unique_ptr<Group>> groups(ranks);
   std::vector<LossAndGradients> parts(ranks);
@@ -104,7 +106,7 @@ LossAndGradients run_ranks(const Model& model, const WholeTensors& weights, int6
     GroupSpec spec{"tensor", std::vector<int64_t>(ranks), rank};
     std::iota(spec.members.begin(), spec.members.end(), 0);
     if (ranks > 1) groups[rank] = connect_gloo_group(spec, rendezvous, std::chrono::minutes(1));
-    parts[rank] = run_rank(model, weights, {rank, ranks}, checkpointing, groups[rank].get());
+    parts[rank] = run_rank(model, weights, {rank, ranks}, saving, groups[rank].get());
   };
   EXPECT_EQ(run_as_threads(ranks, body), std::vector<std::string>(ranks));
   for (int64_t rank = 1; rank < ranks; ++rank) {
@@ -126,8 +128,12 @@ void expect_right_gradients(const Model& model, const std::set<std::string>& unu
 
   std::vector<LossAndGradients> layouts;
   for (const int64_t ranks : {1, 2, 3}) {
-    for (const bool checkpointing : {false, true})
-      layouts.push_back(run_ranks(model, weights, ranks, checkpointing));
+    for (const bool checkpointing : {false, true}) {
+      layouts.push_back(run_ranks(model, weights, ranks, {.checkpointing = checkpointing}));
+      if (ranks < 3)
+        layouts.push_back(
+            run_ranks(model, weights, ranks, {.checkpointing = checkpointing, .mlp_tile_size = 3}));
+    }
   }
   for (const auto& [name, values] : weights) {
     std::vector<float> direction(values.size());
@@ -135,7 +141,7 @@ void expect_right_gradients(const Model& model, const std::set<std::string>& unu
     const auto loss_at = [&, &tensor = name](float step) {
       WholeTensors moved = weights;
       for (size_t i = 0; i < direction.size(); ++i) moved[tensor][i] += step * direction[i];
-      return run_rank(model, moved, {}, false, nullptr).loss;
+      return run_rank(model, moved, {}, {}, nullptr).loss;
     };
     constexpr float step = 1.0F / 256;
     const double slope = (loss_at(step) - loss_at(-step)) / (2 * step);

@@ -8,6 +8,7 @@
 #include "model/plan/dry_run.hpp"
 #include "model/plan/executor.hpp"
 #include "model/plan/rank_plan.hpp"
+#include "model/plan/schedule.hpp"
 #include "tests/support/refusal.hpp"
 
 namespace troupe::test {
@@ -22,8 +23,9 @@ struct Layout {
   Axis tensor;
   BatchShape capacity{60, 3, 50, 30};
   int64_t intermediate_size = 50;
+  Offload offload = Offload::nothing;
 
-  Sharding sharding() const { return {stage, data, tensor}; }
+  Sharding sharding() const { return {stage, data, tensor, offload}; }
 
   Program program() const {
     const Json config = {{"model_type", "qwen3"},       {"vocab_size", vocabulary_size},
@@ -155,6 +157,24 @@ TEST(Plan, AllRanksOfAGroupAgreeOnItsCalls) {
   }));
 }
 
+TEST(Plan, AnUpdateThatOverlapsTheNextPassHasTheSameCallsAndBuffersAndRanksAgreeOnTheirOrder) {
+  EXPECT_TRUE(rc::check([] {
+    Layout layout = any_layout();
+    layout.offload = layout.stage == 3 && layout.tied ? Offload::weights : Offload::state;
+    const Program program = layout.program();
+    const Plan plan = schedule(program.tape, layout.sharding(), Ending::update, {true, true});
+    RC_ASSERT(!find_flaw(plan));
+    RC_ASSERT(std::ranges::is_permutation(calls_in(plan, "tsgrw?"), calls_in(program.last, "tsgrw")));
+    RC_ASSERT(plan.buffers.weights == program.last.buffers.weights);
+    RC_ASSERT(plan.buffers.gradients == program.last.buffers.gradients);
+    layout.tensor.index = layout.tensor.size - 1;
+    layout.data.index = layout.data.size - 1;
+    RC_ASSERT(
+        calls_in(plan, "tsgrw") ==
+        calls_in(schedule(layout.program().tape, layout.sharding(), Ending::update, {true, true}), "tsgrw"));
+  }));
+}
+
 TEST(Plan, EveryElementOfTheModelIsCountedByExactlyOneRank) {
   EXPECT_TRUE(rc::check([] {
     Layout layout = any_layout();
@@ -212,6 +232,15 @@ TEST(DryRun, FindsABufferThatIsReusedTooEarly) {
   const std::vector<shard_lane::Gather*> gathers = all_of<shard_lane::Gather>(plan.shards);
   gathers[1]->buffer = gathers[0]->buffer;
   EXPECT_TRUE(mentions(find_flaw(plan).value_or(""), {"buffer that is lent"}));
+}
+
+TEST(DryRun, FindsAUnitThatIsLentBeforeItsUpdateIsOver) {
+  const Layout layout{.offload = Offload::state};
+  Plan plan = schedule(layout.program().tape, layout.sharding(), Ending::none, {.reclaims_earlier = true});
+  ASSERT_EQ(find_flaw(plan), std::nullopt);
+  const std::vector<shard_lane::Reclaim*> reclaims = all_of<shard_lane::Reclaim>(plan.shards);
+  std::swap(reclaims[1]->unit, reclaims.back()->unit);
+  EXPECT_TRUE(mentions(find_flaw(plan).value_or(""), {"unit 1", "before its update is over"}));
 }
 
 TEST(Plan, ABlockHasAUnitForEachKindWhichDecidesItsMemory) {

@@ -133,24 +133,6 @@ TEST_F(StoredWeights, PackedExpertsMergeIntoPlainOnes) {
   EXPECT_EQ(fingerprint_of(TensorFiles(scratch_ / "merged")), fingerprint_of(TensorFiles(model_)));
 }
 
-TEST_F(StoredWeights, ExpertsAndRoutersAreNoTargets) {
-  const ModelConfig qwen(with_experts("qwen3_moe"), "config.json");
-  const ModelConfig gpt(with_experts("gpt_oss"), "config.json");
-  for (const ModelConfig& model : {qwen, gpt})
-    EXPECT_EQ(adapter_for(model, {"all-linear"}).adapter.adapted.size(), 8);
-  EXPECT_TRUE(refuses(
-      [&] {
-        adapter_for(qwen, {"q_proj", "up_proj"});
-      },
-      {"experts.0.up_proj", "neither experts"}));
-  EXPECT_TRUE(refuses([&] { adapter_for(qwen, {"gate"}); }, {"mlp.gate", "routers"}));
-  EXPECT_TRUE(refuses([&] { adapter_for(gpt, {"router"}); }, {"mlp.router", "routers"}));
-  EXPECT_TRUE(
-      refuses([&] { adapter_for(gpt, {"gate_up_proj"}); }, {"experts.gate_up_proj", "neither experts"}));
-  EXPECT_TRUE(
-      refuses([&] { adapter_for(qwen, {"q_proj"}, {"experts"}); }, {"lora_modules_to_save", "experts.0"}));
-}
-
 TEST_F(StoredWeights, OnlyWhatLiesBesideTheLanguageModelIsKeptUnchanged) {
   RawModel model = create_raw_model(model_, tiny_decoder("gemma4", Json::parse(R"({
       "num_hidden_layers": 3, "layer_types": ["sliding_attention", "full_attention", "full_attention"],

@@ -17,7 +17,6 @@ from pathlib import Path
 import transformers
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUANTISATION = re.compile(r"load_in_4bit|_8bit")
 COMMAND = re.compile(r"^(?:python|accelerate launch) (?:.*\\\n)+.*", re.MULTILINE)
 
 
@@ -85,8 +84,6 @@ def main() -> int:
                 if job.returncode == 0 and saved:
                     trained += 1
                     print(f"{name}: trained")
-                elif job.returncode == 2 and QUANTISATION.search(job.stderr) and "several" not in job.stderr:
-                    print(f"{name}: refused, as it asks for quantisation")
                 else:
                     failed += 1
                     print(f"{name}: FAILED\n{job.stderr}")

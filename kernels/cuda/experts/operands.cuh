@@ -140,7 +140,7 @@ class BreadthwiseLoader {
   int rows_[own_rows];
 };
 
-// The only reader of the weights. Another format of them needs only a loader that fills the same slices.
+// Packed weights have been decoded by now.
 template <bool Transposed>
 __device__ __forceinline__ auto weight_loader(const kernel::GroupedMatmul& call, const Tile& tile) {
   const kernel::SlotRows weights{call.weights};

@@ -12,7 +12,7 @@ __device__ inline int row_of(const kernel::SlotRows& source, int slot) {
   return source.rows.present() ? index_at(source.rows, slot) : slot;
 }
 
-// The last expert for which start(expert) <= position. `start` never falls, and is 0 for the first.
+// The last expert for which start(expert) <= position. `start` never falls, and the first is such an expert.
 template <class Start>
 __device__ __forceinline__ int find_expert(int count, int position, Start start) {
   int low = 0;

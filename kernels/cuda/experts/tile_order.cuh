@@ -40,7 +40,8 @@ __device__ __forceinline__ Tile cut_tile(Tile product, int index) {
 }
 
 // An expert's rows of tiles are numbered from offset / Size + expert. That leaves each expert enough numbers,
-// and at most one too many, and needs no sum over the experts before it.
+// and at most one too many, and needs no sum over the experts before it. The offsets may be a run of a longer
+// list, and then do not start at 0.
 template <int Size, class Visitor>
 __device__ __forceinline__ void for_each_tile(const kernel::GroupedMatmul& call, Visitor visit) {
   const auto start = [&](int expert) { return index_at(call.offsets, expert) / Size + expert; };
@@ -48,7 +49,7 @@ __device__ __forceinline__ void for_each_tile(const kernel::GroupedMatmul& call,
   const auto cols = static_cast<int>(call.output.cols);
   const auto depth = static_cast<int>(call.input.matrix.cols);
   const int across = tiles_in<Size>(cols);
-  for (int index = blockIdx.x; index < start(count) * across; index += gridDim.x) {
+  for (int index = start(0) * across + blockIdx.x; index < start(count) * across; index += gridDim.x) {
     const int expert = find_expert(count, index / across, start);
     const int first_slot = index_at(call.offsets, expert);
     const int slots = index_at(call.offsets, expert + 1) - first_slot;

@@ -8,6 +8,7 @@
 #include "model/families/families.hpp"
 #include "model/model_config.hpp"
 #include "model/plan/rank_plan.hpp"
+#include "model/plan/schedule.hpp"
 #include "model/plan/traffic.hpp"
 #include "tests/harness/thread_job.hpp"
 
@@ -183,7 +184,9 @@ TEST(LongContext, RanksAllocateAndCallWhatWasPlanned) {
       // The last token is no target, so the last sequence ranks make one call below its planned size.
       if (rank >= 4) continue;
       std::vector<std::string> planned;
-      for (const auto& [kind, call] : planned_calls(plan.training.tape, plan.training.last, plan.sharding))
+      const Plan step = schedule(plan.training.tape, plan.sharding, Ending::update,
+                                 {.leaves_own = settings.offloads_state()});
+      for (const auto& [kind, call] : planned_calls(plan.training.tape, step, plan.sharding))
         planned.push_back(name_of(kind) + describe(call));
       EXPECT_EQ(made[rank], planned) << variant;
     }

@@ -49,7 +49,8 @@ TEST_P(SavedAdapter, MergesIntoAModelWithTheSameLoss) {
   EXPECT_NEAR(merged.steps.at(0).loss / expected_["loss"].get<double>(), 1, fp32_tolerance);
 }
 
-INSTANTIATE_TEST_SUITE_P(, SavedAdapter, testing::Values("llama", "gpt2", "bert", "distilbert"),
+INSTANTIATE_TEST_SUITE_P(, SavedAdapter,
+                         testing::Values("llama", "gpt2", "bert", "distilbert", "qwen3_moe", "gpt_oss"),
                          [](const auto& test) { return test.param; });
 
 Flags new_adapter_job(const std::string& model) {

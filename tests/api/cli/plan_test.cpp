@@ -200,6 +200,101 @@ TEST(PlanCommand, ProposesNoOffloadThatTheHostCannotHold) {
   EXPECT_FALSE(plan_of(job | Flags{{"device_memory", "80GiB"}})["proposals"].empty());
 }
 
+// The shapes of Llama 3.1 70B and 8B, with NF4 weights and an adapter.
+Flags qlora_on_small_gpus(const Scratch& scratch, bool large) {
+  write_json(scratch / "config.json", {{"model_type", "llama"},
+                                       {"vocab_size", 128256},
+                                       {"hidden_size", large ? 8192 : 4096},
+                                       {"intermediate_size", large ? 28672 : 14336},
+                                       {"num_hidden_layers", large ? 80 : 32},
+                                       {"num_attention_heads", large ? 64 : 32},
+                                       {"num_key_value_heads", 8},
+                                       {"max_position_embeddings", 131072}});
+  return {{"model_name_or_path", scratch.path()},
+          {"num_processes", large ? "2" : "1"},
+          {"max_length", large ? "2048" : "100000"},
+          {"per_device_train_batch_size", "1"},
+          {"device_memory", "24GB"},
+          {"bf16", "true"},
+          {"load_in_4bit", "true"},
+          {"use_peft", "true"},
+          {"lora_r", "16"},
+          {"lora_target_modules", "all-linear"},
+          {"head_chunk_size", "1024"}};
+}
+
+TEST(PlanCommand, FitsARowOfAHundredThousandTokensOnASmallGpu) {
+  const Scratch scratch;
+  const Flags job = qlora_on_small_gpus(scratch, false);
+  const Json plan = plan_of(
+      job | Flags{{"activation_offloading", "true"}, {"mlp_tile_size", "4096"}, {"gpu_attention", "own"}});
+  EXPECT_EQ(plan["fits"], true);
+  EXPECT_GT(plan["memory"]["workspaces"], 0);
+  // All inputs but the last block's go to the host and back.
+  constexpr int64_t inputs = int64_t{31} * 100'000 * 4096 * 2;
+  EXPECT_EQ(plan["host_memory"], inputs);
+  EXPECT_EQ(plan["offload_bytes_per_step"], 2 * inputs);
+
+  const Json unaided = plan_of(job);
+  EXPECT_EQ(unaided["fits"], false);
+  const Flags proposed = settings_in(unaided["proposals"].at(0));
+  EXPECT_TRUE(proposed.contains("activation_offloading") && proposed.contains("mlp_tile_size"));
+  EXPECT_EQ(plan_of(job | proposed)["memory"], unaided["proposals"][0]["memory"]);
+}
+
+TEST(PlanCommand, FitsSeventyBillionWeightsOnTwoSmallGpus) {
+  const Scratch scratch;
+  const Json plan = plan_of(qlora_on_small_gpus(scratch, true) | Flags{{"use_bnb_nested_quant", "true"},
+                                                                       {"tensor_parallel_size", "2"},
+                                                                       {"activation_offloading", "true"},
+                                                                       {"zero_stage", "2"},
+                                                                       {"offload_optimizer_device", "cpu"}});
+  EXPECT_EQ(plan["parameters"].get<int64_t>() / 1'000'000'000, 70);
+  EXPECT_EQ(plan["fits"], true);
+}
+
+TEST(PlanCommand, FitsSevenBillionTrainedWeightsOnALargeGpuByChangingTheNumbers) {
+  const Scratch scratch;
+  write_qwen_config(scratch, false);
+  const Flags job{{"model_name_or_path", scratch.path()},
+                  {"num_processes", "1"},
+                  {"device_memory", "80GB"},
+                  {"bf16", "true"},
+                  {"max_length", "1024"},
+                  {"per_device_train_batch_size", "8"}};
+  const Json pure = plan_of(job | Flags{{"pure_bf16", "true"}, {"gradient_checkpointing", "true"}});
+  EXPECT_EQ(pure["fits"], true);
+  EXPECT_EQ(pure["host_memory"], 0);
+
+  const Json plan = plan_of(job);
+  EXPECT_EQ(settings_in(plan["proposals"].at(0)).at("offload_optimizer_device"), "cpu");
+  EXPECT_FALSE(plan["proposals"][0].contains("changes_the_numbers"));
+  const Json& faster = plan["inexact_proposals"].back();
+  EXPECT_TRUE(settings_in(faster).contains("pure_bf16"));
+  EXPECT_TRUE(mentions(faster.at("changes_the_numbers").get<std::string>(), {"bf16"}));
+  EXPECT_LE(2 * seconds_in(faster), seconds_in(plan["proposals"][0]));
+  const std::string text = run_program(command("plan", job)).output;
+  EXPECT_TRUE(mentions(text, {"give the same result", "CHANGE THE NUMBERS", "changes the numbers: updates"}));
+  EXPECT_LT(text.find("give the same result"), text.find("CHANGE THE NUMBERS"));
+}
+
+// Short rows leave no work to hide offloaded weights behind.
+TEST(PlanCommand, ProposesALeanerBaseOnlyAsFarAsItMust) {
+  const Scratch scratch;
+  Flags job = qlora_on_small_gpus(scratch, false) | Flags{{"max_length", "128"}, {"gpu_attention", "own"}};
+  job.erase("load_in_4bit");
+  const auto mildest_in = [&](const char* memory, const Flags& flags) {
+    const Flags limited = flags | Flags{{"device_memory", memory}};
+    const Flags proposed = settings_in(plan_of(limited)["inexact_proposals"].at(0));
+    EXPECT_EQ(plan_of(limited | proposed)["fits"], true);
+    return proposed;
+  };
+  EXPECT_TRUE(mildest_in("13GB", job).contains("load_in_8bit"));
+  EXPECT_TRUE(mildest_in("9GB", job).contains("load_in_4bit"));
+  const Flags from_full = mildest_in("24GB", job | Flags{{"use_peft", "false"}});
+  EXPECT_TRUE(from_full.contains("use_peft") && !from_full.contains("load_in_4bit"));
+}
+
 TEST(AssumedRates, TakePeersForNvlinkOnlyOnBoardsThatHaveIt) {
   const auto three = [](const char* name, int capability) {
     return std::vector<Gpu>{

@@ -49,7 +49,7 @@ TEST_F(GpuCheck, GoesOnPastACrash) {
 
 TEST_F(GpuCheck, FindsParityOnOneGpu) {
   const Ended ended = check({{"only", "parity"}});
-  EXPECT_TRUE(mentions(ended.output, {"Stand-in GPU", "18 passed, 0 failed"}));
+  EXPECT_TRUE(mentions(ended.output, {"Stand-in GPU", "20 passed, 0 failed"}));
   EXPECT_EQ(ended.status, 0);
 }
 
@@ -94,7 +94,7 @@ TEST_F(GpuCheck, RehearsesTheLaterFamilies) {
 TEST_F(GpuCheck, ClaimsNoSpeedFromARehearsal) {
   const Ended ended = check({{"only", "speed,workloads,sweep,compile"}});
   EXPECT_TRUE(
-      mentions(ended.output, {"no python3", "head_chunk_size 8192", "17 passed, 0 failed, 2 skipped"}));
+      mentions(ended.output, {"no python3", "head_chunk_size 8192", "18 passed, 0 failed, 2 skipped"}));
   EXPECT_FALSE(mentions(ended.output, {"tokens/s"}));
 }
 

@@ -181,6 +181,9 @@ void check_parity(const Stage& stage) {
   in_half(jobs, "packing", packing, own);
   in_half(jobs, "LoRA with dropout", lora, own);
   in_half(jobs, "LoRA without dropout", lora | Flags{{"lora_dropout", "0"}}, own);
+  const Flags qlora = lora | Flags{{"load_in_4bit", "true"}, {"use_bnb_nested_quant", "true"}};
+  stage.report.item("fp32, QLoRA", [&] { return jobs.compare(qlora, {}); });
+  in_half(jobs, "QLoRA", qlora, own);
 }
 
 // In half precision rounding could change a token's choice of experts, so each takes them all.

@@ -67,6 +67,7 @@ void check_workloads(const Stage& stage) {
   variants.measure({stage, shape, short_rows(stage)}, "packing", {{"packing", "true"}});
   variants.measure({stage, shape}, "LoRA", lora);
   variants.measure({stage, shape, short_rows(stage)}, "LoRA on short rows", lora);
+  variants.measure({stage, shape}, "QLoRA", test::operator|(lora, {{"load_in_4bit", "true"}}));
   variants.measure({stage, odd}, "an odd vocabulary");
 
   SpeedJob job(stage, shape);

@@ -16,8 +16,10 @@ AttentionPath attention_path = AttentionPath::own;
 UsingCudnn::UsingCudnn() { attention_path = AttentionPath::cudnn; }
 UsingCudnn::~UsingCudnn() { attention_path = AttentionPath::own; }
 
+// Small matrices of packed weights are then decoded in several parts.
 GpuKernelOptions test_options() {
-  return {.choices = {attention_path}, .warn = [](const std::string& text) {
+  return {.choices = {.attention = attention_path, .decoded_bytes = 48 << 10},
+          .warn = [](const std::string& text) {
             if (text.find("self-check") != std::string::npos) ADD_FAILURE() << text;
           }};
 }

@@ -1,0 +1,261 @@
+#include "job/setup/layout_ranking.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "config/declarations.hpp"
+#include "core/error.hpp"
+
+namespace troupe {
+namespace {
+
+// A proposed tile keeps the matmuls efficient, and is small beside the rest of a block's activations.
+constexpr int64_t smallest_proposed_tile = 1024;
+constexpr int64_t most_proposed_tiles = 16;
+
+// The GPUs on which gpu_attention auto takes cuDNN have more, so a smaller one would run troupe's own anyway.
+constexpr int64_t small_gpu_memory = 64'000'000'000;
+
+std::vector<int64_t> divisors_of(int64_t number, int64_t most) {
+  std::vector<int64_t> divisors;
+  for (int64_t divisor = 1; divisor <= std::min(number, most); ++divisor) {
+    if (number % divisor == 0) divisors.push_back(divisor);
+  }
+  return divisors;
+}
+
+// Those whose data ranks can share the global batch evenly.
+std::vector<Settings> meshes_for(Settings layout, int64_t global_batch) {
+  const int64_t ranks = layout.num_processes;
+  std::vector<Settings> layouts;
+  for (const int64_t tensor : divisors_of(ranks, ranks)) {
+    for (const int64_t sequence : divisors_of(ranks / tensor, ranks)) {
+      if (global_batch % (ranks / tensor / sequence) != 0) continue;
+      for (const int64_t expert : divisors_of(ranks / tensor, ranks)) {
+        layout.tensor_parallel_size = tensor;
+        layout.sequence_parallel_size = sequence;
+        layout.expert_parallel_size = expert;
+        layouts.push_back(layout);
+      }
+    }
+  }
+  return layouts;
+}
+
+void set_state(Settings& layout, int64_t zero_stage, int offloaded) {
+  layout.zero_stage = zero_stage;
+  layout.offload_optimizer_device = offloaded >= 1 ? "cpu" : "none";
+  layout.offload_param_device = offloaded == 2 ? "cpu" : "none";
+}
+
+std::map<std::string, std::string> changes_between(const Settings& job, const Settings& layout) {
+  std::map<std::string, std::string> changes;
+  for (const Declaration& setting : declarations()) {
+    if (setting.text_in(layout) != setting.text_in(job))
+      changes.emplace(setting.name, setting.text_in(layout));
+  }
+  return changes;
+}
+
+}  // namespace
+
+LayoutRanking::LayoutRanking(const JobInputs& inputs, const Settings& job, const Workload& workload,
+                             const MemoryLimit& limit)
+    : inputs_(inputs),
+      job_(job),
+      limit_(limit),
+      rates_(AssumedRates::of(job, limit)),
+      global_batch_(global_batch_for(job)),
+      evaluates_(workload.eval_rows > 0) {
+  workloads_[{job.per_device_train_batch_size, job.per_device_eval_batch_size}] = workload;
+}
+
+// Of several places, the last is kept for a layout without offload, since the host's memory may be unknown.
+std::vector<Proposal> LayoutRanking::best(const Model& model, const Settings& base, size_t most,
+                                          double longest) {
+  candidates_.clear();
+  states_.clear();
+  for (const Settings& layout : meshes_for(base, global_batch_)) add_candidates(model, layout, Passes::usual);
+
+  std::vector<Proposal> proposals;
+  std::set<MeshSizes> proposed;
+  std::set<MeshSizes> with_long_rows;
+  bool needs_one_without_offload = most > 1;
+  while (!candidates_.empty() && candidates_.begin()->first.first <= longest) {
+    const Candidate candidate = std::move(candidates_.extract(candidates_.begin()).mapped());
+    const Settings& layout = candidate.layout;
+    const bool offloads = layout.offloads_state() || layout.activation_offloading;
+    const bool has_place = proposals.size() < most && !proposed.contains(sizes_of(layout));
+    if (!has_place && (!needs_one_without_offload || offloads)) continue;
+    std::optional<Proposal> proposal = proposal_if_it_fits(model, candidate);
+    if (!proposal) {
+      if (layout.gradient_checkpointing && layout.per_device_train_batch_size == 1 &&
+          with_long_rows.insert(sizes_of(layout)).second)
+        add_candidates(model, layout, Passes::for_long_rows);
+      continue;
+    }
+    if (proposals.size() == most) proposals.pop_back();
+    proposals.push_back(std::move(*proposal));
+    proposed.insert(sizes_of(layout));
+    needs_one_without_offload = needs_one_without_offload && offloads;
+  }
+  std::ranges::stable_sort(proposals, {}, [](const Proposal& proposal) { return proposal.step.seconds; });
+  return proposals;
+}
+
+LayoutRanking::MeshSizes LayoutRanking::sizes_of(const Settings& layout) {
+  return {layout.tensor_parallel_size, layout.sequence_parallel_size, layout.expert_parallel_size};
+}
+
+void LayoutRanking::add_candidates(const Model& model, Settings layout, Passes kind) {
+  const std::vector<State>& states = states_of(model, layout);
+  if (states.empty()) return;
+  for (Pass& pass : passes_of(model, layout, kind)) {
+    set_rows(layout, pass.rows);
+    layout.gradient_checkpointing = pass.checkpointing;
+    layout.activation_offloading = pass.offloads;
+    layout.mlp_tile_size = pass.tile_size;
+    unhindered_seconds_ =
+        std::min(unhindered_seconds_,
+                 pass.cost.kernel_seconds * static_cast<double>(layout.gradient_accumulation_steps));
+    for (const State& state : states) {
+      set_state(layout, state.zero_stage, state.offloaded);
+      const double seconds =
+          StepEstimate::of(pass.cost, state.cost, layout, workload_of(layout), rates_).seconds;
+      candidates_.emplace(std::pair(seconds, layout.zero_stage != job_.zero_stage),
+                          Candidate{layout, &pass, state.resident});
+    }
+  }
+}
+
+// Those whose resident memory fits. Neither the micro-batch nor the sequence group has a bearing on them.
+const std::vector<LayoutRanking::State>& LayoutRanking::states_of(const Model& model, Settings layout) {
+  const auto [entry, is_new] =
+      states_.try_emplace({layout.tensor_parallel_size, layout.expert_parallel_size});
+  if (!is_new) return entry->second;
+  layout.sequence_parallel_size = 1;
+  layout.gradient_checkpointing = layout.activation_offloading = false;
+  layout.mlp_tile_size.reset();
+  Tape tape;
+  try {
+    tape =
+        record(model, recording_options_of(Purpose::training, layout, {.train_capacity = {2, 1, 1, 2}}, 0));
+  } catch (const InputError&) {
+    return entry->second;  // The model has too few heads or experts.
+  }
+  const Mesh mesh(layout);
+  for (int64_t stage = 0; stage <= 3; ++stage) {
+    for (int offloaded = 0; offloaded <= (stage == 3 ? 2 : 1); ++offloaded) {
+      set_state(layout, stage, offloaded);
+      const Sharding sharding = sharding_of(layout, 0);
+      const MemoryUse least = resident_memory(tape.parameters.units, sharding);
+      if (limit_.admits(least))
+        entry->second.push_back({stage, offloaded, least, StateCost(tape, sharding, mesh, rates_)});
+    }
+  }
+  return entry->second;
+}
+
+std::list<LayoutRanking::Pass>& LayoutRanking::passes_of(const Model& model, Settings layout, Passes kind) {
+  const auto [entry, is_new] = passes_.try_emplace({layout.trains_adapter(), sizes_of(layout), kind});
+  std::list<Pass>& passes = entry->second;
+  if (!is_new) return passes;
+  const auto add = [&](bool checkpointing, bool offloads, std::optional<int64_t> tile_size,
+                       const std::vector<int64_t>& row_counts) {
+    layout.gradient_checkpointing = checkpointing;
+    layout.activation_offloading = offloads;
+    layout.mlp_tile_size = tile_size;
+    passes.splice(passes.end(), record_passes(model, layout, row_counts));
+  };
+  if (kind == Passes::usual) {
+    const std::vector<int64_t> row_counts =
+        divisors_of(global_batch_ / Mesh(layout).data_size(), job_.per_device_train_batch_size);
+    add(false, false, job_.mlp_tile_size, row_counts);
+    if (!passes.empty()) add(true, job_.activation_offloading, job_.mlp_tile_size, row_counts);
+    return passes;
+  }
+  if (!job_.activation_offloading) add(true, true, job_.mlp_tile_size, {1});
+  const int64_t tokens = ceil_div(workload_of(layout).train_capacity.tokens, layout.sequence_parallel_size);
+  const auto tile_size = static_cast<int64_t>(std::bit_ceil(
+      static_cast<uint64_t>(std::max(smallest_proposed_tile, ceil_div(tokens, most_proposed_tiles)))));
+  if (tile_size >= std::min(tokens, job_.mlp_tile_size.value_or(tokens))) return passes;
+  if (!job_.activation_offloading) add(true, false, tile_size, {1});
+  add(true, true, tile_size, {1});
+  return passes;
+}
+
+// A tape serves any smaller micro-batch, in which its last chunks and tiles are empty.
+std::list<LayoutRanking::Pass> LayoutRanking::record_passes(const Model& model, Settings layout,
+                                                            const std::vector<int64_t>& row_counts) {
+  Workload largest;
+  for (const int64_t rows : row_counts) {
+    set_rows(layout, rows);
+    largest.train_capacity = largest.train_capacity.widened(workload_of(layout).train_capacity);
+  }
+  Tape tape;
+  try {
+    tape = record(model, recording_options_of(Purpose::training, layout, largest, 0));
+  } catch (const InputError&) {
+    return {};  // The model has too few heads for the sequence group, or a rank would have too many tiles.
+  }
+  const Mesh mesh(layout);
+  std::list<Pass> passes;
+  for (const int64_t rows : row_counts) {
+    set_rows(layout, rows);
+    tape.capacity = capacity_of_rank(workload_of(layout).train_capacity, mesh.sequence_size());
+    passes.push_back({rows, layout.gradient_checkpointing, layout.activation_offloading, layout.mlp_tile_size,
+                      PassCost(tape, mesh, rates_), least_arena(tape)});
+  }
+  return passes;
+}
+
+// On a large GPU troupe's own attention is slower than cuDNN's, so there it is a last resort.
+std::optional<Proposal> LayoutRanking::proposal_if_it_fits(const Model& model, Candidate candidate) {
+  Settings& layout = candidate.layout;
+  if (std::optional<Proposal> proposal = plan_if_it_fits(model, candidate)) return proposal;
+  const bool uses_cudnn = limit_.capability > 0 && layout.dtype() != DType::f32 &&
+                          gpu_choices_of(layout).wants_cudnn(limit_.capability);
+  if (!uses_cudnn || (limit_.device >= small_gpu_memory && !layout.activation_offloading))
+    return std::nullopt;
+  layout.gpu_attention = "own";
+  return plan_if_it_fits(model, candidate);
+}
+
+// Activations and workspaces do not depend on ZeRO or offload, so one plan rules out many layouts.
+std::optional<Proposal> LayoutRanking::plan_if_it_fits(const Model& model, const Candidate& candidate) {
+  const Settings& layout = candidate.layout;
+  Pass& pass = *candidate.pass;
+  const auto known = pass.workspaces.find(layout.gpu_attention);
+  MemoryUse least = candidate.resident;
+  least.activations = pass.activations;
+  least.workspaces = known != pass.workspaces.end() ? known->second : 0;
+  least.offloaded += pass.cost.copied / 2;
+  if (!limit_.admits(least)) return std::nullopt;
+
+  const Workload& workload = workload_of(layout);
+  const RankPlan plan(model, layout, workload, 0);
+  MemoryUse memory = planned_memory(plan, layout, limit_.capability);
+  if (pass.workspaces.empty()) pass.activations = memory.activations;
+  pass.workspaces.emplace(layout.gpu_attention, memory.workspaces);
+  if (limit_.admits(memory) && layout.sequence_parallel_size > 1)
+    memory = largest_memory(model, layout, workload, limit_.capability);
+  if (!limit_.admits(memory)) return std::nullopt;
+  return Proposal{changes_between(job_, layout), memory, limit_.on_host(memory) * limit_.ranks_on_host,
+                  StepEstimate::of(plan, layout, workload, rates_)};
+}
+
+void LayoutRanking::set_rows(Settings& layout, int64_t rows) const {
+  layout.per_device_train_batch_size = rows;
+  layout.gradient_accumulation_steps = global_batch_ / Mesh(layout).data_size() / rows;
+  if (evaluates_) layout.per_device_eval_batch_size = std::min(job_.per_device_eval_batch_size, rows);
+}
+
+const Workload& LayoutRanking::workload_of(const Settings& layout) {
+  const auto [entry, is_new] =
+      workloads_.try_emplace({layout.per_device_train_batch_size, layout.per_device_eval_batch_size});
+  if (is_new) entry->second = inputs_.workload_bound_for(layout);
+  return entry->second;
+}
+
+}  // namespace troupe
