@@ -110,7 +110,6 @@ void keep_rows_whole(DatasetRequest& asked, const Settings& settings, int64_t co
       asked.positions > 0 ? std::min(asked.positions, asked.max_length) : asked.max_length;
   asked.max_length = unlimited_length;
   asked.max_length_is_context = false;
-  asked.has_vision_tower = family_of(config).is_wrapper;
   asked.positions = 0;
 }
 
@@ -155,6 +154,7 @@ DatasetRequest JobModel::data_request(const Settings& settings, Split split, con
   asked.continues_format_1 = continues_format_1;
   asked.model_folder = tokenizer_folder_;
   asked.vocabulary_size = vocabulary_size_of(config);
+  asked.has_vision_tower = family_of(config).is_wrapper;
   asked.positions = needs.positions;
   if (split == Split::training && packing_splits_rows(settings)) keep_rows_whole(asked, settings, context);
   asked.classes = classes_;
