@@ -115,12 +115,6 @@ void SingleExpertFactors::decode(const TensorFiles& files, const Tensor& tensor,
                         View::matrix(values, DType::f32, box.rows.size(), box.cols.size()));
 }
 
-// Codes are asked only of a tensor that has a scheme, and these have none.
-void SingleExpertFactors::read_codes(const TensorFiles& /*files*/, const Tensor& tensor, Range /*weights*/,
-                                     CodedWeights& /*to*/) const {
-  TROUPE_ASSERT(!tensor.scheme.empty());
-}
-
 std::set<std::string> stacks_of_single_experts(const TensorFiles& files) {
   std::set<std::string> stacks;
   for (const std::string& name : files.names()) {

@@ -12,8 +12,6 @@ class SingleExpertFactors final : public QuantisedFormat {
  public:
   std::vector<Tensor> find(const TensorFiles& files) const override;
   void decode(const TensorFiles& files, const Tensor& tensor, const Box& box, float* values) override;
-  void read_codes(const TensorFiles& files, const Tensor& tensor, Range weights,
-                  CodedWeights& to) const override;
 };
 
 // The stacks that the files have such factors for, by peft_name and with the adapter's prefix.

@@ -123,8 +123,7 @@ TEST_F(ExpertAdapter, StartsAsTheModelAndLearnsAsOnOneRank) {
                     read_json_object(fixture("models") / model / "expected.json")["loss"].get<double>(),
                 1, fp32_tolerance);
     EXPECT_LT(one.steps.at(2).loss, one.steps[0].loss);
-    EXPECT_TRUE(tensors_near(train(job | spread(2, 2, 1, 2, 3), {.delay_seed = 1}).weights, one.weights,
-                             fp32_tolerance));
+    EXPECT_TRUE(tensors_near(train(job | spread(2, 2, 1, 2, 3)).weights, one.weights, fp32_tolerance));
   }
 }
 
