@@ -34,17 +34,39 @@ struct Writer {
   float* to;
 };
 
-// Takes them into a dot product, with a sum for each vector of a step.
+HWY_INLINE WeightVector add_products(const float* input, WeightVector weights, WeightVector sums) {
+  return hn::MulAdd(weights, hn::LoadU(Weights(), input), sums);
+}
+
+// The weights are rounded where they are. A NaN, which that could spoil, is left alone.
+HWY_INLINE WeightVector add_products(const Bf16* input, WeightVector weights, WeightVector sums) {
+  const hn::RebindToUnsigned<Weights> words;
+  const auto bits = hn::BitCast(words, weights);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const auto nearest =
+      hn::And(hn::Add(hn::Add(bits, hn::Set(words, 0x7fff)), odd), hn::Set(words, 0xffff0000));
+  const auto halves = hn::LoadU(hn::Rebind<uint16_t, Weights>(), reinterpret_cast<const uint16_t*>(input));
+  return hn::MulAdd(hn::IfThenElse(hn::Eq(weights, weights), hn::BitCast(Weights(), nearest), weights),
+                    hn::BitCast(Weights(), hn::ShiftLeft<16>(hn::PromoteTo(words, halves))), sums);
+}
+
+HWY_INLINE float product_of(float input, float weight) { return input * weight; }
+HWY_INLINE float product_of(Bf16 input, float weight) {
+  return from_bf16(static_cast<uint16_t>(input)) * from_bf16(to_bf16(weight));
+}
+
+// Takes decoded weights into a dot product with f32 or bf16. Each vector of a step has a sum of its own.
+template <class T>
 class DotProduct {
  public:
-  HWY_INLINE explicit DotProduct(const float* input)
+  HWY_INLINE explicit DotProduct(const T* input)
       : input_(input),
         sums_{hn::Zero(Weights()), hn::Zero(Weights()), hn::Zero(Weights()), hn::Zero(Weights())} {}
 
   HWY_INLINE void take(int vector, int64_t col, WeightVector weights) {
-    sums_[vector] = hn::MulAdd(weights, hn::LoadU(Weights(), input_ + col), sums_[vector]);
+    sums_[vector] = add_products(input_ + col, weights, sums_[vector]);
   }
-  HWY_INLINE void take_one(int64_t col, float weight) { rest_ += weight * input_[col]; }
+  HWY_INLINE void take_one(int64_t col, float weight) { rest_ += product_of(input_[col], weight); }
 
   HWY_INLINE float total() const {
     const WeightVector all = hn::Add(hn::Add(sums_[0], sums_[1]), hn::Add(sums_[2], sums_[3]));
@@ -52,7 +74,7 @@ class DotProduct {
   }
 
  private:
-  const float* input_;
+  const T* input_;
   WeightVector sums_[4];
   float rest_ = 0;
 };
@@ -193,7 +215,7 @@ HWY_INLINE float dot_of(const T* a, const T* b, int64_t count) {
   return sum_of(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
-// For a single row of f32, the weights never leave the registers.
+// For a single row of f32 or bf16, the weights never leave the registers.
 template <class T>
 void dot_as(const View& input, const PackedBox& weights, const View& sums) {
   const RowReader reader(weights.format);
@@ -201,11 +223,13 @@ void dot_as(const View& input, const PackedBox& weights, const View& sums) {
     const uint8_t* packed = weights.rows.row<uint8_t>(col);
     for (int64_t first = 0; first < input.cols; first += piece_cols) {
       const Range piece = piece_from(weights, first);
-      if (std::is_same_v<T, float> && input.rows == 1) {
-        DotProduct product(input.as<float>() + first);
-        reader.read(packed, piece, product);
-        sums.as<float>()[col] += product.total();
-        continue;
+      if constexpr (!std::is_same_v<T, F16>) {
+        if (input.rows == 1) {
+          DotProduct<T> product(input.as<T>() + first);
+          reader.read(packed, piece, product);
+          sums.as<float>()[col] += product.total();
+          continue;
+        }
       }
       T decoded[piece_cols];
       decode_piece(reader, packed, piece, decoded);

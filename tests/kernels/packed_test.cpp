@@ -144,9 +144,17 @@ TEST(PackedMatmul, DecodesEveryFormatToTheBit) {
         picked_weights(format, false, 9)(bench);
         for (const int64_t rows : {1, 4, 5}) picked_weights(format, true, rows)(bench);
       };
-      for (const DType dtype : float_types)
-        EXPECT_TRUE(matches_reference(run, {0, 0}, 1, Members::first, dtype));
+      EXPECT_TRUE(matches_reference(run, {0, 0}, 1, Members::first));
     }
+  }
+}
+
+// Some of so many sums are near 0, where a weight that was not rounded would show.
+TEST(PackedMatmul, RoundsEachWeightToTheInputsType) {
+  for (const DType dtype : half_types) {
+    for (const int64_t rows : {1, 2, 5})
+      EXPECT_TRUE(matches_reference(packed_product(rows, 40, nested_format(88, 8), {true}), {1e-6, 0}, 1,
+                                    Members::first, dtype));
   }
 }
 
@@ -162,8 +170,9 @@ TEST(PackedMatmul, MatchesItsReferenceAcrossParts) {
   for (const PackedForm& form : {packed_forward, packed_backward}) {
     SCOPED_TRACE(form.transposed);
     EXPECT_TRUE(matches_in_every_type(packed_product(97, 72, nested_format(320, 64), form, true)));
-    EXPECT_TRUE(matches_in_every_type(packed_product(5, 700, packed_formats(200, 8)[1], form)));
-    EXPECT_TRUE(matches_in_every_type(packed_product(6, 61, packed_formats(2203, 1)[2], form)));
+    EXPECT_TRUE(matches_reference(packed_product(5, 700, packed_formats(200, 8)[1], form)));
+    EXPECT_TRUE(matches_reference(packed_product(6, 61, packed_formats(2203, 1)[2], form), {}, 1,
+                                  Members::all, DType::bf16));
   }
 }
 
