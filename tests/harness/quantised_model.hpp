@@ -46,11 +46,15 @@ struct PlainlyQuantised {
     return largest;
   }
 
+  // As in bitsandbytes, a value must exceed the f32 midpoint of two entries to take the higher.
   static uint8_t nearest(std::span<const float> book, float value, float scale) {
-    const double scaled = scale == 0 ? 0 : value * (1 / scale);
-    return static_cast<uint8_t>(
-        std::ranges::min_element(book, {}, [&](float entry) { return std::abs(entry - scaled); }) -
-        book.begin());
+    const float scaled = scale == 0 ? 0 : value * (1 / scale);
+    size_t best = 0;
+    for (size_t code = 1; code < book.size(); ++code) {
+      if (book[code] == book[best]) continue;
+      if ((scaled > (book[code] + book[best]) / 2) == (book[code] > book[best])) best = code;
+    }
+    return static_cast<uint8_t>(best);
   }
 
   void in_8_bits(const std::vector<float>& weights, const std::vector<int64_t>& shape) {

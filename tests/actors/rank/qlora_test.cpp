@@ -32,8 +32,7 @@ class Qlora : public testing::Test {
     const Trained expected = train(job_on(family) | on(copies.decoded));
     for (const Flags& layout : layouts) {
       SCOPED_TRACE(fmt::format("{} in {}, {}", family, name, testing::PrintToString(layout)));
-      expect_same(train(job_on(family) | flags_for(scheme_named(name)) | layout, {.delay_seed = 1}),
-                  expected);
+      expect_same(train(job_on(family) | flags_for(scheme_named(name)) | layout), expected);
     }
   }
 
