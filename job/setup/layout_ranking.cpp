@@ -6,6 +6,7 @@
 
 #include "config/declarations.hpp"
 #include "core/error.hpp"
+#include "model/plan/schedule.hpp"
 
 namespace troupe {
 namespace {
@@ -149,7 +150,11 @@ const std::vector<LayoutRanking::State>& LayoutRanking::states_of(const Model& m
     for (int offloaded = 0; offloaded <= (stage == 3 ? 2 : 1); ++offloaded) {
       set_state(layout, stage, offloaded);
       const Sharding sharding = sharding_of(layout, 0);
-      const MemoryUse least = resident_memory(tape.parameters.units, sharding);
+      MemoryUse least = resident_memory(tape.parameters.units, sharding);
+      if (!limit_.admits(least)) continue;
+      const BufferSizes buffers = schedule(tape, sharding, Ending::none).buffers;
+      for (const int64_t bytes : buffers.weights) least.buffers += bytes;
+      for (const int64_t elements : buffers.gradients) least.buffers += elements * size_of(DType::f32);
       if (limit_.admits(least))
         entry->second.push_back({stage, offloaded, least, StateCost(tape, sharding, mesh, rates_)});
     }
@@ -229,7 +234,7 @@ std::optional<Proposal> LayoutRanking::plan_if_it_fits(const Model& model, const
   const auto known = pass.workspaces.find(layout.gpu_attention);
   MemoryUse least = candidate.resident;
   least.activations = pass.activations;
-  least.workspaces = known != pass.workspaces.end() ? known->second : 0;
+  least.workspaces = known != pass.workspaces.end() ? known->second : least_workspaces_[sizes_of(layout)];
   least.offloaded += pass.cost.copied / 2;
   if (!limit_.admits(least)) return std::nullopt;
 
@@ -238,6 +243,9 @@ std::optional<Proposal> LayoutRanking::plan_if_it_fits(const Model& model, const
   MemoryUse memory = planned_memory(plan, layout, limit_.capability);
   if (pass.workspaces.empty()) pass.activations = memory.activations;
   pass.workspaces.emplace(layout.gpu_attention, memory.workspaces);
+  Settings without_cudnn = layout;
+  without_cudnn.gpu_attention = "own";
+  least_workspaces_[sizes_of(layout)] = planned_memory(plan, without_cudnn, limit_.capability).workspaces;
   if (limit_.admits(memory) && layout.sequence_parallel_size > 1)
     memory = largest_memory(model, layout, workload, limit_.capability);
   if (!limit_.admits(memory)) return std::nullopt;

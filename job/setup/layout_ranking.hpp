@@ -46,8 +46,8 @@ class LayoutRanking {
   // A ZeRO stage and what it offloads.
   struct State {
     int64_t zero_stage = 0;
-    int offloaded = 0;  // Nothing, the optimizer, or the weights too.
-    MemoryUse resident;
+    int offloaded = 0;   // Nothing, the optimizer, or the weights too.
+    MemoryUse resident;  // With a lower bound on the buffers.
     StateCost cost;
   };
 
@@ -80,6 +80,7 @@ class LayoutRanking {
   const bool evaluates_;
   double unhindered_seconds_ = any_time;
   std::map<std::pair<int64_t, int64_t>, Workload> workloads_;
+  std::map<MeshSizes, int64_t> least_workspaces_;  // Without cuDNN's, as far as plans have told.
   // Leaner numbers share their passes, unless they add an adapter.
   std::map<std::tuple<bool, MeshSizes, Passes>, std::list<Pass>> passes_;
 

@@ -12,8 +12,8 @@ namespace {
 // The positions are those of tasks.
 struct BlockInput {
   int id = 0;
-  size_t ready = 0;   // After its last writer.
-  size_t needed = 0;  // Its first reader in backward, or zero if there is none.
+  size_t ready = 0;   // After its last writer in forward. Backward may write the same values again.
+  size_t needed = 0;  // Its first user in backward, or zero if there is none.
 };
 
 std::vector<BlockInput> inputs_that_backward_reads(const Tape& tape) {
@@ -23,7 +23,7 @@ std::vector<BlockInput> inputs_that_backward_reads(const Tape& tape) {
       if (operand.source != Operand::Source::value) continue;
       BlockInput& use = uses[operand.id];
       use.id = operand.id;
-      if (operand.written) use.ready = position + 1;
+      if (operand.written && position < tape.forward_tasks) use.ready = position + 1;
       if (position >= tape.forward_tasks && use.needed == 0) use.needed = position;
     }
   }
