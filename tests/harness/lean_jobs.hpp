@@ -28,8 +28,9 @@ inline Flags pure_bf16() { return {{"bf16", "true"}, {"pure_bf16", "true"}}; }
 // Weight decay alone changes the weights, by less than a bf16's step. So each rounding shows, and no bit
 // depends on the gradient, which differs with the layout.
 inline Flags decay_alone() {
-  return {{"learning_rate", "1e-20"},
-          {"weight_decay", "2e17"},
+  return {{"learning_rate", "1e-12"},
+          {"adam_epsilon", "1e6"},
+          {"weight_decay", "2e9"},
           {"decay_all_weights", "true"},
           {"lr_scheduler_type", "constant"}};
 }

@@ -167,11 +167,16 @@ TEST(Plan, AnUpdateThatOverlapsTheNextPassHasTheSameCallsAndBuffersAndRanksAgree
     RC_ASSERT(std::ranges::is_permutation(calls_in(plan, "tsgrw?"), calls_in(program.last, "tsgrw")));
     RC_ASSERT(plan.buffers.weights == program.last.buffers.weights);
     RC_ASSERT(plan.buffers.gradients == program.last.buffers.gradients);
-    layout.tensor.index = layout.tensor.size - 1;
+    const auto peers_calls = [&](std::string_view wanted) {
+      return calls_in(schedule(layout.program().tape, layout.sharding(), Ending::update, {true, true}),
+                      wanted);
+    };
     layout.data.index = layout.data.size - 1;
-    RC_ASSERT(
-        calls_in(plan, "tsgrw") ==
-        calls_in(schedule(layout.program().tape, layout.sharding(), Ending::update, {true, true}), "tsgrw"));
+    RC_ASSERT(calls_in(plan, "tsgrw") == peers_calls("tsgrw"));
+    // At stage 3 a tensor peer's units have other sizes, so others may still be in their buffers.
+    layout.tensor.index = layout.tensor.size - 1;
+    const char* shared = layout.stage == 3 ? "tsrw" : "tsgrw";
+    RC_ASSERT(calls_in(plan, shared) == peers_calls(shared));
   }));
 }
 

@@ -48,7 +48,8 @@ TEST(MomentBlocks, AreTheSameOnEveryTensorRank) {
     const int64_t features = any(8, 40) << any(0, 6);
     const Json config = any(0, 1) == 0
                             ? Json{{"model_type", "gpt2"}, {"vocab_size", 90}, {"n_embd", heads * head_size},
-                                   {"n_inner", features},  {"n_layer", 1},     {"n_head", heads}}
+                                   {"n_inner", features},  {"n_layer", 1},     {"n_positions", 8},
+                                   {"n_head", heads}}
                             : Json{{"model_type", "llama"},
                                    {"vocab_size", 90},
                                    {"hidden_size", 8 * heads * any(1, 8)},
