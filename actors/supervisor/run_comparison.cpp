@@ -126,7 +126,10 @@ class Comparer {
       if (rules_.normalising && faint_.contains(gap.name)) continue;
       const double rounding =
           static_cast<double>(steps) * std::numeric_limits<float>::epsilon() * gap.magnitude;
-      judge({steps, "the update of " + gap.name, relative(gap.distance - rounding, gap.size, largest),
+      // With the same random bits, values that lie d apart round a whole bf16 step u apart with the odds d /
+      // u.
+      const double flips = rules_.pure_bf16 ? std::sqrt(0x1p-7 * gap.magnitude * allowed * gap.size) : 0;
+      judge({steps, "the update of " + gap.name, relative(gap.distance - rounding - flips, gap.size, largest),
              allowed});
     }
   }

@@ -36,6 +36,7 @@ struct ComparisonRules {
   std::filesystem::path start;      // The model before training.
   double tolerance = 0;
   bool normalising = false;  // Whether the optimizer scales each element's step, as AdamW does.
+  bool pure_bf16 = false;
 };
 
 // Gradients are taken in the order that backward finishes them, so the first to differ is nearest to the

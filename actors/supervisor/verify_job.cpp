@@ -126,7 +126,7 @@ Verdict verify_job(const JobRequest& request, const VerifyOptions& options, JobO
 
   const ComparisonRules rules{parameters_of(model()).tensors(), work.path() / "start",
                               options.tolerance.value_or(default_tolerance(given.settings)),
-                              given.settings.moments() > 0};
+                              given.settings.moments() > 0, given.settings.pure_bf16};
   TensorFiles::create(rules.start, rules.tensors);
   inputs.starting_weights().copy_to(TensorFiles(rules.start, TensorFiles::Access::write));
   const RunRecord actual{work.path() / "layout"};

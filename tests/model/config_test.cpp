@@ -81,7 +81,7 @@ TEST(ModelConfig, ALaterFamilysOptionIsHeededOrRefused) {
 
 // As published configs have them. The weights' shapes would show a wrong reading.
 TEST(ModelConfig, OlderSpellingsMeanTheSame) {
-  EXPECT_TRUE(check_weights("gemma4", R"({"per_layer_config": null, "global_head_dim": 8})").unused.empty());
+  EXPECT_TRUE(check_weights("gemma4", R"({"per_layer_config": null, "global_head_dim": 16})").unused.empty());
   const ModelConfig older =
       config_of("gemma3", R"({"rope_parameters": null, "rope_theta": 50, "rope_local_base_freq": 20,
                                                     "rope_scaling": {"rope_type": "linear", "factor": 2}})");

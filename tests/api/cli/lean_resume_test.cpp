@@ -58,6 +58,8 @@ TEST_F(LeanResume, VerifyAcceptsALeanJob) {
   const Flags flags =
       job_ | pure_bf16() | eight_bit_moments() | sharded_ | offloaded_ | Flags{{"steps", "2"}};
   EXPECT_TRUE(ends_with(0, run_program(command("verify", flags)), {}));
+  const Flags small_steps{{"optim", "sgd"}, {"learning_rate", "0.003"}};
+  EXPECT_TRUE(ends_with(0, run_program(command("verify", flags | small_steps)), {}));
 }
 
 }  // namespace

@@ -90,9 +90,12 @@ void write_model(const Json& config, double deviation, const std::filesystem::pa
   Pool pool(deviation);
   for (const Parameter& parameter : parameters.all) {
     for (const Piece& piece : parameter.pieces) {
-      if (parameter.role == Parameter::Role::norm || parameter.role == Parameter::Role::constant) {
-        std::vector<float> ones(piece.box.size(), 1);
-        files.write(piece.tensor.name, piece.box, View::vector(ones.data(), DType::f32, piece.box.size()));
+      const bool is_decay = piece.tensor.name.ends_with("A_log");
+      if (is_decay || parameter.role == Parameter::Role::norm ||
+          parameter.role == Parameter::Role::constant) {
+        // A DeltaNet that forgets at once has gradients that half precision cannot follow.
+        std::vector<float> values(piece.box.size(), is_decay ? -4 : 1);
+        files.write(piece.tensor.name, piece.box, View::vector(values.data(), DType::f32, piece.box.size()));
       } else {
         pool.fill(files, piece);
       }

@@ -26,12 +26,14 @@ INSTANTIATE_TEST_SUITE_P(Dense, FamilyOnGpus, testing::ValuesIn(dense_decoders),
 INSTANTIATE_TEST_SUITE_P(Classifier, FamilyOnGpus, testing::ValuesIn(later_classifiers), name_of_family);
 INSTANTIATE_TEST_SUITE_P(, MixtureOnGpus, testing::ValuesIn(mixtures), name_of_family);
 
-// Every token takes every expert, since rounding could otherwise change a choice.
+// Every token takes every expert, since rounding could otherwise change a choice. A random DeltaNet has
+// outputs near zero, whose norm would magnify rounding but for a large epsilon.
 TEST_F(CudaJob, LaterFamiliesRunOnTensorCores) {
   const Json experts{{"num_experts", 8}, {"num_experts_per_tok", 8}, {"moe_intermediate_size", 32}};
   for (Json config : {Json{{"model_type", "gemma2"}, {"sliding_window", 20}},
                       Json{{"model_type", "gpt_oss"}, {"intermediate_size", 32}},
                       Json{{"model_type", "qwen3_5_moe_text"},
+                           {"rms_norm_eps", 0.01},
                            {"linear_num_key_heads", 2},
                            {"linear_num_value_heads", 4},
                            {"linear_key_head_dim", 32},
