@@ -1,5 +1,7 @@
 #include "model/quantisation_config.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>

@@ -37,6 +37,7 @@ Task scatter_pool(const Graph& graph, Value pooled, Value padded) {
 
 Value pad_tokens(Graph& graph, const std::vector<Value>& values) {
   std::vector<Range> places;
+  places.reserve(values.size());
   Range columns;
   for (const Value value : values) places.push_back(columns = {columns.end, columns.end + value.width()});
   const Value padded = padded_value(graph, round_up(columns.end, 8), values[0].placement);

@@ -99,6 +99,7 @@ void LinearLayer::declare_factors(Graph& graph, const std::vector<Projection>& p
     const TensorInfo b{.name = projection.name + ".lora_B.weight",
                        .shape = {projection.outputs, adapter.rank}};
     std::vector<Piece> b_pieces;
+    b_pieces.reserve(projection.runs.size());
     for (const Range run : projection.runs) b_pieces.push_back({b, {run, rank}});
     branches.push_back(
         {graph.parameter({std::move(b_pieces), Parameter::Role::lora_b, !splits_outputs()}), columns});

@@ -140,8 +140,9 @@ void Graph::on_backward(std::function<void()> derivative) { derivatives_.push_ba
 std::function<void()> Graph::record_apart(const std::function<void()>& ops) {
   auto others = std::exchange(derivatives_, {});
   ops();
+  std::ranges::reverse(derivatives_);
   return [own = std::exchange(derivatives_, std::move(others))] {
-    for (auto derivative = own.rbegin(); derivative != own.rend(); ++derivative) (*derivative)();
+    for (const auto& derivative : own) derivative();
   };
 }
 

@@ -221,7 +221,7 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
                     config.chance("lora_dropout", 0)},
                    config};
   Names listed = config.texts("modules_to_save");
-  for (std::string& name : listed) name = module_of(current_name(name + "."));
+  for (std::string& name : listed) name = module_of(current_name(name.append(".")));
   const UnchangedNames unchanged(model);
   const TensorFiles files(folder);
   peft.base_fingerprint = files.metadata(base_fingerprint_key);

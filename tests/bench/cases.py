@@ -107,6 +107,7 @@ CASES = {
         GEMMA3,
         QWEN3_MOE,
         QWEN3_5,
+        replace(QWEN3_5, name="qwen3.5-long", rows=1, length=4096, steps=3),
     )
 }
 
@@ -114,7 +115,12 @@ CASES = {
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL = replace(LARGE, name="gsm8k", rows=8, length=1024, steps=5, peers=("TRL",))
 REAL_CASES = {
-    case.name: case for case in (REAL, replace(REAL, name="gsm8k-lora", flags=("--use_peft", "true")))
+    case.name: case
+    for case in (
+        REAL,
+        replace(REAL, name="gsm8k-lora", flags=("--use_peft", "true")),
+        replace(REAL, name="gsm8k-qlora", flags=("--use_peft", "true", "--load_in_4bit", "true")),
+    )
 }
 
 

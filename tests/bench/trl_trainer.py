@@ -30,7 +30,7 @@ class Clock(transformers.TrainerCallback):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("model_name_or_path", "dataset_name", "output_dir", "use_peft"):
+    for name in ("model_name_or_path", "dataset_name", "output_dir", "use_peft", "load_in_4bit"):
         parser.add_argument(f"--{name}")
     for name in ("max_length", "per_device_train_batch_size", "max_steps"):
         parser.add_argument(f"--{name}", type=int, required=True)
@@ -59,9 +59,17 @@ def main() -> None:
         lines = Path(options.dataset_name).read_text().splitlines()
         rows = datasets.Dataset.from_list([json.loads(line) for line in lines])
     adapter = peft.LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, task_type="CAUSAL_LM")
+    nf4 = (
+        transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+        if options.load_in_4bit
+        else None
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        options.model_name_or_path, dtype=torch.float32, quantization_config=nf4
+    )
     clock = Clock()
     trl.SFTTrainer(
-        transformers.AutoModelForCausalLM.from_pretrained(options.model_name_or_path, dtype=torch.float32),
+        model,
         config,
         train_dataset=rows,
         peft_config=adapter if options.use_peft else None,

@@ -53,7 +53,14 @@ def decoded_by_bitsandbytes(model: Any) -> dict[str, torch.Tensor]:
 
 def decoded_by_troupe(troupe: Path, model: Path, adapter: Path, flags: list[str]) -> dict[str, torch.Tensor]:
     with tempfile.TemporaryDirectory() as merged:
-        command = [troupe, "merge", "--model_name_or_path", model, "--adapter_name_or_path", adapter]
+        command: list[str | Path] = [
+            troupe,
+            "merge",
+            "--model_name_or_path",
+            model,
+            "--adapter_name_or_path",
+            adapter,
+        ]
         subprocess.run([*command, "--output_dir", merged, *flags], check=True, stderr=subprocess.PIPE)
         return {name: weight.clone() for name, weight in load_file(Path(merged, "model.safetensors")).items()}
 

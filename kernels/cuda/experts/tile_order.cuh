@@ -34,8 +34,8 @@ __device__ __forceinline__ Tile cut_tile(Tile product, int index) {
   const int height = std::min(tiles_in<Size>(product.rows) - top, int{band});
   product.row = (top + index % per_band % height) * Size;
   product.col = index % per_band / height * Size;
-  product.rows = std::min(product.rows - product.row, int{Size});
-  product.cols = std::min(product.cols - product.col, int{Size});
+  product.rows = std::min(product.rows - product.row, Size);
+  product.cols = std::min(product.cols - product.col, Size);
   return product;
 }
 

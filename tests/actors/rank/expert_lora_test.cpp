@@ -1,5 +1,6 @@
 // Adapters on experts and routers: expert parallelism, merging and generation, and transformers 4's form.
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "core/cpu/cpu_device.hpp"
