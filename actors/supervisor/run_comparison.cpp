@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
@@ -9,6 +10,7 @@
 #include "actors/rank/gradient_dump.hpp"
 #include "io/json_file.hpp"
 #include "io/weights/tensor_files.hpp"
+#include "model/weights/stored_names.hpp"
 
 namespace troupe {
 namespace {
@@ -29,7 +31,8 @@ std::vector<float> read_box(const TensorFiles* files, const std::string& name, c
 
 double squared(double value) { return value * value; }
 
-// In the order of `tensors`. Without an origin, it is zero.
+// In the order of `tensors`. Without an origin, it is zero. A block's experts count as the tensors that stack
+// them, since rounding can move a token from one to another.
 std::vector<TensorGap> measure_gaps(const std::vector<TensorInfo>& tensors,
                                     const std::filesystem::path& actual,
                                     const std::filesystem::path& expected,
@@ -38,8 +41,12 @@ std::vector<TensorGap> measure_gaps(const std::vector<TensorInfo>& tensors,
   const TensorFiles expected_files(expected);
   const std::unique_ptr<TensorFiles> origin_files = origin ? std::make_unique<TensorFiles>(*origin) : nullptr;
   std::vector<TensorGap> gaps;
+  std::map<std::string, size_t> places;
   for (const TensorInfo& tensor : tensors) {
-    TensorGap sums;
+    const std::optional<StackedPlace> expert = stacked_place_of(tensor.name);
+    const auto [place, is_new] = places.try_emplace(expert ? expert->tensor : tensor.name, gaps.size());
+    if (is_new) gaps.push_back({place->first});
+    TensorGap& sums = gaps[place->second];
     for (const Box& box : row_blocks(tensor)) {
       const std::vector<float> got = read_box(&actual_files, tensor.name, box);
       const std::vector<float> wanted = read_box(&expected_files, tensor.name, box);
@@ -50,8 +57,9 @@ std::vector<TensorGap> measure_gaps(const std::vector<TensorInfo>& tensors,
         sums.magnitude += squared(wanted[i]);
       }
     }
-    gaps.push_back({tensor.name, std::sqrt(sums.distance), std::sqrt(sums.size), std::sqrt(sums.magnitude)});
   }
+  for (TensorGap& gap : gaps)
+    gap = {gap.name, std::sqrt(gap.distance), std::sqrt(gap.size), std::sqrt(gap.magnitude)};
   return gaps;
 }
 

@@ -14,6 +14,7 @@
 #include "io/input_file.hpp"
 #include "job/setup/job_setup.hpp"
 #include "job/setup/model_finder.hpp"
+#include "model/weights/base_quantisation.hpp"
 
 namespace troupe {
 namespace {
@@ -79,8 +80,9 @@ JobResult pass_over_rows(const JobArguments& command, JobTask task, const Enviro
                                    {"output_dir", work.path()},
                                    {"save_strategy", "no"}})
     given[name] = {text, "the command line"};
-  if (parse_settings(given).num_machines > 1)
-    throw InputError("this command runs on one machine; leave num_machines out");
+  const Settings settings = parse_settings(given);
+  if (settings.num_machines > 1) throw InputError("this command runs on one machine; leave num_machines out");
+  QuantisationFlags::among(given, settings).refuse_idle();
 
   JobResult result;
   on_console(unreported(given), environment, [&](JobRequest& request, JobObserver& observer) {

@@ -37,8 +37,12 @@ void run_command(const VerifyCommand& command, const Environment& environment) {
   if (first) {
     throw RunError(
         "the layout differs from one rank, first in step {} in {}: by {:.2g} of its size, where {:.2g} is "
-        "allowed",
-        first->step, first->what, first->error, first->allowed);
+        "allowed{}",
+        first->step, first->what, first->error, first->allowed,
+        first->what.find(".experts.") == std::string::npos
+            ? ""
+            : ". In half precision, rounding alone can send tokens to other experts; --bf16 false rules that "
+              "out");
   }
   if (command.json) return;
   fmt::print(

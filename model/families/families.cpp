@@ -78,8 +78,10 @@ Model make_model(const ModelConfig& config, const std::optional<Adapter>& adapte
 ModelConfig language_config(const ModelConfig& config) {
   const Family& family = family_of(config);
   if (!family.is_wrapper) return config.with_defaults(family.defaults);
-  Json outer{{"architectures", config.texts("architectures")}};
-  for (const char* key : {"model_type", "tie_word_embeddings", "id2label", "num_labels", "problem_type"}) {
+  Json outer{
+      {"architectures", config.texts("architectures")},
+      {"tie_word_embeddings", config.with_defaults(family.defaults).flag("tie_word_embeddings", false)}};
+  for (const char* key : {"model_type", "id2label", "num_labels", "problem_type"}) {
     if (config.has(key)) outer[key] = config.json().at(key);
   }
   return config.section("text_config").with(outer).with_defaults(family.defaults);

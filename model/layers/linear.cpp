@@ -28,9 +28,8 @@ int64_t Projection::width() const {
 void require_one_each(const Graph& graph, int64_t total, std::string_view what) {
   if (graph.tensor().size > total) {
     throw InputError(
-        "tensor_parallel_size {} exceeds the model's {} {}; use {} or fewer, and raise "
-        "sequence_parallel_size",
-        graph.tensor().size, total, what, total);
+        "tensor_parallel_size {} exceeds the model's {} {}; {}, and raise sequence_parallel_size",
+        graph.tensor().size, total, what, total > 1 ? fmt::format("use {} or fewer", total) : "leave it out");
   }
 }
 

@@ -43,7 +43,7 @@ class RunComparison : public testing::Test {
   }
 
   Scratch scratch_;
-  const std::vector<TensorInfo> tensors_{
+  std::vector<TensorInfo> tensors_{
       {.name = "embedding", .shape = {1}}, {.name = "block", .shape = {1}}, {.name = "head", .shape = {1}}};
 };
 
@@ -54,6 +54,14 @@ TEST_F(RunComparison, NamesWhatDiffersFirst) {
   EXPECT_EQ(first_difference(4, {1, 2, NAN}, {9, 9, 9}), "2: the gradient of head");
   // The weight is within the tolerance, but its change is not.
   EXPECT_EQ(first_difference(4, {1, 2, 3}, {9, 9.05F, 9}), "2: the update of block");
+}
+
+TEST_F(RunComparison, TakesABlocksExpertsTogether) {
+  for (size_t expert = 0; expert < 3; ++expert)
+    tensors_[expert].name = "model.layers.0.mlp.experts." + std::to_string(expert) + ".down_proj.weight";
+  EXPECT_EQ(first_difference(4, {1.02F, 2, 3}, {9, 9, 9}), "none");
+  EXPECT_EQ(first_difference(4, {2, 1, 3}, {9, 9, 9}),
+            "2: the gradient of model.layers.0.mlp.experts.down_proj");
 }
 
 }  // namespace

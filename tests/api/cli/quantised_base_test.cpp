@@ -81,6 +81,14 @@ TEST_F(QuantisedBase, NeedsNoAdapterToBeUsed) {
       expected);
 }
 
+TEST_F(QuantisedBase, IsNotChosenByItsTypeAlone) {
+  const Flags flags{{"model_name_or_path", fixture("models/llama")},
+                    {"dataset_name", fixture("models/rows.jsonl")},
+                    {"use_cpu", "true"},
+                    {"bnb_4bit_quant_type", "fp4"}};
+  EXPECT_TRUE(ends_with(2, run_program(command("evaluate", flags)), {"only with load_in_4bit"}));
+}
+
 TEST_F(QuantisedBase, IsPartOfWhatARunResumesFrom) {
   ASSERT_TRUE(succeeds("whole", qlora_));
   ASSERT_TRUE(succeeds("resumed", qlora_ | from("whole/checkpoint-5")));
