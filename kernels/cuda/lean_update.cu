@@ -162,7 +162,7 @@ __device__ __forceinline__ void encode_moment(const LeanFloats& values, const ke
 }
 
 template <class T>
-__global__ void __launch_bounds__(block_size) apply_lean_update(kernel::LeanUpdate call) {
+__global__ void __launch_bounds__(block_size, 1) apply_lean_update(kernel::LeanUpdate call) {
   using kernel::RoundingNoise;
   const kernel::UpdateTarget& target = call.target;
   if (target.state->skip != 0) return;

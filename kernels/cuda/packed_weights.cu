@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(block_size) multiply_rows(const TROUPE_IN_PLAC
 
 // A warp has an element of the output. Neighbouring blocks have the same columns, and may share an expert.
 template <class T>
-__global__ void __launch_bounds__(block_size)
+__global__ void __launch_bounds__(block_size, 1)
     multiply_slots(const TROUPE_IN_PLACE kernel::GroupedMatmul call) {
   load_book(call.format.codes);
   const auto slots = static_cast<unsigned>(call.output.rows);

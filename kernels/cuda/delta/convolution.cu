@@ -80,8 +80,9 @@ __device__ __forceinline__ void for_each_part(const View& offsets, int64_t token
   }
 }
 
-__global__ void __launch_bounds__(block_size) convolve(const TROUPE_IN_PLACE kernel::CausalConvolution call,
-                                                       const TROUPE_IN_PLACE View history, int64_t runs) {
+__global__ void __launch_bounds__(block_size, 1)
+    convolve(const TROUPE_IN_PLACE kernel::CausalConvolution call, const TROUPE_IN_PLACE View history,
+             int64_t runs) {
   for_each_pack<strip_width>(runs, call.input.cols, [&](int64_t run, int64_t col, int64_t left) {
     const Window weights = weights_of(call.weight, col);
     for_each_part(call.offsets, call.input.rows, run, runs, [&](Tokens part, Tokens document) {
