@@ -4,6 +4,7 @@
 
 #include "core/cuda/cuda_device.hpp"
 #include "kernels/cuda/cuda_kernels.hpp"
+#include "tests/cuda/kernels/only_launches.hpp"
 #include "tests/kernels/checks.hpp"
 #include "tests/standin/libraries/standin.hpp"
 #include "tests/standin/shim/instructions.hpp"
@@ -68,13 +69,7 @@ TEST_F(CudaHost, NeitherAllocatesNorLoadsNorWaitsOncePrepared) {
   stream->synchronize();
 
   EXPECT_EQ(shim::loads_by_launches(), loads);
-  EXPECT_GT(after.kernel_launches, before.kernel_launches);
-  EXPECT_EQ(after.allocations, before.allocations);
-  EXPECT_EQ(after.descriptors, before.descriptors);
-  EXPECT_EQ(after.frees, before.frees);
-  EXPECT_EQ(after.stream_synchronizations, before.stream_synchronizations);
-  EXPECT_EQ(after.device_synchronizations, before.device_synchronizations);
-  EXPECT_EQ(after.event_synchronizations, before.event_synchronizations);
+  expect_only_launches(before, after);
 }
 
 Case product(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b, bool accumulate) {
