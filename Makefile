@@ -10,6 +10,7 @@
 #   make fuzz           fuzzes each parser for SECONDS_EACH, under ASan and UBSan
 #   make soak           injects 300 faults into running jobs; FAULTS and SEED change how many and which
 #   make bench          measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
+#   make bench-post     measures DPO, GRPO and sampling beside TRL, transformers and llama.cpp; it needs DATA
 #   make bench-parts    profiles a step, and measures overlap, tokenising and the host's work for a GPU
 #   make bench-long     measures the memory of long rows and long runs, and the stall of a save
 #   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it
@@ -19,8 +20,8 @@
 #   make planted-faults shows that the tests catch faults that are planted in the GPU's attention
 #   make lint           checks format, static analysis, types and the order of the folders
 #   make format         reformats the C++ and Python sources
-# DATA=FILE gives bench, bench-parts and check-real JSON Lines with question and answer, such as GSM8K's.
-# RECIPES="FOLDER..." gives check-real clones of alignment-handbook, open-r1 or TRL, whose SFT recipes it trains.
+# DATA=FILE gives bench, bench-post, bench-parts and check-real JSON Lines with question and answer, such as GSM8K's.
+# RECIPES="FOLDER..." gives check-real clones of alignment-handbook, open-r1 or TRL, whose recipes it trains.
 
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
@@ -42,7 +43,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
 .PHONY: configure-asan configure-tsan configure-fuzz
-.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-parts bench-long bench-service check-real check-trackers gpu-check planted-faults lint format linters
+.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-post bench-parts bench-long bench-service check-real check-trackers gpu-check planted-faults lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -89,6 +90,9 @@ soak: configure
 bench: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)
 	$(if $(DATA),$(BENCH_PYTHON) tests/bench/workflow.py --troupe build/troupe --data $(DATA))
+
+bench-post: all $(call environment_of,$(BENCH_PYTHON))
+	$(BENCH_PYTHON) tests/bench/post_training.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)
 
 bench-parts: configure $(call environment_of,$(BENCH_PYTHON))
 	$(BUILD)

@@ -42,6 +42,7 @@ int main(int argc, char** argv) {
                           [&](const WorkerArguments& arguments) { run_worker(arguments, environment); },
                           [&](const SurveyArguments& arguments) { run_survey(arguments, environment); },
                           [](const ReaderArguments& arguments) { run_reader(arguments); },
+                          [&](const ScorerArguments& arguments) { run_scorer(arguments, environment); },
                           [&](const auto& command) { run_command(command, environment); }},
                parse_command_line({argv + 1, argv + argc}));
     if (std::fflush(stdout) != 0) throw RunError("cannot write to standard output: {}", system_reason());

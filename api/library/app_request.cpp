@@ -24,9 +24,19 @@ fs::path installed_worker() {
   return (folder / TROUPE_PROGRAM_FROM_LIBRARY).lexically_normal();
 }
 
+AppReward app_reward_of(Reward reward) {
+  if (!reward.function) return {std::move(reward.name)};
+  return {std::move(reward.name), [function = std::move(reward.function)](const RewardQuery& query) {
+            Reward::Query shown{{}, query.steps_done, query.max_steps, query.epoch};
+            for (const RewardQuery::Completion& completion : query.completions)
+              shown.completions.push_back({completion.row, completion.text, completion.ids});
+            return function(shown);
+          }};
+}
+
 }  // namespace
 
-JobRequest request_of(const JobOptions& options) {
+JobRequest request_of(const JobOptions& options, std::vector<Reward> rewards) {
   JobRequest request{.environment = Environment::of_process(), .saves_when_stopped = true};
   // Each rank would otherwise start a job of its own, and so on without end.
   if (request.environment.get(hooks_variable))
@@ -40,8 +50,12 @@ JobRequest request_of(const JobOptions& options) {
   for (const auto& [name, text] : options.settings) request.settings[name] = {text, "the app"};
   request.settings = expand_settings(request.settings);
   if (options.feeds_rows) request.settings = settings_for_feeding(std::move(request.settings));
-  if (parse_settings(request.settings).num_machines > 1)
+  const Settings settings = parse_settings(request.settings);
+  if (settings.num_machines > 1)
     throw InputError("an app's job runs on one host; leave num_machines out, or use troupe train");
+  if (!rewards.empty() && settings.goal() != Goal::grpo)
+    throw InputError("the app gives rewards, but the objective is {}; set it to grpo", settings.objective);
+  for (Reward& reward : rewards) request.rewards.push_back(app_reward_of(std::move(reward)));
 
   request.worker_program =
       fs::absolute(options.worker_program.empty() ? installed_worker() : options.worker_program);

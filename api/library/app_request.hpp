@@ -13,6 +13,6 @@ constexpr const char* hooks_variable = "TROUPE_HOOKS";
 constexpr char hooks_mark = ':';
 
 // Leaves the stop token and the feed to the caller. Throws InputError.
-JobRequest request_of(const JobOptions& options);
+JobRequest request_of(const JobOptions& options, std::vector<Reward> rewards);
 
 }  // namespace troupe

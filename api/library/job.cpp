@@ -44,6 +44,8 @@ LogLevel level_for_app(spdlog::level::level_enum level) {
   return level == spdlog::level::info ? LogLevel::info : LogLevel::debug;
 }
 
+NamedValues values_for_app(const NamedMetrics& metrics) { return {{metrics.begin(), metrics.end()}}; }
+
 AppObserver::AppObserver(const JobOptions& options, const std::string& log_level)
     : on_event_(options.on_event), log_("troupe") {
   log_.set_level(spdlog::level::from_str(log_level));
@@ -74,7 +76,7 @@ void AppObserver::on_rows_wanted(Range rows) { tell(event::RowsWanted{rows.begin
 void AppObserver::on_step(const control::StepDone& step) {
   steps_done_ = step.step;
   tell(event::Step{step.step, step.loss, step.grad_norm, step.learning_rate, step.tokens, step.seconds,
-                   step.skipped});
+                   step.skipped, values_for_app(step.metrics)});
 }
 
 void AppObserver::on_logged(const LoggedStep& entry) {
@@ -83,9 +85,16 @@ void AppObserver::on_logged(const LoggedStep& entry) {
 
 void AppObserver::on_evaluation(const control::EvaluationDone& evaluation) {
   // Apps that were built before an event gained fields rely on the size of a JobUpdate.
-  static_assert(sizeof(event::Evaluation) <= sizeof(event::Ended));
-  const auto& [accuracy, f1, f1_micro, mse, mae, pearson] = evaluation.metrics;
-  tell(event::Evaluation{evaluation.step, evaluation.loss, accuracy, f1, f1_micro, mse, mae, pearson});
+  static_assert(std::max(sizeof(event::Step), sizeof(event::Evaluation)) <= sizeof(event::Ended));
+  const Metrics& metrics = evaluation.metrics;
+  NamedMetrics named;
+  for (const auto& [name, value] : metrics.others)
+    named[name.starts_with("eval_") ? name : "eval_" + name] = value;
+  for (const MetricField& metric : metric_fields) {
+    if (const std::optional<double>& value = metrics.*metric.field) named[std::string(metric.key)] = *value;
+  }
+  tell(event::Evaluation{evaluation.step, evaluation.loss, metrics.accuracy, metrics.f1, metrics.f1_micro,
+                         metrics.mse, metrics.mae, metrics.pearson, values_for_app(named)});
 }
 
 template <class Work>
@@ -110,8 +119,9 @@ void block_signals() {
 
 class Job::Run {
  public:
-  explicit Run(const JobOptions& options)
-      : request_(request_of(options)), observer_(options, parse_settings(request_.settings).log_level) {
+  Run(const JobOptions& options, std::vector<Reward> rewards)
+      : request_(request_of(options, std::move(rewards))),
+        observer_(options, parse_settings(request_.settings).log_level) {
     if (options.feeds_rows) request_.feed = &feed_;
     std::packaged_task<event::Ended(std::stop_token)> task([this](std::stop_token stop) {
       block_signals();
@@ -166,8 +176,11 @@ class Job::Run {
   std::jthread thread_;  // Last, so that it ends first.
 };
 
-Job::Job(JobOptions options)
-    : run_(with_public_errors([&] { return std::make_unique<Run>(std::move(options)); })) {}
+Job::Job(JobOptions options) : Job(std::move(options), {}) {}
+Job::Job(JobOptions options, std::vector<Reward> rewards)
+    : run_(
+          with_public_errors([&] { return std::make_unique<Run>(std::move(options), std::move(rewards)); })) {
+}
 Job::Job(Job&&) noexcept = default;
 Job& Job::operator=(Job&&) noexcept = default;
 Job::~Job() = default;

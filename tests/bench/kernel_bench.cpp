@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "core/cpu/cpu_device.hpp"
@@ -360,11 +361,38 @@ void add_all(const Suite& suite) {
         kernel::PackedMatmul{make.random(1, format.cols), format, weights, true, make.zeros(1, weights.rows)},
         0, weights.bytes()};
   });
-  suite.add({"generation"}, "attention", [](Operands& make) {
-    kernel::Attention call = attention(make, {"generation", 576, 9, 3, 0, 0, 1, 2048});
-    for (View* view : {&call.query, &call.output, &call.log_sum}) *view = view->row_range({0, 1});
-    return Work{call, 0, call.key.bytes() + call.value.bytes()};
+  suite.add({"generation"}, "matmul_32", [](Operands& make) {
+    const View weights = make.random(49152, 576);
+    const View output = make.zeros(32, weights.rows);
+    return Work{kernel::Matmul{make.random(output.rows, weights.cols), false, weights, true, output},
+                2 * output.size() * weights.cols};
   });
+  suite.add({"generation"}, "attention", [](Operands& make) {
+    constexpr int64_t sequences = 32;
+    constexpr int32_t length = 2048;
+    const kernel::KeyValueCache cache{make.random(sequences * length, 192),
+                                      make.random(sequences * length, 192)};
+    const View pages = make.zeros(sequences, length / kernel::cache_page_size, DType::i32);
+    std::iota(pages.as<int32_t>(), pages.as<int32_t>() + pages.size(), 0);
+    std::shuffle(pages.as<int32_t>(), pages.as<int32_t>() + pages.size(), std::minstd_rand());
+    const View spans = make.zeros(sequences, 2, DType::i32);
+    for (int64_t row = 0; row < sequences; ++row) spans.row<int32_t>(row)[1] = length;
+    return Work{kernel::CachedAttention{{.head_size = 64, .group_size = 3},
+                                        make.random(sequences, 576),
+                                        cache,
+                                        pages,
+                                        spans,
+                                        make.zeros(sequences, 576)},
+                0, 2 * cache.keys.bytes()};
+  });
+  for (const float top_p : {1.0F, 0.9F}) {
+    suite.add({"generation"}, top_p < 1 ? "sample_top_p" : "sample", [=](Operands& make) {
+      const View logits = make.random(32, 49152);
+      return Work{kernel::SampleTokens{logits, make.zeros(logits.rows, 1, DType::i32),
+                                       make.zeros(logits.rows, 2, DType::f64), 0.1F, 0, top_p},
+                  0, logits.bytes()};
+    });
+  }
   add_attention(suite, {"short_documents", 256, 8, 4, 0, 0, 256, 16});
   add_attention(suite, {"wide_heads", 1024, 8, 2, 0, 0, 1, 1024});
 }

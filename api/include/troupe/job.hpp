@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <forward_list>
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,6 +11,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -41,6 +43,18 @@ struct Row {
   std::string json;  // One object.
 };
 
+// What a job measures beside its loss, by the keys of its log, such as "reward" or "eval_rewards/margins".
+struct NamedValues {
+  std::optional<double> find(std::string_view name) const {
+    for (const auto& [key, value] : all) {
+      if (key == name) return value;
+    }
+    return std::nullopt;
+  }
+
+  std::forward_list<std::pair<std::string, double>> all;  // Sorted by name.
+};
+
 namespace event {
 
 // The ranks are ready, at first and after each restart.
@@ -64,6 +78,7 @@ struct Step {
   int64_t tokens = 0;
   double seconds = 0;
   bool skipped = false;  // Its gradient overflowed in fp16.
+  NamedValues metrics;   // Of this step alone.
 };
 
 struct Evaluation {
@@ -75,6 +90,7 @@ struct Evaluation {
   std::optional<double> mse;       // In regression, like the next two.
   std::optional<double> mae;
   std::optional<double> pearson;
+  NamedValues metrics;  // All that it has, those above too.
 };
 
 // Downloading or reading.
@@ -126,6 +142,29 @@ struct JobOptions {
   std::filesystem::path worker_program;
 };
 
+// One of GRPO's reward functions.
+struct Reward {
+  struct Completion {
+    std::string row;           // A JSON object of its row's columns, with the prompt under "prompt".
+    std::string text;          // Without special tokens.
+    std::vector<int32_t> ids;  // With the stop token, if it has one.
+  };
+
+  // A whole generation. The completions of one prompt are next to each other.
+  struct Query {
+    std::vector<Completion> completions;
+    int64_t steps_done = 0;
+    int64_t max_steps = 0;
+    double epoch = 0;
+  };
+
+  std::string name;  // For the log.
+
+  // Returns a finite number for each completion, or NaN for none. A job's functions are called one at a time,
+  // perhaps while on_event or log runs. A call that exceeds reward_timeout fails the job and is left running.
+  std::function<std::vector<double>(const Query&)> function;
+};
+
 // Any thread may call any member. A callback must not call those that block.
 class Job {
  public:
@@ -138,6 +177,8 @@ class Job {
   // Starts the job and returns. Throws Refusal for an unknown setting or a bad value. Whatever else troupe
   // train would refuse ends the job as refused.
   explicit Job(JobOptions options);
+  // For the objective grpo. These rewards follow those that the settings name, in reward_weights too.
+  Job(JobOptions options, std::vector<Reward> rewards);
   Job(Job&&) noexcept;
   Job& operator=(Job&&) noexcept;
 

@@ -88,7 +88,7 @@ struct State {
 };
 
 inline Handle::behavior_type run(Handle::stateful_pointer<State> self, JobOptions options,
-                                 const JobListener& listener) {
+                                 const JobListener& listener, std::vector<Reward> rewards) {
   // The job keeps the actor alive until it has ended.
   options.on_event = [me = caf::actor_cast<Handle>(self),
                       own = std::move(options.on_event)](const JobUpdate& update) {
@@ -101,7 +101,7 @@ inline Handle::behavior_type run(Handle::stateful_pointer<State> self, JobOption
     if (exit.reason) self->state.cancel();
   });
   try {
-    self->state.job.emplace(std::move(options));
+    self->state.job.emplace(std::move(options), std::move(rewards));
   } catch (const std::exception& error) {
     self->send(self, JobUpdate(event::Ended{event::Ended::State::refused, error.what(), 0, {}, {}}));
   }
@@ -133,9 +133,10 @@ inline Handle::behavior_type run(Handle::stateful_pointer<State> self, JobOption
 
 // The listener gets every event, and the actor quits after Ended. An exit message, or the listener's end,
 // cancels the job.
-inline JobActor spawn_job(caf::actor_system& system, JobOptions options, const JobListener& listener) {
+inline JobActor spawn_job(caf::actor_system& system, JobOptions options, const JobListener& listener,
+                          std::vector<Reward> rewards = {}) {
   // Checking rows, and waiting for a cancelled job, would hold up a shared thread.
-  return system.spawn<caf::detached>(job_actor::run, std::move(options), listener);
+  return system.spawn<caf::detached>(job_actor::run, std::move(options), listener, std::move(rewards));
 }
 
 }  // namespace v1
