@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <utility>
 
 #include "api/cli/commands.hpp"
 #include "api/cli/json_output.hpp"
@@ -14,7 +15,7 @@
 namespace troupe {
 namespace {
 
-// What goes around each run of trained tokens.
+// What goes around each run of trained tokens, or a reward model's scored token.
 struct Marks {
   std::string_view open;
   std::string_view close;
@@ -26,7 +27,10 @@ constexpr Marks colour_marks{"\x1B[4;32m", "\x1B[0m"};
 // Shows ids if there is no tokenizer.
 std::string marked_text(const EncodedRow& row, const Tokenizer* tokenizer, Marks marks) {
   // Nothing predicts the first token.
-  const auto is_trained = [&](size_t i) { return i > 0 && !row.class_id && row.labels[i] != ignored_label; };
+  const auto is_trained = [&](size_t i) {
+    if (row.scored) return std::cmp_equal(i, *row.scored);
+    return i > 0 && !row.labels.empty() && row.labels[i] != ignored_label;
+  };
   const std::span<const int32_t> ids(row.ids);
   std::string text;
   for (size_t first = 0, last = 0; first < ids.size(); first = last) {
@@ -46,6 +50,7 @@ struct ShownRow {
 };
 
 struct ExaminedRows {
+  Goal goal = Goal::sft;
   std::vector<ShownRow> rows;
   RowCounts counts;
   std::optional<RowCounts> held_out;
@@ -62,6 +67,14 @@ int64_t rows_to_show(std::string_view text) {
   return rows;
 }
 
+// The token after a prompt only holds a place in the store.
+EncodedRow as_shown(EncodedRow row, Goal goal) {
+  if (goal != Goal::grpo) return row;
+  row.ids.pop_back();
+  row.labels.clear();
+  return row;
+}
+
 void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows, ExaminedRows& findings) {
   const Settings settings = parse_settings(request.settings);
   if (!settings.has_training_data())
@@ -75,10 +88,11 @@ void examine(const JobRequest& request, JobObserver& observer, int64_t most_rows
                                      [](const auto&...) {});
     data.held_out_rows = findings.held_out->row_checksums;
   }
+  findings.goal = data.goal;
   findings.classes = data.classes;
   findings.counts = scan_dataset(data, [&](const Record& record, const EncodedRow& row) {
     if (std::ssize(findings.rows) < most_rows && row.left_out == LeftOut::no)
-      findings.rows.push_back({record.place(), row});
+      findings.rows.push_back({record.place(), as_shown(row, data.goal)});
   });
   for (const std::optional<std::string>& objection :
        {findings.counts.objection, findings.held_out.value_or(RowCounts()).objection}) {
@@ -113,19 +127,41 @@ Json to_json(const RowCounts& counts) {
   return result;
 }
 
+Json side_to_json(const EncodedRow& side, const ExaminedRows& findings) {
+  Json entry;
+  entry["text"] = findings.tokenizer ? Json(findings.tokenizer->decode(side.ids)) : Json();
+  entry["input_ids"] = side.ids;
+  if (side.class_id) {
+    entry["token_type_ids"] = side.token_types;
+    entry["label"] = side.values.empty() ? Json(*side.class_id) : Json(side.values);
+  } else if (side.scored) {
+    entry["scored_position"] = *side.scored;
+  } else if (findings.goal == Goal::grpo) {
+    entry["columns"] = Json::parse(side.note);
+  } else {
+    entry["labels"] = side.labels;
+  }
+  if (side.is_desirable) entry["label"] = *side.is_desirable;
+  return entry;
+}
+
+std::optional<double> margin_of(const EncodedRow& row) {
+  if (!row.scored || row.note.empty()) return std::nullopt;
+  return Json::parse(row.note).at("margin").get<double>();
+}
+
 Json to_json(const ExaminedRows& findings) {
   Json rows = Json::array();
   for (const auto& [place, row] : findings.rows) {
-    Json& entry = rows.emplace_back();
-    entry["place"] = place;
-    entry["text"] = findings.tokenizer ? Json(findings.tokenizer->decode(row.ids)) : Json();
-    entry["input_ids"] = row.ids;
-    if (row.class_id) {
-      entry["token_type_ids"] = row.token_types;
-      entry["label"] = row.values.empty() ? Json(*row.class_id) : Json(row.values);
-    } else {
-      entry["labels"] = row.labels;
+    if (findings.goal == Goal::dpo || findings.goal == Goal::reward) {
+      Json& pair = rows.emplace_back(Json{{"place", place},
+                                          {"chosen", side_to_json(row, findings)},
+                                          {"rejected", side_to_json(row.last_side(), findings)}});
+      if (const std::optional<double> margin = margin_of(row)) pair["margin"] = *margin;
+      continue;
     }
+    for (const EncodedRow* side : row.sides())
+      rows.emplace_back(Json{{"place", place}}).update(side_to_json(*side, findings));
   }
   Json result;
   result["rows"] = std::move(rows);
@@ -151,31 +187,59 @@ std::string target_of(const EncodedRow& row, const Classes& classes) {
   return fmt::format("labels [{}]", fmt::join(labels, ", "));
 }
 
-std::string heading_of(const ShownRow& shown, const std::optional<Classes>& classes) {
+std::string other_columns_of(const EncodedRow& prompt) {
+  const Json note = Json::parse(prompt.note);
+  std::vector<std::string> names;
+  for (const auto& column : note.items()) {
+    if (column.key() != "prompt") names.push_back(column.key());
+  }
+  return names.empty() ? "no other column" : fmt::format("with the columns {}", fmt::join(names, ", "));
+}
+
+std::string heading_of(const ShownRow& shown, const EncodedRow& side, const ExaminedRows& findings) {
   const EncodedRow& row = shown.row;
-  std::string heading = fmt::format("{}: {} tokens, ", shown.place, row.ids.size());
-  heading += row.class_id ? target_of(row, *classes) : fmt::format("{} trained", count_targets(row.labels));
-  if (row.truncated) heading += ", truncated";
-  if (!row.has_target()) heading += ", dropped";
-  if (row.lacks_end) heading += ", no end token";
+  std::string heading = shown.place + ": ";
+  if (side.is_desirable) {
+    heading += *side.is_desirable ? "desirable, " : "undesirable, ";
+  } else if (!row.rejected.empty()) {
+    heading += &side == &row ? "chosen, " : "rejected, ";
+  }
+  heading += fmt::format("{} tokens", side.ids.size());
+  if (findings.goal == Goal::grpo) {
+    heading += ", " + other_columns_of(side);
+  } else if (side.class_id) {
+    heading += ", " + target_of(side, *findings.classes);
+  } else if (!side.scored) {
+    heading += fmt::format(", {} trained", count_targets(side.labels));
+  }
+  if (const std::optional<double> margin = margin_of(side)) heading += fmt::format(", margin {}", *margin);
+  if (side.prompt_is_cut) heading += ", prompt cut";
+  if (side.truncated) heading += ", truncated";
+  if (findings.goal != Goal::grpo && !row.has_target()) heading += ", dropped";
+  if (side.lacks_end) heading += ", no end token";
   return printable(heading);
 }
 
-void print(std::string_view title, const RowCounts& counts) {
-  fmt::print("{}{} rows, read as {}\n  {} tokens, with {} targets\n  {}\n", title, counts.rows, counts.format,
-             counts.tokens, counts.targets, counts.faults());
+void print(std::string_view title, const RowCounts& counts, Goal goal) {
+  const bool has_targets = goal != Goal::grpo && goal != Goal::reward;
+  fmt::print("{}{} rows, read as {}\n  {} tokens{}\n  {}\n", title, counts.rows, counts.format, counts.tokens,
+             has_targets ? fmt::format(", with {} targets", counts.targets) : "", counts.faults());
   for (const std::string& line : lines_on_sources(counts)) fmt::print("  {}\n", printable(line));
 }
 
 void print(const ExaminedRows& findings, Marks marks) {
-  if (!findings.classes && !findings.rows.empty())
-    fmt::print("Trained tokens look {}like this{}.\n\n", marks.open, marks.close);
-  for (const ShownRow& shown : findings.rows) {
-    fmt::print("{}\n{}\n\n", heading_of(shown, findings.classes),
-               marked_text(shown.row, findings.tokenizer ? &*findings.tokenizer : nullptr, marks));
+  if (!findings.classes && findings.goal != Goal::grpo && !findings.rows.empty()) {
+    fmt::print("{} tokens look {}like this{}.\n\n", findings.goal == Goal::reward ? "Scored" : "Trained",
+               marks.open, marks.close);
   }
-  print("", findings.counts);
-  if (findings.held_out) print("Held out: ", *findings.held_out);
+  for (const ShownRow& shown : findings.rows) {
+    for (const EncodedRow* side : shown.row.sides()) {
+      fmt::print("{}\n{}\n\n", heading_of(shown, *side, findings),
+                 marked_text(*side, findings.tokenizer ? &*findings.tokenizer : nullptr, marks));
+    }
+  }
+  print("", findings.counts, findings.goal);
+  if (findings.held_out) print("Held out: ", *findings.held_out, findings.goal);
 }
 
 }  // namespace

@@ -92,8 +92,8 @@ void SourceRecords::read_only(const std::vector<std::string>& columns) {
   for (const std::string& name : columns) keys.insert(name_key(name));
   for (const auto& pair : columns_.names) keys.insert(name_key(pair.second));
   ReadingOptions some = options();
-  some.needs_column = [this, keys](const std::string& name) {
-    return keys.contains(name_key(name)) && columns_.takes(name);
+  some.needs_column = [this, keys, all = columns.empty()](const std::string& name) {
+    return (all || keys.contains(name_key(name))) && columns_.takes(name);
   };
   reader_.emplace(source_.files, std::move(some));
 }

@@ -32,7 +32,7 @@ class SourceRecords {
   const Record& first() const { return first_; }
 
   // Opens the files for the members below. Parquet and Arrow give only these columns, as the formats name
-  // them.
+  // them, or all if none is named.
   void read_only(const std::vector<std::string>& columns);
 
   std::optional<Record> next();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <map>
 
@@ -37,7 +38,10 @@ struct Tally {
 };
 
 // They follow "rows that".
-std::string_view words_for(LeftOut reason) {
+std::string words_for(LeftOut reason, int64_t longest) {
+  if (reason == LeftOut::too_long) return fmt::format("have a side of more than {} tokens", longest);
+  if (reason == LeftOut::equal_sides)
+    return "have the same tokens on both sides, as far as the model reads them, and so show no preference";
   if (reason == LeftOut::empty) return "have an empty text or answer, which would teach stopping at once";
   if (reason == LeftOut::held_out) return "are held out, by eval_dataset_name or their 'split' column";
   if (reason == LeftOut::unlabelled) return "have the label -1, which in a ClassLabel column means none";
@@ -132,28 +136,34 @@ class Conversion {
   void pass_on(const Task& task) {
     if (task.error) std::rethrow_exception(task.error);
     const EncodedRow& row = task.row;
+    const bool is_truncated = row.any_side(&EncodedRow::truncated);
     ++counts_.rows;
     counts_.differs_from_format_1 |= row.differs_from_format_1;
     if (row.left_out != LeftOut::no) {
       ++counts_.left_out;
+      if (is_truncated && (row.left_out == LeftOut::too_long || row.left_out == LeftOut::equal_sides))
+        cut_.add(task.record);
       left_out_[row.left_out].add(task.record);
       return visit_(task.record, row);
     }
-    if (row.truncated) ++counts_.truncated;
-    if (row.truncated) cut_.add(task.record);
-    if (row.lacks_end) ++*counts_.no_end_token;
+    if (is_truncated || row.any_side(&EncodedRow::prompt_is_cut)) ++counts_.truncated;
+    if (row.may_be_undesirable) doubtful_.add(task.record);
+    if (is_truncated) cut_.add(task.record);
+    if (row.any_side(&EncodedRow::lacks_end)) ++*counts_.no_end_token;
     if (row.has_target()) {
-      count_trained(task.record, row);
+      for (const EncodedRow* side : row.sides()) count_trained(task.record, *side);
+      if (request_.split == Split::held_out)
+        std::ranges::copy(row.checksums(), std::back_inserter(counts_.row_checksums));
     } else {
       dropped_.add(task.record);
-      if (row.truncated) ++dropped_after_truncation_;
+      if (is_truncated) ++dropped_after_truncation_;
     }
     visit_(task.record, row);
   }
 
   void count_trained(const Record& record, const EncodedRow& row) {
-    counts_.tokens += std::ssize(row.ids);
-    counts_.targets += row.class_id ? 1 : count_targets(row.labels);
+    counts_.tokens += std::ssize(row.ids) - (request_.goal == Goal::grpo ? 1 : 0);
+    counts_.targets += row.class_id || row.scored ? 1 : count_targets(row.labels);
     if (std::ssize(row.ids) > counts_.longest) {
       counts_.longest = std::ssize(row.ids);
       counts_.longest_place = record.place();
@@ -163,8 +173,9 @@ class Conversion {
     }
     if (row.end_id && std::ranges::count(counts_.end_targets, *row.end_id) == 0)
       counts_.end_targets.push_back(*row.end_id);
-    if (request_.split == Split::held_out) counts_.row_checksums.push_back(row.checksum());
   }
+
+  int64_t longest() const { return RowContext{request_}.longest(); }
 
   std::optional<std::string> objection() const {
     if (dropped_.rows == counts_.rows) {
@@ -173,12 +184,20 @@ class Conversion {
     }
     if (counts_.targets == 0) {
       const auto& [reason, tally] = *left_out_.begin();
-      return fmt::format("{}: this row is left out, like all {} that {}, and none remains; give other rows",
-                         tally.first_place, tally.rows, words_for(reason));
+      return fmt::format("{}: this row is left out, like all {} that {}, and none remains; give other rows{}",
+                         tally.first_place, tally.rows, words_for(reason, longest()),
+                         cut_.rows > 0 && !is_cut_by_model() ? ", or raise max_length" : "");
     }
     // A classifier can judge by a text's start.
     if (!request_.max_length_is_context || request_.classes || cut_.rows * 10 <= counts_.rows)
       return std::nullopt;
+    if (request_.goal == Goal::reward) {
+      return fmt::format(
+          "{0}: this pair is longer than the model's context of {1} tokens, as {2} of {3} are, so it would "
+          "be "
+          "left out; shorten such pairs, or pass --max_length {1} to go on without them",
+          cut_.first_place, request_.max_length, cut_.rows, counts_.rows);
+    }
     return fmt::format(
         "{0}: this row is longer than the model's context of {1} tokens, as {2} of {3} are, so it would lose "
         "its "
@@ -186,13 +205,18 @@ class Conversion {
         cut_.first_place, request_.max_length, cut_.rows, counts_.rows);
   }
 
+  bool is_cut_by_model() const {
+    return request_.max_length_is_context ||
+           (request_.positions > 0 && request_.positions <= request_.max_length);
+  }
+
   std::string advice_on_targets() const {
     if (dropped_after_truncation_ == 0) {
+      if (request_.goal != Goal::sft) return "an answer needs a token that is not its row's first";
       return request_.assistant_only_loss ? "with assistant_only_loss, a row needs an assistant's turn"
                                           : "a row needs a label other than -100 after its first token";
     }
-    if (request_.max_length_is_context ||
-        (request_.positions > 0 && request_.positions <= request_.max_length)) {
+    if (is_cut_by_model()) {
       return fmt::format("the model's {} positions cut {} of them short, so shorten their prompts",
                          request_.positions > 0 ? request_.positions : request_.max_length,
                          dropped_after_truncation_);
@@ -209,9 +233,16 @@ class Conversion {
     }
     for (const auto& [reason, tally] : left_out_) {
       request_.on_warning(fmt::format("left out {} of {} rows that {}, the first at {}", tally.rows,
-                                      counts_.rows, words_for(reason), tally.first_place));
+                                      counts_.rows, words_for(reason, longest()), tally.first_place));
     }
-    if (request_.max_length_is_context && cut_.rows > 0) {
+    if (doubtful_.rows > 0) {
+      request_.on_warning(fmt::format(
+          "{} of {} rows have a label such as \"no\" or \"bad\", the first at {}, and are imitated like the "
+          "rest; if it marks a bad answer, use `troupe kto`, and otherwise pass --dataset_ignore_columns "
+          "label",
+          doubtful_.rows, counts_.rows, doubtful_.first_place));
+    }
+    if (request_.max_length_is_context && cut_.rows > 0 && request_.goal != Goal::reward) {
       request_.on_warning(
           fmt::format("cut {} of {} rows to the model's context of {} tokens, the first at {}", cut_.rows,
                       counts_.rows, request_.max_length, cut_.first_place));
@@ -233,6 +264,7 @@ class Conversion {
   RowCounts counts_{.no_end_token = 0};
   Tally dropped_;
   Tally cut_;
+  Tally doubtful_;
   std::map<LeftOut, Tally> left_out_;
   int64_t dropped_after_truncation_ = 0;
 };
@@ -245,13 +277,25 @@ std::string DatasetOptions::name() const {
   return names;
 }
 
-uint64_t EncodedRow::checksum(size_t most_tokens) const {
+std::vector<const EncodedRow*> EncodedRow::sides() const {
+  return rejected.empty() ? std::vector{this} : std::vector{this, rejected.data()};
+}
+
+std::vector<EncodedRow*> EncodedRow::sides() {
+  return rejected.empty() ? std::vector{this} : std::vector{this, rejected.data()};
+}
+
+std::vector<uint64_t> EncodedRow::checksums(size_t most_tokens) const {
   const auto start_of = [&](std::span<const int32_t> column) {
     return std::as_bytes(column.first(std::min(column.size(), most_tokens)));
   };
-  const uint64_t of_target =
-      values.empty() ? class_id.value_or(0) : checksum_of(std::as_bytes(std::span(values)));
-  return checksum_of(start_of(ids), checksum_of(start_of(labels), of_target));
+  const uint64_t of_target = values.empty() ? class_id.value_or(is_desirable == true ? 1 : 0)
+                                            : checksum_of(std::as_bytes(std::span(values)));
+  const uint64_t own = checksum_of(start_of(ids), checksum_of(start_of(labels), of_target));
+  if (rejected.empty()) return {own};
+  const std::array both{own, rejected[0].checksums(most_tokens)[0]};
+  if (is_desirable) return {both.begin(), both.end()};
+  return {checksum_of(std::as_bytes(std::span(both)))};
 }
 
 std::string RowCounts::faults() const {
@@ -272,7 +316,10 @@ DatasetOptions options_for(const Settings& settings, Split split, int64_t contex
       .ignored_columns = settings.dataset_ignore_columns,
       .completion_only_loss = settings.completion_only_loss,
       .assistant_only_loss = settings.assistant_only_loss,
-      .allow_dropped_content = settings.allow_dropped_content};
+      .allow_dropped_content = settings.allow_dropped_content,
+      .goal = settings.goal(),
+      .max_prompt_length = settings.max_prompt_length,
+      .max_completion_length = settings.max_completion_length};
 }
 
 RowCounts scan_dataset(const DatasetRequest& request, const RowVisitor& visit) {
@@ -285,9 +332,11 @@ Dataset read_dataset(const DatasetRequest& request, File file) {
   RowPlaces places;
   RowCounts counts = scan_dataset(request, [&](const Record& record, const EncodedRow& row) {
     if (!row.is_stored()) return;
-    row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id, row.values)
-                 : writer.add(row.ids, row.labels);
-    places.add(record);
+    for (const EncodedRow* side : row.sides()) {
+      row.class_id ? writer.add_classified(row.ids, row.token_types, *row.class_id, row.values)
+                   : writer.add(side->ids, side->labels, side->note);
+      places.add(record);
+    }
   });
   if (counts.objection) throw InputError("{}", *counts.objection);
   return {std::move(writer).finish(), std::move(counts), std::move(places)};

@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "config/problem_type.hpp"
+#include "config/settings.hpp"
+#include "io/data/batches/batch.hpp"
 #include "io/data/batches/row_places.hpp"
 #include "io/data/batches/token_store.hpp"
 #include "io/data/data_source.hpp"
 #include "io/data/files/data_files.hpp"
 
 namespace troupe {
-
-struct Settings;
 
 // The head of a sequence classifier.
 struct Classes {
@@ -60,6 +60,11 @@ struct DatasetOptions {
   bool ignores_labels = false;
   std::optional<ProblemType>
       problem_type;  // If it is given or stored. Otherwise find_classes goes by the labels.
+
+  Goal goal = Goal::sft;                     // The others read no `classes`. Dataset says what they store.
+  std::optional<int64_t> max_prompt_length;  // For DPO, KTO and GRPO.
+  int64_t max_completion_length = 0;         // For GRPO.
+  RowRules scoring;                          // For a reward model: where it reads a row's score.
 };
 
 struct DatasetRequest : DatasetOptions {
@@ -72,7 +77,7 @@ struct DatasetRequest : DatasetOptions {
 };
 
 // Why a row is not trained on, though it has tokens to predict.
-enum class LeftOut { no, empty, held_out, unlearned, unlabelled };
+enum class LeftOut { no, empty, held_out, unlearned, unlabelled, equal_sides, too_long };
 
 // A row as the model sees it.
 struct EncodedRow {
@@ -88,10 +93,26 @@ struct EncodedRow {
   bool lacks_end = false;              // It has targets, and they do not finish with an end token.
   bool keeps_place = false;            // See continues_format_1.
   bool differs_from_format_1 = false;  // The fingerprint in such a checkpoint may be of other tokens.
+  bool prompt_is_cut = false;          // To max_prompt_length.
+  bool may_be_undesirable = false;     // It is to be imitated, though its label is a word such as "no".
 
-  bool has_target() const { return class_id || count_targets(labels) > 0; }
+  std::string note;                  // For the store.
+  std::optional<bool> is_desirable;  // For KTO.
+  std::optional<int64_t> scored;     // The token at which a reward model reads the score.
+  // A pair's other side, if this is the chosen. `left_out` is then the whole pair's.
+  std::vector<EncodedRow> rejected;
+
+  const EncodedRow& last_side() const { return rejected.empty() ? *this : rejected[0]; }
+  bool any_side(bool EncodedRow::*flag) const { return this->*flag || last_side().*flag; }
+  std::vector<const EncodedRow*> sides() const;
+  std::vector<EncodedRow*> sides();
+
+  bool has_target() const {
+    return class_id || count_targets(labels) > 0 || (!rejected.empty() && rejected[0].has_target());
+  }
   bool is_stored() const { return keeps_place || (has_target() && left_out == LeftOut::no); }
-  uint64_t checksum(size_t most_tokens = -1) const;
+  // One for the row or the pair, but one for each side under KTO, which takes pairs apart.
+  std::vector<uint64_t> checksums(size_t most_tokens = -1) const;
 };
 
 // What one source added to the RowCounts.
@@ -136,6 +157,20 @@ struct RowCounts {
 // takes.
 DatasetOptions options_for(const Settings& settings, Split split, int64_t context);
 
+// What the store has for each of the user's rows, by the goal. An answer is a row's last tokens and all of
+// its labels, and follows at least one token of prompt.
+// - dpo: two rows, the chosen and then the rejected, with the same prompt. Each has an answer. If the sides
+//   share no token, each one's first token is its prompt, and these differ; so also for a reward model.
+// - reward: likewise, where the prompt is what both sides begin with, if the model scores the last token.
+// Both
+//   scored tokens are then the prompt's last or later, and only one side need have an answer. Otherwise the
+//   prompt is the first token, which may differ. The chosen side's note is {"margin": number}, or empty.
+// - kto: one row with an answer, and the note {"label": truth, "rest": [ids]}. `rest` is what was cut from
+// the
+//   answer, as far as max_length tokens of the answer reach. A pair gives two rows, the chosen first.
+// - grpo: the prompt and one more token as its answer, as with `ignores_labels`. The note is an object of all
+//   columns, as reward functions get them, with the prompt under "prompt".
+// `places` has an entry for each row of the store.
 struct Dataset {
   TokenStore store;
   RowCounts counts;

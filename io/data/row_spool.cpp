@@ -27,6 +27,8 @@ RowSpool::RowSpool(DatasetRequest request, const std::filesystem::path& folder, 
       needed_(needed),
       file_(folder / file_name, File::Mode::update),
       rows_(needed.begin) {
+  if (request_.goal != Goal::sft)
+    throw InputError("rows can be fed only with objective sft; save them in a file, and give dataset_name");
   if (earlier == Earlier::refuse && file_.size() > 0) {
     throw InputError(
         "output_dir {} holds rows that were fed to an unfinished job; set resume_from_checkpoint latest to "

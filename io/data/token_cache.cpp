@@ -21,7 +21,8 @@ auto option_fields(Options& o) {
                   o.vocabulary_size, o.positions, o.end_ids, o.max_length, o.max_length_is_context,
                   o.text_field, o.columns, o.ignored_columns, o.completion_only_loss, o.assistant_only_loss,
                   o.allow_dropped_content, o.continues_format_1, o.classes, o.ignores_labels, o.problem_type,
-                  o.has_vision_tower);
+                  o.has_vision_tower, o.goal, o.max_prompt_length, o.max_completion_length,
+                  o.scoring.scores_last_token, o.scoring.padding_id);
 }
 
 template <class Question>

@@ -13,12 +13,12 @@ constexpr size_t rows_searched = 32;
 
 using Names = std::set<std::string>;
 
-// The main columns of the formats in format_choice.cpp, and those that the user has named.
+// The main columns of the formats in formats/, and those that the user has named.
 Names known_names(const std::vector<std::string>& column_names) {
-  Names names{"text",          "text_pair",   "prompt",   "completion", "messages",
-              "conversations", "instruction", "input",    "output",     "input_ids",
-              "labels",        "label",       "sentence", "sentence1",  "sentence2",
-              "premise",       "hypothesis",  "question", "question1",  "question2"};
+  Names names{"text",        "text_pair", "prompt",    "completion", "messages",   "conversations",
+              "instruction", "input",     "output",    "input_ids",  "labels",     "label",
+              "sentence",    "sentence1", "sentence2", "premise",    "hypothesis", "question",
+              "question1",   "question2", "chosen",    "rejected"};
   for (const std::string& name : column_names) names.insert(folded(name));
   names.erase("");
   return names;

@@ -33,17 +33,6 @@ Json tools_of(RowColumns& row, Turns& turns) {
   return tools;
 }
 
-// A template may drop the reasoning, and the answer's start then matters however far on it lies.
-Shortener shortener_for(const RowContext& context) {
-  return [&context](std::string_view text) {
-    std::string kept(context.enough_of(text));
-    if (kept.size() == text.size()) return kept;
-    const size_t answer = chat::end_of_reasoning(text);
-    if (answer == 0) return kept;
-    return kept.substr(0, answer).append(context.enough_of(text.substr(answer)));
-  };
-}
-
 void put_system_first(RowColumns& row, Turns& turns, const RowContext& context) {
   const std::string_view system = context.enough_of(system_prompt_of(row));
   if (is_blank(system)) return;
@@ -71,9 +60,9 @@ class ChatRow {
   ChatRow(Turns turns, RowColumns& row, const RowContext& context)
       : turns_(std::move(turns)), context_(context), tools_(tools_of(row, turns_)) {
     options_ = {&tools_, template_input(row, "chat_template_kwargs", Json::value_t::object),
-                context.request.assistant_only_loss,
+                context.request.assistant_only_loss && is_imitated(),
                 context.request.allow_dropped_content || context.is_from_format_1};
-    for (size_t index = 0; index < turns_.learned.size(); ++index) {
+    for (size_t index = 0; is_imitated() && index < turns_.learned.size(); ++index) {
       if (turns_.learned[index] == false && is_assistant(index)) options_.with_spans = true;
     }
     chat_ = render_faithfully(*context.chat, turns_, options_);
@@ -103,7 +92,19 @@ class ChatRow {
 
   EncodedRow encode_as_prompt() const { return {.ids = ids_as_prompt(turns_.messages)}; }
 
+  EncodedRow encode_with_answer(size_t answer_turns) && {
+    ensure_end();
+    encoded_.ids = context_.tokenizer->encode(context_.enough_of(chat_.text), false);
+    if (answer_turns == 0) return std::move(encoded_);
+    encoded_.labels = encoded_.ids;
+    const Json prompt(turns_.messages.begin(), turns_.messages.end() - static_cast<ptrdiff_t>(answer_turns));
+    mask_shared_start(encoded_, ids_as_prompt(prompt));
+    return std::move(encoded_);
+  }
+
  private:
+  bool is_imitated() const { return context_.request.goal == Goal::sft; }
+
   std::vector<int32_t> ids_as_prompt(const Json& messages) const {
     const std::string text = context_.chat->render({messages, options_.tools, options_.variables, true});
     return context_.tokenizer->encode(context_.enough_of(text), false);
@@ -123,8 +124,8 @@ class ChatRow {
     spans_ = std::move(encoding.spans);
   }
 
-  // The last answer ends with an end token. A template that has one for answers may have another for tool
-  // calls.
+  // The last answer ends with an end token, if it is imitated. A template that has one for answers may have
+  // another for tool calls.
   void ensure_end() {
     const std::vector<Range>& said = chat_.said.back();
     if (!is_assistant(chat_.said.size() - 1) || said.empty()) return;
@@ -138,7 +139,7 @@ class ChatRow {
       encoded_.end_id = tail.back();
       return;
     }
-    if (without_spaces_around(chat_.text).ends_with(context_.eos_token())) return;
+    if (!is_imitated() || without_spaces_around(chat_.text).ends_with(context_.eos_token())) return;
     chat_.text += context_.eos_token();
     encoded_.differs_from_format_1 = true;
     if (!chat_.assistant.empty() && chat_.assistant.back().end >= answer_end)
@@ -254,14 +255,18 @@ class ChatRow {
   std::vector<Range> spans_;  // Of the tokens in the text, where they are needed.
 };
 
-EncodedRow encode_turns(Turns turns, size_t completion_turns, RowColumns& row, const RowContext& context) {
-  put_system_first(row, turns, context);
-  if (!context.request.ignores_labels)
-    return ChatRow(std::move(turns), row, context).encode(completion_turns);
+void drop_last_answers(Turns& turns) {
   while (!turns.messages.empty() && turns.messages.back()["role"] == "assistant") {
     turns.messages.erase(turns.messages.size() - 1);
     turns.learned.pop_back();
   }
+}
+
+EncodedRow encode_turns(Turns turns, size_t completion_turns, RowColumns& row, const RowContext& context) {
+  put_system_first(row, turns, context);
+  if (!context.request.ignores_labels)
+    return ChatRow(std::move(turns), row, context).encode(completion_turns);
+  drop_last_answers(turns);
   if (turns.messages.empty()) return {};
   return ChatRow(std::move(turns), row, context).encode_as_prompt();
 }
@@ -274,43 +279,86 @@ void add_history(RowColumns& row, Turns& turns, const RowContext& context) {
       throw InputError("'history' holds {}, where a pair of strings is needed; give [question, answer] pairs",
                        describe_value(pair));
     turns.add(make_turn("user", context.enough_of(pair[0].get_ref<const std::string&>())));
-    turns.add(make_turn("assistant", shortener_for(context)(pair[1].get_ref<const std::string&>())));
+    turns.add(make_turn("assistant", context.shortener()(pair[1].get_ref<const std::string&>())));
   }
 }
 
-}  // namespace
-
-EncodedRow encode_messages(RowColumns& row, const RowContext& context) {
-  Turns turns;
-  read_turns(row, context.columns[0], shortener_for(context), turns);
-  return encode_turns(std::move(turns), 0, row, context);
-}
-
-EncodedRow encode_chat_prompt_completion(RowColumns& row, const RowContext& context) {
-  Turns turns;
-  read_turns(row, "prompt", shortener_for(context), turns);
-  const size_t prompt_turns = turns.messages.size();
-  if (!context.request.ignores_labels) read_turns(row, "completion", shortener_for(context), turns);
-  const size_t completion_turns = turns.messages.size() - prompt_turns;
-  return encode_turns(std::move(turns), completion_turns, row, context);
-}
-
-EncodedRow encode_chat_alpaca(RowColumns& row, const RowContext& context) {
+Turns alpaca_prompt_of(RowColumns& row, const RowContext& context) {
   Turns turns{.are_rewritten = row.find("context") != nullptr};
   add_history(row, turns, context);
   std::string question(context.enough_of(row.string("instruction")));
   if (const std::string_view input = alpaca_input_of(row); !input.empty())
     question.append(question.empty() ? "" : "\n\n").append(context.enough_of(input));
   turns.add(make_turn("user", question));
-  turns.add(make_turn("assistant", shortener_for(context)(context.answer_in(row, "output"))));
+  return turns;
+}
+
+}  // namespace
+
+// A template may drop the reasoning, and the answer's start then matters however far on it lies.
+Shortener RowContext::shortener() const {
+  return [this](std::string_view text) {
+    std::string kept(enough_of(text));
+    if (kept.size() == text.size()) return kept;
+    const size_t answer = chat::end_of_reasoning(text);
+    if (answer == 0) return kept;
+    return kept.substr(0, answer).append(enough_of(text.substr(answer)));
+  };
+}
+
+EncodedRow encode_messages(RowColumns& row, const RowContext& context) {
+  Turns turns;
+  read_turns(row, context.columns[0], context.shortener(), turns);
+  return encode_turns(std::move(turns), 0, row, context);
+}
+
+EncodedRow encode_chat_prompt_completion(RowColumns& row, const RowContext& context) {
+  Turns turns;
+  read_turns(row, "prompt", context.shortener(), turns);
+  const size_t prompt_turns = turns.messages.size();
+  if (!context.request.ignores_labels) read_turns(row, "completion", context.shortener(), turns);
+  const size_t completion_turns = turns.messages.size() - prompt_turns;
+  return encode_turns(std::move(turns), completion_turns, row, context);
+}
+
+EncodedRow encode_chat_alpaca(RowColumns& row, const RowContext& context) {
+  Turns turns = alpaca_prompt_of(row, context);
+  turns.add(make_turn("assistant", context.shortener()(context.answer_in(row, "output"))));
   return encode_turns(std::move(turns), 1, row, context);
 }
 
 EncodedRow encode_user_and_assistant(RowColumns& row, const RowContext& context) {
   Turns turns;
   turns.add(make_turn("user", context.enough_of(row.string("user"))));
-  turns.add(make_turn("assistant", shortener_for(context)(context.answer_in(row, "assistant"))));
+  turns.add(make_turn("assistant", context.shortener()(context.answer_in(row, "assistant"))));
   return encode_turns(std::move(turns), 1, row, context);
+}
+
+Turns prompt_turns_of(RowColumns& row, const RowContext& context) {
+  const std::string& name = context.columns[0];
+  if (name == "instruction") return alpaca_prompt_of(row, context);
+  Turns turns;
+  const Json& value = row.required(name);
+  if (name == "user" || (name == "prompt" && value.is_string() && !looks_like_turns(&value))) {
+    turns.add(make_turn("user", context.enough_of(row.string(name))));
+    return turns;
+  }
+  read_turns(row, name, context.shortener(), turns);
+  if (name != "prompt") drop_last_answers(turns);
+  if (turns.messages.empty())
+    throw InputError("'{}' has only answers, and no prompt; fix or remove the row", name);
+  return turns;
+}
+
+EncodedRow encode_answered_turns(Turns turns, size_t answer_turns, RowColumns& row,
+                                 const RowContext& context) {
+  put_system_first(row, turns, context);
+  return ChatRow(std::move(turns), row, context).encode_with_answer(answer_turns);
+}
+
+std::vector<int32_t> encode_prompt_turns(Turns& turns, RowColumns& row, const RowContext& context) {
+  put_system_first(row, turns, context);
+  return ChatRow(turns, row, context).encode_as_prompt().ids;
 }
 
 }  // namespace troupe

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "io/chat/template_files.hpp"
-#include "io/data/formats/turns.hpp"
+#include "io/data/formats/goal_formats.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
@@ -19,10 +19,6 @@ using Names = std::vector<std::string>;
 bool holds_turns(RowColumns& row, const RowContext& context) {
   const Json* last = row.find(context.columns.back());
   return looks_like_turns(row.find(context.columns.front())) || (last->is_array() && looks_like_turns(last));
-}
-
-bool has_template(RowColumns&, const RowContext& context) {
-  return chat::has_template(context.request.model_folder);
 }
 
 // A row has the first format that fits. A column that the user has named wins over all but ids, and otherwise
@@ -102,7 +98,7 @@ std::vector<RowFormat> classifier_formats(const std::string& text_field) {
   return formats;
 }
 
-void check_names_are_read(const ColumnNames& names, const std::vector<RowFormat>& formats) {
+void check_names_are_read(const ColumnNames& names, const std::vector<RowFormat>& formats, Goal goal) {
   for (const auto& pair : names) {
     if (std::ranges::any_of(formats, [&](const RowFormat& format) { return format.reads(pair.first); }))
       continue;
@@ -114,9 +110,10 @@ void check_names_are_read(const ColumnNames& names, const std::vector<RowFormat>
     std::sort(known.begin(), known.end());
     known.erase(std::unique(known.begin(), known.end()), known.end());
     throw InputError(
-        "dataset_columns has {0}={1}, but this model reads no column '{0}'; put troupe's name first and the "
+        "dataset_columns has {0}={1}, but this {3} reads no column '{0}'; put troupe's name first and the "
         "file's second, and choose from {2}",
-        excerpt(pair.first), excerpt(pair.second), fmt::join(known, ", "));
+        excerpt(pair.first), excerpt(pair.second), fmt::join(known, ", "),
+        goal == Goal::sft ? "model" : "objective");
   }
 }
 
@@ -152,12 +149,13 @@ std::string suggest_names(const RowColumns& row, const DatasetRequest& request) 
 }
 
 [[noreturn]] void refuse_format(RowColumns& row, const DatasetRequest& request) {
-  if (row.find("chosen") != nullptr && row.find("rejected") != nullptr) {
+  if (request.goal != Goal::sft) refuse_for_goal(row, request);
+  if (const std::optional<std::string_view> commands = commands_for_pair(row)) {
     throw InputError(
-        "the row has {}, so it is preference data, for DPO or a reward model. Fine-tuning cannot learn from "
-        "a "
-        "rejected answer; give rows that are all to be imitated",
-        row.describe());
+        "the row has {}, so it is preference data. Fine-tuning cannot learn from a rejected answer; use {}, "
+        "or "
+        "give rows that are all to be imitated",
+        row.describe(), *commands);
   }
   for (const Column& column : row.columns()) {
     const Json& value = column.value;
@@ -174,15 +172,20 @@ std::string suggest_names(const RowColumns& row, const DatasetRequest& request) 
   }
   throw InputError(
       "the row has {}, but needs 'text', {}, or 'input_ids'; map its columns to one of these, as in "
-      "--dataset_columns {}, or name one with dataset_text_field",
+      "--dataset_columns {}, or name one with dataset_text_field{}",
       row.describe(),
       request.classes
           ? "a pair such as 'text' and 'text_pair'"
           : "'prompt' and 'completion', 'messages', 'user' and 'assistant', 'instruction' and 'output'",
-      suggest_names(row, request));
+      suggest_names(row, request),
+      !request.classes && has_prompt_column(row) ? ". Prompts without answers are for `troupe grpo`" : "");
 }
 
 }  // namespace
+
+bool has_template(RowColumns&, const RowContext& context) {
+  return chat::has_template(context.request.model_folder);
+}
 
 bool RowFormat::reads(std::string_view column) const {
   return std::ranges::count(needed, column) + std::ranges::count(optional, column) > 0;
@@ -191,10 +194,11 @@ bool RowFormat::reads(std::string_view column) const {
 FormatChoice::FormatChoice(const DatasetRequest& request, const ColumnNames& names)
     : request_(request),
       names_(names),
-      formats_(request.classes          ? classifier_formats(request.text_field)
-               : request.ignores_labels ? prompt_formats(request.text_field)
-                                        : causal_formats(request.text_field)) {
-  check_names_are_read(names_, formats_);
+      formats_(request.goal != Goal::sft ? formats_for(request.goal)
+               : request.classes         ? classifier_formats(request.text_field)
+               : request.ignores_labels  ? prompt_formats(request.text_field)
+                                         : causal_formats(request.text_field)) {
+  check_names_are_read(names_, formats_, request.goal);
 }
 
 const RowFormat& FormatChoice::of(RowColumns& row) const {

@@ -21,6 +21,9 @@ struct RowFormat {
   bool (*suits)(RowColumns&, const RowContext&) = nullptr;  // If the names of the columns do not decide.
 };
 
+// For RowFormat::suits.
+bool has_template(RowColumns& row, const RowContext& context);
+
 class FormatChoice {
  public:
   // The arguments must outlive this. Throws InputError if `names` has a column that no usable format reads.

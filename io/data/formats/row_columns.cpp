@@ -141,10 +141,13 @@ const Json& RowColumns::required_nested(std::string_view name) {
 
 void RowColumns::check_whole(std::string_view name) {
   const Column* column = column_for(name);
-  if (column == nullptr || !column->is_cut) return;
+  if (column != nullptr && column->is_cut) refuse_cut(*column);
+}
+
+void RowColumns::refuse_cut(const Column& column) {
   throw InputError(
       "'{}' is nested more than {} deep, or has an object with more than {} keys; fix or remove the row",
-      excerpt(column->name), deepest_value, most_keys);
+      excerpt(column.name), deepest_value, most_keys);
 }
 
 void RowColumns::check_names() {

@@ -53,6 +53,7 @@ class RowColumns {
 
   // Refuses a value that was too deep or too wide to be read whole.
   void check_whole(std::string_view name);
+  [[noreturn]] static void refuse_cut(const Column& column);
 
   // Throws if `names` maps a name to a column that the row does not have.
   void check_names();

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "io/chat/chat_template.hpp"
+#include "io/data/formats/answer_layout.hpp"
 #include "io/data/formats/class_labels.hpp"
 #include "io/data/formats/end_tokens.hpp"
 #include "io/data/formats/format_choice.hpp"
@@ -44,7 +45,8 @@ struct RowEncoder::State {
     format = &choice.of(row);
     const bool has_masks = format->encode == encode_ids &&
                            (row.find("assistant_masks") != nullptr || row.find("assistant_mask") != nullptr);
-    if (request.assistant_only_loss && format->content != RowContent::chat && !has_masks) {
+    if (request.goal == Goal::sft && request.assistant_only_loss && format->content != RowContent::chat &&
+        !has_masks) {
       throw InputError(
           "assistant_only_loss needs conversations, but the rows are read as {}; turn it off, or give "
           "'messages'",
@@ -83,16 +85,46 @@ struct RowEncoder::State {
     }
   }
 
-  // A prompt is never cut, since it would then ask something else.
+  // A prompt is never cut unasked, since it would then ask something else.
   EncodedRow as_prompt(std::vector<int32_t> ids) const {
     if (ids.empty()) throw InputError("the row has no prompt to complete; fix or remove it");
     if (std::ssize(ids) >= context().longest())
-      throw InputError("the prompt leaves no room within {} tokens; shorten it{}", context().longest(),
+      throw InputError("the prompt leaves no room within {} tokens; shorten it{}{}", context().longest(),
+                       request.goal == Goal::grpo ? ", or cut it with max_prompt_length" : "",
                        request.max_length_is_context ? "" : ", or raise max_length");
     std::vector<int32_t> labels(ids.size(), ignored_label);
     labels.push_back(ids.emplace_back(turn_end.value_or(0)));
     if (tokenizer) check_tokenized(ids);
     return {std::move(ids), std::move(labels)};
+  }
+
+  void fit_prompt(EncodedRow& row) const {
+    cut_prompt(row, std::ssize(row.ids), request);
+    const int64_t tokens = std::ssize(row.ids);
+    EncodedRow prompt = as_prompt(std::move(row.ids));
+    if (request.positions > 0 && tokens + request.max_completion_length > request.positions) {
+      throw InputError(
+          "the prompt's {} tokens and max_completion_length {} exceed the model's {} positions; lower "
+          "max_completion_length, shorten the prompt, or cut it with max_prompt_length",
+          tokens, request.max_completion_length, request.positions);
+    }
+    row.ids = std::move(prompt.ids);
+    row.labels = std::move(prompt.labels);
+  }
+
+  void fit_answers(EncodedRow& encoded, RowColumns& row) const {
+    for (const EncodedRow* side : encoded.sides()) {
+      if (side->ids.empty())
+        throw InputError("an answer and its prompt have no token; fix or remove the row");
+      if (tokenizer) check_tokenized(side->ids);
+    }
+    if (request.goal == Goal::reward) return lay_out_scored_pair(encoded, read_margin(row), context());
+    lay_out_answers(encoded, context());
+    for (EncodedRow* side : encoded.sides()) side->lacks_end = lacks_end(*side);
+  }
+
+  bool lacks_end(const EncodedRow& row) const {
+    return !end_ids.empty() && (!row.end_id || row.truncated) && lacks_end(row.labels);
   }
 
   // Chat templates put white space after the end token. Without a tokenizer, any one token may be that.
@@ -115,6 +147,13 @@ struct RowEncoder::State {
     return is_marked_held_out(row) ||
            (request.continues_format_1 && !source.files.empty() && *record.file != source.name &&
             names_held_out_split(record.file->filename().string()));
+  }
+
+  bool is_among_held_out(const EncodedRow& row) const {
+    return !request.held_out_rows.empty() &&
+           std::ranges::any_of(row.checksums(request.held_out_length), [&](uint64_t checksum) {
+             return std::ranges::binary_search(request.held_out_rows, checksum);
+           });
   }
 
   // A classifier's row cannot do without its target, so it stays as it was.
@@ -141,22 +180,26 @@ struct RowEncoder::State {
     if (is_note && !is_from_format_1) return {.left_out = LeftOut::held_out};
     if (class_ids && !request.ignores_labels && is_unlabelled(row, record))
       return {.left_out = LeftOut::unlabelled};
-    if (request.has_vision_tower) check_no_media(row, *format);
-    if (!is_from_format_1 && !request.ignores_labels) check_marks(row, *format, class_ids.has_value());
+    if (request.has_vision_tower || request.goal == Goal::grpo) check_no_media(row, *format);
+    // Under GRPO, the reward functions decide what the other columns mean.
+    if (!is_from_format_1 && !request.ignores_labels && request.goal != Goal::grpo)
+      check_marks(row, *format, request);
     EncodedRow encoded = format->encode(row, context(is_from_format_1));
+    if (request.goal != Goal::sft) {
+      request.goal == Goal::grpo ? fit_prompt(encoded) : fit_answers(encoded, row);
+      if (is_among_held_out(encoded)) encoded.left_out = LeftOut::held_out;
+      return encoded;
+    }
     if (request.ignores_labels && !class_ids) return as_prompt(std::move(encoded.ids));
     if (tokenizer) check_tokenized(encoded.ids);
     truncate(encoded);
-    encoded.lacks_end =
-        !end_ids.empty() && (!encoded.end_id || encoded.truncated) && lacks_end(encoded.labels);
+    encoded.lacks_end = lacks_end(encoded);
+    encoded.may_be_undesirable = !class_ids && may_be_undesirable(row, *format);
     if (class_ids) {
       if (encoded.ids.empty()) throw InputError("the row has no token to classify; fix or remove it");
       add_label(encoded, row, record);
     }
-    if (is_note ||
-        (!request.held_out_rows.empty() &&
-         std::ranges::binary_search(request.held_out_rows, encoded.checksum(request.held_out_length))))
-      encoded.left_out = LeftOut::held_out;
+    if (is_note || is_among_held_out(encoded)) encoded.left_out = LeftOut::held_out;
     if (tokenizer && tokenizer->adds_bos_by_config()) encoded.differs_from_format_1 = true;
     if (is_from_format_1 && encoded.left_out != LeftOut::no) keep_place(encoded);
     return encoded;
@@ -186,19 +229,26 @@ EncodedRow RowEncoder::encode(const Record& record, bool has_taken) const {
 
 std::string RowEncoder::format() const { return state_->format->words; }
 
-bool RowEncoder::knows_end_token() const { return !state_->class_ids && !state_->end_ids.empty(); }
+bool RowEncoder::knows_end_token() const {
+  const Goal goal = state_->request.goal;
+  return !state_->class_ids && goal != Goal::reward && goal != Goal::grpo && !state_->end_ids.empty();
+}
 
 bool RowEncoder::has_tokenizer() const { return state_->tokenizer.has_value(); }
 
 std::vector<std::string> RowEncoder::columns_read() const {
+  if (state_->request.goal == Goal::grpo) return {};
   std::vector<std::string> names = marking_columns();
+  if (state_->format->needed[0] == "chosen") names.insert(names.end(), {"question", "query", "problem"});
   for (const std::vector<std::string>* some : {&state_->format->needed, &state_->format->optional})
     names.insert(names.end(), some->begin(), some->end());
   return names;
 }
 
 void RowEncoder::name_special_targets(const std::vector<bool>& is_target, RowCounts& counts) const {
-  if (state_->class_ids) return;
+  const Goal goal = state_->request.goal;
+  if (goal == Goal::reward) counts.end_targets.clear();
+  if (state_->class_ids || goal == Goal::reward) return;
   const std::optional<Tokenizer>& tokenizer = state_->tokenizer;
   const std::filesystem::path& folder = state_->request.model_folder;
   // Rows of text or ids may have been through the template already.
@@ -209,7 +259,7 @@ void RowEncoder::name_special_targets(const std::vector<bool>& is_target, RowCou
     if (id == ends.eos) counts.eos_target = id;
     if (id == ends.eos || id == ends.turn_end || std::ranges::count(from_rows, id) > 0) {
       counts.end_targets.push_back(id);
-    } else if (tokenizer && tokenizer->is_added(id)) {
+    } else if (goal != Goal::grpo && tokenizer && tokenizer->is_added(id)) {
       counts.added_targets.push_back(id);
     }
   }

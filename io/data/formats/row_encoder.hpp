@@ -30,7 +30,7 @@ class RowEncoder {
   bool knows_end_token() const;
   bool has_tokenizer() const;
 
-  // All that encode() may look at, by the names that the formats use.
+  // All that encode() may look at, by the names that the formats use. Empty for every column.
   std::vector<std::string> columns_read() const;
 
   // Completes the end_targets, added_targets and eos_target of rows whose targets were these ids.

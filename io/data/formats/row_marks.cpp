@@ -1,6 +1,7 @@
 #include "io/data/formats/row_marks.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "config/number.hpp"
 #include "io/data/files/data_files.hpp"
@@ -19,6 +20,15 @@ std::optional<double> number_in(const Json& value) {
   const std::string word = label_key(value.get_ref<const std::string&>());
   if (word == "true" || word == "false") return word == "true" ? 1 : 0;
   return parse_number(word);
+}
+
+std::optional<bool> desirability_in(const Json& value) {
+  if (const std::optional<double> number = number_in(value); number == 0 || number == 1) return number == 1;
+  if (!value.is_string() || value.get_ref<const std::string&>().size() > 32) return std::nullopt;
+  const std::string word = label_key(value.get_ref<const std::string&>());
+  if (word == "yes" || word == "good" || word == "desirable") return true;
+  if (word == "no" || word == "bad" || word == "undesirable") return false;
+  return std::nullopt;
 }
 
 bool holds_something(const Json& value) {
@@ -75,7 +85,7 @@ class MarkCheck {
 
   // Datasets often keep a part of a row in a column of its own as well. `read` is what the format takes of
   // these.
-  void refuse_unread(Names names, std::string_view read = {}) const {
+  void refuse_unread(Names names, std::string_view read = {}, bool is_prompt = false) const {
     for (const char* name : names) {
       const Json* value = row_.find(name);
       if (value == nullptr || !holds_something(*value) || !(value->is_string() || value->is_structured()))
@@ -87,7 +97,13 @@ class MarkCheck {
         return &column.value != value && has_text(column.value, start);
       };
       if (value->is_string() && (text == read || std::ranges::any_of(row_.columns(), repeats))) continue;
-      refuse(name, *value, "the model would never see", "put it into the row's text");
+      refuse(
+          name, *value, "the model would never see",
+          is_prompt
+              ? fmt::format(
+                    "name it as the prompt, with --dataset_columns user={0} for a chat model, or prompt={0}",
+                    excerpt(row_.spelling_of(name)))
+              : "put it into the row's text");
     }
   }
 
@@ -107,7 +123,13 @@ bool is_zero(const Json& value) { return number_in(value) == 0; }
 bool is_one(const Json& value) { return number_in(value) == 1; }
 bool is_weight(const Json& value) { return number_in(value).value_or(1) != 1 || holds_numbers(value); }
 
+bool has_answer(const RowFormat& format) {
+  return format.needed.size() > 1 || format.content == RowContent::chat;
+}
+
 void check_unread_text(RowColumns& row, const RowFormat& format, const MarkCheck& check) {
+  // Sides that are bare answers would be compared without their question.
+  if (format.needed[0] == "chosen") check.refuse_unread({"question", "query", "problem", "input"}, {}, true);
   check.refuse_unread({"system", "system_prompt"}, format.reads("system") ? system_prompt_of(row) : "");
   if (format.needed.size() == 1 && format.content == RowContent::text) return;
   check.refuse_unread({"input", "context"}, format.reads("input") ? alpaca_input_of(row) : "");
@@ -126,16 +148,20 @@ void check_no_media(RowColumns& row, const RowFormat& format) {
                  "the model would never see, since troupe trains on text alone", "remove such rows");
 }
 
-void check_marks(RowColumns& row, const RowFormat& format, bool classifies) {
+void check_marks(RowColumns& row, const RowFormat& format, const DatasetOptions& options) {
   const MarkCheck check(row, format);
   check.refuse_if({"weight", "sample_weight", "loss_weight", "loss_scale"}, is_weight,
                   "would weigh the row's loss, and all rows weigh the same", "repeat or remove rows instead");
-  check.refuse_if({"train", "trainable", "learn", "loss", "kto_tag"}, is_zero,
-                  "marks the row as not to be learned", "remove such rows");
+  check.refuse_if({"train", "trainable", "learn", "loss"}, is_zero, "marks the row as not to be learned",
+                  "remove such rows");
+  check.refuse_if({"kto_tag"}, is_zero, "marks the row as not to be learned",
+                  "remove such rows, or learn from them with `troupe kto --dataset_columns label=kto_tag`");
   check.refuse_if({"masked", "ignore"}, is_one, "marks the row as not to be learned", "remove such rows");
-  if (classifies) return;
-  if (format.needed.size() > 1 || format.content == RowContent::chat)
-    check.refuse_if({"label"}, is_zero, "may mark the answer as a bad one", "remove such rows");
+  if (options.classes) return;
+  if (options.goal == Goal::sft && has_answer(format)) {
+    check.refuse_if({"label"}, is_zero, "may mark the answer as a bad one",
+                    "remove such rows, or learn from them with `troupe kto`");
+  }
   check.refuse_if(
       {"label", "labels", "loss_mask", "label_mask", "completion_mask", "assistant_mask", "assistant_masks"},
       holds_numbers, "says which tokens to learn", "give input_ids and labels");
@@ -146,6 +172,29 @@ void check_marks(RowColumns& row, const RowFormat& format, bool classifies) {
         "other; "
         "give each its own row, and set packing");
   }
+}
+
+bool may_be_undesirable(RowColumns& row, const RowFormat& format) {
+  const Json* label = has_answer(format) ? row.find("label") : nullptr;
+  return label != nullptr && desirability_in(*label) == false;
+}
+
+bool read_desirability(RowColumns& row) {
+  const Json& label = row.required("label");
+  if (const std::optional<bool> is_desirable = desirability_in(label)) return *is_desirable;
+  throw InputError(
+      "'{}' is {}, but an answer is either desirable or not; write true or false, 1 or 0, or yes or no",
+      excerpt(row.spelling_of("label")), describe_value(label));
+}
+
+std::optional<double> read_margin(RowColumns& row) {
+  const Json* margin = row.find("margin");
+  if (margin == nullptr || (margin->is_string() && !holds_something(*margin))) return std::nullopt;
+  const std::optional<double> number = margin->is_boolean() ? std::nullopt : number_in(*margin);
+  if (number && std::isfinite(static_cast<float>(*number))) return number;
+  throw InputError(
+      "'{0}' is {1}, where a finite number is needed; fix the row, or pass --dataset_ignore_columns '{0}'",
+      excerpt(row.spelling_of("margin")), describe_value(*margin));
 }
 
 std::vector<std::string> marking_columns() {

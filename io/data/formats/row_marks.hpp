@@ -9,7 +9,16 @@
 namespace troupe {
 
 // Refuses a row with a column, beside those that its format reads, which would change what it teaches.
-void check_marks(RowColumns& row, const RowFormat& format, bool classifies);
+void check_marks(RowColumns& row, const RowFormat& format, const DatasetOptions& options);
+
+// Whether a `label` that check_marks() lets pass would be a false one for KTO.
+bool may_be_undesirable(RowColumns& row, const RowFormat& format);
+
+// KTO's label: a truth value, 1 or 0, or a word such as yes or no.
+bool read_desirability(RowColumns& row);
+
+// A reward model's margin, if the row has one.
+std::optional<double> read_margin(RowColumns& row);
 
 // Refuses a row with an image, a sound or a video.
 void check_no_media(RowColumns& row, const RowFormat& format);

@@ -7,21 +7,6 @@
 namespace troupe {
 namespace {
 
-std::string with_eos(std::string_view text, const RowContext& context) {
-  std::string ended(context.enough_of(text));
-  if (!ended.ends_with(context.eos_token())) ended += context.eos_token();
-  return ended;
-}
-
-// Text that has been through a chat template may already start with the token that the tokenizer adds.
-std::vector<int32_t> tokenize(std::string_view text, const RowContext& context) {
-  std::vector<int32_t> ids = context.tokenizer->encode(text);
-  if (ids.size() < 2 || ids[0] != ids[1]) return ids;
-  const std::vector<int32_t> added = context.tokenizer->encode("");
-  if (!added.empty() && added[0] == ids[0]) ids.erase(ids.begin());
-  return ids;
-}
-
 // check_marks refuses the other column, if it holds something else.
 std::string_view first_text_in(RowColumns& row, std::string_view name, std::string_view other_name) {
   const std::string_view text = row.optional_string(name);
@@ -31,19 +16,19 @@ std::string_view first_text_in(RowColumns& row, std::string_view name, std::stri
 }
 
 // A token that spans the prompt's end is trained, since it holds the start of the answer.
-EncodedRow encode_joined(RowColumns& row, std::string prompt, std::string_view completion,
-                         const RowContext& context) {
-  const std::string_view system = context.enough_of(system_prompt_of(row));
-  if (!is_blank(system) && !prompt.starts_with(system)) prompt.insert(0, fmt::format("{}\n\n", system));
-  if (context.request.ignores_labels) return {.ids = tokenize(prompt, context)};
-  const std::vector<int32_t> ids = tokenize(prompt + with_eos(completion, context), context);
-  EncodedRow encoded{.ids = ids,
-                     .labels = ids,
-                     .left_out = is_blank(completion) ? LeftOut::empty : LeftOut::no,
-                     .differs_from_format_1 = (!system.empty() && context.columns[0] != "instruction") ||
-                                              row.find("context") != nullptr};
+EncodedRow encode_joined(RowColumns& row, std::string_view answer_column, const RowContext& context) {
+  const std::string prompt = plain_prompt_of(row, context);
+  const std::string_view completion = context.answer_in(row, answer_column);
+  if (context.request.ignores_labels) return {.ids = context.tokenize(prompt)};
+  const std::vector<int32_t> ids = context.tokenize(prompt + context.with_eos(completion));
+  EncodedRow encoded{
+      .ids = ids,
+      .labels = ids,
+      .left_out = is_blank(completion) ? LeftOut::empty : LeftOut::no,
+      .differs_from_format_1 = (!system_prompt_of(row).empty() && context.columns[0] != "instruction") ||
+                               row.find("context") != nullptr};
   if (context.request.completion_only_loss) {
-    const std::vector<int32_t> prompt_ids = tokenize(prompt, context);
+    const std::vector<int32_t> prompt_ids = context.tokenize(prompt);
     const auto unshared = std::ranges::mismatch(prompt_ids, ids).in1;
     std::fill_n(encoded.labels.begin(), unshared - prompt_ids.begin(), ignored_label);
     encoded.differs_from_format_1 |= unshared != prompt_ids.end();
@@ -54,7 +39,24 @@ EncodedRow encode_joined(RowColumns& row, std::string prompt, std::string_view c
 }  // namespace
 
 std::string_view RowContext::enough_of(std::string_view text) const {
-  return tokenizer->enough_of(text, longest());
+  // It is a prompt's end that max_prompt_length keeps, and KTO notes what it cuts from an answer.
+  if (request.max_prompt_length && request.goal != Goal::sft && request.goal != Goal::reward) return text;
+  return tokenizer->enough_of(text, request.goal == Goal::kto ? 2 * longest() : longest());
+}
+
+std::string RowContext::with_eos(std::string_view text) const {
+  std::string ended(enough_of(text));
+  if (!ended.ends_with(eos_token())) ended += eos_token();
+  return ended;
+}
+
+// Text that has been through a chat template may already start with the token that the tokenizer adds.
+std::vector<int32_t> RowContext::tokenize(std::string_view text) const {
+  std::vector<int32_t> ids = tokenizer->encode(text);
+  if (ids.size() < 2 || ids[0] != ids[1]) return ids;
+  const std::vector<int32_t> added = tokenizer->encode("");
+  if (!added.empty() && added[0] == ids[0]) ids.erase(ids.begin());
+  return ids;
 }
 
 const std::string& RowContext::eos_token() const {
@@ -68,11 +70,26 @@ std::string_view system_prompt_of(RowColumns& row) { return first_text_in(row, "
 
 std::string_view alpaca_input_of(RowColumns& row) { return first_text_in(row, "input", "context"); }
 
+std::string with_system_prompt(RowColumns& row, std::string text, const RowContext& context) {
+  const std::string_view system = context.enough_of(system_prompt_of(row));
+  if (!is_blank(system) && !text.starts_with(system)) text.insert(0, fmt::format("{}\n\n", system));
+  return text;
+}
+
+std::string plain_prompt_of(RowColumns& row, const RowContext& context) {
+  const std::string_view text = context.enough_of(row.string(context.columns[0]));
+  if (context.columns[0] != "instruction") return with_system_prompt(row, std::string(text), context);
+  std::string prompt = fmt::format("Instruction:\n{}\n\n", text);
+  if (const std::string_view input = alpaca_input_of(row); !input.empty())
+    prompt += fmt::format("Input:\n{}\n\n", context.enough_of(input));
+  return with_system_prompt(row, prompt + "Response:\n", context);
+}
+
 EncodedRow encode_text(RowColumns& row, const RowContext& context) {
   const std::string& name = context.columns[0];
   const std::string& text = row.string(name);
-  if (context.request.ignores_labels) return {.ids = tokenize(context.enough_of(text), context)};
-  const std::vector<int32_t> ids = tokenize(with_eos(text, context), context);
+  if (context.request.ignores_labels) return {.ids = context.tokenize(context.enough_of(text))};
+  const std::vector<int32_t> ids = context.tokenize(context.with_eos(text));
   // Format 1 gave another column no end token, so its order lacks the rows that have no other target.
   if (context.is_from_format_1 && name != "text" && ids.size() <= 2)
     return {.ids = {ids[0]}, .labels = {ids[0]}};
@@ -85,15 +102,11 @@ EncodedRow encode_text(RowColumns& row, const RowContext& context) {
 }
 
 EncodedRow encode_prompt_completion(RowColumns& row, const RowContext& context) {
-  const std::string_view prompt = context.enough_of(row.string("prompt"));
-  return encode_joined(row, std::string(prompt), context.answer_in(row, "completion"), context);
+  return encode_joined(row, "completion", context);
 }
 
 EncodedRow encode_plain_alpaca(RowColumns& row, const RowContext& context) {
-  std::string prompt = fmt::format("Instruction:\n{}\n\n", context.enough_of(row.string("instruction")));
-  if (const std::string_view input = alpaca_input_of(row); !input.empty())
-    prompt += fmt::format("Input:\n{}\n\n", context.enough_of(input));
-  return encode_joined(row, prompt + "Response:\n", context.answer_in(row, "output"), context);
+  return encode_joined(row, "output", context);
 }
 
 EncodedRow encode_text_to_classify(RowColumns& row, const RowContext& context) {

@@ -1,4 +1,4 @@
-// Rows that come as input_ids.
+// Rows that come as token ids.
 #include <algorithm>
 
 #include "core/partition.hpp"
@@ -145,6 +145,16 @@ EncodedRow encode_ids_to_classify(RowColumns& row, const RowContext& context) {
   encoded.token_types = read_token_types(row, encoded.ids.size(), context.request.classes->token_types);
   strip_padding(row, encoded);
   return encoded;
+}
+
+EncodedRow encode_id_pair(RowColumns& row, const RowContext& context) {
+  const auto side = [&](const std::string& name) {
+    return EncodedRow{
+        .ids = read_ids(name, as_list(name, row.required_nested(name)), context.request.vocabulary_size)};
+  };
+  EncodedRow pair = side(context.columns[0]);
+  pair.rejected.push_back(side(context.columns[1]));
+  return pair;
 }
 
 }  // namespace troupe

@@ -255,6 +255,12 @@ class TurnReader {
   const Shortener& shorten_;
 };
 
+void add_turn(const Json& given, const Shortener& shorten, Turns& turns) {
+  TurnReader reader(given, shorten);
+  turns.are_rewritten = turns.are_rewritten || reader.is_rewritten;
+  turns.add(std::move(reader.turn), reader.learned);
+}
+
 }  // namespace
 
 bool looks_like_turns(const Json* value) {
@@ -282,17 +288,47 @@ void read_turns(RowColumns& row, std::string_view name, const Shortener& shorten
   }
   for (size_t index = 0; index < list.size(); ++index) {
     try {
-      TurnReader reader(list[index], shorten);
-      turns.are_rewritten = turns.are_rewritten || reader.is_rewritten;
-      turns.add(std::move(reader.turn), reader.learned);
+      add_turn(list[index], shorten, turns);
     } catch (const InputError& error) {
       throw InputError("{}[{}] {}", excerpt(row.spelling_of(name)), index, error.what());
     }
   }
 }
 
+bool holds_messages(const Json* value) {
+  if (value == nullptr || !value->is_string())
+    return looks_like_turns(value) || (value != nullptr && value->is_object());
+  // An answer's text may well be JSON of another kind.
+  const std::string_view text = without_spaces_around(value->get_ref<const std::string&>());
+  if (!looks_like_turns(value) && !text.starts_with('{')) return false;
+  const Json whole = decoded(*value);
+  if (whole.is_string()) return text.starts_with('[');
+  const Json& first = whole.is_array() ? whole[0] : whole;
+  return (first.contains("role") && first.contains("content")) ||
+         (first.contains("from") && first.contains("value")) ||
+         (first.contains("role") && first.contains("tool_calls"));
+}
+
+void read_answer(RowColumns& row, std::string_view name, const Shortener& shorten, Turns& turns) {
+  if (const Json& given = row.required(name); given.is_string() && !holds_messages(&given))
+    return turns.add(make_turn("assistant", shorten(row.string(name))));
+  const Json& value = row.required_nested(name);
+  if (!value.is_object()) return read_turns(row, name, shorten, turns);
+  row.check_whole(name);
+  try {
+    add_turn(value, shorten, turns);
+  } catch (const InputError& error) {
+    throw InputError("'{}' {}", excerpt(row.spelling_of(name)), error.what());
+  }
+}
+
 Json make_turn(std::string_view role, std::string_view content) {
   return {{"role", role}, {"content", content}};
+}
+
+bool opens_conversation(const Turns& turns) {
+  const Json& role = turns.messages[0]["role"];
+  return role == "user" || role == "system" || role == "developer";
 }
 
 bool is_tool_answer(const Json& message) { return message["role"] == "tool" || message["role"] == "ipython"; }

@@ -31,7 +31,16 @@ using Shortener = std::function<std::string(std::string_view text)>;
 // it only calls tools or is a tool's answer. ShareGPT's turns are converted. Throws InputError.
 void read_turns(RowColumns& row, std::string_view name, const Shortener& shorten, Turns& turns);
 
+// Whether the value is one message, or a list of them, also as JSON text. It may be null.
+bool holds_messages(const Json* value);
+
+// Like read_turns, but the column may also hold one message, or a string that the assistant says.
+void read_answer(RowColumns& row, std::string_view name, const Shortener& shorten, Turns& turns);
+
 Json make_turn(std::string_view role, std::string_view content);
+
+// Whether the first turn is the user's or a system prompt, so that the turns are more than an answer.
+bool opens_conversation(const Turns& turns);
 
 bool is_tool_answer(const Json& message);
 

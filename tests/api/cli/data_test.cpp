@@ -121,6 +121,25 @@ TEST_F(DataCommand, TakesHeldOutRowsFromTheTestSplitOrSaysThatThereIsNone) {
   EXPECT_TRUE(mentions(show("", flags).output, {"Held out: 1 rows", "3 tokens"}));
 }
 
+TEST_F(DataCommand, ShowsWhatEachObjectiveReads) {
+  add_tokenizer(scratch_.path());
+  const std::string_view pair = R"({"prompt": "1\n", "chosen": "2", "rejected": "3", "margin": 0.5})";
+  const auto text_for = [&](const char* objective) { return show(pair, {{"objective", objective}}).output; };
+  EXPECT_TRUE(mentions(text_for("dpo"), {":1: chosen, 5 tokens, 2 trained", R"(1\n[[2<|end|>]])",
+                                         ":1: rejected", R"(1\n[[3<|end|>]])", "1 rows"}));
+  EXPECT_TRUE(mentions(text_for("kto"), {":1: desirable", ":1: undesirable", "[[3<|end|>]]"}));
+  EXPECT_TRUE(mentions(text_for("reward"), {"Scored tokens", "chosen, 5 tokens, margin 0.5", "[["}));
+  EXPECT_TRUE(
+      mentions(text_for("grpo"), {"3 tokens, with the columns chosen, rejected, margin", "<|start|>1\\n\n"}));
+  const auto json_for = [&](const char* objective) {
+    return Json::parse(show(pair, {{"objective", objective}}, {"--json"}).output).at("rows");
+  };
+  EXPECT_EQ(json_for("dpo").at(0).at("rejected").at("text"), "<|start|>1\n3<|end|>");
+  EXPECT_EQ(json_for("kto").at(1).at("label"), false);
+  EXPECT_EQ(json_for("reward").at(0).at("margin"), 0.5);
+  EXPECT_EQ(json_for("grpo").at(0).at("columns"), Json::parse(pair));
+}
+
 TEST_F(DataCommand, GenerateChatContinuesTheTemplatedPrompt) {
   const std::string model = random_job(scratch_, {{"vocab_size", 500}}, {2}).at("model_name_or_path");
   add_tokenizer(model);

@@ -131,9 +131,9 @@ TEST_F(ValueRows, SeveralLabelsMustSuitTheHeadAndEachOther) {
 TEST_F(ValueRows, AHeldOutRowIsKnownByItsValuesToo) {
   const EncodedRow row{.ids = {1}, .class_id = 0, .values = {0.5}};
   EncodedRow other = row;
-  EXPECT_EQ(row.checksum(), other.checksum());
+  EXPECT_EQ(row.checksums(), other.checksums());
   other.values = {0.25};
-  EXPECT_NE(row.checksum(), other.checksum());
+  EXPECT_NE(row.checksums(), other.checksums());
 }
 
 }  // namespace
