@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "config/objectives.hpp"
 #include "config/spelling.hpp"
 #include "core/error.hpp"
 #include "core/overloaded.hpp"
@@ -84,7 +85,8 @@ std::vector<Declaration> declare() {
               "Join rows into packs of up to max_length tokens, or else 1024, each of which counts as a row"),
       SETTING("Data", packing_strategy, "What packing does with a row that does not fit", {},
               {"bfd", "bfd_split", "wrapped"}),
-      SETTING("Data", train_sampling_strategy, "The order of rows in an epoch", {}, {"random", "sequential"}),
+      SETTING("Data", train_sampling_strategy, "The order of rows in an epoch, by default sequential for kto",
+              {}, {"random", "sequential"}),
       SETTING("Data", dataloader_drop_last, "Drop an epoch's last global batch if it is short"),
       SETTING("Data", seed, "Seeds the order of rows, eval_split, dropout and new weights", any_seed),
       SETTING("Data", data_seed, "Takes the place of seed for the data", any_seed),
@@ -133,6 +135,16 @@ std::vector<Declaration> declare() {
               "Keep each block's input in host memory until backward; it implies gradient_checkpointing"),
       SETTING("Memory", mlp_tile_size, "Tokens whose MLP activations exist at one time; by default all",
               {.low = 16, .high = 1 << 24}),
+      SETTING(
+          "Memory", share_prompts,
+          "Compute a prompt once for all of its answers in a micro-batch; by default where that is faster"),
+      SETTING("Memory", sampling_batch_size,
+              "Sequences that a data rank samples at one time; by default up to 256, or 64 on the CPU",
+              {.low = 1, .high = 1 << 16}),
+      SETTING(
+          "Memory", kv_cache_tokens,
+          "The size of a rank's key/value cache; by default what those sequences can need, or else what fits",
+          at_least_one),
 
       SETTING("GPU", gpu_attention, "Whose attention runs; cudnn makes any fallback an error", {},
               {"auto", "cudnn", "own"}),
@@ -167,10 +179,12 @@ std::vector<Declaration> declare() {
       SETTING("Optimizer", num_train_epochs, "Passes over the data", positive),
       SETTING("Optimizer", max_steps, "If positive, the number of steps, whatever num_train_epochs says",
               {.low = -1}),
-      SETTING("Optimizer", optim, "AdamW under any of its names, AdamW with 8-bit moments, or SGD", {},
+      SETTING("Optimizer", optim, "AdamW under any of its names, AdamW with 8-bit moments, RMSprop or SGD",
+              {},
               {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused", "adamw_hf", "adamw",
-               "paged_adamw_32bit", "adamw_8bit", "adamw_bnb_8bit", "paged_adamw_8bit", "sgd"}),
-      SETTING("Optimizer", learning_rate, "The schedule's peak"),
+               "paged_adamw_32bit", "adamw_8bit", "adamw_bnb_8bit", "paged_adamw_8bit", "rmsprop", "sgd"}),
+      SETTING("Optimizer", learning_rate,
+              "The schedule's peak; by default 1e-06 for dpo, kto and grpo, and 0.0001 for reward"),
       SETTING("Optimizer", router_aux_loss_coef,
               "The weight of the experts' load-balancing loss; by default the model's, if it sets "
               "output_router_logits"),
@@ -190,6 +204,57 @@ std::vector<Declaration> declare() {
       SETTING("Optimizer", warmup_ratio, "Warm-up as a fraction of the run, if warmup_steps is 0",
               {.high = 1}),
 
+      SETTING("Objective", objective, "What the job trains for; `troupe dpo` and its like set it", {},
+              {objective_names.begin(), objective_names.end()}),
+      SETTING("Objective", beta,
+              "How closely the model is held to the reference; by default 0.1, or 0 for grpo"),
+      SETTING(
+          "Objective", loss_type,
+          "For dpo, one or more of sigmoid, robust, hinge, ipo, sigmoid_norm, sft, apo_zero and apo_down, or "
+          "kto_pair; for kto, kto or apo_zero_unpaired; for grpo, dapo, grpo, dr_grpo or bnpo; by default "
+          "the first"),
+      SETTING("Objective", loss_weights, "The weight of each of dpo's losses; by default 1"),
+      SETTING("Objective", label_smoothing, "The share of pairs that the robust loss takes to be reversed",
+              {.high = 0.5, .high_open = true}),
+      SETTING("Objective", disable_dropout,
+              "Turn all dropout off, LoRA's too; by default for dpo, kto and reward"),
+      SETTING("Objective", max_prompt_length, "Longer prompts keep their last so many tokens", at_least_one),
+      SETTING("Objective", desirable_weight, "For kto, the weight of the rows whose label is true"),
+      SETTING("Objective", undesirable_weight, "The same for those whose label is false"),
+      SETTING("Objective", center_rewards_coefficient,
+              "For reward, the weight of a penalty that keeps the scores around 0"),
+
+      SETTING("Sampling", temperature,
+              "Divides the logits; in predict, 0 or no sampling setting takes the likeliest token",
+              {.high = 100}),
+      SETTING("Sampling", top_k, "Sample among this many tokens; 0 for all"),
+      SETTING("Sampling", top_p, "Sample among the likeliest tokens with this much probability",
+              {.high = 1, .low_open = true}),
+      SETTING("Sampling", max_completion_length, "The most tokens in a completion of grpo",
+              {.low = 1, .high = 1 << 20}),
+
+      SETTING("GRPO", reward_funcs,
+              "Python functions that score completions, as module.function, or TRL's built-in ones"),
+      SETTING("GRPO", reward_model_name_or_path, "A reward model that scores them too"),
+      SETTING("GRPO", reward_weights, "The weight of each reward, the model's first; by default 1"),
+      SETTING("GRPO", num_generations, "Completions for each prompt", {.low = 2, .high = 1 << 16}),
+      SETTING("GRPO", num_generations_eval, "The same for held-out prompts; by default num_generations",
+              {.low = 1, .high = 1 << 16}),
+      SETTING("GRPO", generation_batch_size, "Completions in a generation; by default those of one step",
+              {.low = 2, .high = 1 << 20}),
+      SETTING("GRPO", steps_per_generation, "The same, counted in each data rank's micro-batches",
+              {.low = 1, .high = 1 << 20}),
+      SETTING("GRPO", num_iterations, "Passes over each generation", {.low = 1, .high = 1 << 10}),
+      SETTING("GRPO", epsilon, "A token's probability ratio is clipped at 1 - epsilon"),
+      SETTING("GRPO", epsilon_high, "It is also clipped at 1 + epsilon_high; by default epsilon"),
+      SETTING("GRPO", scale_rewards, "Whose standard deviation divides the advantages", {},
+              {"group", "batch", "none"}),
+      SETTING("GRPO", mask_truncated_completions,
+              "Leave completions that reach max_completion_length out of the loss"),
+      SETTING("GRPO", use_bias_correction_kl, "Multiply the KL term by the probability ratio"),
+      SETTING("GRPO", async_scoring,
+              "Score one generation while the next is sampled, by weights that lag one generation"),
+
       SETTING("Evaluation", eval_dataset_name, "Held-out rows, named as in dataset_name"),
       SETTING("Evaluation", eval_split, "Hold out this fraction of the rows instead; from 1 on, this many"),
       SETTING("Evaluation", eval_strategy, "When to evaluate; by default, before and after training", {},
@@ -202,7 +267,8 @@ std::vector<Declaration> declare() {
               {.low = 1, .high = 1 << 20}),
       SETTING("Evaluation", load_best_model_at_end, "Save the model of the best evaluation, not the last"),
       SETTING("Evaluation", metric_for_best_model, "What best means, by default loss", {},
-              {"loss", "accuracy", "f1", "f1_micro", "mse", "mae", "pearson"}),
+              {"loss", "accuracy", "f1", "f1_micro", "mse", "mae", "pearson", "rewards/accuracies",
+               "rewards/margins", "reward"}),
       SETTING("Evaluation", greater_is_better, "By default, unless the metric is a loss or an error"),
       SETTING("Evaluation", early_stopping_patience,
               "End the job after this many evaluations without improvement", at_least_one),
@@ -224,6 +290,8 @@ std::vector<Declaration> declare() {
       SETTING("Recovery", kernel_timeout,
               "Seconds after which a kernel counts as hung; by default 300 on GPUs, and no limit on the CPU",
               {.low = 1, .high = 1e6}),
+      SETTING("Recovery", reward_timeout, "Seconds after which the scoring of a generation counts as hung",
+              {.low = 1, .high = 1e6}),
 
       SETTING("Output", output_dir, "Receives the model and trainer_state.json"),
       SETTING("Output", overwrite_output_dir,
@@ -233,6 +301,9 @@ std::vector<Declaration> declare() {
               {"float32", "bfloat16", "float16"}),
       SETTING("Output", logging_steps, "Steps between log entries; below 1, a fraction of the run", positive),
       SETTING("Output", logging_first_step, "Also log step 1"),
+      SETTING("Output", log_completions, "Write each of grpo's completions to completions.jsonl"),
+      SETTING("Output", reward_funcs_dir,
+              "Where reward_funcs are looked for first; by default the working folder"),
       SETTING("Output", log_level, "The least important messages to show", {},
               {"debug", "info", "warning", "error"}),
       SETTING("Output", disable_tqdm, "Print plain lines even on a terminal"),

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace troupe {
@@ -24,7 +26,10 @@ inline std::optional<ProblemType> problem_type_named(std::string_view name) {
   return static_cast<ProblemType>(found - problem_type_names.begin());
 }
 
-// An evaluation's figures beside its loss. model/scores.hpp defines them, and a language model has none.
+// What an objective logs beside the loss, by TRL's names.
+using NamedMetrics = std::map<std::string, double>;
+
+// An evaluation's figures beside its loss. model/scores.hpp defines a classifier's.
 struct Metrics {
   std::optional<double> accuracy;
   std::optional<double> f1;
@@ -32,6 +37,10 @@ struct Metrics {
   std::optional<double> mse;
   std::optional<double> mae;
   std::optional<double> pearson;
+  std::optional<double> preference_accuracy;
+  std::optional<double> preference_margin;
+  std::optional<double> reward;
+  NamedMetrics others;  // Those by which no model can be chosen.
 
   bool operator==(const Metrics&) const = default;
 };
@@ -53,6 +62,9 @@ inline constexpr auto metric_fields = std::to_array<MetricField>({
     {"eval_mse", "mean squared error", &Metrics::mse, false},
     {"eval_mae", "mean absolute error", &Metrics::mae, false},
     {"eval_pearson", "Pearson correlation", &Metrics::pearson, true},
+    {"eval_rewards/accuracies", "preference accuracy", &Metrics::preference_accuracy, true},
+    {"eval_rewards/margins", "preference margin", &Metrics::preference_margin, true},
+    {"eval_reward", "reward", &Metrics::reward, true},
 });
 
 // Takes a name or a key. Null for the loss.
@@ -61,6 +73,18 @@ inline const MetricField* find_metric(std::string_view name) {
     if (name == metric.name() || name == metric.key) return &metric;
   }
   return nullptr;
+}
+
+inline Metrics metrics_from(const NamedMetrics& named) {
+  Metrics metrics;
+  for (const auto& [name, value] : named) {
+    if (const MetricField* metric = find_metric(name)) {
+      metrics.*metric->field = value;
+    } else {
+      metrics.others[name] = value;
+    }
+  }
+  return metrics;
 }
 
 inline bool greater_is_better_for(std::string_view name) {

@@ -1,5 +1,7 @@
 #include "config/resolution.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "config/compat/accelerate_file.hpp"
@@ -8,6 +10,8 @@
 #include "config/compat/foreign_flags.hpp"
 #include "config/compat/recipe_data.hpp"
 #include "config/data_sets.hpp"
+#include "config/generation_shape.hpp"
+#include "config/objectives.hpp"
 #include "config/setting_value.hpp"
 #include "config/yaml_settings.hpp"
 #include "core/error.hpp"
@@ -69,6 +73,33 @@ void note_idle_settings(SettingsLayer& layer, const Settings& settings) {
   idle_unless(!settings.report_to.empty(), "run_name", "without report_to");
   idle_unless(reports_to("wandb"), "wandb_project wandb_entity wandb_run_group", "without report_to wandb");
   idle_unless(settings.push_to_hub, "hub_model_id hub_revision hub_private_repo", "without push_to_hub");
+  const bool samples = settings.goal() == Goal::grpo;
+  idle_unless(settings.goal() != Goal::sft, "share_prompts", "with objective sft");
+  idle_unless(settings.goal() == Goal::sft, "dataset_text_field", "with objective " + settings.objective);
+  idle_unless(samples, "reward_timeout log_completions", "without objective grpo");
+  idle_unless(samples || !settings.has_training_data(), "sampling_batch_size kv_cache_tokens",
+              "without objective grpo");
+  idle_unless(!settings.reward_funcs.empty(), "reward_funcs_dir", "without reward_funcs");
+  idle_unless(settings.has_reference(), "use_bias_correction_kl", "with beta 0");
+  idle_unless(settings.has_held_out_rows(), "num_generations_eval", "without held-out rows");
+}
+
+void warn_of_idle_smoothing(SettingsLayer& layer, const Settings& settings) {
+  if (settings.label_smoothing == 0 || std::ranges::count(settings.loss_type, "robust") > 0) return;
+  layer.say(NoteKind::warning,
+            fmt::format(
+                "label_smoothing {} (from {}) has no effect on loss_type {}, as in TRL; use loss_type robust",
+                settings.label_smoothing, layer.find("label_smoothing")->origin,
+                fmt::join(settings.loss_type, ", ")));
+}
+
+// A saved job.yaml then finds the functions from any folder.
+void settle_reward_folder(SettingsLayer& layer, const Settings& settings) {
+  if (settings.reward_funcs.empty()) return;
+  GivenValue& folder =
+      layer.values.emplace("reward_funcs_dir", GivenValue{"", "the working folder"}).first->second;
+  folder.text =
+      folder.text.empty() ? std::filesystem::current_path() : std::filesystem::absolute(folder.text);
 }
 
 void add_implied_switches(SettingsLayer& layer) {
@@ -122,6 +153,7 @@ GivenSettings expand_settings(const GivenSettings& given, const ConfigLocator& l
     layer.refusals.attempt([&] { read_deepspeed_file(*config, layer); });
   layer.refusals.attempt([&] { settle_data(layer, flags, job_file); });
   drop_replaced_revision(layer, flags, job_file);
+  translate_for_objective(layer);
   layer.lay_over({.values = layer.fallbacks});
   add_implied_switches(layer);
   // Values are otherwise checked only by parse_settings, which a refused job never reaches.
@@ -138,7 +170,12 @@ GivenSettings resolve_settings(const GivenSettings& given, int64_t machines, int
     throw InputError("packing needs a max_length, but that is None (from {})",
                      layer.find("max_length")->origin);
   settle_batch_sizes(layer, settings, Mesh(settings));
+  if (settings.has_training_data()) check_for_training(settings, layer.values);
+  // The batch sizes are final only now.
+  if (settings.goal() == Goal::grpo) const GenerationShape checked(parse_settings(layer.values));
+  settle_reward_folder(layer, settings);
   note_idle_settings(layer, settings);
+  warn_of_idle_smoothing(layer, settings);
   return std::move(layer.values);
 }
 

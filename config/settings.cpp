@@ -4,6 +4,7 @@
 
 #include "config/byte_count.hpp"
 #include "config/data_sets.hpp"
+#include "config/objectives.hpp"
 #include "config/refusals.hpp"
 #include "config/resolution.hpp"
 #include "config/setting_value.hpp"
@@ -77,6 +78,10 @@ void check_types(const Settings& settings, const GivenSettings& given) {
         "{} (from {}) and fp16 (from {}) are both set; keep one, and prefer bf16 where the device has it",
         name, given.at(name).origin, given.at("fp16").origin);
   }
+  if (settings.pure_bf16 && settings.optim == "rmsprop") {
+    throw InputError("pure_bf16 (from {}) does not work with optim rmsprop (from {}); use bf16, or AdamW",
+                     given.at("pure_bf16").origin, given.at("optim").origin);
+  }
   if (settings.load_in_4bit && settings.load_in_8bit) {
     throw InputError("load_in_4bit (from {}) and load_in_8bit (from {}) are both set; keep one",
                      given.at("load_in_4bit").origin, given.at("load_in_8bit").origin);
@@ -109,6 +114,7 @@ Settings parse_settings(const GivenSettings& given) {
   if (!settings.device_memory.empty()) parse_bytes("device_memory", settings.device_memory);
   settings.activation_offloading = settings.activation_offloading && settings.gradient_checkpointing;
   check_types(settings, plain);
+  settle_objective(settings, plain);
   if (!settings.chat_template.empty() && !settings.chat_template_path.empty()) {
     throw InputError(
         "chat_template (from {}) and chat_template_path (from {}) both give a template; keep one",

@@ -20,7 +20,12 @@ struct GivenValue {
 // By name. Flags, job files and the wire all carry settings in this form.
 using GivenSettings = std::map<std::string, GivenValue>;
 
+// What a job trains for. The setting `objective` has these names.
+enum class Goal { sft, dpo, kto, reward, grpo };
+
 struct Settings {
+  std::string objective = "sft";
+
   std::string model_name_or_path;
   std::string model_revision = "main";
   std::string cache_dir;
@@ -134,6 +139,43 @@ struct Settings {
   double warmup_steps = 0;
   double warmup_ratio = 0;
 
+  // parse_settings gives `beta`, `loss_type` and `disable_dropout` their objective's defaults.
+  std::optional<double> beta;
+  std::vector<std::string> loss_type;
+  std::vector<std::string> loss_weights;
+  std::optional<bool> disable_dropout;
+  std::optional<bool> share_prompts;
+  double label_smoothing = 0;
+  std::optional<int64_t> max_prompt_length;
+  double desirable_weight = 1;
+  double undesirable_weight = 1;
+  double center_rewards_coefficient = 0;
+
+  double temperature = 1;
+  int64_t top_k = 0;
+  double top_p = 1;
+  int64_t max_completion_length = 512;
+  std::optional<int64_t> sampling_batch_size;
+  std::optional<int64_t> kv_cache_tokens;
+
+  int64_t num_generations = 8;
+  std::optional<int64_t> num_generations_eval;
+  std::optional<int64_t> generation_batch_size;
+  std::optional<int64_t> steps_per_generation;
+  int64_t num_iterations = 1;
+  double epsilon = 0.2;
+  std::optional<double> epsilon_high;
+  std::string scale_rewards = "group";
+  bool mask_truncated_completions = false;
+  bool use_bias_correction_kl = true;
+  std::vector<std::string> reward_funcs;
+  std::string reward_funcs_dir;
+  std::string reward_model_name_or_path;
+  std::vector<std::string> reward_weights;
+  int64_t reward_timeout = 600;
+  bool async_scoring = false;
+  bool log_completions = false;
+
   std::string eval_dataset_name;
   double eval_split = 0;
   std::string eval_strategy;
@@ -176,6 +218,11 @@ struct Settings {
   std::string hub_revision;
   std::optional<bool> hub_private_repo;
 
+  Goal goal() const;
+  bool has_reference() const {
+    return goal() == Goal::dpo || goal() == Goal::kto || (goal() == Goal::grpo && beta > 0);
+  }
+
   bool has_training_data() const { return !dataset_name.empty() || !dataset_mixture.empty(); }
   // Whether held-out rows come from files of their own, or from eval_split.
   bool has_held_out_rows() const;
@@ -184,7 +231,8 @@ struct Settings {
 
   // Whether a language model is to get a score head in the place of its own.
   bool asks_for_classifier() const {
-    return !problem_type.empty() || num_labels || (trains_adapter() && lora_task_type == "SEQ_CLS");
+    return goal() == Goal::reward || !problem_type.empty() || num_labels ||
+           (trains_adapter() && lora_task_type == "SEQ_CLS");
   }
 
   // As in transformers, naming a metric is enough for the best checkpoint to be found and kept.
@@ -211,13 +259,16 @@ struct Settings {
   bool offloads_state() const { return offload_optimizer_device == "cpu" || offloads_weights(); }
 
   // The f32 numbers that the optimizer keeps for each weight.
-  int64_t moments() const { return optim == "sgd" ? 0 : 2; }
+  int64_t moments() const { return optim == "sgd" ? 0 : optim == "rmsprop" ? 1 : 2; }
 
   bool has_8bit_moments() const { return optim.ends_with("_8bit"); }
 
   double initial_loss_scale() const;
   bool scales_loss_dynamically() const { return fp16 && loss_scale == 0; }
 };
+
+// A list of weights that parse_settings has checked, as numbers. An empty list stands for `count` ones.
+std::vector<double> weights_in(const std::vector<std::string>& list, size_t count);
 
 // Checks each value, and the values against each other. Throws InputError.
 Settings parse_settings(const GivenSettings& given);

@@ -12,7 +12,7 @@ std::string meaning_of(const std::string& name, const GivenValue& value) {
   if (declaration == nullptr) return value.text;
   Settings settings;
   read_value(*declaration, value, settings);
-  return name == "optim" && settings.moments() > 0 ? "adamw" : declaration->text_in(settings);
+  return name == "optim" && settings.moments() == 2 ? "adamw" : declaration->text_in(settings);
 }
 
 void agree(SettingsLayer& layer, const std::string& name, const GivenValue& value, std::string_view way_out) {
@@ -79,8 +79,12 @@ void SettingsLayer::lay_over(SettingsLayer lower) {
     lower.values.erase("bf16");
     lower.values.erase("fp16");
   }
-  if (find("chat_template") != nullptr) lower.values.erase("chat_template_path");
-  if (find("chat_template_path") != nullptr) lower.values.erase("chat_template");
+  for (const auto& [one, other] : {std::pair{"chat_template", "chat_template_path"},
+                                   {"generation_batch_size", "steps_per_generation"},
+                                   {"train_sampling_strategy", "shuffle_dataset"}}) {
+    if (find(one) != nullptr) lower.values.erase(other);
+    if (find(other) != nullptr) lower.values.erase(one);
+  }
   refusals.add(lower.refusals);
   values.merge(lower.values);
   fallbacks.merge(lower.fallbacks);

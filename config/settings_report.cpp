@@ -24,10 +24,12 @@ std::string grouped(const std::vector<std::string>& names) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-std::vector<std::string> defaults_unlike_trl(const GivenSettings& resolved) {
-  const Settings settings = parse_settings(resolved);
+std::vector<std::string> defaults_unlike_trl(const GivenSettings& resolved, const Settings& settings) {
   std::vector<std::string> differences;
-  if (!resolved.contains("learning_rate"))
+  const Goal goal = settings.goal();
+  if (goal != Goal::sft && goal != Goal::grpo && !settings.max_length)
+    differences.emplace_back("max_length the model's context (TRL: 1024)");
+  if (goal == Goal::sft && !resolved.contains("learning_rate"))
     differences.push_back(fmt::format("learning_rate {} (TRL: 2e-05)", settings.learning_rate));
   const auto bf16 = resolved.find("bf16");
   if ((bf16 == resolved.end() || bf16->second.origin.starts_with("the default")) &&
@@ -48,8 +50,12 @@ SettingsReport::SettingsReport(const GivenSettings& resolved) {
     warnings.push_back(fmt::format("no effect, from {}: {}", source, grouped(names)));
   for (const auto& [key, entry] : notes_in(resolved, NoteKind::warning)) warnings.push_back(entry.text);
   for (const auto& [key, entry] : notes_in(resolved, NoteKind::remark)) remarks.push_back(entry.text);
-  if (const std::vector<std::string> differences = defaults_unlike_trl(resolved); !differences.empty())
-    defaults = fmt::format("Defaults as in transformers, not TRL: {}", fmt::join(differences, ", "));
+  const Settings settings = parse_settings(resolved);
+  const std::vector<std::string> differences = defaults_unlike_trl(resolved, settings);
+  if (differences.empty()) return;
+  defaults = fmt::format("Defaults {}: {}",
+                         settings.goal() == Goal::sft ? "as in transformers, not TRL" : "unlike TRL's",
+                         fmt::join(differences, ", "));
 }
 
 }  // namespace troupe

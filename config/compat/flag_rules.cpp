@@ -115,11 +115,6 @@ void task_type(const Flag& flag) {
   flag.set(flag.name, flag.word() == "seq_cls" ? "SEQ_CLS" : "CAUSAL_LM");
 }
 
-void loss_type(const Flag& flag) {
-  if (flag.word() != "nll" && flag.word() != "chunked_nll") flag.refuse("the loss is always nll");
-  flag.ignore();
-}
-
 void cpu(const Flag& flag) { flag.is_on() ? flag.set("use_cpu", "true") : flag.ignore(); }
 
 void sharding(const Flag& flag) {
@@ -198,20 +193,6 @@ void parallel_size(const Flag& flag) {
   defer(flag, shards ? "dp_shard_size" : "dp_replicate_size");
 }
 
-FlagRule no_effect(Takes takes, std::string_view names) { return {names, takes}; }
-
-FlagRule renamed(Takes takes, std::string_view names, std::string_view setting) {
-  return {.names = names, .takes = takes, .same_as = setting};
-}
-
-FlagRule translated(Takes takes, std::string_view names, void (*translate)(const Flag&)) {
-  return {.names = names, .takes = takes, .translate = translate};
-}
-
-FlagRule only(Takes takes, std::string_view names, std::string_view harmless, std::string_view refusal) {
-  return {.names = names, .takes = takes, .refusal = refusal, .harmless = harmless};
-}
-
 using enum Takes;
 
 std::vector<FlagRule> translated_flags() {
@@ -259,7 +240,6 @@ std::vector<FlagRule> translated_flags() {
       translated(value, "mixed_precision", mixed_precision),
       translated(value, "dtype torch_dtype", model_dtype),
       translated(value, "lora_task_type", task_type),
-      translated(value, "loss_type", loss_type),
       translated(truth, "cpu no_cuda", cpu),
 
       renamed(value, "num_cpu_threads_per_process", "cpu_threads"),
@@ -297,14 +277,14 @@ std::vector<FlagRule> refused_flags() {
       only(value, "label_smoothing_factor neftune_noise_alpha", "0",
            "it would change the loss; leave it out"),
       only(anything, "optim_args optim_target_modules", "",
-           "AdamW and SGD take no such options; leave it out"),
-      only(truth, "adafactor", "false", "the optimizer is AdamW or SGD"),
+           "troupe's optimizers take no such options; leave it out"),
+      only(truth, "adafactor", "false", "the optimizer is AdamW, RMSprop or SGD"),
       only(truth, "average_tokens_across_devices", "true",
            "the loss is always the mean over a step's targets"),
       only(truth, "auto_find_batch_size", "false",
            "it would change the global batch; leave it out, and `troupe plan` finds layouts that keep it"),
       only(truth, "split_batches", "false", "per_device_train_batch_size always counts one rank's rows"),
-      only(truth, "group_by_length shuffle_dataset", "false",
+      only(truth, "group_by_length", "false",
            "it would change the order of rows; leave it out, and see train_sampling_strategy"),
       only(truth, "ignore_data_skip", "false", "a resumed run always goes on from the same row"),
       only(value, "truncation_mode", "keep_start", "long rows always keep their start"),
@@ -362,9 +342,9 @@ std::vector<FlagRule> flags_without_effect() {
                 "chars_per_token pad_to_multiple_of bnb_4bit_quant_storage bnb_4bit_compute_dtype "
                 "preprocessing_num_workers device_map"),
       no_effect(anything, "dataset_kwargs"),
-      // alignment-handbook and open-r1, where system_prompt is for the benchmarks.
+      // alignment-handbook and open-r1.
       no_effect(truth, "use_flash_attention_2 overwrite_hub_revision push_to_hub_revision"),
-      no_effect(value, "base_model_revision model_code_revision system_prompt"),
+      no_effect(value, "base_model_revision model_code_revision"),
       no_effect(list, "benchmarks callbacks"),
       // accelerate launch, deepspeed and torchrun.
       no_effect(
@@ -385,7 +365,8 @@ std::vector<FlagRule> flags_without_effect() {
 const std::vector<std::pair<std::string_view, FlagRule>>& rules() {
   static const auto table = [] {
     std::vector<std::pair<std::string_view, FlagRule>> by_name;
-    for (const std::vector<FlagRule>& part : {translated_flags(), refused_flags(), flags_without_effect()}) {
+    for (const std::vector<FlagRule>& part :
+         {translated_flags(), refused_flags(), flags_without_effect(), objective_flags()}) {
       for (const FlagRule& rule : part) {
         for (const std::string_view name : words_of(rule.names)) by_name.emplace_back(name, rule);
       }

@@ -32,6 +32,24 @@ struct FlagRule {
   std::string_view harmless;  // The value that is not refused, besides none.
 };
 
+inline FlagRule no_effect(Takes takes, std::string_view names) { return {names, takes}; }
+
+inline FlagRule renamed(Takes takes, std::string_view names, std::string_view setting) {
+  return {.names = names, .takes = takes, .same_as = setting};
+}
+
+inline FlagRule translated(Takes takes, std::string_view names, void (*translate)(const Flag&)) {
+  return {.names = names, .takes = takes, .translate = translate};
+}
+
+inline FlagRule only(Takes takes, std::string_view names, std::string_view harmless,
+                     std::string_view refusal) {
+  return {.names = names, .takes = takes, .refusal = refusal, .harmless = harmless};
+}
+
+// The part of the table that is for DPO, KTO, reward modelling and GRPO.
+std::vector<FlagRule> objective_flags();
+
 // Null if the flag has no rule. Some of troupe's own settings have one, for values that only other tools use.
 const FlagRule* find_rule(std::string_view name);
 

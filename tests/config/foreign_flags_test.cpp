@@ -14,9 +14,12 @@ TEST(ForeignFlags, EachChangesASettingOrIsReportedOrRefused) {
   for (const std::string_view name : foreign_names()) {
     for (const char* value : {"true", "false", "2", "none"}) {
       try {
-        const Resolved job(Flags{{std::string(name), value}});
+        const char* objective = name == "loss_weights"             ? "dpo"
+                                : name.find("reward") != name.npos ? "grpo"
+                                                                   : "sft";
+        const Resolved job(Flags{{"objective", objective}, {std::string(name), value}});
         const bool is_heard = std::ranges::any_of(job.all, [&](const auto& entry) {
-          return entry.first != "model_name_or_path" &&
+          return entry.first != "model_name_or_path" && entry.first != "objective" &&
                  entry.second.origin.find("the test") != std::string::npos;
         });
         EXPECT_TRUE(is_heard) << name << " " << value;

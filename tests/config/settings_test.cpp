@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "config/declarations.hpp"
+#include "config/objectives.hpp"
 #include "config/yaml_settings.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/flags.hpp"
@@ -25,7 +26,14 @@ TEST(Settings, HaveTheDefaultsOfTransformers) {
 TEST(Settings, EveryDefaultPassesItsOwnCheck) {
   for (const Declaration& setting : declarations()) {
     if (setting.default_text().empty()) continue;
-    EXPECT_NO_THROW(settings_of({{std::string(setting.name), setting.default_text()}})) << setting.name;
+    const auto is_taken_by = [&](std::string_view objective) {
+      const Flags flags{{std::string(setting.name), setting.default_text()}};
+      return !refuses_flags(Flags{{"objective", std::string(objective)}} | flags, {});
+    };
+    const bool is_of_some_objectives = setting.group == "Objective" || setting.group == "GRPO";
+    EXPECT_TRUE(is_of_some_objectives ? std::ranges::any_of(objective_names, is_taken_by)
+                                      : is_taken_by("sft"))
+        << setting.name;
   }
 }
 
@@ -43,7 +51,7 @@ TEST(Settings, AnUnknownNameGetsItsNearestMatch) {
   EXPECT_TRUE(refuses_flags({{"epochs", "1"}}, {"num_train_epochs"}));
   EXPECT_TRUE(refuses_flags({{"batch_size", "1"}}, {"nearest is per_device_train_batch_size"}));
   EXPECT_TRUE(refuses_flags({{"grad_accum", "1"}}, {"nearest is gradient_accumulation_steps"}));
-  for (const char* name : {"beta", "priority"})
+  for (const char* name : {"gamma", "priority"})
     EXPECT_TRUE(refuses_flags({{name, "1"}}, {"is not a setting of troupe; `troupe train --help`"})) << name;
 }
 
