@@ -1,6 +1,7 @@
 #include "kernels/self_check_samples.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "core/buffer.hpp"
 #include "core/error.hpp"
@@ -24,9 +25,11 @@ class Samples {
     add_token_kernels();
     add_loss();
     add_scores();
+    add_objectives();
     add_experts();
     if (choice.has_delta_net) add_delta_net();
     add_updates();
+    add_sampling();
     // These are for the general attention, which in half precision takes only the widest heads.
     add_attention(DType::f32, 24, {.window = 9, .noise = noise()});
     add_attention(DType::f32, 72, {.causal = false, .window = 9, .scale = 0.5F, .cap = 2});
@@ -96,6 +99,24 @@ class Samples {
       add(TallyValues{criterion, scores(), positive(tokens, outputs), doubles(sums_for(criterion), outputs),
                       doubles(1, 2)});
     }
+  }
+
+  void add_objectives() {
+    const View statistics = floats(tokens, logit_statistics_width);
+    const View moments = floats(tokens, 2);
+    const View scores = floats(tokens, target_scores_width);
+    samples_.push_back({LogitStatistics{hidden(), 0, indices(tokens, width), statistics, {}, 0, moments}});
+    add(TargetScores{statistics, moments, width, scores});
+    add(SumTargets{random(tokens - 9, 3), 2, documents(), doubles(4, 3)});
+    for (const bool pairs : {true, false}) {
+      PreferenceRule rule{.beta = 0.5, .label_smoothing = 0.25, .centring = 0.125};
+      for (size_t kind = 0; kind < preference_count; ++kind)
+        rule.weights.at(kind) = pairs == (kind < static_cast<size_t>(Preference::kto)) ? 1 : 0;
+      add(PreferenceLoss{rule, doubles(10, 1), positive(10, document_facts_width), doubles(10, 1),
+                         floats(10, 1)});
+    }
+    add(PolicyLoss{floats(tokens, target_scores_width), floats(tokens, token_facts_width), floats(tokens, 1),
+                   0.2F, 0.3F, 0.5F, true, floats(tokens, policy_terms_width), floats(tokens, 1)});
   }
 
   void add_experts() {
@@ -185,6 +206,16 @@ class Samples {
     add(DeltaRule{inputs, hidden(), workspace});
     add(DeltaRuleBackward{inputs, hidden(), keys(), keys(), hidden(), gates(tokens), gates(tokens),
                           floats(1, heads.value_heads), floats(1, heads.value_heads), workspace});
+
+    constexpr int64_t slots = 5;
+    const StateSlots slotted{
+        documents(), View::matrix(object(std::array<int32_t, 8>{-1, 1, 0, 2, 3, 3, 0, 4}), DType::i32, 4, 2)};
+    add(ConvolutionSteps{slotted, hidden(), random(width, taps), hidden(),
+                         random(slots * (taps - 1), width)});
+    DeltaInputs steps = inputs;
+    steps.offsets = {};
+    add(DeltaSteps{slotted, steps, hidden(),
+                   floats(slots * heads.value_heads * heads.key_size, heads.value_size)});
   }
 
   void add_updates() {
@@ -202,9 +233,30 @@ class Samples {
     };
     add(Sgd{target()});
     add(AdamW{target(), floats(1, size), positive(1, size), 0.9, 0.99, 1e-3});
+    add(RmsProp{target(), positive(1, size), 0.9, 1e-3});
     const Segments whole{object(Segment{.elements = {0, size}, .tensor = 7}), 1};
     add(RoundedAdd{whole, 5, floats(1, size), random(1, size, DType::bf16)}, DType::bf16);
     add(LeanUpdate{target(), whole, 5, {floats(1, size)}, {positive(1, size)}, 0.9, 0.99, 1e-3});
+  }
+
+  // Each processor lays its pages out in its own way, so only the attention shows whether they were filled.
+  void add_sampling() {
+    constexpr int64_t head_size = width / 2;
+    const auto pages = [&] {
+      const int64_t places = round_up(tokens, cache_page_size);
+      return View::matrix(take(places * width * size_of(dtype_)).second, dtype_, places, width);
+    };
+    const KeyValueCache cache{pages(), pages()};
+    std::array<int32_t, tokens> places{};
+    std::iota(places.begin(), places.end(), 0);
+    add(FillCache{hidden(), hidden(), View::matrix(object(places), DType::i32, tokens, 1), head_size, cache});
+    add(CachedAttention{{.head_size = head_size, .group_size = 5, .scale = 1},
+                        random(2, 10 * head_size),
+                        cache,
+                        View::matrix(object(std::array<int32_t, 6>{3, 0, 4, 2, 1, 0}), DType::i32, 2, 3),
+                        View::matrix(object(std::array<int32_t, 4>{0, 43, 5, 20}), DType::i32, 2, 2),
+                        random(2, 10 * head_size)});
+    add(SampleTokens{random(8, 1000), indices(8, 1 << 20), doubles(8, 2), 0.25F, 300, 0.75F});
   }
 
   void add_attention(DType dtype, int64_t head_size, AttentionPattern pattern) {

@@ -8,6 +8,7 @@ bool works(const LogitStatistics& call) {
   if (targets == 0) return false;
   TROUPE_ASSERT(is_float(call.logits) && call.logits.cols > 0 && is_index_list(call.labels, targets));
   TROUPE_ASSERT(is_matrix(call.statistics, targets, logit_statistics_width, DType::f32) && call.cap >= 0);
+  TROUPE_ASSERT(!call.moments.present() || is_matrix(call.moments, targets, 2, DType::f32));
   return true;
 }
 

@@ -42,6 +42,12 @@ bool works(const AdamW& call) {
   return true;
 }
 
+bool works(const RmsProp& call) {
+  if (!has_weights(call.target)) return false;
+  TROUPE_ASSERT(alike(call.target.weights, call.mean_square));
+  return true;
+}
+
 bool works(const Sgd& call) { return has_weights(call.target); }
 
 bool works(const RoundedAdd& call) {
@@ -80,6 +86,12 @@ WorkSize size_of(const Sgd& call) {
 WorkSize size_of(const AdamW& call) {
   WorkSize size = size_of(Sgd{call.target});
   size.bytes += 2 * (call.first_moment.bytes() + call.second_moment.bytes());
+  return size;
+}
+
+WorkSize size_of(const RmsProp& call) {
+  WorkSize size = size_of(Sgd{call.target});
+  size.bytes += 2 * call.mean_square.bytes();
   return size;
 }
 

@@ -4,6 +4,7 @@
 #include <hwy/foreach_target.h>
 
 #include <array>
+#include <cstring>
 
 #include "kernels/cpu/bodies.hpp"
 #include "kernels/cpu/delta_documents.hpp"
@@ -24,18 +25,20 @@ using StripRow = std::array<float, strip_width>;
 template <class T>
 class Strip {
  public:
-  // The views have just the strip's channels. Without a history, zeros come before each document.
-  Strip(const View& input, const View& weight, const View& history)
-      : input_(input), history_(history), size_(weight.cols) {
+  // The views have just the strip's channels.
+  Strip(const View& input, const View& weight) : input_(input), size_(weight.cols) {
     for (int64_t channel = 0; channel < weight.rows; ++channel) {
       for (int64_t lag = 0; lag < size_; ++lag)
         store(load(weight.row<T>(channel) + size_ - 1 - lag, 1), &weights_[lag][channel], 1);
     }
   }
 
+  // What came before the next documents. Without a history, zeros did.
+  void follow(const View& history) { history_ = history; }
+
   const T* input_at(int64_t token, Range document) const {
     if (token >= document.begin) return input_.row<T>(token);
-    return history_.present() ? history_.row<T>(history_.rows + token) : nothing_.data();
+    return history_.present() ? history_.row<T>(history_.rows + token - document.begin) : nothing_.data();
   }
 
   void move_to(int64_t token, Range document) {
@@ -69,25 +72,42 @@ void prefetch_row(const View& view, int64_t row) {
 }
 
 template <class T>
+void convolve_document(Strip<T>& strip, const View& input, const View& output, Range document) {
+  for (int64_t token = document.begin; token < document.end; ++token) {
+    prefetch_row(input, token + rows_ahead);
+    prefetch_row(output, token + rows_ahead);
+    strip.move_to(token, document);
+    T* result = output.row<T>(token);
+    for (int64_t i = 0, left = input.cols; left > 0; i += lanes, left -= lanes)
+      store(Silu::value(strip.sum(i, left)), result + i, left);
+  }
+}
+
+template <class T>
 void convolve_as(const kernel::CausalConvolution& call, const std::vector<Range>& documents, Range channels) {
   const View input = call.input.col_range(channels);
-  const View output = call.output.col_range(channels);
-  const View history = call.history.present() ? call.history.col_range(channels) : View{};
-  Strip<T> strip(input, call.weight.row_range(channels), call.resumes ? history : View{});
-  for (const Range document : documents) {
-    for (int64_t token = document.begin; token < document.end; ++token) {
-      prefetch_row(input, token + rows_ahead);
-      prefetch_row(output, token + rows_ahead);
-      strip.move_to(token, document);
-      T* result = output.row<T>(token);
-      for (int64_t i = 0, left = input.cols; left > 0; i += lanes, left -= lanes)
-        store(Silu::value(strip.sum(i, left)), result + i, left);
-    }
+  Strip<T> strip(input, call.weight.row_range(channels));
+  for (const Range document : documents)
+    convolve_document(strip, input, call.output.col_range(channels), document);
+}
+
+template <class T>
+void step_strip_as(const kernel::ConvolutionSteps& call, const std::vector<SlottedDocument>& documents,
+                   Range channels) {
+  const View input = call.input.col_range(channels);
+  const int64_t kept = call.weight.cols - 1;
+  const auto history_in = [&](int64_t slot) {
+    return call.history.row_range(Range{slot, slot + 1}.scaled(kept)).col_range(channels);
+  };
+  Strip<T> strip(input, call.weight.row_range(channels));
+  for (const auto& [tokens, from, to] : documents) {
+    strip.follow(from >= 0 && kept > 0 ? history_in(from) : View{});
+    convolve_document(strip, input, call.output.col_range(channels), tokens);
+    // A row that stays in its slot moves to an earlier place, which has been read by then, or does not move.
+    for (int64_t row = 0; row < kept; ++row)
+      std::memmove(history_in(to).template row<T>(row), strip.input_at(tokens.end - kept + row, tokens),
+                   input.cols * sizeof(T));
   }
-  // A row that stays in the history moves to an earlier place, which has been read by then.
-  for (int64_t row = 0; row < history.rows; ++row)
-    std::copy_n(strip.input_at(input.rows - history.rows + row, documents[0]), input.cols,
-                history.row<T>(row));
 }
 
 template <class T>
@@ -96,7 +116,7 @@ void differentiate_strip_as(const kernel::CausalConvolutionBackward& call,
   const View input = call.input.col_range(channels);
   const View incoming = call.output_gradient.col_range(channels);
   const View outgoing = call.input_gradient.col_range(channels);
-  Strip<T> strip(input, call.weight.row_range(channels), {});
+  Strip<T> strip(input, call.weight.row_range(channels));
   alignas(64) std::array<StripRow, lags> weight_sums{};
   for (const Range document : documents) {
     // The gradients of the sums at this token and the next ones, each in row token % lags.
@@ -138,6 +158,12 @@ void convolve(const kernel::CausalConvolution& call, const std::vector<Range>& d
                [&]<class T>(T) { convolve_as<T>(call, documents, strip_of(strip, call.input.cols)); });
 }
 
+void step_strip(const kernel::ConvolutionSteps& call, const std::vector<SlottedDocument>& documents,
+                int64_t strip) {
+  with_storage(call.input.dtype,
+               [&]<class T>(T) { step_strip_as<T>(call, documents, strip_of(strip, call.input.cols)); });
+}
+
 void differentiate_strip(const kernel::CausalConvolutionBackward& call, const std::vector<Range>& documents,
                          int64_t strip) {
   with_storage(call.input.dtype, [&]<class T>(T) {
@@ -153,12 +179,22 @@ HWY_AFTER_NAMESPACE();
 namespace troupe::cpu {
 
 HWY_EXPORT(convolve);
+HWY_EXPORT(step_strip);
 HWY_EXPORT(differentiate_strip);
 
 void run(ThreadPool& pool, const kernel::CausalConvolution& call) {
   const std::vector<Range> documents = documents_of(call.offsets, call.input.rows);
   for_each_task(pool, ceil_div(call.input.cols, HWY_NAMESPACE::strip_width), [&](int64_t strip) {
     HWY_DYNAMIC_DISPATCH(convolve)(call, documents, strip);
+  });
+}
+
+void run(ThreadPool& pool, const kernel::ConvolutionSteps& call) {
+  const int64_t kept = call.weight.cols - 1;
+  const std::vector<SlottedDocument> documents =
+      documents_of(call.documents, call.input.rows, kept > 0 ? call.history.rows / kept : INT32_MAX);
+  for_each_task(pool, ceil_div(call.input.cols, HWY_NAMESPACE::strip_width), [&](int64_t strip) {
+    HWY_DYNAMIC_DISPATCH(step_strip)(call, documents, strip);
   });
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "core/view.hpp"
+#include "kernels/sampling.hpp"
 
 namespace troupe::cpu {
 
@@ -19,6 +19,27 @@ inline std::vector<Range> documents_of(const View& offsets, int64_t tokens) {
     end = document.end;
   }
   TROUPE_ASSERT(end == tokens);
+  return documents;
+}
+
+struct SlottedDocument {
+  Range tokens;
+  int64_t from = 0;  // Negative for a state of zeros.
+  int64_t to = 0;
+};
+
+// Keeps the empty ones, whose states move all the same. It too checks the values.
+inline std::vector<SlottedDocument> documents_of(const kernel::StateSlots& table, int64_t tokens,
+                                                 int64_t slots) {
+  std::vector<SlottedDocument> documents;
+  for (int64_t index = 0; index < table.slots.rows; ++index) {
+    const Range own{*table.offsets.row<int32_t>(index), *table.offsets.row<int32_t>(index + 1)};
+    const int32_t from = table.slots.row<int32_t>(index)[0];
+    const int32_t to = table.slots.row<int32_t>(index)[1];
+    TROUPE_ASSERT(own.begin >= 0 && own.begin <= own.end && own.end <= tokens);
+    TROUPE_ASSERT(from >= -1 && from < slots && to >= 0 && to < slots);
+    documents.push_back({own, from, to});
+  }
   return documents;
 }
 

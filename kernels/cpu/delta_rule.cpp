@@ -32,17 +32,14 @@ void apply_rule(const kernel::DeltaRule& call, Range document, int64_t key_head)
   for (int64_t first = document.begin; first < document.end; first += chunk_size) {
     chunk.start(first, document);
     chunk.read_queries();
-    const bool filled = first > document.begin || call.resumes;
+    const bool filled = first > document.begin;
     const bool is_last = chunk.tokens.end == document.end;
     for (int64_t member = 0; member < heads.group_size(); ++member) {
       chunk.select(member);
       const Tile state = supply.state(member);
-      const Range carried = Range{chunk.value_head, chunk.value_head + 1}.scaled(heads.key_size);
-      if (first == document.begin && call.resumes) read_tile(call.state.row_range(carried), state);
       chunk.find_updates(state, filled);
       write_output(chunk, state, filled, call.output);
-      if (!is_last || call.state.present()) chunk.advance(state, filled);
-      if (is_last && call.state.present()) write_tile(state, call.state.row_range(carried));
+      if (!is_last) chunk.advance(state, filled);
     }
   }
 }

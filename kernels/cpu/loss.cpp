@@ -74,6 +74,30 @@ float sum_of_exponentials(const T* logits, int64_t size, Capping cap, float larg
   return static_cast<float>(total);
 }
 
+// The runs are as above. A logit of minus infinity adds nothing to the weighted sum.
+template <class T, class Capping>
+void find_moments(const T* logits, int64_t size, Capping cap, float largest, float* moments) {
+  constexpr int64_t run_length = 32 * lanes;
+  double weighted_total = 0;
+  double plain_total = 0;
+  for (int64_t start = 0; start < size; start += run_length) {
+    const int64_t end = std::min(size, start + run_length);
+    Vector weighted = zeros();
+    Vector plain = zeros();
+    for (int64_t i = start; i < end; i += lanes) {
+      const Vector counted = cap.value(load(logits + i, end - i));
+      Vector gap = hn::Sub(counted, splat(largest));
+      if (HWY_UNLIKELY(end - i < lanes)) gap = hn::IfThenElseZero(hn::FirstN(Floats(), end - i), gap);
+      weighted = hn::MulAdd(exp(gap), hn::Max(gap, splat(std::numeric_limits<float>::lowest())), weighted);
+      plain = hn::Add(plain, counted);
+    }
+    weighted_total += sum_of(weighted);
+    plain_total += sum_of(plain);
+  }
+  moments[0] = static_cast<float>(weighted_total);
+  moments[1] = static_cast<float>(plain_total);
+}
+
 template <class T, class Capping>
 void summarise_logits_as(const kernel::LogitStatistics& call, Capping cap, Range rows) {
   const int64_t ids = call.logits.cols;
@@ -84,6 +108,7 @@ void summarise_logits_as(const kernel::LogitStatistics& call, Capping cap, Range
     statistics[0] = hn::GetLane(cap.value(splat(largest_logit(logits, ids))));
     statistics[1] = sum_of_exponentials(logits, ids, cap, statistics[0]);
     statistics[2] = label ? hn::GetLane(cap.value(load(logits + *label, 1))) : 0;
+    if (call.moments.present()) find_moments(logits, ids, cap, statistics[0], call.moments.row<float>(row));
   }
 }
 

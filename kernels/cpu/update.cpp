@@ -29,6 +29,26 @@ void apply_adamw(const kernel::AdamW& call, Range part, double weight_decay) {
   }
 }
 
+void apply_rmsprop(const kernel::RmsProp& call, Range part, double weight_decay) {
+  const kernel::StepFactors step(*call.target.state, weight_decay);
+  const Vector decay = splat(static_cast<float>(call.decay));
+  const Vector share = splat(static_cast<float>(1 - call.decay));
+  const Vector epsilon = splat(static_cast<float>(call.epsilon));
+  auto* weights = call.target.weights.as<float>();
+  const auto* gradients = call.target.gradient.as<float>();
+  auto* mean_squares = call.mean_square.as<float>();
+  for (int64_t i = part.begin, left = part.size(); left > 0; i += lanes, left -= lanes) {
+    const Vector weight = load(weights + i, left);
+    const Vector gradient = hn::MulAdd(weight, splat(step.weight_decay),
+                                       hn::Mul(load(gradients + i, left), splat(step.gradient_scale)));
+    const Vector mean_square =
+        hn::MulAdd(hn::Mul(gradient, share), gradient, hn::Mul(load(mean_squares + i, left), decay));
+    const Vector direction = hn::Div(gradient, hn::Add(hn::Sqrt(mean_square), epsilon));
+    store(hn::NegMulAdd(splat(step.learning_rate), direction, weight), weights + i, left);
+    store(mean_square, mean_squares + i, left);
+  }
+}
+
 void apply_sgd(const kernel::UpdateTarget& target, Range part, double weight_decay) {
   const kernel::StepFactors step(*target.state, weight_decay);
   auto* weights = target.weights.as<float>();
@@ -45,6 +65,7 @@ HWY_AFTER_NAMESPACE();
 namespace troupe::cpu {
 
 HWY_EXPORT(apply_adamw);
+HWY_EXPORT(apply_rmsprop);
 HWY_EXPORT(apply_sgd);
 
 namespace {
@@ -70,6 +91,12 @@ void run(ThreadPool& /*pool*/, const kernel::PrepareUpdate& call) { kernel::adva
 void run(ThreadPool& pool, const kernel::AdamW& call) {
   update(pool, call.target, [&](Range part, double weight_decay) {
     HWY_DYNAMIC_DISPATCH(apply_adamw)(call, part, weight_decay);
+  });
+}
+
+void run(ThreadPool& pool, const kernel::RmsProp& call) {
+  update(pool, call.target, [&](Range part, double weight_decay) {
+    HWY_DYNAMIC_DISPATCH(apply_rmsprop)(call, part, weight_decay);
   });
 }
 

@@ -1,5 +1,5 @@
 // Cross-entropy: each part's softmax statistics, then the loss and its derivative. The logits are read twice
-// and written once.
+// and written once, and read once more for the moments.
 #include "kernels/cuda/bodies.hpp"
 #include "kernels/cuda/exponential.cuh"
 #include "kernels/cuda/index_check.cuh"
@@ -86,6 +86,33 @@ __global__ void __launch_bounds__(most_threads) summarise_logits(kernel::LogitSt
   statistics[2] = cap.value(label_logit(call, target));
 }
 
+// One block per target, after summarise_logits. A logit of minus infinity adds nothing to the weighted sum.
+__global__ void __launch_bounds__(most_threads) find_logit_moments(kernel::LogitStatistics call) {
+  constexpr int size = 8;
+  const int64_t target = blockIdx.x;
+  const int team = static_cast<int>(blockDim.x);
+  const CappedLogit cap{call.cap, call.cap > 0 ? 1 / call.cap : 0};
+  const float largest = *at<float>(call.statistics, target);
+  float weighted = 0;
+  float plain = 0;
+  for (int64_t col = threadIdx.x * size; col < call.logits.cols; col += team * size) {
+    const int64_t left = call.logits.cols - col;
+    const auto logits = load<size>(call.logits, target, col, left);
+    TROUPE_UNROLL
+    for (int i = 0; i < size; ++i) {
+      const float counted = call.cap > 0 ? cap.value(logits[i]) : logits[i];
+      const float gap = i < left ? counted - largest : 0;
+      weighted += exponential(gap) * fmaxf(gap, lowest_score);
+      plain += counted;
+    }
+  }
+  weighted = reduce(weighted, team, Sum{});
+  plain = reduce(plain, team, Sum{});
+  if (threadIdx.x != 0) return;
+  *at<float>(call.moments, target, 0) = weighted;
+  *at<float>(call.moments, target, 1) = plain;
+}
+
 // One block. Nothing here depends on the part's width, so all parts agree on the loss's bits.
 __global__ void __launch_bounds__(block_size) merge_parts(kernel::CrossEntropy call, Slope* slopes) {
   const int64_t targets = call.logits.rows;
@@ -141,6 +168,8 @@ void run(const Queue& queue, const kernel::LogitStatistics& call) {
     with_logit_cap(call.cap, [&]<class Capping>(Capping cap) {
       launch(queue, summarise_logits<T, Capping>, {call.logits.rows, team, reduction_bytes}, call, cap);
     });
+    if (call.moments.present())
+      launch(queue, find_logit_moments, {call.logits.rows, team, reduction_bytes}, call);
   });
 }
 

@@ -56,9 +56,9 @@ struct DeltaBatch {
     return bench.scratch(1, kernel::delta_workspace_size(heads, tokens(), bench.dtype(), backward));
   }
 
-  View forward(Workbench& bench, const Views& views, View state = {}, bool resumes = false) const {
+  View forward(Workbench& bench, const Views& views) const {
     const View output = bench.output(views[2].rows, views[2].cols);
-    bench.launch(kernel::DeltaRule{inputs(bench, views), output, workspace(bench, false), state, resumes});
+    bench.launch(kernel::DeltaRule{inputs(bench, views), output, workspace(bench, false)});
     return output;
   }
 

@@ -53,26 +53,6 @@ TEST(CausalConvolution, BackwardMatchesDifferences) {
   EXPECT_TRUE(matches_differences({{{9, 3}, {3, 4}}, forward, backward}));
 }
 
-TEST(CausalConvolution, PassesThatCarryTheHistoryEqualOnePass) {
-  for (const int64_t size : {2, 4}) {
-    const Case run = [size](Workbench& bench) {
-      const View input = bench.random(30, 11);
-      const View weight = bench.random(11, size);
-      const View whole = bench.output(30, 11);
-      const View pieces = bench.output(30, 11);
-      const View history = bench.output(size - 1, 11);
-      bench.launch(kernel::CausalConvolution{offsets_of_lengths(bench, {30}), input, weight, whole});
-      for (const Range pass : {Range{0, 1}, Range{1, 3}, Range{3, 28}, Range{28, 29}, Range{29, 30}}) {
-        bench.launch(kernel::CausalConvolution{offsets_of_lengths(bench, {pass.size()}),
-                                               input.row_range(pass), weight, pieces.row_range(pass), history,
-                                               pass.begin > 0});
-      }
-      EXPECT_EQ(bench.read(pieces), bench.read(whole));
-    };
-    for (const DType dtype : float_types) on_reference_and_backends(run, dtype);
-  }
-}
-
 TEST(DeltaRule, MatchesItsReference) {
   const auto draw = [] {
     const int64_t key_heads = any(1, 2);
@@ -141,21 +121,6 @@ TEST(DeltaRule, ADocumentHasTheSameBitsWhereverItLies) {
     const Views packed = tokens_of_inputs(pack.backward(bench, inputs, incoming), row);
     const Views single = alone.backward(bench, own, incoming.row_range(row));
     for (size_t i = 0; i < 5; ++i) EXPECT_EQ(bench.read(packed[i]), bench.read(single[i])) << i;
-  });
-}
-
-TEST(DeltaRule, PassesThatCarryTheStateEqualOnePass) {
-  on_reference_and_backends([](Workbench& bench) {
-    const DeltaBatch batch{{45}, {2, 4, 34, 33}};
-    const Views inputs = batch.random_inputs(bench);
-    const View whole = batch.forward(bench, inputs);
-    const View state =
-        bench.output(batch.heads.value_heads * batch.heads.key_size, batch.heads.value_size, DType::f32);
-    for (const Range pass : {Range{0, 5}, Range{5, 44}, Range{44, 45}}) {
-      const View piece = DeltaBatch{{pass.size()}, batch.heads}.forward(bench, tokens_of_inputs(inputs, pass),
-                                                                        state, pass.begin > 0);
-      EXPECT_TRUE(near(bench.read(piece), bench.read(whole.row_range(pass)))) << pass.begin;
-    }
   });
 }
 

@@ -21,18 +21,13 @@ void set_to_zero(const View& view) {
   for (int64_t row = 0; row < view.rows; ++row) std::fill_n(view.row<double>(row), view.cols, 0.0);
 }
 
-double convolution_input(const kernel::CausalConvolution& call, Range document, int64_t token,
-                         int64_t channel) {
-  if (token >= document.begin) return at(call.input, token, channel);
-  return call.resumes ? at(call.history, call.history.rows + token, channel) : 0;
-}
-
 double convolution_sum(const kernel::CausalConvolution& call, Range document, int64_t token,
                        int64_t channel) {
   double sum = 0;
-  for (int64_t tap = 0; tap < call.weight.cols; ++tap)
-    sum += at(call.weight, channel, tap) *
-           convolution_input(call, document, token + 1 - call.weight.cols + tap, channel);
+  for (int64_t tap = 0; tap < call.weight.cols; ++tap) {
+    const int64_t source = token + 1 - call.weight.cols + tap;
+    if (source >= document.begin) sum += at(call.weight, channel, tap) * at(call.input, source, channel);
+  }
   return sum;
 }
 
@@ -145,9 +140,25 @@ void run(const kernel::CausalConvolution& call) {
         at(call.output, token, channel) = sum * logistic(sum);
       }
     }
-    for (int64_t row = 0; row < call.history.rows; ++row) {
-      at(call.history, row, channel) =
-          convolution_input(call, {0, call.input.rows}, call.input.rows - call.history.rows + row, channel);
+  }
+}
+
+void run(const kernel::ConvolutionSteps& call) {
+  const int64_t kept = call.weight.cols - 1;
+  const std::vector<Range> documents = documents_in(call.documents.offsets);
+  for (int64_t index = 0; index < std::ssize(documents); ++index) {
+    const int32_t* slots = call.documents.slots.row<int32_t>(index);
+    for (int64_t channel = 0; channel < call.input.cols; ++channel) {
+      Numbers window(kept);
+      for (int64_t i = 0; i < kept && slots[0] >= 0; ++i)
+        window[i] = at(call.history, slots[0] * kept + i, channel);
+      for (int64_t token = documents[index].begin; token < documents[index].end; ++token) {
+        window.push_back(at(call.input, token, channel));
+        const double sum = std::inner_product(window.begin(), window.end(), &at(call.weight, channel), 0.0);
+        at(call.output, token, channel) = sum * logistic(sum);
+        window.erase(window.begin());
+      }
+      for (int64_t i = 0; i < kept; ++i) at(call.history, slots[1] * kept + i, channel) = window[i];
     }
   }
 }
@@ -178,14 +189,29 @@ void run(const kernel::DeltaRule& call) {
   for (const Range document : documents_in(call.inputs.offsets)) {
     for (int64_t head = 0; head < heads.value_heads && !document.empty(); ++head) {
       Numbers state(heads.key_size * heads.value_size);
-      const auto carried = [&](int64_t index) -> double& {
-        return at(call.state, head * heads.key_size + index / heads.value_size, index % heads.value_size);
-      };
-      for (int64_t i = 0; call.resumes && i < std::ssize(state); ++i) state[i] = carried(i);
       for (int64_t token = document.begin; token < document.end; ++token)
         std::ranges::copy(DeltaStep(call.inputs, token, head, state).output,
                           &at(call.output, token, head * heads.value_size));
-      for (int64_t i = 0; call.state.present() && i < std::ssize(state); ++i) carried(i) = state[i];
+    }
+  }
+}
+
+void run(const kernel::DeltaSteps& call) {
+  const kernel::DeltaHeads& heads = call.inputs.heads;
+  const int64_t size = heads.key_size * heads.value_size;
+  const std::vector<Range> documents = documents_in(call.documents.offsets);
+  for (int64_t index = 0; index < std::ssize(documents); ++index) {
+    const int32_t* slots = call.documents.slots.row<int32_t>(index);
+    for (int64_t head = 0; head < heads.value_heads; ++head) {
+      const auto stored = [&](int64_t slot) {
+        return call.states.as<double>() + (slot * heads.value_heads + head) * size;
+      };
+      Numbers state(size);
+      if (slots[0] >= 0) std::copy_n(stored(slots[0]), size, state.begin());
+      for (int64_t token = documents[index].begin; token < documents[index].end; ++token)
+        std::ranges::copy(DeltaStep(call.inputs, token, head, state).output,
+                          &at(call.output, token, head * heads.value_size));
+      std::ranges::copy(state, stored(slots[1]));
     }
   }
 }

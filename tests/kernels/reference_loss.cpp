@@ -17,14 +17,21 @@ void run(const kernel::LogitStatistics& call) {
     const int64_t label = checked_index_at(call.labels, target, call.check);
     double sum = 0;
     double label_logit = 0;
+    double weighted_sum = 0;
+    double logit_sum = 0;
     for (int64_t i = 0; i < call.logits.cols; ++i) {
       const double logit = counted_logit(logits[i], call.cap);
       sum += std::exp(logit - largest);
+      if (!std::isinf(logit)) weighted_sum += std::exp(logit - largest) * (logit - largest);
+      logit_sum += logit;
       if (call.first_id + i == label) label_logit = logit;
     }
     at(call.statistics, target, 0) = largest;
     at(call.statistics, target, 1) = sum;
     at(call.statistics, target, 2) = label_logit;
+    if (!call.moments.present()) continue;
+    at(call.moments, target, 0) = weighted_sum;
+    at(call.moments, target, 1) = logit_sum;
   }
 }
 

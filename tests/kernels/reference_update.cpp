@@ -84,6 +84,15 @@ void run(const kernel::AdamW& call) {
   });
 }
 
+void run(const kernel::RmsProp& call) {
+  update(call.target, [&](int64_t i, double& weight, double gradient, double decay) {
+    const double whole = gradient + decay * weight;
+    double& mean_square = at(call.mean_square, 0, i);
+    mean_square = call.decay * mean_square + (1 - call.decay) * whole * whole;
+    weight -= call.target.state->learning_rate * whole / (std::sqrt(mean_square) + call.epsilon);
+  });
+}
+
 void run(const kernel::Sgd& call) {
   update(call.target, [&](int64_t /*i*/, double& weight, double gradient, double decay) {
     weight -= call.target.state->learning_rate * (gradient + decay * weight);

@@ -101,9 +101,11 @@ TEST(PrepareUpdate, HoldsTheScheduleAfterASkippedStep) {
   });
 }
 
+enum class Optimizer { adamw, rmsprop, sgd };
+
 // A clipped step, a skipped one and a plain one. With a half type, each writes working weights of its own,
 // and the skipped step must leave those as they were.
-Case three_steps(bool adamw, int64_t size, Range decayed) {
+Case three_steps(Optimizer optimizer, int64_t size, Range decayed) {
   return [=](Workbench& bench) {
     UpdateState* state = bench.object(UpdateState{});
     const View weights = bench.random(1, size, 1, DType::f32);
@@ -115,18 +117,23 @@ Case three_steps(bool adamw, int64_t size, Range decayed) {
           squared_norm > 0 ? bench.random(1, size, 1, DType::f32) : bench.output(1, size, DType::f32);
       const View working = is_half(bench.dtype()) ? bench.filled(1, size, 7) : View{};
       const kernel::UpdateTarget target{state, weights, gradient, decayed, 0.3, working};
-      bench.launch(adamw ? KernelCall(kernel::AdamW{target, first, second, beta1, beta2, 1e-3})
-                         : kernel::Sgd{target});
+      if (optimizer == Optimizer::adamw)
+        bench.launch(kernel::AdamW{target, first, second, beta1, beta2, 1e-3});
+      // With a smaller epsilon, the rounding of a gradient that nearly cancels its decay would decide the
+      // step.
+      if (optimizer == Optimizer::rmsprop) bench.launch(kernel::RmsProp{target, second, 0.9, 0.25});
+      if (optimizer == Optimizer::sgd) bench.launch(kernel::Sgd{target});
     }
   };
 }
 
 TEST(UpdateRules, MatchTheirReferences) {
-  for (const bool adamw : {true, false})
-    EXPECT_TRUE(matches_in_every_type(three_steps(adamw, 66001, {101, 50003}), few_roundings));
+  for (const Optimizer optimizer : {Optimizer::adamw, Optimizer::rmsprop, Optimizer::sgd})
+    EXPECT_TRUE(matches_in_every_type(three_steps(optimizer, 66001, {101, 50003}), few_roundings));
   EXPECT_TRUE(always_matches_reference(
       [] {
-        return three_steps(any_flag(), any(0, 70), Range{0, any(0, 80)}.shifted(any(-5, 30)));
+        return three_steps(static_cast<Optimizer>(any(0, 2)), any(0, 70),
+                           Range{0, any(0, 80)}.shifted(any(-5, 30)));
       },
       few_roundings));
 }

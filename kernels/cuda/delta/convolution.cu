@@ -49,20 +49,27 @@ __device__ __forceinline__ float convolved(const Window& weights, const Window& 
   return sum;
 }
 
-// Without a history, zeros come before each document.
-__device__ __forceinline__ Strip input_at(const View& input, const View& history, int token, Tokens document,
-                                          int64_t col) {
-  if (token >= document.begin) return load<strip_width>(input, token, col, input.cols - col);
-  if (history.rows + token < 0 || !history.present()) return {};
-  return load<strip_width>(history, history.rows + token, col, input.cols - col);
-}
-
-__device__ __forceinline__ Window inputs_before(const View& input, const View& history, int token,
-                                                Tokens document, int64_t col) {
+// Zeros come before each document.
+__device__ __forceinline__ Window inputs_before(const View& input, int token, Tokens document, int64_t col) {
   Window inputs{};
   TROUPE_KEEP_LOOP
-  for (int lag = lags - 1; lag > 0; --lag) inputs.push(input_at(input, history, token - lag, document, col));
+  for (int earlier = std::max(token - (lags - 1), document.begin); earlier < token; ++earlier)
+    inputs.push(load<strip_width>(input, earlier, col, input.cols - col));
   return inputs;
+}
+
+// Slides `inputs` over the tokens.
+template <class Call>
+__device__ __forceinline__ void convolve_tokens(const Call& call, Tokens tokens, int64_t col,
+                                                const Window& weights, Window& inputs) {
+  const int64_t left = call.input.cols - col;
+  for (int token = tokens.begin; token < tokens.end; ++token) {
+    inputs.push(load<strip_width>(call.input, token, col, left));
+    Strip output;
+    TROUPE_UNROLL
+    for (int i = 0; i < strip_width; ++i) output[i] = Silu::value(convolved(weights, inputs, i));
+    store(output, call.output, token, col, left);
+  }
 }
 
 // Cuts the tokens into `runs` runs, and calls visit(part, document) for each document's part of one.
@@ -81,33 +88,35 @@ __device__ __forceinline__ void for_each_part(const View& offsets, int64_t token
 }
 
 __global__ void __launch_bounds__(block_size, 1)
-    convolve(const TROUPE_IN_PLACE kernel::CausalConvolution call, const TROUPE_IN_PLACE View history,
-             int64_t runs) {
-  for_each_pack<strip_width>(runs, call.input.cols, [&](int64_t run, int64_t col, int64_t left) {
+    convolve(const TROUPE_IN_PLACE kernel::CausalConvolution call, int64_t runs) {
+  for_each_pack<strip_width>(runs, call.input.cols, [&](int64_t run, int64_t col, int64_t /*left*/) {
     const Window weights = weights_of(call.weight, col);
     for_each_part(call.offsets, call.input.rows, run, runs, [&](Tokens part, Tokens document) {
-      Window inputs = inputs_before(call.input, history, part.begin, document, col);
-      for (int token = part.begin; token < part.end; ++token) {
-        inputs.push(load<strip_width>(call.input, token, col, left));
-        Strip output;
-        TROUPE_UNROLL
-        for (int i = 0; i < strip_width; ++i) output[i] = Silu::value(convolved(weights, inputs, i));
-        store(output, call.output, token, col, left);
-      }
+      Window inputs = inputs_before(call.input, part.begin, document, col);
+      convolve_tokens(call, part, col, weights, inputs);
     });
   });
 }
 
-// A row that stays in the history moves to an earlier place, which the thread has read by then.
-__global__ void __launch_bounds__(block_size)
-    keep_history(const TROUPE_IN_PLACE kernel::CausalConvolution call, const TROUPE_IN_PLACE View history) {
-  const Tokens document{0, static_cast<int>(call.input.rows)};
-  const int rows = static_cast<int>(call.history.rows);
-  for_each_pack<strip_width>(1, call.input.cols, [&](int64_t /*row*/, int64_t col, int64_t left) {
-    for (int row = 0; row < rows; ++row)
-      store(input_at(call.input, history, document.end - rows + row, document, col), call.history, row, col,
-            left);
-  });
+// A thread's run is a whole document, so it has read its part of a slot before it writes that.
+__global__ void __launch_bounds__(block_size, 1)
+    convolve_from_slots(const TROUPE_IN_PLACE kernel::ConvolutionSteps call) {
+  const kernel::StateSlots& documents = call.documents;
+  const int64_t kept = call.weight.cols - 1;
+  for_each_pack<strip_width>(
+      documents.slots.rows, call.input.cols, [&](int64_t index, int64_t col, int64_t left) {
+        const int32_t* slots = documents.slots.row<int32_t>(index);
+        Window inputs{};
+        TROUPE_KEEP_LOOP
+        for (int64_t row = 0; row < kept && slots[0] >= 0; ++row)
+          inputs.push(load<strip_width>(call.history, slots[0] * kept + row, col, left));
+        convolve_tokens(call, document_at(documents.offsets, static_cast<int>(index)), col,
+                        weights_of(call.weight, col), inputs);
+        TROUPE_UNROLL
+        for (int lag = 0; lag < lags - 1; ++lag)
+          if (lag < kept)
+            store(inputs.at_lag[lag], call.history, slots[1] * kept + (kept - 1 - lag), col, left);
+      });
 }
 
 // Leaves each run's sums for the weights in `lags` rows of `partial_sums`, if that is present.
@@ -118,7 +127,7 @@ __global__ void __launch_bounds__(block_size)
     const Window weights = weights_of(call.weight, col);
     Window weight_sums{};
     for_each_part(call.offsets, call.input.rows, run, runs, [&](Tokens part, Tokens document) {
-      Window inputs = inputs_before(call.input, {}, part.begin, document, col);
+      Window inputs = inputs_before(call.input, part.begin, document, col);
       Window gradients{};  // Of the sums.
       // An input's gradient is complete lags - 1 tokens later.
       for (int token = part.begin; token < part.end + lags - 1; ++token) {
@@ -165,10 +174,12 @@ __global__ void __launch_bounds__(block_size) add_weight_sums(View partial_sums,
 void run(const Queue& queue, const kernel::CausalConvolution& call) {
   constexpr int64_t run_tokens = 16;
   const int64_t runs = ceil_div(call.input.rows, run_tokens);
-  const View history = call.resumes ? call.history : View{};
-  launch(queue, delta::convolve, pack_grid(runs, call.input.cols, delta::strip_width), call, history, runs);
-  if (call.history.present())
-    launch(queue, delta::keep_history, pack_grid(1, call.input.cols, delta::strip_width), call, history);
+  launch(queue, delta::convolve, pack_grid(runs, call.input.cols, delta::strip_width), call, runs);
+}
+
+void run(const Queue& queue, const kernel::ConvolutionSteps& call) {
+  launch(queue, delta::convolve_from_slots,
+         pack_grid(call.documents.slots.rows, call.input.cols, delta::strip_width), call);
 }
 
 void run(const Queue& queue, Scratch& scratch, const kernel::CausalConvolutionBackward& call) {

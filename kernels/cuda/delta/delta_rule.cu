@@ -39,16 +39,14 @@ void with_tile_type(const Queue& queue, StreamContext& context, const kernel::De
 }
 
 template <class T>
-void launch_forward(const Queue& queue, const Operands& operands, const View& output, const View& state,
-                    bool resumes) {
+void launch_forward(const Queue& queue, const Operands& operands, const View& output) {
   launch(queue, prepare_chunks<T>, {chunk_blocks(operands.inputs), threads, prepare_bytes<T>}, operands);
-  launch(queue, scan_forward<T>, {scan_blocks(operands), threads, scan_bytes<T>}, operands, output, state,
-         resumes);
+  launch(queue, scan_forward<T>, {scan_blocks(operands), threads, scan_bytes<T>}, operands, output);
 }
 
 template <class T>
 void launch_backward(const Queue& queue, const Operands& operands, const kernel::DeltaRuleBackward& call) {
-  launch_forward<T>(queue, operands, {}, {}, false);
+  launch_forward<T>(queue, operands, {});
   launch(queue, scan_backward<T>, {scan_blocks(operands), threads, scan_bytes<T>}, operands,
          call.output_gradient, call.value_gradient);
   launch(queue, differentiate_chunks<T>, {chunk_blocks(call.inputs), threads, ChunkGradients<T>::bytes},
@@ -60,9 +58,8 @@ void launch_backward(const Queue& queue, const Operands& operands, const kernel:
 
 void run(const Queue& queue, StreamContext& context, const kernel::DeltaRule& call) {
   const delta::Operands operands = delta::operands_of(call.inputs, call.workspace, false);
-  delta::with_tile_type(queue, context, call.inputs, [&]<class T>(T) {
-    delta::launch_forward<T>(queue, operands, call.output, call.state, call.resumes);
-  });
+  delta::with_tile_type(queue, context, call.inputs,
+                        [&]<class T>(T) { delta::launch_forward<T>(queue, operands, call.output); });
 }
 
 void run(const Queue& queue, StreamContext& context, const kernel::DeltaRuleBackward& call) {

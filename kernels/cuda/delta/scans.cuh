@@ -91,15 +91,8 @@ struct Scan {
 // Without an output, it leaves U and the states between chunks in the workspace.
 template <class T>
 __global__ void __launch_bounds__(threads, 1)
-    scan_forward(const TROUPE_IN_PLACE Operands operands, const TROUPE_IN_PLACE View output,
-                 const TROUPE_IN_PLACE View carried, bool resumes) {
+    scan_forward(const TROUPE_IN_PLACE Operands operands, const TROUPE_IN_PLACE View output) {
   Scan<T> scan(operands);
-  const int64_t carried_row = scan.head * operands.inputs.heads.key_size;
-  if (resumes) {
-    scan.for_each_state_tile([&](int tile, Sums<T>& part) {
-      part = Sums<T>::template load<float>(operands.state_in(carried, carried_row, tile, scan.value_tile));
-    });
-  }
   const Tile<T> errors = scan.work;
   const Tile<T> updates = scan.work + 1;
   const Tile<T> decayed_updates = scan.work + 2;
@@ -130,16 +123,12 @@ __global__ void __launch_bounds__(threads, 1)
     } else {
       updates.store(scan.values_in(operands.workspace.updates, chunk));
     }
-    if (!chunk.has_later() && !carried.present()) break;
+    if (!chunk.has_later()) break;
     scan.for_each_state_tile([&](int tile, Sums<T>& part) {
       part = part.scaled(scan.whole_decay, scan.whole_decay);
       part.add_product(transposed(scan.keys + tile), decayed_updates);
     });
   }
-  if (!carried.present()) return;
-  scan.for_each_state_tile([&](int tile, const Sums<T>& part) {
-    part.template store<float>(operands.state_in(carried, carried_row, tile, scan.value_tile));
-  });
 }
 
 // The scan's state is dS. Writes dV, and leaves Y and each dS' in the workspace.

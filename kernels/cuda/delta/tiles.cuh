@@ -224,22 +224,17 @@ struct Sums {
     }
   }
 
-  // `Stored` is as for read().
-  template <class Stored = T>
   __device__ __forceinline__ static Sums load(const Part& part) {
     Sums sums{};
     for_each([&](int i, int, int row, int col) {
-      if (row < part.rows && col < part.cols)
-        sums[i] = read<Stored>(part.view, part.row + row, part.col + col);
+      if (row < part.rows && col < part.cols) sums[i] = read<T>(part.view, part.row + row, part.col + col);
     });
     return sums;
   }
 
-  template <class Stored = T>
   __device__ __forceinline__ void store(const Part& part) const {
     for_each([&](int i, int, int row, int col) {
-      if (row < part.rows && col < part.cols)
-        write<Stored>((*this)[i], part.view, part.row + row, part.col + col);
+      if (row < part.rows && col < part.cols) write<T>((*this)[i], part.view, part.row + row, part.col + col);
     });
   }
 
