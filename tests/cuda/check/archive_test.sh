@@ -24,9 +24,10 @@ reports_no_device() {
   grep 'cuBLASLt [0-9].*NCCL [0-9]' "$1/report.txt"
 }
 reports_no_device plain
+test ! -e "$check/fallback/troupe"
 
 # A host with an older C library gets the archive's, with its loader, and so must each rank of a job.
 echo "glibc='glibc 99'" >>"$check/built"
-rm -r "${check:?}/bin"
+chmod a-x "$check"/bin/*
 reports_no_device fallback
 "$check/run" --output rehearsal --module "$standin" --tiny --only parity --item 'fp32, SGD'

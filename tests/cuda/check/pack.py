@@ -19,8 +19,6 @@ LARGEST = 56 * 2**20
 NVIDIA = re.compile(r"lib(cublas|cuda|cudnn|nccl|nv)")
 # These must match the loader, so they are used together with ours or not at all.
 SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|stdc\+\+|gcc_s)\.so")
-# `run` opens our loader as this descriptor.
-FALLBACK_LOADER = b"/proc/self/fd/0"
 # NVIDIA's libraries still name these parts of glibc.
 GLIBC_STUBS = ["libdl.so.2", "librt.so.1", "libpthread.so.0", "libutil.so.1"]
 
@@ -51,13 +49,13 @@ def revision() -> str:
 def copy_programs(programs: list[Path], root: Path) -> None:
     loader = loader_of(programs[0])
     shutil.copy(loader, root / "fallback" / "ld.so")
+    # `run` writes another name for the loader at these offsets, in copies of the programs.
+    offsets = []
     for program in programs:
         stripped = root / "bin" / program.name
         output_of("strip", "-o", stripped, program)
-        twin = root / "fallback" / program.name
-        new_name = FALLBACK_LOADER.ljust(len(loader), b"\0")
-        twin.write_bytes(stripped.read_bytes().replace(loader.encode(), new_name, 1))
-        twin.chmod(0o755)
+        offsets.append(f"{stripped.read_bytes().index(loader.encode())} {program.name}\n")
+    (root / "fallback" / "loader-offsets").write_text("".join(offsets))
 
 
 def copy_libraries(binaries: list[Path], root: Path) -> None:
@@ -118,7 +116,7 @@ def main() -> None:
             "glibc": os.confstr("CS_GNU_LIBC_VERSION") or "",
         }
         (root / "built").write_text("".join(f"{name}={shlex.quote(text)}\n" for name, text in built.items()))
-        with tarfile.open(options.archive, "w:gz", compresslevel=6) as archive:
+        with tarfile.open(options.archive, "w:gz", compresslevel=9) as archive:
             archive.add(root, NAME, filter=without_owner)
 
     size = options.archive.stat().st_size
