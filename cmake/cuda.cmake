@@ -57,7 +57,7 @@ file(GLOB_RECURSE TROUPE_CUDA_DEVICE_SOURCES CONFIGURE_DEPENDS kernels/cuda/*.cu
 # Headers are most of a small kernel's compile time, and CMake has no unity build for CUDA before 3.31.
 if(TROUPE_UNITY)
   file(GLOB small CONFIGURE_DEPENDS kernels/cuda/*.cu kernels/cuda/checks/*.cu kernels/cuda/cudnn/*.cu
-    kernels/cuda/experts/*.cu)
+    kernels/cuda/experts/*.cu kernels/cuda/sampling/*.cu)
   list(FILTER small EXCLUDE REGEX "/(attention_(for|back)ward|tensor_core_matmul)\\.cu$")
   list(REMOVE_ITEM TROUPE_CUDA_DEVICE_SOURCES ${small})
   list(TRANSFORM small REPLACE "(.+)" "#include \"\\1\"\n")

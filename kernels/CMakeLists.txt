@@ -8,5 +8,5 @@ target_compile_definitions(troupe_kernels PUBLIC
 target_compile_options(troupe_kernels PRIVATE -ffp-contract=off)
 
 # Highway includes each source again for every instruction set.
-file(GLOB vectorised CONFIGURE_DEPENDS cpu/*.cpp)
+file(GLOB_RECURSE vectorised CONFIGURE_DEPENDS cpu/*.cpp)
 set_source_files_properties(${vectorised} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -19,9 +19,8 @@ void check_attention(const Attention& call) {
                 (heads - 1 + pattern.group_offset) / pattern.group_size < call.key.cols / pattern.head_size);
   TROUPE_ASSERT(is_matrix(call.log_sum, call.query.rows, heads, DType::f32));
   TROUPE_ASSERT(!call.sinks.present() || is_float_row(call.sinks, heads));
-  TROUPE_ASSERT(call.query.rows <= call.key.rows && call.key.rows <= INT32_MAX / 2);
-  TROUPE_ASSERT(call.query.rows < call.key.rows ||
-                (pattern.offsets.rows >= 2 && is_index_list(pattern.offsets, pattern.offsets.rows)));
+  TROUPE_ASSERT(call.query.rows == call.key.rows && call.key.rows <= INT32_MAX / 2);
+  TROUPE_ASSERT(pattern.offsets.rows >= 2 && is_index_list(pattern.offsets, pattern.offsets.rows));
 }
 
 }  // namespace

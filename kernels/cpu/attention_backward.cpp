@@ -226,12 +226,12 @@ void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
     HWY_DYNAMIC_DISPATCH(differentiate_attention)(call, layout, task, progress.data());
   });
   if (call.sink_gradient.present()) add_sink_gradient(pool, call);
-  // No task writes the gradients of keys before every window, or of a head that no query head reads.
+  // No task writes the gradients of a head that no query head reads.
   const int64_t size = forward.pattern.head_size;
   for (int64_t key_head = 0; key_head < layout.key_heads(); ++key_head) {
-    const int64_t unseen = layout.query_heads(key_head).empty() ? forward.key.rows : layout.first_key_seen();
+    if (!layout.query_heads(key_head).empty()) continue;
     for (const View& gradient : {call.key_gradient, call.value_gradient})
-      for (int64_t row = 0; row < unseen; ++row)
+      for (int64_t row = 0; row < gradient.rows; ++row)
         std::fill_n(gradient.row<float>(row) + key_head * size, size, 0.0F);
   }
 }

@@ -26,12 +26,7 @@ AttentionLayout::AttentionLayout(const kernel::Attention& call)
       block_size_(choose_block_size(call.pattern.head_size, call.query.rows * heads_)),
       blocks_per_head_(ceil_div(call.query.rows * std::min(call.pattern.group_size, heads_), block_size_)) {
   // The offsets' values, which only a back end that can read them can check.
-  const int64_t documents = call.pattern.offsets.rows - 1;
-  if (call.key.rows == call.query.rows) {
-    TROUPE_ASSERT(offset(0) == 0 && offset(documents) == call.query.rows);
-  } else {
-    TROUPE_ASSERT(documents == 1);
-  }
+  TROUPE_ASSERT(offset(0) == 0 && offset(call.pattern.offsets.rows - 1) == call.query.rows);
 }
 
 Range AttentionLayout::query_heads(int64_t key_head) const {
@@ -101,16 +96,14 @@ int64_t AttentionLayout::document_of(int64_t token) const {
 }
 
 Range AttentionLayout::keys_of_document(int64_t document) const {
-  if (call_.key.rows > call_.query.rows) return {0, call_.key.rows};
   return {offset(document), offset(document + 1)};
 }
 
 Range AttentionLayout::keys_seen(int64_t token, int64_t document) const {
   Range keys = keys_of_document(document);
-  const int64_t own_key = call_.key.rows - call_.query.rows + token;
-  if (call_.pattern.causal) keys.end = own_key + 1;
+  if (call_.pattern.causal) keys.end = token + 1;
   const int64_t window = std::min(call_.pattern.window, call_.key.rows);
-  return window > 0 ? Range{own_key + 1 - window, own_key + window}.within(keys) : keys;
+  return window > 0 ? Range{token + 1 - window, token + window}.within(keys) : keys;
 }
 
 float sink_of(const kernel::Attention& call, int64_t head) {

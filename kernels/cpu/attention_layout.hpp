@@ -55,9 +55,6 @@ class AttentionLayout {
   Range tiles(const QueryBlock& block) const;
   Range keys_of_tile(int64_t tile) const;
 
-  // The keys before this one lie outside every query's window.
-  int64_t first_key_seen() const { return keys_seen(0, document_of(0)).begin; }
-
  private:
   int64_t offset(int64_t document) const { return *call_.pattern.offsets.row<int32_t>(document); }
   int64_t document_of(int64_t token) const;

@@ -26,15 +26,19 @@ HWY_INLINE States along(kernel::RandomBits row) {
                  hn::Mul(hn::Iota(Words(), 0), hn::Set(Words(), kernel::RandomBits::step)));
 }
 
-// The lanes whose coordinate 0 is dropped.
-HWY_INLINE hn::Mask<Floats> dropped(States states, kernel::Dropout dropout) {
+// Each lane's coordinate 0.
+HWY_INLINE hn::Vec<Words> random_words(States states) {
   using kernel::RandomBits;
   auto words = hn::Xor(states, hn::ShiftRight<16>(states));
   words = hn::Mul(words, hn::Set(Words(), RandomBits::first_factor));
   words = hn::Xor(words, hn::ShiftRight<13>(words));
   words = hn::Mul(words, hn::Set(Words(), RandomBits::second_factor));
-  words = hn::Xor(words, hn::ShiftRight<16>(words));
-  return hn::RebindMask(Floats(), hn::Lt(words, hn::Set(Words(), dropout.threshold)));
+  return hn::Xor(words, hn::ShiftRight<16>(words));
+}
+
+// The lanes whose coordinate 0 is dropped.
+HWY_INLINE hn::Mask<Floats> dropped(States states, kernel::Dropout dropout) {
+  return hn::RebindMask(Floats(), hn::Lt(random_words(states), hn::Set(Words(), dropout.threshold)));
 }
 
 }  // namespace troupe::cpu::HWY_NAMESPACE

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/few_rows_matmul.hpp"
 #include "kernels/cpu/matmul_serial.hpp"
 #include "kernels/cpu/staging.hpp"
 #include "kernels/cpu/sums.hpp"
@@ -128,7 +129,10 @@ void multiply_member(ThreadPool& pool, const Product& call, int64_t b_grain) {
 }  // namespace
 
 void run(ThreadPool& pool, const kernel::Matmul& call) {
-  for (int64_t index = 0; index < call.batch.count; ++index) multiply_member(pool, call.member(index), grain);
+  for (int64_t index = 0; index < call.batch.count; ++index) {
+    const kernel::Matmul member = call.member(index);
+    has_few_rows(member) ? multiply_few_rows(pool, member) : multiply_member(pool, member, grain);
+  }
 }
 
 void run(ThreadPool& pool, const kernel::PackedMatmul& call) {

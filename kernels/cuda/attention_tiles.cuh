@@ -103,36 +103,31 @@ __device__ inline Tokens document_of(const View& offsets, int token) {
   return {*at<int32_t>(offsets, low), *at<int32_t>(offsets, high)};
 }
 
+// The part of a token's document that the window reaches, to either side.
+__device__ inline Tokens within_window(const kernel::AttentionPattern& pattern, int token) {
+  const int64_t window = pattern.window;
+  Tokens near = document_of(pattern.offsets, token);
+  if (window > 0 && window <= token - near.begin) near.begin = token + 1 - static_cast<int>(window);
+  if (window > 0 && window < near.end - token) near.end = token + static_cast<int>(window);
+  return near;
+}
+
 // Both ends of these two grow with the token.
 __device__ inline Tokens keys_seen_by(const kernel::Attention& call, int query) {
-  const auto earlier = static_cast<int>(call.key.rows - call.query.rows);
-  const int64_t window = call.pattern.window;
-  Tokens keys =
-      earlier > 0 ? Tokens{0, static_cast<int>(call.key.rows)} : document_of(call.pattern.offsets, query);
-  const int own_key = earlier + query;
-  if (call.pattern.causal) keys.end = own_key + 1;
-  if (window > 0 && window <= own_key - keys.begin) keys.begin = own_key + 1 - static_cast<int>(window);
-  if (window > 0 && window < keys.end - own_key) keys.end = own_key + static_cast<int>(window);
+  Tokens keys = within_window(call.pattern, query);
+  if (call.pattern.causal) keys.end = query + 1;
   return keys;
 }
 
-// A key before every window gets an end that is not positive.
 __device__ inline Tokens queries_seeing(const kernel::Attention& call, int key) {
-  const auto earlier = static_cast<int>(call.key.rows - call.query.rows);
-  const int64_t window = call.pattern.window;
-  Tokens queries =
-      earlier > 0 ? Tokens{0, static_cast<int>(call.query.rows)} : document_of(call.pattern.offsets, key);
-  const int own_query = key - earlier;
-  if (call.pattern.causal) queries.begin = own_query > 0 ? own_query : 0;
-  if (window > 0 && window <= own_query - queries.begin)
-    queries.begin = own_query + 1 - static_cast<int>(window);
-  if (window > 0 && window < queries.end - own_query) queries.end = own_query + static_cast<int>(window);
+  Tokens queries = within_window(call.pattern, key);
+  if (call.pattern.causal) queries.begin = key;
   return queries;
 }
 
-// The first key of the document that holds a query or a key.
+// The first token of the document that holds this one.
 __device__ inline int document_start(const kernel::Attention& call, int token) {
-  return call.key.rows > call.query.rows ? 0 : document_of(call.pattern.offsets, token).begin;
+  return document_of(call.pattern.offsets, token).begin;
 }
 
 // One query's random bits, indexed by the position in its document. Past the tile's end, any will do.

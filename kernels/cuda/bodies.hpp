@@ -10,6 +10,8 @@
 #include "kernels/experts.hpp"
 #include "kernels/lean_update.hpp"
 #include "kernels/loss.hpp"
+#include "kernels/objectives.hpp"
+#include "kernels/sampling.hpp"
 #include "kernels/score.hpp"
 #include "kernels/update.hpp"
 
@@ -50,11 +52,21 @@ void run(const Queue& queue, const kernel::PoolRows& call);
 void run(const Queue& queue, const kernel::PoolRowsBackward& call);
 void run(const Queue& queue, const kernel::PrepareUpdate& call);
 void run(const Queue& queue, const kernel::AdamW& call);
+void run(const Queue& queue, const kernel::RmsProp& call);
+void run(const Queue& queue, const kernel::TargetScores& call);
+void run(const Queue& queue, const kernel::SumTargets& call);
+void run(const Queue& queue, const kernel::PreferenceLoss& call);
+void run(const Queue& queue, const kernel::PolicyLoss& call);
+void run(const Queue& queue, const kernel::FillCache& call);
+void run(const Queue& queue, const kernel::SampleTokens& call);
+void run(const Queue& queue, const kernel::ConvolutionSteps& call);
+void run(const Queue& queue, const kernel::DeltaSteps& call);
 void run(const Queue& queue, const kernel::Sgd& call);
 void run(const Queue& queue, const kernel::RoundedAdd& call);
 void run(const Queue& queue, const kernel::LeanUpdate& call);
 
 void run(const Queue& queue, Scratch& scratch, const kernel::ColumnSum& call);
+void run(const Queue& queue, Scratch& scratch, const kernel::CachedAttention& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::ScatterRows& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::RmsNormBackward& call);
 void run(const Queue& queue, Scratch& scratch, const kernel::LayerNormBackward& call);

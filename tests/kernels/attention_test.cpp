@@ -20,7 +20,6 @@ struct Batch {
   int64_t group_size = 1;
   int64_t group_offset = 0;
   bool causal = true;
-  int64_t earlier_keys = 0;
   int64_t unread_key_heads = 0;
   int64_t window = 0;
   float rate = 0;
@@ -32,8 +31,7 @@ struct Batch {
   int64_t tokens() const { return std::accumulate(lengths.begin(), lengths.end(), int64_t{0}); }
   Shape queries() const { return {tokens(), heads * head_size}; }
   Shape keys() const {
-    return {tokens() + earlier_keys,
-            (ceil_div(heads + group_offset, group_size) + unread_key_heads) * head_size};
+    return {tokens(), (ceil_div(heads + group_offset, group_size) + unread_key_heads) * head_size};
   }
 };
 
@@ -118,7 +116,6 @@ TEST(Attention, MatchesItsReferenceWithAWindowOrDropout) {
         .heads = any(1, 4), .head_size = 2 * any(1, 6), .group_size = any(1, 3), .causal = any(0, 2) != 1};
     batch.group_offset = any(0, batch.group_size - 1);
     for (int64_t left = any(1, 3); left > 0; --left) batch.lengths.push_back(any(0, 50));
-    if (batch.lengths.size() == 1 && batch.tokens() > 0 && any_flag()) batch.earlier_keys = any(1, 150);
     batch.window = any(0, 40);
     if (any_flag()) batch.rate = static_cast<float>(any(1, 5)) / 10;
     batch.first_head = any(0, 9);
@@ -133,7 +130,6 @@ TEST(Attention, MatchesItsReferenceWithAScaleACapOrSinks) {
         .heads = any(1, 4), .head_size = 2 * any(1, 5), .group_size = any(1, 3), .causal = any_flag()};
     batch.group_offset = any(0, batch.group_size - 1);
     for (int64_t left = any(1, 2); left > 0; --left) batch.lengths.push_back(any(0, 40));
-    if (batch.lengths.size() == 1 && batch.tokens() > 0 && any_flag()) batch.earlier_keys = any(1, 100);
     if (any_flag()) batch.window = any(1, 30);
     if (any_flag()) batch.rate = 0.2F;
     batch.scale = static_cast<float>(any(0, 6)) / 10;
@@ -179,7 +175,7 @@ TEST(Attention, MatchesItsReferenceWithWindowsToBothSides) {
         matches(both_passes({.lengths = {3, 0, 210, 30}, .head_size = 4, .causal = false, .window = window})))
         << window;
   }
-  EXPECT_TRUE(matches(both_passes({.lengths = {140}, .causal = false, .earlier_keys = 100, .window = 20})));
+  EXPECT_TRUE(matches(both_passes({.lengths = {140}, .causal = false, .window = 20})));
 }
 
 // Equal scores make each denominator the count of the keys seen, plus the sink's term.
@@ -232,18 +228,6 @@ TEST(Attention, MatchesItsReferenceWithDropoutAcrossTasksAndOnWideHeads) {
                                      .first_head = 5})));
   }
   EXPECT_TRUE(matches(both_passes({.lengths = {9, 60}, .head_size = 130, .rate = 0.25F})));
-}
-
-TEST(Attention, ReadsNothingBeforeTheWindowAndGivesItNoGradient) {
-  for (const int64_t queries : {1, 70}) {
-    const Batch batch{.lengths = {queries}, .heads = 2, .earlier_keys = 200, .window = 31};
-    EXPECT_TRUE(matches([&](Workbench& bench) {
-      const Views inputs = random_inputs(bench, batch);
-      for (const View& input : {inputs[1], inputs[2]})
-        bench.launch(kernel::Copy{bench.filled(170, input.cols, not_a_number), input.row_range({0, 170})});
-      differentiate(bench, attend(bench, batch, inputs), bench.random(queries, batch.queries().cols));
-    }));
-  }
 }
 
 // Equal scores and one-hot values make the output the weights themselves.
@@ -312,14 +296,6 @@ TEST(Attention, MatchesItsReferenceOnManyShortDocuments) {
 
 TEST(Attention, TakesAGroupWiderThanATask) {
   EXPECT_TRUE(matches(both_passes({.lengths = {3, 2}, .heads = 150, .head_size = 2, .group_size = 150})));
-}
-
-TEST(Attention, TreatsQueriesAsTheLastTokensWhenThereAreMoreKeys) {
-  for (const int64_t queries : {1, 5, 70}) {
-    for (const int64_t earlier : {1, 63, 200})
-      EXPECT_TRUE(
-          matches(both_passes({.lengths = {queries}, .heads = 4, .group_size = 2, .earlier_keys = earlier})));
-  }
 }
 
 TEST(Attention, TakesNoTokensNoHeadsAndUnreadHeads) {

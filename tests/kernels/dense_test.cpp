@@ -136,6 +136,19 @@ TEST(Matmul, MatchesItsReferenceInChunksOfDepthAndWithLongStrides) {
 }
 
 // The terms that cancel are far apart, and a half type between them would lose all the others.
+TEST(Matmul, MatchesItsReferenceWithFewRowsAndATransposedB) {
+  EXPECT_TRUE(always_matches_reference([] {
+    return product(any(1, 20), any(1, 11), 128 + any(0, 70), false, true, static_cast<Start>(any(0, 2)),
+                   any_flag() ? std::optional(DType::f32) : std::nullopt);
+  }));
+  EXPECT_TRUE(matches_in_every_type(product(64, 7, 1600, false, true, Start::accumulate)));
+  EXPECT_TRUE(matches_in_every_type(product(2, 261, 801, false, true, Start::bias)));
+  EXPECT_TRUE(matches_in_every_type([](Workbench& bench) {
+    bench.launch(kernel::Matmul{
+        bench.random(5, 160), false, bench.random(9, 160, 0.1), true, bench.output(5, 9), {}, false, 0.3F});
+  }));
+}
+
 TEST(Matmul, RoundsOnlyTheWholeSum) {
   for (const int64_t depth : {600, 9000}) {
     const Case run = [&](Workbench& bench) {

@@ -34,18 +34,16 @@ void clear(const View& view) {
 }
 
 Range document_of(const kernel::Attention& call, int64_t token) {
-  if (call.key.rows > call.query.rows) return {0, call.key.rows};
   int64_t document = 0;
   while (index_at(call.pattern.offsets, document + 1) <= token) ++document;
   return {index_at(call.pattern.offsets, document), index_at(call.pattern.offsets, document + 1)};
 }
 
 Range keys_seen(const kernel::Attention& call, int64_t token) {
-  const int64_t own_key = call.key.rows - call.query.rows + token;
   Range keys = document_of(call, token);
-  if (call.pattern.causal) keys.end = own_key + 1;
-  while (call.pattern.window != 0 && own_key - keys.begin >= call.pattern.window) ++keys.begin;
-  while (call.pattern.window != 0 && keys.end - 1 - own_key >= call.pattern.window) --keys.end;
+  if (call.pattern.causal) keys.end = token + 1;
+  while (call.pattern.window != 0 && token - keys.begin >= call.pattern.window) ++keys.begin;
+  while (call.pattern.window != 0 && keys.end - 1 - token >= call.pattern.window) --keys.end;
   return keys;
 }
 

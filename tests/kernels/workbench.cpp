@@ -91,8 +91,8 @@ View Workbench::output(int64_t rows, int64_t cols, std::optional<DType> type) {
   return filled(rows, cols, std::numeric_limits<double>::quiet_NaN(), type);
 }
 
-View Workbench::scratch(int64_t rows, int64_t cols) {
-  const View view = output(rows, cols, DType::f32);
+View Workbench::scratch(int64_t rows, int64_t cols, DType type) {
+  const View view = output(rows, cols, type);
   matrices_.pop_back();
   return view;
 }

@@ -36,7 +36,8 @@ class Workbench {
   View random(int64_t rows, int64_t cols, double scale = 1, std::optional<DType> type = {});
   View filled(int64_t rows, int64_t cols, double value, std::optional<DType> type = {});
   View output(int64_t rows, int64_t cols, std::optional<DType> type = {});  // NaN, for a kernel to overwrite.
-  View scratch(int64_t rows, int64_t cols);  // In f32. Left out of matrices(), as its contents mean nothing.
+  // Left out of matrices(), as only a kernel knows what its contents mean.
+  View scratch(int64_t rows, int64_t cols, DType type = DType::f32);
 
   // Any weights up to `scale`. Left out of matrices(), as no kernel writes them. No margin follows the last
   // row.

@@ -89,7 +89,6 @@ std::optional<std::string> objection(const Call& call, int architecture) {
     return "the call has no tokens or no heads";
   if (call.pattern.group_offset != 0 || layout.heads != layout.key_value_heads * call.pattern.group_size)
     return "a rank's query heads are not whole groups of the key/value heads";
-  if (call.views[operand::key].rows != extent.tokens) return "the call has cached keys, as in generation";
   if (call.pattern.noise.rate > 0) return "its dropout would depend on the layout";
   if (call.pattern.cap > 0) return "it is not used for capped scores";
   if (call.sinks.present()) return "it is not used for attention sinks";

@@ -21,24 +21,20 @@ struct Band {
   explicit Band(const kernel::Attention& call)
       : offsets(call.pattern.offsets),
         keys(static_cast<int>(call.key.rows)),
-        cached(static_cast<int>(call.key.rows - call.query.rows)),
         before(call.pattern.window > 0 ? static_cast<int>(std::min(call.pattern.window - 1, call.key.rows))
                                        : keys),
         after(call.pattern.causal ? 0 : before) {}
 
   // Both ends of these two grow with the token.
   __device__ Interval keys_of(int query, Interval document) const {
-    return {std::max(document.begin, cached + query - before),
-            std::min(document.end, cached + query + after + 1)};
+    return {std::max(document.begin, query - before), std::min(document.end, query + after + 1)};
   }
   __device__ Interval queries_of(int key, Interval document) const {
-    return {std::max(document.begin, key - after - cached),
-            std::min(document.end, key + before + 1) - cached};
+    return {std::max(document.begin, key - after), std::min(document.end, key + before + 1)};
   }
 
   View offsets;
   int keys;
-  int cached;  // Keys before the first query. With any, there is one document.
   int before;  // How far a query sees to either side of itself.
   int after;
 };
@@ -46,8 +42,7 @@ struct Band {
 // Finds the documents of tokens that come in rising order.
 class DocumentCursor {
  public:
-  __device__ DocumentCursor(const Band& band, int token) : band_(band), document_{0, band.keys} {
-    if (band.cached > 0) return;
+  __device__ DocumentCursor(const Band& band, int token) : band_(band) {
     for (int last = static_cast<int>(band.offsets.rows) - 1; last - index_ > 1;) {
       const int middle = (index_ + last) / 2;
       const bool reached = start_of(middle) <= token;

@@ -64,12 +64,6 @@ TEST(CudnnRules, DeclinePartialGroups) {
   }
 }
 
-TEST(CudnnRules, DeclineCachedKeys) {
-  kernel::AttentionBackward call = backward_call({}, {1, 1, 0});
-  call.forward.key.rows = call.forward.value.rows = 20;
-  EXPECT_TRUE(mentions(reason(call), {"generation"}));
-}
-
 TEST(CudnnRules, DeclineDropout) {
   kernel::AttentionBackward call = backward_call({}, usual);
   call.forward.pattern.noise.rate = 0.1F;

@@ -24,10 +24,14 @@ std::vector<KernelCall> step_calls(const View& memory, int64_t tokens) {
   const auto floats = [&](int64_t rows, int64_t cols) { return make(rows, cols, DType::f32); };
   const View ids = make(tokens, 1, DType::i32);
   const View unaligned_bias = make(1, width + 1).col_range({1, width + 1});
-  const kernel::Attention attention{{make(2, 1, DType::i32), width}, make(1, width), make(tokens + 1, width),
-                                    make(tokens + 1, width),         make(1, width), floats(1, 1)};
+  const int64_t attending = std::min<int64_t>(tokens, 70);
+  const auto head = [&] { return make(attending, width); };
+  const kernel::Attention attention{
+      {make(2, 1, DType::i32), width}, head(), head(), head(), head(), floats(attending, 1)};
   kernel::Attention dropping = attention;
-  dropping.pattern.noise = {make(1, 1, DType::i32), 0, 0.1F};
+  dropping.pattern.noise = {make(attending, 1, DType::i32), 0, 0.1F};
+  const kernel::KeyValueCache cache{make(kernel::cache_page_size, width),
+                                    make(kernel::cache_page_size, width)};
   return {kernel::Matmul{hidden(), false, make(width, width), true, hidden(), unaligned_bias},
           kernel::Matmul{hidden(), true, hidden(), false, floats(width, width), {}, true},
           kernel::ColumnSum{hidden(), floats(1, width)},
@@ -38,8 +42,13 @@ std::vector<KernelCall> step_calls(const View& memory, int64_t tokens) {
           kernel::CountPredictions{hidden(), ids, make(3, width, DType::f64)},
           dropping,
           attention,
-          kernel::AttentionBackward{attention, make(1, width), make(1, width), make(tokens + 1, width),
-                                    make(tokens + 1, width), floats(1, 1)},
+          kernel::AttentionBackward{attention, head(), head(), head(), head(), floats(attending, 1)},
+          kernel::CachedAttention{{.head_size = width, .longest = tokens},
+                                  head(),
+                                  cache,
+                                  make(attending, 80, DType::i32),
+                                  make(attending, 2, DType::i32),
+                                  head()},
           kernel::CrossEntropy{hidden(), 0, ids, floats(tokens, 3), {}, true},
           kernel::SumOfSquares{floats(1, tokens * width), make(1, 1, DType::f64)}};
 }
