@@ -114,10 +114,9 @@ class RewardModel final : public RewardSource {
     if (!row_needs_of(found_.config).rows.scores_last_token) return found_.config;
     const std::map<std::string, std::string> tokens = tokenizer_.special_tokens();
     for (const char* name : {"pad_token", "eos_token"}) {
-      const std::optional<int32_t> id =
-          tokens.contains(name) ? tokenizer_.id_of(tokens.at(name)) : std::nullopt;
-      if (id)
-        return *id < vocabulary_ ? with_language(found_.config, {{"pad_token_id", *id}}) : found_.config;
+      const int32_t id = tokens.contains(name) ? tokenizer_.id_of(tokens.at(name)).value_or(-1) : -1;
+      if (id < 0) continue;
+      return id < vocabulary_ ? with_language(found_.config, {{"pad_token_id", id}}) : found_.config;
     }
     return found_.config;
   }

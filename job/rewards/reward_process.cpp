@@ -66,8 +66,12 @@ RewardProcess::RewardProcess(std::vector<std::string> command, const Environment
 
 RewardProcess::~RewardProcess() {
   ::shutdown(socket_.number, SHUT_WR);
-  if (is_idle_) await_end();
-  flush_output();
+  try {
+    if (is_idle_) await_end();
+    flush_output();
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // An app's log may throw, and it is too late for that to fail the job.
+  }
 }
 
 void RewardProcess::ask(const Json& request) {

@@ -39,16 +39,15 @@ TEST_F(AppFunctions, ThatHangAreLeftBehind) {
 }
 
 TEST_F(AppFunctions, ReturnBeforeAStoppedJobEnds) {
-  std::stop_source stop;
   std::promise<void> stopped;
   std::atomic<bool> has_returned = false;
   start_with([&] {
-    stop.request_stop();
+    stop_.request_stop();
     stopped.get_future().wait();
     has_returned = true;
     return std::vector{1.0};
   });
-  EXPECT_THROW(score(query_of({"a"}), stop.get_token()), JobStopped);
+  EXPECT_THROW(score(query_of({"a"}), stop_.get_token()), JobStopped);
   stopped.set_value();
   rewards_ = {};
   EXPECT_TRUE(has_returned);

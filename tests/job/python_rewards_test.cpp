@@ -169,9 +169,8 @@ TEST_F(PythonFunctions, ThatHangAreShownWhereTheyAre) {
 
 TEST_F(PythonFunctions, AreEndedByAStop) {
   start(functions("def f(**_): print(os.getpid()); time.sleep(999)"));
-  std::stop_source stop;
-  on_line_ = [&] { stop.request_stop(); };
-  EXPECT_THROW(score(query_of({"a"}), stop.get_token()), JobStopped);
+  on_line_ = [&] { stop_.request_stop(); };
+  EXPECT_THROW(score(query_of({"a"}), stop_.get_token()), JobStopped);
   EXPECT_TRUE(ends(std::stoi(said_.substr(std::string("reward: ").size()))));
 }
 

@@ -66,6 +66,7 @@ class ScoredJobs : public testing::Test, protected JobObserver {
 
   Scratch scratch_;
   std::string said_;
+  std::stop_source stop_;
   std::function<void()> on_line_ = [] {};
   std::filesystem::path forbidden_;
   spdlog::logger log_{"test", std::make_shared<LineSink>([this](auto /*level*/, std::string_view line) {
