@@ -92,6 +92,7 @@ KernelCall OptimizerState::update_call(int unit, const kernel::UpdateState* deci
         settings_.adam_epsilon};
   }
   if (layout.kind.rule == UpdateRule::sgd) return kernel::Sgd{target};
+  if (layout.kind.rule == UpdateRule::rmsprop) return kernel::RmsProp{target, first.plain};
   return kernel::AdamW{
       target, first.plain, second.plain, settings_.adam_beta1, settings_.adam_beta2, settings_.adam_epsilon};
 }

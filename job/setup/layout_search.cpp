@@ -20,11 +20,11 @@ struct LeanerJob {
 };
 
 void add_leaner_states(const Settings& job, std::vector<LeanerJob>& jobs) {
-  const bool has_moments = job.moments() > 0 && !job.has_8bit_moments();
+  const bool has_moments = job.moments() == 2 && !job.has_8bit_moments();
   Settings eight_bits = job;
   eight_bits.optim = "adamw_8bit";
   if (has_moments) jobs.push_back({eight_bits, "AdamW's moments are rounded to 8 bits"});
-  if (job.dtype() != DType::bf16 || job.pure_bf16) return;
+  if (job.dtype() != DType::bf16 || job.pure_bf16 || job.optim == "rmsprop") return;
   Settings pure = job;
   pure.pure_bf16 = eight_bits.pure_bf16 = true;
   jobs.push_back({pure, "updates are rounded to bf16 at random, with no fp32 master weights"});

@@ -117,6 +117,7 @@ TEST(LeanMemory, AnUpdateMovesFewerBytes) {
   };
   EXPECT_EQ(moved({UpdateRule::adamw, DType::f32}, 0), 32);
   EXPECT_EQ(moved({UpdateRule::adamw, DType::bf16}, 0), 34);
+  EXPECT_EQ(moved({UpdateRule::rmsprop, DType::bf16}, 0), 26);
   EXPECT_EQ(moved({UpdateRule::adamw_8bit, DType::bf16}, 6), 22.25);
   EXPECT_EQ(moved({UpdateRule::adamw, DType::bf16, GroupKind::data, true}, 0), 16);
 }
