@@ -49,12 +49,14 @@ class JobCheck {
       given_[note_name(NoteKind::remark, "cache_dir")] = {"cache_dir has no effect over TCP", service_origin};
     settle_devices(parse_settings(given_));
     anchor_paths(parse_settings(given_));
+    anchor_reward_functions(parse_settings(given_));
     const GivenSettings resolved_settings = resolve_settings(given_, 1, host_.slots.default_ranks());
     given_.insert(*resolved_settings.find("num_processes"));
     const Settings settings = parse_settings(resolved_settings);
     if (is_confined_) host_.confinement.check(settings);
     check_size(settings);
     check_inputs(settings);
+    if (settings.goal() == Goal::grpo) check_rewards(settings);
     make_rate_schedule(settings, 0, 1);
     check_model(settings);
     const std::string name =
@@ -147,6 +149,30 @@ class JobCheck {
       value.text = use == Use::data ? anchored_datasets(setting.name, text)
                                     : anchored(setting.name, text, use).string();
     }
+  }
+
+  void anchor_reward_functions(const Settings& settings) {
+    if (settings.reward_funcs.empty()) return;
+    const fs::path folder =
+        settings.reward_funcs_dir.empty() ? directory_ : directory_ / settings.reward_funcs_dir;
+    const bool runs_code = !is_confined_ || host_.confinement.allows_python();
+    given_["reward_funcs_dir"] = {runs_code ? folder.string() : Confinement::neutral_folder, service_origin};
+  }
+
+  static void check_rewards(const Settings& settings) {
+    const size_t count = settings.reward_funcs.size() + (settings.reward_model_name_or_path.empty() ? 0 : 1);
+    if (count == 0)
+      throw InputError(
+          "grpo has nothing to score its completions; give reward_funcs or reward_model_name_or_path");
+    if (!settings.reward_weights.empty() && settings.reward_weights.size() != count) {
+      throw InputError(
+          "reward_weights has {} numbers, but the job has {} rewards; give one for each, the model's first",
+          settings.reward_weights.size(), count);
+    }
+    if (std::error_code absent;
+        !settings.reward_funcs.empty() && !fs::is_directory(settings.reward_funcs_dir, absent))
+      throw InputError("reward_funcs_dir {} is not a folder on the service's host",
+                       settings.reward_funcs_dir);
   }
 
   void check_size(const Settings& settings) const {

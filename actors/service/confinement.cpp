@@ -8,6 +8,7 @@
 
 #include "actors/service/responder.hpp"
 #include "actors/service/setting_uses.hpp"
+#include "config/objectives.hpp"
 #include "io/data/files/file_listing.hpp"
 #include "io/input_file.hpp"
 #include "job/setup/job_data.hpp"
@@ -122,10 +123,11 @@ fs::path resolved(const fs::path& path) {
 }
 
 Confinement::Confinement(const std::vector<std::string>& writable,
-                         const std::vector<std::string>& only_readable, bool allows_hub)
+                         const std::vector<std::string>& only_readable, bool allows_hub, bool allows_python)
     : writable_(real_folders("allow_dir", writable)),
       readable_(real_folders("allow_read_dir", only_readable)),
-      allows_hub_(allows_hub) {
+      allows_hub_(allows_hub),
+      allows_python_(allows_python) {
   readable_.insert(readable_.begin(), writable_.begin(), writable_.end());
 }
 
@@ -145,7 +147,24 @@ void Confinement::check_dataset(std::string_view setting, const std::string& nam
       setting, name);
 }
 
+// What a function's folder links to is not checked, since the function can read any file anyway.
+void Confinement::check_reward_functions(const Settings& settings) const {
+  for (const std::string& name : settings.reward_funcs) {
+    if (allows_python_ || is_built_in_reward(name)) continue;
+    throw Refusal("forbidden",
+                  "reward_funcs {:.100} would run with the service's own rights; use a built-in function or "
+                  "reward_model_name_or_path, or ask the operator to serve with --allow_python",
+                  name);
+  }
+  const std::string& folder = settings.reward_funcs_dir;
+  if (settings.reward_funcs.empty() || folder == neutral_folder || (allows_python_ && can_read(folder)))
+    return;
+  throw Refusal("forbidden", "reward_funcs_dir {} is not a folder that your jobs may import from; {}", folder,
+                allows_python_ ? "name one that they may read" : "submit the job again");
+}
+
 void Confinement::check(const Settings& settings) const {
+  check_reward_functions(settings);
   if (settings.push_to_hub)
     throw Refusal("forbidden",
                   "push_to_hub would upload with the service's own token; pass --push_to_hub false");

@@ -61,6 +61,7 @@ void describe_saved_model(Progress& progress, const Json& result) {
   progress.step = result.at("steps");
   progress.scores = {result.value("model_step", progress.step), number("eval_loss")};
   for (const MetricField& metric : metric_fields) progress.scores.metrics.*metric.field = number(metric.key);
+  progress.scores.metrics.others = metrics_in(result, "eval_metrics");
   if (!progress.scores.loss) progress.scores = {};
 }
 

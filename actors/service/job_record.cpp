@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "config/objectives.hpp"
 #include "core/text_encoding.hpp"
 
 namespace troupe::service {
@@ -121,6 +123,8 @@ JobRecord JobRecord::from(const std::string& stored) {
   for (const MetricField& metric : metric_fields) {
     if (json.contains(metric.key)) Reader{json}(metric.key, job.progress.scores.metrics.*metric.field);
   }
+  job.progress.metrics = metrics_in(json, "metrics");
+  job.progress.scores.metrics.others = metrics_in(json, "eval_metrics");
   for (const Json& rank : json.at("ranks")) rank_fields(job.progress.ranks.emplace_back(), Reader{rank});
   return job;
 }
@@ -136,6 +140,8 @@ Json JobRecord::view() const {
   shown_fields(*this, Writer{json});
   for (const MetricField& metric : metric_fields)
     Writer{json}(metric.key, progress.scores.metrics.*metric.field);
+  json["metrics"] = metrics_json(progress.metrics);
+  json["eval_metrics"] = metrics_json(others_by_key(progress.scores.metrics));
   comparison_fields(*this, Writer{json});
   Json& ranks = json["ranks"] = Json::array();
   for (const RankStatus& rank : progress.ranks) rank_fields(rank, Writer{ranks.emplace_back()});
@@ -157,6 +163,25 @@ JobEvent JobEvent::of_state(const JobRecord& job, const std::string& reason) {
 
 JobEvent JobEvent::of(std::string_view kind, int64_t step, const Json& fields) {
   return {kind, seconds_since_1970(), step, json_text(fields)};
+}
+
+Json metrics_json(const NamedMetrics& metrics) {
+  constexpr size_t most_metrics = 200;
+  constexpr size_t most_key_bytes = 200;
+  Json json = Json::object();
+  for (const auto& [name, value] : metrics) {
+    if (json.size() < most_metrics && name.size() <= most_key_bytes)
+      json[name] = std::isfinite(value) ? Json(value) : Json();
+  }
+  return json;
+}
+
+NamedMetrics metrics_in(const Json& holder, const char* field) {
+  NamedMetrics metrics;
+  if (!holder.contains(field)) return metrics;
+  for (const auto& entry : holder.at(field).items())
+    metrics[entry.key()] = entry.value().is_number() ? entry.value().get<double>() : NAN;
+  return metrics;
 }
 
 double seconds_since_1970() {

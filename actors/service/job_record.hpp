@@ -47,6 +47,7 @@ struct Progress {
   std::optional<double> grad_norm;
   std::optional<double> learning_rate;
   std::optional<double> tokens_per_second;
+  NamedMetrics metrics;  // Of each, the latest logged value.
   HeldOutScores scores;
   Criterion criterion;
   std::vector<RankStatus> ranks;
@@ -111,6 +112,13 @@ struct JobEvent {
   int64_t step = 0;
   std::string fields;  // As JSON.
 };
+
+// As a map for clients and the store. Reward functions may log any number of metrics, and this has at most
+// 200.
+Json metrics_json(const NamedMetrics& metrics);
+
+// The inverse, of the field of this name. Earlier releases wrote none.
+NamedMetrics metrics_in(const Json& holder, const char* field);
 
 double seconds_since_1970();
 

@@ -5,10 +5,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "actors/actor_system.hpp"
+#include "actors/service/ranking.hpp"
 #include "actors/supervisor/supervisor.hpp"
+#include "config/objectives.hpp"
 #include "job/line_sink.hpp"
 #include "job/output/checkpoint_store.hpp"
 #include "job/output/output_folder.hpp"
@@ -52,11 +55,20 @@ double tokens_per_second(const control::StepDone& step) {
   return static_cast<double>(step.tokens) / step.seconds;
 }
 
-Criterion criterion_of(const PreparedJob& job) {
-  const Settings& settings = job.setup().settings;
-  const std::string metric = settings.metric_for_best_model.empty() ? "loss" : settings.metric_for_best_model;
-  return {held_out_fingerprint(job.description()), "eval_" + metric,
-          settings.greater_is_better.value_or(greater_is_better_for(metric))};
+// A log entry has the objective's metrics beside its other fields, and an event has them in a map.
+void gather_metrics(Json& entry, bool is_step) {
+  const auto stays = [&](const std::string& key) {
+    if (!is_step) return key == "step" || key == "eval_loss" || find_metric(key) != nullptr;
+    return key == "step" || key == "loss" || key == "grad_norm" || key == "learning_rate" ||
+           key == "tokens_per_second" || key == "aux_loss" || key.starts_with("expert_load");
+  };
+  NamedMetrics metrics;
+  for (const auto& field : entry.items()) {
+    if (!stays(field.key()))
+      metrics[field.key()] = field.value().is_number() ? field.value().get<double>() : NAN;
+  }
+  for (const auto& metric : metrics) entry.erase(metric.first);
+  if (!metrics.empty()) entry[is_step ? "metrics" : "eval_metrics"] = metrics_json(metrics);
 }
 
 Json result_json(const JobResult& result, const Settings& settings) {
@@ -71,6 +83,7 @@ Json result_json(const JobResult& result, const Settings& settings) {
             {"dtype", name_of(result.dtype)},
             {"slow_calls", result.slow_calls}};
   for (const MetricField& metric : metric_fields) json[metric.key] = or_nil(result.metrics.*metric.field);
+  json["eval_metrics"] = metrics_json(others_by_key(result.metrics));
   return json;
 }
 
@@ -188,7 +201,8 @@ void JobRun::on_reaching(const fs::path& folder) {
 }
 
 void JobRun::on_claimed(const std::vector<std::string>& lineage) {
-  const Criterion criterion = criterion_of(supervisor_->job());
+  const PreparedJob& job = supervisor_->job();
+  const Criterion criterion = criterion_of(job.setup().settings, held_out_fingerprint(job.description()));
   report([&] {
     if (std::exchange(progress_.criterion, criterion).held_out != criterion.held_out) progress_.scores = {};
   });
@@ -216,6 +230,7 @@ void JobRun::on_resuming(const std::vector<std::string>& entries, int64_t step) 
       }
       for (const char* key : {"epoch", "num_tokens", "elapsed_seconds", "loss_scale", "eval_runtime"})
         entry.erase(key);
+      gather_metrics(entry, is_step);
       if (entry.at("step") >= known)
         add(JobEvent::of(is_step ? "step" : "evaluation", entry.at("step"), entry));
     }
@@ -272,12 +287,19 @@ void JobRun::on_step(const control::StepDone& step) {
 }
 
 void JobRun::on_logged(const LoggedStep& entry) {
-  const Json fields{{"step", entry.last.step},
-                    {"loss", entry.loss},
-                    {"grad_norm", entry.last.skipped ? Json() : Json(entry.last.grad_norm)},
-                    {"learning_rate", entry.last.learning_rate},
-                    {"tokens_per_second", entry.tokens_per_second}};
-  report([&] { add(JobEvent::of("step", entry.last.step, fields)); });
+  Json fields{{"step", entry.last.step},
+              {"loss", entry.loss},
+              {"grad_norm", entry.last.skipped ? Json() : Json(entry.last.grad_norm)},
+              {"learning_rate", entry.last.learning_rate},
+              {"tokens_per_second", entry.tokens_per_second}};
+  if (!entry.metrics.empty()) fields["metrics"] = metrics_json(entry.metrics);
+  report([&] {
+    // Only the steps that sample have rewards, so the latest of each metric is kept.
+    Json latest = metrics_json(progress_.metrics);
+    latest.update(metrics_json(entry.metrics));
+    progress_.metrics = metrics_in({{"metrics", std::move(latest)}}, "metrics");
+    add(JobEvent::of("step", entry.last.step, fields));
+  });
 }
 
 void JobRun::on_evaluation(const control::EvaluationDone& evaluation) {
@@ -285,6 +307,8 @@ void JobRun::on_evaluation(const control::EvaluationDone& evaluation) {
   for (const MetricField& metric : metric_fields) {
     if (const std::optional<double> value = evaluation.metrics.*metric.field) fields[metric.key] = *value;
   }
+  if (!evaluation.metrics.others.empty())
+    fields["eval_metrics"] = metrics_json(others_by_key(evaluation.metrics));
   report([&] {
     progress_.scores = {evaluation.step, evaluation.loss, evaluation.metrics};
     add(JobEvent::of("evaluation", evaluation.step, fields));

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "config/number.hpp"
+#include "config/objectives.hpp"
 #include "config/setting_value.hpp"
 #include "config/settings_notes.hpp"
 #include "core/text_encoding.hpp"
@@ -60,7 +61,8 @@ SettingTexts comparable_settings(const GivenSettings& given) {
 Json value_or_default(const SettingTexts& texts, const std::string& name) {
   if (texts.contains(name)) return texts.at(name);
   const Declaration* setting = find_declaration(name);
-  const std::string text = setting != nullptr ? comparable_text(name, setting->default_text()) : "";
+  const Settings defaults = defaults_for(texts.contains("objective") ? texts.at("objective") : "sft");
+  const std::string text = setting != nullptr ? comparable_text(name, setting->text_in(defaults)) : "";
   return text.empty() ? Json() : Json(text);
 }
 
@@ -114,6 +116,22 @@ Json ranking_of(std::vector<const JobRecord*> jobs,
 }
 
 }  // namespace
+
+Criterion criterion_of(const Settings& settings, std::optional<std::string> held_out) {
+  // The same rows give other figures under another objective, or with other rewards.
+  if (held_out && settings.goal() != Goal::sft) {
+    held_out = checksum_text(checksum_of_text(
+        fmt::format("{} {} {} {} {}", *held_out, settings.objective, list_text(settings.reward_funcs),
+                    settings.reward_model_name_or_path, list_text(settings.reward_weights))));
+  }
+  // DPO's loss depends on beta and loss_type, and GRPO's says nothing of the completions' worth.
+  if (settings.metric_for_best_model.empty()) {
+    if (settings.goal() == Goal::dpo) return {held_out, "eval_rewards/accuracies", true};
+    if (settings.goal() == Goal::grpo) return {held_out, "eval_reward", true};
+  }
+  const std::string metric = settings.metric_for_best_model.empty() ? "loss" : settings.metric_for_best_model;
+  return {held_out, "eval_" + metric, settings.greater_is_better.value_or(greater_is_better_for(metric))};
+}
 
 Json rank_jobs(const std::map<int64_t, JobRecord>& jobs,
                const std::function<GivenSettings(int64_t id)>& settings_of) {

@@ -8,6 +8,9 @@
 
 namespace troupe::service {
 
+// Takes the fingerprint of the job's held-out rows, if it has any.
+Criterion criterion_of(const Settings& settings, std::optional<std::string> held_out);
+
 // Returns the `rankings` of docs/protocol.md: one for each Criterion that two or more jobs share, that of the
 // newest job first. A job that failed or was cancelled has no model, and so no place.
 Json rank_jobs(const std::map<int64_t, JobRecord>& jobs,

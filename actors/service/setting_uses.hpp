@@ -29,7 +29,8 @@ inline std::optional<Use> use_of(const Declaration& setting) {
   };
   if (is_among({"dataset_name", "eval_dataset_name", "dataset_mixture"})) return Use::data;
   if (is_among({"resume_from_checkpoint", "chat_template_path"})) return Use::reads;
-  if (is_among({"model_name_or_path", "adapter_name_or_path"})) return Use::reads_or_hub;
+  if (is_among({"model_name_or_path", "adapter_name_or_path", "reward_model_name_or_path"}))
+    return Use::reads_or_hub;
   if (is_among({"output_dir", "logging_dir", "trace", "cache_dir"})) return Use::writes;
   // The service runs every job on one machine, so main_process_ip is never contacted.
   if (is_among({"model_revision", "lora_target_modules", "lora_target_parameters", "lora_modules_to_save",
@@ -41,6 +42,9 @@ inline std::optional<Use> use_of(const Declaration& setting) {
   if (is_among({"chat_template", "dataset_config", "dataset_revision", "dataset_train_split",
                 "dataset_test_split"}))
     return Use::nothing;
+  if (is_among({"loss_type", "loss_weights", "reward_weights"})) return Use::nothing;
+  // These run code, so Confinement has a check just for them.
+  if (is_among({"reward_funcs", "reward_funcs_dir"})) return Use::nothing;
   // These act only with push_to_hub or a tracker, which a TCP client may not have.
   if (is_among({"hub_model_id", "hub_revision", "wandb_project", "wandb_entity", "wandb_run_group"}))
     return Use::nothing;

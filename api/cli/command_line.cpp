@@ -9,6 +9,7 @@
 #include "api/cli/job_flags.hpp"
 #include "api/cli/subcommand.hpp"
 #include "config/declarations.hpp"
+#include "config/objectives.hpp"
 #include "config/refusals.hpp"
 #include "config/spelling.hpp"
 #include "core/error.hpp"
@@ -66,6 +67,7 @@ constexpr const char* examples = R"(Examples:
   troupe data job.yaml                      # the rows, as the model sees them
   troupe plan job.yaml --num_processes 8    # its memory, and layouts that fit
   troupe train job.yaml --learning_rate 2e-5
+  troupe dpo job.yaml --beta 0.05
   troupe train --help                       # every setting)";
 
 // --max-length=512 is --max_length=512.
@@ -124,6 +126,8 @@ Command parse_command_line(std::vector<std::string> arguments) {
   if (!arguments[0].starts_with('-')) {
     const CLI::App& command = command_named(app, arguments[0]);
     flags = take_settings(command, arguments);
+    if (std::ranges::count(objective_names, command.get_name()) > 0)
+      flags.insert(objective_of_command(command.get_name()));
     respell_flags(arguments);
     refuse_unknown_flags(command, arguments);
   }

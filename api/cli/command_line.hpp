@@ -6,6 +6,7 @@
 #include "actors/rank/worker.hpp"
 #include "api/cli/client_commands.hpp"
 #include "api/cli/commands.hpp"
+#include "job/rewards/score_command.hpp"
 #include "job/setup/data_reader.hpp"
 
 namespace troupe {
@@ -19,7 +20,7 @@ using Command =
     std::variant<PrintCommand, TrainCommand, EvaluateCommand, PredictCommand, ExportCommand, PlanCommand,
                  DataCommand, VerifyCommand, GenerateCommand, MergeCommand, DemoCommand, DoctorCommand,
                  ServeCommand, KeysCommand, SubmitCommand, StatusCommand, ListCommand, LogsCommand,
-                 SteerCommand, WorkerArguments, SurveyArguments, ReaderArguments>;
+                 SteerCommand, WorkerArguments, SurveyArguments, ReaderArguments, ScorerArguments>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

@@ -114,8 +114,9 @@ void Console::on_logged(const LoggedStep& entry) {
   double worst_load = 0;
   for (const auto& [block, load] : entry.expert_load) worst_load = std::max(worst_load, load);
   const std::string load = entry.expert_load.empty() ? "" : fmt::format("  expert_load {:.2f}", worst_load);
-  log_->info("step {}/{}  loss {:.4f}  grad_norm {:.4g}  lr {:.3g}{}{}", entry.last.step, steps_, entry.loss,
-             entry.last.grad_norm, entry.last.learning_rate, load, pace);
+  log_->info("step {}/{}  loss {:.4f}{}  grad_norm {:.4g}  lr {:.3g}{}{}", entry.last.step, steps_,
+             entry.loss, main_metrics_text(entry.metrics), entry.last.grad_norm, entry.last.learning_rate,
+             load, pace);
 }
 
 void Console::on_evaluation(const control::EvaluationDone& evaluation) {

@@ -21,9 +21,18 @@ namespace {
 
 using Row = std::vector<std::string>;
 
+NamedMetrics numbers_in(const Json& holder, const char* field) {
+  NamedMetrics numbers;
+  const Json map = holder.value(field, Json::object());
+  for (const auto& entry : map.items()) {
+    if (entry.value().is_number()) numbers[entry.key()] = entry.value().get<double>();
+  }
+  return numbers;
+}
+
 // Those that a job or an event has. An earlier release's service knows fewer.
 std::string held_out_metrics(const Json& json) {
-  Metrics metrics;
+  Metrics metrics{.others = numbers_in(json, "eval_metrics")};
   for (const MetricField& metric : metric_fields) {
     if (json.value(metric.key, Json()).is_number()) metrics.*metric.field = json.at(metric.key).get<double>();
   }
@@ -58,8 +67,9 @@ std::string elapsed_of(const Json& job, double now) {
 }
 
 std::string metrics_of(const Json& step) {
-  return fmt::format("loss {}  grad_norm {}  lr {}  {} tokens/s", shown(step.at("loss"), "{:.4f}"),
-                     shown(step.at("grad_norm"), "{:.4g}"), shown(step.at("learning_rate"), "{:.3g}"),
+  return fmt::format("loss {}{}  grad_norm {}  lr {}  {} tokens/s", shown(step.at("loss"), "{:.4f}"),
+                     main_metrics_text(numbers_in(step, "metrics")), shown(step.at("grad_norm"), "{:.4g}"),
+                     shown(step.at("learning_rate"), "{:.3g}"),
                      shown(step.at("tokens_per_second"), "{:.0f}"));
 }
 

@@ -50,6 +50,24 @@ void add_train(CLI::App& app, Command& chosen) {
       "      --num_processes 2 --tensor_parallel_size 2 --output_dir out");
 }
 
+// `troupe train` under the name of each further objective. parse_command_line sets that by the name.
+void add_objectives(CLI::App& app, Command& chosen) {
+  const auto add = [&](const char* name, const char* help, std::string_view flags) {
+    add_command<TrainCommand>(app, name, help, chosen)
+        .options.footer(
+            fmt::format("Example:\n  troupe {} --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct \\\n"
+                        "      {} --output_dir out",
+                        name, flags));
+  };
+  add("dpo", "Tune a model on pairs of a chosen and a rejected answer",
+      "--dataset_name pairs.jsonl --beta 0.1");
+  add("kto", "Tune a model on answers that are labelled good or bad", "--dataset_name labelled.jsonl");
+  add("reward", "Train a reward model on pairs of a chosen and a rejected answer",
+      "--dataset_name pairs.jsonl");
+  add("grpo", "Tune a model on its own completions, by their rewards",
+      "--dataset_name prompts.jsonl --reward_funcs my_rewards.is_correct");
+}
+
 void add_generate(CLI::App& app, Command& chosen) {
   const auto [generate, command] =
       add_command<GenerateCommand>(app, "generate", "Continue a prompt with a saved model", chosen);
@@ -83,6 +101,9 @@ void add_generate(CLI::App& app, Command& chosen) {
                   "Sample among the likeliest tokens with this much probability")
       ->check(number_between(0, 1));
   generate.add_option("--seed", command.seed, "Seeds the sampling");
+  generate.add_option("--tensor_parallel_size", command.tensor_parallel_size, "Ranks that split each layer")
+      ->check(CLI::Range(1, 1024));
+  generate.add_flag("--use_cpu", command.use_cpu, "Use the CPU even if there are GPUs");
   generate.add_flag("--json", command.json, "Print the completions as JSON");
 }
 
@@ -165,6 +186,12 @@ void add_read(CLI::App& app, Command& chosen) {
   read.add_option("supervisor", command.supervisor)->required();
 }
 
+void add_score(CLI::App& app, Command& chosen) {
+  const auto [score, command] = add_command<ScorerArguments>(app, "score", "", chosen);
+  score.group("");
+  score.add_option("descriptor", command.descriptor)->required();
+}
+
 void add_rank(CLI::App& app, Command& chosen) {
   const auto [rank, command] = add_command<WorkerArguments>(app, "rank", "", chosen);
   rank.group("");
@@ -178,6 +205,7 @@ void add_rank(CLI::App& app, Command& chosen) {
 void add_local_commands(CLI::App& app, Command& chosen) {
   add_demo(app, chosen);
   add_train(app, chosen);
+  add_objectives(app, chosen);
   add_command<PlanCommand>(app, "plan", "Show a job's layout, memory and traffic, with no GPU and no weights",
                            chosen);
   add_data(app, chosen);
@@ -189,13 +217,15 @@ void add_local_commands(CLI::App& app, Command& chosen) {
   add_export(app, chosen);
   add_merge(app, chosen);
   add_doctor(app, chosen);
-  for (const char* name : {"demo", "train"}) app.get_subcommand(name)->group("Training");
+  for (const char* name : {"demo", "train", "dpo", "kto", "reward", "grpo"})
+    app.get_subcommand(name)->group("Training");
   for (const char* name : {"evaluate", "predict", "generate", "export", "merge"})
     app.get_subcommand(name)->group("Using a model");
   for (const char* name : {"plan", "data", "verify", "doctor"})
     app.get_subcommand(name)->group("Checking a job");
   add_survey(app, chosen);
   add_read(app, chosen);
+  add_score(app, chosen);
   add_rank(app, chosen);
 }
 

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "config/objectives.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
@@ -13,6 +14,7 @@ Json scores_json(const JobResult& result) {
   for (const MetricField& metric : metric_fields) {
     if (const std::optional<double> value = result.metrics.*metric.field) json[metric.key] = *value;
   }
+  for (const auto& [key, value] : others_by_key(result.metrics)) json[key] = value;
   if (result.metrics.f1) json["f1_class"] = result.f1_class() ? Json(*result.f1_class()) : Json();
   for (size_t id = 0; id < result.class_scores.size(); ++id) {
     const auto& [rows, precision, recall, f1] = result.class_scores[id];
@@ -30,6 +32,26 @@ std::string metrics_text(const Metrics& metrics) {
   for (const MetricField& metric : metric_fields) {
     if (const std::optional<double> value = metrics.*metric.field)
       text += fmt::format("  {} {:.4f}", metric.key, *value);
+  }
+  return text + main_metrics_text(others_by_key(metrics), "eval_");
+}
+
+std::string main_metrics_text(const NamedMetrics& metrics, std::string_view prefix) {
+  struct Shown {
+    const char* name;
+    const char* label;
+    int decimals;
+  };
+  std::string text;
+  for (const Shown& shown : {Shown{"rewards/accuracies", "accuracy", 3},
+                             {"accuracy", "accuracy", 3},
+                             {"rewards/margins", "margin", 4},
+                             {"margin", "margin", 4},
+                             {"reward", "reward", 4},
+                             {"kl", "kl", 4},
+                             {"completions/mean_length", "length", 1}}) {
+    if (const auto found = metrics.find(std::string(prefix) + shown.name); found != metrics.end())
+      text += fmt::format("  {}{} {:.{}f}", prefix, shown.label, found->second, shown.decimals);
   }
   return text;
 }

@@ -40,7 +40,7 @@ void check_flags(const ServeCommand& command) {
   check_range("dashboard_port", command.dashboard_port, 0, 65535);
   if (command.listen.empty()) {
     if (command.server_key.empty() && command.client_keys.empty() && command.allow_dir.empty() &&
-        command.allow_read_dir.empty() && !command.allow_hub)
+        command.allow_read_dir.empty() && !command.allow_hub && !command.allow_python)
       return;
     throw InputError(
         "server_key, client_keys and the allow flags concern only TCP clients; add --listen, or leave them "
@@ -82,7 +82,7 @@ service::ServerOptions options_for(const ServeCommand& command, const Environmen
       .use_cpu = command.use_cpu,
       .max_queued = command.max_queued,
       .keep_jobs = command.keep_jobs,
-      .confinement = {command.allow_dir, command.allow_read_dir, command.allow_hub},
+      .confinement = {command.allow_dir, command.allow_read_dir, command.allow_hub, command.allow_python},
       .environment = environment,
       .worker_program = this_program(),
       .version = TROUPE_VERSION};

@@ -20,6 +20,8 @@ void add_tcp_options(CLI::App& serve, ServeCommand& command) {
   serve.add_option("--allow_read_dir", command.allow_read_dir, "Their jobs may read here; may be repeated")
       ->type_name("DIR");
   serve.add_flag("--allow_hub", command.allow_hub, "Their jobs may name models on the hub");
+  serve.add_flag("--allow_python", command.allow_python,
+                 "Their jobs may name any reward_funcs, which run with all of the service's rights");
 }
 
 void add_serve(CLI::App& app, Command& chosen) {

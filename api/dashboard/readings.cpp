@@ -8,9 +8,11 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "api/dashboard/completions.hpp"
 #include "comm/control/packed_json.hpp"
 #include "config/number.hpp"
-#include "config/settings.hpp"
+#include "config/objectives.hpp"
+#include "config/setting_value.hpp"
 
 namespace troupe::dashboard {
 namespace {
@@ -45,6 +47,10 @@ constexpr auto job_metrics = std::to_array<Metric>({
     {"troupe_job_eval_mse", "eval_mse", "Regression's latest held-out mean squared error."},
     {"troupe_job_eval_mae", "eval_mae", "Regression's latest held-out mean absolute error."},
     {"troupe_job_eval_pearson", "eval_pearson", "Regression's latest held-out correlation."},
+    {"troupe_job_eval_preference_accuracy", "eval_rewards/accuracies",
+     "The latest share of held-out pairs in the right order."},
+    {"troupe_job_eval_preference_margin", "eval_rewards/margins", "The latest held-out preference margin."},
+    {"troupe_job_eval_reward", "eval_reward", "The latest mean reward on the held-out prompts."},
 });
 
 // The format has escapes for three characters, and other controls become spaces.
@@ -95,6 +101,11 @@ std::string prometheus_text(const Json& service, const Json& jobs) {
   for (const Metric& metric : job_metrics) {
     page.begin(metric.name, metric.help);
     for (const Json& job : jobs) page.add(labels_of(job), job.at(metric.field));
+  }
+  page.begin("troupe_job_metric", "The latest logged value of each of the objective's metrics.");
+  for (const Json& job : jobs) {
+    for (const auto& entry : job.at("metrics").items())
+      page.add(labels_of(job) + "," + label("metric", entry.key()), entry.value());
   }
 
   const auto for_each_rank = [&](const auto& add) {
@@ -176,8 +187,12 @@ std::string read_job(ServiceClient& service, int64_t job_id) {
   Json reading;
   // The state comes first, so that a final one has all of its curves and its log with it.
   reading["job"] = ask(service, {{"op", "status"}, {"job_id", job_id}}).at("job");
-  const std::string rate = reading["job"].at("settings").value("learning_rate", "");
-  reading["learning_rate"] = parse_number(rate).value_or(Settings{}.learning_rate);
+  const Json settings = reading["job"].at("settings");
+  reading["learning_rate"] = parse_number(settings.value("learning_rate", ""))
+                                 .value_or(defaults_for(settings.value("objective", "sft")).learning_rate);
+  const std::string output_dir = reading["job"].at("output_dir");
+  const bool logs_completions = parse_truth(settings.value("log_completions", "")) == true;
+  reading["completions"] = logs_completions ? latest_completions(output_dir) : Json::array();
   Json curves = ask(service, {{"op", "metrics"}, {"job_id", job_id}, {"max_points", curve_points}});
   reading["steps"] = std::move(curves.at("steps"));
   reading["evaluations"] = std::move(curves.at("evaluations"));

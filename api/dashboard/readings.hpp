@@ -18,8 +18,8 @@ class NoSuchJob : public InputError {
 // the first list is always whole. `rankings` compares these jobs.
 std::string read_overview(ServiceClient& service);
 
-// JSON: `job`, the `learning_rate` that it was set to, its curves as `steps` and `evaluations`, and the end
-// of its `log`. Throws NoSuchJob.
+// JSON: `job`, the `learning_rate` that it was set to, its curves as `steps` and `evaluations`, the end
+// of its `log`, and its latest `completions`. Throws NoSuchJob.
 std::string read_job(ServiceClient& service, int64_t job_id);
 
 // JSON: `steps` and `evaluations`, with few enough points to lay many over each other. Throws NoSuchJob.

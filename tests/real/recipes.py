@@ -1,4 +1,4 @@
-"""Trains every SFT recipe, and every command line in an sft.py, of some cloned repositories.
+"""Trains every SFT and DPO recipe, and every command line in an sft.py, of some cloned repositories.
 
 Flags give each a tiny model, whose tokenizer is downloaded, and local rows. The jobs run offline and without
 the hub's hf command, so nothing is uploaded.
@@ -44,11 +44,30 @@ def write_rows(path: Path, numbers: range) -> None:
     path.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
 
 
+def write_pairs(path: Path, numbers: range) -> None:
+    """Each side is a whole conversation, as in the recipes' own data."""
+
+    def chat(number: int, answer: int) -> list[dict[str, str]]:
+        return [
+            {"role": "user", "content": f"Double {number}."},
+            {"role": "assistant", "content": f"{answer}"},
+        ]
+
+    pairs = [
+        {"chosen": chat(number, 2 * number), "rejected": chat(number, 2 * number + 1)} for number in numbers
+    ]
+    path.write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+
+
 def jobs_in(clone: Path, model: Path, rows: Path) -> Iterator[tuple[str, list[str]]]:
     """Yields each job's name and arguments. A command line gets a folder, as it may ask for a test split."""
-    for recipe in sorted(clone.glob("recipes/**/sft/*.yaml")):
-        flags = ["--model_name_or_path", str(model), "--dataset_name", str(rows / "train.jsonl")]
-        yield str(recipe), ["--config", str(recipe), *flags]
+    for kind, command, file in (
+        ("sft", "train", rows / "train.jsonl"),
+        ("dpo", "dpo", rows.parent / "pairs.jsonl"),
+    ):
+        for recipe in sorted(clone.glob(f"recipes/**/{kind}/*.yaml")):
+            flags = ["--model_name_or_path", str(model), "--dataset_name", str(file)]
+            yield str(recipe), [command, "--config", str(recipe), *flags]
     for script in sorted(clone.rglob("sft.py")):
         for number, line in enumerate(COMMAND.findall(script.read_text()), 1):
             words = shlex.split(line.replace("\\\n", " "))
@@ -58,7 +77,7 @@ def jobs_in(clone: Path, model: Path, rows: Path) -> Iterator[tuple[str, list[st
             ]
             words[words.index("--model_name_or_path") + 1] = str(model)
             words[words.index("--dataset_name") + 1] = str(rows)
-            yield f"{script}, command {number}", [*words, "--num_processes", "2"]
+            yield f"{script}, command {number}", ["train", *words, "--num_processes", "2"]
 
 
 def main() -> int:
@@ -72,11 +91,12 @@ def main() -> int:
         make_model(work / "model")
         write_rows(work / "rows" / "train.jsonl", range(40))
         write_rows(work / "rows" / "test.jsonl", range(40, 44))
+        write_pairs(work / "pairs.jsonl", range(40))
         environment = {"HOME": folder, "PATH": folder, "HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline"}
         for clone in arguments.clones:
             for name, words in jobs_in(clone.resolve(), work / "model", work / "rows"):
                 with tempfile.TemporaryDirectory(dir=work) as start:
-                    command = [arguments.troupe.resolve(), "train", *words]
+                    command = [arguments.troupe.resolve(), *words]
                     job = subprocess.run(
                         command, cwd=start, env=environment, capture_output=True, text=True, check=False
                     )

@@ -106,10 +106,12 @@ function showLog(job, events) {
   if (atEnd) log.scrollTop = log.scrollHeight;
 }
 
-function showJob({ job, steps, evaluations, log, learning_rate: learningRate }) {
+function showJob({ job, steps, evaluations, log, completions, learning_rate: learningRate }) {
   document.title = `${visible(job.name)} · troupe`;
   showSummary(job, steps, learningRate);
   showCurves(steps, evaluations);
+  showObjectiveCurves(steps, evaluations);
+  showCompletions(completions);
   showRanks(job);
   showLog(job, log);
   showSettings(job);

@@ -9,6 +9,9 @@ const SCORES = {
   eval_mse: "Held-out MSE",
   eval_mae: "Held-out MAE",
   eval_pearson: "Held-out correlation",
+  "eval_rewards/accuracies": "Held-out preference accuracy",
+  "eval_rewards/margins": "Held-out preference margin",
+  eval_reward: "Held-out reward",
 };
 
 // Children are nodes or plain text.

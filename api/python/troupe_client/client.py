@@ -26,7 +26,17 @@ from .records import (
     ranking_from,
 )
 
-Setting = bool | int | float | FilePath | list[str] | tuple[str, ...] | Mapping[str, Any] | None
+Setting = (
+    bool
+    | int
+    | float
+    | FilePath
+    | list[str]
+    | list[float]
+    | tuple[str | float, ...]
+    | Mapping[str, Any]
+    | None
+)
 
 # How long the service holds a request for events. One that a restart loses costs this much more.
 WAIT_SECONDS = 5.0

@@ -7,8 +7,18 @@ from typing import Any, Literal, TypeVar
 State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 Stopping = Literal["cancel", "pause", "preempt", "shutdown", "stop"]
 Metric = Literal[
-    "eval_loss", "eval_accuracy", "eval_f1", "eval_f1_micro", "eval_mse", "eval_mae", "eval_pearson"
+    "eval_loss",
+    "eval_accuracy",
+    "eval_f1",
+    "eval_f1_micro",
+    "eval_mse",
+    "eval_mae",
+    "eval_pearson",
+    "eval_rewards/accuracies",
+    "eval_rewards/margins",
+    "eval_reward",
 ]
+NamedMetrics = dict[str, float | None]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 
 R = TypeVar("R", bound="Record")
@@ -18,8 +28,10 @@ R = TypeVar("R", bound="Record")
 class Record:
     @classmethod
     def from_reply(cls: type[R], reply: Mapping[str, Any]) -> R:
-        """Leaves out the fields that a newer service may add."""
-        return cls(**{field.name: reply.get(field.name) for field in fields(cls)})
+        """Leaves out the fields that a newer service may add. A slash in a name becomes an underscore."""
+        known: dict[str, Any] = {"metrics": {}, "eval_metrics": {}}
+        known |= {name.replace("/", "_"): reply[name] for name in reply}
+        return cls(**{field.name: known.get(field.name) for field in fields(cls)})
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,10 @@ class Result(Record):
     eval_mse: float | None
     eval_mae: float | None
     eval_pearson: float | None
+    eval_rewards_accuracies: float | None
+    eval_rewards_margins: float | None
+    eval_reward: float | None
+    eval_metrics: NamedMetrics
     f1_class: str | None
     dtype: str | None
     slow_calls: int | None
@@ -78,6 +94,11 @@ class Job(Record):
     eval_mse: float | None
     eval_mae: float | None
     eval_pearson: float | None
+    eval_rewards_accuracies: float | None
+    eval_rewards_margins: float | None
+    eval_reward: float | None
+    eval_metrics: NamedMetrics
+    metrics: NamedMetrics
     eval_step: int | None
     held_out: str | None
     metric: Metric
@@ -118,6 +139,9 @@ class RankedJob(Record):
     eval_mse: float | None
     eval_mae: float | None
     eval_pearson: float | None
+    eval_rewards_accuracies: float | None
+    eval_rewards_margins: float | None
+    eval_reward: float | None
     settings: dict[str, str | None]
 
 
@@ -168,6 +192,7 @@ class StepEvent(Event):
     grad_norm: float | None
     learning_rate: float | None
     tokens_per_second: float | None
+    metrics: NamedMetrics
 
 
 @dataclass(frozen=True)
@@ -180,6 +205,10 @@ class EvaluationEvent(Event):
     eval_mse: float | None
     eval_mae: float | None
     eval_pearson: float | None
+    eval_rewards_accuracies: float | None
+    eval_rewards_margins: float | None
+    eval_reward: float | None
+    eval_metrics: NamedMetrics
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,11 @@ class Checks : public testing::Test {
     scratch_.write("models/llama/config.json", read_file(test::fixture("models/llama/config.json")));
   }
 
-  CheckedJob check(const Flags& flags, bool over_tcp = true, bool allows_hub = false,
-                   int64_t gpus = 0) const {
+  CheckedJob check(const Flags& flags, bool over_tcp = true, bool allows_hub = false, int64_t gpus = 0,
+                   bool allows_python = false) const {
     const JobHost host{.working_folder = root_ / "work",
                        .slots = Slots(4, gpus, 4),
-                       .confinement = {{root_ / "work"}, {root_ / "models"}, allows_hub}};
+                       .confinement = {{root_ / "work"}, {root_ / "models"}, allows_hub, allows_python}};
     const Flags job{{"model_name_or_path", "../models/llama"}, {"dataset_name", "rows.jsonl"}};
     message::Submit submit{.settings = test::given(job | flags)};
     if (over_tcp) submit.asker.caller.key_name = "alice";
@@ -91,6 +91,33 @@ TEST_F(Checks, PathsBecomeAbsoluteAndConfigFilesAreReadOnce) {
   EXPECT_EQ(job.record.owner, "alice");
 }
 
+TEST_F(Checks, RewardFunctionsRunOnlyWithTheOperatorsConsent) {
+  const Flags own{{"objective", "grpo"}, {"reward_funcs", "accuracy_reward,mine.length"}};
+  const auto folder_of = [](const CheckedJob& job) { return parse_settings(job.settings).reward_funcs_dir; };
+  EXPECT_TRUE(is_forbidden(own, "mine.length would run with the service's own rights"));
+  EXPECT_EQ(folder_of(check(own, false)), root_ / "work");
+  const CheckedJob allowed = check(own, true, false, 0, true);
+  EXPECT_EQ(folder_of(allowed), root_ / "work");
+  EXPECT_THROW(check(own | Flags{{"reward_funcs_dir", "../work-other"}}, true, false, 0, true), Refusal);
+
+  // A module in the client's folder could stand in for one that a built-in function imports.
+  const Flags built_in{{"objective", "grpo"}, {"reward_funcs", "accuracy_reward"}, {"reward_funcs_dir", "."}};
+  EXPECT_EQ(folder_of(check(built_in)), "/");
+  const Confinement restarted({root_ / "work"}, {root_ / "models"}, false);
+  EXPECT_THROW(restarted.check(parse_settings(allowed.settings)), Refusal);
+  EXPECT_THROW(restarted.check(parse_settings(check(built_in, true, false, 0, true).settings)), Refusal);
+}
+
+TEST_F(Checks, GrpoNeedsRewardsThatCanBeFound) {
+  const auto is_refused = [&](const Flags& flags, std::string_view part) {
+    return test::refuses([&] { check(Flags{{"objective", "grpo"}} | flags, false); }, {part});
+  };
+  EXPECT_TRUE(is_refused({}, "nothing to score"));
+  EXPECT_TRUE(is_refused({{"reward_funcs", "a.b"}, {"reward_weights", "1,2"}}, "has 2 numbers"));
+  EXPECT_TRUE(is_refused({{"reward_funcs", "a.b"}, {"reward_funcs_dir", "absent"}}, "not a folder"));
+  EXPECT_TRUE(is_forbidden({{"objective", "grpo"}, {"reward_model_name_or_path", "owner/model"}}, "the hub"));
+}
+
 TEST_F(Checks, NoSettingReachesOutside) {
   link("work/door", root_ / "work-other");
   link("work/dangling", "../work-other/new");
@@ -106,7 +133,8 @@ TEST_F(Checks, NoSettingReachesOutside) {
     for (const std::string& path :
          std::vector<std::string>{root_ / "work-other/secret", "../work-other", "door/secret", "dangling",
                                   "missing/../door/new", "door/../work-other"})
-      EXPECT_TRUE(is_forbidden({{name, path}})) << name << " " << path;
+      EXPECT_TRUE(is_forbidden({{name, path}, {"objective", name.starts_with("reward_") ? "grpo" : "sft"}}))
+          << name << " " << path;
   }
   EXPECT_EQ(check({{"output_dir", "door/out"}}, false).record.output_dir, root_ / "work-other/out");
 }

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service as Driver
-from served import ENDLESS, Service, Workplace, eventually, tiny_job
+from served import ENDLESS, Service, Workplace, eventually, grpo_job, pairs_job, tiny_job
 from troupe_client import Client
 
 # It is also a file's name, so it has no slash.
@@ -218,3 +218,33 @@ def test_it_says_when_the_service_is_gone_and_recovers(page: Page, service: Serv
     assert page.each("#trouble") == []
     page.browser.get(f"{address}#{job_id + 1}")
     page.await_text("#no-job", f"no job {job_id + 1}")
+
+
+def test_each_objective_gets_its_own_curves(page: Page, place: Workplace, client: Client) -> None:
+    prompt = '<img src=x onerror="window.ran=1"><b>'
+    dpo = client.submit(pairs_job(place, "dpo"))
+    grpo = client.submit(grpo_job(place, "grpo", prompt=prompt, beta=0.1, steps_per_generation=2))
+    assert [client.wait(job_id).error for job_id in (dpo, grpo)] == [None, None]
+    usual = ["loss", "grad-norm", "throughput"]
+
+    page.choose(grpo)
+    eventually(
+        lambda: page.each("#charts figure", "node.id") == ["reward", "kl", "completion-length", *usual]
+    )
+    page.await_text("#facts", "Held-out reward")
+    page.await_text("#summary .badge", "succeeded")
+    # Every second step samples, and one line joins those.
+    eventually(lambda: page.each("#reward .line", "node.getAttribute('d').replace(/[^ML]/g, '')") == ["ML"])
+    assert len(page.each("#reward .mark")) == 2
+    lines = (place.folder / "grpo/completions.jsonl").read_text().splitlines()[-8:]
+    assert page.each("#completions .completion") == [json.loads(line)["completion"] for line in lines]
+    assert all(text.startswith(prompt) for text in page.each("#completions .prompt"))
+    page.expect_only_text()
+    page.look("grpo")
+    page.look("grpo-narrow", width=420)
+
+    page.choose(dpo)
+    assert page.each("#charts figure", "node.id") == ["preference-accuracy", "preference-margin", *usual]
+    assert page.each("#completions") == []
+    page.await_text("#facts", "Held-out preference accuracy")
+    page.look("dpo")

@@ -32,7 +32,8 @@ def test_a_job_from_start_to_end(place: Workplace, client: Client) -> None:
     job = client.wait(job_id)
     assert job.result is not None and job.result.steps == job.step == 4
     # So the records have every field of the protocol.
-    assert dataclasses.asdict(job) == place.ask("status", job_id)
+    status = place.run("status", job_id, "--json").stdout.replace('"eval_rewards/', '"eval_rewards_')
+    assert dataclasses.asdict(job) == json.loads(status)
     history = json.loads(Path("out/trainer_state.json").read_text())["log_history"]
     steps = [event for event in events if isinstance(event, StepEvent)]
     assert [event.loss for event in steps] == [entry["loss"] for entry in history if "loss" in entry]

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import string
 import subprocess
 import time
 from collections.abc import Callable
@@ -67,6 +68,47 @@ def finish(process: subprocess.Popen[str], status: int) -> subprocess.CompletedP
         process.kill()
     assert process.returncode == status, messages
     return subprocess.CompletedProcess(process.args, status, output, messages)
+
+
+def spell_with_letters(model: Path) -> None:
+    """Gives the tiny model a tokenizer with a token for each of its 61 ids."""
+    letters = ["<end>", *string.ascii_lowercase, *string.digits, *" <>=\"'./&;!?(),:+-*_#%[]"]
+    tokenizer = {
+        "added_tokens": [{"id": 0, "content": "<end>", "special": True}],
+        "decoder": {"type": "Fuse"},
+        "model": {"type": "BPE", "vocab": {letter: at for at, letter in enumerate(letters)}, "merges": []},
+    }
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (model / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<end>"}))
+
+
+def pairs_job(place: Workplace, output_dir: str) -> dict[str, Any]:
+    spell_with_letters(place.folder / "model")
+    rows = [{"prompt": f"{number}?", "chosen": "yes", "rejected": "no"} for number in range(24)]
+    (place.folder / "pairs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return tiny_job(output_dir, objective="dpo", dataset_name="pairs.jsonl", eval_split=4, learning_rate=1e-3)
+
+
+def grpo_job(
+    place: Workplace, output_dir: str, folder: str = ".", prompt: str = "say", **more: Any
+) -> dict[str, Any]:
+    """A completion's reward is its length. The job's paths are relative to `folder`."""
+    home = place.folder / folder
+    spell_with_letters(home / "model")
+    (home / "prompts.jsonl").write_text(
+        "".join(json.dumps({"prompt": f"{prompt} {number}"}) + "\n" for number in range(10))
+    )
+    (home / "mine.py").write_text(
+        "def length(completions, **_):\n    return [len(text) for text in completions]\n"
+    )
+    job = {
+        "objective": "grpo",
+        "dataset_name": "prompts.jsonl",
+        "reward_funcs": "mine.length",
+        "eval_split": 2,
+    }
+    job |= {"num_generations": 4, "max_completion_length": 6, "log_completions": True}
+    return tiny_job(output_dir, **job | more)
 
 
 class Service:
