@@ -9,7 +9,7 @@
 #include <string>
 
 #include "actors/address.hpp"
-#include "actors/rank/driver.hpp"
+#include "actors/rank/drivers/driver.hpp"
 #include "comm/control/rank_protocol.hpp"
 #include "comm/group.hpp"
 #include "config/mesh.hpp"
@@ -177,6 +177,7 @@ struct RoundDone {
 
   std::vector<double> predictions;  // A classifier's, as kernel::CountPredictions counts them.
   std::vector<double> routes;       // The routers' tallies, as Routers describes them.
+  std::vector<double> results;      // Of given documents, a row each.
   std::optional<View> scores;       // As in LossReady. The round after next overwrites them.
 };
 
@@ -226,6 +227,9 @@ struct MachineSilent {
 // More rows have been fed, or their end has been declared.
 struct RowsFed {};
 
+// The rewards of a generation are known, or have failed.
+struct RewardsReady {};
+
 struct RendezvousOver {};
 struct Beat {};
 
@@ -248,7 +252,7 @@ constexpr int64_t rounds_in_flight = 2;
 
 using TrainerAddress =
     Address<message::Start, message::RoundDone, control::Saved, message::Exported, control::Pause,
-            control::StopAfter, control::AfterEvaluation, control::Fed, message::Failure>;
+            control::StopAfter, control::AfterEvaluation, control::Fed, control::Scored, message::Failure>;
 using LoaderAddress = Address<message::Round, message::EmptyBlock>;
 using BroadcasterAddress = Address<message::Round, message::FilledBlock, message::BlockShared,
                                    message::BlockCopied, message::BatchDone>;
@@ -267,8 +271,9 @@ using LocalRanksListener = Address<message::RankSaid, message::RankEnded>;
 using MachineListener = Address<message::MachineSaid, message::MachineSilent>;
 using NodeAgentAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
                                  message::MachineSilent, message::Stop>;
-using SupervisorAddress = Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
-                                  message::MachineSilent, message::RendezvousOver, message::Beat,
-                                  message::GraceOver, message::RowsFed, message::Stop, message::Finish>;
+using SupervisorAddress =
+    Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
+            message::MachineSilent, message::RendezvousOver, message::Beat, message::GraceOver,
+            message::RowsFed, message::RewardsReady, message::Stop, message::Finish>;
 
 }  // namespace troupe

@@ -24,6 +24,7 @@ struct LoggedStep {
   // Means like the loss, of a mixture of experts.
   std::optional<double> aux_loss;
   std::map<int64_t, double> expert_load;
+  NamedMetrics metrics;  // Each is a mean over the steps that have it.
 };
 
 class JobObserver {

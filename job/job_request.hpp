@@ -2,16 +2,22 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <stop_token>
 #include <vector>
 
 #include "config/launch.hpp"
 #include "config/settings.hpp"
 #include "core/environment.hpp"
+#include "job/rewards/reward_source.hpp"
 
 namespace troupe {
 
 class RowFeed;
+
+namespace control {
+struct Generation;
+}
 
 // To evaluate or predict, a job reads only eval_dataset_name, and saves nothing.
 enum class JobTask { train, evaluate, predict };
@@ -25,12 +31,16 @@ struct JobRequest {
   bool saves_when_stopped = false;
   std::stop_token cancel;  // Ends the job without saving, even after `stop`. Request `stop` with it.
   JobTask task = JobTask::train;
-  int64_t max_new_tokens = 0;  // For each row that a language model predicts.
-  bool only_plans = false;     // A job that is only planned may be for GPUs that this host lacks.
+  // Hears a language model's predictions as they grow, by row. The last call for a row says that it is whole.
+  std::function<void(int64_t row, std::span<const int32_t> new_ids, bool is_whole)> on_tokens;
+  std::optional<std::vector<int32_t>> stop_ids;  // For those predictions, if not the model's own.
+  bool only_plans = false;  // A job that is only planned may be for GPUs that this host lacks.
 
   // For `troupe verify`: the number of layers to cut the model to, and a folder for GradientDump.
   std::optional<int64_t> layers;
   std::filesystem::path gradient_folder;
+  // GRPO trains on the generations that this holds, and adds those that it samples.
+  std::vector<control::Generation>* generations = nullptr;
 
   // Reads the data in a child process, so that a job's data cannot exhaust a service's memory.
   bool reads_in_child = false;
@@ -43,6 +53,7 @@ struct JobRequest {
   // For an app: the feed that replaces dataset_name, and the app's own program if the ranks run its hooks.
   RowFeed* feed = nullptr;
   std::filesystem::path rank_program;
+  std::vector<AppReward> rewards;
 };
 
 // The job ended early because that was requested.

@@ -29,7 +29,6 @@ struct AttentionPattern {
   float score_scale() const { return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(head_size)); }
 };
 
-// For generation, a single document may have more keys than queries. The queries are then its last tokens.
 struct Attention {
   static constexpr const char* name = "attention";
   AttentionPattern pattern;

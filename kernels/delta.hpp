@@ -16,9 +16,6 @@ struct CausalConvolution {
   View input;    // [tokens, channels]
   View weight;   // [channels, size]. The last column is for the token itself.
   View output;   // As input.
-  // [size - 1, channels]; optional, for generation's single document. It is left with the latest inputs.
-  View history;
-  bool resumes = false;  // The history holds what came before the first token. Otherwise it is not read.
 };
 
 struct CausalConvolutionBackward {
@@ -65,10 +62,6 @@ struct DeltaRule {
   DeltaInputs inputs;
   View output;     // As value.
   View workspace;  // Contiguous f32, of the size that delta_chunks.hpp gives.
-  // [value_heads · key_size, value_size] f32; optional, for generation's single document. It is left with the
-  // last token's state.
-  View state;
-  bool resumes = false;  // The state is the one before the first token. Otherwise it is not read.
 };
 
 // Computes the states between chunks again. It overwrites the five gradients that have a row for each token.

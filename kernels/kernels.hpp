@@ -15,7 +15,9 @@
 #include "kernels/experts.hpp"
 #include "kernels/lean_update.hpp"
 #include "kernels/loss.hpp"
+#include "kernels/objectives.hpp"
 #include "kernels/packed.hpp"
+#include "kernels/sampling.hpp"
 #include "kernels/score.hpp"
 #include "kernels/update.hpp"
 
@@ -32,7 +34,7 @@ using KernelCall = std::variant<
     kernel::GroupedColumnSum, kernel::ExpertGate, kernel::ExpertGateBackward, kernel::SumSlots,
     kernel::CausalConvolution, kernel::CausalConvolutionBackward, kernel::DeltaRule,
     kernel::DeltaRuleBackward, kernel::PoolRows, kernel::PoolRowsBackward, kernel::ValueLoss,
-    kernel::TallyValues, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::Sgd,
+    kernel::TallyValues, kernel::TargetScores, kernel::SumTargets, kernel::PreferenceLoss, kernel::PolicyLoss, kernel::FillCache, kernel::CachedAttention, kernel::ConvolutionSteps, kernel::DeltaSteps, kernel::SampleTokens, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::RmsProp, kernel::Sgd,
     kernel::RoundedAdd, kernel::LeanUpdate>;
 
 inline const char* name_of(const KernelCall& call) {

@@ -18,6 +18,7 @@ struct LogitStatistics {
   View statistics;  // [targets, 3] f32
   IndexCheck check;
   float cap = 0;  // If positive, each logit x counts as cap · tanh(x / cap).
+  View moments;   // [targets, 2] f32; optional: the sum of exp(x - largest) · (x - largest), and that of x.
 };
 
 // loss += the sum of the targets' losses. With `differentiate`, logits = (softmax - one-hot) · scale.

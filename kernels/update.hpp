@@ -80,6 +80,15 @@ struct AdamW {
   double epsilon = 0;
 };
 
+// As torch.optim.RMSprop without momentum or centring. Weight decay is added to the gradient.
+struct RmsProp {
+  static constexpr const char* name = "rmsprop";
+  UpdateTarget target;
+  View mean_square;  // f32
+  double decay = 0.99;
+  double epsilon = 1e-8;
+};
+
 // As torch.optim.SGD without momentum.
 struct Sgd {
   static constexpr const char* name = "sgd";

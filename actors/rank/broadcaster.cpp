@@ -87,6 +87,7 @@ void Broadcaster::deliver(View block, const message::BatchDone& done) {
   views.target_keys = views.target_keys.row_range(own);
   views.columns = views.columns.row_range(own);
   views.values = views.values.row_range(own);
+  if (views.target_documents.present()) views.target_documents = views.target_documents.row_range(own);
   views.first_target = own.begin;
   header.shape.targets = own.size();
 

@@ -19,9 +19,8 @@ Checkpointer::Checkpointer(const Parameters& parameters, const control::Assignme
       directory_(directory),
       transfer_(parameters, device, stream) {}
 
-void Checkpointer::load(const std::vector<StateSlices>& states,
+void Checkpointer::load(const std::vector<StateSlices>& states, const std::string& checkpoint,
                         const std::function<StartingWeights&()>& start) {
-  const std::string& checkpoint = assignment_.resumption.checkpoint;
   std::optional<PieceReader> reader;
   if (!checkpoint.empty()) reader.emplace(checkpoint, Manifest::read(checkpoint).pieces);
   for (const StateSlices& each : states) {

@@ -16,9 +16,10 @@ class Checkpointer {
                Axis world, Rendezvous& rendezvous, Device& device, Stream& stream,
                const Directory& directory);
 
-  // For setting up, before the first message. Without a checkpoint the moments stay zero. Frozen
+  // For setting up, while no round is in flight. Without a checkpoint the moments stay zero. Frozen
   // weights are in no checkpoint. The starting weights are opened only if they are needed.
-  void load(const std::vector<StateSlices>& states, const std::function<StartingWeights&()>& start);
+  void load(const std::vector<StateSlices>& states, const std::string& checkpoint,
+            const std::function<StartingWeights&()>& start);
 
   void on(const message::StateLent& lent);
 

@@ -16,6 +16,7 @@ Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device,
       evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
       lane_(&Plan::compute) {
   if (plan.counting) counting_.emplace(*plan.counting, arena_.view(), device, kernels, stream);
+  if (plan.sampling) sampling_.emplace(*plan.sampling, arena_.view(), device, kernels, stream);
   if (!scores_) return;
   const View scores = evaluation_.view_of(reads(scores_));
   host_scores_ = device.allocate(Memory::host, scores.dtype, rounds_in_flight * scores.size(), "the scores");
@@ -55,7 +56,10 @@ bool Compute::run(compute_lane::TakeBatch /*take*/) {
   pass.shape.widest = batch.header.widest;
   pass.round_totals = batch.header.round_totals;
   pass.batch = batch.views;
-  const int64_t counting_passes = lane_.agenda().round().counting_passes;
+  const message::Round& round = lane_.agenda().round();
+  pass.first_document = batch.header.first_document;
+  pass.continues = round.given && round.given->continues;
+  const int64_t counting_passes = round.counting_passes;
   pass.counts_routes = counting_passes == 0 || lane_.agenda().pass() <= counting_passes;
   pass.target_weight = 1.0F / static_cast<float>(std::max<int64_t>(batch.header.round_totals.targets, 1));
   executor().begin(pass);

@@ -19,7 +19,7 @@ class Compute {
 
   int64_t activation_bytes() const {
     return arena_.view().bytes() + training_.lasting_bytes() + evaluation_.lasting_bytes() +
-           (counting_ ? counting_->lasting_bytes() : 0);
+           (counting_ ? counting_->lasting_bytes() : 0) + (sampling_ ? sampling_->lasting_bytes() : 0);
   }
 
   int64_t offloaded_bytes() const { return training_.host_bytes(); }
@@ -47,7 +47,8 @@ class Compute {
 
   Executor& executor() {
     if (lane_.agenda().is_counting()) return *counting_;
-    return lane_.agenda().round().evaluates() ? evaluation_ : training_;
+    if (lane_.agenda().round().work == Command::Work::sample) return *sampling_;
+    return lane_.agenda().round().is_forward_only() ? evaluation_ : training_;
   }
   Tally* round_tally() const;
   int64_t tally_bytes() const {
@@ -67,6 +68,7 @@ class Compute {
   Executor training_;
   Executor evaluation_;
   std::optional<Executor> counting_;
+  std::optional<Executor> sampling_;
 
   Lane<compute_lane::Instruction> lane_;
   std::deque<message::BatchReady> batches_;  // The first is in use.

@@ -31,8 +31,19 @@ void Loader::advance() {
   }
 }
 
+void Loader::fill_given(View block, const GivenBatches& given) {
+  if (agenda_.pass() == 0) round_totals_ = given.totals();
+  BatchHeader header{
+      .round = agenda_.round().index, .micro_batch = agenda_.micro_batch(), .round_totals = round_totals_};
+  const int64_t first = agenda_.micro_batch() * data_.size;
+  for (int64_t rank = 0; rank < data_.size; ++rank)
+    header.widest = std::max(header.widest, given.shape_of(first + rank).tokens);
+  training_.fill(block, header, given, first + data_.index);
+}
+
 void Loader::fill(View block) {
   const message::Round& round = agenda_.round();
+  if (round.given) return fill_given(block, *round.given);
   const TokenStore& store = round.evaluates() ? order_.eval_store() : order_.train_store();
   const auto documents = [&](Range positions) {
     if (!round.evaluates()) return order_.documents_at(round.epoch, positions);

@@ -19,6 +19,7 @@ class Loader {
  private:
   void advance();
   void fill(View block);
+  void fill_given(View block, const GivenBatches& given);
 
   RowOrder order_;
   const Axis data_;

@@ -8,17 +8,21 @@
 #include "actors/rank/checkpointer.hpp"
 #include "actors/rank/communicator.hpp"
 #include "actors/rank/compute.hpp"
+#include "actors/rank/drivers/completion_driver.hpp"
+#include "actors/rank/drivers/policy_driver.hpp"
+#include "actors/rank/drivers/prediction_driver.hpp"
+#include "actors/rank/drivers/preference_driver.hpp"
 #include "actors/rank/hook_runner.hpp"
 #include "actors/rank/loader.hpp"
 #include "actors/rank/optimizer.hpp"
 #include "actors/rank/shard_owner.hpp"
-#include "actors/rank/supervised_driver.hpp"
 #include "actors/rank/trainer.hpp"
 #include "comm/call_check.hpp"
 #include "comm/link_check.hpp"
 #include "io/checkpoint/piece_files.hpp"
 #include "kernels/self_check.hpp"
 #include "model/families/families.hpp"
+#include "model/objectives/objectives.hpp"
 #include "model/plan/traffic.hpp"
 #include "model/weights/peft.hpp"
 #include "model/weights/starting_weights.hpp"
@@ -37,6 +41,12 @@ RowOrder open_rows(const control::Assignment& assignment, const Settings& settin
   return {settings, std::move(stores), assignment.workload.trains};
 }
 
+// A language model that predicts only samples, so its objective never runs.
+Objective objective_for(const control::Assignment& assignment, const Settings& settings) {
+  return assignment.predicts && assignment.workload.sampler.sequences == 0 ? yield_scores
+                                                                           : objective_of(settings);
+}
+
 }  // namespace
 
 class Rank::Parts {
@@ -47,8 +57,9 @@ class Rank::Parts {
         mesh_(settings_),
         schedule_(settings_, assignment.workload),
         config_(Json::parse(assignment.model_config), "config.json"),
-        plan_(make_model(config_, decode_adapter(assignment.adapter), options_.objective), settings_,
-              assignment.workload, options_.rank),
+        plan_(make_model(config_, decode_adapter(assignment.adapter),
+                         options_.objective ? options_.objective : objective_for(assignment, settings_)),
+              settings_, assignment.workload, options_.rank),
         kernels_(backend.kernels),
         enqueueing_blocks_(backend.is_gpu ? Blocking::yes : Blocking::no),
         actors_(options_.before_message) {
@@ -62,9 +73,7 @@ class Rank::Parts {
     prepare_kernels(assignment, backend, compute_stream);
     build_input(assignment, backend);
     build_model(assignment, backend, compute_stream);
-    driver_ = options_.make_driver
-                  ? options_.make_driver(schedule_, assignment.resumption)
-                  : std::make_unique<SupervisedDriver>(settings_, schedule_, assignment.resumption);
+    load_weights(assignment, !make_driver(assignment));
     trainer_.emplace(settings_, *driver_, plan_, hook_runner_ ? std::ssize(hook_runner_->calls()) : 0,
                      assignment.resumption, assignment.rows_are_fed, directory_, options_.on_report,
                      outcome_.setter());
@@ -99,6 +108,7 @@ class Rank::Parts {
     if (const auto* fed = std::get_if<control::Fed>(&order)) return directory_.trainer.send(*fed);
     if (const auto* next = std::get_if<control::AfterEvaluation>(&order))
       return directory_.trainer.send(*next);
+    if (const auto* scored = std::get_if<control::Scored>(&order)) return directory_.trainer.send(*scored);
     directory_.trainer.send(std::get<control::Pause>(order));
   }
 
@@ -107,7 +117,8 @@ class Rank::Parts {
     const ActorSystem::OnFailure tell_trainer = [this](const std::exception_ptr& error) {
       directory_.trainer.send(message::Failure{error});
     };
-    actors_.spawn(directory_.trainer, *trainer_, Blocking::no, outcome_.setter());
+    actors_.spawn(directory_.trainer, *trainer_,
+                  plan_.training.tape.needs.rows.is_given ? Blocking::yes : Blocking::no, outcome_.setter());
     if (loader_) actors_.spawn(directory_.loader, *loader_, Blocking::yes, tell_trainer);
     actors_.spawn(directory_.broadcaster, *broadcaster_, enqueueing_blocks_, tell_trainer);
     actors_.spawn(directory_.compute, *compute_, enqueueing_blocks_, tell_trainer);
@@ -142,6 +153,7 @@ class Rank::Parts {
         visit(hook_runner_->groups()[call.group], call.call);
     }
     visit_program(plan_.evaluation);
+    if (plan_.sampling) visit_program(*plan_.sampling);
   }
 
   CallList list_calls() const {
@@ -182,8 +194,9 @@ class Rank::Parts {
   // It comes before the model's memory is allocated, in which the self-check has room for operands of real
   // size.
   void prepare_kernels(const control::Assignment& assignment, const Backend& backend, Stream& stream) {
-    const std::vector<KernelCall> calls =
-        largest_calls(plan_.training.tape.capacity.tokens > 0 ? plan_.training.tape : plan_.evaluation.tape);
+    const auto has_work = [](const Program* program) { return program->tape.capacity.tokens > 0; };
+    const std::vector<const Program*> programs = plan_.programs();
+    const std::vector<KernelCall> calls = largest_calls((*std::ranges::find_if(programs, has_work))->tape);
     const SampleChoice choice{settings_.dtype(), std::ranges::any_of(calls, [](const KernelCall& call) {
                                 return std::holds_alternative<kernel::DeltaRule>(call);
                               })};
@@ -209,13 +222,10 @@ class Rank::Parts {
   }
 
   void build_input(const control::Assignment& assignment, const Backend& backend) {
-    const BatchShape capacity = assignment.workload.train_capacity.widened(assignment.workload.eval_capacity);
-    const RowRules& rules = plan_.training.tape.needs.rows;
-    const BatchLayout layout(capacity, plan_.training.tape.columns, rules);
+    const BatchLayout layout = plan_.batch_layout(plan_.training);
     if (axis(GroupKind::batch).index == 0)
       loader_.emplace(open_rows(assignment, settings_), mesh_.replica(options_.rank), layout,
-                      BatchLayout(capacity, plan_.evaluation.tape.columns, rules), RandomKey(settings_.seed),
-                      directory_);
+                      plan_.batch_layout(plan_.evaluation), RandomKey(settings_.seed), directory_);
     broadcaster_.emplace(layout, axis(GroupKind::sequence), batch_link_, backend.device,
                          new_stream(backend.device, "copy"), directory_);
   }
@@ -239,10 +249,42 @@ class Rank::Parts {
     checkpointer_.emplace(plan_.training.tape.parameters, assignment, schedule_.steps(),
                           axis(GroupKind::world), backend.rendezvous, device,
                           new_stream(device, "checkpointer"), directory_);
+  }
+
+  // Returns whether the driver needs the starting weights first. It then has the checkpoint loaded later.
+  bool make_driver(const control::Assignment& assignment) {
+    const auto context = [&] {
+      return DriverContext{
+          settings_,         schedule_,         plan_, assignment, open_rows(assignment, settings_),
+          mesh_.data_size(), options_.on_report};
+    };
+    if (options_.make_driver) {
+      driver_ = options_.make_driver(schedule_, assignment.resumption);
+    } else if (assignment.predicts && plan_.sampling) {
+      driver_ = std::make_unique<CompletionDriver>(context());
+    } else if (assignment.predicts) {
+      driver_ = std::make_unique<PredictionDriver>(schedule_);
+    } else if (settings_.goal() == Goal::sft) {
+      driver_ = std::make_unique<SupervisedDriver>(settings_, schedule_, assignment.resumption);
+    } else if (settings_.goal() == Goal::grpo) {
+      driver_ = std::make_unique<PolicyDriver>(context());
+    } else {
+      auto driver = std::make_unique<PreferenceDriver>(context(), [this, assignment] {
+        if (!assignment.resumption.checkpoint.empty()) load_weights(assignment, true);
+      });
+      const bool is_preparing = driver->is_preparing();
+      driver_ = std::move(driver);
+      return is_preparing;
+    }
+    return false;
+  }
+
+  // No round may be in flight.
+  void load_weights(const control::Assignment& assignment, bool resumes) {
     std::vector<StateSlices> states = optimizer_->state().own_states();
     states.push_back({weights_state, shard_owner_->memory().weights_to_load()});
     std::optional<StartingWeights> start;
-    checkpointer_->load(states, [&]() -> StartingWeights& {
+    checkpointer_->load(states, resumes ? assignment.resumption.checkpoint : "", [&]() -> StartingWeights& {
       if (start) return *start;
       return start.emplace(config_, plan_.training.tape.parameters,
                            WeightSources{assignment.model_folder, assignment.adapter_folder, settings_.seed,

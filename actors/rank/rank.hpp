@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "actors/rank/backend.hpp"
-#include "actors/rank/driver.hpp"
+#include "actors/rank/drivers/driver.hpp"
 #include "comm/control/rank_protocol.hpp"
-#include "model/objectives/cross_entropy.hpp"
+#include "model/layers/head.hpp"
 
 namespace troupe {
 
@@ -21,8 +21,8 @@ struct RankOptions {
 
   std::vector<Hook*> hooks;  // They must outlive the rank.
 
-  Objective objective = cross_entropy;
-  // If empty, the rank uses SupervisedDriver.
+  // Where one of these is empty, the rank goes by its assignment.
+  Objective objective;
   std::function<std::unique_ptr<Driver>(const StepSchedule&, const control::Resumption&)> make_driver;
 };
 
@@ -42,7 +42,7 @@ class Rank {
   // any actor or stream.
   control::Finished run();
 
-  // Takes Pause, StopAfter, AfterEvaluation and Fed, from any thread.
+  // Takes Pause, StopAfter, AfterEvaluation, Fed and Scored, from any thread.
   void obey(const control::Order& order) const;
 
  private:

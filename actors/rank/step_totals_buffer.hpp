@@ -43,6 +43,10 @@ class StepTotalsBuffer {
     done.predictions.assign(predictions.as<double>(), predictions.as<double>() + predictions.size());
     const View routes = tallies().elements(tape_.router_tallies());
     done.routes.assign(routes.as<double>(), routes.as<double>() + routes.size());
+    if (round.given) {
+      const View results = tape_.results_in(tallies(), {0, round_totals.documents});
+      done.results.assign(results.as<double>(), results.as<double>() + results.size());
+    }
     return done;
   }
 

@@ -60,25 +60,34 @@ void Trainer::on(const message::RoundDone& done) {
       load_balance_of(plan_.training.tape.routers, done.routes, done.round_totals.tokens);
   const double loss =
       done.totals.loss / static_cast<double>(std::max<int64_t>(done.round_totals.targets, 1)) +
-      balance.weighted_loss;
+      loss_in(done.results) + balance.weighted_loss;
   check(round, done, loss);
   const kernel::UpdateState& update = done.update;
   updates_ = {update.updates, update.loss_scale, update.spent_credit, update.clean_steps};
   if (done.scores)
     on_round_(predictions_from(round.index, *done.scores, plan_.evaluation.tape.needs.problem));
+  const std::optional<Figures> figures = round.given ? driver_.hear(done.results) : std::nullopt;
   begin_rounds();
-  if (!done.scores) report(done, loss, balance);
+  if (!done.scores) report(done, loss, balance, figures);
   if (round.save) announce(*round.save);
   report_saves();
   end_if_idle();
 }
 
-void Trainer::report(const message::RoundDone& done, double loss, const LoadBalance& balance) {
+void Trainer::report(const message::RoundDone& done, double loss, const LoadBalance& balance,
+                     const std::optional<Figures>& figures) {
   const auto now = std::chrono::steady_clock::now();
   const double seconds = std::chrono::duration<double>(now - std::exchange(last_round_end_, now)).count();
+  if (done.round.given && !figures) {
+    (done.round.evaluates() ? evaluation_seconds_ : step_so_far_.seconds) += seconds;
+    return;
+  }
   if (done.round.evaluates()) {
-    control::EvaluationDone evaluation{done.round.step, loss, seconds};
-    if (!done.predictions.empty()) {
+    control::EvaluationDone evaluation{done.round.step, figures ? figures->loss : loss,
+                                       seconds + std::exchange(evaluation_seconds_, 0)};
+    if (figures) {
+      evaluation.metrics = metrics_from(figures->metrics);
+    } else if (!done.predictions.empty()) {
       const ProblemType problem = plan_.evaluation.tape.needs.problem;
       evaluation.metrics = metrics_of(problem, done.predictions);
       const std::span<const double> counts = class_counts_in(problem, done.predictions);
@@ -92,12 +101,13 @@ void Trainer::report(const message::RoundDone& done, double loss, const LoadBala
       step_so_far_.loss + loss,
       update.norm,
       update.learning_rate,
-      std::max(step_so_far_.tokens, done.round_totals.tokens),
+      figures ? figures->tokens : std::max(step_so_far_.tokens, done.round_totals.tokens),
       step_so_far_.seconds + seconds,
       update.loss_scale,
       update.skip != 0,
       balance.loss ? std::optional(step_so_far_.aux_loss.value_or(0) + *balance.loss) : std::nullopt,
-      balance.expert_load.empty() ? step_so_far_.expert_load : balance.expert_load};
+      balance.expert_load.empty() ? step_so_far_.expert_load : balance.expert_load,
+      figures ? figures->metrics : NamedMetrics{}};
   if (done.round.updates) on_round_(std::exchange(step_so_far_, {}));
 }
 
@@ -165,6 +175,11 @@ void Trainer::on(control::Fed fed) {
   begin_rounds();
 }
 
+void Trainer::on(const control::Scored& scored) {
+  driver_.obey(scored);
+  begin_rounds();
+}
+
 void Trainer::on(message::Exported /*exported*/) { on_end_(nullptr); }
 
 void Trainer::on(const message::Failure& failure) { on_end_(failure.error); }
@@ -179,7 +194,7 @@ void Trainer::check(const message::Round& round, const message::RoundDone& done,
   }
   const Tape& tape = plan_.training.tape;
   const auto diverge = [&](const std::string& what, const std::string& where) {
-    throw BadStep(round.evaluates() ? 0 : round.step,
+    throw BadStep(round.is_forward_only() ? 0 : round.step,
                   fmt::format("{}, first in {}; {}", what, where,
                               settings_.fp16 ? "use bf16, or lower learning_rate"
                                              : "lower learning_rate, or check the model's weights"));
@@ -224,10 +239,16 @@ const Plan& Trainer::plan_for(const Program& program, bool has_pass, Ending endi
 }
 
 void Trainer::choose_plans(message::Round& round) {
-  const Program& program = round.evaluates() ? plan_.evaluation : plan_.training;
+  const Program& program = round.work == Command::Work::sample ? plan_.sampling.value()
+                           : round.is_forward_only()           ? plan_.evaluation
+                                                               : plan_.training;
   const Ending ending = round.updates ? Ending::update : Ending::report;
   round.earlier = &program.earlier;
   round.last = &plan_for(program, round.has_pass(), ending, false);
+  if (program.tape.holds_weights && round.given->continues) {
+    if (!with_held_weights_) with_held_weights_ = schedule_with_held_weights(program.tape, plan_.sharding);
+    round.last = &*with_held_weights_;
+  }
   if (plan_.counting && round.work == Command::Work::forward_backward) {
     round.counting_passes = round.micro_batches - 1;
     round.counting = &plan_.counting->earlier;
@@ -250,7 +271,8 @@ void Trainer::begin(const Command& command) {
   const int64_t last_pass = round.passes() - 1;
   round.first_hook_ticket = round.first_ticket_of(last_pass) + round.plan_of(last_pass).tickets;
   tickets_ = round.first_hook_ticket + (command.updates ? hook_tickets_ : 0);
-  TROUPE_ASSERT(round.micro_batches > 0 && (!command.updates || (has_gradient_ && !command.evaluates())));
+  TROUPE_ASSERT(round.micro_batches > 0 &&
+                (!command.updates || (has_gradient_ && !command.is_forward_only())));
   if (command.updates) {
     // Only the one round that may still be in flight can have been skipped without our knowing.
     static_assert(rounds_in_flight == 2);

@@ -41,6 +41,7 @@ class Trainer {
   void on(control::StopAfter stop);
   void on(control::AfterEvaluation order);
   void on(control::Fed fed);
+  void on(const control::Scored& scored);
   void on(const message::Failure& failure);
 
  private:
@@ -49,7 +50,8 @@ class Trainer {
   void begin(const Command& command);
   void choose_plans(message::Round& round);
   const Plan& plan_for(const Program& program, bool has_pass, Ending ending, bool reclaims_earlier);
-  void report(const message::RoundDone& done, double loss, const LoadBalance& balance);
+  void report(const message::RoundDone& done, double loss, const LoadBalance& balance,
+              const std::optional<Figures>& figures);
   void announce(const SaveId& save);
   void report_saves();
   void end_if_idle();
@@ -64,10 +66,12 @@ class Trainer {
 
   // By plan_for()'s arguments. Each is made when a command first needs it.
   std::map<std::tuple<const Program*, bool, Ending, bool>, Plan> other_plans_;
+  std::optional<Plan> with_held_weights_;
   int64_t step_;                  // Of the last update begun.
   bool has_stale_units_ = false;  // No pass has begun since an offloaded update.
   bool has_gradient_ = false;
   control::StepDone step_so_far_;  // The sums over the rounds since the last update.
+  double evaluation_seconds_ = 0;  // Likewise, since the last evaluation.
   UpdateHistory updates_;          // As of the last round that is done.
   std::optional<int64_t> rows_fed_;
   int64_t rounds_ = 0;

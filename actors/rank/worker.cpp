@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "actors/rank/completion.hpp"
 #include "actors/rank/gradient_dump.hpp"
-#include "actors/rank/prediction_driver.hpp"
 #include "actors/rank/rank.hpp"
 #include "actors/rank/remembered_trials.hpp"
 #include "actors/rank/trainer.hpp"
@@ -68,17 +66,7 @@ class Worker {
                           },
                           gpu_ != nullptr,
                           gpu_ ? &trials_ : nullptr};
-    if (assignment_.completing) {
-      return complete_rows(assignment_, backend, Mesh(settings_).axis(GroupKind::world, index_),
-                           [this](const control::Report& report) { link_.report(report); });
-    }
     RankOptions options{index_, on_report};
-    if (assignment_.predicts) {
-      options.objective = yield_scores;
-      options.make_driver = [](const StepSchedule& schedule, const control::Resumption& /*from*/) {
-        return std::make_unique<PredictionDriver>(schedule);
-      };
-    }
     if (make_hooks) hooks_ = make_hooks();
     if (!assignment_.gradient_folder.empty())
       hooks_.push_back(std::make_unique<GradientDump>(assignment_.gradient_folder));

@@ -81,6 +81,8 @@ void Supervisor::prepare() {
         settings.output_dir);
   }
   if (!settings.trace.empty()) trace_.emplace(settings.trace);
+  objective_.emplace(*job_, request_, output_->path(), observer_,
+                     [this] { self_.send(message::RewardsReady{}); });
   if (!trains()) return job_->describe(observer_.log());
   if (settings.tracks_best()) best_.emplace(*job_, output_->path(), checkpoints_->lineage(), observer_);
   final_model_.emplace(*job_, output_->staging(), observer_.log());
@@ -128,7 +130,8 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
       Watchdog(settings, !start_.gpus.empty()),
       History(job_->schedule(), setup_->mesh.ranks(), settings.fp16),
       PendingSaves(*job_, OutputFolder::saving_in(output_->path()), *checkpoints_, observer_.log(),
-                   [this](std::string reason) { note(Kind::error, std::move(reason)); })});
+                   [this](std::string reason) { note(Kind::error, std::move(reason)); }),
+      Predictions(*job_, observer_.log())});
   start_.resumption = job_->fresh_start();
   checkpoints_->set_folder_with_log({});
   if (checkpoint) take_up(*checkpoint);
@@ -137,6 +140,7 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
   best_ ? best_->take_up(attempt_->history, checkpoint) : attempt_->history.set_best(std::nullopt);
   start_.resumption.is_last_step = (best_ && best_->is_out_of_patience(attempt_->history)) ||
                                    (finish_step_ && start_.resumption.step >= *finish_step_);
+  objective_->begin_attempt(start_.resumption);
   if (trackers_) trackers_->take_up(attempt_->history);
   start_.transport = retries_->transport();
   start_.kernel_faults = retries_->kernel_faults();
@@ -303,7 +307,7 @@ void Supervisor::on(message::GraceOver over) {
     const std::string failure = kind == Kind::error ? text
                                                     : fmt::format("{}. Each rank's recent calls:{}", text,
                                                                   attempt_->watchdog.account());
-    if (stopping_) throw RunError("{}", failure);
+    if (stopping_) throw RunError("{}", reward_failure_.value_or(failure));
     observer_.log().warn(retries_->count_restart(failure));
   }
   local_ranks_.reset();
@@ -322,6 +326,22 @@ void Supervisor::on(message::RowsFed /*fed*/) {
   if (request_.feed == nullptr || !is_everyone(attempt_->ready) || stopping_) return;
   tell_all(control::Fed{request_.feed->rows()});
   stop_if_starved();
+}
+
+// After a failure the ranks save what they have learned, unless they have finished without those rewards.
+void Supervisor::on(message::RewardsReady /*ready*/) {
+  if (!attempt_ || !is_everyone(attempt_->ready) || attempt_->finished > 0 || reward_failure_) return;
+  try {
+    for (const control::Scored& scored : objective_->take_scores()) tell_all(scored);
+  } catch (const RunError& error) {
+    if (!trains()) throw;
+    reward_failure_ = error.what();
+    // A pause that is under way will do.
+    const bool is_pausing = std::exchange(attempt_->finishing, false) && !is_everyone(attempt_->paused);
+    if (std::exchange(stopping_, true) || is_pausing) return;
+    attempt_->paused = 0;
+    tell_all(control::Pause{});
+  }
 }
 
 void Supervisor::stop_if_starved() {
@@ -396,13 +416,16 @@ void Supervisor::hear(int64_t rank, const control::Ready& memory) {
   finish_if_due();
   // Rank 0 reports the rounds, and may do so before another rank's readiness arrives.
   if (rank == 0 && trains()) observer_.on_start(job_->schedule(), start_.resumption.step);
+  if (rank == 0) attempt_->predictions.start_clock();
   on(message::RowsFed{});
+  on(message::RewardsReady{});
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
   if (step.skipped)
     observer_.log().info("step {} overflowed in fp16 and was skipped; the loss scale is now {}", step.step,
                          step.loss_scale);
+  objective_->note_step(step.step);
   observer_.on_step(step);
   const std::optional<LoggedStep> entry = attempt_->history.add(step);
   ask_for_rows();
@@ -428,21 +451,12 @@ void Supervisor::hear(int64_t /*rank*/, const control::EvaluationDone& evaluatio
 }
 
 void Supervisor::hear(int64_t rank, const control::Predicted& predicted) {
-  const Mesh& mesh = setup_->mesh;
-  attempt_
-      ->predicted[{predicted.round, mesh.replica(rank).index, mesh.axis(GroupKind::sequence, rank).index}] =
-      predicted;
+  attempt_->predictions.add(rank, predicted);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Completed& completed) {
-  attempt_->completed[completed.row] = completed.ids;
-  const int64_t done = std::ssize(attempt_->completed);
-  const int64_t rows = job_->workload().eval_rows;
-  if (done % ceil_div(rows, 20) == 0) observer_.log().info("Completed {} of {} rows", done, rows);
-  if (done < rows) return;
-  const auto cut = std::ranges::count(attempt_->completed, request_.max_new_tokens,
-                                      [](const auto& entry) { return std::ssize(entry.second); });
-  if (cut > 0) observer_.log().warn("{} completions end at max_new_tokens, {}", cut, request_.max_new_tokens);
+  if (request_.on_tokens) request_.on_tokens(completed.row, completed.ids, completed.is_whole);
+  attempt_->predictions.add(completed);
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Note& note) {
@@ -461,7 +475,8 @@ void Supervisor::hear(int64_t rank, const control::Traced& traced) {
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Saving& saving) {
-  const bool is_laid_out = attempt_->saves.begin(saving, attempt_->history);
+  const bool is_laid_out = attempt_->saves.begin(
+      saving, attempt_->history, [&](const std::filesystem::path& folder) { objective_->save(folder); });
   if (saving.save.only_model) attempt_->keys.put(laid_out_key(saving.save), is_laid_out ? "" : "given up");
 }
 
@@ -477,6 +492,7 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   attempt_->slow_calls += finished.slow_calls;
   if (!is_everyone(++attempt_->finished)) return;
   attempt_->saves.release(attempt_->history);
+  if (!finished.exported && reward_failure_) throw RunError("{}", *reward_failure_);
   if (!finished.exported && starved_) {
     const int64_t done = attempt_->history.steps_done();
     throw InputError(
@@ -536,12 +552,7 @@ JobResult Supervisor::result() const {
       attempt_->history.result(setup_->settings.output_dir, setup_->settings.load_best_model_at_end);
   if (job_->inputs().needs.classes > 0) result.class_names = read_labels(job_->inputs().config);
   result.problem = job_->inputs().needs.problem;
-  for (const auto& [place, part] : attempt_->predicted) {
-    std::ranges::copy(part.values, std::back_inserter(result.predicted.values));
-    std::ranges::copy(part.classes, std::back_inserter(result.predicted.classes));
-    std::ranges::copy(part.probabilities, std::back_inserter(result.predicted.probabilities));
-  }
-  result.completions = job_->inputs().decoded(attempt_->completed);
+  attempt_->predictions.add_to(result);
   result.transport = start_.transport;
   result.link_faults = retries_->link_faults();
   result.dtype = setup_->settings.dtype();

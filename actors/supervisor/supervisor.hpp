@@ -3,13 +3,14 @@
 // of other machines through their node agents.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <set>
 
 #include "actors/supervisor/key_store.hpp"
 #include "actors/supervisor/local_ranks.hpp"
+#include "actors/supervisor/objective_keeper.hpp"
 #include "actors/supervisor/post_mortem.hpp"
+#include "actors/supervisor/predictions.hpp"
 #include "actors/supervisor/rank_board.hpp"
 #include "actors/supervisor/remote_nodes.hpp"
 #include "actors/supervisor/retries.hpp"
@@ -40,6 +41,7 @@ class Supervisor {
   void on(message::Beat);
   void on(message::GraceOver over);
   void on(message::RowsFed);
+  void on(message::RewardsReady);
   void on(message::Stop);
   void on(message::Finish finish);
 
@@ -56,12 +58,10 @@ class Supervisor {
     Watchdog watchdog;
     History history;
     PendingSaves saves;
+    Predictions predictions;
     PostMortem post_mortem;
     RankBoard board;
     std::map<int64_t, std::optional<Trial>> trials;  // By rank.
-    // By round, data rank and sequence rank, which is the order of their rows.
-    std::map<std::array<int64_t, 3>, control::Predicted> predicted;
-    std::map<int64_t, std::vector<int32_t>> completed;  // By row.
     bool exporting = false;
     bool finishing = false;  // The ranks have been told to end early.
     int64_t slow_calls = 0;
@@ -108,6 +108,9 @@ class Supervisor {
   void hear(int64_t rank, const control::EvaluationDone& evaluation);
   void hear(int64_t rank, const control::Predicted& predicted);
   void hear(int64_t rank, const control::Completed& completed);
+  void hear(int64_t /*rank*/, const control::References& references) { objective_->hear(references); }
+  void hear(int64_t /*rank*/, control::ReferenceProgress progress) { objective_->hear(progress); }
+  void hear(int64_t /*rank*/, const control::Generation& generation) { objective_->hear(generation); }
   void hear(int64_t rank, const control::Note& note);
   void hear(int64_t rank, const control::Trying& trying);
   void hear(int64_t rank, const control::Traced& traced);
@@ -133,6 +136,7 @@ class Supervisor {
   std::optional<RemoteNodes> remote_nodes_;
   std::optional<std::string> refusal_;  // Held until the other machines join, so that they hear it too.
   std::optional<PreparedJob> job_;
+  std::optional<ObjectiveKeeper> objective_;
   std::optional<FinalModel> final_model_;
   std::optional<BestModel> best_;
   std::optional<TraceFile> trace_;
@@ -146,7 +150,8 @@ class Supervisor {
   bool stopping_ = false;
   std::optional<int64_t> finish_step_;  // The job is to end early, with a model of at least this step.
   bool succeeded_ = false;
-  bool starved_ = false;  // The job is stopping because the fed rows ended early.
+  bool starved_ = false;                       // The job is stopping because the fed rows ended early.
+  std::optional<std::string> reward_failure_;  // It is stopping because of this.
   std::optional<Attempt> attempt_;
   std::optional<LocalRanks> local_ranks_;
   std::atomic<bool> beat_waiting_ = false;

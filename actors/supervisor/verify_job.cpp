@@ -4,6 +4,7 @@
 
 #include "actors/rank/gradient_dump.hpp"
 #include "actors/supervisor/run_job.hpp"
+#include "config/generation_shape.hpp"
 #include "config/rate_schedule.hpp"
 #include "config/settings_notes.hpp"
 #include "core/error.hpp"
@@ -34,6 +35,10 @@ JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
                            "early_stopping_patience", "push_to_hub", "trace", "report_to",
                            "resume_from_checkpoint", "warmup_steps", "warmup_ratio"})
     request.settings.erase(name);
+  // It counts micro-batches, of which one rank has more.
+  if (request.settings.erase("steps_per_generation") > 0)
+    request = changed(
+        request, {{"generation_batch_size", std::to_string(GenerationShape(setup.settings).completions)}});
   // DeepSpeed's schedules cannot do without a warm-up.
   if (has_deepspeed_schedule(setup.settings))
     request = changed(request, {{"lr_scheduler_type", "constant"}, {"lr_scheduler_kwargs", ""}});
@@ -131,6 +136,9 @@ Verdict verify_job(const JobRequest& request, const VerifyOptions& options, JobO
   inputs.starting_weights().copy_to(TensorFiles(rules.start, TensorFiles::Access::write));
   const RunRecord actual{work.path() / "layout"};
   const RunRecord expected{work.path() / "one-rank"};
+  // Rounding may change a sampled token, and all that follows it.
+  std::vector<control::Generation> generations;
+  own.generations = plain.generations = &generations;
   observer.log().info("Running the job's own layout");
   record(actual, own, rules.tensors, options.steps, observer);
   observer.log().info("Running on one rank");

@@ -10,7 +10,8 @@
 #include "actors/supervisor/verify_job.hpp"
 #include "api/cli/job_arguments.hpp"
 #include "core/environment.hpp"
-#include "model/generator.hpp"
+#include "model/plan/graph.hpp"
+#include "model/weights/base_quantisation.hpp"
 
 namespace troupe {
 
@@ -64,7 +65,9 @@ struct GenerateCommand {
   bool chat = false;               // Each prompt is a user's turn.
   std::vector<int32_t> input_ids;  // Instead of prompts, for a model with no tokenizer.
   int64_t max_new_tokens = 128;
-  Sampling sampling;
+  SamplingRule sampling{.temperature = 0};
+  int64_t tensor_parallel_size = 1;
+  bool use_cpu = false;
   uint64_t seed = 42;
   bool json = false;
 };
@@ -116,7 +119,8 @@ struct ServeCommand {
   // repeated.
   std::vector<std::string> allow_dir;
   std::vector<std::string> allow_read_dir;
-  bool allow_hub = false;  // Whether these jobs may name models on the hub.
+  bool allow_hub = false;     // Whether these jobs may name models on the hub.
+  bool allow_python = false;  // Whether they may name reward functions that are not built in.
 
   int dashboard_port = 0;  // 0 for any.
   bool no_dashboard = false;

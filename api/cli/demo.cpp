@@ -1,11 +1,11 @@
 #include "api/cli/commands.hpp"
+#include "api/cli/complete_prompts.hpp"
 #include "api/cli/demo_task.hpp"
 #include "api/cli/json_output.hpp"
-#include "core/cpu/cpu_device.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "kernels/cpu/cpu_kernels.hpp"
-#include "model/generator.hpp"
+#include "io/tokenizer/tokenizer.hpp"
+#include "model/sampling/stop_ids.hpp"
 
 namespace troupe {
 namespace {
@@ -44,18 +44,18 @@ GivenSettings demo_settings(const DemoCommand& command, const fs::path& work) {
   return given;
 }
 
-std::vector<std::string> answers(const fs::path& model, const std::vector<DateRow>& rows) {
-  constexpr int64_t context = 64;
+std::vector<std::string> answers(const fs::path& model, const std::vector<DateRow>& rows,
+                                 const Environment& environment) {
   constexpr int64_t longest_answer = 12;
-  CpuDevice device;
-  CpuKernels kernels;
-  Generator generator({model}, context, device, kernels);
   const Tokenizer tokenizer(model);
-  const Completion completion{longest_answer, stop_ids(model, &tokenizer)};
+  std::vector<std::vector<int32_t>> prompts;
+  prompts.reserve(rows.size());
+  for (const DateRow& row : rows) prompts.push_back(tokenizer.encode(row.prompt));
   std::vector<std::string> texts;
-  texts.reserve(rows.size());
-  for (const DateRow& row : rows)
-    texts.push_back(tokenizer.decode(generator.complete(tokenizer.encode(row.prompt), completion)));
+  for (const std::vector<int32_t>& ids :
+       complete_prompts({{"model_name_or_path", model}}, prompts, stop_ids(model, &tokenizer), longest_answer,
+                        environment))
+    texts.push_back(tokenizer.decode(ids));
   return texts;
 }
 
@@ -74,8 +74,8 @@ void run_command(const DemoCommand& command, const Environment& environment) {
   const JobResult result = train_on_console(demo_settings(command, work.path()), environment);
 
   const std::vector<std::string> before =
-      answers(work.path() / "untrained", {unseen.begin(), unseen.begin() + shown_answers});
-  const std::vector<std::string> after = answers(result.output_dir, unseen);
+      answers(work.path() / "untrained", {unseen.begin(), unseen.begin() + shown_answers}, environment);
+  const std::vector<std::string> after = answers(result.output_dir, unseen, environment);
   int64_t right = 0;
   for (size_t i = 0; i < unseen.size(); ++i) right += after[i] == unseen[i].completion ? 1 : 0;
   if (command.json) {

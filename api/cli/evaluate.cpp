@@ -26,6 +26,7 @@ bool matters_in_a_pass(const Declaration& setting) {
   const auto is_among = [](std::string_view word, std::initializer_list<std::string_view> words) {
     return std::ranges::count(words, word) > 0;
   };
+  if (setting.name == "reward_timeout" || setting.name == "reward_funcs_dir") return true;
   if (is_among(setting.group, {"LoRA", "Optimizer", "Evaluation", "Recovery", "Output"})) {
     return is_among(setting.name,
                     {"adapter_name_or_path", "allow_other_base", "per_device_eval_batch_size",
@@ -58,6 +59,20 @@ GivenSettings rows_to_pass_over(const GivenSettings& given, const GivenSettings&
   return {{"eval_dataset_name", given.at("dataset_name")}};
 }
 
+// A job file's objective, and how it sampled, are its training's. Without a flag for sampling, decoding is
+// greedy.
+void settle_prediction(GivenSettings& given, const GivenSettings& flags, int64_t max_new_tokens) {
+  std::erase_if(given, [&](const auto& entry) {
+    const Declaration* setting = find_declaration(entry.first);
+    return setting != nullptr && (setting->group == "Objective" || setting->group == "GRPO" ||
+                                  setting->name.starts_with("reward_") || setting->name == "share_prompts" ||
+                                  (setting->group == "Sampling" && !flags.contains(entry.first)));
+  });
+  if (!given.contains("top_k") && !given.contains("top_p"))
+    given.insert({"temperature", {"0", "the default of predict"}});
+  given.insert({"max_completion_length", {std::to_string(max_new_tokens), "max_new_tokens"}});
+}
+
 JobResult pass_over_rows(const JobArguments& command, JobTask task, const Environment& environment,
                          int64_t max_new_tokens = 0) {
   GivenSettings given = command.settings();
@@ -69,6 +84,7 @@ JobResult pass_over_rows(const JobArguments& command, JobTask task, const Enviro
     const Declaration* setting = find_declaration(entry.first);
     return setting != nullptr && !matters_in_a_pass(*setting);
   });
+  if (task == JobTask::predict) settle_prediction(given, command.flags, max_new_tokens);
   const TemporaryFolder work(environment.temporary_folder());
   Console console(environment);
   const ModelNames names =
@@ -87,7 +103,6 @@ JobResult pass_over_rows(const JobArguments& command, JobTask task, const Enviro
   JobResult result;
   on_console(unreported(given), environment, [&](JobRequest& request, JobObserver& observer) {
     request.task = task;
-    request.max_new_tokens = max_new_tokens;
     result = run_job(request, observer);
   });
   return result;
@@ -151,7 +166,12 @@ void run_command(const PredictCommand& command, const Environment& environment) 
     write({{"label", result.class_names.at(classes[row])}, {"score", probabilities[row]}});
   for (const std::string& text : result.completions) write({{"completion", Json::parse(text)}});
   if (!file.flush()) throw RunError("cannot write {}: {}", command.output_file, system_reason());
-  if (command.json) print_json({{"rows", rows}, {"output_file", command.output_file}});
+  if (command.json) {
+    Json summary{{"rows", rows}, {"output_file", command.output_file}};
+    if (!result.completions.empty())
+      summary.update({{"num_tokens", result.tokens}, {"runtime", result.seconds}});
+    print_json(summary);
+  }
   fmt::print(stderr, "Wrote the predictions for {} rows to {}\n", rows, command.output_file);
 }
 

@@ -21,13 +21,15 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Ready, m.weights, m.gradients, m.optimizer, m.buffers, m.activations, m.offloaded);
   TROUPE_WIRE(control::Pulse, m.calls, m.seconds_waited, m.kernel);
   TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds,
-              m.loss_scale, m.skipped, m.aux_loss, m.expert_load);
+              m.loss_scale, m.skipped, m.aux_loss, m.expert_load, m.metrics);
   TROUPE_WIRE(control::Note, m.text, m.is_warning);
   TROUPE_WIRE(control::Trying, m.trial);
-  TROUPE_WIRE(Metrics, m.accuracy, m.f1, m.f1_micro, m.mse, m.mae, m.pearson);
+  TROUPE_WIRE(Metrics, m.accuracy, m.f1, m.f1_micro, m.mse, m.mae, m.pearson, m.preference_accuracy,
+              m.preference_margin, m.reward, m.others);
   TROUPE_WIRE(control::EvaluationDone, m.step, m.loss, m.seconds, m.metrics, m.class_counts);
   TROUPE_WIRE(control::Predicted, m.round, m.classes, m.probabilities, m.values);
-  TROUPE_WIRE(control::Completed, m.row, m.ids);
+  TROUPE_WIRE(control::Completed, m.row, m.ids, m.is_whole);
+  TROUPE_WIRE(control::ReferenceProgress, m.rows_done, m.rows);
   TROUPE_WIRE(control::Traced, m.spans);
   TROUPE_WIRE(SaveId, m.step, m.only_model);
   TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
@@ -38,7 +40,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Finished, m.exported, m.slow_calls);
   TROUPE_WIRE(control::Failed, m.message, m.cause, m.step);
 
-  TROUPE_WIRE(control::Completing, m.max_new_tokens, m.max_length, m.stop_ids);
+  TROUPE_WIRE(control::Completing, m.max_length, m.stop_ids, m.streams);
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
               m.model_files, m.adapter_files, m.new_head, m.export_folder, m.saving_folder, m.gradient_folder,
               m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.predicts, m.completing, m.gpu,
@@ -48,6 +50,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::StopAfter, m.rounds, m.finishes);
   TROUPE_WIRE(control::AfterEvaluation, m.saves, m.stops);
   TROUPE_WIRE(control::Fed, m.rows);
+  TROUPE_WIRE(control::Scored, m.id, m.advantages, m.metrics);
   TROUPE_WIRE(control::Noted, );
   TROUPE_WIRE(control::Dismiss, );
 

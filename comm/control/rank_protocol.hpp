@@ -11,6 +11,7 @@
 #include "config/problem_type.hpp"
 #include "config/settings.hpp"
 #include "core/batch_shape.hpp"
+#include "core/completion.hpp"
 #include "core/kernel_watch.hpp"
 #include "core/memory_use.hpp"
 #include "core/saved_state.hpp"
@@ -54,6 +55,7 @@ struct StepDone {
   // Of a mixture of experts, as in LoadBalance. `loss` includes the auxiliary loss times its weight.
   std::optional<double> aux_loss;
   std::map<int64_t, double> expert_load;
+  NamedMetrics metrics;
 };
 
 struct EvaluationDone {
@@ -74,10 +76,42 @@ struct Predicted {
   std::vector<double> values;
 };
 
-// What a language model wrote after a held-out row's prompt.
+// What a language model has written after a held-out row's prompt since its last report, without a stop
+// token.
 struct Completed {
   int64_t row = 0;
   std::vector<int32_t> ids;
+  bool is_whole = true;
+};
+
+// The summed log-probabilities under the reference model, two for each row of a store, or NaN where the run
+// has no need of one. The two are a pair's sides, or a row's own answer and its neighbour's.
+struct References {
+  std::vector<float> training;
+  std::vector<float> held_out;
+};
+
+// How far the pass that finds them has come.
+struct ReferenceProgress {
+  int64_t rows_done = 0;
+  int64_t rows = 0;
+};
+
+struct GenerationId {
+  int64_t step = 0;  // The first that trains on it, or the one that its evaluation follows.
+  bool held_out = false;
+
+  auto operator<=>(const GenerationId&) const = default;
+};
+
+// The completions that GRPO samples at one time. Answered with Scored.
+struct Generation {
+  GenerationId id;
+  int64_t sampled_after = 0;  // The step whose weights wrote it.
+  std::vector<int64_t> rows;  // Of the store. Each has a group of consecutive completions.
+  std::vector<Completion> completions;
+
+  int64_t group() const { return std::ssize(completions) / std::ssize(rows); }
 };
 
 // Something that the user should know, such as which attention path is in use.
@@ -137,7 +171,8 @@ struct Failed {
 };
 
 using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Predicted, Completed,
-                            Note, Trying, Traced, Pulse, Saving, Saved, Paused, Finished, Failed>;
+                            References, ReferenceProgress, Generation, Note, Trying, Traced, Pulse, Saving,
+                            Saved, Paused, Finished, Failed>;
 
 // From the supervisor
 
@@ -158,13 +193,15 @@ struct Resumption {
   bool evaluated = false;  // An evaluation after that step is done.
   UpdateHistory updates;
   bool is_last_step = false;  // Early stopping or a request has ended the run there.
+  References references;
+  std::vector<Generation> generations;  // Sampled, and yet to be trained on in full.
 };
 
-// How a language model completes the held-out rows.
+// Where a language model's completions end.
 struct Completing {
-  int64_t max_new_tokens = 0;
   int64_t max_length = 0;  // Of a prompt and its completion together.
   std::vector<int32_t> stop_ids;
+  bool streams = false;  // A prediction is reported token by token.
 };
 
 // The answer to Hello. Everything in it has been checked.
@@ -185,12 +222,12 @@ struct Assignment {
   Workload workload;
   Resumption resumption;
   // Descriptors of the token stores: dataset_name's, then eval_dataset_name's if there is one. Only the
-  // leaders of batch groups inherit them.
+  // leaders of batch groups inherit them, unless the ranks' drivers read them.
   std::vector<int> stores;
   bool rows_are_fed = false;  // The first store grows, and a step must wait to be told of its rows.
-  bool predicts = false;      // A classifier reports each held-out row's class, and no loss.
-  std::optional<Completing> completing;  // If set, every rank inherits the store.
-  std::optional<int> gpu;                // None for the CPU.
+  bool predicts = false;      // Each held-out row's class or completion is reported, and no loss.
+  Completing completing;
+  std::optional<int> gpu;  // None for the CPU.
   Transport transport = Transport::nccl;
   KernelFaults kernel_faults;
   std::string address = "127.0.0.1";  // Of this host, as the others reach it.
@@ -220,11 +257,18 @@ struct Fed {
   int64_t rows = 0;
 };
 
+struct Scored {
+  GenerationId id;
+  std::vector<double> advantages;  // By completion.
+  NamedMetrics metrics;
+};
+
 struct Noted {};
 
 struct Dismiss {};
 
-using Order = std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, AfterEvaluation, Fed, Dismiss>;
+using Order =
+    std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, AfterEvaluation, Fed, Scored, Dismiss>;
 
 std::string encode(const Report& report);
 std::string encode(const Order& order);

@@ -44,11 +44,18 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(GivenValue, m.text, m.origin);
   TROUPE_WIRE(Trial, m.engine, m.subject);
   TROUPE_WIRE(control::KernelFaults, m.fatal_trials, m.one_hung);
-  TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest);
+  TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest, m.unshared);
+  TROUPE_WIRE(SamplerSize, m.sequences, m.longest, m.prefill, m.pages, m.slots, m.holds_weights);
   TROUPE_WIRE(Cursor, m.step, m.epoch, m.rows);
-  TROUPE_WIRE(Workload, m.train_rows, m.eval_rows, m.train_capacity, m.eval_capacity, m.origin, m.trains);
+  TROUPE_WIRE(Workload, m.train_rows, m.eval_rows, m.train_capacity, m.eval_capacity, m.origin, m.trains,
+              m.sampler, m.round_documents);
   TROUPE_WIRE(UpdateHistory, m.updates, m.loss_scale, m.spent_credit, m.clean_steps);
-  TROUPE_WIRE(control::Resumption, m.checkpoint, m.step, m.evaluated, m.updates, m.is_last_step);
+  TROUPE_WIRE(Completion, m.ids, m.log_probabilities, m.is_cut);
+  TROUPE_WIRE(control::References, m.training, m.held_out);
+  TROUPE_WIRE(control::GenerationId, m.step, m.held_out);
+  TROUPE_WIRE(control::Generation, m.id, m.sampled_after, m.rows, m.completions);
+  TROUPE_WIRE(control::Resumption, m.checkpoint, m.step, m.evaluated, m.updates, m.is_last_step, m.references,
+              m.generations);
 
   }  // namespace adaptor
 }
@@ -77,7 +84,7 @@ Variant alternative(size_t wanted, const msgpack::object& fields) {
 
 template <class Variant>
 Variant decode_frame(std::string_view frame) {
-  constexpr size_t deepest = 8;
+  constexpr size_t deepest = 10;
   // Nothing in a frame can have more elements than the frame has bytes.
   const msgpack::unpack_limit limit(frame.size(), frame.size(), frame.size(), frame.size(), 0, deepest);
   try {

@@ -79,7 +79,7 @@ AddedTokens::AddedTokens(const Component& component, const Vocabulary& vocabular
                            entry["rstrip"].flag(false)};
     const bool normalized = entry["normalized"].flag(!entry["special"].flag(false));
     entries_[id] = {content, normalized ? normalizer.apply({.bytes = content}).bytes : content, normalized,
-                    token};
+                    token, entry["special"].flag(false)};
     bytes += entries_[id].spelling.size();
     if (bytes > most_added_bytes) component.refuse_size("take at least", bytes, most_added_bytes);
   }

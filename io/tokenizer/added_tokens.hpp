@@ -58,6 +58,7 @@ class AddedTokens {
 
   std::optional<int32_t> id_of(std::string_view content) const;
   std::optional<std::string_view> content_of(int32_t id) const;
+  bool is_special(int32_t id) const { return entries_.at(id).special; }
 
   // The text that the token matches, which is its content or that normalised.
   std::optional<std::string_view> spelling_of(int32_t id) const;
@@ -71,6 +72,7 @@ class AddedTokens {
     std::string spelling;
     bool normalized = false;
     AddedToken token;
+    bool special = false;
   };
 
   TokenMatcher raw_;

@@ -202,6 +202,13 @@ std::optional<int32_t> Tokenizer::id_of(std::string_view token) const {
 
 bool Tokenizer::is_added(int32_t id) const { return pipeline_->added_tokens.content_of(id).has_value(); }
 
+bool Tokenizer::is_special(int32_t id) const {
+  const std::optional<std::string_view> content = pipeline_->added_tokens.content_of(id);
+  return content &&
+         (pipeline_->added_tokens.is_special(id) ||
+          std::ranges::any_of(special_tokens(), [&](const auto& named) { return named.second == *content; }));
+}
+
 bool Tokenizer::adds_bos_by_config() const { return pipeline_->adds_bos_by_config; }
 
 int64_t Tokenizer::size() const {

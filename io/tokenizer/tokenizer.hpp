@@ -50,6 +50,9 @@ class Tokenizer {
   // Whether the token is one of tokenizer.json's added_tokens, as control tokens are.
   bool is_added(int32_t id) const;
 
+  // Whether it is one of those that transformers' skip_special_tokens leaves out.
+  bool is_special(int32_t id) const;
+
   // Whether only tokenizer_config.json's add_bos_token, and no post-processor, asks for a first token.
   bool adds_bos_by_config() const;
 

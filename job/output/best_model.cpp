@@ -11,8 +11,9 @@
 namespace troupe {
 namespace {
 
-void check_metric(const std::string& name, const RowNeeds& needs) {
-  if (name == "loss") return;
+// The settings of the other objectives have been checked by themselves.
+void check_metric(const std::string& name, const Settings& settings, const RowNeeds& needs) {
+  if (name == "loss" || settings.goal() != Goal::sft) return;
   if (needs.classes == 0)
     throw InputError("metric_for_best_model is {}, which only a classifier has; use loss", name);
   const Metrics blank = metrics_of(needs.problem, std::vector<double>(needs.prediction_tallies()));
@@ -37,9 +38,11 @@ BestModel::BestModel(const PreparedJob& job, fs::path output, std::vector<std::s
       output_(std::move(output)),
       lineage_(std::move(lineage)),
       observer_(observer),
-      metric_(settings_.metric_for_best_model.empty() ? "loss" : settings_.metric_for_best_model),
+      metric_(!settings_.metric_for_best_model.empty() ? settings_.metric_for_best_model
+              : settings_.goal() == Goal::grpo         ? "reward"
+                                                       : "loss"),
       greater_is_better_(settings_.greater_is_better.value_or(greater_is_better_for(metric_))) {
-  check_metric(metric_, job.inputs().needs);
+  check_metric(metric_, settings_, job.inputs().needs);
   if (settings_.load_best_model_at_end && settings_.save_strategy != "best") check_schedule();
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <sstream>
 #include <utility>
@@ -15,9 +16,13 @@ namespace {
 
 control::EvaluationDone evaluation_in(const Json& entry) {
   control::EvaluationDone evaluation{entry.at("step"), entry.at("eval_loss"), entry.at("eval_runtime")};
-  for (const MetricField& metric : metric_fields) {
-    if (entry.contains(metric.key)) evaluation.metrics.*metric.field = entry[metric.key].get<double>();
+  constexpr std::string_view prefix = "eval_";
+  NamedMetrics named;
+  for (const auto& [key, value] : entry.items()) {
+    if (key.starts_with(prefix) && key != "eval_loss" && key != "eval_runtime" && value.is_number())
+      named[key.substr(prefix.size())] = value;
   }
+  evaluation.metrics = metrics_from(named);
   return evaluation;
 }
 
@@ -37,6 +42,7 @@ History::Sums History::Sums::from(const Json& json) {
   Sums sums{json.at("steps"), json.at("tokens"), json.at("seconds"), json.at("loss")};
   if (json.contains("aux_loss")) sums.aux_loss = json["aux_loss"].get<double>();
   if (json.contains("expert_load")) json["expert_load"].get_to(sums.expert_load);
+  if (json.contains("metrics")) json["metrics"].get_to(sums.metrics);
   return sums;
 }
 
@@ -44,6 +50,7 @@ Json History::Sums::json() const {
   Json sums{{"steps", steps}, {"tokens", tokens}, {"seconds", seconds}, {"loss", loss}};
   if (aux_loss) sums["aux_loss"] = *aux_loss;
   if (!expert_load.empty()) sums["expert_load"] = expert_load;
+  if (!metrics.empty()) sums["metrics"] = metrics;
   return sums;
 }
 
@@ -54,6 +61,9 @@ void History::Sums::add(const control::StepDone& step) {
   loss += step.loss;
   if (step.aux_loss) aux_loss = aux_loss.value_or(0) + *step.aux_loss;
   for (const auto& [block, load] : step.expert_load) expert_load[block] += load;
+  for (const auto& [name, value] : step.metrics) {
+    if (std::isfinite(value)) metrics[name] = {metrics[name].first + value, metrics[name].second + 1};
+  }
 }
 
 int64_t History::expected_bytes(const StepSchedule& schedule) {
@@ -86,7 +96,7 @@ bool History::take_up(const std::string& state_text, const std::filesystem::path
   forgotten_evaluations_ = state.value("forgotten_evaluations", 0);
   int64_t evaluations = 0;
   for (const std::string& entry : entries_) {
-    if (entry.find("eval_loss") != std::string::npos && ++evaluations > forgotten_evaluations_)
+    if (entry.find(R"("eval_loss":)") != std::string::npos && ++evaluations > forgotten_evaluations_)
       evaluations_.push_back(evaluation_in(Json::parse(entry)));
   }
   if (state.contains("best")) {
@@ -110,6 +120,8 @@ std::optional<LoggedStep> History::add(const control::StepDone& step) {
   LoggedStep logged{step, covered.loss / steps, static_cast<double>(covered.tokens) / covered.seconds};
   if (covered.aux_loss) logged.aux_loss = *covered.aux_loss / steps;
   for (const auto& [block, load] : covered.expert_load) logged.expert_load[block] = load / steps;
+  for (const auto& [name, sum] : covered.metrics)
+    logged.metrics[name] = sum.first / static_cast<double>(sum.second);
   Json entry = entry_at(step.step, {{"loss", logged.loss},
                                     {"grad_norm", step.grad_norm},
                                     {"learning_rate", step.learning_rate},
@@ -119,6 +131,10 @@ std::optional<LoggedStep> History::add(const control::StepDone& step) {
   if (logged.aux_loss) entry["aux_loss"] = *logged.aux_loss;
   // Each is a number of its own, so that every tracker draws it.
   for (const auto& [block, load] : logged.expert_load) entry[fmt::format("expert_load/{}", block)] = load;
+  // A reward function may log any name.
+  for (const auto& [name, mean] : logged.metrics) {
+    if (!name.starts_with("eval_")) entry.emplace(name, mean);
+  }
   entries_.push_back(entry.dump());
   return logged;
 }
@@ -128,6 +144,7 @@ void History::add(const control::EvaluationDone& evaluation) {
   for (const MetricField& metric : metric_fields) {
     if (const std::optional<double> value = evaluation.metrics.*metric.field) entry[metric.key] = *value;
   }
+  for (const auto& [name, value] : evaluation.metrics.others) entry.emplace("eval_" + name, value);
   entry["eval_runtime"] = evaluation.seconds;
   entries_.push_back(entry.dump());
   evaluations_.push_back(evaluation);

@@ -98,6 +98,7 @@ class History {
     double loss = 0;
     std::optional<double> aux_loss;
     std::map<int64_t, double> expert_load;
+    std::map<std::string, std::pair<double, int64_t>> metrics;  // With the count of steps that had each.
 
     static Sums from(const Json& json);
     Json json() const;

@@ -22,7 +22,8 @@ PendingSaves::PendingSaves(const PreparedJob& job, fs::path folder, CheckpointSt
   fs::remove_all(folder_, ignored);
 }
 
-bool PendingSaves::begin(const control::Saving& saving, History& history) {
+bool PendingSaves::begin(const control::Saving& saving, History& history,
+                         const std::function<void(const fs::path&)>& write_more) {
   Save& save = saves_[saving.save];
   Manifest& manifest = save.manifest.emplace(job_.description());
   manifest.lineage = checkpoints_.lineage();
@@ -37,6 +38,7 @@ bool PendingSaves::begin(const control::Saving& saving, History& history) {
     saving.save.only_model ? job_.outline().lay_out(folder)
                            : job_.outline().keep_in(folder, folder_before(saving.save));
     write_file(folder / job_file_name, job_file_text(job_.setup()));
+    if (!saving.save.only_model) write_more(folder);
   });
   const bool is_laid_out = save.error.empty();
   if (!save.awaits_evaluation) record(saving.save, history);

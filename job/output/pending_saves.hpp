@@ -18,7 +18,8 @@ class PendingSaves {
 
   // begin() and add() may come in either order. For a save of the model alone, begin() lays out the files,
   // and returns whether it could.
-  bool begin(const control::Saving& saving, History& history);
+  bool begin(const control::Saving& saving, History& history,
+             const std::function<void(const std::filesystem::path&)>& write_more);
   void add(const control::Saved& saved);
 
   // Where the best checkpoint is tracked, a save waits for its step's evaluation, so that it can say whether

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "comm/control/packed_json.hpp"
 #include "config/declarations.hpp"
+#include "config/generation_shape.hpp"
 #include "io/checkpoint/piece_files.hpp"
 #include "io/checksum.hpp"
 #include "job/output/final_model.hpp"
@@ -31,6 +33,7 @@ constexpr const char* base_scheme_key = "the quantisation of the model's weights
 
 // A path counts by what it holds, a layout by its global batch, and quantisation by the base that it makes.
 bool changes_result(const Declaration& setting) {
+  if (setting.name == "reward_model_name_or_path") return true;
   for (const std::string_view group :
        {"Model", "Quantisation", "Layout", "Memory", "GPU", "Hosts", "Recovery", "Output"}) {
     if (setting.group == group) return false;
@@ -181,18 +184,34 @@ void check_state(const Manifest& checkpoint, const Manifest& run, const Settings
           name, shape_in(checkpoint, name), shape_in(run, name), settings.model_name_or_path);
     }
   }
-  const bool has_moments = std::ranges::any_of(
-      checkpoint.pieces, [](const SavedPiece& piece) { return piece.state != weights_state; });
-  if (has_moments != (settings.moments() > 0))
+  std::set<std::string> moments;
+  for (const SavedPiece& piece : checkpoint.pieces) moments.insert(piece.state);
+  moments.erase(weights_state);
+  if (std::ssize(moments) != settings.moments())
     throw InputError("the checkpoint was made with {}, but optim is {}; keep the optimizer",
-                     has_moments ? "AdamW" : "sgd", settings.optim);
+                     moments.empty()       ? "sgd"
+                     : moments.size() == 1 ? "rmsprop"
+                                           : "AdamW",
+                     settings.optim);
+}
+
+void check_reference(const Manifest& checkpoint, const Manifest& run, const Settings& settings) {
+  if (!settings.has_reference() || differ_in(checkpoint.settings, run.settings, "objective")) return;
+  for (const char* key : {model_key, adapter_key}) {
+    if (!differ_in(checkpoint.inputs, run.inputs, key)) continue;
+    throw InputError(
+        "the run's reference is the model that it began with, and {} have changed since; name that model, "
+        "or start a new run from this one with --resume_from_checkpoint false",
+        key == std::string_view(model_key) ? key : "the starting adapter's weights");
+  }
 }
 
 }  // namespace
 
 Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
   const TokenStore& store = inputs.rows->train_store();
-  const bool is_seeded = settings.train_sampling_strategy == "random" || settings.eval_split > 0;
+  const bool is_seeded =
+      settings.train_sampling_strategy == "random" || settings.eval_split > 0 || settings.goal() == Goal::kto;
   Manifest run{
       .settings = texts_of(settings),
       .inputs = {{model_key, inputs.weights->model_fingerprint()},
@@ -209,6 +228,11 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs) {
       .dynamic_loss_scale = settings.scales_loss_dynamically(),
       .dtype = std::string(name_of(settings.dtype()))};
   if (packing_splits_rows(settings)) run.data["packing"] += " by " + settings.packing_strategy;
+  if (settings.goal() == Goal::grpo) {
+    const GenerationShape shape(settings);
+    run.data["generations"] = fmt::format("{} prompts x {} completions in {} steps of {}", shape.prompts(),
+                                          shape.group, shape.steps(), shape.batch);
+  }
   if (inputs.fed) run.data = {{"rows", "those that an app feeds"}};
   for (const TensorInfo& tensor : inputs.parameters.tensors()) run.shapes[tensor.name] = tensor.shape;
   if (const QuantisationScheme scheme = scheme_of(inputs.config); scheme.is_of_bitsandbytes())
@@ -247,6 +271,7 @@ Cursor origin_in(const Manifest& checkpoint, const Manifest& run, const Settings
                  const JobInputs& inputs, spdlog::logger& log) {
   check_state(checkpoint, run, settings);
   check_adapter(checkpoint, run, settings, inputs);
+  check_reference(checkpoint, run, settings);
   Cursor cursor = checkpoint.cursor;
   Texts data = checkpoint.data;
   if (rows_encode_better(checkpoint, run, inputs)) {

@@ -15,7 +15,7 @@
 #include "io/input_file.hpp"
 #include "job/setup/job_model.hpp"
 #include "model/families/families.hpp"
-#include "model/generator.hpp"
+#include "model/sampling/stop_ids.hpp"
 
 namespace troupe {
 namespace {
@@ -158,6 +158,7 @@ DatasetRequest JobModel::data_request(const Settings& settings, Split split, con
   asked.positions = needs.positions;
   if (split == Split::training && packing_splits_rows(settings)) keep_rows_whole(asked, settings, context);
   asked.classes = classes_;
+  asked.scoring = needs.rows;
   asked.problem_type = problem_type_;
   asked.ignores_labels = request.task == JobTask::predict;
   asked.end_ids = stop_ids(sources.model, nullptr);

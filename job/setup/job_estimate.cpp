@@ -1,7 +1,9 @@
 #include "job/setup/job_estimate.hpp"
 
 #include "core/error.hpp"
+#include "job/rewards/job_rewards.hpp"
 #include "job/setup/job_summary.hpp"
+#include "job/setup/objective_workload.hpp"
 #include "job/setup/speed_settings.hpp"
 #include "model/plan/rank_plan.hpp"
 
@@ -22,21 +24,23 @@ JobEstimate::JobEstimate(const JobRequest& request, JobObserver& observer) {
   settings = setup.settings;
   JobInputs inputs(settings, request,
                    {.scratch = request.environment.temporary_folder(), .need = Need::shapes}, observer);
-  const Workload workload = inputs.workload_for(settings);
+  // A job that describes its devices may be meant for another host.
+  MemoryLimit limit = MemoryLimit::of(setup);
+  if (limit.device_is_given) limit.host = MemoryLimit::none;
+  limit.reserve(reward_model_bytes(setup, request, request.environment.temporary_folder(), observer));
+  const Workload workload = with_largest_sampler(inputs.workload_for(settings), inputs, settings, limit);
   const StepSchedule schedule(settings, workload);
   if (inputs.needs.classes == 0) setup.report_defaults(observer.log());
   parameters = inputs.parameters.count();
   global_batch = schedule.global_batch();
   if (inputs.rows || settings.max_steps > 0) steps = schedule.steps();
   summary = {fmt::format("{}, in {}", model_line(settings, inputs), name_of(settings.dtype())),
-             inputs.rows ? data_line(settings, workload)
+             inputs.rows ? data_line(settings, inputs, workload)
                          : fmt::format("Data:   not given, so every row is taken to have {} tokens",
                                        inputs.assumed_length(settings)),
              layout_line(settings), batch_line(settings, schedule, steps.has_value())};
+  if (workload.sampler.sequences > 0) summary.push_back(sampler_line(workload));
 
-  // A job that describes its devices may be meant for another host.
-  MemoryLimit limit = MemoryLimit::of(setup);
-  if (limit.device_is_given) limit.host = MemoryLimit::none;
   memory = largest_memory(inputs.model, settings, workload, limit.capability);
   objection = limit.objection_to(memory);
   if (objection) {

@@ -6,6 +6,7 @@
 #include "io/data/formats/end_tokens.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/unicode.hpp"
+#include "job/setup/objective_workload.hpp"
 #include "model/families/families.hpp"
 #include "model/weights/untrained_tokens.hpp"
 
@@ -21,7 +22,17 @@ BatchShape full_rows(int64_t rows, int64_t length, const RowNeeds& needs) {
 
 JobInputs::JobInputs(const Settings& settings, const JobRequest& request, const InputOptions& options,
                      JobObserver& observer)
-    : JobModel(settings, request, options, observer) {
+    : JobModel(settings, request, options, observer),
+      completes_rows(request.task == JobTask::predict && needs.classes == 0) {
+  if (request.feed != nullptr && settings.goal() != Goal::sft)
+    throw InputError("fed rows are for supervised training; give the rows of {} by dataset_name",
+                     settings.objective);
+  if (request.task != JobTask::train && (settings.goal() == Goal::dpo || settings.goal() == Goal::kto)) {
+    throw InputError(
+        "{0} compares a model with the one that its run began with, so it is evaluated in that run; give "
+        "`troupe {0}` an eval_dataset_name, or leave objective out for the plain loss on other rows",
+        settings.objective);
+  }
   if (options.need == Need::no_rows) return;
   parameters_of(model, Mesh(settings));
   if (!settings.has_training_data() && request.feed == nullptr && request.task == JobTask::train) return;
@@ -73,6 +84,8 @@ void JobInputs::read_rows(const Settings& settings, const JobRequest& request, J
     }
   }
   rows.emplace(settings, std::move(stores), trains);
+  shares_prompts = troupe::shares_prompts(*this, settings);
+  rows->share_prompts(shares_prompts && rows->sides() == 2);
 }
 
 void JobInputs::check_targets() const {
@@ -98,7 +111,8 @@ std::string JobInputs::advice_on_length(const Settings& settings) const {
 
 Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
   Workload workload = workload_bound_for(settings, origin);
-  if (rows && !fed) workload.train_capacity = rows->train_capacity({settings, workload});
+  if (rows && !fed && settings.goal() != Goal::grpo)
+    workload.train_capacity = rows->train_capacity({settings, workload});
   // Planning takes time in proportion to the tokens, and kernels index them with 32 bits.
   constexpr int64_t most_tokens = 1 << 24;
   const int64_t tokens = workload.train_capacity.widened(workload.eval_capacity).tokens;
@@ -119,18 +133,19 @@ Workload JobInputs::workload_bound_for(const Settings& settings, Cursor origin) 
   if (!rows) {
     const bool evaluates = settings.has_held_out_rows();
     const int64_t held_out = evaluates ? settings.per_device_eval_batch_size : 0;
-    return {global_batch, held_out, full, evaluates ? full_rows(held_out, length, needs) : BatchShape{},
-            origin};
+    return with_objective(
+        {global_batch, held_out, full, evaluates ? full_rows(held_out, length, needs) : BatchShape{}, origin},
+        *this, settings);
   }
   const int64_t steps_left = std::max<int64_t>(settings.max_steps - origin.step, 0);
   const int64_t train_rows = fed ? origin.rows + steps_left * global_batch : rows->train_row_count();
   const int64_t eval_rows = std::ssize(rows->eval_rows());
-  return {train_rows,
-          eval_rows,
-          fed ? full : rows->capacity_in_any_order(micro_batch),
-          rows->eval_capacity({settings, Mesh(settings), train_rows, eval_rows}),
-          origin,
-          rows->trains()};
+  const BatchShape held_out = settings.goal() == Goal::sft
+                                  ? rows->eval_capacity({settings, Mesh(settings), train_rows, eval_rows})
+                                  : BatchShape{};
+  return with_objective({train_rows, eval_rows, fed ? full : rows->capacity_in_any_order(micro_batch),
+                         held_out, origin, rows->trains()},
+                        *this, settings);
 }
 
 Cursor JobInputs::cursor_after(const StepSchedule& schedule, int64_t step) const {

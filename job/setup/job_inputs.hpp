@@ -26,6 +26,11 @@ struct JobInputs : JobModel {
                                                          : std::min(context, settings.pack_length()));
   }
 
+  // The tokens that a prompt and its completion may have together.
+  int64_t longest_sequence(const Settings& settings) const {
+    return needs.positions > 0 ? needs.positions : std::max(settings.max_length.value_or(0), context);
+  }
+
   // `settings` may have another layout than the constructor's. Without data, every row is taken to be full.
   Workload workload_for(const Settings& settings, Cursor origin = {});
 
@@ -41,6 +46,8 @@ struct JobInputs : JobModel {
   RowPlaces places;
   RowCounts counts;
   bool held_out_differs_from_format_1 = false;
+  bool completes_rows = false;  // A language model predicts.
+  bool shares_prompts = false;
 
  private:
   void read_rows(const Settings& settings, const JobRequest& request, JobObserver& observer,

@@ -14,7 +14,9 @@
 #include "io/tokenizer/tokenizer.hpp"
 #include "io/tokenizer/tokenizer_edits.hpp"
 #include "model/families/classifier.hpp"
+#include "model/families/config_fields.hpp"
 #include "model/families/families.hpp"
+#include "model/objectives/objectives.hpp"
 #include "model/weights/base_quantisation.hpp"
 
 namespace troupe {
@@ -110,17 +112,26 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
     config = config.with({{"architectures", Json::array({classifier})}});
   }
   needs = row_needs_of(config);
-  objective_ = request.task == JobTask::predict && needs.classes > 0 ? yield_scores : cross_entropy;
+  objective_ = request.task == JobTask::predict && needs.classes > 0 ? yield_scores : objective_of(settings);
+  const bool is_reward_model = settings.goal() == Goal::reward;
+  if (needs.classes > 0 && settings.goal() != Goal::sft && !is_reward_model) {
+    throw InputError(
+        "{} is a classifier, but `troupe {}` trains a language model; name one, or use `troupe reward`",
+        settings.model_name_or_path, settings.objective);
+  }
   context = context_of(config, needs);
   const bool pads = needs.rows.scores_last_token && request.task == JobTask::train;
   const bool has_new_tokens =
-      fit_tokens(pads ? with_pad_token(settings, tokenizer_folder_, needs.rows.padding_id) : settings,
+      fit_tokens(pads ? with_pad_token(settings, tokenizer_folder_,
+                                       is_reward_model ? std::nullopt : needs.rows.padding_id)
+                      : settings,
                  with_cache_dir(request.environment, settings.cache_dir), options.scratch, observer.log());
   if (pads) fit_padding(settings);
   if (needs.rows.positions_skip_padding && !settings.pad_token.empty() &&
       pad_token_in(tokenizer_folder_) != needs.rows.padding_id)
     config.refuse("pad_token_id", "this model counts its positions from it, so leave pad_token out");
-  if (needs.classes > 0) fit_labels(settings, request, observer);
+  if (needs.classes > 0)
+    is_reward_model ? fit_reward_head(settings, request) : fit_labels(settings, request, observer);
   if (settings.trains_adapter()) open_adapter(settings, request);
   if (adapter_ && request.task == JobTask::train) adapter_->check_dropout();
   if (adapter_ && has_new_tokens) {
@@ -168,10 +179,16 @@ bool JobModel::fit_tokens(const Settings& settings, const Environment& environme
   return true;
 }
 
-// A trained head keeps the id that it has learned to pass over, unless the job names another token.
+// A trained head keeps the id that it has learned to pass over, unless the job names another token. A reward
+// model takes the tokenizer's, and its embedding goes on as it was, both as in TRL.
 void JobModel::fit_padding(const Settings& settings) {
   const bool has_id = needs.rows.padding_id.value_or(-1) >= 0;
-  if (has_id && has_trained_head_ && settings.pad_token.empty()) return;
+  if (settings.goal() == Goal::reward) {
+    config =
+        with_language(config, {{embedding_padding_key, language_config(config).integers("pad_token_id")}});
+  } else if (has_id && has_trained_head_ && settings.pad_token.empty()) {
+    return;
+  }
   std::optional<int64_t> id = pad_token_in(tokenizer_folder_);
   const std::vector<int64_t> ends = language_config(config).integers("eos_token_id");
   if (!id && !has_id && !ends.empty()) id = ends[0];
@@ -212,6 +229,21 @@ void JobModel::fit_labels(const Settings& settings, const JobRequest& request, J
   sources.new_head = trains && classes_->names != stored && !classes_->rename_head;
   classes_->token_types = needs.token_types;
   config = with_labels(config, classes_->names).with({{"problem_type", name_of(classes_->problem)}});
+  needs = row_needs_of(config);
+}
+
+void JobModel::fit_reward_head(const Settings& settings, const JobRequest& request) {
+  const bool trains = request.task == JobTask::train;
+  if (needs.classes != 1) {
+    if (has_trained_head_ && !(trains && settings.ignore_mismatched_sizes))
+      throw InputError(
+          "a reward model has one score, but the model's trained head has {}; start a new head with "
+          "ignore_mismatched_sizes",
+          needs.classes);
+    sources.new_head = trains;
+    config =
+        with_labels(config, numbered_labels(1)).with({{"problem_type", name_of(ProblemType::regression)}});
+  }
   needs = row_needs_of(config);
 }
 
@@ -312,7 +344,9 @@ void JobModel::take_weights(const Settings& settings, const JobRequest& request,
   build();
 }
 
-Model JobModel::cut_to(int64_t layers) const { return make_model(cut_to_layers(config, layers), lora()); }
+Model JobModel::cut_to(int64_t layers) const {
+  return make_model(cut_to_layers(config, layers), lora(), objective_);
+}
 
 Model JobModel::model_under(const Settings& settings) const {
   const std::optional<Adapter> adapter =
@@ -341,8 +375,11 @@ std::vector<std::string> JobModel::decoded(const std::map<int64_t, std::vector<i
 }
 
 ModelOutline JobModel::outline(DType dtype) const {
-  return adapter_ ? outline_of_adapter(companions_, config, *adapter_, parameters, dtype)
-                  : outline_of_model(companions_, config, parameters, dtype);
+  Json saved = config.json();
+  (family_of(config).is_wrapper ? saved["text_config"] : saved).erase(embedding_padding_key);
+  const ModelConfig own(saved, config.source());
+  return adapter_ ? outline_of_adapter(companions_, own, *adapter_, parameters, dtype)
+                  : outline_of_model(companions_, own, parameters, dtype);
 }
 
 }  // namespace troupe

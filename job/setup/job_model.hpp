@@ -75,6 +75,7 @@ class JobModel {
   // Has transformers pad a batch with the id that a decoder's score head passes over.
   void fit_padding(const Settings& settings);
   void fit_labels(const Settings& settings, const JobRequest& request, JobObserver& observer);
+  void fit_reward_head(const Settings& settings, const JobRequest& request);
   void fit_quantisation(const Settings& settings, const JobRequest& request, Need need, spdlog::logger& log);
   void open_adapter(const Settings& settings, const JobRequest& request);
   void take_weights(const Settings& settings, const JobRequest& request, JobObserver& observer);

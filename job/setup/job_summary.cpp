@@ -5,6 +5,15 @@
 #include "model/quantisation_config.hpp"
 
 namespace troupe {
+namespace {
+
+const char* batch_items(const Settings& settings) {
+  if (settings.goal() == Goal::grpo) return "completions";
+  if (settings.goal() == Goal::dpo || settings.goal() == Goal::reward) return "pairs";
+  return settings.packing ? "packs" : "rows";
+}
+
+}  // namespace
 
 std::string model_line(const Settings& settings, const JobInputs& inputs) {
   const auto text = [](int64_t count) {
@@ -23,10 +32,20 @@ std::string model_line(const Settings& settings, const JobInputs& inputs) {
       is_packed ? "; the base is in " + scheme.name() : "");
 }
 
-std::string data_line(const Settings& settings, const Workload& workload) {
-  return fmt::format("Data:   {} training {}, {} held out; at most {} tokens in a micro-batch",
-                     workload.train_rows, settings.packing ? "packs" : "rows", workload.eval_rows,
-                     workload.train_capacity.tokens);
+std::string data_line(const Settings& settings, const JobInputs& inputs, const Workload& workload) {
+  const bool has_prompts = settings.goal() == Goal::grpo;
+  return fmt::format("Data:   {} training {}, {} held out; at most {} tokens in a micro-batch{}",
+                     has_prompts ? inputs.rows->train_row_count() : workload.train_rows,
+                     has_prompts ? "prompts" : batch_items(settings), workload.eval_rows,
+                     workload.train_capacity.tokens,
+                     inputs.shares_prompts ? ", which has each prompt once" : "");
+}
+
+std::string sampler_line(const Workload& workload) {
+  return fmt::format(
+      "Sample: {} sequences at a time on each data rank, with a key/value cache of {} tokens{}",
+      workload.sampler.sequences, workload.sampler.pages * SamplerSize::page_size,
+      workload.sampler.holds_weights ? ", and gathered weights" : "");
 }
 
 std::string layout_line(const Settings& settings) {
@@ -44,9 +63,8 @@ std::string layout_line(const Settings& settings) {
 
 std::string batch_line(const Settings& settings, const StepSchedule& schedule, bool knows_steps) {
   return fmt::format("Batch:  {} {} = {} per device x {} accumulated x {} data ranks{}",
-                     schedule.global_batch(), settings.packing ? "packs" : "rows",
-                     settings.per_device_train_batch_size, settings.gradient_accumulation_steps,
-                     Mesh(settings).data_size(),
+                     schedule.global_batch(), batch_items(settings), settings.per_device_train_batch_size,
+                     settings.gradient_accumulation_steps, Mesh(settings).data_size(),
                      knows_steps ? fmt::format("; {} steps", schedule.steps()) : "");
 }
 

@@ -197,6 +197,7 @@ std::list<LayoutRanking::Pass> LayoutRanking::record_passes(const Model& model, 
   for (const int64_t rows : row_counts) {
     set_rows(layout, rows);
     largest.train_capacity = largest.train_capacity.widened(workload_of(layout).train_capacity);
+    largest.round_documents = workload_of(layout).round_documents;
   }
   Tape tape;
   try {

@@ -15,6 +15,12 @@ struct MemoryLimit {
   // From device_memory, the GPUs' free memory and this host's memory.
   static MemoryLimit of(const JobSetup& setup);
 
+  // Sets aside what another process takes of a rank's device.
+  void reserve(int64_t bytes) {
+    if (capability > 0 && device != none) device -= bytes;
+    if (capability == 0 && host != none) host -= bytes;
+  }
+
   // Says what is too much, if anything is.
   std::optional<std::string> objection_to(const MemoryUse& use) const;
   bool admits(const MemoryUse& use) const { return !objection_to(use); }

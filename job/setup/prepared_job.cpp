@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "comm/control/addresses.hpp"
+#include "config/generation_shape.hpp"
 #include "core/error.hpp"
 #include "io/checksum.hpp"
 #include "io/data/formats/end_tokens.hpp"
@@ -13,12 +14,14 @@
 #include "job/output/checkpoint_store.hpp"
 #include "job/output/output_folder.hpp"
 #include "job/output/resumption.hpp"
+#include "job/rewards/job_rewards.hpp"
 #include "job/setup/job_summary.hpp"
 #include "job/setup/layout_search.hpp"
+#include "job/setup/objective_workload.hpp"
 #include "job/setup/speed_settings.hpp"
 #include "model/families/families.hpp"
-#include "model/generator.hpp"
 #include "model/plan/rank_plan.hpp"
+#include "model/sampling/stop_ids.hpp"
 
 namespace troupe {
 namespace {
@@ -46,18 +49,23 @@ std::unique_ptr<JobInputs> read_inputs(const JobSetup& setup, const JobRequest& 
   return std::make_unique<JobInputs>(setup.settings, request, options, observer);
 }
 
-std::optional<control::Completing> completing_for(const JobRequest& request, const Settings& settings,
-                                                  const JobInputs& inputs) {
-  if (request.task != JobTask::predict || inputs.needs.classes > 0) return std::nullopt;
+control::Completing completing_for(const JobRequest& request, const Settings& settings,
+                                   const JobInputs& inputs) {
+  if (!inputs.completes_rows && settings.goal() != Goal::grpo) return {};
   std::vector<int32_t> stops = inputs.counts.end_targets;
   for (const fs::path& folder : {inputs.sources.model, inputs.sources.adapter}) {
     if (!folder.empty()) std::ranges::copy(stop_ids(folder, nullptr), std::back_inserter(stops));
   }
   if (const std::optional<int32_t> eos = end_tokens_in(inputs.tokenizer_folder()).eos) stops.push_back(*eos);
-  const int64_t length = std::max(settings.max_length.value_or(0), inputs.context);
-  return control::Completing{request.max_new_tokens,
-                             inputs.needs.positions > 0 ? std::min(length, inputs.needs.positions) : length,
-                             stops};
+  return {inputs.longest_sequence(settings), request.stop_ids.value_or(stops), request.on_tokens != nullptr};
+}
+
+MemoryLimit limit_for(const JobSetup& setup, const JobRequest& request, const fs::path& output,
+                      JobObserver& observer) {
+  MemoryLimit limit = MemoryLimit::of(setup);
+  if (setup.launch.machine == 0)
+    limit.reserve(reward_model_bytes(setup, request, OutputFolder::staging_in(output), observer));
+  return limit;
 }
 
 }  // namespace
@@ -70,7 +78,10 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
       output_(output),
       description_(request.task == JobTask::train ? describe_run(setup.settings, inputs_) : Manifest{}),
       export_dtype_(export_dtype(setup.settings, inputs_)),
-      workload_(inputs_.workload_for(setup.settings, origin_for(choose_checkpoint, observer.log()))),
+      limit_(limit_for(setup, request, output, observer)),
+      workload_(with_largest_sampler(
+          inputs_.workload_for(setup.settings, origin_for(choose_checkpoint, observer.log())), inputs_,
+          setup.settings, limit_)),
       common_{.settings = setup.given,
               .model_folder = inputs_.sources.model,
               .model_config = inputs_.config.json().dump(),
@@ -85,7 +96,7 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
               .threads = setup.settings.cpu_threads.value_or(
                   std::max<int64_t>(1, available_cores() / setup.ranks_on_host())),
               .rows_are_fed = inputs_.fed.has_value(),
-              .predicts = request.task == JobTask::predict && inputs_.needs.classes > 0,
+              .predicts = request.task == JobTask::predict,
               .completing = completing_for(request, setup.settings, inputs_)},
       schedule_(setup.settings, workload_) {
   if (workload_.origin.step > schedule_.steps()) {
@@ -102,12 +113,13 @@ Cursor PreparedJob::origin_for(const ChooseCheckpoint& choose_checkpoint, spdlog
   if (!choose_checkpoint) return {};
   const Manifest* checkpoint = choose_checkpoint(description_);
   if (checkpoint != nullptr) return origin_in(*checkpoint, description_, setup_.settings, inputs_, log);
-  if (inputs_.rows->trains()) inputs_.check_targets();
+  if (inputs_.rows->trains() && setup_.settings.goal() != Goal::grpo) inputs_.check_targets();
   return {};
 }
 
 void PreparedJob::begin_attempt(const machines::StartRanks& start) {
-  reads_starting_weights_ = start.resumption.checkpoint.empty() || inputs_.lora();
+  reads_starting_weights_ =
+      start.resumption.checkpoint.empty() || inputs_.lora() || setup_.settings.has_reference();
   if (start.attempt == 0) return inputs_.reader.keep_entries();
   if (reads_starting_weights_) inputs_.weights->check_values();
 }
@@ -119,17 +131,14 @@ void PreparedJob::check_loaded_weights() {
 // Hooks get a copy of the gradient, which no plan counts.
 int64_t PreparedJob::check_fit(bool has_hooks) const {
   const Settings& settings = setup_.settings;
-  const MemoryLimit limit = MemoryLimit::of(setup_);
-  if (common_.completing) {
-    if (const auto objection = limit.objection_to({.weights = frozen_bytes_of(inputs_.model)}))
-      throw InputError(
-          "the job cannot fit: {}. To complete rows, each rank holds the whole model in fp32, "
-          "unless load_in_4bit or load_in_8bit is given",
-          *objection);
-    return 0;
-  }
+  const MemoryLimit& limit = limit_;
   const MemoryUse use = largest_memory(inputs_.model, settings, workload_, limit.capability);
   const std::optional<std::string> objection = limit.objection_to(use);
+  if (objection && inputs_.completes_rows)
+    throw InputError(
+        "the job cannot fit: {}. Ask for fewer new tokens, pass --load_in_4bit, or use more ranks with "
+        "tensor_parallel_size",
+        *objection);
   if (objection && !workload_.trains)
     throw InputError(
         "the job cannot fit: {}. Lower per_device_eval_batch_size, or use more ranks with zero_stage 3",
@@ -175,7 +184,7 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
   if (!start.resumption.checkpoint.empty())
     assignment.resumption.checkpoint = output_ / start.resumption.checkpoint;
   assignment.address = own_address_towards(start.main_address);
-  if (common_.completing || setup_.mesh.axis(GroupKind::batch, rank).index == 0) {
+  if (workload_.round_documents > 0 || setup_.mesh.axis(GroupKind::batch, rank).index == 0) {
     for (const TokenStore& store : inputs_.rows->stores())
       assignment.stores.push_back(store.file().descriptor());
   }
@@ -200,7 +209,13 @@ int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
 }
 
 std::string PreparedJob::rows_of(int64_t step) {
-  const Range positions = schedule_.training_batch(step).rows;
+  Range positions = schedule_.training_batch(step).rows;
+  if (setup_.settings.goal() == Goal::grpo) {
+    const GenerationShape shape(setup_.settings);
+    const int64_t first = positions.begin / (shape.steps() * shape.batch) * shape.completions +
+                          positions.begin % shape.completions;
+    positions = {first / shape.group, ceil_div(first + shape.batch, shape.group)};
+  }
   if (inputs_.fed) return fmt::format("the fed rows {} to {}", positions.begin + 1, positions.end);
   return inputs_.places.describe(inputs_.rows->whole_rows_at(schedule_.epoch_of(step), positions));
 }
@@ -220,7 +235,7 @@ std::unique_ptr<RowSpool> PreparedJob::open_spool(const JobRequest& request, Job
 void PreparedJob::describe(spdlog::logger& log) const {
   const Settings& settings = setup_.settings;
   log.info(model_line(settings, inputs_));
-  if (workload_.trains) log.info(data_line(settings, workload_));
+  if (workload_.trains) log.info(data_line(settings, inputs_, workload_));
   const std::string where =
       setup_.launch.machines > 1 ? fmt::format(" on each of {} machines", setup_.launch.machines) : "";
   if (setup_.gpus.empty()) {
@@ -236,6 +251,7 @@ void PreparedJob::describe(spdlog::logger& log) const {
   }
   log.info(layout_line(settings));
   if (workload_.trains) log.info(batch_line(settings, schedule_));
+  if (workload_.sampler.sequences > 0) log.info(sampler_line(workload_));
 }
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "io/checkpoint/manifest.hpp"
 #include "job/setup/job_inputs.hpp"
 #include "job/setup/job_setup.hpp"
+#include "job/setup/memory_limit.hpp"
 
 namespace troupe {
 
@@ -24,6 +25,7 @@ class PreparedJob {
   const StepSchedule& schedule() const { return schedule_; }
   const Workload& workload() const { return workload_; }
   const JobInputs& inputs() const { return inputs_; }
+  bool streams_completions() const { return common_.completing.streams; }
   const Manifest& description() const { return description_; }
   control::Resumption fresh_start() const {
     return {.updates = {.loss_scale = setup_.settings.initial_loss_scale()}};
@@ -68,6 +70,7 @@ class PreparedJob {
   const std::filesystem::path output_;
   const Manifest description_;
   const DType export_dtype_;
+  const MemoryLimit limit_;
   const Workload workload_;
   const control::Assignment common_;
   const StepSchedule schedule_;

@@ -93,6 +93,16 @@ bool works(const PoolRows& call);
 bool works(const PoolRowsBackward& call);
 bool works(const ValueLoss& call);
 bool works(const TallyValues& call);
+bool works(const TargetScores& call);
+bool works(const SumTargets& call);
+bool works(const PreferenceLoss& call);
+bool works(const PolicyLoss& call);
+bool works(const FillCache& call);
+bool works(const CachedAttention& call);
+bool works(const ConvolutionSteps& call);
+bool works(const DeltaSteps& call);
+bool works(const SampleTokens& call);
+bool works(const RmsProp& call);
 
 WorkSize size_of(const Matmul& call);
 WorkSize size_of(const PackedMatmul& call);
@@ -146,5 +156,15 @@ WorkSize size_of(const PoolRows& call);
 WorkSize size_of(const PoolRowsBackward& call);
 WorkSize size_of(const ValueLoss& call);
 WorkSize size_of(const TallyValues& call);
+WorkSize size_of(const TargetScores& call);
+WorkSize size_of(const SumTargets& call);
+WorkSize size_of(const PreferenceLoss& call);
+WorkSize size_of(const PolicyLoss& call);
+WorkSize size_of(const FillCache& call);
+WorkSize size_of(const CachedAttention& call);
+WorkSize size_of(const ConvolutionSteps& call);
+WorkSize size_of(const DeltaSteps& call);
+WorkSize size_of(const SampleTokens& call);
+WorkSize size_of(const RmsProp& call);
 
 }  // namespace troupe::kernel

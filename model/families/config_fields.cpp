@@ -7,7 +7,8 @@
 namespace troupe {
 
 std::optional<int64_t> read_padding_id(const ModelConfig& config, std::optional<int64_t> fallback) {
-  const std::vector<int64_t> ids = config.integers("pad_token_id");
+  const std::vector<int64_t> ids =
+      config.integers(config.has(embedding_padding_key) ? embedding_padding_key : "pad_token_id");
   if (ids.empty()) return config.is_null("pad_token_id") ? std::nullopt : fallback;
   const int64_t size = config.size("vocab_size");
   if (ids.size() > 1 || !Range{-size, size}.contains(ids[0]))

@@ -9,6 +9,10 @@
 
 namespace troupe {
 
+// A key that only a job's own copy of a config has: a list of the one id, or of none, that takes the place of
+// pad_token_id for the embedding.
+inline constexpr const char* embedding_padding_key = "troupe_embedding_padding";
+
 std::optional<int64_t> read_padding_id(const ModelConfig& config, std::optional<int64_t> fallback = {});
 
 kernel::Function read_activation(const ModelConfig& config, const std::string& key,

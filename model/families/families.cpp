@@ -6,7 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "model/families/rope_config.hpp"
+#include "model/layers/chunked_head.hpp"
 #include "model/quantisation_config.hpp"
+#include "model/sampling/draw_tokens.hpp"
 
 namespace troupe {
 namespace {
@@ -70,7 +72,14 @@ Model make_model(const ModelConfig& config, const std::optional<Adapter>& adapte
           quantisation = quantisation_of(config), objective](Graph& graph) {
     if (own_adapter) graph.adapt(*own_adapter);
     graph.quantise(quantisation);
-    const Head head = body(graph);
+    Head head = body(graph);
+    if (graph.options().has_reference) {
+      graph.record_reference([&] {
+        std::get<TokenHead>(head).reference =
+            log_probabilities(graph, std::get<TokenHead>(body(graph)), graph.options().sampling.temperature);
+      });
+    }
+    if (graph.sampling()) return draw_tokens(graph, head);
     if (graph.options().purpose != Purpose::counting) objective(graph, head);
   };
 }
@@ -131,13 +140,6 @@ Parameters parameters_of(const Model& model, Axis tensor, Axis sequence, Axis ex
   return record(model,
                 {.purpose = Purpose::evaluation, .tensor = tensor, .sequence = sequence, .expert = expert})
       .parameters;
-}
-
-int64_t frozen_bytes_of(const Model& model) {
-  const Tape tape = record(model, {.purpose = Purpose::evaluation, .rule = UpdateRule::frozen});
-  int64_t bytes = 0;
-  for (const Unit& unit : tape.parameters.units) bytes += unit.bytes({0, unit.size});
-  return bytes;
 }
 
 Parameters parameters_of(const Model& model, const Mesh& mesh) {

@@ -63,7 +63,4 @@ RowNeeds row_needs_of(const ModelConfig& config);
 Parameters parameters_of(const Model& model, Axis tensor = {}, Axis sequence = {}, Axis expert = {});
 Parameters parameters_of(const Model& model, const Mesh& mesh);  // Of the first rank.
 
-// What the whole model's weights take if none is trained: fp32, unless they are packed.
-int64_t frozen_bytes_of(const Model& model);
-
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "model/layers/dropout.hpp"
 #include "model/layers/head_split.hpp"
+#include "model/layers/shared_prompts.hpp"
 
 namespace troupe {
 namespace {
@@ -13,44 +14,62 @@ Task rope(Value heads, int64_t head_size, Value angles, bool inverse) {
   });
 }
 
-// Appends the pass's tokens to a cache, and returns the cache.
-Value cached(Graph& graph, Value fresh) {
-  const Value cache = graph.lasting(graph.options().context, fresh.width());
-  graph.emit(launch({reads(fresh), writes(cache)}, [](const Pass& pass, View from, View to) {
-    return kernel::Copy{from, to.row_range({pass.past, pass.past + from.rows})};
-  }));
-  return cache;
-}
-
 // Of a vector with an element for each of the model's heads, those that a call attends with.
-View own_heads_of(View all, const kernel::AttentionPattern& pattern, View log_sum) {
-  return all.present() ? all.col_range(Range{0, log_sum.cols}.shifted(pattern.first_head)) : View{};
+View own_heads_of(View all, const kernel::AttentionPattern& pattern, View query) {
+  const Range heads{0, query.cols / pattern.head_size};
+  return all.present() ? all.col_range(heads.shifted(pattern.first_head)) : View{};
 }
 
 kernel::Attention attention_call(const Pass& pass, kernel::AttentionPattern pattern, const NoiseSite& noise,
                                  View query, View key, View value, View output, View log_sum, View sinks) {
-  const Range seen{0, pass.past + pass.shape.tokens};
-  pattern.offsets = pass.batch.offsets;
-  pattern.longest = pass.shape.longest;
+  const BatchShape& shape = pass.shape;
+  const Range whole{0, query.rows - shape.decoded};
+  pattern.offsets = pass.batch.offsets.row_range({0, shape.documents - shape.decoded + 1});
+  pattern.longest = std::min(shape.longest, whole.size());
   pattern.noise = noise.in(pass);
   return {pattern,
-          query,
-          key.row_range(seen),
-          value.row_range(seen),
-          output,
-          log_sum,
-          own_heads_of(sinks, pattern, log_sum)};
+          query.row_range(whole),
+          key.row_range(whole),
+          value.row_range(whole),
+          output.row_range(whole),
+          log_sum.row_range(whole),
+          own_heads_of(sinks, pattern, query)};
+}
+
+// Adds all tokens to the layer's cache, from which the decoded ones then get their output.
+void attend_from_cache(Graph& graph, Value query, Value key, Value value, Value output,
+                       const kernel::AttentionPattern& pattern, std::optional<Weight> sinks) {
+  static_assert(SamplerSize::page_size == kernel::cache_page_size);
+  const int64_t places = graph.options().sampler.pages * kernel::cache_page_size;
+  const Value keys = graph.spanning_passes(places, key.width());
+  const Value values = graph.spanning_passes(places, value.width());
+  graph.emit(launch({reads(key), reads(value), writes(keys), writes(values)},
+                    [=](const Pass& pass, View k, View v, View all_k, View all_v) {
+                      return kernel::FillCache{k, v, pass.batch.places, pattern.head_size, {all_k, all_v}};
+                    }));
+  graph.emit(
+      launch({reads(query), reads(keys), reads(values), writes(output), reads(sinks)},
+             [=](const Pass& pass, View q, View k, View v, View y, View s) {
+               const Range last{q.rows - pass.shape.decoded, q.rows};
+               kernel::CachedAttention call{
+                   pattern,           q.row_range(last),          {k, v}, pass.batch.pages, pass.batch.spans,
+                   y.row_range(last), own_heads_of(s, pattern, q)};
+               call.pattern.longest = pass.shape.longest;
+               return call;
+             }));
 }
 
 // On all tokens.
 Value attend_here(Graph& graph, Value query, Value key, Value value, const kernel::AttentionPattern& pattern,
                   const NoiseSite& noise, std::optional<Weight> sinks) {
+  for (Value* input : {&query, &key, &value}) *input = copy_prompts(graph, *input);
   const Value output = graph.like(query);
   const Value log_sum = graph.like(query, query.width() / pattern.head_size, DType::f32);
   graph.emit(launch({reads(query), reads(key), reads(value), writes(output), writes(log_sum), reads(sinks)},
                     [=](const Pass& pass, View q, View k, View v, View y, View sums, View s) {
                       return attention_call(pass, pattern, noise, q, k, v, y, sums, s);
                     }));
+  if (graph.sampling()) attend_from_cache(graph, query, key, value, output, pattern, sinks);
   graph.on_backward([=, &graph] {
     graph.emit(launch({reads(query), reads(key), reads(value), reads(output), reads(log_sum), reads(sinks),
                        reads(graph.gradient(output)), writes(graph.new_contribution(query)),
@@ -65,10 +84,10 @@ Value attend_here(Graph& graph, Value query, Value key, Value value, const kerne
                             dk,
                             dv,
                             scratch,
-                            own_heads_of(ds, pattern, sums)};
+                            own_heads_of(ds, pattern, q)};
                       }));
   });
-  return output;
+  return drop_prompt_copies(graph, output);
 }
 
 Value attend_across_ranks(Graph& graph, Value query, Value key, Value value, kernel::AttentionPattern pattern,
@@ -152,13 +171,10 @@ Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const Att
              std::optional<Weight> sinks) {
   auto& [query, key, value] = inputs;
   TROUPE_ASSERT(query.placement == Placement::split_columns);
-  if (graph.options().purpose == Purpose::generation) {
-    if (!style.causal)
-      throw InputError(
-          "the model's attention is not causal (is_causal), so it cannot continue a text token by token");
-    key = cached(graph, key);
-    value = cached(graph, value);
-  }
+  if (graph.sampling() && !style.causal)
+    throw InputError(
+        "the model's attention is not causal (is_causal), so it cannot continue a text token by token");
+  graph.needs().is_causal &= style.causal;
   const kernel::AttentionPattern pattern{.head_size = heads.size,
                                          .group_size = heads.query / heads.key_value,
                                          .causal = style.causal,
@@ -167,6 +183,7 @@ Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const Att
                                          .scale = static_cast<float>(style.scale),
                                          .cap = static_cast<float>(style.cap)};
   const NoiseSite noise(graph, style.dropout, Rows::all_tokens);
+  graph.needs().drops_attention |= style.dropout > 0;
   if (graph.sequence().size > 1) return attend_across_ranks(graph, query, key, value, pattern, noise, sinks);
   return attend_here(graph, query, key, value, pattern, noise, sinks);
 }

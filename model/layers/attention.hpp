@@ -51,7 +51,7 @@ struct AttentionStyle {
   double cap = 0;    // If not zero, a score s becomes cap · tanh(s / cap).
 };
 
-// The inputs and the result are split_columns. In generation, keys and values also go into a cache.
+// The inputs and the result are split_columns. In sampling, keys and values also go into a cache.
 // `sinks` is a replicated vector with one more score for each query head.
 Value attend(Graph& graph, AttentionInputs inputs, const Heads& heads, const AttentionStyle& style,
              std::optional<Weight> sinks = {});

@@ -8,6 +8,7 @@
 #include "model/layers/head_split.hpp"
 #include "model/layers/linear.hpp"
 #include "model/layers/norm.hpp"
+#include "model/layers/shared_prompts.hpp"
 
 namespace troupe {
 namespace {
@@ -116,21 +117,41 @@ DeltaProjections scatter_for_delta_net(Graph& graph, const DeltaProjections& pro
   return {mixed, projected.gate, gates[0], gates[1]};
 }
 
+// In sampling. The prompts go first, since a sequence may start from the state that its prompt leaves.
+enum class Stepped { prompts, decoded };
+
+kernel::StateSlots documents_of(const Pass& pass, Stepped kind) {
+  const int64_t prompts = pass.shape.documents - pass.shape.decoded;
+  const Range own = kind == Stepped::prompts ? Range{0, prompts} : Range{prompts, pass.shape.documents};
+  return {pass.batch.offsets.row_range({own.begin, own.end + 1}), pass.batch.slots.row_range(own)};
+}
+
+void convolve_in_steps(Graph& graph, Value input, Weight weight, Range run, Value output) {
+  const Value history =
+      graph.spanning_passes(graph.options().sampler.slots * (graph[weight].cols - 1), run.size());
+  for (const Stepped kind : {Stepped::prompts, Stepped::decoded}) {
+    graph.emit(
+        launch({reads(input), reads(weight), writes(output), writes(history)},
+               [=](const Pass& pass, View x, View w, View y, View past) {
+                 return kernel::ConvolutionSteps{documents_of(pass, kind), x, w.row_range(run), y, past};
+               }));
+  }
+}
+
 // The input's columns are these runs of the weight's rows.
 Value convolve_causally(Graph& graph, Value input, Weight weight, const std::vector<Range>& runs) {
   const Value output = graph.like(input);
-  const int64_t earlier = graph[weight].cols - 1;
   Range columns;
   for (const Range run : runs) {
     columns = {columns.end, columns.end + run.size()};
-    const bool carries = graph.options().purpose == Purpose::generation && earlier > 0;
-    const Operand history = carries ? writes(graph.lasting(earlier, run.size())) : Operand{};
-    const Task task =
-        launch({reads(input.columns(columns)), reads(weight), writes(output.columns(columns)), history},
-               [=](const Pass& pass, View x, View w, View y, View past) {
-                 return kernel::CausalConvolution{pass.batch.offsets,      x, w.row_range(run), y, past,
-                                                  carries && pass.past > 0};
-               });
+    if (graph.sampling()) {
+      convolve_in_steps(graph, input.columns(columns), weight, run, output.columns(columns));
+      continue;
+    }
+    const Task task = launch({reads(input.columns(columns)), reads(weight), writes(output.columns(columns))},
+                             [=](const Pass& pass, View x, View w, View y) {
+                               return kernel::CausalConvolution{pass.batch.offsets, x, w.row_range(run), y};
+                             });
     graph.emit(task);
     if (runs.size() == 1 && graph.training()) graph.recompute_with(output, task);
     graph.on_backward([=, &graph] {
@@ -154,28 +175,35 @@ Value apply_delta_rule(Graph& graph, const DeltaProjections& inputs, Weight log_
   const Value output = graph.like(parts[2]);
   const auto workspace = [=, &graph](bool backward) {
     const auto floats = [heads, backward, dtype = graph.dtype_of(output)](const BatchShape& shape) {
-      return kernel::delta_workspace_size(heads, shape.tokens, dtype, backward);
+      return kernel::delta_workspace_size(heads, shape.tokens_in_documents(), dtype, backward);
     };
     return graph.value(floats, 1, Placement::split_columns, DType::f32);
   };
   const auto own = [range = share.value_heads()](View all) {
     return all.present() ? all.col_range(range) : all;
   };
-  const bool carries = graph.options().purpose == Purpose::generation;
-  const Operand state =
-      carries ? writes(graph.lasting(heads.value_heads * heads.key_size, heads.value_size, DType::f32))
-              : Operand{};
-  graph.emit(
-      launch({reads(parts[0]), reads(parts[1]), reads(parts[2]), reads(inputs.strength), reads(inputs.step),
-              reads(log_rate), reads(step_bias), writes(output), writes(workspace(false)), state},
-             [=](const Pass& pass, View q, View k, View v, View b, View a, View rate, View bias, View y,
-                 View memory, View s) {
-               return kernel::DeltaRule{{heads, pass.batch.offsets, q, k, v, b, a, own(rate), own(bias)},
-                                        y,
-                                        memory,
-                                        s,
-                                        carries && pass.past > 0};
-             }));
+  if (graph.sampling()) {
+    const Value states = graph.spanning_passes(
+        graph.options().sampler.slots * heads.value_heads * heads.key_size, heads.value_size, DType::f32);
+    for (const Stepped kind : {Stepped::prompts, Stepped::decoded}) {
+      graph.emit(
+          launch({reads(parts[0]), reads(parts[1]), reads(parts[2]), reads(inputs.strength),
+                  reads(inputs.step), reads(log_rate), reads(step_bias), writes(output), writes(states)},
+                 [=](const Pass& pass, View q, View k, View v, View b, View a, View rate, View bias, View y,
+                     View s) {
+                   return kernel::DeltaSteps{
+                       documents_of(pass, kind), {heads, {}, q, k, v, b, a, own(rate), own(bias)}, y, s};
+                 }));
+    }
+    return output;
+  }
+  graph.emit(launch(
+      {reads(parts[0]), reads(parts[1]), reads(parts[2]), reads(inputs.strength), reads(inputs.step),
+       reads(log_rate), reads(step_bias), writes(output), writes(workspace(false))},
+      [=](const Pass& pass, View q, View k, View v, View b, View a, View rate, View bias, View y,
+          View memory) {
+        return kernel::DeltaRule{{heads, pass.batch.offsets, q, k, v, b, a, own(rate), own(bias)}, y, memory};
+      }));
   graph.on_backward([=, &graph] {
     const auto gradient = [&](Value of) { return writes(graph.new_contribution(of)); };
     graph.emit(launch(
@@ -224,10 +252,12 @@ Value delta_net(Graph& graph, Value input, const std::string& name, const DeltaN
   const DeltaShare& share = shares[graph.sequence().index];
   const bool trades = shares.size() > 1;
   if (trades) projected = scatter_for_delta_net(graph, projected, own, shares);
+  for (Value* part : {&projected.mixed, &projected.strength, &projected.step})
+    *part = copy_prompts(graph, *part);
   projected.mixed =
       convolve_causally(graph, projected.mixed, convolution,
                         trades ? share.channels_among(own) : std::vector{Range{0, own.channels()}});
-  Value output = apply_delta_rule(graph, projected, log_rate, step_bias, share);
+  Value output = drop_prompt_copies(graph, apply_delta_rule(graph, projected, log_rate, step_bias, share));
   if (trades) output = gather_heads(graph, output, output_columns);
 
   output = head_norm(graph, output, name + ".norm", shape.value_size, {NormKind::rms, shape.epsilon});

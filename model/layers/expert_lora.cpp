@@ -92,19 +92,20 @@ ExpertLora::ExpertLora(Graph& graph, const ExpertFactors& factors, Value offsets
   separate_experts(graph);
 }
 
-// Generation's weights never change, so it separates them once for each sequence, not for each token.
+// The sampler separates them once for each state of the weights, not for each token.
 void ExpertLora::separate_experts(Graph& graph) {
-  const bool lasts = graph.options().purpose == Purpose::generation;
+  const bool lasts = graph.sampling();
   const int64_t experts = factors_.experts;
   const int64_t cols = factors_.b_transposed ? factors_.outputs : factors_.rank;
   const int64_t rows = experts * factors_.rank * factors_.outputs / cols;
-  b_ = lasts ? graph.lasting(rows, cols)
+  b_ = lasts ? graph.spanning_passes(rows, cols)
              : graph.value([rows](const BatchShape&) { return rows; }, cols, Placement::replicated);
-  const Task task = launch(
-      {reads(identities_for(graph, experts, graph.options().dtype)), reads(factors_.b), writes(b_)},
-      [experts](const Pass& pass, View identities, View b, View separated) {
-        return pass.past > 0 ? kernel::Matmul{} : Transposition(experts, identities, b, separated).separate();
-      });
+  const Task task =
+      launch({reads(identities_for(graph, experts, graph.options().dtype)), reads(factors_.b), writes(b_)},
+             [experts](const Pass& pass, View identities, View b, View separated) {
+               return pass.continues ? kernel::Matmul{}
+                                     : Transposition(experts, identities, b, separated).separate();
+             });
   graph.emit(task);
   if (!lasts) graph.recompute_with(b_, task);
 }

@@ -11,6 +11,8 @@ struct TokenHead {
   Value hidden;  // split_tokens
   TokenTable table;
   float cap = 0;  // If not zero, a logit x becomes cap · tanh(x / cap).
+  std::optional<Value>
+      reference;  // Each target's log-probability under the reference model, if there is one.
 };
 
 // A classifier's head. It is small, so every tensor rank computes all of it.
@@ -39,9 +41,6 @@ ScoreHead class_scores(Graph& graph, Value scores, ProblemType problem = Problem
 // one. The sum is divided by the number of targets in the global batch. Regression has its squared error
 // instead.
 void add_log_loss(Graph& graph, const Head& head, std::optional<int64_t> weights = {});
-
-// Replaces the objective in generation: yields the logits of the single target.
-void yield_logits(Graph& graph, const Head& head);
 
 // Replaces the objective in prediction: the first rank of a tensor group yields each of its rows' scores.
 void yield_scores(Graph& graph, const Head& head);

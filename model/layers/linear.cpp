@@ -7,6 +7,14 @@
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
+namespace {
+
+// No cut may fall inside a block of 8-bit moments.
+int64_t least_grain(const Graph& graph, int64_t total) {
+  return graph.options().rule == UpdateRule::adamw_8bit ? moment_grain(total) : 1;
+}
+
+}  // namespace
 
 Projection::Projection(std::string module, Features features, int64_t sections)
     : name(std::move(module)), outputs(sections * features.total), runs{{0, outputs}}, grain(features.grain) {
@@ -33,19 +41,22 @@ void require_one_each(const Graph& graph, int64_t total, std::string_view what) 
   }
 }
 
+Partition feature_shares(const Graph& graph, int64_t total) {
+  const int64_t share = total / graph.tensor().size;
+  return {total, graph.tensor().size,
+          std::max(least_grain(graph, total), share >= feature_grain(share) ? feature_grain(share) : 1)};
+}
+
 Features split_features(const Graph& graph, int64_t total, std::string_view what) {
   require_one_each(graph, total, what);
-  // No cut may fall inside a block of 8-bit moments.
-  const int64_t least = graph.options().rule == UpdateRule::adamw_8bit ? moment_grain(total) : 1;
+  const int64_t least = least_grain(graph, total);
   if (graph.tensor().size > total / least) {
     throw InputError(
         "tensor_parallel_size {} exceeds the {} blocks of 8-bit moments in the model's {} {}; use {} or "
         "fewer, or optim adamw_torch",
         graph.tensor().size, total / least, total, what, total / least);
   }
-  const int64_t share = total / graph.tensor().size;
-  const int64_t grain = std::max(least, share >= feature_grain(share) ? feature_grain(share) : 1);
-  return {total, Partition{total, graph.tensor().size, grain}[graph.tensor().index], least};
+  return {total, feature_shares(graph, total)[graph.tensor().index], least};
 }
 
 Value column_linear(Graph& graph, Value input, const std::vector<Projection>& projections,

@@ -22,6 +22,9 @@ void require_one_each(const Graph& graph, int64_t total, std::string_view what);
 // Splits `total` features evenly, in whole grains if each rank can have one. Throws like require_one_each.
 Features split_features(const Graph& graph, int64_t total, std::string_view what);
 
+// What that gives each tensor rank.
+Partition feature_shares(const Graph& graph, int64_t total);
+
 struct LinearStyle {
   bool bias = false;
   bool transposed = false;  // Its weight is [inputs, outputs], as GPT-2's are.

@@ -67,7 +67,7 @@ Value route(Graph& graph, Value logits, const Router& router, int64_t layer) {
   graph.emit(launch({reads(logits), writes(weights)}, [router](const Pass&, View scores, View y) {
     return kernel::Route{{scores, router.choices}, router.renormalises, y};
   }));
-  if (graph.options().purpose != Purpose::generation) tally_routes(graph, logits);
+  if (graph.adds_to_tallies()) tally_routes(graph, logits);
   graph.on_backward([=, &graph] { differentiate_routes(graph, logits, weights, router); });
   return weights;
 }

@@ -59,12 +59,6 @@ TokenTable begin_head(Graph& graph, const TokenTable& embedding, const std::stri
 }
 
 Value add_positions(Graph& graph, Value input, const std::string& name, int64_t positions) {
-  if (graph.options().context > positions) {
-    throw InputError(
-        "the prompt and max_new_tokens come to {} tokens, but the model has {} positions; shorten one of "
-        "them",
-        graph.options().context, positions);
-  }
   graph.needs().positions = positions;
   return add_rows(graph, input, name, positions, &BatchViews::positions);
 }

@@ -28,7 +28,8 @@ void for_each_largest_call(const Tape& tape, const std::function<void(const Kern
                                .views(unbacked(DType::i32), tape.capacity),
                   .loss = unbacked(DType::f64, 1),
                   .tallies = unbacked(DType::f64, tape.tally_totals().size()),
-                  .router_tallies = tape.router_tallies_in(unbacked(DType::f64))};
+                  .router_tallies = tape.router_tallies_in(unbacked(DType::f64)),
+                  .results = tape.results_in(unbacked(DType::f64), {0, tape.capacity.documents})};
   std::vector<View> views;
   for (const Task& task : tape.tasks) {
     const auto* action = std::get_if<Task::Launch>(&task.action);
@@ -58,7 +59,7 @@ View TapeMemory::view_of(const Operand& operand, const BatchShape& shape) const 
 Executor::Executor(const Program& program, View arena, Device& device, Kernels& kernels, Stream& stream,
                    Stream* transfers)
     : tape_(program.tape),
-      lasting_(device.allocate(Memory::device, DType::u8, program.arena.lasting, "constants and caches")),
+      lasting_(device.allocate(Memory::device, DType::u8, program.arena.lasting, "constants")),
       memory_{tape_, arena, lasting_.view(), std::vector<View>(tape_.parameters.units.size()),
               std::vector<View>(tape_.parameters.units.size())},
       kernels_(kernels),

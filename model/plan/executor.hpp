@@ -37,6 +37,8 @@ class Executor {
   void begin(const Pass& pass) {
     pass_ = pass;
     pass_.router_tallies = tape_.router_tallies_in(pass.tallies);
+    pass_.results =
+        tape_.results_in(pass.tallies, Range{0, pass.shape.documents}.shifted(pass.first_document));
   }
 
   // Says where a whole unit is for the time being. An absent view ends the loan.

@@ -11,6 +11,10 @@ namespace troupe {
 
 Graph::Graph(const RecordingOptions& options) : options_(options) {
   tape_.capacity = options_.capacity = capacity_of_rank(options.capacity, sequence().size);
+  tape_.holds_weights = sampling() && options.sampler.holds_weights;
+  tape_.result_rows = options.round_documents;
+  tape_.needs.rows.is_given = options.round_documents > 0;
+  tape_.needs.rows.pages = options.sampler.pages_in_sequence();
 }
 
 void Graph::begin_unit() { unit_before_ = std::exchange(unit_, units_++); }
@@ -19,6 +23,14 @@ void Graph::resume_unit_of(Weight weight) { unit_before_ = std::exchange(unit_, 
 
 Weight Graph::parameter(Parameter parameter) {
   TROUPE_ASSERT(unit_ >= 0 && !parameter.pieces.empty());
+  if (next_original_) {
+    const Weight original{(*next_original_)++};
+    if ((*this)[original].kind.frozen()) return original;
+    parameter = (*this)[original];
+    parameter.kind = {UpdateRule::frozen, parameter.kind.storage, parameter.kind.group};
+    tape_.parameters.all.push_back(std::move(parameter));
+    return {static_cast<int>(tape_.parameters.all.size()) - 1};
+  }
   parameter.unit = unit_;
   const bool is_frozen = !parameter.is_factor() && freezes(module_of(parameter.pieces[0].tensor.name));
   parameter.kind = {is_frozen ? UpdateRule::frozen : options_.rule, options_.dtype, parameter.kind.group,
@@ -85,6 +97,12 @@ Value Graph::lasting(int64_t rows, int64_t cols, std::optional<DType> dtype) {
   return result;
 }
 
+Value Graph::spanning_passes(int64_t rows, int64_t cols, std::optional<DType> dtype) {
+  const Value result = value([rows](const BatchShape&) { return rows; }, cols, Placement::replicated, dtype);
+  tape_.activations.back().spans_passes = true;
+  return result;
+}
+
 Value Graph::constant(std::vector<float> row, DType dtype) {
   const Value result = lasting(1, std::ssize(row), dtype);
   tape_.activations.back().initial = std::move(row);
@@ -123,13 +141,14 @@ void Graph::keep(Value value) {
 
 void Graph::offer_input(Value value) {
   const std::optional<int> source = std::exchange(unit_before_, std::nullopt);
-  if (!source) return;
+  if (!source || next_original_) return;
   keep(value);
   if (std::ranges::count(tape_.block_inputs, value.id) == 0) tape_.block_inputs.push_back(value.id);
-  if (options_.purpose == Purpose::generation || source < 0) return;
+  if (source < 0) return;
 
   const int64_t probe = std::ssize(tape_.probes);
   tape_.probes.push_back(*source);
+  if (!adds_to_tallies()) return;
   emit(launch({reads(value)}, [probe](const Pass& pass, View x) {
     return kernel::FlagNonFinite{x, pass.tallies.elements({probe, probe + 1})};
   }));
@@ -144,6 +163,18 @@ std::function<void()> Graph::record_apart(const std::function<void()>& ops) {
   return [own = std::exchange(derivatives_, std::move(others))] {
     for (const auto& derivative : own) derivative();
   };
+}
+
+void Graph::record_reference(const std::function<void()>& ops) {
+  const Purpose purpose = std::exchange(options_.purpose, Purpose::evaluation);
+  const Routers routers = tape_.routers;
+  const size_t tasks = tape_.tasks.size();
+  next_original_ = 0;
+  record_apart(ops);
+  next_original_.reset();
+  tape_.routers = routers;
+  options_.purpose = purpose;
+  if (purpose == Purpose::counting || purpose == Purpose::sampling) tape_.tasks.resize(tasks);
 }
 
 std::vector<Range> Graph::Gradient::gaps_in(Range cols) const {

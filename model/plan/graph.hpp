@@ -16,7 +16,14 @@
 namespace troupe {
 
 // A counting pass is training's forward pass without the objective. It only counts the routers' choices.
-enum class Purpose { training, counting, evaluation, generation };
+enum class Purpose { training, counting, evaluation, sampling };
+
+// As in kernel::SampleTokens.
+struct SamplingRule {
+  double temperature = 1;
+  int64_t top_k = 0;
+  double top_p = 1;
+};
 
 struct RecordingOptions {
   Purpose purpose = Purpose::training;
@@ -26,7 +33,6 @@ struct RecordingOptions {
   DType dtype = DType::f32;             // Of weights, and of activations unless they say otherwise.
   UpdateRule rule = UpdateRule::adamw;  // Of the weights that are trained.
   bool checkpointing = false;           // Gradient checkpointing: backward reruns each block.
-  int64_t context = 0;                  // In generation, the tokens that the cache holds.
   bool keeps_activations = false;  // Even those that are cheap to compute again. Checkpointing overrides it.
   std::optional<int64_t> head_chunk_size;  // The targets whose logits exist at one time.
   Axis expert;
@@ -35,6 +41,11 @@ struct RecordingOptions {
   bool offloads_activations = false;     // Checkpointed blocks' inputs wait in host memory.
   std::optional<int64_t> mlp_tile_size;  // The tokens whose MLP activations exist at one time.
   std::optional<double> balance_weight;  // Of the experts' load-balancing loss, if not the model's own.
+  bool disables_dropout = false;
+  bool has_reference = false;   // A frozen copy of the trained weights scores each target too.
+  int64_t round_documents = 0;  // As in Workload.
+  SamplerSize sampler;
+  SamplingRule sampling;
 };
 
 enum class Result { replaced, added_to };
@@ -47,7 +58,12 @@ class Graph {
   const Axis& tensor() const { return options_.tensor; }
   const Axis& sequence() const { return options_.sequence; }
   const Axis& expert() const { return options_.expert; }
-  bool has_dropout() const { return training() || options_.purpose == Purpose::counting; }
+  bool has_dropout() const {
+    return !options_.disables_dropout && (training() || options_.purpose == Purpose::counting);
+  }
+  bool sampling() const { return options_.purpose == Purpose::sampling; }
+  bool shares_prompts() const { return options_.capacity.unshared > 0; }
+  bool adds_to_tallies() const { return !sampling() && !next_original_; }
   bool training() const { return options_.purpose == Purpose::training; }
   bool keeps_activations() const { return options_.keeps_activations && !options_.checkpointing; }
 
@@ -79,6 +95,7 @@ class Graph {
   // With the rows and the placement of another value, and by default its width and type.
   Value like(Value other, std::optional<int64_t> cols = {}, std::optional<DType> dtype = {});
   Value lasting(int64_t rows, int64_t cols, std::optional<DType> dtype = {});
+  Value spanning_passes(int64_t rows, int64_t cols, std::optional<DType> dtype = {});
   Value constant(std::vector<float> row, DType dtype = DType::f32);
   Extent rows_of(Value value) const;
   // At least one. They start at the same rows whatever the capacity, so it has no part in any sum's rounding.
@@ -115,6 +132,11 @@ class Graph {
   // Records some ops, and returns their derivative instead of leaving it for backward. A derivative may call
   // this too, to run ops again and differentiate them at once.
   std::function<void()> record_apart(const std::function<void()>& ops);
+
+  // Records the whole body once more, as in evaluation, on the weights that the run began with. Those that
+  // are trained get frozen copies. A program that has no use for it keeps only the copies, so that all have
+  // the same units.
+  void record_reference(const std::function<void()>& ops);
 
   // Announces an op that overwrites the value. Nothing may have read it yet, and the derivative of its
   // producer must not read it. It is then kept for backward, whatever recipe it had.
@@ -168,8 +190,9 @@ class Graph {
   uint32_t noise_sites_ = 0;
   int units_ = 0;
   int unit_ = -1;
-  std::optional<int> unit_before_;  // The previous unit, until the current unit has its input.
-  int op_ = 0;                      // Zero in forward.
+  std::optional<int> unit_before_;    // The previous unit, until the current unit has its input.
+  std::optional<int> next_original_;  // In the reference: the parameter that is declared again next.
+  int op_ = 0;                        // Zero in forward.
   std::vector<std::function<void()>> derivatives_;
   std::set<int> consumed_;
   std::set<int> overwritten_;          // By an op that backward has passed.

@@ -35,7 +35,7 @@ constexpr int64_t moment_grain(int64_t features) {
   return grain;
 }
 
-enum class UpdateRule { adamw, adamw_8bit, sgd, frozen };
+enum class UpdateRule { adamw, adamw_8bit, rmsprop, sgd, frozen };
 
 // How a unit's weights are kept, shared and changed. The shard owner, the optimizer and the planner read
 // this, and no family or kernel does.
@@ -52,7 +52,10 @@ struct UnitKind {
   bool is_lean() const { return !frozen() && (pure || rule == UpdateRule::adamw_8bit); }
 
   // The numbers that the optimizer keeps for each weight. StateLayout has their bytes.
-  int64_t moments() const { return rule == UpdateRule::adamw || rule == UpdateRule::adamw_8bit ? 2 : 0; }
+  int64_t moments() const {
+    if (rule == UpdateRule::rmsprop) return 1;
+    return rule == UpdateRule::adamw || rule == UpdateRule::adamw_8bit ? 2 : 0;
+  }
   int64_t masters() const { return frozen() || pure || storage == DType::f32 ? 0 : 1; }
 
   // Of the resident gradient, and of moments that are not in 8 bits. Compute always writes f32 gradients.

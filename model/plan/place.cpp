@@ -84,6 +84,9 @@ ArenaSizes place(Tape& tape, const Plan& plan) {
     };
     std::visit(touch, plan.compute[position]);
   }
+  for (Tenant& tenant : tenants) {
+    if (tape.activations[tenant.id].spans_passes) tenant.lifetime = {0, std::ssize(plan.compute)};
+  }
   // Saved activations nest like a stack, so placing the longest-lived first leaves no holes among them.
   std::stable_sort(tenants.begin(), tenants.end(),
                    [](const Tenant& a, const Tenant& b) { return a.lifetime.size() > b.lifetime.size(); });

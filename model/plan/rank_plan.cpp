@@ -23,7 +23,7 @@ int64_t workspaces_of(const RankPlan& plan, const Settings& settings, int capabi
   const GpuChoices choices = gpu_choices_of(settings);
   int64_t attention = 0;
   if (choices.wants_cudnn(capability) && settings.dtype() != DType::f32) {
-    for (const Program* program : {&plan.training, &plan.evaluation}) {
+    for (const Program* program : plan.programs()) {
       for (const KernelCall& call : largest_calls(program->tape)) {
         if (const auto* forward = std::get_if<kernel::Attention>(&call))
           attention = std::max(attention, choices.cudnn_memory_limit(*forward));
@@ -46,17 +46,26 @@ int64_t sum_of(const std::vector<int64_t>& sizes) {
 
 RankPlan::RankPlan(const Model& model, const Settings& settings, const Workload& workload, int64_t rank)
     : seed(settings.seed),
+      largest_batch(
+          workload.train_capacity.widened(workload.eval_capacity).widened(workload.sampler.capacity())),
       sharding(sharding_of(settings, rank)),
       training(program_for(Purpose::training, model, settings, workload, rank)),
       evaluation(program_for(Purpose::evaluation, model, settings, workload, rank)) {
   if (training.tape.routers.counts)
     counting = program_for(Purpose::counting, model, settings, workload, rank);
+  if (workload.sampler.sequences > 0)
+    sampling = program_for(Purpose::sampling, model, settings, workload, rank);
 }
 
 std::vector<const Program*> RankPlan::programs() const {
   std::vector<const Program*> all{&training, &evaluation};
   if (counting) all.push_back(&*counting);
+  if (sampling) all.push_back(&*sampling);
   return all;
+}
+
+BatchLayout RankPlan::batch_layout(const Program& program) const {
+  return BatchLayout(largest_batch, program.tape.columns, training.tape.needs.rows);
 }
 
 int64_t RankPlan::arena_bytes() const {
@@ -78,10 +87,12 @@ std::vector<int64_t> RankPlan::weight_buffers() const {
 RecordingOptions recording_options_of(Purpose purpose, const Settings& settings, const Workload& workload,
                                       int64_t rank) {
   const Mesh mesh(settings);
-  return {.purpose = workload.trains ? purpose : Purpose::evaluation,
+  return {.purpose = workload.trains || purpose == Purpose::sampling ? purpose : Purpose::evaluation,
           .tensor = mesh.axis(GroupKind::tensor, rank),
           .sequence = mesh.axis(GroupKind::sequence, rank),
-          .capacity = purpose == Purpose::evaluation ? workload.eval_capacity : workload.train_capacity,
+          .capacity = purpose == Purpose::evaluation ? workload.eval_capacity
+                      : purpose == Purpose::sampling ? workload.sampler.capacity()
+                                                     : workload.train_capacity,
           .dtype = settings.dtype(),
           .rule = workload.trains ? update_rule_of(settings) : UpdateRule::frozen,
           .checkpointing = settings.gradient_checkpointing,
@@ -92,7 +103,12 @@ RecordingOptions recording_options_of(Purpose purpose, const Settings& settings,
           .pure_bf16 = settings.pure_bf16,
           .offloads_activations = settings.activation_offloading,
           .mlp_tile_size = settings.mlp_tile_size,
-          .balance_weight = settings.router_aux_loss_coef};
+          .balance_weight = settings.router_aux_loss_coef,
+          .disables_dropout = settings.disable_dropout.value_or(false),
+          .has_reference = settings.goal() == Goal::grpo && settings.has_reference() && workload.trains,
+          .round_documents = workload.round_documents,
+          .sampler = workload.sampler,
+          .sampling = {settings.temperature, settings.top_k, settings.top_p}};
 }
 
 Sharding sharding_of(const Settings& settings, int64_t rank) {
@@ -106,6 +122,7 @@ Sharding sharding_of(const Settings& settings, int64_t rank) {
 
 UpdateRule update_rule_of(const Settings& settings) {
   if (settings.has_8bit_moments()) return UpdateRule::adamw_8bit;
+  if (settings.optim == "rmsprop") return UpdateRule::rmsprop;
   return settings.moments() > 0 ? UpdateRule::adamw : UpdateRule::sgd;
 }
 

@@ -18,14 +18,17 @@ struct RankPlan {
   std::vector<const Program*> programs() const;
 
   // The programs share these.
+  BatchLayout batch_layout(const Program& program) const;  // Only the columns' values are the program's own.
   int64_t arena_bytes() const;
   std::vector<int64_t> weight_buffers() const;
 
   int64_t seed;
+  BatchShape largest_batch;
   Sharding sharding;
   Program training;
   Program evaluation;
   std::optional<Program> counting;  // If training has a load-balancing loss.
+  std::optional<Program> sampling;
 };
 
 RecordingOptions recording_options_of(Purpose purpose, const Settings& settings, const Workload& workload,

@@ -15,6 +15,8 @@ struct RowNeeds {
   int64_t token_types = 1;
   ProblemType problem = ProblemType::single_label;
   RowRules rows;
+  bool is_causal = true;         // No token sees a later one.
+  bool drops_attention = false;  // It has dropout on attention weights.
 
   // Unless the problem is single_label.
   kernel::ValueCriterion criterion() const {

@@ -109,6 +109,11 @@ class Scheduler {
     return std::move(plan_);
   }
 
+  Plan run_with_held_weights() {
+    has_weights_ = true;
+    return run();
+  }
+
   // A gradient that passes through a buffer has been summed with each micro-batch.
   Plan run_ending_alone() {
     std::ranges::stable_sort(gradient_loans_, {}, &Loan::last_task);
@@ -164,9 +169,11 @@ class Scheduler {
       loan.buffer = *buffer;
       return;
     }
-    loan.buffer = weights.buffers.take(
-        loan.unit, unit_of(loan).bytes({0, unit_of(loan).size}),
-        [&](int buffer) { return index > 0 && weights.loans[index - 1].buffer == buffer; });
+    loan.buffer =
+        weights.buffers.take(loan.unit, unit_of(loan).bytes({0, unit_of(loan).size}), [&](int buffer) {
+          return tape_.holds_weights || (index > 0 && weights.loans[index - 1].buffer == buffer);
+        });
+    if (has_weights_) return;
     if (sharding_.offloads_weights()) plan_.shards.emplace_back(shard_lane::Fetch{loan.unit, loan.buffer});
     gather(loan.unit, loan.buffer);
   }
@@ -290,7 +297,8 @@ class Scheduler {
   std::vector<Loan> gradient_loans_;
   BufferPool gradient_buffers_{plan_.buffers.gradients};
   int reducing_buffer_ = resident;
-  int reclaimed_ = 0;  // Of the stale units.
+  bool has_weights_ = false;  // The pass before has left them in their buffers.
+  int reclaimed_ = 0;         // Of the stale units.
   std::vector<compute_lane::Await> pending_;
 };
 
@@ -310,6 +318,11 @@ void hoist_exchanges(Tape& tape) {
 
 Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending, UpdateOverlap overlap) {
   return Scheduler(tape, sharding, ending, overlap).run();
+}
+
+Plan schedule_with_held_weights(const Tape& tape, const Sharding& sharding) {
+  TROUPE_ASSERT(tape.holds_weights);
+  return Scheduler(tape, sharding, Ending::report, {}).run_with_held_weights();
 }
 
 Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending, UpdateOverlap overlap) {

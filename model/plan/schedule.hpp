@@ -23,6 +23,10 @@ struct UpdateOverlap {
 // overlap, and so are its buffers.
 Plan schedule(const Tape& tape, const Sharding& sharding, Ending ending, UpdateOverlap overlap = {});
 
+// For a tape that holds its weights, the plan of a pass that follows another of its passes, and so gathers
+// none.
+Plan schedule_with_held_weights(const Tape& tape, const Sharding& sharding);
+
 // The plan of a round that runs no micro-batch.
 Plan schedule_ending_alone(const Tape& tape, const Sharding& sharding, Ending ending,
                            UpdateOverlap overlap = {});

@@ -25,6 +25,9 @@ struct Activation {
   bool lasting = false;
   std::vector<float> initial;  // For a constant.
 
+  // Lies in the arena, and keeps its contents until another program runs.
+  bool spans_passes = false;
+
   // If set, backward reruns this task instead of keeping the activation. The task writes nothing else.
   std::optional<Task> recipe;
 
@@ -53,6 +56,16 @@ struct Routers {
   int64_t tally_rows() const { return layers.empty() ? 0 : 1 + std::ssize(layers); }
 };
 
+// Each given document has a row of results, which every rank's driver gets. The first is its part of the
+// loss, and the others are the objective's to choose.
+constexpr int64_t result_width = 5;
+
+inline double loss_in(std::span<const double> results) {
+  double loss = 0;
+  for (size_t first = 0; first < results.size(); first += result_width) loss += results[first];
+  return loss;
+}
+
 struct Tape {
   Parameters parameters;
   std::vector<Activation> activations;
@@ -67,9 +80,12 @@ struct Tape {
   int64_t rope_switch = 0;
   std::vector<TargetColumn> columns;  // The columns that each batch must have.
   BatchShape capacity;
-  std::optional<Value> logits;  // In generation.
+  std::optional<Value> logits;  // A classifier's scores, in prediction.
+  int64_t result_rows = 0;
+  bool holds_weights = false;  // Each gathered unit has a buffer of its own.
 
-  // What passes add up beside the loss: the probes, a classifier's predictions, and the routers' choices.
+  // What passes add up beside the loss: the probes, a classifier's predictions, the routers' choices, and
+  // given documents' results.
   Range prediction_tallies() const {
     return Range{0, needs.prediction_tallies()}.shifted(std::ssize(probes));
   }
@@ -82,10 +98,16 @@ struct Tape {
                : View{};
   }
 
+  Range result_tallies() const { return Range{0, result_rows * result_width}.shifted(router_tallies().end); }
+  View results_in(View tallies, Range documents) const {
+    if (result_rows == 0) return {};
+    return tallies.elements(result_tallies()).reshaped(result_rows, result_width).row_range(documents);
+  }
+
   // The f64 numbers that the world sums in each round: kernel::StepTotals, the tallies, and each trained
   // unit's share of the squared norm.
   Range tally_totals() const {
-    return Range{0, router_tallies().end}.shifted(sizeof(kernel::StepTotals) / sizeof(double));
+    return Range{0, result_tallies().end}.shifted(sizeof(kernel::StepTotals) / sizeof(double));
   }
   Range unit_totals() const {
     return Range{0, std::ssize(parameters.trained_units())}.shifted(tally_totals().end);

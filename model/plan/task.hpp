@@ -75,7 +75,7 @@ Operand reads(const std::optional<T>& source) {
 struct Pass {
   // A sequence rank has all of the batch's tokens here, and only its own targets.
   BatchShape shape;
-  BatchShape round_totals;  // Over all ranks and micro-batches; in generation, of the sequence so far.
+  BatchShape round_totals;  // Over all ranks and micro-batches.
   BatchViews batch;
   View loss;                  // One f64, which the pass adds to.
   View tallies;               // The pass adds to these too; Tape gives their layout.
@@ -86,7 +86,9 @@ struct Pass {
   const double* loss_scale = nullptr;
   kernel::IndexFault* fault = nullptr;
   bool replaces_gradient = false;  // The task that is being bound is the first to contribute to its gradient.
-  int64_t past = 0;                // In generation, the tokens already in the cache.
+  int64_t first_document = 0;      // Among the round's.
+  View results;            // The rows of Tape::result_tallies for this micro-batch. The executor sets it.
+  bool continues = false;  // In sampling: the weights are those of the pass before.
 };
 
 struct Task {

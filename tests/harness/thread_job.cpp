@@ -6,6 +6,7 @@
 #include <fstream>
 #include <latch>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "actors/rank/checkpointer.hpp"
 #include "actors/rank/rank.hpp"
@@ -78,6 +79,13 @@ class MeddledGroup final : public Group {
   const bool& training_;
 };
 
+control::Scored scores_of(const control::Generation& generation) {
+  control::Scored scored{generation.id};
+  for (const Completion& completion : generation.completions)
+    scored.advantages.push_back(std::reduce(completion.ids.begin(), completion.ids.end()) % 5 / 2.0 - 0.9);
+  return scored;
+}
+
 }  // namespace
 
 std::vector<double> Trained::losses() const {
@@ -133,11 +141,15 @@ Flags random_job(const Scratch& scratch, const Json& config, const std::vector<i
 Trained try_training(const Flags& flags, const Meddling& meddling) {
   const Scratch scratch;
   SilentObserver observer;
-  const JobRequest request{given(flags)};
+  JobRequest request{given(flags)};
+  if (meddling.predicts) {
+    request.task = JobTask::predict;
+    request.stop_ids.emplace();
+  }
   const JobSetup setup(request, observer.log());
   OutputFolder output(scratch / "out", false);
   const PreparedJob job(setup, request, output.path(), observer, [](const Manifest&) { return nullptr; });
-  job.outline().lay_out(output.staging());
+  if (!meddling.predicts) job.outline().lay_out(output.staging());
   const int64_t ranks = setup.mesh.ranks();
   MemoryRendezvous rendezvous;
   rendezvous.put(export_key, "");
@@ -160,14 +172,19 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
       return std::make_unique<MeddledGroup>(connect_gloo_group(spec, rendezvous, meddling.collective_timeout),
                                             index, kind, meddling, training);
     };
+    std::optional<Rank> rank;
     const auto on_round = [&](const control::Report& report) {
+      const auto* generation = std::get_if<control::Generation>(&report);
+      if (generation != nullptr) rank->obey(scores_of(*generation));
       if (index != 0) return;
+      if (generation != nullptr) trained.generations.push_back(*generation);
+      if (const auto* row = std::get_if<control::Completed>(&report))
+        trained.completions[row->row] = row->ids;
       if (const auto* step = std::get_if<control::StepDone>(&report)) trained.steps.push_back(*step);
       if (const auto* saved = std::get_if<control::Saved>(&report)) trained.saves.push_back(*saved);
       if (const auto* evaluation = std::get_if<control::EvaluationDone>(&report))
         trained.evaluations.push_back(*evaluation);
     };
-    std::optional<Rank> rank;
     try {
       rank.emplace(assignment, Backend{device, kernels, device, kernels, rendezvous, connect},
                    RankOptions{index, on_round, [&] { delays.pause("actors"); },
@@ -187,6 +204,7 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
 
   if (trained.errors != std::vector<std::string>(ranks)) return trained;
   trained.errors.clear();
+  if (meddling.predicts) return trained;
   output.publish();
   trained.weights = read_tensors(scratch / "out");
   return trained;
@@ -196,6 +214,22 @@ Trained train(const Flags& flags, const Meddling& meddling) {
   Trained trained = try_training(flags, meddling);
   if (!trained.errors.empty()) throw RunError("{}", fmt::join(trained.errors, "\n"));
   return trained;
+}
+
+std::vector<std::vector<int32_t>> complete(const Flags& flags,
+                                           const std::vector<std::vector<int32_t>>& prompts,
+                                           int64_t new_tokens, const Meddling& meddling) {
+  const Scratch scratch;
+  std::string rows;
+  for (const std::vector<int32_t>& prompt : prompts) rows += Json{{"input_ids", prompt}}.dump() + "\n";
+  Flags job = Flags{{"temperature", "0"}, {"max_completion_length", std::to_string(new_tokens)}} | flags |
+              Flags{{"eval_dataset_name", scratch.write("prompts.jsonl", rows)}};
+  job.erase("dataset_name");
+  Meddling predicting = meddling;
+  predicting.predicts = true;
+  std::vector<std::vector<int32_t>> completions;
+  for (const auto& [row, ids] : train(job, predicting).completions) completions.push_back(ids);
+  return completions;
 }
 
 Flags gradient_step() {

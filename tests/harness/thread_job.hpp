@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "actors/rank/backend.hpp"
-#include "actors/rank/driver.hpp"
+#include "actors/rank/drivers/driver.hpp"
 #include "actors/rank/hook.hpp"
 #include "actors/rank/rank.hpp"
 #include "comm/control/rank_protocol.hpp"
@@ -33,7 +33,8 @@ struct Meddling {
 
   Trace* trace = nullptr;  // Of rank 0.
 
-  Objective objective = cross_entropy;
+  bool predicts = false;  // The held-out rows, in the place of training.
+  Objective objective;
   decltype(RankOptions::make_driver) make_driver;
 };
 
@@ -44,6 +45,8 @@ struct Trained {
   std::vector<control::Saved> saves;  // By rank 0.
   std::vector<control::Ready> memory;
   Tensors weights;
+  std::vector<control::Generation> generations;         // Their advantages follow from their ids.
+  std::map<int64_t, std::vector<int32_t>> completions;  // By row.
 
   std::vector<double> losses() const;
 };
@@ -61,6 +64,11 @@ Trained try_training(const Flags& flags, const Meddling& meddling = {});
 
 // Throws if a rank fails.
 Trained train(const Flags& flags, const Meddling& meddling = {});
+
+// What the ranks' sampler writes after each prompt, greedily unless the flags say otherwise.
+std::vector<std::vector<int32_t>> complete(const Flags& flags,
+                                           const std::vector<std::vector<int32_t>>& prompts,
+                                           int64_t new_tokens, const Meddling& meddling = {});
 
 // One step of plain SGD over all of the fixture's rows, so large that it leaves the gradient in the weights.
 Flags gradient_step();

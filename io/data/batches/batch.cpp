@@ -1,6 +1,7 @@
 #include "io/data/batches/batch.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -12,13 +13,6 @@ namespace {
 
 constexpr int64_t header_elements = sizeof(BatchHeader) / sizeof(int32_t);
 
-int32_t scored_position(const RowRules& rules, std::span<const int32_t> ids) {
-  if (!rules.scores_last_token) return 0;
-  auto last = static_cast<int32_t>(ids.size() - 1);
-  while (last > 0 && ids[last] == rules.padding_id) --last;
-  return last;
-}
-
 void number_tokens(const RowRules& rules, std::span<const int32_t> ids, std::span<int32_t> positions) {
   if (!rules.positions_skip_padding) return std::iota(positions.begin(), positions.end(), 0);
   const auto padding = static_cast<int32_t>(rules.padding_id.value());
@@ -26,31 +20,154 @@ void number_tokens(const RowRules& rules, std::span<const int32_t> ids, std::spa
   for (size_t i = 0; i < ids.size(); ++i) positions[i] = ids[i] == padding ? padding : ++latest;
 }
 
+void seal(View block, BatchHeader header) {
+  std::memcpy(block.data, &header, sizeof header);
+  header.checksum = BatchLayout::checksum_of(block);
+  std::memcpy(block.data, &header, sizeof header);
+}
+
+// Appends given documents to a batch.
+class DocumentWriter {
+ public:
+  DocumentWriter(const BatchViews& batch, const RowRules& rules, const GivenBatches& given)
+      : batch_(batch), rules_(rules), given_(given) {
+    end_document();
+  }
+
+  void add(const Document& document) {
+    const int64_t length = std::ssize(document.ids);
+    const int64_t shared =
+        given_.shares_prompts && document.repeats_prompt && documents_ > 0 ? document.prompt : 0;
+    TROUPE_ASSERT(document.prompt <= document.targets.begin && document.targets.end <= length);
+    positions_.resize(length);
+    number_tokens(rules_, document.ids, positions_);
+    for (int64_t i = 0; i < shared; ++i)
+      at(batch_.originals, unshared_ + i) = at(batch_.originals, at(batch_.offsets, documents_ - 1) + i);
+    for (int64_t i = shared; i < length; ++i) add_token(document, i);
+    if (given_.samples) {
+      add_cache_place(document);
+    } else {
+      TROUPE_ASSERT(std::ssize(document.facts) == rules_.facts &&
+                    std::ssize(document.values) == rules_.values * document.targets.size());
+      std::ranges::copy(document.facts, batch_.facts.row<float>(documents_));
+      std::ranges::copy(document.values, batch_.values.row<float>(targets_ - document.targets.size()));
+    }
+    unshared_ += length;
+    ++documents_;
+    end_document();
+  }
+
+ private:
+  static int32_t& at(View column, int64_t row) { return *column.row<int32_t>(row); }
+  static void set(View column, int64_t row, int64_t value) { at(column, row) = static_cast<int32_t>(value); }
+
+  void end_document() const {
+    set(batch_.offsets, documents_, unshared_);
+    set(batch_.target_offsets, documents_, targets_);
+  }
+
+  void add_token(const Document& document, int64_t index) {
+    const int64_t position = document.first_position + index;
+    set(batch_.ids, tokens_, document.ids[index]);
+    set(batch_.positions, tokens_, document.first_position + positions_[index]);
+    set(batch_.types, tokens_, 0);
+    set(batch_.keys, tokens_,
+        (index < document.prompt ? document.prompt_key : document.key)[position].bits());
+    if (given_.shares_prompts) {
+      set(batch_.originals, unshared_ + index, tokens_);
+      set(batch_.copies, tokens_, unshared_ + index);
+    }
+    if (given_.samples) {
+      constexpr int64_t size = SamplerSize::page_size;
+      const int64_t place = document.cache.first + position;
+      set(batch_.places, tokens_, document.cache.pages.at(place / size) * size + place % size);
+    }
+    if (document.targets.contains(index)) {
+      set(batch_.target_tokens, targets_, tokens_);
+      set(batch_.target_keys, targets_, at(batch_.keys, tokens_));
+      set(batch_.target_documents, targets_, documents_);
+      set(batch_.labels, targets_++, index + 1 < std::ssize(document.ids) ? document.ids[index + 1] : 0);
+    }
+    ++tokens_;
+  }
+
+  void add_cache_place(const Document& document) const {
+    const CachePlace& cache = document.cache;
+    std::ranges::copy(std::array{cache.from_slot, cache.to_slot}, &at(batch_.slots, documents_));
+    if (document.targets.empty()) return;
+    TROUPE_ASSERT(std::ssize(cache.pages) <= rules_.pages);
+    const auto end = static_cast<int32_t>(cache.first + document.first_position + 1);
+    std::ranges::copy(std::array{cache.first, end}, &at(batch_.spans, targets_ - 1));
+    std::ranges::copy(cache.pages, &at(batch_.pages, targets_ - 1));
+  }
+
+  const BatchViews batch_;
+  const RowRules& rules_;
+  const GivenBatches& given_;
+  std::vector<int32_t> positions_;
+  int64_t documents_ = 0;
+  int64_t tokens_ = 0;
+  int64_t unshared_ = 0;
+  int64_t targets_ = 0;
+};
+
 }  // namespace
 
-int64_t BatchLayout::elements() const {
-  return header_elements + 4 * capacity_.tokens + capacity_.documents + 1 +
-         (3 + std::ssize(columns_) + rules_.values) * capacity_.targets;
+int32_t scored_position(const RowRules& rules, std::span<const int32_t> ids) {
+  if (!rules.scores_last_token) return 0;
+  auto last = static_cast<int32_t>(ids.size() - 1);
+  while (last > 0 && ids[last] == rules.padding_id) --last;
+  return last;
 }
+
+int64_t BatchLayout::elements() const { return lay_out({}, capacity_).second; }
 
 BatchViews BatchLayout::views(View block, BatchShape shape) const {
   TROUPE_ASSERT(shape.tokens <= capacity_.tokens && shape.documents <= capacity_.documents &&
-                shape.targets <= capacity_.targets);
+                shape.targets <= capacity_.targets && shape.unshared <= capacity_.unshared &&
+                shape.decoded <= capacity_.decoded);
+  return lay_out(block, shape).first;
+}
+
+std::pair<BatchViews, int64_t> BatchLayout::lay_out(View block, BatchShape shape) const {
   Range taken{0, header_elements};
   const auto next = [&](int64_t rows, int64_t cols = 1, DType dtype = DType::i32) {
     taken = {taken.end, taken.end + rows * cols};
-    return View::matrix(block.at(taken.begin), dtype, rows, cols);
+    return View::matrix(block.present() ? block.at(taken.begin) : nullptr, dtype, rows, cols);
   };
-  return {next(shape.tokens),
-          next(shape.tokens),
-          next(shape.documents + 1),
-          next(shape.targets),
-          next(shape.targets),
-          next(shape.tokens),
-          next(shape.tokens),
-          next(shape.targets),
-          next(shape.targets, std::ssize(columns_), DType::f32),
-          next(shape.targets, rules_.values, DType::f32)};
+  BatchViews batch{next(shape.tokens),
+                   next(shape.tokens),
+                   next(shape.documents + 1),
+                   next(shape.targets),
+                   next(shape.targets),
+                   next(shape.tokens),
+                   next(shape.tokens),
+                   next(shape.targets),
+                   next(shape.targets, std::ssize(columns_), DType::f32),
+                   next(shape.targets, rules_.values, DType::f32)};
+  if (rules_.is_given) {
+    batch.target_offsets = next(shape.documents + 1);
+    batch.target_documents = next(shape.targets);
+    batch.facts = next(shape.documents, rules_.facts, DType::f32);
+    batch.originals = next(shape.unshared);
+    batch.copies = next(shape.unshared > 0 ? shape.tokens : 0);
+  }
+  if (rules_.pages > 0) {
+    batch.places = next(shape.tokens);
+    batch.slots = next(shape.documents, 2);
+    batch.spans = next(shape.decoded, 2);
+    batch.pages = next(shape.decoded, rules_.pages);
+  }
+  return {batch, taken.end};
+}
+
+void BatchLayout::fill(View block, BatchHeader header, const GivenBatches& given, int64_t turn) const {
+  TROUPE_ASSERT(rules_.is_given && columns_.empty());
+  header.shape = given.shape_of(turn);
+  header.first_document = given.documents_before(turn);
+  DocumentWriter writer(views(block, header.shape), rules_, given);
+  for (const Document& document : given.turns[turn]) writer.add(document);
+  seal(block, header);
 }
 
 void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, std::span<const int64_t> rows,
@@ -94,10 +211,7 @@ void BatchLayout::fill(View block, BatchHeader header, const TokenStore& store, 
   }
   *offset = first;
   TROUPE_ASSERT(target == header.shape.targets);
-
-  std::memcpy(block.data, &header, sizeof header);
-  header.checksum = checksum_of(block);
-  std::memcpy(block.data, &header, sizeof header);
+  seal(block, header);
 }
 
 Range BatchLayout::targets_among(View block, Range tokens) const {

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
+#include <utility>
 
 #include "core/error.hpp"
 #include "io/data/batches/batch.hpp"
+#include "io/data/batches/numpy_order.hpp"
 
 namespace troupe {
 namespace {
@@ -29,22 +30,31 @@ void widen(BatchShape& capacity, std::span<const int64_t> rows, const BatchAssig
   }
 }
 
-}  // namespace
-
-std::vector<int64_t> seeded_permutation(int64_t size, int64_t seed) {
+std::vector<int64_t> permutation_by(std::mt19937& generator, int64_t size) {
   std::vector<int64_t> order = first_rows(size);
-  std::mt19937 generator(static_cast<uint32_t>(seed));
   for (int64_t i = 0; i + 1 < size; ++i)
     std::swap(order[i], order[i + static_cast<int64_t>(generator()) % (size - i)]);
   return order;
+}
+
+}  // namespace
+
+std::vector<int64_t> seeded_permutation(int64_t size, int64_t seed) {
+  std::mt19937 generator(static_cast<uint32_t>(seed));
+  return permutation_by(generator, size);
 }
 
 RowOrder::RowOrder(const Settings& settings, std::vector<TokenStore> stores, bool trains)
     : stores_(std::move(stores)),
       trains_(trains),
       seed_(settings.data_seed.value_or(settings.seed)),
-      shuffled_(settings.train_sampling_strategy == "random") {
+      shuffled_(settings.train_sampling_strategy == "random"),
+      has_one_generator_(settings.goal() == Goal::grpo),
+      sides_(settings.goal() == Goal::dpo || settings.goal() == Goal::reward ? 2 : 1),
+      scores_documents_(settings.goal() == Goal::reward),
+      generator_(static_cast<uint32_t>(seed_)) {
   hold_out(settings);
+  if (settings.goal() == Goal::kto) shuffle_once();
   if (!settings.packing) return;
   TokenStore& store = stores_.front();
   packs_.emplace(store, train_rows_, settings.pack_length(), settings.packing_strategy);
@@ -57,10 +67,10 @@ RowOrder::RowOrder(const Settings& settings, std::vector<TokenStore> stores, boo
 }
 
 void RowOrder::hold_out(const Settings& settings) {
-  const int64_t rows = train_store().rows();
+  const int64_t rows = train_store().rows() / sides_;
   if (settings.eval_split == 0) {
     if (trains_) train_rows_ = first_rows(rows);
-    if (stores_.size() > 1 || !trains_) eval_rows_ = first_rows(eval_store().rows());
+    if (stores_.size() > 1 || !trains_) eval_rows_ = first_rows(eval_store().rows() / sides_);
     return;
   }
   // From 1 on it is a count of rows.
@@ -79,11 +89,32 @@ void RowOrder::hold_out(const Settings& settings) {
   std::sort(train_rows_.begin(), train_rows_.end());
 }
 
+// As in TRL. Rows that are sorted by their label would otherwise make batches of one kind.
+void RowOrder::shuffle_once() {
+  std::vector<int64_t> shuffled = numpy_permutation(train_row_count(), static_cast<uint32_t>(seed_));
+  places_.resize(train_store().rows());
+  for (int64_t place = 0; place < train_row_count(); ++place) {
+    shuffled[place] = train_rows_[shuffled[place]];
+    places_[shuffled[place]] = place;
+  }
+  train_rows_ = std::move(shuffled);
+}
+
+int64_t RowOrder::neighbour_of(int64_t row, bool held_out, int64_t batch) const {
+  const std::vector<int64_t>& rows = held_out ? eval_rows_ : train_rows_;
+  const int64_t place = held_out ? std::ranges::lower_bound(rows, row) - rows.begin() : places_[row];
+  return rows[(place % batch > 0 ? place : std::min(place + batch, std::ssize(rows))) - 1];
+}
+
 std::span<const int64_t> RowOrder::train_rows(int64_t epoch) {
   if (!shuffled_) return train_rows_;
   if (epoch != epoch_) {
-    epoch_ = epoch;
-    epoch_rows_ = seeded_permutation(train_row_count(), seed_ + epoch);
+    if (!has_one_generator_ || epoch < epoch_) {
+      generator_.seed(static_cast<uint32_t>(seed_ + (has_one_generator_ ? 0 : epoch)));
+      epoch_ = has_one_generator_ ? -1 : epoch - 1;
+    }
+    generator_.discard((epoch - std::exchange(epoch_, epoch) - 1) * (train_row_count() - 1));
+    epoch_rows_ = permutation_by(generator_, train_row_count());
     for (int64_t& row : epoch_rows_) row = train_rows_[row];
   }
   return epoch_rows_;
@@ -107,7 +138,7 @@ std::vector<int64_t> RowOrder::documents_at(int64_t epoch, Range positions) {
 
 std::vector<int64_t> RowOrder::whole_rows_at(int64_t epoch, Range positions) {
   std::vector<int64_t> rows = documents_at(epoch, positions);
-  for (int64_t& row : rows) row = train_store().whole_row_of(row);
+  for (int64_t& row : rows) row = train_store().whole_row_of(row * sides_);
   std::ranges::sort(rows);
   rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
   return rows;
@@ -125,7 +156,7 @@ BatchShape RowOrder::train_capacity(const StepSchedule& schedule) {
   BatchShape capacity;
   for (int64_t step = first; step <= steps; ++step) {
     widen(capacity, train_rows(schedule.epoch_of(step)), schedule.training_batch(step),
-          [&](std::span<const int64_t> some) { return shape_of(train_store(), documents(some)); });
+          [&](std::span<const int64_t> some) { return shape_of_rows(some, false); });
   }
   return capacity;
 }
@@ -133,23 +164,50 @@ BatchShape RowOrder::train_capacity(const StepSchedule& schedule) {
 BatchShape RowOrder::eval_capacity(const StepSchedule& schedule) const {
   BatchShape capacity;
   widen(capacity, eval_rows_, schedule.evaluation_batch(),
-        [&](std::span<const int64_t> some) { return shape_of(eval_store(), some); });
+        [&](std::span<const int64_t> some) { return shape_of_rows(some, true); });
   return capacity;
 }
 
-BatchShape RowOrder::capacity_in_any_order(int64_t micro_batch_size) const {
-  const auto sum_of_largest = [&](int64_t count, int64_t BatchShape::*measure) {
-    std::vector<int64_t> sizes;
-    sizes.reserve(train_rows_.size());
-    for (const int64_t& row : train_rows_)
-      sizes.push_back(shape_of(train_store(), packs_ ? (*packs_)[row] : std::span(&row, 1)).*measure);
-    const auto end = sizes.begin() + std::min(count, train_row_count());
+BatchShape RowOrder::shape_of_rows(std::span<const int64_t> rows, bool held_out) const {
+  const TokenStore& store = held_out ? eval_store() : train_store();
+  if (sides_ == 1) return packs_ && !held_out ? shape_of(store, documents(rows)) : shape_of(store, rows);
+  std::vector<int64_t> both;
+  int64_t repeated = 0;
+  for (const int64_t row : rows) {
+    both.insert(both.end(), {2 * row, 2 * row + 1});
+    repeated += prompt_of(store, row);
+  }
+  BatchShape shape = shape_of(store, both);
+  if (scores_documents_) shape.targets = shape.documents;
+  if (shares_prompts_) shape.unshared = std::exchange(shape.tokens, shape.tokens - repeated);
+  return shape;
+}
+
+double RowOrder::share_in_prompts() const {
+  const TokenStore& store = trains_ ? train_store() : eval_store();
+  double tokens = 0;
+  double repeated = 0;
+  for (int64_t row = 0; row < store.rows(); ++row) tokens += store.size(row).tokens;
+  for (int64_t row = 0; row < store.rows() / sides_; ++row)
+    repeated += static_cast<double>(prompt_of(store, row));
+  return repeated / tokens;
+}
+
+BatchShape RowOrder::capacity_in_any_order(int64_t micro_batch_size, bool held_out) const {
+  const std::vector<int64_t>& rows = held_out ? eval_rows_ : train_rows_;
+  BatchShape capacity;
+  std::vector<int64_t> sizes;
+  for (const auto measure : {&BatchShape::tokens, &BatchShape::documents, &BatchShape::targets,
+                             &BatchShape::longest, &BatchShape::unshared}) {
+    if (measure == &BatchShape::unshared && !shares_prompts_) break;
+    sizes.clear();
+    for (const int64_t& row : rows) sizes.push_back(shape_of_rows(std::span(&row, 1), held_out).*measure);
+    const auto end =
+        sizes.begin() + std::min(measure == &BatchShape::longest ? 1 : micro_batch_size, std::ssize(rows));
     std::partial_sort(sizes.begin(), end, sizes.end(), std::greater());
-    return std::accumulate(sizes.begin(), end, int64_t{0});
-  };
-  return {sum_of_largest(micro_batch_size, &BatchShape::tokens),
-          sum_of_largest(micro_batch_size, &BatchShape::documents),
-          sum_of_largest(micro_batch_size, &BatchShape::targets), sum_of_largest(1, &BatchShape::longest)};
+    capacity.*measure = std::accumulate(sizes.begin(), end, int64_t{0});
+  }
+  return capacity;
 }
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
 
 #include "core/error.hpp"
@@ -10,8 +11,8 @@
 namespace troupe {
 namespace {
 
-// The file holds each row's ids and then its labels (or its token types, and its class or its values), then
-// every row's RowSize, then this.
+// The file holds each row's ids and then its labels (or its token types, and its class or its values)
+// and its note, then every row's RowSize, then this.
 struct Footer {
   int64_t rows = 0;
   uint64_t fingerprint = 0;
@@ -67,7 +68,7 @@ TokenStore::TokenStore(File file) : file_(std::move(file)) {
 }
 
 int64_t TokenStore::bytes_of(RowSize row) const {
-  return id_bytes * (2 * int64_t{row.tokens} + label_words_);
+  return id_bytes * (2 * int64_t{row.tokens} + label_words_ + ceil_div(row.note_bytes, id_bytes));
 }
 
 int64_t TokenStore::label_offset(int64_t row) const {
@@ -109,7 +110,7 @@ void TokenStore::read_index() {
   for (const RowSize& row : sizes_) {
     offsets_.push_back(offset);
     offset += bytes_of(row);
-    require(row.tokens >= 0 && offset <= index_offset);
+    require(row.tokens >= 0 && row.note_bytes >= 0 && offset <= index_offset);
   }
   require(offset == index_offset);
 }
@@ -150,12 +151,24 @@ void TokenStore::read_values(int64_t row, std::span<float> values) const {
   file_.read(label_offset(row), values.data(), label_words_ * id_bytes);
 }
 
-void TokenStoreWriter::add(std::span<const int32_t> ids, std::span<const int32_t> labels) {
+std::string TokenStore::read_note(int64_t row) const {
+  std::string note(size(row).note_bytes, '\0');
+  file_.read(label_offset(row), note.data(), std::ssize(note));
+  return note;
+}
+
+void TokenStoreWriter::add(std::span<const int32_t> ids, std::span<const int32_t> labels,
+                           std::string_view note) {
   TROUPE_ASSERT(ids.size() == labels.size() && std::ssize(ids) <= std::numeric_limits<int32_t>::max());
   TROUPE_ASSERT(label_words_ == 0);
-  sizes_.push_back({static_cast<int32_t>(ids.size()), count_targets(labels)});
+  sizes_.push_back(
+      {static_cast<int32_t>(ids.size()), count_targets(labels), static_cast<int32_t>(note.size())});
   append(ids);
   append(labels);
+  if (note.empty()) return;
+  std::vector<int32_t> words(ceil_div(std::ssize(note), id_bytes));
+  std::memcpy(words.data(), note.data(), note.size());
+  append(words);
 }
 
 void TokenStoreWriter::add_classified(std::span<const int32_t> ids, std::span<const int32_t> token_types,

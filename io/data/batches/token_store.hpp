@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/file.hpp"
@@ -18,6 +20,7 @@ constexpr int32_t ignored_label = -100;
 struct RowSize {
   int32_t tokens = 0;
   int32_t targets = 0;  // Labels that count: those after the first that are not ignored.
+  int32_t note_bytes = 0;
 };
 
 // The file holds the index too, so another process needs only its descriptor. A store is complete, or it
@@ -57,6 +60,9 @@ class TokenStore {
   // For a store whose rows have that many values in the place of a class.
   void read_values(int64_t row, std::span<float> values) const;
 
+  // What an objective needs of the row beside its tokens, as JSON. It may be empty.
+  std::string read_note(int64_t row) const;
+
  private:
   struct Piece {
     int64_t row = 0;
@@ -86,7 +92,7 @@ class TokenStoreWriter {
   int64_t rows() const { return std::ssize(sizes_); }
 
   // Takes one label for each id.
-  void add(std::span<const int32_t> ids, std::span<const int32_t> labels);
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, std::string_view note = {});
 
   // Takes one token type for each id. A store's rows are all of one kind. `values` take the place of the
   // class.

@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "core/cpu/cpu_device.hpp"
-#include "kernels/cpu/cpu_kernels.hpp"
-#include "model/generator.hpp"
 #include "model/weights/merge.hpp"
+#include "model/weights/starting_weights.hpp"
 #include "tests/harness/model_copy.hpp"
 #include "tests/harness/raw_model.hpp"
 #include "tests/harness/thread_job.hpp"
@@ -31,9 +29,8 @@ class ExpertAdapter : public testing::Test {
   static double first_loss(const Flags& job) { return train(job | gradient_step()).steps.at(0).loss; }
 
   static std::vector<int32_t> continuation(const WeightSources& sources) {
-    CpuDevice device;
-    CpuKernels kernels;
-    return Generator(sources, 20, device, kernels).complete(std::vector<int32_t>{3, 11, 18}, {8});
+    const Flags model{{"model_name_or_path", sources.model}, {"adapter_name_or_path", sources.adapter}};
+    return complete(fixture_job("mixtral") | model, {{3, 11, 18}}, 8).at(0);
   }
 
   // Writes an adapter of rank 2 and scale 3 with random tensors of these names and shapes.

@@ -33,6 +33,15 @@ class Example : public testing::Test {
   const fs::path out_ = scratch_ / "out";
 };
 
+// A model that ignored its prompt could not pass a third.
+TEST_F(Example, ARewardAloneTeachesWhatEachPromptAsksFor) {
+  const Ended ended = run("grpo_letters");
+  ASSERT_EQ(ended.status, 0) << ended.messages;
+  const std::vector<Json> entries = logged(out_, "reward");
+  EXPECT_LT(entries.front()["reward"], 0.4);
+  EXPECT_GT(entries.back()["reward"], 0.8);
+}
+
 TEST_F(Example, TensorGroupsShareTheirRows) {
   const Ended ended = run("chat_tensor_parallel");
   ASSERT_EQ(ended.status, 0) << ended.messages;

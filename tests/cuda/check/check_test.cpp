@@ -91,6 +91,11 @@ TEST_F(GpuCheck, RehearsesTheLaterFamilies) {
                        {"tiny Qwen3-MoE", "16 passed, 0 failed, 1 skipped"}));
 }
 
+TEST_F(GpuCheck, RehearsesTheOtherObjectives) {
+  EXPECT_TRUE(
+      mentions(check({{"only", "objectives"}}).output, {"dpo, fp32", "grpo, fp32", "6 passed, 0 failed"}));
+}
+
 TEST_F(GpuCheck, ClaimsNoSpeedFromARehearsal) {
   const Ended ended = check({{"only", "speed,workloads,sweep,compile"}});
   EXPECT_TRUE(

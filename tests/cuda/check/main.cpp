@@ -21,11 +21,12 @@ struct PlannedStage {
 };
 
 // In the order in which they are worth a rented machine's time.
-constexpr std::array<PlannedStage, 12> all_stages{{{"doctor", check_doctor},
+constexpr std::array<PlannedStage, 13> all_stages{{{"doctor", check_doctor},
                                                    {"kernels", check_kernels},
                                                    {"parity", check_parity},
                                                    {"speed", check_speed},
                                                    {"families", check_family_parity},
+                                                   {"objectives", check_objectives},
                                                    {"family-speed", check_family_speed},
                                                    {"profile", check_profile},
                                                    {"workloads", check_workloads},

@@ -45,7 +45,7 @@ std::string_view usage() {
   return R"(Checks troupe on this machine's GPUs, goes on past failures, and writes a report.
 
   --output FOLDER  Receives report.txt, log.txt and trace.json. The default is gpu-check-report.
-  --only STAGES    Run these, with commas between them: doctor, kernels, parity, speed, families,
+  --only STAGES    Run these, with commas between them: doctor, kernels, parity, speed, families, objectives,
                    family-speed, profile, workloads, sweep, compile, groups and sanitizer.
   --item TEXT      Run only the items whose names hold this text.
   --seconds N      The time for each stage. The default is 450.

@@ -6,6 +6,7 @@
 #include "tests/cuda/check/inputs.hpp"
 #include "tests/cuda/check/overlap.hpp"
 #include "tests/cuda/check/stages.hpp"
+#include "tests/harness/letter_jobs.hpp"
 #include "tests/harness/tensors.hpp"
 
 namespace troupe::gpu_check {
@@ -24,12 +25,14 @@ constexpr Shape tiny{"tiny", 64, 1, 4, 2, 48, 61};
 struct Tolerances {
   double logged = 2e-5;
   double change = 2e-4;
+  double least_loss = 0;  // A smaller one, whose terms cancel, is judged as if it were this large.
 };
 constexpr Tolerances in_bf16{4 * 0x1p-8, 16 * 0x1p-8};
 constexpr Tolerances in_fp16{16 * 0x1p-11, 16 * 0x1p-11};
 
 // The largest relative difference between two jobs' losses and gradient norms.
-double logged_difference(const fs::path& actual, const fs::path& expected, double tolerance) {
+double logged_difference(const fs::path& actual, const fs::path& expected, const Tolerances& within) {
+  const double tolerance = within.logged;
   double largest = 0;
   for (const char* key : {"loss", "grad_norm", "eval_loss"}) {
     const std::vector<Json> got = test::logged(actual, key);
@@ -41,8 +44,11 @@ double logged_difference(const fs::path& actual, const fs::path& expected, doubl
       const Json& second = wanted[i].at(key);
       if (first == second) continue;
       // A skipped step has no norm.
-      const double difference =
-          first.is_null() || second.is_null() ? 1 : std::abs(first.get<double>() / second.get<double>() - 1);
+      const double difference = first.is_null() || second.is_null()
+                                    ? 1
+                                    : std::abs(first.get<double>() - second.get<double>()) /
+                                          std::max(std::abs(second.get<double>()),
+                                                   key == std::string_view("loss") ? within.least_loss : 0);
       if (difference > tolerance) {
         throw RunError("{} of step {} is {}, but {} on the CPU; the tolerance is {:.1e}", key,
                        got[i].at("step").dump(), first.dump(), second.dump(), tolerance);
@@ -78,7 +84,7 @@ class Jobs {
       const Flags resumed{{"resume_from_checkpoint", std::exchange(actual, new_folder()) / "checkpoint-1"}};
       stage_.train(job(actual) | on_gpus | resumed, 60s);
     }
-    const double difference = logged_difference(actual, expected, within.logged);
+    const double difference = logged_difference(actual, expected, within);
     // A new adapter starts from the same weights on both sides, and half of them are zeros.
     const test::Tensors start = test::read_tensors(model_);
     const auto change_in = [&](const fs::path& output) {
@@ -90,6 +96,24 @@ class Jobs {
     if (!weights)
       throw RunError("the change of {}; the tolerance is {:.1e}", weights.message(), within.change);
     return fmt::format("the logs differ by {:.1e} at most, and the weights agree{}", difference, notes);
+  }
+
+  // The settings of an objective, on rows of letters. GRPO's rewards come from a random model.
+  Flags objective(const std::string& name) const {
+    test::write_letter_tokenizer(model_);
+    const fs::path rows = folder_ / (name + ".jsonl");
+    write_file(rows, test::letter_rows(name, 16));
+    Flags flags{{"objective", name}, {"dataset_name", rows}, {"max_steps", "2"}};
+    if (name != "grpo") return flags;
+    Json judge = config_of(tiny);
+    judge.update({{"architectures", Json::array({"Qwen2ForSequenceClassification"})}, {"num_labels", 1}});
+    write_model(judge, 0.2, folder_ / "judge");
+    test::write_letter_tokenizer(folder_ / "judge");
+    return flags | Flags{{"reward_model_name_or_path", folder_ / "judge"},
+                         {"num_generations", "4"},
+                         {"beta", "0.1"},
+                         {"top_p", "0.9"},
+                         {"max_completion_length", stage_.options.tiny ? "3" : "40"}};
   }
 
  private:
@@ -217,6 +241,28 @@ void check_family_parity(const Stage& stage) {
       return jobs.compare(half, {{"gpu_attention", "own"}}, within);
     });
   }
+}
+
+// In half precision, rounding would change a sampled token.
+void check_objectives(const Stage& stage) {
+  constexpr const char* linear_attention =
+      R"({"vocab_size": 32, "rms_norm_eps": 0.01, "linear_num_key_heads": 2, "linear_num_value_heads": 2,
+                                      "linear_key_head_dim": 16, "linear_value_head_dim": 16})";
+  constexpr Tolerances of_policy{.logged = 2e-4, .least_loss = 0.1};
+  Jobs jobs(stage, "qwen2", R"({"vocab_size": 32})");
+  for (const char* name : {"dpo", "kto"})
+    stage.report.item(fmt::format("{}, fp32", name), [&] { return jobs.compare(jobs.objective(name), {}); });
+  stage.report.item(fmt::format("dpo, {}", stage.half_precision()), [&] {
+    const auto [half, within] = half_precision_step(stage);
+    return jobs.compare(jobs.objective("dpo") | half, {{"gpu_attention", "own"}}, within);
+  });
+  stage.report.item("grpo, fp32", [&] { return jobs.compare(jobs.objective("grpo"), {}, of_policy); });
+  stage.report.item("grpo on 2 tensor ranks",
+                    [&] { return jobs.compare(jobs.objective("grpo"), layout(2, 1, "nccl"), of_policy); });
+  stage.report.item("grpo with linear attention", [&] {
+    Jobs hybrid(stage, "qwen3_5_text", linear_attention);
+    return hybrid.compare(hybrid.objective("grpo"), {}, of_policy);
+  });
 }
 
 void check_groups(const Stage& stage) {

@@ -33,6 +33,7 @@ void check_sanitizer(const Stage& stage);
 
 void check_parity(const Stage& stage);
 void check_family_parity(const Stage& stage);
+void check_objectives(const Stage& stage);
 void check_groups(const Stage& stage);
 
 void check_speed(const Stage& stage);

@@ -1,7 +1,7 @@
-// Goes through the held-out rows once, with one micro-batch of each data rank in a command.
+// Has a classifier go through the held-out rows once, with one micro-batch of each data rank in a command.
 #pragma once
 
-#include "actors/rank/driver.hpp"
+#include "actors/rank/drivers/driver.hpp"
 
 namespace troupe {
 

@@ -1,7 +1,7 @@
 // Trains on each step's rows, and evaluates and saves at the steps that the schedule names.
 #pragma once
 
-#include "actors/rank/driver.hpp"
+#include "actors/rank/drivers/driver.hpp"
 #include "comm/control/rank_protocol.hpp"
 #include "config/rate_schedule.hpp"
 
@@ -25,6 +25,7 @@ class SupervisedDriver final : public Driver {
   double learning_rate(int64_t updates_made) const override { return rate_(updates_made); }
   bool awaits_order() const override { return awaits_order_; }
 
+  using Driver::obey;
   void obey(control::AfterEvaluation order) override {
     awaits_order_ = false;
     save_due_ |= order.saves;
