@@ -90,6 +90,7 @@ soak: configure
 bench: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)
 	$(if $(DATA),$(BENCH_PYTHON) tests/bench/workflow.py --troupe build/troupe --data $(DATA))
+	$(if $(DATA),$(BENCH_PYTHON) tests/bench/post_training.py --troupe build/troupe --data $(DATA))
 
 bench-post: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/post_training.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)

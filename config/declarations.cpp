@@ -267,7 +267,7 @@ std::vector<Declaration> declare() {
       SETTING("Evaluation", per_device_eval_batch_size, "Rows in an evaluation micro-batch",
               {.low = 1, .high = 1 << 20}),
       SETTING("Evaluation", load_best_model_at_end, "Save the model of the best evaluation, not the last"),
-      SETTING("Evaluation", metric_for_best_model, "What best means, by default loss", {},
+      SETTING("Evaluation", metric_for_best_model, "What best means, by default loss, or reward for grpo", {},
               {"loss", "accuracy", "f1", "f1_micro", "mse", "mae", "pearson", "rewards/accuracies",
                "rewards/margins", "reward"}),
       SETTING("Evaluation", greater_is_better, "By default, unless the metric is a loss or an error"),
@@ -291,7 +291,8 @@ std::vector<Declaration> declare() {
       SETTING("Recovery", kernel_timeout,
               "Seconds after which a kernel counts as hung; by default 300 on GPUs, and no limit on the CPU",
               {.low = 1, .high = 1e6}),
-      SETTING("Recovery", reward_timeout, "Seconds after which the scoring of a generation counts as hung",
+      SETTING("Recovery", reward_timeout,
+              "Seconds after which a call of a reward function or model counts as hung",
               {.low = 1, .high = 1e6}),
 
       SETTING("Output", output_dir, "Receives the model and trainer_state.json"),

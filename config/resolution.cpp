@@ -13,6 +13,7 @@
 #include "config/generation_shape.hpp"
 #include "config/objectives.hpp"
 #include "config/setting_value.hpp"
+#include "config/step_schedule.hpp"
 #include "config/yaml_settings.hpp"
 #include "core/error.hpp"
 
@@ -173,6 +174,12 @@ GivenSettings resolve_settings(const GivenSettings& given, int64_t machines, int
   if (settings.has_training_data()) check_for_training(settings, layer.values);
   // The batch sizes are final only now.
   if (settings.goal() == Goal::grpo) const GenerationShape checked(parse_settings(layer.values));
+  if (settings.goal() == Goal::kto && settings.loss_type.at(0) == "kto" &&
+      global_batch_for(parse_settings(layer.values)) < 2) {
+    throw InputError(
+        "kto compares each prompt with another row's answer, but the global batch is 1; raise "
+        "per_device_train_batch_size or gradient_accumulation_steps, or use loss_type apo_zero_unpaired");
+  }
   settle_reward_folder(layer, settings);
   note_idle_settings(layer, settings);
   warn_of_idle_smoothing(layer, settings);

@@ -194,12 +194,13 @@ class Rank::Parts {
   // It comes before the model's memory is allocated, in which the self-check has room for operands of real
   // size.
   void prepare_kernels(const control::Assignment& assignment, const Backend& backend, Stream& stream) {
-    const auto has_work = [](const Program* program) { return program->tape.capacity.tokens > 0; };
-    const std::vector<const Program*> programs = plan_.programs();
-    const std::vector<KernelCall> calls = largest_calls((*std::ranges::find_if(programs, has_work))->tape);
-    const SampleChoice choice{settings_.dtype(), std::ranges::any_of(calls, [](const KernelCall& call) {
-                                return std::holds_alternative<kernel::DeltaRule>(call);
-                              })};
+    SampleChoice choice{settings_.dtype()};
+    for (const Program* program : plan_.programs()) {
+      for_each_largest_call(program->tape, [&](const KernelCall& call) {
+        choice.has_delta_net |= std::holds_alternative<kernel::DeltaRule>(call) ||
+                                std::holds_alternative<kernel::DeltaSteps>(call);
+      });
+    }
     const auto compare = [&](bool wanted) {
       return wanted ? compare_with_host({backend.device, backend.kernels},
                                         {backend.host, backend.host_kernels}, choice)

@@ -197,7 +197,7 @@ void JobRun::record_resume_state() {
 }
 
 void JobRun::on_reaching(const fs::path& folder) {
-  if (job_.owner) host_.confinement.check_readable("the best checkpoint", folder);
+  if (job_.owner) host_.confinement.check_readable("a model that the job needs", folder);
 }
 
 void JobRun::on_claimed(const std::vector<std::string>& lineage) {

@@ -14,7 +14,15 @@ GenerationScorer::GenerationScorer(const PreparedJob& job, JobRewards rewards,
       rewards_(std::move(rewards)),
       tokenizer_(job.inputs().tokenizer_folder()),
       on_result_(std::move(on_result)),
-      thread_([this](const std::stop_token& stop) { work(stop); }) {}
+      thread_([this](const std::stop_token& stop) { work(stop); }) {
+  for (const TokenStore& store : job.inputs().rows->stores()) {
+    int64_t longest = 0;
+    for (int64_t row = 1; row < store.rows(); ++row) {
+      if (store.size(row).tokens > store.size(longest).tokens) longest = row;
+    }
+    rewards_.source->check(store.read_note(longest));
+  }
+}
 
 void GenerationScorer::score(control::Generation generation) {
   const std::lock_guard lock(mutex_);

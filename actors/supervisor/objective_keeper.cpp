@@ -19,6 +19,9 @@ ObjectiveKeeper::ObjectiveKeeper(const PreparedJob& job, const JobRequest& reque
       log_(observer.log()),
       replayed_(request.generations) {
   if (settings_.goal() != Goal::grpo) return;
+  for (const Split split : {Split::training, Split::held_out}) {
+    if (logs_completions()) CompletionLog::check_place(output_, job.inputs().data.sources(split));
+  }
   scorer_.emplace(job, start_rewards(job.setup(), request, OutputFolder::staging_in(output_), observer),
                   std::move(on_rewards));
 }
@@ -48,7 +51,13 @@ void ObjectiveKeeper::begin_attempt(control::Resumption& resumption) {
     resumption.generations.push_back(pending.generation);
     pending.scored ? unsent_.push_back(*pending.scored) : scorer_->score(pending.generation);
   }
-  if (settings_.log_completions && job_.workload().trains) completions_.emplace(output_, resumption.step);
+  if (!logs_completions()) return;
+  const bool is_own =
+      completions_ || (!resumption.checkpoint.empty() &&
+                       std::filesystem::equivalent(output_ / resumption.checkpoint / "..", output_));
+  if (const auto other = is_own ? std::nullopt : CompletionLog::set_aside(output_))
+    log_.info("An earlier run's completions are now in {}", other->string());
+  completions_.emplace(output_, resumption.step);
 }
 
 void ObjectiveKeeper::hear(control::ReferenceProgress progress) {
@@ -84,9 +93,30 @@ std::vector<control::Scored> ObjectiveKeeper::take_scores() {
 
 void ObjectiveKeeper::note_step(int64_t step) {
   if (!scorer_) return;
-  if (completions_ && state_.generations.contains({step}))
-    completions_->append(scorer_->lines_of(state_.generations.at({step})));
-  state_.generations.erase({step + 1 - GenerationShape(settings_).steps()});
+  const int64_t steps = GenerationShape(settings_).steps();
+  if (const auto begun = state_.generations.find({step}); begun != state_.generations.end()) {
+    if (completions_) completions_->append(scorer_->lines_of(begun->second));
+    warn_if_idle(begun->second, step + steps > job_.schedule().steps());
+  }
+  state_.generations.erase({step + 1 - steps});
+}
+
+void ObjectiveKeeper::warn_if_idle(const ObjectiveState::Pending& pending, bool is_last) {
+  constexpr int64_t patience = 10;
+  bool differs = false;
+  bool teaches = false;
+  for (size_t place = 0; place < pending.generation.completions.size(); ++place) {
+    const bool counts = pending.scored.value().advantages[place] != 0;
+    differs |= counts;
+    teaches |=
+        counts && !(settings_.mask_truncated_completions && pending.generation.completions[place].is_cut);
+  }
+  ++generations_;
+  idle_generations_ = teaches ? 0 : idle_generations_ + 1;
+  if (idle_generations_ != patience && !(is_last && idle_generations_ == generations_)) return;
+  log_.warn("the last {} generations teach nothing, since {}", idle_generations_,
+            differs ? "mask_truncated_completions leaves out all that could; raise max_completion_length"
+                    : "each prompt's completions have one reward; check the rewards, or sample more widely");
 }
 
 void ObjectiveKeeper::save(const std::filesystem::path& checkpoint) const {

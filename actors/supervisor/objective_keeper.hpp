@@ -29,6 +29,8 @@ class ObjectiveKeeper {
 
  private:
   bool has_state() const { return settings_.has_reference() || scorer_; }
+  bool logs_completions() const { return settings_.log_completions && job_.workload().trains; }
+  void warn_if_idle(const ObjectiveState::Pending& pending, bool is_last);
 
   const PreparedJob& job_;
   const Settings& settings_;
@@ -38,6 +40,8 @@ class ObjectiveKeeper {
   ObjectiveState state_;
   std::vector<control::Scored> unsent_;
   int64_t tenths_reported_ = 0;
+  int64_t generations_ = 0;       // That this job has begun to train on.
+  int64_t idle_generations_ = 0;  // The latest so many of them had no gradient to give.
   bool has_warned_of_no_reward_ = false;
   std::optional<CompletionLog> completions_;
   std::optional<GenerationScorer> scorer_;

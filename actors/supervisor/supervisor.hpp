@@ -52,6 +52,8 @@ class Supervisor {
   void conclude(const std::exception_ptr& error);
 
  private:
+  using Kind = PostMortem::Kind;
+
   // How far the current attempt has come.
   struct Attempt {
     KeyStore keys;
@@ -85,9 +87,9 @@ class Supervisor {
   void publish();
   void succeed();
   JobResult result() const;
-  void note(PostMortem::Kind kind, std::string text, Trial trial = {});
+  void note(Kind kind, std::string text, Trial trial = {});
   // If the rank is running a kernel trial, the finding is blamed on that trial.
-  void note_of_rank(int64_t rank, PostMortem::Kind kind, std::string text);
+  void note_of_rank(int64_t rank, Kind kind, std::string text);
   void tell(int64_t rank, const control::Order& order);
   void tell_all(const control::Order& order);
 

@@ -107,10 +107,11 @@ void Console::on_step(const control::StepDone& step) {
 }
 
 void Console::on_logged(const LoggedStep& entry) {
+  // A step of GRPO that takes up an earlier generation has no new tokens.
+  const std::string rate =
+      entry.tokens_per_second > 0 ? fmt::format("  {:.0f} tokens/s", entry.tokens_per_second) : "";
   const std::string pace =
-      sink_->has_bar()
-          ? ""
-          : fmt::format("  {:.0f} tokens/s  {} left", entry.tokens_per_second, duration_text(seconds_left()));
+      sink_->has_bar() ? "" : fmt::format("{}  {} left", rate, duration_text(seconds_left()));
   double worst_load = 0;
   for (const auto& [block, load] : entry.expert_load) worst_load = std::max(worst_load, load);
   const std::string load = entry.expert_load.empty() ? "" : fmt::format("  expert_load {:.2f}", worst_load);

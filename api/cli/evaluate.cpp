@@ -62,6 +62,8 @@ GivenSettings rows_to_pass_over(const GivenSettings& given, const GivenSettings&
 // A job file's objective, and how it sampled, are its training's. Without a flag for sampling, decoding is
 // greedy.
 void settle_prediction(GivenSettings& given, const GivenSettings& flags, int64_t max_new_tokens) {
+  if (text_of(given, "objective") == "reward")
+    given.insert({"num_labels", {"1", given.at("objective").origin}});
   std::erase_if(given, [&](const auto& entry) {
     const Declaration* setting = find_declaration(entry.first);
     return setting != nullptr && (setting->group == "Objective" || setting->group == "GRPO" ||

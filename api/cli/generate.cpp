@@ -120,7 +120,7 @@ class CompletionPrinter {
     for (; unprinted_[row_].is_whole; unprinted_.erase(row_++))
       fmt::print("{}\n", as_utf8(unprinted_[row_].bytes));
     fmt::print("{}", take_whole_characters(unprinted_[row_].bytes));
-    std::fflush(stdout);
+    if (std::fflush(stdout) != 0) throw RunError("cannot write to standard output: {}", system_reason());
   }
 
  private:

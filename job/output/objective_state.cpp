@@ -20,12 +20,26 @@ std::vector<Number> numbers_in(const Json& list) {
   return numbers;
 }
 
-// KTO's mismatched rows depend on the global batch.
-std::string rows_key(const Manifest& run, bool held_out) {
-  const std::string& objective = run.settings.at("objective");
-  const Json key{objective, objective == "kto" ? run.global_batch : 0,
-                 held_out ? Json(held_out_fingerprint(run).value_or("")) : Json(run.data)};
-  return checksum_text(checksum_of_text(key.dump()));
+std::string fingerprint_with(const Manifest& run, Json facts, std::initializer_list<const char*> settings) {
+  for (const char* name : settings) facts.push_back(run.settings.at(name));
+  return checksum_text(checksum_of_text(facts.dump()));
+}
+
+// What each part of the state holds for. KTO's mismatched rows depend on the global batch.
+Json fingerprints_of(const Manifest& run) {
+  const Json batch = run.settings.at("objective") == "kto" ? run.global_batch : 0;
+  const auto of_references = [&](const Json& rows) {
+    return fingerprint_with(run, Json::array({rows, batch, run.dtype, model_fingerprints(run)}),
+                            {"objective"});
+  };
+  return {{"references", of_references(run.data)},
+          {"held_out_references", of_references(held_out_fingerprint(run).value_or(""))},
+          {"generations",
+           fingerprint_with(run, Json::array({run.data}),
+                            {"max_length", "max_completion_length", "temperature", "top_k", "top_p"})},
+          {"scores", fingerprint_with(run, Json::array(),
+                                      {"reward_funcs", "reward_model_name_or_path", "reward_weights",
+                                       "scale_rewards", "log_completions"})}};
 }
 
 Json json_of(const ObjectiveState::Pending& pending) {
@@ -43,12 +57,12 @@ Json json_of(const ObjectiveState::Pending& pending) {
   return json;
 }
 
-ObjectiveState::Pending pending_in(const Json& json) {
+ObjectiveState::Pending pending_in(const Json& json, bool keeps_scores) {
   ObjectiveState::Pending pending{{{json.at("step")}, json.at("sampled_after"), json.at("rows")}};
   for (const Json& completion : json.at("completions"))
     pending.generation.completions.push_back(
         {completion.at("ids"), completion.at("logprobs"), completion.at("is_cut")});
-  if (!json.contains("scores")) return pending;
+  if (!keeps_scores || !json.contains("scores")) return pending;
   const Json& scores = json["scores"];
   pending.scored = {pending.generation.id, scores.at("advantages"), scores.at("metrics")};
   pending.rewards = numbers_in<double>(scores.at("rewards"));
@@ -67,18 +81,21 @@ std::optional<ObjectiveState> ObjectiveState::read(const std::filesystem::path& 
     return std::nullopt;
   const Json& json = file["state"];
   ObjectiveState state;
-  if (json.at("held_out_rows") == rows_key(run, true))
+  const auto holds = [&, now = fingerprints_of(run)](const char* part) {
+    return json.at("fingerprints").at(part) == now[part];
+  };
+  if (holds("references")) state.references.training = numbers_in<float>(json.at("references"));
+  if (holds("held_out_references"))
     state.references.held_out = numbers_in<float>(json.at("held_out_references"));
-  if (json.at("rows") != rows_key(run, false)) return state;
-  state.references.training = numbers_in<float>(json.at("references"));
-  for (const Json& generation : json.at("generations"))
-    state.generations[{generation.at("step")}] = pending_in(generation);
+  for (const Json& generation : json.at("generations")) {
+    if (holds("generations"))
+      state.generations[{generation.at("step")}] = pending_in(generation, holds("scores"));
+  }
   return state;
 }
 
 void ObjectiveState::write(const std::filesystem::path& checkpoint, const Manifest& run) const {
-  Json state{{"rows", rows_key(run, false)},
-             {"held_out_rows", rows_key(run, true)},
+  Json state{{"fingerprints", fingerprints_of(run)},
              {"references", references.training},
              {"held_out_references", references.held_out},
              {"generations", Json::array()}};

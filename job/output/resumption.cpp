@@ -250,6 +250,12 @@ std::optional<std::string> held_out_fingerprint(const Manifest& run) {
   return run.inputs.contains(held_out_key) ? std::optional(run.inputs.at(held_out_key)) : std::nullopt;
 }
 
+Texts model_fingerprints(const Manifest& run) {
+  Texts fingerprints = run.inputs;
+  fingerprints.erase(held_out_key);
+  return fingerprints;
+}
+
 std::optional<std::string> difference_from(const Manifest& checkpoint, const Settings& settings,
                                            const Manifest* run) {
   if (checkpoint.is_of_format_1()) return "its format does not record the job";

@@ -12,6 +12,9 @@ Manifest describe_run(const Settings& settings, const JobInputs& inputs);
 // Equal for runs that are scored on the same tokens and labels. None without held-out rows.
 std::optional<std::string> held_out_fingerprint(const Manifest& run);
 
+// Of its starting weights, their quantisation and its config.
+std::map<std::string, std::string> model_fingerprints(const Manifest& run);
+
 // Why the job's result would differ from that of the checkpoint's run, or nothing if it is the same job.
 // Without `run`, only the settings are compared.
 std::optional<std::string> difference_from(const Manifest& checkpoint, const Settings& settings,

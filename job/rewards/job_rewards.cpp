@@ -25,6 +25,10 @@ class JoinedRewards final : public RewardSource {
 
   std::vector<std::string> names() const override { return names_; }
 
+  void check(const std::string& row) override {
+    for (const std::unique_ptr<RewardSource>& source : sources_) source->check(row);
+  }
+
   // Only the Python functions have metrics and extras.
   RewardAnswer score(const RewardQuery& query, const std::stop_token& stop) override {
     RewardAnswer all;

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/chat/chat_template.hpp"
+#include "io/chat/template_files.hpp"
 #include "io/data/formats/turns.hpp"
 #include "io/hub/hub_settings.hpp"
 #include "io/tokenizer/tokenizer.hpp"
@@ -64,6 +65,7 @@ class RewardModel final : public RewardSource {
               JobObserver& observer)
       : name_(reward_model_name(setup.settings.reward_model_name_or_path)),
         timeout_(setup.settings.reward_timeout),
+        longest_completion_(setup.settings.max_completion_length),
         program_(request.worker_program),
         environment_(request.environment),
         held_(request.held_by_ranks),
@@ -89,6 +91,20 @@ class RewardModel final : public RewardSource {
   }
 
   std::vector<std::string> names() const override { return {name_}; }
+
+  void check(const std::string& row) override {
+    try {
+      const int64_t tokens = std::ssize(encode({row, {}, "."}));
+      if (tokens + longest_completion_ <= positions_ + 1) return;
+      throw RunError(
+          "the longest prompt has {} of its tokens and max_completion_length is {}, but it has {} positions; "
+          "lower "
+          "that, or leave out long prompts",
+          tokens - 1, longest_completion_, positions_);
+    } catch (const std::runtime_error& error) {
+      throw InputError("the reward model {} cannot score these rows: {}", name_, error.what());
+    }
+  }
 
   RewardAnswer score(const RewardQuery& query, const std::stop_token& stop) override {
     try {
@@ -125,6 +141,10 @@ class RewardModel final : public RewardSource {
     Json prompt = Json::parse(completion.row).at("prompt");
     std::string text = as_utf8(completion.text);
     if (prompt.is_array()) {
+      if (!chat_ && !chat::has_template(tokenizer_folder_of(found_.sources)))
+        throw RunError(
+            "the prompts are chats, and it has no chat template; put a chat_template.jinja in its folder, or "
+            "give the prompts as text");
       if (!chat_) chat_.emplace(tokenizer_folder_of(found_.sources), tokenizer_.special_tokens());
       prompt.push_back(make_turn("assistant", text));
       text = chat_->render({.messages = prompt});
@@ -171,6 +191,7 @@ class RewardModel final : public RewardSource {
 
   const std::string name_;
   const int64_t timeout_;
+  const int64_t longest_completion_;
   const std::filesystem::path program_;
   const Environment environment_;
   const std::vector<int> held_;

@@ -37,6 +37,10 @@ class RewardSource {
   // One for each of its functions, as the log has them.
   virtual std::vector<std::string> names() const = 0;
 
+  // Before step 1: throws InputError if it could not score every completion of this row. It runs no code of
+  // the user's.
+  virtual void check(const std::string& /*row*/) {}
+
   // Blocks, on one thread at a time. Throws RunError, which names the function, if one fails, takes longer
   // than reward_timeout or gives anything but a finite number or None for each completion. Throws JobStopped
   // soon after `stop`.

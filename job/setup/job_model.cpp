@@ -126,7 +126,14 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
                                        is_reward_model ? std::nullopt : needs.rows.padding_id)
                       : settings,
                  with_cache_dir(request.environment, settings.cache_dir), options.scratch, observer.log());
+  const std::optional<int64_t> stored_padding = needs.rows.padding_id;
   if (pads) fit_padding(settings);
+  if (const auto id = row_needs_of(config).rows.padding_id;
+      is_reward_model && settings.trains_adapter() && id && id != stored_padding)
+    observer.log().warn(
+        "PEFT takes pad_token_id from the base's config, so set model.config.pad_token_id = {} when you load "
+        "this adapter with it",
+        *id);
   if (needs.rows.positions_skip_padding && !settings.pad_token.empty() &&
       pad_token_in(tokenizer_folder_) != needs.rows.padding_id)
     config.refuse("pad_token_id", "this model counts its positions from it, so leave pad_token out");

@@ -28,8 +28,9 @@ std::optional<StagedDriver::Stage> PolicyDriver::train(const Command& step) {
   const int64_t index = step.batch.rows.begin / shape_.batch % shape_.steps();
   const control::GenerationId id{step.step - index};
   const control::GenerationId next{id.step + shape_.steps()};
-  const bool looks_ahead =
-      context().settings.async_scoring && index == 0 && next.step <= context().schedule.steps();
+  // A checkpoint of the last step may be taken further, and then needs the next generation as any other does.
+  const bool may_go_on = next.step <= context().schedule.steps() || context().schedule.saves() > 0;
+  const bool looks_ahead = context().settings.async_scoring && index == 0 && may_go_on;
   if (!sampler_ && !generations_.contains(id)) begin_sampling(id, step.step - 1);
   if (!sampler_ && looks_ahead && !generations_.contains(next)) begin_sampling(next, step.step - 1);
   if (sampler_) return sample(step);

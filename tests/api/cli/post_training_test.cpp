@@ -128,6 +128,62 @@ TEST_F(PostTrainingJobs, GrpoKilledAtAnyStageEndsOnTheUnbrokenBits) {
   }
 }
 
+TEST_F(PostTrainingJobs, AResumeRedoesWhatItsChangesHaveOutdated) {
+  const Flags lagging{{"async_scoring", "true"}, {"max_steps", "4"}, {"logging_steps", "1"}};
+  ASSERT_TRUE(ends_with(0, tune(goal("grpo", "whole", lagging | Flags{{"max_steps", "8"}})), {}));
+  ASSERT_TRUE(ends_with(0, tune(goal("grpo", "out", lagging)), {}));
+  const Flags further = lagging | from("out/checkpoint-4") | Flags{{"max_steps", "8"}};
+  ASSERT_TRUE(ends_with(0, tune(goal("grpo", "longer", further)), {}));
+  EXPECT_TRUE(read_tensors(scratch_ / "longer") == read_tensors(scratch_ / "whole"));
+
+  const auto of_step_5 = [&](const std::string& name, const std::string& key) {
+    return logged(scratch_ / name, key).at(2).at(key).get<double>();
+  };
+  ASSERT_TRUE(ends_with(0, tune(goal("grpo", "turned", further | Flags{{"reward_weights", "-1"}})), {}));
+  EXPECT_LT(of_step_5("turned", "reward"), 0);
+  EXPECT_EQ(of_step_5("turned", "reward"), -of_step_5("whole", "reward"));
+  const Flags shorter = from("out/checkpoint-3") | Flags{{"max_completion_length", "2"}};
+  ASSERT_TRUE(ends_with(0, tune(goal("grpo", "shorter", further | shorter)), {}));
+  EXPECT_LE(of_step_5("shorter", "completions/max_length"), 2);
+
+  const Flags still{{"learning_rate", "0"}, {"logging_steps", "1"}};
+  ASSERT_TRUE(ends_with(0, tune(goal("dpo", "half", still | Flags{{"bf16", "true"}})), {}));
+  ASSERT_TRUE(
+      ends_with(0, tune(goal("dpo", "full", still | from("half/checkpoint-6"))), {"under the reference"}));
+  EXPECT_NEAR(logged(scratch_ / "full", "loss").back()["rewards/chosen"].get<double>(), 0, 1e-6);
+}
+
+TEST_F(PostTrainingJobs, TheLogOfCompletionsReplacesNoOtherFile) {
+  const Flags brief{{"max_steps", "1"}, {"overwrite_output_dir", "true"}, {"save_strategy", "no"}};
+  ASSERT_TRUE(ends_with(0, tune(goal("grpo", "out", brief)), {}));
+  const fs::path log = scratch_ / "out/completions.jsonl";
+  const std::string first = read_file(log);
+  EXPECT_TRUE(ends_with(
+      2,
+      tune(goal("grpo", "out",
+                brief | Flags{{"dataset_name", log}, {"dataset_ignore_columns", "completion_ids"}})),
+      {"among the job's data"}));
+  ASSERT_TRUE(ends_with(0, tune(goal("grpo", "out", brief | Flags{{"seed", "1"}})), {"completions-2.jsonl"}));
+  EXPECT_EQ(read_file(scratch_ / "out/completions-2.jsonl"), first);
+  write_file(log, "my notes");
+  EXPECT_TRUE(ends_with(2, tune(goal("grpo", "out", brief)), {"no log of completions"}));
+  EXPECT_EQ(read_file(log), "my notes");
+}
+
+TEST_F(PostTrainingJobs, AJobThatCannotLearnSaysSo) {
+  EXPECT_TRUE(
+      ends_with(0, tune(goal("grpo", "out", {{"top_k", "1"}})), {"the last 4 generations teach nothing"}));
+  EXPECT_TRUE(ends_with(2, tune(goal("kto", "single", {{"per_device_train_batch_size", "1"}})),
+                        {"the global batch is 1"}));
+  const Flags judge = letter_job(scratch_, "gpt2", "reward") | Flags{{"output_dir", scratch_ / "judge"}};
+  ASSERT_TRUE(ends_with(0, tune(judge), {}));
+  EXPECT_TRUE(ends_with(
+      2,
+      tune(goal("grpo", "long",
+                {{"reward_model_name_or_path", scratch_ / "judge"}, {"max_completion_length", "50"}})),
+      {"judge cannot score these rows", "64 positions"}));
+}
+
 TEST_F(PostTrainingJobs, AFailingRewardEndsTheJobWithItsTracebackAndACheckpoint) {
   const Flags flags{{"reward_funcs", "letters.raising"}};
   ASSERT_TRUE(ends_with(0, tune(goal("grpo", "whole", flags)), {}));

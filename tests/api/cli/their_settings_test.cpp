@@ -116,11 +116,11 @@ TEST_F(TheirSettings, NoDataFileIsDroppedOrTakenForAJobFile) {
 }
 
 TEST_F(TheirSettings, UnknownFlagsAndKeysAreRefusedTogether) {
-  const Ended ended = run_program(Words{"train"} + "--beta 0.1 --lora_target a b --verbose" +
+  const Ended ended = run_program(Words{"train"} + "--gamma 0.1 --lora_target a b --verbose" +
                                   scratch_.write("job.yaml", "max_lenght: 9").string());
   EXPECT_EQ(ended.status, 2);
   EXPECT_TRUE(
-      mentions(ended.messages, {"beta (from", "nearest is lora_target_modules", "verbose", "max_lenght"}));
+      mentions(ended.messages, {"gamma (from", "nearest is lora_target_modules", "verbose", "max_lenght"}));
   EXPECT_FALSE(mentions(ended.messages, {"adam_beta1"}));
 }
 
