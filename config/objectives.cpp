@@ -68,8 +68,7 @@ void follow_command(SettingsLayer& layer) {
   if (objective.text == command->text) return;
   throw InputError(
       "objective is {} (from {}), but the command is `troupe {}`; drop it, or use `troupe train`, which "
-      "takes "
-      "any objective",
+      "takes any objective",
       objective.text, objective.origin, command->text);
 }
 

@@ -34,8 +34,10 @@ using KernelCall = std::variant<
     kernel::GroupedColumnSum, kernel::ExpertGate, kernel::ExpertGateBackward, kernel::SumSlots,
     kernel::CausalConvolution, kernel::CausalConvolutionBackward, kernel::DeltaRule,
     kernel::DeltaRuleBackward, kernel::PoolRows, kernel::PoolRowsBackward, kernel::ValueLoss,
-    kernel::TallyValues, kernel::TargetScores, kernel::SumTargets, kernel::PreferenceLoss, kernel::PolicyLoss, kernel::FillCache, kernel::CachedAttention, kernel::ConvolutionSteps, kernel::DeltaSteps, kernel::SampleTokens, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::RmsProp, kernel::Sgd,
-    kernel::RoundedAdd, kernel::LeanUpdate>;
+    kernel::TallyValues, kernel::TargetScores, kernel::SumTargets, kernel::PreferenceLoss, kernel::PolicyLoss,
+    kernel::FillCache, kernel::CachedAttention, kernel::ConvolutionSteps, kernel::DeltaSteps,
+    kernel::SampleTokens, kernel::SumOfSquares, kernel::PrepareUpdate, kernel::AdamW, kernel::RmsProp,
+    kernel::Sgd, kernel::RoundedAdd, kernel::LeanUpdate>;
 
 inline const char* name_of(const KernelCall& call) {
   return std::visit([](const auto& arguments) { return arguments.name; }, call);

@@ -111,7 +111,8 @@ struct PolicyLoss {
   float beta = 0;
   bool corrects_bias = true;  // The divergence is multiplied by the ratio, which then has a gradient there.
   View terms;                 // [targets, policy_terms_width] f32, overwritten. The loss is share · term.
-  View weights;  // [targets, 1] f32, overwritten: minus the derivative of that loss by p, as CrossEntropy takes.
+  // [targets, 1] f32, overwritten: minus the derivative of that loss by p, as CrossEntropy takes.
+  View weights;
 };
 
 }  // namespace troupe::kernel

@@ -34,8 +34,8 @@ struct CachedAttention {
   View query;                // [sequences, heads · head_size]
   KeyValueCache cache;
   View pages;  // [sequences, most pages] i32. Sequences may share pages. Those after the last are not read.
-  // [sequences, 2] i32: first and end. With its pages laid end to end, the sequence has the places from first,
-  // which is below cache_page_size, up to end.
+  // [sequences, 2] i32: first and end. With its pages laid end to end, the sequence has the places from
+  // first, which is below cache_page_size, up to end.
   View spans;
   View output;  // As query.
   View sinks;   // As in Attention.
@@ -43,11 +43,12 @@ struct CachedAttention {
 
 // Where recurrent layers keep each sequence's state between passes.
 struct StateSlots {
-  View offsets;  // [documents + 1, 1] i32: where each document starts, then where the last ends. Only the rows
-                 // between the first and the last offset are read and written.
-  // [documents, 2] i32: the slot that a document starts from, or -1 for zeros, and the slot that it leaves its
-  // state in. Documents may start from the same slot, and a document may start from its own, but not from one
-  // that another document of the call writes.
+  // [documents + 1, 1] i32: where each document starts, then where the last ends. Only the rows between the
+  // first and the last offset are read and written.
+  View offsets;
+  // [documents, 2] i32: the slot that a document starts from, or -1 for zeros, and the slot that it leaves
+  // its state in. Documents may start from the same slot, and a document may start from its own, but not
+  // from one that another document of the call writes.
   View slots;
 };
 
@@ -79,8 +80,8 @@ struct SampleTokens {
   static constexpr const char* name = "sample tokens";
   View logits;  // [rows, ids]
   View keys;    // [rows, 1] i32
-  // [rows, 2] f64, overwritten: the id, and its log-softmax of z over all ids. If a logit of the row is NaN or
-  // positive infinity, those are 0 and NaN.
+  // [rows, 2] f64, overwritten: the id, and its log-softmax of z over all ids. If a logit of the row is NaN
+  // or positive infinity, those are 0 and NaN.
   View drawn;
   float temperature = 1;  // Zero takes the first of the largest logits, and reports it as at temperature 1.
   int64_t top_k = 0;      // Zero for no limit.

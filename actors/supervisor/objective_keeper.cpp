@@ -113,7 +113,8 @@ void ObjectiveKeeper::warn_if_idle(const ObjectiveState::Pending& pending, bool 
   }
   ++generations_;
   idle_generations_ = teaches ? 0 : idle_generations_ + 1;
-  if (idle_generations_ != patience && !(is_last && idle_generations_ == generations_)) return;
+  const bool all_were_idle = is_last && idle_generations_ == generations_;
+  if (idle_generations_ != patience && !all_were_idle) return;
   log_.warn("the last {} generations teach nothing, since {}", idle_generations_,
             differs ? "mask_truncated_completions leaves out all that could; raise max_completion_length"
                     : "each prompt's completions have one reward; check the rewards, or sample more widely");

@@ -28,8 +28,7 @@ void check_no_file_shared(const std::vector<DataSource>& training, const std::ve
       if (!trained.contains(identity_of(file))) continue;
       throw InputError(
           "{} is in both the training data and the held-out data, so its rows would not be held out; name "
-          "other "
-          "rows in eval_dataset_name, or hold some out with eval_split",
+          "other rows in eval_dataset_name, or hold some out with eval_split",
           file.string());
     }
   }

@@ -194,14 +194,12 @@ class Conversion {
     if (request_.goal == Goal::reward) {
       return fmt::format(
           "{0}: this pair is longer than the model's context of {1} tokens, as {2} of {3} are, so it would "
-          "be "
-          "left out; shorten such pairs, or pass --max_length {1} to go on without them",
+          "be left out; shorten such pairs, or pass --max_length {1} to go on without them",
           cut_.first_place, request_.max_length, cut_.rows, counts_.rows);
     }
     return fmt::format(
         "{0}: this row is longer than the model's context of {1} tokens, as {2} of {3} are, so it would lose "
-        "its "
-        "end; split such rows, or pass --max_length {1} to cut them",
+        "its end; split such rows, or pass --max_length {1} to cut them",
         cut_.first_place, request_.max_length, cut_.rows, counts_.rows);
   }
 

@@ -162,12 +162,10 @@ DatasetOptions options_for(const Settings& settings, Split split, int64_t contex
 // - dpo: two rows, the chosen and then the rejected, with the same prompt. Each has an answer. If the sides
 //   share no token, each one's first token is its prompt, and these differ; so also for a reward model.
 // - reward: likewise, where the prompt is what both sides begin with, if the model scores the last token.
-// Both
-//   scored tokens are then the prompt's last or later, and only one side need have an answer. Otherwise the
-//   prompt is the first token, which may differ. The chosen side's note is {"margin": number}, or empty.
+//   Both scored tokens are then the prompt's last or later, and only one side need have an answer. Otherwise
+//   the prompt is the first token. The chosen side's note is {"margin": number}, or empty.
 // - kto: one row with an answer, and the note {"label": truth, "rest": [ids]}. `rest` is what was cut from
-// the
-//   answer, as far as max_length tokens of the answer reach. A pair gives two rows, the chosen first.
+//   the answer, as far as max_length tokens of the answer reach. A pair gives two rows, the chosen first.
 // - grpo: the prompt and one more token as its answer, as with `ignores_labels`. The note is an object of all
 //   columns, as reward functions get them, with the prompt under "prompt".
 // `places` has an entry for each row of the store.

@@ -35,7 +35,7 @@ void CompletionLog::check_place(const fs::path& folder, const std::vector<DataSo
 std::optional<fs::path> CompletionLog::set_aside(const fs::path& folder) {
   if (!is_present(folder / file_name) || fs::is_empty(folder / file_name)) return std::nullopt;
   for (int number = 2;; ++number) {
-    const fs::path other = folder / fmt::format("completions-{}.jsonl", number);
+    fs::path other = folder / fmt::format("completions-{}.jsonl", number);
     if (is_present(other)) continue;
     fs::rename(folder / file_name, other);
     return other;

@@ -315,8 +315,7 @@ Cursor origin_in(const Manifest& checkpoint, const Manifest& run, const Settings
   if (inputs.continues_format_1) {
     log.warn(
         "the run began in the first release, so it keeps max_length {}, and is not refused for what its rows "
-        "or its "
-        "model would lose; `troupe data` makes the checks of a new run",
+        "or its model would lose; `troupe data` makes the checks of a new run",
         settings.pack_length());
   }
   if (checkpoint.is_of_format_1() && evaluations_are_stale(checkpoint, run, inputs))

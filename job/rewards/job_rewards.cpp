@@ -59,8 +59,7 @@ JobRewards start_rewards(const JobSetup& setup, const JobRequest& request,
   if (!settings.reward_weights.empty() && settings.reward_weights.size() != count) {
     throw InputError(
         "reward_weights has {} numbers, but the job has {} rewards; give one for the reward model, if there "
-        "is "
-        "one, and then one for each function",
+        "is one, and then one for each function",
         settings.reward_weights.size(), count);
   }
   // The functions start first, since their faults show sooner than a model loads.

@@ -98,8 +98,7 @@ class RewardModel final : public RewardSource {
       if (tokens + longest_completion_ <= positions_ + 1) return;
       throw RunError(
           "the longest prompt has {} of its tokens and max_completion_length is {}, but it has {} positions; "
-          "lower "
-          "that, or leave out long prompts",
+          "lower that, or leave out long prompts",
           tokens - 1, longest_completion_, positions_);
     } catch (const std::runtime_error& error) {
       throw InputError("the reward model {} cannot score these rows: {}", name_, error.what());

@@ -96,8 +96,7 @@ void JobInputs::check_targets() const {
   if (!token) return;
   throw InputError(
       "the rows teach the token '{}', but the model never learned it: its head cannot tell it from id {}, "
-      "whatever "
-      "the adapter does. Pass --lora_modules_to_save lm_head, or use the model's instruct version",
+      "whatever the adapter does. Pass --lora_modules_to_save lm_head, or use the model's instruct version",
       tokenizer::excerpt(Tokenizer(tokenizer_folder()).token_text(token->id)), token->twin);
 }
 

@@ -72,8 +72,7 @@ std::string memory_line(int64_t rank, const MemoryUse& memory) {
   const auto mebibytes = [](int64_t bytes) { return ceil_div(bytes, 1 << 20); };
   return fmt::format(
       "Memory: rank {} has {} MiB of weights, {} of gradients, {} of optimizer state, {} of ZeRO buffers and "
-      "{} of "
-      "activations{}{}",
+      "{} of activations{}{}",
       rank, mebibytes(memory.weights), mebibytes(memory.gradients), mebibytes(memory.optimizer),
       mebibytes(memory.buffers), mebibytes(memory.activations),
       memory.workspaces > 0

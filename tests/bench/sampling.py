@@ -106,9 +106,12 @@ class Sampling:
             "-ngl": 0,
             "-ctk": "f32",
             "-ctv": "f32",
+            "-fa": "off",
             "--output-format": "jsonl",
         }
-        measured = measure([LLAMA_CPP, *(str(word) for pair in flags.items() for word in pair)])
+        words = [str(word) for pair in flags.items() for word in pair]
+        # It decodes faster without flash attention and offloading than by its defaults.
+        measured = measure([LLAMA_CPP, *words, "--no-op-offload"])
         return Sampled(last_object(measured)["t"], measured)
 
     def one_round(self, troupe: Path) -> dict[str, Sampled]:

@@ -33,8 +33,10 @@ double least_kept(const kernel::SampleTokens& call, std::vector<double> weights)
     std::erase_if(weights, [least = weights[call.top_k - 1]](double weight) { return weight < least; });
   if (call.top_p == 1) return weights.back();
   double wanted = call.top_p * std::accumulate(weights.begin(), weights.end(), 0.0);
-  for (const double weight : weights)
-    if ((wanted -= weight) <= 0) return weight;
+  for (const double weight : weights) {
+    wanted -= weight;
+    if (wanted <= 0) return weight;
+  }
   return weights.back();
 }
 
@@ -87,6 +89,7 @@ void run(const kernel::SampleTokens& call) {
       continue;
     }
     std::vector<double> weights;
+    weights.reserve(logits.size());
     for (const double logit : logits) {
       weights.push_back(
           std::exp((softly_capped(logit, call.cap) - peak) / (call.temperature != 0 ? call.temperature : 1)));

@@ -143,6 +143,7 @@ TEST(Sampler, WhateverItsRoomEachSequenceIsWhatItWouldBeAlone) {
 TEST(Sampler, APromptIsComputedOnceAndRanksShareThePrompts) {
   const SamplerSize size{.sequences = 8, .longest = 60, .prefill = 100, .pages = 40, .slots = 10};
   std::vector<Sampler::Prompt> prompts;
+  prompts.reserve(4);
   for (int32_t index = 0; index < 4; ++index)
     prompts.push_back({Ids(30, index), Range{index, index + 1}.scaled(4), 30});
   Sampler sampler(size, 2, 0, {stop_id}, RandomKey(1));

@@ -10,7 +10,7 @@ namespace troupe {
 
 class PolicyDriver final : public StagedDriver {
  public:
-  explicit PolicyDriver(DriverContext context);
+  explicit PolicyDriver(DriverContext given);
 
   using StagedDriver::obey;
   void obey(const control::Scored& scored) override { scores_[scored.id] = scored; }

@@ -10,7 +10,7 @@ namespace troupe {
 class PreferenceDriver final : public StagedDriver {
  public:
   // `on_references` is called once they are all known, if some were not. No round is in flight then.
-  PreferenceDriver(DriverContext context, std::function<void()> on_references);
+  PreferenceDriver(DriverContext given, std::function<void()> on_references);
 
   // While it does, the rank must have its starting weights.
   bool is_preparing() const override { return rows_scored_ < rows_to_score_; }

@@ -57,8 +57,7 @@ void check_prompt_is_repeated(RowColumns& row, const std::string& name, const Tu
   if (is_repeated) return;
   throw InputError(
       "the answers are whole conversations, and no message has the text of '{0}', so the model would never "
-      "see "
-      "it; put it into them, or pass --dataset_ignore_columns '{0}'",
+      "see it; put it into them, or pass --dataset_ignore_columns '{0}'",
       tokenizer::excerpt(row.spelling_of(name)));
 }
 

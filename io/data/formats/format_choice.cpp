@@ -153,8 +153,7 @@ std::string suggest_names(const RowColumns& row, const DatasetRequest& request) 
   if (const std::optional<std::string_view> commands = commands_for_pair(row)) {
     throw InputError(
         "the row has {}, so it is preference data. Fine-tuning cannot learn from a rejected answer; use {}, "
-        "or "
-        "give rows that are all to be imitated",
+        "or give rows that are all to be imitated",
         row.describe(), *commands);
   }
   for (const Column& column : row.columns()) {

@@ -26,8 +26,7 @@ std::string note_for(Json prompt, RowColumns& row, const RowContext& context) {
     if (is_keyword) {
       throw InputError(
           "the row has a column '{0}', but reward functions get another argument of that name; rename the "
-          "column, "
-          "or pass --dataset_ignore_columns {0}",
+          "column, or pass --dataset_ignore_columns {0}",
           column.name);
     }
     if (column.is_cut) RowColumns::refuse_cut(column);

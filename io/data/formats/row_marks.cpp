@@ -169,8 +169,7 @@ void check_marks(RowColumns& row, const RowFormat& format, const DatasetOptions&
   if (joins_documents(row)) {
     throw InputError(
         "'seq_lengths' or 'position_ids' joins several documents in the row, which would attend to each "
-        "other; "
-        "give each its own row, and set packing");
+        "other; give each its own row, and set packing");
   }
 }
 

@@ -91,7 +91,8 @@ __device__ __forceinline__ double sum_from(const Row& row, float least) {
 // It bisects the threshold's bits. Once a thread has few weights between the bounds it holds them in shared
 // memory, so only the first steps read the row.
 __device__ __forceinline__ float threshold_for(const Row& row, float least, bool counts, double wanted) {
-  float* const held = shared_memory<float>() + reduction_bytes / sizeof(float) + threadIdx.x;
+  constexpr size_t reduction_floats = reduction_bytes / sizeof(float);
+  float* const held = shared_memory<float>() + reduction_floats + threadIdx.x;
   int undecided = most_held + 1;
   uint32_t low = __float_as_uint(least);
   uint32_t high = __float_as_uint(2);

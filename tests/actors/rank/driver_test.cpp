@@ -33,7 +33,7 @@ class PiecemealDriver final : public Driver {
   double learning_rate(int64_t /*updates_made*/) const override { return rate; }
 
   std::optional<Command> next(std::optional<int64_t> /*rows_fed*/) override {
-    const Command command = commands_.front();
+    Command command = commands_.front();
     commands_.pop_front();
     return command;
   }

@@ -164,6 +164,7 @@ TEST_F(PostTraining, AsyncScoringSamplesWithWeightsThatLagOneGeneration) {
   const Flags flags = job("llama", "grpo", {{"num_iterations", "2"}, {"max_steps", "6"}});
   const auto lags = [](const Trained& run) {
     std::vector<std::pair<int64_t, int64_t>> steps;
+    steps.reserve(run.generations.size());
     for (const control::Generation& generation : run.generations)
       steps.emplace_back(generation.id.step, generation.sampled_after);
     return steps;

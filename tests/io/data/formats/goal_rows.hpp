@@ -1,6 +1,8 @@
 // Rows for an objective other than fine-tuning, with a small chat model's tokenizer.
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include "io/json_file.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 #include "tests/io/data/dataset_fixture.hpp"
