@@ -38,6 +38,14 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
+// The job's other machines remove their own files from it, and remove_all gives up at a file that has gone.
+void remove_shared_folder(const fs::path& folder) {
+  std::error_code error;
+  do {
+    fs::remove_all(folder, error);
+  } while (error == std::errc::no_such_file_or_directory && is_present(folder));
+}
+
 bool is_output(const std::string& name) { return is_model_file(name) || name == "trainer_state.json"; }
 
 bool has_config(const fs::path& folder) {
@@ -116,7 +124,7 @@ OutputFolder::~OutputFolder() {
     for (fs::directory_iterator entry(path_, ignored); entry != fs::directory_iterator();
          entry.increment(ignored))
       has_checkpoint = has_checkpoint || entry->path().filename().string().starts_with("checkpoint-");
-    if (!has_checkpoint) fs::remove_all(tokens_in(path_), ignored);
+    if (!has_checkpoint) remove_shared_folder(tokens_in(path_));
     for (const char* empty : {".cache/huggingface", ".cache"}) ::rmdir((path_ / empty).c_str());
   }
   claim_.reset();
@@ -131,8 +139,7 @@ void OutputFolder::check_claim() const {
 }
 
 void OutputFolder::remove_incomplete() const {
-  std::error_code ignored;
-  for (const fs::path& folder : {staging(), saving_in(path_)}) fs::remove_all(folder, ignored);
+  for (const fs::path& folder : {staging(), saving_in(path_)}) remove_shared_folder(folder);
 }
 
 bool OutputFolder::is_half_published(const fs::path& path) { return find_half_moved(path).has_value(); }
@@ -164,7 +171,7 @@ void OutputFolder::publish() {
   holds_finished_model_ = true;
   for (const std::string& name : names_in(staging())) {
     if (std::error_code ignored; !is_output(name) && fs::is_directory(staging() / name, ignored))
-      fs::remove_all(staging() / name, ignored);
+      remove_shared_folder(staging() / name);
   }
   std::optional<std::string> failure;
   try {

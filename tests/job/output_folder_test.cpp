@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <latch>
+#include <thread>
+
 #include "core/error.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
@@ -63,6 +66,26 @@ TEST(OutputFolder, AUsersOwnFolderOfThatNameIsNoHalfMovedModel) {
   scratch.write("out/model.safetensors", "moved");
   EXPECT_TRUE(OutputFolder(scratch / "out", true).finished_earlier_move());
   EXPECT_EQ(read_file(scratch / "out/config.json"), "theirs");
+}
+
+TEST(OutputFolder, GoesWhileAnotherMachineRemovesItsOwnTokens) {
+  constexpr int files = 100;
+  const Scratch scratch;
+  const std::filesystem::path tokens = OutputFolder::tokens_in(scratch / "out") / "machine-1";
+  for (int round = 0; round < 20; ++round) {
+    std::optional<OutputFolder> folder(std::in_place, scratch / "out", false);
+    std::filesystem::create_directories(tokens);
+    for (int file = 0; file < files; ++file) write_file(tokens / std::to_string(file), "");
+    std::latch both(2);
+    const std::jthread other_machine([&] {
+      both.arrive_and_wait();
+      std::error_code gone;
+      for (int file = 0; file < files; ++file) std::filesystem::remove(tokens / std::to_string(file), gone);
+    });
+    both.arrive_and_wait();
+    folder.reset();
+    ASSERT_FALSE(exists(scratch / "out"));
+  }
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Pairs and labelled answers.
+#include <fmt/format.h>
+
 #include <random>
 
 #include "tests/io/data/formats/goal_rows.hpp"
