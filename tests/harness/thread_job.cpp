@@ -17,6 +17,7 @@
 #include "job/setup/prepared_job.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 #include "model/weights/model_folder.hpp"
+#include "tests/harness/silent_observer.hpp"
 #include "tests/harness/threads.hpp"
 #include "tests/support/files.hpp"
 
@@ -25,19 +26,6 @@ namespace {
 
 // A power of two, so that dividing by it is exact.
 constexpr int gradient_step_rate = 4096;
-
-class SilentObserver final : public JobObserver {
- public:
-  spdlog::logger& log() override { return log_; }
-  void on_transfer(const std::string& /*what*/, int64_t /*done*/, int64_t /*total*/) override {}
-  void on_start(const StepSchedule& /*schedule*/, int64_t /*steps_done*/) override {}
-  void on_step(const control::StepDone& /*step*/) override {}
-  void on_logged(const LoggedStep& /*entry*/) override {}
-  void on_evaluation(const control::EvaluationDone& /*evaluation*/) override {}
-
- private:
-  spdlog::logger log_{"silent"};
-};
 
 // A hazard shows when one stream lags far behind another, which uniform jitter seldom brings about.
 class Delays {

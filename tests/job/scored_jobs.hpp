@@ -8,10 +8,11 @@
 #include "job/line_sink.hpp"
 #include "job/rewards/job_rewards.hpp"
 #include "tests/harness/program.hpp"
+#include "tests/harness/silent_observer.hpp"
 
 namespace troupe::test {
 
-class ScoredJobs : public testing::Test, protected JobObserver {
+class ScoredJobs : public testing::Test, protected SilentObserver {
  protected:
   // A completion's ids are its bytes.
   static RewardQuery query_of(const Words& texts, const Json& row = {{"prompt", "Say: "}}) {
@@ -55,11 +56,6 @@ class ScoredJobs : public testing::Test, protected JobObserver {
   }
 
   spdlog::logger& log() override { return log_; }
-  void on_transfer(const std::string& /*what*/, int64_t /*done*/, int64_t /*total*/) override {}
-  void on_start(const StepSchedule& /*schedule*/, int64_t /*steps_done*/) override {}
-  void on_step(const control::StepDone& /*step*/) override {}
-  void on_logged(const LoggedStep& /*entry*/) override {}
-  void on_evaluation(const control::EvaluationDone& /*evaluation*/) override {}
   void on_reaching(const std::filesystem::path& folder) override {
     if (folder == forbidden_) throw InputError("{} is out of bounds", folder.string());
   }
