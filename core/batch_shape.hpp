@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/tenancy.hpp"
+
 namespace troupe {
 
 // The size of a micro-batch, or the most that any micro-batch of a job holds.
@@ -73,6 +75,7 @@ struct Workload {
   bool trains = true;  // If not, all weights are frozen, and there are only held-out rows.
   SamplerSize sampler;
   int64_t round_documents = 0;  // The most documents whose results a driver gets from one round.
+  TenantRoom tenants;
 };
 
 }  // namespace troupe

@@ -7,21 +7,23 @@ namespace troupe {
 
 class RandomKey {
  public:
-  constexpr explicit RandomKey(uint64_t seed) : bits_(mix(seed)) {}
+  constexpr explicit RandomKey(uint64_t seed) : state(mix(seed)) {}
 
   // The key of one coordinate below this key, as in key[step][row][element].
-  constexpr RandomKey operator[](uint64_t coordinate) const { return RandomKey(bits_ ^ mix(~coordinate)); }
+  constexpr RandomKey operator[](uint64_t coordinate) const { return RandomKey(state ^ mix(~coordinate)); }
 
   constexpr int64_t below(int64_t limit) const {
-    return static_cast<int64_t>(bits_ % static_cast<uint64_t>(limit));
+    return static_cast<int64_t>(state % static_cast<uint64_t>(limit));
   }
 
-  constexpr uint32_t bits() const { return static_cast<uint32_t>(bits_ >> 32); }
+  constexpr uint32_t bits() const { return static_cast<uint32_t>(state >> 32); }
 
   // In [0, 1).
-  constexpr double uniform() const { return static_cast<double>(bits_ >> 11) * 0x1p-53; }
+  constexpr double uniform() const { return static_cast<double>(state >> 11) * 0x1p-53; }
 
   double normal() const;
+
+  uint64_t state;
 
  private:
   // SplitMix64's output function.
@@ -31,8 +33,6 @@ class RandomKey {
     x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
     return x ^ (x >> 31);
   }
-
-  uint64_t bits_;
 };
 
 }  // namespace troupe

@@ -14,6 +14,7 @@ struct GpuChoices {
   bool deterministic = false;           // Only kernels that sum in a fixed order may run.
   int64_t matmul_workspace = 32 << 20;  // Bytes.
   int64_t decoded_bytes = 64 << 20;     // The most of a packed matrix that is decoded at once.
+  bool batch_invariant = false;         // As in CpuKernels.
 
   // cuDNN is ahead where it has instructions that troupe's own attention lacks: wgmma, and its successor.
   bool wants_cudnn(int capability) const;

@@ -113,6 +113,8 @@ struct PolicyLoss {
   View terms;                 // [targets, policy_terms_width] f32, overwritten. The loss is share · term.
   // [targets, 1] f32, overwritten: minus the derivative of that loss by p, as CrossEntropy takes.
   View weights;
+  bool clips_weight =
+      false;  // The first part of the term is -clip(ratio) · advantage · p, with a constant clip.
 };
 
 }  // namespace troupe::kernel

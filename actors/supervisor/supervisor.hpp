@@ -121,6 +121,7 @@ class Supervisor {
   void hear(int64_t rank, control::Paused paused);
   void hear(int64_t rank, control::Finished finished);
   void hear(int64_t rank, const control::Failed& failed);
+  void hear(int64_t /*rank*/, const control::TenantResult& /*result*/) {}
 
   bool trains() const { return request_.task == JobTask::train; }
   bool is_everyone(int64_t count) const { return count == setup_->mesh.ranks(); }

@@ -4,6 +4,9 @@
 #include "comm/control/wire.hpp"
 #include "comm/cuda_entry.hpp"
 
+MSGPACK_ADD_ENUM(troupe::TokenLoss::Kind)
+MSGPACK_ADD_ENUM(troupe::control::TenantOrder::Kind)
+
 namespace msgpack {
 MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   namespace adaptor {
@@ -39,6 +42,9 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Paused, m.rounds_begun);
   TROUPE_WIRE(control::Finished, m.exported, m.slow_calls);
   TROUPE_WIRE(control::Failed, m.message, m.cause, m.step);
+  TROUPE_WIRE(control::AdapterCounts, m.on_device, m.on_host, m.on_disk);
+  TROUPE_WIRE(control::TenantResult, m.number, m.log_probabilities, m.drawn, m.gradient_norm, m.error,
+              m.adapters);
 
   TROUPE_WIRE(control::Completing, m.max_length, m.stop_ids, m.streams);
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
@@ -51,6 +57,17 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::AfterEvaluation, m.saves, m.stops);
   TROUPE_WIRE(control::Fed, m.rows);
   TROUPE_WIRE(control::Scored, m.id, m.advantages, m.metrics);
+  TROUPE_WIRE(Range, m.begin, m.end);
+  TROUPE_WIRE(CachePlace, m.pages, m.first, m.from_slot, m.to_slot);
+  TROUPE_WIRE(Document, m.ids, m.targets, m.key.state, m.values, m.first_position, m.cache);
+  TROUPE_WIRE(GivenBatches, m.turns, m.samples);
+  TROUPE_WIRE(TenantRows, m.adapter, m.tokens, m.targets, m.loss.kind, m.loss.clip_low, m.loss.clip_high,
+              m.sampling.temperature, m.sampling.top_k, m.sampling.top_p);
+  TROUPE_WIRE(LoraShape, m.rank, m.attention, m.mlp, m.head);
+  TROUPE_WIRE(AdapterStart, m.shape, m.is_trained, m.seed, m.file, m.reads_moments, m.updates);
+  TROUPE_WIRE(AdamStep, m.learning_rate, m.beta1, m.beta2, m.epsilon, m.weight_decay, m.max_norm);
+  TROUPE_WIRE(control::TenantOrder, m.number, m.kind, m.batches, m.tenants, m.adapter, m.start, m.step,
+              m.file);
   TROUPE_WIRE(control::Noted, );
   TROUPE_WIRE(control::Dismiss, );
 

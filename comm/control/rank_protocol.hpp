@@ -12,6 +12,7 @@
 #include "config/settings.hpp"
 #include "core/batch_shape.hpp"
 #include "core/completion.hpp"
+#include "core/document.hpp"
 #include "core/kernel_watch.hpp"
 #include "core/memory_use.hpp"
 #include "core/saved_state.hpp"
@@ -170,9 +171,26 @@ struct Failed {
   int64_t step = 0;  // The training step whose numbers were not finite, if there is one.
 };
 
+// Where a rank keeps the step service's adapters.
+struct AdapterCounts {
+  int64_t on_device = 0;
+  int64_t on_host = 0;
+  int64_t on_disk = 0;
+};
+
+// Every rank answers every TenantOrder, though not always in order.
+struct TenantResult {
+  int64_t number = 0;
+  std::vector<float> log_probabilities;  // Of the rank's own targets, from the first rank of a tensor group.
+  std::vector<double> drawn;             // The results of a sampling pass, from rank 0.
+  double gradient_norm = 0;              // If it is not finite, there was no update.
+  std::string error;                     // Why a file could not be read or written.
+  std::optional<AdapterCounts> adapters;
+};
+
 using Report = std::variant<Hello, PutKey, GetKey, Ready, StepDone, EvaluationDone, Predicted, Completed,
                             References, ReferenceProgress, Generation, Note, Trying, Traced, Pulse, Saving,
-                            Saved, Paused, Finished, Failed>;
+                            Saved, Paused, Finished, Failed, TenantResult>;
 
 // From the supervisor
 
@@ -216,7 +234,7 @@ struct Assignment {
   std::map<std::string, int> adapter_files;
   bool new_head = false;
   std::string export_folder;    // Holds tensor files that await their contents.
-  std::string saving_folder;    // Gets a folder for each save in progress.
+  std::string saving_folder;    // Gets a folder for each save in progress, and idle adapters.
   std::string gradient_folder;  // If not empty, holds blank tensor files for each step's gradient.
   int64_t threads = 1;
   Workload workload;
@@ -263,12 +281,34 @@ struct Scored {
   NamedMetrics metrics;
 };
 
+// The step service's ranks carry these out in order.
+struct TenantOrder {
+  // An update also clears the gradient.
+  enum class Kind { open, forward, forward_backward, sample, update, save, close };
+
+  int64_t number = 0;
+  Kind kind = Kind::open;
+
+  // A pass has a turn for each data rank.
+  GivenBatches batches;
+  std::vector<std::vector<TenantRows>> tenants;
+
+  AdapterId adapter = 0;
+  AdapterStart start;
+  AdamStep step;
+  std::string file;  // A save fills the tensors that this has.
+
+  bool is_pass() const {
+    return kind == Kind::forward || kind == Kind::forward_backward || kind == Kind::sample;
+  }
+};
+
 struct Noted {};
 
 struct Dismiss {};
 
-using Order =
-    std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, AfterEvaluation, Fed, Scored, Dismiss>;
+using Order = std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, AfterEvaluation, Fed, Scored,
+                           TenantOrder, Dismiss>;
 
 std::string encode(const Report& report);
 std::string encode(const Order& order);

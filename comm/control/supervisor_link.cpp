@@ -14,7 +14,8 @@ void SupervisorLink::receive(const std::string& frame) {
   const std::lock_guard lock(mutex_);
   if (std::holds_alternative<control::Pause>(order) || std::holds_alternative<control::StopAfter>(order) ||
       std::holds_alternative<control::AfterEvaluation>(order) ||
-      std::holds_alternative<control::Fed>(order) || std::holds_alternative<control::Scored>(order)) {
+      std::holds_alternative<control::Fed>(order) || std::holds_alternative<control::Scored>(order) ||
+      std::holds_alternative<control::TenantOrder>(order)) {
     if (on_steering_) on_steering_(order);
     return;
   }

@@ -25,7 +25,7 @@ class SupervisorLink final : public Rendezvous {
   void announce(const control::Trying& trying);
   void await_dismissal();
 
-  // The handler gets Pause, StopAfter, AfterEvaluation and Fed, on the channel's thread.
+  // The handler gets the orders that answer no call of this class, on the channel's thread.
   void on_steering(std::function<void(const control::Order&)> handler);
 
   void put(const std::string& key, const std::string& value) override;

@@ -47,8 +47,9 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(BatchShape, m.tokens, m.documents, m.targets, m.longest, m.unshared);
   TROUPE_WIRE(SamplerSize, m.sequences, m.longest, m.prefill, m.pages, m.slots, m.holds_weights);
   TROUPE_WIRE(Cursor, m.step, m.epoch, m.rows);
+  TROUPE_WIRE(TenantRoom, m.max_rank, m.pool_ranks, m.host_bytes);
   TROUPE_WIRE(Workload, m.train_rows, m.eval_rows, m.train_capacity, m.eval_capacity, m.origin, m.trains,
-              m.sampler, m.round_documents);
+              m.sampler, m.round_documents, m.tenants);
   TROUPE_WIRE(UpdateHistory, m.updates, m.loss_scale, m.spent_credit, m.clean_steps);
   TROUPE_WIRE(Completion, m.ids, m.log_probabilities, m.is_cut);
   TROUPE_WIRE(control::References, m.training, m.held_out);

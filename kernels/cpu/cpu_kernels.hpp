@@ -7,7 +7,14 @@ namespace troupe {
 
 class CpuKernels final : public Kernels {
  public:
+  // If batch-invariant, the bits that a document gets depend on no other document of the batch, nor on its
+  // place among them.
+  explicit CpuKernels(bool batch_invariant = false) : batch_invariant_(batch_invariant) {}
+
   void launch(Stream& stream, const KernelCall& call) override;
+
+ private:
+  const bool batch_invariant_;
 };
 
 }  // namespace troupe

@@ -18,13 +18,6 @@ namespace troupe {
 // A counting pass is training's forward pass without the objective. It only counts the routers' choices.
 enum class Purpose { training, counting, evaluation, sampling };
 
-// As in kernel::SampleTokens.
-struct SamplingRule {
-  double temperature = 1;
-  int64_t top_k = 0;
-  double top_p = 1;
-};
-
 struct RecordingOptions {
   Purpose purpose = Purpose::training;
   Axis tensor;

@@ -12,7 +12,7 @@
 #include <span>
 
 #include "core/completion.hpp"
-#include "io/data/batches/document.hpp"
+#include "core/document.hpp"
 
 namespace troupe {
 

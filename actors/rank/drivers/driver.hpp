@@ -9,8 +9,8 @@
 
 #include "comm/control/rank_protocol.hpp"
 #include "config/step_schedule.hpp"
+#include "core/document.hpp"
 #include "core/saved_state.hpp"
-#include "io/data/batches/document.hpp"
 
 namespace troupe {
 

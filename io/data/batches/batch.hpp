@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/batch_shape.hpp"
+#include "core/document.hpp"
 #include "core/random.hpp"
 #include "core/view.hpp"
-#include "io/data/batches/document.hpp"
 #include "io/data/batches/token_store.hpp"
 
 namespace troupe {

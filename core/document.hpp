@@ -35,6 +35,7 @@ struct Document {
   // In sampling. A document with a target is one token, and such documents come last.
   int64_t first_position = 0;
   CachePlace cache;
+  int64_t sequence = 0;  // The sampler's number for a completion that it serves.
 };
 
 struct GivenBatches {

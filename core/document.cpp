@@ -1,4 +1,4 @@
-#include "io/data/batches/document.hpp"
+#include "core/document.hpp"
 
 namespace troupe {
 
