@@ -17,6 +17,7 @@
 #include "kernels/index_check.hpp"
 #include "kernels/update.hpp"
 #include "model/plan/plan.hpp"
+#include "model/plan/tenants.hpp"
 #include "model/weights/weight_transfer.hpp"
 
 namespace troupe {
@@ -110,8 +111,23 @@ struct LoanReturned {
   Fences fences;
 };
 
+// Trainer -> adapter owner
+struct AdapterOrder {
+  std::shared_ptr<const control::TenantOrder> order;
+  Ticket first_ticket = 0;  // Of an update.
+};
+
+// Adapter owner -> compute -> adapter owner
+struct AdaptersLent {
+  std::vector<PassTenant> tenants;
+  Fences fences;
+};
+struct AdaptersReturned {
+  Fences fences;
+};
+
 // Requester -> communicator -> requester
-enum class Requester { compute, shard_owner, optimizer, hooks };
+enum class Requester { compute, shard_owner, optimizer, hooks, adapter_owner };
 struct CollectiveRequest {
   Ticket ticket = 0;
   Collective call;
@@ -250,14 +266,16 @@ struct Finish {
 // With this many rounds begun, the trainer waits for the oldest to finish.
 constexpr int64_t rounds_in_flight = 2;
 
-using TrainerAddress =
-    Address<message::Start, message::RoundDone, control::Saved, message::Exported, control::Pause,
-            control::StopAfter, control::AfterEvaluation, control::Fed, control::Scored, message::Failure>;
+using TrainerAddress = Address<message::Start, message::RoundDone, control::Saved, message::Exported,
+                               control::Pause, control::StopAfter, control::AfterEvaluation, control::Fed,
+                               control::Scored, control::TenantOrder, message::Failure>;
 using LoaderAddress = Address<message::Round, message::EmptyBlock>;
 using BroadcasterAddress = Address<message::Round, message::FilledBlock, message::BlockShared,
                                    message::BlockCopied, message::BatchDone>;
-using ComputeAddress =
-    Address<message::Round, message::BatchReady, message::Loan, message::CollectiveEnqueued>;
+using ComputeAddress = Address<message::Round, message::BatchReady, message::Loan, message::AdaptersLent,
+                               message::CollectiveEnqueued>;
+using AdapterOwnerAddress =
+    Address<message::AdapterOrder, message::AdaptersReturned, message::CollectiveEnqueued>;
 using ShardOwnerAddress =
     Address<message::Round, message::LoanReturned, message::CollectiveEnqueued, message::UnitUpdated>;
 using CommunicatorAddress = Address<message::CollectiveRequest, message::Turn>;

@@ -20,7 +20,8 @@ struct CachePlace {
 
 struct Document {
   std::vector<int32_t> ids;
-  Range targets;  // The tokens whose next token is predicted, or a score head's one token.
+  Range targets;                // The tokens whose next token is predicted, or a score head's one token.
+  std::vector<int32_t> labels;  // For each token, if they are not the next ids.
 
   // So many tokens come before every target, and other documents may begin with them too. They have dropout
   // keys of their own, so that no result depends on which documents share a micro-batch.

@@ -37,6 +37,7 @@ void Communicator::reply(const message::CollectiveRequest& request) {
     case message::Requester::shard_owner: return directory_.shard_owner.send(enqueued);
     case message::Requester::optimizer: return directory_.optimizer.send(enqueued);
     case message::Requester::hooks: return directory_.hook_runner.send(enqueued);
+    case message::Requester::adapter_owner: return directory_.adapter_owner.send(enqueued);
   }
 }
 

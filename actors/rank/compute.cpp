@@ -11,14 +11,13 @@ Compute::Compute(const RankPlan& plan, const double* loss_scale, Device& device,
       arena_(device.allocate(Memory::device, DType::u8, plan.arena_bytes(),
                              "activations; `troupe plan` proposes layouts that fit")),
       tallies_(device.allocate(Memory::device, DType::u8, rounds_in_flight * tally_bytes(), "the loss")),
-      scores_(plan.evaluation.tape.logits),
       training_(plan.training, arena_.view(), device, kernels, stream, transfers),
       evaluation_(plan.evaluation, arena_.view(), device, kernels, stream),
       lane_(&Plan::compute) {
   if (plan.counting) counting_.emplace(*plan.counting, arena_.view(), device, kernels, stream);
   if (plan.sampling) sampling_.emplace(*plan.sampling, arena_.view(), device, kernels, stream);
-  if (!scores_) return;
-  const View scores = evaluation_.view_of(reads(scores_));
+  if (!plan.evaluation.tape.logits) return;
+  const View scores = evaluation_.scores();
   host_scores_ = device.allocate(Memory::host, scores.dtype, rounds_in_flight * scores.size(), "the scores");
 }
 
@@ -37,6 +36,11 @@ void Compute::on(message::Loan loan) {
   advance();
 }
 
+void Compute::on(message::AdaptersLent lent) {
+  adapters_ = std::move(lent);
+  advance();
+}
+
 void Compute::on(message::CollectiveEnqueued enqueued) {
   collectives_.emplace(enqueued.ticket, std::move(enqueued.fences));
   advance();
@@ -47,7 +51,8 @@ void Compute::advance() {
 }
 
 bool Compute::run(compute_lane::TakeBatch /*take*/) {
-  if (batches_.empty()) return false;
+  const message::Round& round = lane_.agenda().round();
+  if (batches_.empty() || (round.order && !adapters_)) return false;
   const message::BatchReady& batch = batches_.front();
   stream_.wait_all(batch.fences);
   if (lane_.agenda().pass() == 0) stream_.zero(View::vector(round_tally(), DType::u8, tally_bytes()));
@@ -56,7 +61,10 @@ bool Compute::run(compute_lane::TakeBatch /*take*/) {
   pass.shape.widest = batch.header.widest;
   pass.round_totals = batch.header.round_totals;
   pass.batch = batch.views;
-  const message::Round& round = lane_.agenda().round();
+  if (adapters_) {
+    stream_.wait_all(adapters_->fences);
+    pass.tenants = adapters_->tenants;
+  }
   pass.first_document = batch.header.first_document;
   pass.continues = round.given && round.given->continues;
   const int64_t counting_passes = round.counting_passes;
@@ -106,6 +114,7 @@ bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
   const std::optional<View> scores = copy_scores(batch.header.shape.targets);
   const Fences done{stream_.record()};
   directory_.broadcaster.send(message::BatchDone{batch.buffer, done});
+  if (std::exchange(adapters_, std::nullopt)) directory_.adapter_owner.send(message::AdaptersReturned{done});
   if (lane_.agenda().at_last_pass()) {
     const Pass pass = pass_into(round_tally());
     directory_.optimizer.send(message::LossReady{pass.loss, pass.tallies, View::bytes_of(pass.fault),
@@ -115,8 +124,8 @@ bool Compute::run(compute_lane::ReleaseBatch /*release*/) {
 }
 
 std::optional<View> Compute::copy_scores(int64_t rows) {
-  if (!scores_ || !lane_.agenda().round().evaluates()) return std::nullopt;
-  const View all = evaluation_.view_of(reads(scores_));
+  const View all = executor().scores();
+  if (!all.present()) return std::nullopt;
   const int64_t first = lane_.agenda().round().index % rounds_in_flight * all.size();
   const View copy = host_scores_.view()
                         .elements({first, first + all.size()})

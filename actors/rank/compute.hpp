@@ -27,6 +27,7 @@ class Compute {
   void on(const message::Round& round);
   void on(message::BatchReady batch);
   void on(message::Loan loan);
+  void on(message::AdaptersLent lent);
   void on(message::CollectiveEnqueued enqueued);
 
  private:
@@ -62,9 +63,8 @@ class Compute {
   Stream& stream_;
   const Directory& directory_;
   Buffer arena_;
-  Buffer tallies_;                     // One for each round in flight.
-  const std::optional<Value> scores_;  // If the objective yields any in evaluation.
-  Buffer host_scores_;                 // Room for each round in flight.
+  Buffer tallies_;      // One for each round in flight.
+  Buffer host_scores_;  // Room for each round in flight, if the objective yields any.
   Executor training_;
   Executor evaluation_;
   std::optional<Executor> counting_;
@@ -73,6 +73,7 @@ class Compute {
   Lane<compute_lane::Instruction> lane_;
   std::deque<message::BatchReady> batches_;  // The first is in use.
   std::deque<message::Loan> loans_;
+  std::optional<message::AdaptersLent> adapters_;
   std::map<Ticket, Fences> collectives_;
 };
 

@@ -16,6 +16,7 @@ struct Directory {
   ShardOwnerAddress shard_owner;
   OptimizerAddress optimizer;
   CheckpointerAddress checkpointer;
+  AdapterOwnerAddress adapter_owner;                     // Only in the step service.
   HookRunnerAddress hook_runner;                         // Only if there are hooks.
   std::map<GroupId, CommunicatorAddress> communicators;  // A group of one has none.
 

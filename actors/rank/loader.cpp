@@ -2,8 +2,8 @@
 
 namespace troupe {
 
-Loader::Loader(RowOrder order, Axis data, BatchLayout training, BatchLayout evaluation, RandomKey noise,
-               const Directory& directory)
+Loader::Loader(std::optional<RowOrder> order, Axis data, BatchLayout training, BatchLayout evaluation,
+               RandomKey noise, const Directory& directory)
     : order_(std::move(order)),
       data_(data),
       training_(std::move(training)),
@@ -44,10 +44,11 @@ void Loader::fill_given(View block, const GivenBatches& given) {
 void Loader::fill(View block) {
   const message::Round& round = agenda_.round();
   if (round.given) return fill_given(block, *round.given);
-  const TokenStore& store = round.evaluates() ? order_.eval_store() : order_.train_store();
+  RowOrder& order = order_.value();
+  const TokenStore& store = round.evaluates() ? order.eval_store() : order.train_store();
   const auto documents = [&](Range positions) {
-    if (!round.evaluates()) return order_.documents_at(round.epoch, positions);
-    const std::span<const int64_t> some = slice(order_.eval_rows(), positions);
+    if (!round.evaluates()) return order.documents_at(round.epoch, positions);
+    const std::span<const int64_t> some = slice(order.eval_rows(), positions);
     return std::vector(some.begin(), some.end());
   };
 

@@ -10,8 +10,9 @@ namespace troupe {
 
 class Loader {
  public:
-  Loader(RowOrder order, Axis data, BatchLayout training, BatchLayout evaluation, RandomKey noise,
-         const Directory& directory);
+  // Without an order of rows, every round must give its documents.
+  Loader(std::optional<RowOrder> order, Axis data, BatchLayout training, BatchLayout evaluation,
+         RandomKey noise, const Directory& directory);
 
   void on(const message::Round& round);
   void on(const message::EmptyBlock& empty);
@@ -21,7 +22,7 @@ class Loader {
   void fill(View block);
   void fill_given(View block, const GivenBatches& given);
 
-  RowOrder order_;
+  std::optional<RowOrder> order_;
   const Axis data_;
   const BatchLayout training_;
   const BatchLayout evaluation_;  // It differs only in what fills the objective's columns.

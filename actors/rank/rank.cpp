@@ -4,6 +4,7 @@
 
 #include "actors/actor_system.hpp"
 #include "actors/outcome.hpp"
+#include "actors/rank/adapter_owner.hpp"
 #include "actors/rank/broadcaster.hpp"
 #include "actors/rank/checkpointer.hpp"
 #include "actors/rank/communicator.hpp"
@@ -12,6 +13,7 @@
 #include "actors/rank/drivers/policy_driver.hpp"
 #include "actors/rank/drivers/prediction_driver.hpp"
 #include "actors/rank/drivers/preference_driver.hpp"
+#include "actors/rank/drivers/remote_driver.hpp"
 #include "actors/rank/hook_runner.hpp"
 #include "actors/rank/loader.hpp"
 #include "actors/rank/optimizer.hpp"
@@ -23,6 +25,7 @@
 #include "kernels/self_check.hpp"
 #include "model/families/families.hpp"
 #include "model/objectives/objectives.hpp"
+#include "model/objectives/tenant_losses.hpp"
 #include "model/plan/traffic.hpp"
 #include "model/weights/peft.hpp"
 #include "model/weights/starting_weights.hpp"
@@ -43,6 +46,7 @@ RowOrder open_rows(const control::Assignment& assignment, const Settings& settin
 
 // A language model that predicts only samples, so its objective never runs.
 Objective objective_for(const control::Assignment& assignment, const Settings& settings) {
+  if (assignment.workload.tenants.max_rank > 0) return tenant_losses;
   return assignment.predicts && assignment.workload.sampler.sequences == 0 ? yield_scores
                                                                            : objective_of(settings);
 }
@@ -92,6 +96,7 @@ class Rank::Parts {
   control::Ready memory() const {
     MemoryUse use = shard_owner_->memory().use();
     (settings_.offloads_state() ? use.offloaded : use.optimizer) += optimizer_->state().bytes();
+    use.optimizer += plan_.adapter_pool_bytes();
     use.activations = compute_->activation_bytes();
     use.offloaded += compute_->offloaded_bytes();
     return use;
@@ -109,6 +114,8 @@ class Rank::Parts {
     if (const auto* next = std::get_if<control::AfterEvaluation>(&order))
       return directory_.trainer.send(*next);
     if (const auto* scored = std::get_if<control::Scored>(&order)) return directory_.trainer.send(*scored);
+    if (const auto* tenant = std::get_if<control::TenantOrder>(&order))
+      return directory_.trainer.send(*tenant);
     directory_.trainer.send(std::get<control::Pause>(order));
   }
 
@@ -125,6 +132,7 @@ class Rank::Parts {
     actors_.spawn(directory_.shard_owner, *shard_owner_, enqueueing_blocks_, tell_trainer);
     actors_.spawn(directory_.optimizer, *optimizer_, enqueueing_blocks_, tell_trainer);
     actors_.spawn(directory_.checkpointer, *checkpointer_, Blocking::yes, tell_trainer);
+    if (adapter_owner_) actors_.spawn(directory_.adapter_owner, *adapter_owner_, Blocking::yes, tell_trainer);
     for (auto& [id, communicator] : communicators_)
       actors_.spawn(directory_.communicators[id], communicator, enqueueing_blocks_, tell_trainer);
     if (hook_runner_) {
@@ -133,6 +141,7 @@ class Rank::Parts {
     }
   }
 
+  bool has_tenants() const { return plan_.tenants.max_rank > 0; }
   Axis axis(GroupKind kind) const { return mesh_.axis(kind, options_.rank); }
   Stream& new_stream(Device& device, std::string name) {
     return *streams_.emplace_back(device.make_stream(std::move(name)));
@@ -225,8 +234,9 @@ class Rank::Parts {
   void build_input(const control::Assignment& assignment, const Backend& backend) {
     const BatchLayout layout = plan_.batch_layout(plan_.training);
     if (axis(GroupKind::batch).index == 0)
-      loader_.emplace(open_rows(assignment, settings_), mesh_.replica(options_.rank), layout,
-                      plan_.batch_layout(plan_.evaluation), RandomKey(settings_.seed), directory_);
+      loader_.emplace(has_tenants() ? std::nullopt : std::optional(open_rows(assignment, settings_)),
+                      mesh_.replica(options_.rank), layout, plan_.batch_layout(plan_.evaluation),
+                      RandomKey(settings_.seed), directory_);
     broadcaster_.emplace(layout, axis(GroupKind::sequence), batch_link_, backend.device,
                          new_stream(backend.device, "copy"), directory_);
   }
@@ -250,6 +260,9 @@ class Rank::Parts {
     checkpointer_.emplace(plan_.training.tape.parameters, assignment, schedule_.steps(),
                           axis(GroupKind::world), backend.rendezvous, device,
                           new_stream(device, "checkpointer"), directory_);
+    if (has_tenants())
+      adapter_owner_.emplace(plan_, mesh_, options_.rank, assignment.saving_folder, device, backend.kernels,
+                             new_stream(device, "adapter owner"), directory_, options_.on_report);
   }
 
   // Returns whether the driver needs the starting weights first. It then has the checkpoint loaded later.
@@ -261,6 +274,8 @@ class Rank::Parts {
     };
     if (options_.make_driver) {
       driver_ = options_.make_driver(schedule_, assignment.resumption);
+    } else if (has_tenants()) {
+      driver_ = std::make_unique<RemoteDriver>();
     } else if (assignment.predicts && plan_.sampling) {
       driver_ = std::make_unique<CompletionDriver>(context());
     } else if (assignment.predicts) {
@@ -317,6 +332,7 @@ class Rank::Parts {
   std::optional<ShardOwner> shard_owner_;
   std::optional<Optimizer> optimizer_;
   std::optional<Checkpointer> checkpointer_;
+  std::optional<AdapterOwner> adapter_owner_;
   std::optional<HookRunner> hook_runner_;
   std::unique_ptr<Driver> driver_;
   std::optional<Trainer> trainer_;

@@ -42,7 +42,7 @@ class Rank {
   // any actor or stream.
   control::Finished run();
 
-  // Takes Pause, StopAfter, AfterEvaluation, Fed and Scored, from any thread.
+  // Takes Pause, StopAfter, AfterEvaluation, Fed, Scored and TenantOrder, from any thread.
   void obey(const control::Order& order) const;
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "actors/rank/adapter_owner.hpp"
 #include "model/plan/dry_run.hpp"
 #include "model/scores.hpp"
 
@@ -28,6 +29,14 @@ control::Predicted predictions_from(int64_t round, View scores, ProblemType prob
     predicted.probabilities.push_back(1 / sum);
   }
   return predicted;
+}
+
+control::TenantResult tenant_result_of(const message::RoundDone& done) {
+  control::TenantResult result{done.round.order->number};
+  if (done.round.work == Command::Work::sample) result.drawn = done.results;
+  if (done.scores)
+    result.log_probabilities.assign(done.scores->as<float>(), done.scores->row<float>(done.scores->rows));
+  return result;
 }
 
 }  // namespace
@@ -62,6 +71,10 @@ void Trainer::on(const message::RoundDone& done) {
       done.totals.loss / static_cast<double>(std::max<int64_t>(done.round_totals.targets, 1)) +
       loss_in(done.results) + balance.weighted_loss;
   check(round, done, loss);
+  if (round.order) {
+    on_round_(tenant_result_of(done));
+    return begin_rounds();
+  }
   const kernel::UpdateState& update = done.update;
   updates_ = {update.updates, update.loss_scale, update.spent_credit, update.clean_steps};
   if (done.scores)
@@ -180,6 +193,11 @@ void Trainer::on(const control::Scored& scored) {
   begin_rounds();
 }
 
+void Trainer::on(control::TenantOrder order) {
+  driver_.obey(std::make_shared<const control::TenantOrder>(std::move(order)));
+  begin_rounds();
+}
+
 void Trainer::on(message::Exported /*exported*/) { on_end_(nullptr); }
 
 void Trainer::on(const message::Failure& failure) { on_end_(failure.error); }
@@ -261,6 +279,11 @@ void Trainer::choose_plans(message::Round& round) {
 }
 
 void Trainer::begin(const Command& command) {
+  if (command.order) {
+    directory_.adapter_owner.send(message::AdapterOrder{command.order, tickets_});
+    tickets_ += AdapterOwner::tickets_for(*command.order, plan_.sharding);
+    if (!command.has_pass()) return;
+  }
   message::Round round{command};
   round.index = rounds_++;
   round.micro_batches = command.has_pass() ? command.batch.micro_batches() : 1;

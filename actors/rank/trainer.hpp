@@ -42,6 +42,7 @@ class Trainer {
   void on(control::AfterEvaluation order);
   void on(control::Fed fed);
   void on(const control::Scored& scored);
+  void on(control::TenantOrder order);
   void on(const message::Failure& failure);
 
  private:

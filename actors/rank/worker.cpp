@@ -35,10 +35,14 @@ class Worker {
                   assignment_.gpu && !settings_.offloads_state() ? 1 : static_cast<int>(assignment_.threads),
               .trace = trace(),
               .watch = &watch}),
+        cpu_kernels_(has_tenants()),
         trials_(settings_.gpu_self_check, assignment_.kernel_faults.fatal_trials, watch,
                 [this](const control::Trying& trying) { link_.announce(trying); }) {
     if (!assignment_.gpu) return;
-    const GpuKernelOptions kernels{gpu_choices_of(settings_), &trials_,
+    GpuChoices choices = gpu_choices_of(settings_);
+    choices.batch_invariant = has_tenants();
+    choices.deterministic |= has_tenants();
+    const GpuKernelOptions kernels{choices, &trials_,
                                    [this](const std::string& text) { link_.report(control::Note{text}); },
                                    [this](const std::string& text) {
                                      link_.report(control::Note{text, true});
@@ -50,7 +54,10 @@ class Worker {
 
   control::Finished train(const HookMaker& make_hooks) {
     const auto on_report = [this](const control::Report& report) {
-      const bool is_own = std::holds_alternative<control::Saved>(report) ||
+      const auto* result = std::get_if<control::TenantResult>(&report);
+      if (index_ > 0 && result != nullptr && !result->drawn.empty())
+        return link_.report(control::TenantResult{result->number});
+      const bool is_own = result != nullptr || std::holds_alternative<control::Saved>(report) ||
                           std::holds_alternative<control::Paused>(report) ||
                           std::holds_alternative<control::Predicted>(report);
       if (index_ == 0 || is_own) link_.report(report);
@@ -80,6 +87,8 @@ class Worker {
   }
 
  private:
+  bool has_tenants() const { return assignment_.workload.tenants.max_rank > 0; }
+
   std::unique_ptr<Group> connect(GroupKind kind, const GroupSpec& spec) {
     // The watchdog acts first, since it can tell what every rank is doing.
     const std::chrono::seconds timeout(settings_.ddp_timeout + 10);

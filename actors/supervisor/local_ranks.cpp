@@ -21,8 +21,8 @@ std::filesystem::path socket_parent(const Environment& environment) {
 
 }  // namespace
 
-LocalRanks::LocalRanks(const JobRequest& request, const PreparedJob& job, const machines::StartRanks& start,
-                       const LocalRanksListener& listener, spdlog::logger& log)
+LocalRanks::LocalRanks(const JobRequest& request, const JobSetup& setup, const machines::StartRanks& start,
+                       const Assign& assign, const LocalRanksListener& listener, spdlog::logger& log)
     : launch_(request.launch), socket_folder_(socket_parent(request.environment)) {
   const int64_t attempt = start.attempt;
   const std::string endpoint = "ipc://" + (socket_folder_->path() / "control").string();
@@ -30,17 +30,17 @@ LocalRanks::LocalRanks(const JobRequest& request, const PreparedJob& job, const 
     listener.send(message::RankSaid{attempt, rank, std::move(frame)});
   });
   const std::string program = request.rank_program.empty() ? request.worker_program : request.rank_program;
-  const Range own = job.setup().own_ranks();
+  const Range own = setup.own_ranks();
   for (int64_t rank = own.begin; rank < own.end; ++rank) {
     const std::vector<std::string> command{program, "rank", std::to_string(rank), endpoint,
                                            std::to_string(::getpid())};
-    const Environment environment =
-        start.gpus.empty() ? request.environment
-                           : gpu_environment(request.environment, job.setup().settings, start, rank);
+    const Environment environment = start.gpus.empty()
+                                        ? request.environment
+                                        : gpu_environment(request.environment, setup.settings, start, rank);
     const auto on_end = [listener, attempt, rank](bool cleanly, std::string how) {
       listener.send(message::RankEnded{attempt, rank, cleanly, std::move(how)});
     };
-    const control::Assignment& assignment = ungreeted_[rank] = job.assignment(rank, start);
+    const control::Assignment& assignment = ungreeted_[rank] = assign(rank);
     std::vector<int> inherited = request.held_by_ranks;
     inherited.insert(inherited.end(), assignment.stores.begin(), assignment.stores.end());
     for (const auto* files : {&assignment.model_files, &assignment.adapter_files}) {

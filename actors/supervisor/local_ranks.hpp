@@ -11,9 +11,11 @@ namespace troupe {
 // What the ranks say, and their ends, reach the listener as messages that carry the attempt's number.
 class LocalRanks {
  public:
+  using Assign = std::function<control::Assignment(int64_t rank)>;
+
   // The ranks are killed when the thread that calls this constructor ends.
-  LocalRanks(const JobRequest& request, const PreparedJob& job, const machines::StartRanks& start,
-             const LocalRanksListener& listener, spdlog::logger& log);
+  LocalRanks(const JobRequest& request, const JobSetup& setup, const machines::StartRanks& start,
+             const Assign& assign, const LocalRanksListener& listener, spdlog::logger& log);
 
   // Ends the ranks that are left.
   ~LocalRanks();

@@ -83,7 +83,9 @@ void NodeAgent::obey(machines::Prepare /*prepare*/) {
 void NodeAgent::obey(const machines::StartRanks& start) {
   attempt_ = start.attempt;
   job_->begin_attempt(start);
-  local_ranks_.emplace(request_, *job_, start, LocalRanksListener(self_), observer_.log());
+  local_ranks_.emplace(
+      request_, job_->setup(), start, [&](int64_t rank) { return job_->assignment(rank, start); },
+      LocalRanksListener(self_), observer_.log());
 }
 
 void NodeAgent::obey(const machines::ToRank& order) { local_ranks_->tell(order.rank, order.frame); }

@@ -5,12 +5,17 @@
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "core/metronome.hpp"
 #include "kernels/trials.hpp"
 
 namespace troupe {
 
 class PostMortem {
  public:
+  // Time for the cause of a failure to arrive, and for a fresh pulse from each rank that lives.
+  static constexpr std::chrono::milliseconds grace = Metronome::interval + std::chrono::milliseconds(100);
+
   // In rising precedence: the finding of the latest kind in this list is reported as the cause.
   enum class Kind { error, stall, hung_kernel, bad_link, death, fatal_trial, divergence, bad_input };
 

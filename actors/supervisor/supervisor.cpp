@@ -16,9 +16,6 @@
 namespace troupe {
 namespace {
 
-// Time for the cause of a failure to arrive, and for a fresh pulse from each rank that lives.
-constexpr std::chrono::milliseconds grace = Metronome::interval + std::chrono::milliseconds(100);
-
 constexpr std::chrono::seconds wait_before_refusing{10};
 
 }  // namespace
@@ -141,7 +138,9 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint) {
   start_.kernel_faults = retries_->kernel_faults();
   job_->begin_attempt(start_);
   if (remote_nodes_) remote_nodes_->tell_all(start_);
-  local_ranks_.emplace(request_, *job_, start_, LocalRanksListener(self_), observer_.log());
+  local_ranks_.emplace(
+      request_, *setup_, start_, [this](int64_t rank) { return job_->assignment(rank, start_); },
+      LocalRanksListener(self_), observer_.log());
   fill_board();
 }
 
@@ -278,7 +277,7 @@ void Supervisor::on(message::Beat /*beat*/) {
 
 void Supervisor::note(Kind kind, std::string text, Trial trial) {
   if (attempt_->post_mortem.add({kind, std::move(text), std::move(trial)}))
-    self_.send(message::GraceOver{start_.attempt}, grace);
+    self_.send(message::GraceOver{start_.attempt}, PostMortem::grace);
 }
 
 void Supervisor::note_of_rank(int64_t rank, Kind kind, std::string text) {

@@ -59,7 +59,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Scored, m.id, m.advantages, m.metrics);
   TROUPE_WIRE(Range, m.begin, m.end);
   TROUPE_WIRE(CachePlace, m.pages, m.first, m.from_slot, m.to_slot);
-  TROUPE_WIRE(Document, m.ids, m.targets, m.key.state, m.values, m.first_position, m.cache);
+  TROUPE_WIRE(Document, m.ids, m.targets, m.labels, m.key.state, m.values, m.first_position, m.cache);
   TROUPE_WIRE(GivenBatches, m.turns, m.samples);
   TROUPE_WIRE(TenantRows, m.adapter, m.tokens, m.targets, m.loss.kind, m.loss.clip_low, m.loss.clip_high,
               m.sampling.temperature, m.sampling.top_k, m.sampling.top_p);

@@ -286,6 +286,9 @@ struct TenantOrder {
   // An update also clears the gradient.
   enum class Kind { open, forward, forward_backward, sample, update, save, close };
 
+  // The service sends no order that lies so far after one that is unanswered.
+  static constexpr int64_t window = 256;
+
   int64_t number = 0;
   Kind kind = Kind::open;
 

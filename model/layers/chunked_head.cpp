@@ -50,6 +50,8 @@ ChunkedHead::Chunk ChunkedHead::project_again(Chunk chunk) const {
   chunk.padded = graph_.value(chunk.targets.rows(), graph_[table_.weight].rows, Placement::split_columns);
   graph_.emit(
       LinearMap(graph_, table_.weight).project(chunk.selected, chunk.padded, {}, Result::replaced, scale_));
+  if (table_.tenant_site)
+    chunk.tenants.emplace(graph_, *table_.tenant_site, chunk.selected, chunk.padded, chunk.targets.range);
   return chunk;
 }
 
@@ -120,8 +122,10 @@ void ChunkedHead::project_back(const Chunk& chunk) {
   const LinearMap map(graph_, table_.weight);
   const Value selected_gradient = graph_.like(chunk.selected);
   graph_.emit(map.project_back(chunk.padded, selected_gradient));
+  if (chunk.tenants) chunk.tenants->add_input_gradient(graph_, chunk.padded, selected_gradient);
   add_to_target_tokens(graph_, selected_gradient, hidden_gradient_.value(), chunk.targets);
   graph_.emit(map.add_weight_gradient(chunk.padded, chunk.selected));
+  if (chunk.tenants) chunk.tenants->add_weight_gradients(graph_, chunk.padded);
 }
 
 Value log_probabilities(Graph& graph, const TokenHead& head, double temperature) {

@@ -3,6 +3,7 @@
 
 #include "model/layers/head.hpp"
 #include "model/layers/targets.hpp"
+#include "model/layers/tenant_lora.hpp"
 
 namespace troupe {
 
@@ -13,6 +14,7 @@ class ChunkedHead {
     Value selected;    // The targets' hidden states.
     Value padded;      // Their logits, then zeros.
     Value statistics;  // Every tensor rank's, from which each can work out the whole softmax.
+    std::optional<TenantLora> tenants;
   };
 
   // Logits are divided by the temperature.

@@ -9,6 +9,7 @@ LinearLayer::LinearLayer(Graph& graph, Features inputs, const std::vector<Projec
     : inputs_(inputs), style_(style), placement_(placement) {
   declare_parts(graph, projections);
   if (graph.adapter() != nullptr) declare_factors(graph, projections);
+  if (graph.has_tenants() && !is_head() && !splits_tokens()) declare_site(graph, projections);
 }
 
 Value LinearLayer::operator()(Graph& graph, Value input, Range tile) const {
@@ -20,8 +21,10 @@ Value LinearLayer::operator()(Graph& graph, Value input, Range tile) const {
   if (factors_)
     lora.emplace(graph, LoraFactors{factors_->a, factors_->branches, factors_->noise.within(tile)}, input,
                  output);
-  graph.on_backward([&graph, parts = parts_, branches = std::move(lora), input, output] {
-    differentiate(graph, parts, branches, input, output);
+  std::optional<TenantLora> tenants;
+  if (tenant_site_) tenants.emplace(graph, *tenant_site_, input, output, tile);
+  graph.on_backward([&graph, parts = parts_, branches = std::move(lora), tenants, input, output] {
+    differentiate(graph, parts, branches, tenants, input, output);
   });
   return output;
 }
@@ -112,15 +115,27 @@ void LinearLayer::declare_factors(Graph& graph, const std::vector<Projection>& p
   factors_ = LoraFactors{a, std::move(branches), noise};
 }
 
+// Whatever is not in an MLP mixes tokens, and counts as attention.
+void LinearLayer::declare_site(Graph& graph, const std::vector<Projection>& projections) {
+  TenantSite site{
+      projections[0].name.find(".mlp.") == std::string::npos ? &LoraShape::attention : &LoraShape::mlp,
+      inputs_.total, inputs_.own, !splits_outputs()};
+  for (const Projection& projection : projections)
+    site.branches.push_back({projection.name, projection.outputs, projection.runs});
+  tenant_site_ = graph.declare_site(std::move(site));
+}
+
 // The input's gradient comes first, so that its collective overlaps the weights' gradients.
 void LinearLayer::differentiate(Graph& graph, const std::vector<Part>& parts,
-                                const std::optional<LoraBranches>& lora, Value input, Value output) {
+                                const std::optional<LoraBranches>& lora,
+                                const std::optional<TenantLora>& tenants, Value input, Value output) {
   const Value gradient = graph.gradient(output);
   auto [input_gradient, result] = graph.accumulating_contribution(input);
   for (const Part& part : parts)
     graph.emit(part.map.project_back(gradient.columns(part.columns), input_gradient,
                                      std::exchange(result, Result::added_to)));
   if (lora) lora->add_input_gradient(graph, input_gradient);
+  if (tenants) tenants->add_input_gradient(graph, gradient, input_gradient);
   for (const Part& part : parts) {
     graph.emit(part.map.add_weight_gradient(gradient.columns(part.columns), input));
     if (!part.bias) continue;
@@ -130,6 +145,7 @@ void LinearLayer::differentiate(Graph& graph, const std::vector<Part>& parts,
                       }));
   }
   if (lora) lora->add_weight_gradients(graph);
+  if (tenants) tenants->add_weight_gradients(graph, gradient);
 }
 
 }  // namespace troupe

@@ -4,6 +4,7 @@
 
 #include "model/layers/linear.hpp"
 #include "model/layers/lora.hpp"
+#include "model/layers/tenant_lora.hpp"
 
 namespace troupe {
 
@@ -33,14 +34,17 @@ class LinearLayer {
   void add_part(Graph& graph, std::vector<Piece> weights, std::vector<Piece> biases, Range columns,
                 int64_t column_grain);
   void declare_factors(Graph& graph, const std::vector<Projection>& projections);
+  void declare_site(Graph& graph, const std::vector<Projection>& projections);
   static void differentiate(Graph& graph, const std::vector<Part>& parts,
-                            const std::optional<LoraBranches>& lora, Value input, Value output);
+                            const std::optional<LoraBranches>& lora, const std::optional<TenantLora>& tenants,
+                            Value input, Value output);
 
   Features inputs_;
   LinearStyle style_;
   Placement placement_;
   std::vector<Part> parts_;
   std::optional<LoraFactors> factors_;
+  std::optional<int> tenant_site_;
 };
 
 }  // namespace troupe

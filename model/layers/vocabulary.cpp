@@ -49,13 +49,20 @@ TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary
 }
 
 TokenTable begin_head(Graph& graph, const TokenTable& embedding, const std::string& name, bool tied) {
+  const int64_t hidden_size = graph[embedding.weight].cols;
+  TokenTable table = embedding;
   if (tied && (graph.adapter() == nullptr || (graph.freezes(embedding.name) && graph.freezes(name)))) {
     graph.resume_unit_of(embedding.weight);
-    return embedding;
+  } else {
+    graph.begin_unit();
+    table =
+        declare_table(graph, name, embedding.ids.total, hidden_size, tied ? embedding.name + ".weight" : "");
   }
-  graph.begin_unit();
-  return declare_table(graph, name, embedding.ids.total, graph[embedding.weight].cols,
-                       tied ? embedding.name + ".weight" : "");
+  if (graph.has_tenants()) {
+    table.tenant_site = graph.declare_site(
+        {&LoraShape::head, hidden_size, {0, hidden_size}, false, {{name, table.ids.total, {table.ids.own}}}});
+  }
+  return table;
 }
 
 Value add_positions(Graph& graph, Value input, const std::string& name, int64_t positions) {

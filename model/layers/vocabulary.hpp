@@ -12,6 +12,7 @@ struct TokenTable {
   std::string name;
   Weight weight;
   Features ids;
+  std::optional<int> tenant_site;  // Of a head.
 };
 
 TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary_size, int64_t hidden_size);

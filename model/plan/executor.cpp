@@ -30,18 +30,26 @@ void for_each_largest_call(const Tape& tape, const std::function<void(const Kern
                   .tallies = unbacked(DType::f64, tape.tally_totals().size()),
                   .router_tallies = tape.router_tallies_in(unbacked(DType::f64)),
                   .results = tape.results_in(unbacked(DType::f64), {0, tape.capacity.documents})};
+  std::optional<AdapterLayout> layout;
+  if (tape.max_tenant_rank > 0) layout.emplace(tape.tenant_sites, LoraShape{tape.max_tenant_rank});
+  const PassTenant tenant{{0, {0, tape.capacity.tokens}, {0, tape.capacity.targets}},
+                          layout ? &*layout : nullptr,
+                          unbacked(tape.dtype),
+                          unbacked(DType::f32)};
   std::vector<View> views;
   for (const Task& task : tape.tasks) {
-    const auto* action = std::get_if<Task::Launch>(&task.action);
-    if (action == nullptr) continue;
+    const auto* once = std::get_if<Task::Launch>(&task.action);
+    const auto* for_each = std::get_if<Task::LaunchForTenants>(&task.action);
+    if (once == nullptr && for_each == nullptr) continue;
     views.clear();
     for (const Operand& operand : task.operands) views.push_back(memory.view_of(operand, pass.shape));
-    visit(action->bind(pass, views));
+    once != nullptr ? visit(once->bind(pass, views)) : for_each->bind(pass, tenant, visit, views);
   }
 }
 
 View TapeMemory::view_of(const Operand& operand, const BatchShape& shape) const {
-  if (operand.source == Operand::Source::absent) return {};
+  if (operand.source == Operand::Source::absent || operand.source == Operand::Source::tenant_gradients)
+    return {};
   if (operand.source == Operand::Source::value) {
     const Activation& activation = tape.activations[operand.id];
     void* data = (activation.lasting ? lasting : activation.on_host ? host : arena).at(activation.offset);
@@ -126,6 +134,12 @@ void Executor::launch(int index) {
   if (std::holds_alternative<Task::StartTransfer>(task.action)) return start_transfer(task);
   if (std::holds_alternative<Task::AwaitTransfer>(task.action)) {
     if (const auto arrival = arrivals_.extract(task.operands[1].id)) stream_.wait(arrival.mapped());
+    return;
+  }
+  if (const auto* action = std::get_if<Task::LaunchForTenants>(&task.action)) {
+    const std::span<const View> views = bind(task);
+    const auto enqueue = [this](const KernelCall& call) { kernels_.launch(stream_, call); };
+    for (const PassTenant& tenant : pass_.tenants) action->bind(pass_, tenant, enqueue, views);
     return;
   }
   pass_.replaces_gradient = replaces_gradient_[index];

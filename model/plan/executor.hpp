@@ -53,6 +53,8 @@ class Executor {
   std::pair<GroupKind, Collective> bind_exchange(int index);
 
   View view_of(const Operand& operand) const { return memory_.view_of(operand, pass_.shape); }
+  // Absent unless the objective yields any.
+  View scores() const { return view_of(reads(tape_.logits)); }
 
  private:
   struct GradientStart {

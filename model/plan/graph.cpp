@@ -12,6 +12,8 @@ namespace troupe {
 Graph::Graph(const RecordingOptions& options) : options_(options) {
   tape_.capacity = options_.capacity = capacity_of_rank(options.capacity, sequence().size);
   tape_.holds_weights = sampling() && options.sampler.holds_weights;
+  tape_.max_tenant_rank = options.max_tenant_rank;
+  tape_.dtype = options.dtype;
   tape_.result_rows = options.round_documents;
   tape_.needs.rows.is_given = options.round_documents > 0;
   tape_.needs.rows.pages = options.sampler.pages_in_sequence();
@@ -97,7 +99,9 @@ Value Graph::lasting(int64_t rows, int64_t cols, std::optional<DType> dtype) {
   return result;
 }
 
+// Tenants train while others sample.
 Value Graph::spanning_passes(int64_t rows, int64_t cols, std::optional<DType> dtype) {
+  if (has_tenants()) return lasting(rows, cols, dtype);
   const Value result = value([rows](const BatchShape&) { return rows; }, cols, Placement::replicated, dtype);
   tape_.activations.back().spans_passes = true;
   return result;
@@ -274,7 +278,7 @@ std::optional<Value> Graph::take_gradient(Value of) {
 void Graph::drop_needless_derivatives() {
   std::set<int> needed;
   const auto matters = [&](const Operand& operand) {
-    return operand.written && (operand.source == Operand::Source::gradient || needed.contains(operand.id));
+    return operand.written && (operand.source != Operand::Source::value || needed.contains(operand.id));
   };
   std::vector<Task> kept;
   for (; tape_.tasks.size() > tape_.forward_tasks; tape_.tasks.pop_back()) {

@@ -39,6 +39,7 @@ struct RecordingOptions {
   int64_t round_documents = 0;  // As in Workload.
   SamplerSize sampler;
   SamplingRule sampling;
+  int64_t max_tenant_rank = 0;  // Zero unless the step service's clients bring the adapters.
 };
 
 enum class Result { replaced, added_to };
@@ -71,6 +72,14 @@ class Graph {
   bool quantises(const std::string& module) const {
     return quantisation_.codes != kernel::Codes::none && quantisation_.packs(module + ".weight", false);
   }
+
+  bool has_tenants() const { return options_.max_tenant_rank > 0; }
+  // Returns its number.
+  int declare_site(TenantSite site) {
+    tape_.tenant_sites.push_back(std::move(site));
+    return static_cast<int>(tape_.tenant_sites.size()) - 1;
+  }
+  const TenantSite& site(int number) const { return tape_.tenant_sites[number]; }
 
   // Reserves `count` consecutive numbers for dropout sites, and returns the first.
   uint32_t new_noise_sites(uint32_t count) { return std::exchange(noise_sites_, noise_sites_ + count); }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/random.hpp"
+#include "model/plan/adapter_memory.hpp"
 #include "model/plan/executor.hpp"
 #include "model/plan/state_layout.hpp"
 
@@ -48,6 +49,7 @@ RankPlan::RankPlan(const Model& model, const Settings& settings, const Workload&
     : seed(settings.seed),
       largest_batch(
           workload.train_capacity.widened(workload.eval_capacity).widened(workload.sampler.capacity())),
+      tenants(workload.tenants),
       sharding(sharding_of(settings, rank)),
       training(program_for(Purpose::training, model, settings, workload, rank)),
       evaluation(program_for(Purpose::evaluation, model, settings, workload, rank)) {
@@ -74,6 +76,12 @@ int64_t RankPlan::arena_bytes() const {
   return bytes;
 }
 
+int64_t RankPlan::adapter_pool_bytes() const {
+  if (tenants.max_rank == 0) return 0;
+  const AdapterLayout smallest(training.tape.tenant_sites, {1});
+  return tenants.pool_ranks * AdapterMemory(smallest, training.tape.dtype, true).bytes();
+}
+
 std::vector<int64_t> RankPlan::weight_buffers() const {
   std::vector<int64_t> sizes;
   for (const Program* program : programs()) {
@@ -87,7 +95,9 @@ std::vector<int64_t> RankPlan::weight_buffers() const {
 RecordingOptions recording_options_of(Purpose purpose, const Settings& settings, const Workload& workload,
                                       int64_t rank) {
   const Mesh mesh(settings);
-  return {.purpose = workload.trains || purpose == Purpose::sampling ? purpose : Purpose::evaluation,
+  const bool has_tenants = workload.tenants.max_rank > 0;
+  return {.purpose =
+              workload.trains || has_tenants || purpose == Purpose::sampling ? purpose : Purpose::evaluation,
           .tensor = mesh.axis(GroupKind::tensor, rank),
           .sequence = mesh.axis(GroupKind::sequence, rank),
           .capacity = purpose == Purpose::evaluation ? workload.eval_capacity
@@ -103,12 +113,13 @@ RecordingOptions recording_options_of(Purpose purpose, const Settings& settings,
           .pure_bf16 = settings.pure_bf16,
           .offloads_activations = settings.activation_offloading,
           .mlp_tile_size = settings.mlp_tile_size,
-          .balance_weight = settings.router_aux_loss_coef,
-          .disables_dropout = settings.disable_dropout.value_or(false),
+          .balance_weight = has_tenants ? 0 : settings.router_aux_loss_coef,
+          .disables_dropout = has_tenants || settings.disable_dropout.value_or(false),
           .has_reference = settings.goal() == Goal::grpo && settings.has_reference() && workload.trains,
           .round_documents = workload.round_documents,
           .sampler = workload.sampler,
-          .sampling = {settings.temperature, settings.top_k, settings.top_p}};
+          .sampling = {settings.temperature, settings.top_k, settings.top_p},
+          .max_tenant_rank = workload.tenants.max_rank};
 }
 
 Sharding sharding_of(const Settings& settings, int64_t rank) {
@@ -168,6 +179,7 @@ MemoryUse planned_memory(const RankPlan& plan, const Settings& settings, int cap
                     size_of(DType::f32);
   for (const Unit& unit : plan.trained_units())
     use.buffers += unit.kind.pure ? table_for(unit.segments).bytes() : 0;
+  use.optimizer += plan.adapter_pool_bytes();
   use.offloaded += plan.training.arena.host;
   use.activations = plan.arena_bytes();
   for (const Program* program : plan.programs()) use.activations += program->arena.lasting;

@@ -22,8 +22,11 @@ struct RankPlan {
   int64_t arena_bytes() const;
   std::vector<int64_t> weight_buffers() const;
 
+  int64_t adapter_pool_bytes() const;
+
   int64_t seed;
   BatchShape largest_batch;
+  TenantRoom tenants;
   Sharding sharding;
   Program training;
   Program evaluation;

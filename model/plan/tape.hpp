@@ -80,9 +80,12 @@ struct Tape {
   int64_t rope_switch = 0;
   std::vector<TargetColumn> columns;  // The columns that each batch must have.
   BatchShape capacity;
-  std::optional<Value> logits;  // A classifier's scores, in prediction.
+  std::optional<Value> logits;  // A classifier's scores in prediction, or tenants' log-probabilities.
   int64_t result_rows = 0;
   bool holds_weights = false;  // Each gathered unit has a buffer of its own.
+  std::vector<TenantSite> tenant_sites;
+  int64_t max_tenant_rank = 0;
+  DType dtype = DType::f32;  // Of the weights that are not packed.
 
   // What passes add up beside the loss: the probes, a classifier's predictions, the routers' choices, and
   // given documents' results.

@@ -13,6 +13,7 @@
 #include "config/mesh.hpp"
 #include "io/data/batches/batch.hpp"
 #include "kernels/kernels.hpp"
+#include "model/plan/tenants.hpp"
 
 namespace troupe {
 
@@ -43,7 +44,7 @@ struct Weight {
 };
 
 struct Operand {
-  enum class Source { absent, value, weights, gradient };
+  enum class Source { absent, value, weights, gradient, tenant_gradients };
 
   Source source = Source::absent;
   int id = -1;
@@ -65,6 +66,9 @@ inline Operand adds_to(Weight weight) { return {Operand::Source::gradient, weigh
 inline Operand adds_to_or_replaces(Weight weight) {
   return {Operand::Source::gradient, weight.id, {}, true, true};
 }
+
+// It has no view, and only says that the task matters.
+inline Operand adds_to_tenants() { return {Operand::Source::tenant_gradients, -1, {}, true}; }
 
 template <class T>
 Operand reads(const std::optional<T>& source) {
@@ -89,6 +93,7 @@ struct Pass {
   int64_t first_document = 0;      // Among the round's.
   View results;            // The rows of Tape::result_tallies for this micro-batch. The executor sets it.
   bool continues = false;  // In sampling: the weights are those of the pass before.
+  std::span<const PassTenant> tenants;
 };
 
 struct Task {
@@ -97,6 +102,11 @@ struct Task {
 
   struct Launch {
     Bind<KernelCall> bind;
+  };
+  // Any number of kernels for each of the pass's tenants.
+  struct LaunchForTenants {
+    using Enqueue = std::function<void(const KernelCall&)>;
+    std::function<void(const Pass&, const PassTenant&, const Enqueue&, std::span<const View> operands)> bind;
   };
   struct Exchange {
     GroupKind group;
@@ -108,7 +118,7 @@ struct Task {
   struct StartTransfer {};
   struct AwaitTransfer {};
 
-  std::variant<Launch, Exchange, Zero, StartTransfer, AwaitTransfer> action;
+  std::variant<Launch, LaunchForTenants, Exchange, Zero, StartTransfer, AwaitTransfer> action;
   std::vector<Operand> operands;
   int op = 0;  // Shared by the tasks of one op's derivative.
 
@@ -130,6 +140,20 @@ Task::Bind<Call> with_named_operands(Function bind) {
 template <size_t count, class Function>
 Task launch(const Operand (&operands)[count], Function bind) {
   return {Task::Launch{with_named_operands<KernelCall, count>(std::move(bind))},
+          {operands, operands + count}};
+}
+
+// `bind` takes the pass, the tenant, what enqueues a call, and then one View for each operand.
+template <size_t count, class Function>
+Task launch_for_tenants(const Operand (&operands)[count], Function bind) {
+  return {Task::LaunchForTenants{[bind = std::move(bind)](const Pass& pass, const PassTenant& tenant,
+                                                          const Task::LaunchForTenants::Enqueue& enqueue,
+                                                          std::span<const View> views) {
+            [&]<size_t... index>(std::index_sequence<index...>) {
+              bind(pass, tenant, enqueue, views[index]...);
+            }
+            (std::make_index_sequence<count>());
+          }},
           {operands, operands + count}};
 }
 

@@ -2,6 +2,7 @@
 
 #include "model/layers/linear_map.hpp"
 #include "model/layers/targets.hpp"
+#include "model/layers/tenant_lora.hpp"
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
@@ -16,6 +17,7 @@ Value whole_logits(Graph& graph, const TokenHead& head) {
   const Value own = graph.value(Targets().rows(), width, Placement::split_columns);
   graph.emit(
       LinearMap(graph, head.table.weight).project(selected, own.columns({0, graph[head.table.weight].rows})));
+  if (head.table.tenant_site) TenantLora(graph, *head.table.tenant_site, selected, own);
   if (tensor.size == 1) return own.columns(ids[0]);
 
   const Value parts = graph.value(Targets().rows(tensor.size), width, Placement::replicated);
@@ -36,23 +38,37 @@ Value whole_logits(Graph& graph, const TokenHead& head) {
   return whole.columns({0, ids.total});
 }
 
+// `targets` are among this sequence rank's, and `logits` has this tensor rank's share of those.
+kernel::SampleTokens draw_call(const Pass& pass, Axis tensor, Range targets, View logits, SamplingRule rule,
+                               float cap) {
+  const Range own = tensor.share_of(pass.shape.targets);
+  const Range drawn = targets.within(own);
+  const int64_t first = pass.shape.documents - pass.shape.decoded + pass.batch.first_target;
+  return {logits.row_range(drawn.shifted(-own.begin)),
+          pass.batch.target_keys.row_range(drawn),
+          pass.results.row_range(drawn.shifted(first)).col_range({drawn_id, drawn_log_probability + 1}),
+          static_cast<float>(rule.temperature),
+          rule.top_k,
+          static_cast<float>(rule.top_p),
+          cap};
+}
+
 }  // namespace
 
 void draw_tokens(Graph& graph, const Head& head) {
   const auto& tokens = std::get<TokenHead>(head);
-  graph.emit(
-      launch({reads(whole_logits(graph, tokens))}, [tensor = graph.tensor(), rule = graph.options().sampling,
-                                                    cap = tokens.cap](const Pass& pass, View logits) {
-        const Range own = tensor.share_of(pass.shape.targets);
-        const int64_t first = pass.shape.documents - pass.shape.decoded + pass.batch.first_target;
-        return kernel::SampleTokens{
-            logits,
-            pass.batch.target_keys.row_range(own),
-            pass.results.row_range(own.shifted(first)).col_range({drawn_id, drawn_log_probability + 1}),
-            static_cast<float>(rule.temperature),
-            rule.top_k,
-            static_cast<float>(rule.top_p),
-            cap};
+  const Operand all = reads(whole_logits(graph, tokens));
+  const Axis tensor = graph.tensor();
+  const float cap = tokens.cap;
+  if (!graph.has_tenants()) {
+    return graph.emit(launch({all}, [=, rule = graph.options().sampling](const Pass& pass, View logits) {
+      return draw_call(pass, tensor, every_row, logits, rule, cap);
+    }));
+  }
+  graph.emit(launch_for_tenants(
+      {all}, [=](const Pass& pass, const PassTenant& tenant, const auto& enqueue, View logits) {
+        enqueue(draw_call(pass, tensor, tenant.rows.targets.shifted(-pass.batch.first_target), logits,
+                          tenant.rows.sampling, cap));
       }));
 }
 

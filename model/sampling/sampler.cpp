@@ -80,11 +80,15 @@ GivenBatches Sampler::next_pass() {
     for (Sequence& sequence : replica.running) {
       sequence.result = documents + std::ssize(turn);
       const std::vector<int32_t>& own = sequence.completion.ids;
-      turn.push_back({.ids = {own.empty() ? sequence.prompt->ids.back() : own.back()},
+      const Prompt& prompt = *sequence.prompt;
+      turn.push_back({.ids = {own.empty() ? prompt.ids.back() : own.back()},
                       .targets = {0, 1},
-                      .key = noise_[sequence.place],
+                      .key = prompt.noise.empty() ? noise_[sequence.place]
+                                                  : prompt.noise[sequence.place - prompt.places.begin],
                       .first_position = sequence.length() - 1,
-                      .cache = sequence.cache});
+                      .cache = sequence.cache,
+                      .sequence = sequence.place});
+      turn.back().cache.pages.resize(ceil_div(sequence.cache.first + sequence.length(), page_size));
       sequence.cache.from_slot = sequence.cache.to_slot;
     }
     documents += std::ssize(turn);
@@ -130,9 +134,14 @@ bool Sampler::admit(std::deque<Sequence>& queue, Replica& replica) {
   std::shared_ptr<Prefix> prefix = prefix_for(sequence, replica);
   const bool is_new = prefix == nullptr;
   const int64_t tokens = is_new ? sequence.length() - 1 : 0;
+  const bool reserves = sequence.prompt->reserves_pages;
+  const int64_t own_pages =
+      reserves ? ceil_div(sequence.prompt->max_new_tokens - std::ssize(sequence.completion.ids), page_size)
+               : 1;
   // Unless each running sequence could take one more page, the newcomer would soon be put back.
   if (running == size_.sequences || replica.prefill_tokens + tokens > size_.prefill ||
-      replica.pages.free() < ceil_div(tokens, page_size) + 1 + running || replica.slots.free() == 0)
+      replica.pages.free() < ceil_div(tokens, page_size) + own_pages + (reserves ? 0 : running) ||
+      replica.slots.free() == 0)
     return false;
 
   const int32_t slot = replica.slots.take();
@@ -148,7 +157,7 @@ bool Sampler::admit(std::deque<Sequence>& queue, Replica& replica) {
   }
   sequence.cache = {prefix->place.pages, prefix->place.first, prefix->tokens > 0 ? prefix->place.to_slot : -1,
                     slot};
-  sequence.cache.pages.push_back(replica.pages.take());
+  for (int64_t page = 0; page < own_pages; ++page) sequence.cache.pages.push_back(replica.pages.take());
   sequence.prefix = std::move(prefix);
   if (tokens > 0) prefill(sequence, replica);
   replica.running.push_back(std::move(sequence));
@@ -157,8 +166,8 @@ bool Sampler::admit(std::deque<Sequence>& queue, Replica& replica) {
 }
 
 void Sampler::prefill(const Sequence& sequence, Replica& replica) {
-  Document& document =
-      replica.prefills.emplace_back(Document{.ids = sequence.prompt->ids, .cache = sequence.prefix->place});
+  Document& document = replica.prefills.emplace_back(
+      Document{.ids = sequence.prompt->ids, .cache = sequence.prefix->place, .sequence = sequence.place});
   document.ids.insert(document.ids.end(), sequence.completion.ids.begin(), sequence.completion.ids.end());
   document.ids.pop_back();
   replica.prefill_tokens += std::ssize(document.ids);
@@ -174,19 +183,26 @@ void Sampler::release(Sequence& sequence, Replica& replica) {
 }
 
 void Sampler::take(std::span<const double> results, const OnToken& on_token) {
+  const auto stops = [this](int64_t /*place*/, const Completion& completion) {
+    if (!std::isfinite(completion.log_probabilities.back()))
+      throw Divergence(
+          "the model's logits are not finite; use bf16 or fp32, lower learning_rate, or check its weights");
+    return std::ranges::count(stop_ids_, completion.ids.back()) > 0;
+  };
+  take(results, stops, on_token);
+}
+
+void Sampler::take(std::span<const double> results, const Stops& stops, const OnToken& on_token) {
   for (Replica& replica : replicas_) {
     for (Sequence& sequence : replica.running) {
       const std::span<const double> row = results.subspan(sequence.result * result_width, result_width);
-      if (!std::isfinite(row[drawn_log_probability]))
-        throw Divergence(
-            "the model's logits are not finite; use bf16 or fp32, lower learning_rate, or check its weights");
       Completion& completion = sequence.completion;
       completion.ids.push_back(static_cast<int32_t>(row[drawn_id]));
       completion.log_probabilities.push_back(static_cast<float>(std::min(row[drawn_log_probability], 0.0)));
-      const bool stops = std::ranges::count(stop_ids_, completion.ids.back()) > 0;
-      completion.is_cut = !stops && std::ssize(completion.ids) == sequence.prompt->max_new_tokens;
-      on_token(sequence.place, completion, stops || completion.is_cut);
-      if (stops || completion.is_cut) release(sequence, replica);
+      const bool stopped = stops(sequence.place, completion);
+      completion.is_cut = !stopped && std::ssize(completion.ids) == sequence.prompt->max_new_tokens;
+      on_token(sequence.place, completion, stopped || completion.is_cut);
+      if (stopped || completion.is_cut) release(sequence, replica);
     }
     std::erase_if(replica.running, [](const Sequence& sequence) { return sequence.prefix == nullptr; });
   }

@@ -2,8 +2,9 @@
 // cache.
 //
 // Every rank has a Sampler for the whole job. All get the same prompts and the same results, so all agree on
-// each pass without a message. A sequence starts as soon as there is room, and takes pages as it grows. If
-// they run out, the youngest sequence gives up its own, and is computed again later.
+// each pass without a message. The step service has only one, and sends the passes. A sequence starts as soon
+// as there is room, and takes pages as it grows. If they run out, the youngest sequence gives up its own, and
+// is computed again later.
 #pragma once
 
 #include <deque>
@@ -22,10 +23,18 @@ class Sampler {
     std::vector<int32_t> ids;
     Range places;  // The numbers of its completions.
     int64_t max_new_tokens = 0;
+    std::vector<RandomKey> noise;  // For each completion, if that is not to follow from its place.
+    // Its completions take all their pages at the start. None is then computed again, which would round
+    // otherwise.
+    bool reserves_pages = false;
   };
 
   // Hears each sequence after each of its tokens.
   using OnToken = std::function<void(int64_t place, const Completion& completion, bool is_whole)>;
+
+  // Whether a sequence stops with its latest token, whose log-probability is NaN if the logits were not
+  // finite.
+  using Stops = std::function<bool(int64_t place, const Completion& completion)>;
 
   // A token's noise depends on `noise`, its sequence's place and its position alone. `rope_switch` is a
   // Tape's.
@@ -38,11 +47,15 @@ class Sampler {
   // Whether more prompts could start in the next pass.
   bool wants_prompts() const;
   bool is_idle() const;
+  // Whether sequences wait for those on the other side of the switch to end.
+  bool has_sidelined() const { return !waiting_[takes_long_ ? 0 : 1].empty(); }
 
   // The two alternate, and start while it is not idle. take() throws Divergence for logits that are not
   // finite.
   GivenBatches next_pass();
   void take(std::span<const double> results, const OnToken& on_token);
+  // Like that, but `stops` takes the place of the stop ids and of the error.
+  void take(std::span<const double> results, const Stops& stops, const OnToken& on_token);
 
  private:
   // Numbered things, such as pages. The last to be given back is taken first, so that few are ever touched.

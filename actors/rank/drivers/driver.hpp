@@ -31,6 +31,8 @@ struct Command {
   // If set, these take the place of the store's rows, and the driver hears their results.
   std::shared_ptr<const GivenBatches> given;
   bool prepares_step = false;  // It has no backward pass, and yet is part of a training step.
+  // In the step service. One that is no pass goes to the adapter owner alone, and is no round.
+  std::shared_ptr<const control::TenantOrder> order;
 
   void give(GivenBatches batches, int64_t data_ranks) {
     batch = {{0, std::ssize(batches.turns)}, 1, data_ranks};
@@ -41,6 +43,7 @@ struct Command {
   bool is_forward_only() const { return work == Work::forward || work == Work::sample; }
   bool evaluates() const { return is_forward_only() && !prepares_step; }
   std::string name() const {
+    if (order) return "a pass";
     return (evaluates() ? "the evaluation after step " : "step ") + std::to_string(step);
   }
 };
@@ -68,6 +71,7 @@ class Driver {
   virtual bool awaits_order() const { return false; }
   virtual void obey(control::AfterEvaluation /*order*/) {}
   virtual void obey(const control::Scored& /*order*/) {}
+  virtual void obey(const std::shared_ptr<const control::TenantOrder>& /*order*/) {}
 
   // Gets the results of each command with given documents, in order. Returns figures for the last of a step
   // or an evaluation.

@@ -86,7 +86,8 @@ class DocumentWriter {
       set(batch_.target_tokens, targets_, tokens_);
       set(batch_.target_keys, targets_, at(batch_.keys, tokens_));
       set(batch_.target_documents, targets_, documents_);
-      set(batch_.labels, targets_++, index + 1 < std::ssize(document.ids) ? document.ids[index + 1] : 0);
+      const int32_t next = index + 1 < std::ssize(document.ids) ? document.ids[index + 1] : 0;
+      set(batch_.labels, targets_++, document.labels.empty() ? next : document.labels[index]);
     }
     ++tokens_;
   }
