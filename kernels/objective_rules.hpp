@@ -159,12 +159,16 @@ TROUPE_HOST_DEVICE inline void rate_token(const PolicyLoss& call, int64_t target
   const auto& facts = *reinterpret_cast<const TokenFacts*>(call.facts.row<float>(target));
   const double present = scores[score_log_probability];
   const double ratio = facts.old == TokenFacts::on_policy ? 1 : std::exp(present - facts.old);
-  const double lowest = 1 - double{call.epsilon_low};
   const double highest = 1 + double{call.epsilon_high};
+  const double lowest = std::fmin(1 - double{call.epsilon_low}, highest);  // As torch.clamp.
   const bool is_low = ratio < lowest && facts.advantage < 0;
   const bool is_high = ratio > highest && facts.advantage > 0;
   double term = -facts.advantage * (is_low ? lowest : is_high ? highest : ratio);
   double slope = is_low || is_high ? 0 : term;
+  if (call.clips_weight) {
+    slope = -facts.advantage * (ratio < lowest ? lowest : ratio > highest ? highest : ratio);
+    term = slope * present;
+  }
 
   double divergence = 0;
   if (call.reference.present()) {

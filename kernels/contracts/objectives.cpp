@@ -1,5 +1,6 @@
 // The operands and the work of the kernels in kernels/objectives.hpp.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/contracts/contracts.hpp"
 
@@ -43,7 +44,7 @@ bool works(const PreferenceLoss& call) {
 bool works(const PolicyLoss& call) {
   const int64_t targets = call.scores.rows;
   if (targets == 0) return false;
-  TROUPE_ASSERT(call.epsilon_low >= 0 && call.epsilon_high >= 0);
+  TROUPE_ASSERT(!std::isnan(call.epsilon_low) && !std::isnan(call.epsilon_high));
   TROUPE_ASSERT(is_matrix(call.scores, targets, target_scores_width, DType::f32));
   TROUPE_ASSERT(is_matrix(call.facts, targets, token_facts_width, DType::f32));
   TROUPE_ASSERT(!call.reference.present() || is_matrix(call.reference, targets, 1, DType::f32));

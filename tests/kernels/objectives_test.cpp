@@ -227,7 +227,14 @@ TEST(PreferenceLoss, KeepsANanUnlessTheShareIsZero) {
   });
 }
 
-Case random_policy(int64_t targets, bool has_reference, float beta, bool corrects_bias) {
+struct PolicyClip {
+  float low = 0.2F;
+  float high = 0.3F;
+  bool clips_weight = false;
+};
+
+Case random_policy(int64_t targets, bool has_reference, float beta, bool corrects_bias,
+                   PolicyClip clip = {}) {
   return [=](Workbench& bench) {
     Values scores;
     Values facts;
@@ -241,11 +248,12 @@ Case random_policy(int64_t targets, bool has_reference, float beta, bool correct
       facts.insert(facts.end(), {old, drawn[4], drawn[5] < -0.8 ? 0 : std::abs(drawn[5])});
       reference.push_back(static_cast<float>(present + drawn[6]));
     }
-    bench.launch(kernel::PolicyLoss{
-        floats_of(bench, kernel::target_scores_width, scores),
-        floats_of(bench, kernel::token_facts_width, facts),
-        has_reference ? floats_of(bench, 1, reference) : View{}, 0.2F, 0.3F, beta, corrects_bias,
-        bench.output(targets, kernel::policy_terms_width, DType::f32), bench.output(targets, 1, DType::f32)});
+    bench.launch(kernel::PolicyLoss{floats_of(bench, kernel::target_scores_width, scores),
+                                    floats_of(bench, kernel::token_facts_width, facts),
+                                    has_reference ? floats_of(bench, 1, reference) : View{}, clip.low,
+                                    clip.high, beta, corrects_bias,
+                                    bench.output(targets, kernel::policy_terms_width, DType::f32),
+                                    bench.output(targets, 1, DType::f32), clip.clips_weight});
   };
 }
 
@@ -256,15 +264,24 @@ TEST(PolicyLoss, MatchesItsReference) {
   EXPECT_TRUE(matches_reference(random_policy(3001, true, 0.04F, true), one_rounding));
 }
 
+TEST(PolicyLoss, MatchesItsReferenceWithAnyBoundsAndEitherClip) {
+  const auto draw = [] {
+    const auto bound = [] { return any(0, 3) == 0 ? HUGE_VALF : 0.125F * static_cast<float>(any(-3, 4)); };
+    return random_policy(any(0, 40), any_flag(), 0.25F, any_flag(), {bound(), bound(), any_flag()});
+  };
+  EXPECT_TRUE(always_matches_reference(draw, one_rounding));
+}
+
 // One token's terms, then its weight. Its log-probability is -2, and its entropy 3.
 Values policy_results(Workbench& bench, const Values& facts, float clip, const Values& reference = {},
-                      bool corrects_bias = true) {
+                      bool corrects_bias = true, bool clips_weight = false) {
   const View results = bench.output(1, kernel::policy_terms_width + 1, DType::f32);
   bench.launch(kernel::PolicyLoss{floats_of(bench, kernel::target_scores_width, {-2, 3, 0, 0}),
                                   floats_of(bench, kernel::token_facts_width, facts),
                                   reference.empty() ? View{} : floats_of(bench, 1, reference), clip, clip,
                                   0.5F, corrects_bias, results.col_range({0, kernel::policy_terms_width}),
-                                  results.col_range({kernel::policy_terms_width, results.cols})});
+                                  results.col_range({kernel::policy_terms_width, results.cols}),
+                                  clips_weight});
   return bench.read(results);
 }
 
@@ -277,6 +294,21 @@ TEST(PolicyLoss, ClipsOnlyARatioThatHasMovedWithItsAdvantage) {
     EXPECT_TRUE(near(policy_results(bench, {-1, 4, 0.5}, 0.25F), {-2 / e, 3, 0, 0, 0, 2 / e}));
     for (const double old : {-2.0F, kernel::TokenFacts::on_policy})
       EXPECT_TRUE(near(policy_results(bench, {old, 4, 0.5}, 0), {-2, 3, 0, 0, 0, 2}));
+  });
+}
+
+TEST(PolicyLoss, AClippedWeightIsAConstantFactorOfTheLogProbability) {
+  using std::numbers::e;
+  on_reference_and_backends([](Workbench& bench) {
+    const auto cispo = [&](const Values& facts, float clip) {
+      const Values results = policy_results(bench, facts, clip, {}, true, true);
+      return Values{results[kernel::term_loss], results.back()};
+    };
+    EXPECT_TRUE(near(cispo({-3, 4, 0.5}, 0.25F), {5, 2.5}));
+    EXPECT_TRUE(near(cispo({-3, -4, 0.5}, 0.25F), {-5, -2.5}));
+    EXPECT_TRUE(near(cispo({-1, 4, 0.5}, 0.25F), {3, 1.5}));
+    EXPECT_TRUE(near(cispo({-3, 4, 0.5}, HUGE_VALF), {4 * e, 2 * e}));
+    EXPECT_TRUE(std::isnan(cispo({not_a_number, 4, 0.5}, 0.25F)[1]));
   });
 }
 

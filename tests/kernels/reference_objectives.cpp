@@ -121,8 +121,8 @@ void run(const kernel::PreferenceLoss& call) {
 }
 
 void run(const kernel::PolicyLoss& call) {
-  const double lowest = 1.0 - call.epsilon_low;
   const double highest = 1.0 + call.epsilon_high;
+  const double lowest = std::min(1.0 - call.epsilon_low, highest);
   for (int64_t target = 0; target < call.scores.rows; ++target) {
     const Complex p(at(call.scores, target, kernel::score_log_probability), complex_step);
     const double old = at(call.facts, target, 0);
@@ -134,7 +134,8 @@ void run(const kernel::PolicyLoss& call) {
     const Complex q = call.reference.present() ? at(call.reference, target) - p : Complex();
     const Complex divergence =
         call.reference.present() ? (std::exp(q) - q - 1.0) * (call.corrects_bias ? ratio : 1.0) : Complex();
-    const Complex term = -(takes_clipped ? clipped : ratio) * advantage + double{call.beta} * divergence;
+    const Complex gain = call.clips_weight ? clipped.real() * p : takes_clipped ? clipped : ratio;
+    const Complex term = -gain * advantage + double{call.beta} * divergence;
     const Complex loss = share == 0 ? Complex() : share * term;
     at(call.terms, target, kernel::term_loss) = loss.real();
     at(call.terms, target, kernel::term_entropy) = at(call.scores, target, kernel::score_entropy);
