@@ -12,7 +12,7 @@
 namespace troupe::service {
 namespace {
 
-constexpr FrameLimits request_limits{.bytes = 256 << 10, .depth = 8, .entries = 1024};
+constexpr FrameLimits request_limits{.bytes = largest_job_request, .depth = 8, .entries = 1024};
 constexpr size_t most_word_bytes = 256;
 constexpr size_t most_path_bytes = 4096;
 constexpr int64_t most_per_page = 1000;
@@ -89,8 +89,13 @@ Operation read_operation(const std::string& op, RequestFields& fields, const Ask
     return message::Metrics{asker, job_id_in(fields), fields.integer("max_points", 2, 10'000).value_or(1000)};
   throw InputError(
       "op is {}; it takes submit, status, list, find, compare, stop, cancel, pause, resume, priority, retry, "
-      "events, logs, metrics or info",
-      op.empty() ? "missing" : "'" + op + "'");
+      "events, logs, metrics or info, or one of the step service's: {}",
+      op.empty() ? "missing" : "'" + op + "'", fmt::join(step_operations, ", "));
+}
+
+// Only a step request may be larger than a job's, so a large frame need not be read here.
+bool is_for_steps(std::string_view frame) {
+  return frame.size() > request_limits.bytes || is_step_request(unpack_outline(frame));
 }
 
 }  // namespace
@@ -98,17 +103,7 @@ Operation read_operation(const std::string& op, RequestFields& fields, const Ask
 Operation read_request(std::string_view frame, Asker& asker) {
   const Json request = unpack_json(frame, request_limits);
   RequestFields fields(request);
-  if (request.contains("tag") && request["tag"].is_string()) {
-    asker.tag = *fields.text("tag", most_word_bytes);
-  } else if (const std::optional<int64_t> tag = fields.integer("tag", INT64_MIN, INT64_MAX)) {
-    asker.tag = *tag;
-  }
-  const Json* version = fields.take("version");
-  if (version == nullptr) throw InputError("version is missing; every request has \"version\": 1");
-  if (*version != 1)
-    throw Refusal("unsupported_version", "version is {:.100}, and this service speaks 1",
-                  json_text(*version));
-  const std::string op = fields.text("op", most_word_bytes).value_or("");
+  const std::string op = fields.envelope(asker);
   Operation operation = read_operation(op, fields, asker);
   fields.refuse_the_rest(op);
   return operation;
@@ -118,13 +113,15 @@ void Gateway::on(message::Request request) {
   Asker asker{std::move(request.caller)};
   responder_.attempt(asker, [&] {
     if (!request.frame) throw InputError("a request is one frame, after at most an empty one");
+    std::string& frame = *request.frame;
+    if (is_for_steps(frame)) return step_gateway.admit(asker, std::move(frame));
     std::visit(Overloaded{[&](message::Submit submit) { scheduler_.send(std::move(submit)); },
                           [&](message::Steer steer) { scheduler_.send(std::move(steer)); },
                           [&](message::Prioritize change) { scheduler_.send(std::move(change)); },
                           [&](message::Retry retry) { scheduler_.send(std::move(retry)); },
                           [&](message::Status status) { for_status_.send(std::move(status)); },
                           [&](auto question) { for_history_.send(std::move(question)); }},
-               read_request(*request.frame, asker));
+               read_request(frame, asker));
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "actors/service/protocol.hpp"
+#include "actors/service/step_gateway.hpp"
 
 namespace troupe::service {
 
@@ -14,12 +15,21 @@ Operation read_request(std::string_view frame, Asker& asker);
 
 class Gateway {
  public:
-  // `for_status` answers only `status` requests, so that no long list or curve delays them.
+  // `for_status` answers only `status` requests, so that no long list or curve delays them. `steps`
+  // is empty if the service has no base model.
   Gateway(Responder& responder, const SchedulerAddress& scheduler, const QueryHandlerAddress& for_status,
-          const QueryHandlerAddress& for_history)
-      : responder_(responder), scheduler_(scheduler), for_status_(for_status), for_history_(for_history) {}
+          const QueryHandlerAddress& for_history, const steps::CallAddress& steps)
+      : step_gateway(responder, steps, to_bulk),
+        responder_(responder),
+        scheduler_(scheduler),
+        for_status_(for_status),
+        for_history_(for_history) {}
 
   void on(message::Request request);
+
+  // The server spawns this as an actor that may block.
+  StepGatewayAddress to_bulk;
+  StepGateway step_gateway;
 
  private:
   Responder& responder_;

@@ -10,6 +10,8 @@
 namespace troupe::service {
 namespace {
 
+constexpr size_t most_envelope_bytes = 256;
+
 [[noreturn]] void refuse(std::string_view name, const Json& value, std::string_view wanted) {
   throw InputError("{} is {:.100}; it takes {}", name, json_text(value), wanted);
 }
@@ -26,6 +28,24 @@ std::string setting_text(const Json& value) {
 
 RequestFields::RequestFields(const Json& request) : request_(request) {
   if (!request.is_object()) refuse("the request", request, "a msgpack map with version and op");
+}
+
+void RequestFields::read_tag(Asker& asker) {
+  if (request_.contains("tag") && request_["tag"].is_string()) {
+    asker.tag = *text("tag", most_envelope_bytes);
+  } else if (const std::optional<int64_t> tag = integer("tag", INT64_MIN, INT64_MAX)) {
+    asker.tag = *tag;
+  }
+}
+
+std::string RequestFields::envelope(Asker& asker) {
+  read_tag(asker);
+  const Json* version = take("version");
+  if (version == nullptr) throw InputError("version is missing; every request has \"version\": 1");
+  if (*version != 1)
+    throw Refusal("unsupported_version", "version is {:.100}, and this service speaks 1",
+                  json_text(*version));
+  return text("op", most_envelope_bytes).value_or("");
 }
 
 const Json* RequestFields::take(const char* name) {

@@ -16,6 +16,11 @@ class RequestFields {
  public:
   explicit RequestFields(const Json& request);
 
+  void read_tag(Asker& asker);
+
+  // Reads the tag first, so that a refusal carries it. Checks the version, and returns the op.
+  std::string envelope(Asker& asker);
+
   // Null if the field is absent or nil.
   const Json* take(const char* name);
 

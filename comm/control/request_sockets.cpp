@@ -10,8 +10,24 @@ namespace troupe {
 namespace {
 
 constexpr int last_reply_milliseconds = 200;
-constexpr int unread_requests = 64;  // Of one connection.
+constexpr int64_t unread_request_bytes = 256 << 20;  // Of one connection.
 constexpr int unread_replies = 1000;
+
+// A reply's bytes, which count against its connection until ZeroMQ has sent or dropped them.
+struct CountedReply {
+  static zmq::message_t message_of(std::string frame, std::shared_ptr<std::atomic<int64_t>> count) {
+    auto* reply = new CountedReply{std::move(frame), std::move(count)};
+    *reply->count += std::ssize(reply->frame);
+    const auto release = [](void* /*data*/, void* hint) {
+      const std::unique_ptr<CountedReply> sent(static_cast<CountedReply*>(hint));
+      *sent->count -= std::ssize(sent->frame);
+    };
+    return {reply->frame.data(), reply->frame.size(), release, reply};
+  }
+
+  std::string frame;
+  std::shared_ptr<std::atomic<int64_t>> count;
+};
 
 // Learns from a socket's monitor when its connections close. A ROUTER itself tells only by dropping a reply.
 class Departures {
@@ -42,21 +58,27 @@ class Departures {
   }
 
   // A request may be read after its connection has closed, and another has taken the descriptor.
-  std::shared_ptr<const std::atomic<bool>> flag_for(zmq::message_t& frame, const std::string& connection) {
+  void describe(Caller& caller, zmq::message_t& frame) {
     catch_up();
     const auto found = open_.find(zmq_msg_get(frame.handle(), ZMQ_SRCFD));
-    if (found == open_.end()) return std::make_shared<std::atomic<bool>>(true);
-    if (found->second.name != connection) {
-      *found->second.has_left = true;
-      found->second = {connection};
+    if (found == open_.end()) {
+      caller.has_left = std::make_shared<std::atomic<bool>>(true);
+      caller.unread_bytes = std::make_shared<std::atomic<int64_t>>(0);
+      return;
     }
-    return found->second.has_left;
+    if (found->second.name != caller.connection) {
+      *found->second.has_left = true;
+      found->second = {caller.connection};
+    }
+    caller.has_left = found->second.has_left;
+    caller.unread_bytes = found->second.unread_bytes;
   }
 
  private:
   struct Connection {
     std::string name;
     std::shared_ptr<std::atomic<bool>> has_left = std::make_shared<std::atomic<bool>>(false);
+    std::shared_ptr<std::atomic<int64_t>> unread_bytes = std::make_shared<std::atomic<int64_t>>(0);
   };
 
   zmq::socket_t& socket_;
@@ -64,18 +86,18 @@ class Departures {
   std::map<int, Connection> open_;  // By descriptor.
 };
 
-// A posted reply is led by a frame that says which socket it leaves by.
+// A posted reply is led by the socket that it leaves by, and the size of its request.
 class ZeroMqSockets final : public RequestSockets {
  public:
-  ZeroMqSockets(const std::string& local_endpoint, const std::optional<TcpAccess>& tcp) {
+  ZeroMqSockets(const std::string& local_endpoint, const std::optional<TcpAccess>& tcp, int64_t frame_bytes) {
     if (tcp) {
       thread_.admit_only(remote_, tcp->secret_key, tcp->names);
       remote_.set(zmq::sockopt::ipv6, tcp->endpoint.starts_with("tcp://["));
       remote_.set(zmq::sockopt::tcp_keepalive, 1);
-      listen(remote_, tcp->endpoint);
+      listen(remote_, tcp->endpoint, frame_bytes);
       tcp_endpoint_ = remote_.get(zmq::sockopt::last_endpoint);
     }
-    listen(local_, local_endpoint);
+    listen(local_, local_endpoint, frame_bytes);
   }
 
   // NOLINTNEXTLINE(bugprone-exception-escape): only with no memory for an empty message.
@@ -89,24 +111,26 @@ class ZeroMqSockets final : public RequestSockets {
         {.sockets = {&local_, &remote_, &local_departures_.monitor(), &remote_departures_.monitor()},
          .read = [this](zmq::socket_t& socket) { deliver(socket); },
          .send = [this](zmq::multipart_t frames) { forward(std::move(frames)); },
-         .has_room = [this] { return unanswered_ < most_unanswered; }});
+         .has_room =
+             [this] { return unanswered_ < most_unanswered && unanswered_bytes_ < most_unanswered_bytes; }});
   }
 
   void stop() override { thread_.stop(); }
 
-  void reply(const Caller& caller, const std::string& frame) override {
+  void reply(const Caller& caller, std::string frame) override {
     zmq::multipart_t frames(std::string(caller.key_name ? "remote" : "local"));
+    frames.addtyp(caller.request_bytes);
     frames.addstr(caller.connection);
     if (caller.has_delimiter) frames.addstr("");
-    frames.addstr(frame);
+    frames.add(CountedReply::message_of(std::move(frame), caller.unread_bytes));
     thread_.post(std::move(frames));
   }
 
  private:
-  static void listen(zmq::socket_t& socket, const std::string& endpoint) {
+  static void listen(zmq::socket_t& socket, const std::string& endpoint, int64_t frame_bytes) {
     socket.set(zmq::sockopt::linger, last_reply_milliseconds);
-    socket.set(zmq::sockopt::maxmsgsize, most_frame_bytes);
-    socket.set(zmq::sockopt::rcvhwm, unread_requests);
+    socket.set(zmq::sockopt::maxmsgsize, frame_bytes);
+    socket.set(zmq::sockopt::rcvhwm, static_cast<int>(unread_request_bytes / frame_bytes));
     socket.set(zmq::sockopt::sndhwm, unread_replies);
     try {
       socket.bind(endpoint);
@@ -119,6 +143,7 @@ class ZeroMqSockets final : public RequestSockets {
   void forward(zmq::multipart_t frames) {
     const std::string way = frames.popstr();
     --unanswered_;
+    unanswered_bytes_ -= frames.poptyp<int64_t>();
     frames.send(way == "remote" ? remote_ : local_, ZMQ_DONTWAIT);
   }
 
@@ -133,16 +158,19 @@ class ZeroMqSockets final : public RequestSockets {
       if (name == nullptr) return;
       caller.key_name = name;
     }
-    caller.has_left = (&socket == &remote_ ? remote_departures_ : local_departures_)
-                          .flag_for(frames[frames.size() - 1], caller.connection);
+    (&socket == &remote_ ? remote_departures_ : local_departures_)
+        .describe(caller, frames[frames.size() - 1]);
     if (caller.has_delimiter) frames.pop();
+    caller.request_bytes = frames.size() == 1 ? static_cast<int64_t>(frames[0].size()) : 0;
     ++unanswered_;
+    unanswered_bytes_ += caller.request_bytes;
     receiver_(std::move(caller), frames.size() == 1 ? std::optional(frames.popstr()) : std::nullopt);
   }
 
   Receiver receiver_;
   std::string tcp_endpoint_;
   int64_t unanswered_ = 0;
+  int64_t unanswered_bytes_ = 0;
   SocketThread thread_;
   zmq::socket_t local_ = thread_.open(zmq::socket_type::router);
   zmq::socket_t remote_ = thread_.open(zmq::socket_type::router);
@@ -153,8 +181,9 @@ class ZeroMqSockets final : public RequestSockets {
 }  // namespace
 
 std::unique_ptr<RequestSockets> RequestSockets::bind(const std::string& local_endpoint,
-                                                     const std::optional<TcpAccess>& tcp) {
-  return std::make_unique<ZeroMqSockets>(local_endpoint, tcp);
+                                                     const std::optional<TcpAccess>& tcp,
+                                                     int64_t frame_bytes) {
+  return std::make_unique<ZeroMqSockets>(local_endpoint, tcp, frame_bytes);
 }
 
 }  // namespace troupe

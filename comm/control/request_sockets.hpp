@@ -15,7 +15,9 @@ struct Caller {
   std::optional<std::string> key_name;  // Only a TCP client has one.
   std::string connection;
   bool has_delimiter = false;
-  std::shared_ptr<const std::atomic<bool>> has_left;  // Turns true when the connection closes.
+  std::shared_ptr<const std::atomic<bool>> has_left;   // Turns true when the connection closes.
+  std::shared_ptr<std::atomic<int64_t>> unread_bytes;  // Of the replies that wait for this connection.
+  int64_t request_bytes = 0;
 };
 
 struct TcpAccess {
@@ -26,19 +28,21 @@ struct TcpAccess {
 
 class RequestSockets {
  public:
-  // Past this size a frame ends its connection.
-  static constexpr int64_t most_frame_bytes = 4 << 20;
+  static constexpr int64_t usual_frame_bytes = 4 << 20;
 
-  // While this many requests await their replies, further ones stay in their connections.
+  // While this many requests or bytes await their replies, further ones stay in their connections.
   static constexpr int64_t most_unanswered = 1024;
+  static constexpr int64_t most_unanswered_bytes = 512 << 20;
 
   // Called on the sockets' thread, so it should only pass the request on. `frame` is empty for a request of
   // several frames. It must not throw, and each call needs exactly one reply.
   using Receiver = std::function<void(Caller caller, std::optional<std::string> frame)>;
 
-  // Throws InputError if an endpoint cannot be bound. Requests wait until start().
+  // Throws InputError if an endpoint cannot be bound. Requests wait until start(). A frame of more than
+  // `frame_bytes` ends its connection.
   static std::unique_ptr<RequestSockets> bind(const std::string& local_endpoint,
-                                              const std::optional<TcpAccess>& tcp);
+                                              const std::optional<TcpAccess>& tcp,
+                                              int64_t frame_bytes = usual_frame_bytes);
 
   virtual ~RequestSockets() = default;
 
@@ -51,7 +55,7 @@ class RequestSockets {
   virtual void stop() = 0;
 
   // Never blocks, and any thread may call it.
-  virtual void reply(const Caller& caller, const std::string& frame) = 0;
+  virtual void reply(const Caller& caller, std::string frame) = 0;
 };
 
 }  // namespace troupe

@@ -30,22 +30,27 @@ std::string service_endpoint_in(const std::filesystem::path& state_dir) {
   return "ipc://" + path;
 }
 
+void connect_to_service(zmq::socket_t& socket, const std::string& endpoint,
+                        const std::optional<ClientKeys>& keys, size_t reply_bytes) {
+  try {
+    socket.set(zmq::sockopt::linger, 0);
+    socket.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(reply_bytes));
+    socket.set(zmq::sockopt::ipv6, endpoint.starts_with("tcp://["));
+    if (keys) {
+      socket.set(zmq::sockopt::curve_serverkey, keys->server_key);
+      socket.set(zmq::sockopt::curve_publickey, keys->own.public_key);
+      socket.set(zmq::sockopt::curve_secretkey, keys->own.secret_key);
+    }
+    socket.connect(endpoint);
+  } catch (const zmq::error_t& error) {
+    throw InputError("cannot connect to {}: {}; write ipc://DIR/troupe.sock or tcp://HOST:PORT", endpoint,
+                     error.what());
+  }
+}
+
 struct ServiceClient::Connection {
   Connection(const std::string& endpoint, const std::optional<ClientKeys>& keys) {
-    try {
-      socket.set(zmq::sockopt::linger, 0);
-      socket.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(reply_limits.bytes));
-      socket.set(zmq::sockopt::ipv6, endpoint.starts_with("tcp://["));
-      if (keys) {
-        socket.set(zmq::sockopt::curve_serverkey, keys->server_key);
-        socket.set(zmq::sockopt::curve_publickey, keys->own.public_key);
-        socket.set(zmq::sockopt::curve_secretkey, keys->own.secret_key);
-      }
-      socket.connect(endpoint);
-    } catch (const zmq::error_t& error) {
-      throw InputError("cannot connect to {}: {}; write ipc://DIR/troupe.sock or tcp://HOST:PORT", endpoint,
-                       error.what());
-    }
+    connect_to_service(socket, endpoint, keys, reply_limits.bytes);
   }
 
   std::optional<std::string> exchange(const std::string& frame, Clock::time_point deadline) {

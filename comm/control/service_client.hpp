@@ -8,6 +8,10 @@
 #include "comm/control/curve_keys.hpp"
 #include "comm/control/packed_json.hpp"
 
+namespace zmq {
+class socket_t;
+}
+
 namespace troupe {
 
 struct ClientKeys {
@@ -17,6 +21,10 @@ struct ClientKeys {
 
 // "ipc://DIR/troupe.sock". Throws InputError if that is too long for a socket.
 std::string service_endpoint_in(const std::filesystem::path& state_dir);
+
+// Does not wait for the service. Throws InputError for a bad endpoint.
+void connect_to_service(zmq::socket_t& socket, const std::string& endpoint,
+                        const std::optional<ClientKeys>& keys, size_t reply_bytes);
 
 // For one thread at a time.
 class ServiceClient {

@@ -6,7 +6,7 @@ if(NOT TARGET troupe::troupe)
   find_package(troupe 0.1 REQUIRED)
 endif()
 
-foreach(example feed_rows pair_gather)
+foreach(example feed_rows pair_gather remote_steps)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE troupe::troupe)
 endforeach()

@@ -18,6 +18,7 @@ from .records import (
     LogEvent,
     Metrics,
     Ranking,
+    ResidentBase,
     ServiceInfo,
     State,
     StepEvent,
@@ -25,6 +26,8 @@ from .records import (
     job_from,
     ranking_from,
 )
+from .step_records import Overview, overview_from
+from .steps import Session
 
 Setting = (
     bool
@@ -208,7 +211,17 @@ class Client:
         return Metrics(steps, evaluations, reply["cursor"])
 
     def info(self) -> ServiceInfo:
-        return ServiceInfo.from_reply(self._ask("info")["service"])
+        service = self._ask("info")["service"]
+        base = ResidentBase.from_reply(service["base"]) if service.get("base") else None
+        return ServiceInfo.from_reply({**service, "base": base})
+
+    def steps(self) -> Session:
+        """Opens a session with the service's base model. It has its own connection, and must be closed."""
+        return Session(self._connection)
+
+    def step_overview(self) -> Overview:
+        """The base model's ranks and clients. Over TCP, only the clients with this key."""
+        return overview_from(self._ask("steps"))
 
     def _submit(
         self,

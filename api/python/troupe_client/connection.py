@@ -44,7 +44,7 @@ class Connection:
     def __init__(self, endpoint: str, keys: Keys | None, timeout: float) -> None:
         self.endpoint = endpoint
         self._keys = keys
-        self._timeout = timeout
+        self.timeout = timeout
         self._socket: zmq.Socket[bytes] | None = self._connect()
 
     def close(self) -> None:
@@ -57,11 +57,11 @@ class Connection:
         frame = msgpack.packb({"version": 1, **request}, default=packable)
         if len(frame) > LARGEST_ANSWERED_REQUEST:
             raise Refused("too_large", f"the request has {len(frame)} bytes, and the service takes 256 KiB")
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         pause = 0.05
         silences = 0
         while silences < TRIES:
-            reply = self._exchange(frame, self._timeout / TRIES + request.get("wait", 0))
+            reply = self._exchange(frame, self.timeout / TRIES + request.get("wait", 0))
             if reply is None:
                 silences += 1
                 continue
@@ -72,10 +72,7 @@ class Connection:
                 raise Refused(code, reply["error"]["message"])
             time.sleep(pause)
             pause = min(2 * pause, 2)
-        hint = ", that server_key is its key, and that it lists yours" if self._keys else ""
-        raise NoAnswer(
-            f"{self.endpoint} did not answer within {self._timeout} s; check that the service runs{hint}"
-        )
+        raise self.silence()
 
     def _exchange(self, frame: bytes, seconds: float) -> dict[str, Any] | None:
         # Only a socket that got its reply can send again, so silence or Ctrl-C leaves none behind.
@@ -92,17 +89,30 @@ class Connection:
             if self._socket is None:
                 socket.close()
 
+    def open_socket(self, kind: int) -> "zmq.Socket[bytes]":
+        """A new one, which is not connected yet."""
+        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
+        socket.linger = 0
+        socket.ipv6 = self.endpoint.startswith("tcp://[")
+        if self._keys:
+            socket.curve_serverkey = self._keys.server
+            socket.curve_publickey = self._keys.public
+            socket.curve_secretkey = self._keys.secret
+        return socket
+
+    def silence(self) -> NoAnswer:
+        hint = ", that server_key is its key, and that it lists yours" if self._keys else ""
+        return NoAnswer(
+            f"{self.endpoint} did not answer within {self.timeout} s; check that the service runs{hint}"
+        )
+
     def _connect(self) -> "zmq.Socket[bytes]":
-        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REQ)
+        socket = None
         try:
-            socket.linger = 0
-            socket.ipv6 = self.endpoint.startswith("tcp://[")
-            if self._keys:
-                socket.curve_serverkey = self._keys.server
-                socket.curve_publickey = self._keys.public
-                socket.curve_secretkey = self._keys.secret
+            socket = self.open_socket(zmq.REQ)
             socket.connect(self.endpoint)
         except zmq.ZMQError as error:
-            socket.close()
+            if socket is not None:
+                socket.close()
             raise ValueError(f"cannot connect to {self.endpoint}: {error}") from error
         return socket

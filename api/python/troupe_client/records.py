@@ -157,6 +157,16 @@ class Ranking(Record):
 
 
 @dataclass(frozen=True)
+class ResidentBase(Record):
+    """What the step service's base model takes of the service."""
+
+    model: str
+    slots: int
+    ranks: int
+    threads: int
+
+
+@dataclass(frozen=True)
 class ServiceInfo(Record):
     version: str
     started_at: float
@@ -166,6 +176,7 @@ class ServiceInfo(Record):
     jobs: dict[State, int]
     requests: int
     refusals: int
+    base: ResidentBase | None = None
 
 
 @dataclass(frozen=True)

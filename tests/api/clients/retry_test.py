@@ -30,7 +30,8 @@ def scripted(place: Workplace, *replies: Message | None) -> Iterator[list[Messag
                 reply = replies[min(len(requests), len(replies) - 1)]
                 requests.append(msgpack.unpackb(frame))
                 if reply is not None:
-                    socket.send_multipart([*envelope, msgpack.packb(reply)])
+                    tag = {"tag": requests[-1]["tag"]} if "tag" in requests[-1] else {}
+                    socket.send_multipart([*envelope, msgpack.packb(reply | tag)])
 
     (place.folder / "state").mkdir(exist_ok=True)
     with zmq.Context() as context, context.socket(zmq.ROUTER) as socket:

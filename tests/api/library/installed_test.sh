@@ -18,6 +18,14 @@ for example in feed_rows own_actors; do
   awk '$2 == "1:" { first = $4 } $2 == "20:" { last = $4 } END { exit !(last > 0 && last < first) }' log
 done
 
+tree/bin/troupe serve --state_dir state --base_model $examples/alpaca_lora/model --use_cpu --cpu_threads 1 --no_dashboard &
+service=$!
+apps/remote_steps state adapter >log || { kill $service; exit 1; }
+kill $service
+wait $service
+test -s adapter/adapter_model.safetensors
+awk -F '[ ,]' '$2 == "1:" { first = $4 } $2 == "20:" { last = $4 } END { exit !(last > 0 && last < first) }' log
+
 # In each of the five steps, the pairs' shards make up the whole gradient.
 PAIR_GATHER=apps/pair_gather $examples/concurrent_groups/run pairs >log
 test -s pairs/model.safetensors
