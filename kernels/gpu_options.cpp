@@ -8,6 +8,7 @@ constexpr int64_t mebibyte = 1 << 20;
 }  // namespace
 
 bool GpuChoices::wants_cudnn(int capability) const {
+  if (batch_invariant) return false;
   if (attention != AttentionPath::automatic) return attention == AttentionPath::cudnn;
   return capability / 10 == 9 || capability / 10 == 10;
 }

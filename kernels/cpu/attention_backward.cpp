@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/attention_tiles-inl.hpp"
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/invariant.hpp"
 #include "kernels/cpu/staging.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
@@ -217,17 +218,18 @@ void add_sink_gradient(ThreadPool& pool, const kernel::AttentionBackward& call) 
 }
 
 // The gradients of the keys and the values are f32 here, whatever the other operands are.
-void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
-  const kernel::Attention& forward = call.forward;
-  const AttentionLayout layout(forward);
-  std::vector<Progress> progress(layout.tasks());
-  for_each_task(pool, layout.tasks(), [&](int64_t task) {
+void differentiate_in_f32(ThreadPool& pool, const kernel::AttentionBackward& call, AttentionParts::Cut cut) {
+  const AttentionParts parts(call, cut);
+  std::vector<Progress> progress(parts.tasks());
+  for_each_task(pool, parts.tasks(), [&](int64_t task) {
     const Progress::Scope scope(progress[task]);
-    HWY_DYNAMIC_DISPATCH(differentiate_attention)(call, layout, task, progress.data());
+    const auto& [offsets, part, layout, first] = parts.part_of(task);
+    HWY_DYNAMIC_DISPATCH(differentiate_attention)(part, layout, task - first, &progress[first]);
   });
   if (call.sink_gradient.present()) add_sink_gradient(pool, call);
   // No task writes the gradients of a head that no query head reads.
-  const int64_t size = forward.pattern.head_size;
+  const AttentionLayout& layout = parts.part_of(0).layout;
+  const int64_t size = call.forward.pattern.head_size;
   for (int64_t key_head = 0; key_head < layout.key_heads(); ++key_head) {
     if (!layout.query_heads(key_head).empty()) continue;
     for (const View& gradient : {call.key_gradient, call.value_gradient})
@@ -236,20 +238,28 @@ void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call) {
   }
 }
 
-}  // namespace
-
-void run(ThreadPool& pool, const kernel::AttentionBackward& call) {
+void differentiate(ThreadPool& pool, const kernel::AttentionBackward& call, AttentionParts::Cut cut) {
   const View& key = call.forward.key;
-  if (key.dtype == DType::f32) return differentiate(pool, call);
+  if (key.dtype == DType::f32) return differentiate_in_f32(pool, call, cut);
   // Many tasks add to one key's gradients, which are rounded only after the last.
   const int64_t stride = staged_stride(2 * key.cols);
   const View sums{body_scratch(key.rows * stride), DType::f32, key.rows, 2 * key.cols, stride};
   kernel::AttentionBackward wide = call;
   wide.key_gradient = sums.col_range({0, key.cols});
   wide.value_gradient = sums.col_range({key.cols, sums.cols});
-  differentiate(pool, wide);
+  differentiate_in_f32(pool, wide, cut);
   run(pool, kernel::Copy{wide.key_gradient, call.key_gradient});
   run(pool, kernel::Copy{wide.value_gradient, call.value_gradient});
+}
+
+}  // namespace
+
+void run(ThreadPool& pool, const kernel::AttentionBackward& call) {
+  differentiate(pool, call, AttentionParts::Cut::none);
+}
+
+void run_invariantly(ThreadPool& pool, const kernel::AttentionBackward& call) {
+  differentiate(pool, call, AttentionParts::Cut::by_document);
 }
 
 }  // namespace troupe::cpu

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/attention_tiles-inl.hpp"
 #include "kernels/cpu/bodies.hpp"
+#include "kernels/cpu/invariant.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
@@ -147,11 +148,23 @@ namespace troupe::cpu {
 
 HWY_EXPORT(attend);
 
-void run(ThreadPool& pool, const kernel::Attention& call) {
-  const AttentionLayout layout(call);
-  for_each_task(pool, layout.tasks(), [&](int64_t task) {
-    HWY_DYNAMIC_DISPATCH(attend)(call, layout, layout.block(task));
+namespace {
+
+void attend_to_parts(ThreadPool& pool, const AttentionParts& parts) {
+  for_each_task(pool, parts.tasks(), [&](int64_t task) {
+    const AttentionParts::Part& part = parts.part_of(task);
+    HWY_DYNAMIC_DISPATCH(attend)(part.call.forward, part.layout, part.layout.block(task - part.first_task));
   });
+}
+
+}  // namespace
+
+void run(ThreadPool& pool, const kernel::Attention& call) {
+  attend_to_parts(pool, {{call}, AttentionParts::Cut::none});
+}
+
+void run_invariantly(ThreadPool& pool, const kernel::Attention& call) {
+  attend_to_parts(pool, {{call}, AttentionParts::Cut::by_document});
 }
 
 }  // namespace troupe::cpu

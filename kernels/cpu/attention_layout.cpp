@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "kernels/cpu/delta_documents.hpp"
 #include "kernels/random_bits.hpp"
 
 namespace troupe::cpu {
@@ -15,6 +16,17 @@ int64_t choose_block_size(int64_t head_size, int64_t queries) {
   constexpr int64_t enough_tasks = 16;
   const int64_t panels = std::min(cached_columns / head_size, queries / (panel_width * enough_tasks));
   return panel_width * std::clamp<int64_t>(panels, 2, most_block_panels);
+}
+
+kernel::AttentionBackward call_of_document(kernel::AttentionBackward call, Range tokens, int32_t* offsets) {
+  kernel::Attention& forward = call.forward;
+  forward.pattern.offsets = View::matrix(offsets, DType::i32, 2, 1);
+  for (View* view : {&forward.pattern.noise.keys, &forward.query, &forward.key, &forward.value,
+                     &forward.output, &forward.log_sum, &call.output_gradient, &call.query_gradient,
+                     &call.key_gradient, &call.value_gradient, &call.scratch}) {
+    if (view->present()) *view = view->row_range(tokens);
+  }
+  return call;
 }
 
 }  // namespace
@@ -104,6 +116,25 @@ Range AttentionLayout::keys_seen(int64_t token, int64_t document) const {
   if (call_.pattern.causal) keys.end = token + 1;
   const int64_t window = std::min(call_.pattern.window, call_.key.rows);
   return window > 0 ? Range{token + 1 - window, token + window}.within(keys) : keys;
+}
+
+AttentionParts::Part::Part(const kernel::AttentionBackward& whole, Cut cut, Range tokens, int64_t first)
+    : offsets{0, static_cast<int32_t>(tokens.size())},
+      call(cut == Cut::none ? whole : call_of_document(whole, tokens, offsets.data())),
+      layout(call.forward),
+      first_task(first) {}
+
+AttentionParts::AttentionParts(const kernel::AttentionBackward& call, Cut cut) {
+  const Range all{0, call.forward.query.rows};
+  for (const Range tokens :
+       cut == Cut::none ? std::vector{all} : documents_of(call.forward.pattern.offsets, all.end))
+    parts_.emplace_back(call, cut, tokens, parts_.empty() ? 0 : tasks());
+}
+
+const AttentionParts::Part& AttentionParts::part_of(int64_t task) const {
+  return *std::prev(
+      std::upper_bound(parts_.begin(), parts_.end(), task,
+                       [](int64_t wanted, const Part& part) { return wanted < part.first_task; }));
 }
 
 float sink_of(const kernel::Attention& call, int64_t head) {

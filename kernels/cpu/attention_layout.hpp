@@ -3,10 +3,12 @@
 // The queries that share a key/value head are numbered token by token, then head by head. Consecutive ones
 // form a panel, with one query in each vector lane, so a softmax never reduces across lanes. Panels run
 // straight across documents, which keeps them full however short those are. A hidden key weighs exactly zero,
-// so only a value that is not finite can reach a neighbouring document.
+// so only a value that is not finite can reach a neighbouring document. Batch-invariant kernels make a call
+// of each document instead.
 #pragma once
 
 #include <array>
+#include <deque>
 
 #include "kernels/attention.hpp"
 
@@ -66,6 +68,33 @@ class AttentionLayout {
   int64_t key_heads_;
   int64_t block_size_;
   int64_t blocks_per_head_;
+};
+
+// A call as one part, or as one for each document that has tokens. The parts' tasks form one list.
+class AttentionParts {
+ public:
+  enum class Cut { none, by_document };
+
+  // It points into itself, so it stays where it is made.
+  struct Part {
+    Part(const kernel::AttentionBackward& whole, Cut cut, Range tokens, int64_t first);
+    Part(const Part&) = delete;
+    Part& operator=(const Part&) = delete;
+
+    std::array<int32_t, 2> offsets;
+    kernel::AttentionBackward call;
+    AttentionLayout layout;
+    int64_t first_task;
+  };
+
+  // For the forward pass, the call has only its `forward`.
+  AttentionParts(const kernel::AttentionBackward& call, Cut cut);
+
+  int64_t tasks() const { return parts_.back().first_task + parts_.back().layout.tasks(); }
+  const Part& part_of(int64_t task) const;
+
+ private:
+  std::deque<Part> parts_;
 };
 
 // For a call that has sinks.

@@ -162,7 +162,6 @@ void add_products_as(const View& a, const View& b, const View& c) {
   }
 }
 
-// c += a · the transpose of b. The rows of a and c are f32 and padded, those of a with zeros.
 void add_products(const View& a, const View& b, const View& c) {
   with_storage(b.dtype, [&]<class T>(T) { add_products_as<T>(a, b, c); });
 }
@@ -191,17 +190,20 @@ Partition column_parts(int64_t cols, int64_t depth) {
   return {cols, static_cast<int64_t>(parts), 16};
 }
 
-View padded_copy(const View& a) {
-  constexpr int64_t widest_step = 32;
-  const int64_t stride = staged_stride(round_up(a.cols, widest_step));
-  const View copy{body_scratch(a.rows * stride), DType::f32, a.rows, a.cols, stride};
+}  // namespace
+
+View padded_copy(const View& a, float* memory) {
+  const int64_t stride = staged_stride(round_up(a.cols, dot_step));
+  const View copy{memory, DType::f32, a.rows, a.cols, stride};
   copy_matrix(a, copy);
   for (int64_t row = 0; row < a.rows; ++row)
     std::fill_n(copy.row<float>(row) + a.cols, stride - a.cols, 0.0F);
   return copy;
 }
 
-}  // namespace
+void add_dot_products(const View& a, const View& b, const View& c) {
+  HWY_DYNAMIC_DISPATCH(add_products)(a, b, c);
+}
 
 // With little depth, adding up the lanes would outweigh the products. With more rows, copying b pays, and
 // sooner if the processor multiplies bf16 as it is.
@@ -212,7 +214,8 @@ bool has_few_rows(const kernel::Matmul& call) {
 }
 
 void multiply_few_rows(ThreadPool& pool, const kernel::Matmul& call) {
-  const View a = padded_copy(call.a);
+  const View a =
+      padded_copy(call.a, body_scratch(call.a.rows * staged_stride(round_up(call.a.cols, dot_step))));
   const Partition parts = column_parts(call.c.cols, a.cols);
   for_each_task(pool, parts.parts, [&](int64_t part) {
     const Range cols = parts[part];
@@ -225,7 +228,7 @@ void multiply_few_rows(ThreadPool& pool, const kernel::Matmul& call) {
     if (call.bias.present())
       copy_matrix({call.bias.col_range(cols).data, call.bias.dtype, c.rows, c.cols, 0}, sums);
     if (call.accumulate) copy_matrix(c, sums);
-    HWY_DYNAMIC_DISPATCH(add_products)(a, call.b.row_range(cols), sums);
+    add_dot_products(a, call.b.row_range(cols), sums);
     if (call.scale != 1)
       for (float& sum : memory) sum *= call.scale;
     copy_matrix(sums, c);

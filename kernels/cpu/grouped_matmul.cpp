@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/bodies.hpp"
 #include "kernels/cpu/direct_matmul.hpp"
+#include "kernels/cpu/invariant.hpp"
 #include "kernels/cpu/matmul_serial.hpp"
 #include "kernels/cpu/routing_slots.hpp"
 #include "kernels/cpu/staging.hpp"
@@ -198,9 +199,7 @@ void differentiate_tile(const kernel::GroupedWeightGradient& call, const ExpertT
   }
 }
 
-}  // namespace
-
-void run(ThreadPool& pool, const kernel::GroupedMatmul& call) {
+std::vector<ExpertTile> tiles_of(const kernel::GroupedMatmul& call) {
   const Partition across = cut(call.output.cols, widest_tile, widest_strip);
   std::vector<ExpertTile> tiles;
   for (int64_t expert = 0; expert < call.experts(); ++expert) {
@@ -212,11 +211,21 @@ void run(ThreadPool& pool, const kernel::GroupedMatmul& call) {
       tiles.push_back({expert, box, box.size()});
     }
   }
+  return tiles;
+}
+
+}  // namespace
+
+void run(ThreadPool& pool, const kernel::GroupedMatmul& call) {
   const bool directly = call.output.dtype == DType::bf16 && multiplies_bf16();
-  for_each_tile(pool, std::move(tiles), [&](const ExpertTile& tile) {
+  for_each_tile(pool, tiles_of(call), [&](const ExpertTile& tile) {
     const bool by_dots = call.format.present() && call.transposed && tile.box.rows.size() <= most_dot_rows;
     ((directly || by_dots) && call.input.matrix.cols > 0 ? multiply_whole : multiply_by_blocks)(call, tile);
   });
+}
+
+void run_invariantly(ThreadPool& pool, const kernel::GroupedMatmul& call) {
+  for_each_tile(pool, tiles_of(call), [&](const ExpertTile& tile) { multiply_by_blocks(call, tile); });
 }
 
 void run(ThreadPool& pool, const kernel::GroupedWeightGradient& call) {

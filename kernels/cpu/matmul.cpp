@@ -136,10 +136,7 @@ void run(ThreadPool& pool, const kernel::Matmul& call) {
 }
 
 void run(ThreadPool& pool, const kernel::PackedMatmul& call) {
-  const PackedProduct product{
-      {call.input, false, {}, call.transposed, call.output, call.bias, call.accumulate, call.scale},
-      {call.format, call.weights, {0, call.format.cols}}};
-  multiply_member(pool, product, packed_grain);
+  multiply_member(pool, product_of(call), packed_grain);
 }
 
 }  // namespace troupe::cpu

@@ -11,6 +11,11 @@ struct PackedProduct : kernel::Matmul {
   PackedBox packed;
 };
 
+constexpr PackedProduct product_of(const kernel::PackedMatmul& call) {
+  return {{call.input, false, {}, call.transposed, call.output, call.bias, call.accumulate, call.scale},
+          {call.format, call.weights, {0, call.format.cols}}};
+}
+
 // All take one matmul with some depth, an f32 c and no bias.
 int64_t serial_scratch_floats(const kernel::Matmul& part);
 int64_t serial_scratch_floats(const PackedProduct& part);

@@ -30,10 +30,11 @@ __device__ float of_token(const View& per_head, const HeadTile& tile, int index)
 // Also leaves the mean gradients in the scratch.
 template <int SliceTiles, bool Drops>
 __global__ void __launch_bounds__(block_size, 1)
-    differentiate_queries(kernel::AttentionBackward call, Scoring scoring) {
+    differentiate_queries(kernel::AttentionBackward call, Scoring scoring, DocumentTiles tiles) {
   const kernel::Attention& forward = call.forward;
   const auto head_size = static_cast<int>(forward.pattern.head_size);
-  const Assignment own = assignment_in<SliceTiles>(call.query_gradient, head_size);
+  const Assignment own = assignment_in<SliceTiles>(tiles, call.query_gradient, head_size);
+  if (own.tile.count <= 0) return;
   const int key_head = key_head_of(forward.pattern, own.tile.head);
   const Partners keys = find_partners(own.tile, [&](int query) { return keys_seen_by(forward, query); });
   const QueryNoise<Drops> noise(forward, own.tile);
@@ -72,10 +73,11 @@ __global__ void __launch_bounds__(block_size, 1)
 // Here a patch's rows are keys and its columns are queries.
 template <int SliceTiles, bool Drops>
 __global__ void __launch_bounds__(block_size, 1)
-    differentiate_keys(kernel::AttentionBackward call, Scoring scoring) {
+    differentiate_keys(kernel::AttentionBackward call, Scoring scoring, DocumentTiles tiles) {
   const kernel::Attention& forward = call.forward;
   const auto head_size = static_cast<int>(forward.pattern.head_size);
-  const Assignment own = assignment_in<SliceTiles>(call.key_gradient, head_size);
+  const Assignment own = assignment_in<SliceTiles>(tiles, call.key_gradient, head_size);
+  if (own.tile.count <= 0) return;
   const Partners queries = find_partners(own.tile, [&](int key) { return queries_seeing(forward, key); });
   const auto group_start =
       static_cast<int>(own.tile.head * forward.pattern.group_size - forward.pattern.group_offset);
@@ -125,11 +127,12 @@ template <bool Drops>
 void differentiate(const Queue& queue, const kernel::AttentionBackward& call) {
   const int64_t head_size = call.forward.pattern.head_size;
   const Scoring scoring(call.forward.pattern);
-  with_slices(call.query_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
-    launch(queue, differentiate_queries<SliceTiles, Drops>, grid, call, scoring);
+  const DocumentTiles tiles(queue, call.forward.pattern.offsets, call.forward.query.rows);
+  with_slices(tiles, call.query_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
+    launch(queue, differentiate_queries<SliceTiles, Drops>, grid, call, scoring, tiles);
   });
-  with_slices(call.key_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
-    launch(queue, differentiate_keys<SliceTiles, Drops>, grid, call, scoring);
+  with_slices(tiles, call.key_gradient, head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
+    launch(queue, differentiate_keys<SliceTiles, Drops>, grid, call, scoring, tiles);
   });
 }
 

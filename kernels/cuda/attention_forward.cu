@@ -9,9 +9,10 @@ namespace {
 
 template <int SliceTiles, bool Drops>
 __global__ void __launch_bounds__(block_size, SliceTiles == 1 ? 2 : 1)
-    attend(kernel::Attention call, Scoring scoring) {
+    attend(kernel::Attention call, Scoring scoring, DocumentTiles tiles) {
   const auto head_size = static_cast<int>(call.pattern.head_size);
-  const Assignment own = assignment_in<SliceTiles>(call.output, head_size);
+  const Assignment own = assignment_in<SliceTiles>(tiles, call.output, head_size);
+  if (own.tile.count <= 0) return;
   const int key_head = key_head_of(call.pattern, own.tile.head);
   const Partners keys = find_partners(own.tile, [&](int query) { return keys_seen_by(call, query); });
   const QueryNoise<Drops> noise(call, own.tile);
@@ -61,9 +62,10 @@ __global__ void __launch_bounds__(block_size, SliceTiles == 1 ? 2 : 1)
 }  // namespace
 
 void run(const Queue& queue, const kernel::Attention& call) {
-  with_slices(call.output, call.pattern.head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
+  const DocumentTiles tiles(queue, call.pattern.offsets, call.query.rows);
+  with_slices(tiles, call.output, call.pattern.head_size, [&]<int SliceTiles>(Slice<SliceTiles>, Grid grid) {
     launch(queue, call.pattern.noise.rate > 0 ? attend<SliceTiles, true> : attend<SliceTiles, false>, grid,
-           call, Scoring(call.pattern));
+           call, Scoring(call.pattern), tiles);
   });
 }
 

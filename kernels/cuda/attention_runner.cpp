@@ -56,7 +56,8 @@ void AttentionRunner::launch(const Queue& queue, const Call& call) {
 // Every path is prepared, since a later trial may rule out the one that takes this call.
 template <class Call>
 void AttentionRunner::prepare(const Queue& queue, const Call& call) {
-  const std::string subject = subject_of(cudnn::call_of(call));
+  const std::string subject =
+      subject_of(cudnn::call_of(call)) + (queue.batch_invariant ? ", by document" : "");
   if (!prepared_.insert(subject).second) return;
   cuda::run(queue, call);
   if (flash_takes(forward_of(call))) prepare_flash(queue, call, subject);
@@ -71,7 +72,9 @@ void AttentionRunner::prepare_flash(const Queue& queue, const Call& call, const 
       context_.options.trials->find_defect({"troupe's own attention", subject}, [&](bool compare) {
         const AttentionCheck check{
             context_.device, stream_, {extent.tokens, INT32_MAX, 0, extent.longest}, compare};
-        return check.run(call, [&](const Call& sample) { run_flash({stream_, queue.name}, sample); });
+        return check.run(call, [&](const Call& sample) {
+          run_flash({stream_, queue.name, false, queue.batch_invariant}, sample);
+        });
       });
   if (!flash_defect_) return;
   context_.options.warn(

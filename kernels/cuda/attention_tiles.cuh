@@ -1,11 +1,12 @@
-// What the general attention's kernels share. A block owns a tile of tokens of one head, whatever documents
-// they are in, and walks the tiles of the tokens that they meet.
+// What the general attention's kernels share. A block owns a tile of tokens of one head, as DocumentTiles
+// cuts them, and walks the tiles of the tokens that they meet.
 //
 // It keeps a slice of its result in registers: one or two tiles of the head's columns. A wider head takes
 // several blocks, each of which works out the scores again.
 #pragma once
 
 #include "kernels/attention.hpp"
+#include "kernels/cuda/document_tiles.cuh"
 #include "kernels/cuda/exponential.cuh"
 #include "kernels/cuda/reductions.cuh"
 #include "kernels/cuda/tiles.cuh"
@@ -43,25 +44,25 @@ struct Slice {
 
 // Calls `visit` with a Slice that suits the head, and with the grid that covers `result`.
 template <class Visitor>
-void with_slices(const View& result, int64_t head_size, Visitor visit) {
+void with_slices(const DocumentTiles& tiles, const View& result, int64_t head_size, Visitor visit) {
   const auto grid = [&](int64_t slice_tiles) {
     const int64_t slices = ceil_div(head_size, slice_tiles * tile_size);
-    return Grid{ceil_div(result.rows, tile_size) * (result.cols / head_size) * slices, block_size,
-                tiles_bytes};
+    return Grid{tiles.slots(tile_size) * (result.cols / head_size) * slices, block_size, tiles_bytes};
   };
   if (head_size <= tile_size) return visit(Slice<1>{}, grid(1));
   visit(Slice<2>{}, grid(2));
 }
 
-// Neighbouring blocks take the heads of the same tokens, which share keys and values in the cache.
+// Neighbouring blocks take the heads of the same tokens, which share keys and values in the cache. A spare
+// block's count of tokens is not positive.
 template <int SliceTiles>
-__device__ Assignment assignment_in(const View& result, int head_size) {
+__device__ Assignment assignment_in(const DocumentTiles& tiles, const View& result, int head_size) {
   constexpr int slice_cols = SliceTiles * tile_size;
   const int slices = (head_size + slice_cols - 1) / slice_cols;
   const auto heads = static_cast<int>(result.cols / head_size);
   const auto block = static_cast<int>(blockIdx.x);
-  const int first = block / slices / heads * tile_size;
-  return {{first, within_tile(result.rows - first), block / slices % heads}, block % slices * slice_cols};
+  const auto [first, end] = tiles.in_slot<tile_size>(block / slices / heads);
+  return {{first, within_tile(end - first), block / slices % heads}, block % slices * slice_cols};
 }
 
 __device__ inline int key_head_of(const kernel::AttentionPattern& pattern, int head) {

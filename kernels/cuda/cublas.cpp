@@ -92,16 +92,18 @@ Cublas::Cublas(Device& device, int64_t workspace_bytes)
     : workspace_(device.allocate(Memory::device, DType::u8, workspace_bytes, "cuBLASLt's workspace")),
       handle_(own(cublasLtCreate, cublasLtDestroy)) {}
 
-std::vector<Cublas::Algorithm> Cublas::propose(Descriptors& descriptors, const kernel::Matmul& call) {
+std::vector<Cublas::Algorithm> Cublas::propose(Descriptors& descriptors, const kernel::Matmul& call,
+                                               Depth depth) {
   const auto preference = own(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
   const auto with = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     set(cublasLtMatmulPreferenceSetAttribute, preference.get(), attribute, value);
   };
   with(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace_.view().bytes()));
   // A split depth may be added up in c only if that rounds no partial sum.
+  const uint32_t schemes = uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE} |
+                           (call.c.dtype == DType::f32 ? uint32_t{CUBLASLT_REDUCTION_SCHEME_INPLACE} : 0);
   with(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-       uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE} |
-           (call.c.dtype == DType::f32 ? uint32_t{CUBLASLT_REDUCTION_SCHEME_INPLACE} : 0));
+       depth == Depth::any ? schemes : uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE});
   with(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(call.b, call.batch.b_step));
   with(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(call.a, call.batch.a_step));
   with(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(call.c, call.batch.c_step));

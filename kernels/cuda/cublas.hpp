@@ -14,6 +14,16 @@ namespace troupe::cuda {
 // The largest power of two, up to 256, that divides the operand's address and `step` elements.
 uint32_t alignment_of(const View& operand, int64_t step = 0);
 
+// With both operands transposed, a's rows are b's columns, which its stride bounds.
+constexpr bool has_free_rows(const kernel::Matmul& call) { return !call.transpose_a || !call.transpose_b; }
+
+constexpr kernel::Matmul with_rows(kernel::Matmul call, int64_t rows) {
+  if (!has_free_rows(call)) return call;
+  call.a.rows = rows;
+  (call.transpose_a ? call.b : call.c).rows = rows;
+  return call;
+}
+
 template <class Object>
 using CublasPointer = std::unique_ptr<Object, cublasStatus_t (*)(Object*)>;
 
@@ -21,6 +31,8 @@ using CublasPointer = std::unique_ptr<Object, cublasStatus_t (*)(Object*)>;
 class Cublas {
  public:
   using Algorithm = cublasLtMatmulAlgo_t;
+
+  enum class Depth { any, whole };  // Whether an algorithm may split it among blocks.
 
   // Descriptors are made once, and then serve every call that differs from the first only in its addresses
   // and in its operands' counts of rows.
@@ -50,7 +62,8 @@ class Cublas {
   Cublas(Device& device, int64_t workspace_bytes);
 
   // A few algorithms for these shapes and alignments, best first. propose() and accepts() touch no operand.
-  std::vector<Algorithm> propose(Descriptors& descriptors, const kernel::Matmul& call);
+  std::vector<Algorithm> propose(Descriptors& descriptors, const kernel::Matmul& call,
+                                 Depth depth = Depth::any);
   bool accepts(Descriptors& descriptors, const kernel::Matmul& call, const Algorithm& algorithm);
 
   // Returns false, having enqueued nothing, if cuBLASLt declines after all.

@@ -67,7 +67,7 @@ class CudaKernels : public Kernels {
     if (!kernel::has_work(call)) return;
     const CudaStream& own = CudaStream::from(stream);
     own.device().make_current();
-    run({own.handle(), name_of(call), true}, call);
+    run({own.handle(), name_of(call), true, options_.choices.batch_invariant}, call);
   }
 
   void launch(Stream& stream, const KernelCall& call) override {
@@ -75,7 +75,7 @@ class CudaKernels : public Kernels {
     CudaStream& own = CudaStream::from(stream);
     const Work work(stream, name_of(call),
                     own.device().tracer() != nullptr ? kernel::size_of_work(call) : WorkSize{});
-    run({work.handle(), name_of(call)}, call);
+    run({work.handle(), name_of(call), false, options_.choices.batch_invariant}, call);
     own.note_kernel(name_of(call));
   }
 

@@ -23,16 +23,6 @@ int64_t bucket_of(int64_t rows) {
   return round_up(rows, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows) / 4 | 1)));
 }
 
-// With both operands transposed, a's rows are b's columns, which its stride bounds.
-bool has_free_rows(const kernel::Matmul& call) { return !call.transpose_a || !call.transpose_b; }
-
-kernel::Matmul with_rows(kernel::Matmul call, int64_t rows) {
-  if (!has_free_rows(call)) return call;
-  call.a.rows = rows;
-  (call.transpose_a ? call.b : call.c).rows = rows;
-  return call;
-}
-
 std::array<int64_t, 20> key_of(const kernel::Matmul& call) {
   const auto [a, transpose_a, b, transpose_b, c, bias, accumulate, scale, batch] = with_rows(call, 0);
   return {a.rows,
@@ -180,6 +170,8 @@ void MatmulRunner::run(const Queue& queue, const kernel::Matmul& call) {
   if (call.depth() == 0) return;
   kernel::Matmul usable = call;
   usable.bias = usable_bias(queue, call);
+  if (queue.batch_invariant)
+    return queue.preparing ? invariant_.prepare(queue, usable) : invariant_.launch(queue, usable);
   Form& form = form_of(usable);
   const bool counts = counts_as_slow(call.a.dtype, call.batch.count * call.c.size() * call.depth());
   const bool aligned = kernel::has_aligned_rows(call);

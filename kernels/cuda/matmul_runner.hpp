@@ -10,6 +10,7 @@
 
 #include "kernels/cuda/checks/matmul_check.hpp"
 #include "kernels/cuda/cublas.hpp"
+#include "kernels/cuda/invariant_matmuls.hpp"
 #include "kernels/cuda/stream_context.hpp"
 
 namespace troupe::cuda {
@@ -43,6 +44,7 @@ class MatmulRunner {
 
   StreamContext& context_;
   Cublas cublas_;
+  InvariantMatmuls invariant_{context_, cublas_};  // Batch-invariant kernels have these forms instead.
   std::map<std::array<int64_t, 20>, Form> forms_;
 };
 

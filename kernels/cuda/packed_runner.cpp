@@ -54,7 +54,7 @@ class DecodedParts {
 // Returns whether that is all there is to do. A larger call prepares the fused kernel for the smaller ones.
 template <class Call>
 bool try_fused(const Queue& queue, Call call, int64_t depth, int64_t most_rows) {
-  if (!call.transposed || depth == 0) return false;
+  if (!call.transposed || depth == 0 || queue.batch_invariant) return false;
   const bool fits = call.output.rows <= most_rows;
   call.output.rows = std::min(call.output.rows, most_rows);
   if (fits || queue.preparing) run_fused(queue, call);

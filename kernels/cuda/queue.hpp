@@ -11,6 +11,7 @@ struct Queue {
   // Launches only load their code. CUDA would do that at the first real launch, and may wait for the whole
   // device to do it.
   bool preparing = false;
+  bool batch_invariant = false;  // As in GpuChoices.
 };
 
 }  // namespace troupe::cuda

@@ -1,5 +1,5 @@
 # The cases that hold on any back end. The CUDA kernels' tests link them too.
-set(cpu_only backends.cpp cpu_test.cpp direct_matmul_test.cpp)
+set(cpu_only backends.cpp cpu_test.cpp direct_matmul_test.cpp invariant_matmul_test.cpp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(REMOVE_ITEM sources ${cpu_only})
 add_library(kernel_cases OBJECT ${sources})

@@ -11,8 +11,17 @@
 
 namespace troupe::test {
 
+namespace {
+
+bool is_batch_invariant = false;
+
+}  // namespace
+
+BatchInvariant::BatchInvariant() { is_batch_invariant = true; }
+BatchInvariant::~BatchInvariant() { is_batch_invariant = false; }
+
 void for_each_family(const std::function<void(std::span<const Backend>)>& visit, Members members) {
-  CpuKernels kernels;
+  CpuKernels kernels(is_batch_invariant);
   std::list<CpuDevice> devices;
   for (const int threads : {1, 2, 5})
     if (devices.empty() || members == Members::all) devices.emplace_back(CpuOptions{.threads = threads});

@@ -16,6 +16,15 @@ struct Backend {
   Kernels& kernels;
 };
 
+// While it lives, the back ends' kernels are batch-invariant.
+class BatchInvariant {
+ public:
+  BatchInvariant();
+  BatchInvariant(const BatchInvariant&) = delete;
+  BatchInvariant& operator=(const BatchInvariant&) = delete;
+  ~BatchInvariant();
+};
+
 enum class Members { first, all };
 
 // Visits each set of back ends that must agree bit for bit: on the CPU, one instruction set on 1, 2 and 5

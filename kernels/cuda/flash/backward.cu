@@ -37,6 +37,7 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
   constexpr uint32_t incoming_tile = Tiling::own_bytes;
   using Block = QueryBlock<Tiling, 2>;
   const Block block(call.forward, setup);
+  if (block.queries.empty()) return;
   start_loading<Tiling, Tiling::own_rows>(0, block.rows_of(call.forward.query), setup.aligned);
   start_loading<Tiling, Tiling::own_rows>(incoming_tile, block.rows_of(call.output_gradient), setup.aligned);
   const Partners<Tiling> keys(setup.band, Owner::queries, block.queries);
@@ -76,7 +77,8 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
 }
 
 // With few key/value heads, a block for each tile of keys would leave most of the GPU idle. Several then
-// share a group's query heads, and their sums are added up afterwards.
+// share a group's query heads, and their sums are added up afterwards. That depends on the batch, so
+// batch-invariant kernels have one part.
 struct GroupSplit {
   static constexpr int64_t enough_blocks = 512;
 
@@ -111,7 +113,7 @@ struct KeyBlock {
     first_col = block % slices * cols;
     part = block / slices % split.parts;
     head = block / slices / split.parts % key_heads;
-    keys = {block / slices / split.parts / key_heads * Tiling::own_rows, setup.band.keys};
+    keys = setup.tokens_in<Tiling>(block / slices / split.parts / key_heads);
     const int group = head * setup.group_size - setup.group_offset;
     const int part_end = std::min((part + 1) * split.heads_in_part, setup.group_size);
     query_heads = {std::max(group + part * split.heads_in_part, 0), std::min(group + part_end, setup.heads)};
@@ -124,7 +126,7 @@ struct KeyBlock {
   int first_col;
   int part;
   int head;
-  Interval keys;  // From the block's first to the call's end.
+  Interval keys;  // As Setup::tokens_in.
   Interval query_heads;
 };
 
@@ -173,6 +175,7 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
   using Block = KeyBlock<Extras, Tiling>;
   constexpr uint32_t value_tile = Tiling::own_bytes;
   const Block block(setup, split, static_cast<int>(call.forward.key.cols) / setup.head_size);
+  if (block.keys.empty()) return;
   const auto rows_of = [&](const View& view) {
     return HeadRows{view, block.head, setup.head_size, block.keys.begin, block.keys.end};
   };
@@ -259,13 +262,12 @@ void differentiate_keys(const Queue& queue, const GpuTraits& gpu, Scratch& scrat
                         const kernel::AttentionBackward& call, Setup setup) {
   using Block = KeyBlock<Extras, Tiling>;
   const View& keys = call.key_gradient;
-  const int64_t blocks =
-      ceil_div(keys.rows, Tiling::own_rows) * (keys.cols / setup.head_size) * Block::slices;
+  const int64_t blocks = setup.tiles.slots(Tiling::own_rows) * (keys.cols / setup.head_size) * Block::slices;
   GroupSplit split;
-  split.heads_in_part =
-      static_cast<int>(ceil_div(setup.group_size, ceil_div(GroupSplit::enough_blocks, blocks)));
+  const int64_t wanted = queue.batch_invariant ? 1 : ceil_div(GroupSplit::enough_blocks, blocks);
+  split.heads_in_part = static_cast<int>(ceil_div(setup.group_size, wanted));
   split.parts = static_cast<int>(ceil_div(setup.group_size, split.heads_in_part));
-  if (setup.group_size > 1) {
+  if (setup.group_size > 1 && !queue.batch_invariant) {
     // A smaller call may have more parts, but never twice enough_blocks.
     const int64_t most = std::min(setup.group_size * 2 * keys.size(),
                                   2 * GroupSplit::enough_blocks * Tiling::own_rows * 2 * Block::cols);
@@ -282,8 +284,8 @@ void differentiate_keys(const Queue& queue, const GpuTraits& gpu, Scratch& scrat
 template <class T, bool Extras, class QueryTiling, class KeyTiling = QueryTiling>
 void differentiate(const Queue& queue, const GpuTraits& gpu, Scratch& scratch,
                    const kernel::AttentionBackward& call) {
-  Setup setup(call.forward, kernel::has_aligned_rows(call));
-  const Grid grid = QueryBlock<QueryTiling, 2>::grid(call.forward, setup, gpu);
+  Setup setup(queue, call.forward, kernel::has_aligned_rows(call));
+  const Grid grid = QueryBlock<QueryTiling, 2>::grid(setup, gpu);
   launch(queue, flash_query_gradient<T, Extras, QueryTiling>, grid, call, setup);
   differentiate_keys<T, Extras, KeyTiling>(queue, gpu, scratch, call, setup);
 }

@@ -12,6 +12,7 @@ namespace troupe::cuda::flash {
 // [begin, end), which may be empty or reversed.
 struct Interval {
   __device__ bool contains(int token) const { return begin <= token && token < end; }
+  __device__ bool empty() const { return end <= begin; }
 
   int begin;
   int end;

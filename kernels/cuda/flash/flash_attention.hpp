@@ -1,6 +1,6 @@
 // troupe's own attention on tensor cores, in bf16 and f16.
 //
-// A block owns a tile of tokens of one head, whatever documents they are in, and streams the tokens that they
+// A block owns a tile of tokens of one head, as DocumentTiles cuts them, and streams the tokens that they
 // meet through shared memory. Every sum has one owner and a fixed order. It shares no code with the general
 // attention, against which it is checked, except for reading sinks and summing their gradient.
 #pragma once

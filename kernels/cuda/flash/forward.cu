@@ -21,6 +21,7 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
   constexpr int rows = Tiling::thread_rows;
   using Block = QueryBlock<Tiling, 1>;
   const Block block(call, setup);
+  if (block.queries.empty()) return;
   start_loading<Tiling, Tiling::own_rows>(0, block.rows_of(call.query), setup.aligned);
   const Partners<Tiling> keys(setup.band, Owner::queries, block.queries);
   kernel::RandomBits bits[rows];
@@ -76,8 +77,8 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
 
 template <class T, bool Extras, class Tiling>
 void attend(const Queue& queue, const GpuTraits& gpu, const kernel::Attention& call) {
-  Setup setup(call, kernel::has_aligned_rows(call));
-  const Grid grid = QueryBlock<Tiling, 1>::grid(call, setup, gpu);
+  Setup setup(queue, call, kernel::has_aligned_rows(call));
+  const Grid grid = QueryBlock<Tiling, 1>::grid(setup, gpu);
   launch(queue, flash_forward<T, Extras, Tiling>, grid, call, setup);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/cuda/document_tiles.cuh"
 #include "kernels/cuda/flash/band.cuh"
 #include "kernels/cuda/flash/tiles.cuh"
 #include "kernels/cuda/gpu_traits.hpp"
@@ -15,8 +16,9 @@ constexpr float log2_e = 1.4426950408889634F;
 
 // What the host works out for a launch.
 struct Setup {
-  Setup(const kernel::Attention& call, bool rows_aligned)
+  Setup(const Queue& queue, const kernel::Attention& call, bool rows_aligned)
       : band(call),
+        tiles(queue, call.pattern.offsets, call.query.rows),
         head_size(static_cast<int>(call.pattern.head_size)),
         heads(static_cast<int>(call.query.cols / head_size)),
         group_size(static_cast<int>(call.pattern.group_size)),
@@ -58,7 +60,15 @@ struct Setup {
 
   __device__ bool drops() const { return dropout.threshold > 0; }
 
+  // From the first token of a slot's tile to the end of its document or of the call.
+  template <class Tiling>
+  __device__ __forceinline__ Interval tokens_in(unsigned slot) const {
+    const auto [begin, end] = tiles.in_slot<Tiling::own_rows>(static_cast<int>(slot));
+    return {begin, end};
+  }
+
   Band band;
+  DocumentTiles tiles;
   int head_size;
   int heads;
   int group_size;
@@ -151,8 +161,8 @@ struct QueryBlock {
   static constexpr int cols = std::min(Tiling::head_size, 256);
   static constexpr int slices = Tiling::head_size / cols;
 
-  static Grid grid(const kernel::Attention& call, Setup& setup, const GpuTraits& gpu) {
-    return {ceil_div(call.query.rows, Tiling::own_rows) * setup.heads * slices, Tiling::threads,
+  static Grid grid(Setup& setup, const GpuTraits& gpu) {
+    return {setup.tiles.slots(Tiling::own_rows) * setup.heads * slices, Tiling::threads,
             setup.choose_stages(OwnTiles * Tiling::own_bytes, 2 * Tiling::step_bytes, gpu)};
   }
 
@@ -161,8 +171,7 @@ struct QueryBlock {
       : call(attention),
         setup(common),
         head(static_cast<int>(blockIdx.x / slices % setup.heads)),
-        queries{static_cast<int>((gridDim.x - 1 - blockIdx.x) / slices / setup.heads * Tiling::own_rows),
-                static_cast<int>(call.query.rows)} {}
+        queries(setup.tokens_in<Tiling>((gridDim.x - 1 - blockIdx.x) / slices / setup.heads)) {}
 
   __device__ static int first_col() { return static_cast<int>(blockIdx.x % slices * cols); }
 
@@ -208,7 +217,7 @@ struct QueryBlock {
   const kernel::Attention& call;
   const Setup& setup;
   int head;
-  Interval queries;  // From the block's first to the call's end.
+  Interval queries;  // As Setup::tokens_in.
 };
 
 // Calls visit<the call's type, whether it has extras: dropout or a cap>(). The plain kernels are built

@@ -10,15 +10,21 @@ namespace troupe::test {
 namespace {
 
 AttentionPath attention_path = AttentionPath::own;
+bool is_batch_invariant = false;
 
 }  // namespace
 
 UsingCudnn::UsingCudnn() { attention_path = AttentionPath::cudnn; }
 UsingCudnn::~UsingCudnn() { attention_path = AttentionPath::own; }
 
+BatchInvariant::BatchInvariant() { is_batch_invariant = true; }
+BatchInvariant::~BatchInvariant() { is_batch_invariant = false; }
+
 // Small matrices of packed weights are then decoded in several parts.
 GpuKernelOptions test_options() {
-  return {.choices = {.attention = attention_path, .decoded_bytes = 48 << 10},
+  return {.choices = {.attention = attention_path,
+                      .decoded_bytes = 48 << 10,
+                      .batch_invariant = is_batch_invariant},
           .warn = [](const std::string& text) {
             if (text.find("self-check") != std::string::npos) ADD_FAILURE() << text;
           }};

@@ -97,6 +97,7 @@ struct Algorithm {
   std::array<uint16_t, 4> stride_widths{};
   uint16_t bias_alignment = 0;
   bool rounds_partial_sums = false;  // It splits the depth in two, and adds up in D's type.
+  bool splits_by_shape = false;  // It splits the depth at a place that D's width decides, and adds in f32.
   bool is_best = true;
   bool needs_whole_depth = false;
 
@@ -164,6 +165,8 @@ struct Product {
           sum = d.dtype == DType::bf16 ? from_bf16(to_bf16(value)) : from_f16(to_f16(value));
         }
       }
+      if (algorithm.splits_by_shape && term == problem.depth() / (2 + d.rows % 4))
+        for (double& sum : sums) sum = static_cast<float>(sum);
       const double factor = factors[term];
       const float* values = &left[term * d.cols];
       for (int64_t row = 0; row < d.cols; ++row) sums[row] += factor * values[row];
@@ -226,6 +229,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
     if (requestedAlgoCount < 1) throw Misuse{"no algorithm is asked for"};
     const Problem problem(operationDesc, {Adesc, Bdesc, Cdesc, Ddesc});
     Algorithm algorithm = choose(problem, load<Preference>(preference));
+    algorithm.splits_by_shape =
+        machine.options.has(Fault::cublas_splits_depth) && load<Preference>(preference).reductions != 0;
     // Tensor cores take bf16 from SM80 on.
     const bool has_any = problem.layouts[0].type != CUDA_R_16BF || machine.options.capability >= 80;
     *returnAlgoCount = has_any ? std::min(requestedAlgoCount, 2) : 0;

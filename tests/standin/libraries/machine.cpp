@@ -53,11 +53,11 @@ std::optional<BrokenLink> read_link(const Environment& environment, const std::s
 }
 
 std::set<Fault> read_faults(const Environment& environment, const std::string& name) {
-  constexpr std::array<std::string_view, 14> names{
-      "tensor_cores_wrong", "gate_skipped",    "cublas_first_wrong",    "cublas_first_faults",
-      "cublas_wrong",       "cudnn_wrong",     "cudnn_ignores_strides", "cudnn_window_too_wide",
-      "cudnn_faults",       "cudnn_crashes",   "cudnn_hangs",           "nvls_start_fails",
-      "nccl_start_fails",   "nccl_start_hangs"};
+  constexpr std::array<std::string_view, 15> names{
+      "tensor_cores_wrong", "gate_skipped",     "cublas_first_wrong",    "cublas_first_faults",
+      "cublas_wrong",       "cudnn_wrong",      "cudnn_ignores_strides", "cudnn_window_too_wide",
+      "cudnn_faults",       "cudnn_crashes",    "cudnn_hangs",           "nvls_start_fails",
+      "nccl_start_fails",   "nccl_start_hangs", "cublas_splits_depth"};
   std::set<Fault> faults;
   std::istringstream input(environment.get(name).value_or(""));
   for (std::string word; std::getline(input, word, ',');) {

@@ -48,6 +48,7 @@ enum class Fault {
   nvls_start_fails,  // NCCL_NVLS_ENABLE=0 cures it.
   nccl_start_fails,
   nccl_start_hangs,
+  cublas_splits_depth,  // Where it may, by the count of rows. Only batch-invariant kernels mind.
 };
 
 // TROUPE_STANDIN_HANG: GPU:COUNT:NAME. On that GPU, the kernel of that name never ends at its COUNTth launch.
