@@ -4,6 +4,11 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/service/request_fields.hpp"
+#include "actors/service/step_requests.hpp"
+#include "api/tinker/addresses.hpp"
+#include "api/tinker/api_keys.hpp"
+#include "api/tinker/json_requests.hpp"
+#include "api/tinker/protobuf_bodies.hpp"
 #include "config/resolution.hpp"
 #include "config/yaml_tree.hpp"
 #include "io/chat/chat_template.hpp"
@@ -62,6 +67,40 @@ void read_request(const Path& file) {
   fields.refuse_the_rest("submit");
 }
 
+template <class Variant>
+void refuse_if_flawed(const Variant& part) {
+  if (const auto* flawed = std::get_if<steps::request::Flawed>(&part)) throw InputError("{}", flawed->reason);
+}
+
+// The first line is the route, and the rest the body.
+void read_tinker_json(const Path& file) {
+  const std::string text = read_file(file);
+  const size_t end = text.find('\n');
+  const std::string route = end == std::string::npos ? "asample" : text.substr(0, end);
+  const std::optional<steps::Request> request = tinker::read_json_request(route, text.substr(end + 1));
+  if (!request) throw InputError("there is no such route");
+  if (const auto* opening = std::get_if<steps::request::OpenModel>(&*request))
+    refuse_if_flawed(opening->from);
+  if (const auto* use = std::get_if<steps::request::UseModel>(&*request)) refuse_if_flawed(use->what);
+  if (const auto* sample = std::get_if<steps::request::Sample>(&*request)) refuse_if_flawed(sample->what);
+}
+
+void read_tinker_url(const Path& file) {
+  const std::string url = read_file(file);
+  TROUPE_ASSERT(!tinker::LinkSigner().grant(url, 0));
+  tinker::path_segments(url);
+  if (tinker::query_count(url.substr(url.find('?') + 1), "limit", 0) == 0)
+    throw InputError("it has no limit");
+}
+
+void read_step_frame(const Path& file) {
+  service::Asker asker;
+  const steps::Request request = service::read_step_request(read_file(file), asker).request;
+  if (const auto* opening = std::get_if<steps::request::OpenModel>(&request)) refuse_if_flawed(opening->from);
+  if (const auto* use = std::get_if<steps::request::UseModel>(&request)) refuse_if_flawed(use->what);
+  if (const auto* sample = std::get_if<steps::request::Sample>(&request)) refuse_if_flawed(sample->what);
+}
+
 struct Parser {
   const char* file_name;
   void (*read)(const Path& file);
@@ -81,6 +120,12 @@ const std::map<std::string_view, Parser> parsers{
     {"csv", {"rows.csv", read_rows}},
     {"json", {"rows.json", read_rows}},
     {"request", {"frame", read_request}},
+    {"step_request", {"frame", read_step_frame}},
+    {"tinker_pass",
+     {"body", [](const Path& file) { refuse_if_flawed(tinker::read_pass(read_file(file)).what); }}},
+    {"tinker_json", {"body", read_tinker_json}},
+    {"tinker_keys", {"tinker_api_key", [](const Path& file) { tinker::read_key_lines(file); }}},
+    {"tinker_url", {"url", read_tinker_url}},
 };
 
 }  // namespace

@@ -1,0 +1,1 @@
+troupe_tests(tinker troupe_api tinker_schema)
