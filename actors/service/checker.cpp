@@ -176,11 +176,12 @@ class JobCheck {
   }
 
   void check_size(const Settings& settings) const {
-    if (settings.num_processes > host_.slots.count()) {
-      throw InputError(
-          "num_processes {} takes as many slots, and this service has {}; use fewer ranks, or serve with "
-          "more --slots",
-          settings.num_processes, host_.slots.count());
+    if (settings.num_processes > host_.slots.for_jobs()) {
+      throw InputError("num_processes {} takes as many slots, and {}; {}", settings.num_processes,
+                       host_.slots.shortage(),
+                       host_.slots.for_jobs() > 0
+                           ? "use fewer ranks, or serve with more --slots"
+                           : "to run jobs beside it, serve with more --slots than the base has ranks");
     }
     if (is_confined_ && settings.cpu_threads > host_.slots.threads_each())
       throw Refusal("forbidden", "cpu_threads is {}, and a slot has {}; leave it out", *settings.cpu_threads,

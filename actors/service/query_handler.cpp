@@ -50,6 +50,15 @@ size_t page_size(const std::vector<Database::Row>& rows, int64_t limit, size_t t
   return count;
 }
 
+Json base_in(const Slots& slots) {
+  const std::optional<BaseNeeds>& base = slots.base();
+  if (!base) return nullptr;
+  return {{"model", base->model},
+          {"slots", slots.held_by_base()},
+          {"ranks", base->ranks},
+          {"threads", base->threads.value_or(0)}};
+}
+
 }  // namespace
 
 QueryHandler::QueryHandler(const std::filesystem::path& database, ServiceFacts facts, Responder& responder,
@@ -77,6 +86,7 @@ int64_t QueryHandler::last_seq() {
 }
 
 std::string QueryHandler::why_waiting(const JobRecord& job, const Asker& asker) const {
+  if (job.slots > facts_.slots.for_jobs()) return facts_.slots.shortage_for(job.slots);
   if (holdup_.reason.empty()) return "it is about to start";
   if (holdup_.job_id == 0 || holdup_.job_id == job.id) return holdup_.reason;
   return fmt::format(
@@ -260,10 +270,12 @@ void QueryHandler::on(const message::Info& info) {
     return {{"service",
              {{"version", facts_.version},
               {"started_at", facts_.started_at},
-              {"device", facts_.has_gpus ? "gpu" : "cpu"},
-              {"slots", facts_.slots},
+              {"device", facts_.slots.has_gpus() ? "gpu" : "cpu"},
+              {"slots", facts_.slots.count()},
               {"slots_used",
-               database_.number("SELECT coalesce(sum(slots), 0) FROM jobs WHERE state = 'running'")},
+               facts_.slots.held_by_base() +
+                   database_.number("SELECT coalesce(sum(slots), 0) FROM jobs WHERE state = 'running'")},
+              {"base", base_in(facts_.slots)},
               {"jobs", std::move(jobs)},
               {"requests", responder_.replies()},
               {"refusals", responder_.refusals()}}}};

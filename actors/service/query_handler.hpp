@@ -4,14 +4,14 @@
 
 #include "actors/service/database.hpp"
 #include "actors/service/protocol.hpp"
+#include "actors/service/slots.hpp"
 
 namespace troupe::service {
 
 struct ServiceFacts {
   std::string version;
   double started_at = 0;
-  bool has_gpus = false;
-  int64_t slots = 0;
+  Slots slots;
 };
 
 class QueryHandler {

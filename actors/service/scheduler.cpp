@@ -52,7 +52,10 @@ void Scheduler::on(message::Start /*start*/) {
     Job& job = next++->second;
     std::optional<std::string> reason;
     if (job.record.state == JobState::running) reason = recover(job.record);
-    if (job.record.state == JobState::queued && objection_to(job.record)) {
+    // A job that lacks only the base's slots stays queued, for a service without the base.
+    const bool fits_host =
+        job.record.slots <= host_.slots.count() && (host_.slots.has_gpus() || !job.record.on_gpus);
+    if (job.record.state == JobState::queued && !fits_host) {
       reason = objection_to(job.record);
       job.record.state = JobState::paused;
     }
@@ -64,8 +67,8 @@ void Scheduler::on(message::Start /*start*/) {
 
 std::optional<std::string> Scheduler::objection_to(const JobRecord& job) const {
   if (job.on_gpus && !host_.slots.has_gpus()) return "it needs GPUs, and this service has none";
-  if (job.slots <= host_.slots.count()) return std::nullopt;
-  return fmt::format("it needs {} slots, and this service has {}", job.slots, host_.slots.count());
+  if (job.slots <= host_.slots.for_jobs()) return std::nullopt;
+  return host_.slots.shortage_for(job.slots);
 }
 
 bool Scheduler::is_repeated(const message::Submit& submit) {
@@ -232,12 +235,12 @@ message::Holdup Scheduler::hand_out_slots() {
   }
   std::vector<Claim> claims;
   for (const auto& [id, job] : jobs_) {
-    if (!job.run && job.record.state != JobState::queued) continue;
+    if (!job.run && (job.record.state != JobState::queued || objection_to(job.record))) continue;
     const Claim::Phase active =
         job.record.stopping == Stopping::no ? Claim::Phase::running : Claim::Phase::leaving;
     claims.push_back({id, job.record.priority, job.record.slots, job.run ? active : Claim::Phase::waiting});
   }
-  const Moves moves = pack(host_.slots.count(), std::move(claims));
+  const Moves moves = pack(host_.slots.for_jobs(), std::move(claims));
   try {
     for (const int64_t id : moves.start) start(jobs_.at(id));
   } catch (const std::exception& failure) {
@@ -248,8 +251,9 @@ message::Holdup Scheduler::hand_out_slots() {
     stop(jobs_.at(id), Stopping::preempt, "a more urgent job needs its slots");
   if (moves.first_waiting == 0) return {};
   const JobRecord& next = jobs_.at(moves.first_waiting).record;
-  return {fmt::format("it needs {} slot{}, and running jobs hold {} of the service's {}", next.slots,
-                      next.slots == 1 ? "" : "s", host_.slots.count() - moves.free, host_.slots.count()),
+  return {fmt::format("it needs {} slot{}, and running jobs{} hold {} of the service's {}", next.slots,
+                      next.slots == 1 ? "" : "s", host_.slots.base() ? " and the base model" : "",
+                      host_.slots.count() - moves.free, host_.slots.count()),
           next.id, next.owner};
 }
 
@@ -274,7 +278,7 @@ std::vector<int64_t> Scheduler::free_slots(int64_t count) const {
     if (job.run) taken.insert(job.run->slots().begin(), job.run->slots().end());
   }
   std::vector<int64_t> slots;
-  for (int64_t slot = 0; std::ssize(slots) < count; ++slot) {
+  for (int64_t slot = host_.slots.held_by_base(); std::ssize(slots) < count; ++slot) {
     TROUPE_ASSERT(slot < host_.slots.count());
     if (!taken.contains(slot)) slots.push_back(slot);
   }

@@ -2,12 +2,16 @@
 
 #include <spdlog/logger.h>
 
+#include <numeric>
+#include <thread>
+
 #include "actors/actor_system.hpp"
 #include "actors/outcome.hpp"
 #include "actors/service/checker.hpp"
 #include "actors/service/gateway.hpp"
 #include "actors/service/query_handler.hpp"
 #include "actors/service/scheduler.hpp"
+#include "actors/steps/step_service.hpp"
 #include "comm/control/service_client.hpp"
 #include "job/setup/hardware.hpp"
 
@@ -15,6 +19,14 @@ namespace troupe::service {
 namespace {
 
 constexpr size_t checker_count = 4;
+
+constexpr std::chrono::milliseconds old_ranks_pause{20};
+
+std::optional<BaseNeeds> needs_of(const std::optional<BaseOptions>& base) {
+  if (!base) return std::nullopt;
+  const Settings settings = parse_settings(base->settings);
+  return BaseNeeds{settings.model_name_or_path, settings.num_processes, settings.cpu_threads};
+}
 
 Slots find_slots(const ServerOptions& options, spdlog::logger& log) {
   const CudaSurvey survey =
@@ -26,24 +38,46 @@ Slots find_slots(const ServerOptions& options, spdlog::logger& log) {
   if (!survey.problem.empty() && !survey.driver.empty())
     log.warn("serving the CPU, since no GPU can be used: {}", survey.problem);
   const int64_t gpus = survey.problem.empty() ? std::ssize(survey.gpus) : 0;
-  const Slots slots(options.slots, gpus, available_cores());
+  Slots slots(options.slots, gpus, available_cores(), needs_of(options.base));
   log.info("Slots: {} on {}; threads for each: {}", slots.count(),
            gpus > 0 ? fmt::format("{} x {}", gpus, survey.gpus[0].name) : "the CPU", slots.threads_each());
+  if (const std::optional<BaseNeeds>& base = slots.base()) {
+    log.info("The base model holds {} of them; ranks: {}; threads for each: {}{}", slots.held_by_base(),
+             base->ranks, base->threads.value_or(0),
+             slots.for_jobs() > 0 ? "" : ". To run jobs too, give more --slots than it has ranks");
+  }
   return slots;
+}
+
+JobRequest request_for_base(GivenSettings settings, const JobHost& host, const std::stop_token& stop) {
+  const Slots& slots = host.slots;
+  settings.emplace("use_cpu", GivenValue{slots.has_gpus() ? "false" : "true", service_origin});
+  settings.emplace("cpu_threads", GivenValue{std::to_string(*slots.base()->threads), service_origin});
+  std::vector<int64_t> held(slots.held_by_base());
+  std::iota(held.begin(), held.end(), 0);
+  return {.settings = std::move(settings),
+          .environment = slots.environment_for(held, host.environment),
+          .worker_program = host.worker_program,
+          .stop = stop,
+          .held_by_ranks = {host.ranks_lock}};
 }
 
 }  // namespace
 
 // Each member may use those above it.
 struct Server::Parts {
-  Parts(const ServerOptions& options, spdlog::logger& log)
-      : endpoint(service_endpoint_in(options.state_dir)),
+  Parts(const ServerOptions& options, spdlog::logger& service_log)
+      : log(service_log),
+        base(options.base),
+        endpoint(service_endpoint_in(options.state_dir)),
         folder(options.state_dir),
         store(folder.database(), {.finished_jobs = options.keep_jobs}),
         host{options.environment,      options.worker_program, std::filesystem::current_path(),
              find_slots(options, log), options.confinement,    folder.ranks_descriptor()},
-        facts{options.version, seconds_since_1970(), host.slots.has_gpus(), host.slots.count()},
-        sockets(RequestSockets::bind(endpoint, options.tcp)),
+        facts{options.version, seconds_since_1970(), host.slots},
+        sockets(RequestSockets::bind(
+            endpoint, options.tcp,
+            options.base ? StepGateway::frame_bytes : RequestSockets::usual_frame_bytes)),
         scheduler(folder, store, host, options.max_queued,
                   {actors, to_scheduler, to_checkers, {&for_status, &for_history}, responder, log, [this] {
                      outcome.setter()(nullptr);
@@ -52,8 +86,19 @@ struct Server::Parts {
   ~Parts() {
     sockets->stop();
     actors.stop();
+    // The step service may answer a call until it has ended, so it goes before the responder and the gateway.
+    to_steps = {};
+    step_service.reset();
   }
 
+  // Only the first reason counts: null for the operator's wish, or the step service's failure.
+  void shut_down(const std::exception_ptr& reason) {
+    shutdown_reason.setter()(reason);
+    shutdown.request_stop();
+  }
+
+  spdlog::logger& log;
+  const std::optional<BaseOptions> base;
   const std::string endpoint;
   StateFolder folder;
   JobStore store;
@@ -62,6 +107,11 @@ struct Server::Parts {
   const std::unique_ptr<RequestSockets> sockets;
   Responder responder{*sockets};
   Outcome outcome;
+  Outcome shutdown_reason;
+  std::stop_source shutdown;
+
+  std::optional<steps::StepService> step_service;
+  steps::CallAddress to_steps;  // Empty without a base.
 
   ActorSystem actors;
   GatewayAddress to_gateway;
@@ -70,7 +120,7 @@ struct Server::Parts {
   QueryHandlerAddress for_status;
   QueryHandlerAddress for_history;
 
-  Gateway gateway{responder, to_scheduler, for_status, for_history};
+  Gateway gateway{responder, to_scheduler, for_status, for_history, to_steps};
   Checker checker{host, responder, to_scheduler};
   QueryHandler status_queries{folder.database(), facts, responder, for_status};
   QueryHandler history_queries{folder.database(), facts, responder, for_history};
@@ -86,9 +136,32 @@ const std::string& Server::endpoint() const { return parts_->endpoint; }
 
 const std::string& Server::tcp_endpoint() const { return parts_->sockets->tcp_endpoint(); }
 
+steps::CallAddress Server::start_base(const std::stop_token& stop) {
+  Parts& parts = *parts_;
+  TROUPE_ASSERT(parts.base.has_value());
+  // They may still hold the GPUs' memory, and write to the scratch folder.
+  if (!parts.folder.lock_ranks())
+    parts.log.info("The base loads once the ranks of the earlier service are gone");
+  while (!parts.folder.lock_ranks()) {
+    if (stop.stop_requested()) throw JobStopped();
+    std::this_thread::sleep_for(old_ranks_pause);
+  }
+  parts.step_service.emplace(
+      steps::StepOptions{.request = request_for_base(parts.base->settings, parts.host, stop),
+                         .folder = parts.folder.steps(),
+                         .room = parts.base->room,
+                         .max_models = parts.base->max_models},
+      parts.log, [&parts, stop](const std::exception_ptr& error) {
+        parts.shut_down(stop.stop_requested() ? nullptr : error);
+      });
+  parts.to_steps = parts.step_service->address();
+  return parts.to_steps;
+}
+
 void Server::run(const std::stop_token& stop) {
   Parts& parts = *parts_;
   const ActorSystem::OnFailure end = parts.outcome.setter();
+  parts.actors.spawn(parts.gateway.to_bulk, parts.gateway.step_gateway, Blocking::yes, end);
   parts.actors.spawn(parts.to_gateway, parts.gateway, Blocking::no, end);
   parts.actors.spawn(parts.to_scheduler, parts.scheduler, Blocking::yes, end);
   parts.actors.spawn(parts.for_status, parts.status_queries, Blocking::yes, end);
@@ -99,10 +172,13 @@ void Server::run(const std::stop_token& stop) {
   parts.sockets->start([&parts](Caller caller, std::optional<std::string> frame) {
     parts.to_gateway.send(message::Request{std::move(caller), std::move(frame)});
   });
-  const std::stop_callback on_stop(stop, [&] { parts.to_scheduler.send(message::Shutdown{}); });
+  const std::stop_callback on_shutdown(parts.shutdown.get_token(),
+                                       [&] { parts.to_scheduler.send(message::Shutdown{}); });
+  const std::stop_callback on_stop(stop, [&] { parts.shut_down(nullptr); });
   const std::exception_ptr error = parts.outcome.wait();
   parts.for_history.send(message::Shutdown{});
   if (error) std::rethrow_exception(error);
+  if (const std::exception_ptr reason = parts.shutdown_reason.wait()) std::rethrow_exception(reason);
 }
 
 }  // namespace troupe::service

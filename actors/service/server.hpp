@@ -4,14 +4,24 @@
 #include <stop_token>
 
 #include "actors/service/confinement.hpp"
+#include "actors/steps/calls.hpp"
 #include "comm/control/request_sockets.hpp"
+#include "config/settings.hpp"
 #include "core/environment.hpp"
+#include "job/setup/resident_options.hpp"
 
 namespace spdlog {
 class logger;
 }
 
 namespace troupe::service {
+
+// The step service's resident base.
+struct BaseOptions {
+  GivenSettings settings;  // They name the model, and have num_processes.
+  ResidentOptions room;
+  int64_t max_models = 0;
+};
 
 struct ServerOptions {
   std::filesystem::path state_dir;
@@ -24,6 +34,7 @@ struct ServerOptions {
   Environment environment;
   std::filesystem::path worker_program;
   std::string version;
+  std::optional<BaseOptions> base;
 };
 
 class Server {
@@ -35,7 +46,12 @@ class Server {
   const std::string& endpoint() const;
   const std::string& tcp_endpoint() const;  // Empty without TCP.
 
-  // Returns after the stop, once the running jobs have saved. Requests are answered until destruction.
+  // With a base, this comes before run(). It fetches the base, and returns while the ranks load it. Every
+  // copy of the address must be gone before the server is. Throws InputError, or JobStopped after the stop.
+  steps::CallAddress start_base(const std::stop_token& stop);
+
+  // Returns after the stop, once the running jobs have saved. Requests are answered until destruction. A
+  // failure of the step service has the same effect, and is then thrown.
   void run(const std::stop_token& stop);
 
  private:

@@ -143,7 +143,7 @@ Command parse_command_line(std::vector<std::string> arguments) {
   }
   std::visit(
       [&]<class Chosen>(Chosen& command) {
-        if constexpr (std::is_base_of_v<JobArguments, Chosen>) command.flags = std::move(flags);
+        if constexpr (requires { command.flags; }) command.flags = std::move(flags);
       },
       chosen);
   return chosen;

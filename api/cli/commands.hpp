@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -107,8 +108,7 @@ void run_command(const DoctorCommand& command, const Environment& environment);
 
 struct ServeCommand {
   std::string state_dir;
-  int64_t slots = 0;     // 0 for one for each GPU, or else for each core.
-  bool use_cpu = false;  // Even if there are GPUs.
+  int64_t slots = 0;  // 0 for one for each GPU, or else for each core.
   int64_t max_queued = 10'000;
   int64_t keep_jobs = 100'000;  // Finished ones.
 
@@ -122,9 +122,18 @@ struct ServeCommand {
   bool allow_hub = false;     // Whether these jobs may name models on the hub.
   bool allow_python = false;  // Whether they may name reward functions that are not built in.
 
+  GivenSettings flags;  // use_cpu, and the settings that the base shares with `troupe train`.
+  std::optional<std::string> base_model;
+  std::optional<int> tinker_port;  // 0 for any.
+  std::optional<std::string> tinker_host;
+  std::optional<int64_t> max_lora_rank;
+  std::optional<int64_t> resident_lora_ranks;
+  std::optional<std::string> adapter_host_memory;
+  std::optional<int64_t> max_models;
+
   int dashboard_port = 0;  // 0 for any.
   bool no_dashboard = false;
-  bool json = false;  // Print the endpoints and the dashboard's URL once the service listens.
+  bool json = false;  // Print the endpoints and the URLs once the service listens.
 };
 void run_command(const ServeCommand& command, const Environment& environment);
 

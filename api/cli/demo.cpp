@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t steps = 400;
+constexpr int64_t demo_steps = 400;
 constexpr int64_t rows_per_device = 16;
 constexpr int64_t data_ranks = 2;
 constexpr int64_t tensor_ranks = 2;
@@ -36,7 +36,7 @@ GivenSettings demo_settings(const DemoCommand& command, const fs::path& work) {
   set("zero_stage", 1);
   set("per_device_train_batch_size", rows_per_device);
   set("per_device_eval_batch_size", 50);
-  set("max_steps", steps);
+  set("max_steps", demo_steps);
   set("learning_rate", 5e-3);
   set("adam_beta2", 0.98);
   set("warmup_steps", 20);
@@ -64,7 +64,7 @@ std::vector<std::string> answers(const fs::path& model, const std::vector<DateRo
 void run_command(const DemoCommand& command, const Environment& environment) {
   fmt::print(stderr, "Teaching a small Llama, from random weights, to rewrite dates in ISO form.\n\n");
   const TemporaryFolder work(environment.temporary_folder());
-  std::vector<DateRow> training = date_rows(steps * rows_per_device * data_ranks + held_out);
+  std::vector<DateRow> training = date_rows(demo_steps * rows_per_device * data_ranks + held_out);
   const std::vector<DateRow> unseen(training.end() - held_out, training.end());
   training.resize(training.size() - held_out);
   write_rows(work.path() / "train.jsonl", training);

@@ -21,12 +21,12 @@ constexpr const char* files_group =
     "Other programs' files (the flags of transformers, TRL and accelerate are taken too; see "
     "docs/deepspeed.md)";
 
-void list_in_help(CLI::App& command, const Declaration& setting) {
+CLI::Option* list_in_help(CLI::App& command, const Declaration& setting) {
   const Takes takes = what_it_takes(std::string(setting.name), origin);
   std::string help(setting.help);
   if (!setting.choices.empty()) help += fmt::format(": {}", fmt::join(setting.choices, ", "));
   if (!setting.default_text().empty()) help += " [" + setting.default_text() + "]";
-  command.add_option("--" + std::string(setting.name))
+  return command.add_option("--" + std::string(setting.name))
       ->description(help)
       ->group(std::string(setting.group))
       ->type_name(takes == Takes::truth  ? ""
@@ -45,6 +45,13 @@ void list_files_in_help(CLI::App& command) {
 bool is_own_option(const CLI::App& command, const std::string& name) {
   const CLI::Option* option = command.get_option_no_throw("--" + name);
   return option != nullptr && option->get_group() != files_group && find_declaration(name) == nullptr;
+}
+
+// `troupe serve` takes only the settings that it lists.
+bool is_setting_of(const CLI::App& command, const std::string& name) {
+  if (command.get_option_no_throw(job_file_option) != nullptr) return !is_own_option(command, name);
+  return command.get_name() == "serve" && command.get_option_no_throw("--" + name) != nullptr &&
+         find_declaration(name) != nullptr;
 }
 
 bool looks_like_job_file(const std::string& word) {
@@ -108,13 +115,17 @@ void add_job_options(CLI::App& command, JobArguments& arguments) {
   for (const Declaration& setting : declarations()) list_in_help(command, setting);
 }
 
+void add_setting(CLI::App& serve, std::string_view name, std::string_view group, std::string_view help) {
+  CLI::Option* option = list_in_help(serve, *find_declaration(name))->group(std::string(group));
+  if (!help.empty()) option->description(std::string(help));
+}
+
 GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& words) {
-  if (command.get_option_no_throw(job_file_option) == nullptr) return {};
   GivenSettings flags;
   std::vector<std::string> left;
   for (size_t at = 0; at < words.size(); ++at) {
     const std::string name = flag_name(words[at]);
-    if (name.empty() || is_own_option(command, name)) {
+    if (name.empty() || !is_setting_of(command, name)) {
       left.push_back(words[at]);
       continue;
     }

@@ -2,13 +2,16 @@
 #include <spdlog/sinks/base_sink.h>
 
 #include "actors/service/server.hpp"
+#include "api/cli/base_flags.hpp"
 #include "api/cli/commands.hpp"
 #include "api/cli/error_output.hpp"
 #include "api/cli/interruption.hpp"
 #include "api/cli/json_output.hpp"
 #include "api/dashboard/dashboard.hpp"
+#include "api/tinker/tinker_gateway.hpp"
 #include "comm/control/curve_keys.hpp"
 #include "comm/control/packed_json.hpp"
+#include "config/setting_value.hpp"
 
 namespace troupe {
 namespace {
@@ -25,11 +28,6 @@ class ServiceSink final : public spdlog::sinks::base_sink<std::mutex> {
 
   ErrorOutput output_;
 };
-
-void check_range(std::string_view flag, int64_t value, int64_t low, int64_t high) {
-  if (value < low || value > high)
-    throw InputError("{} is {}; it takes a number from {} to {}", flag, value, low, high);
-}
 
 void check_flags(const ServeCommand& command) {
   if (command.state_dir.empty())
@@ -76,16 +74,18 @@ std::map<std::string, std::string> read_client_keys(const fs::path& folder) {
 
 service::ServerOptions options_for(const ServeCommand& command, const Environment& environment) {
   check_flags(command);
+  const auto use_cpu = command.flags.find("use_cpu");
   service::ServerOptions options{
       .state_dir = command.state_dir,
       .slots = command.slots,
-      .use_cpu = command.use_cpu,
+      .use_cpu = use_cpu != command.flags.end() && truth_of("use_cpu", use_cpu->second),
       .max_queued = command.max_queued,
       .keep_jobs = command.keep_jobs,
       .confinement = {command.allow_dir, command.allow_read_dir, command.allow_hub, command.allow_python},
       .environment = environment,
       .worker_program = this_program(),
-      .version = TROUPE_VERSION};
+      .version = TROUPE_VERSION,
+      .base = base_options_in(command)};
   if (command.listen.empty()) return options;
   for (const std::string& secret : {command.state_dir, command.server_key, command.client_keys}) {
     if (options.confinement.can_read(secret))
@@ -97,22 +97,30 @@ service::ServerOptions options_for(const ServeCommand& command, const Environmen
   return options;
 }
 
-void announce(const service::Server& service, const std::string& dashboard_url, bool as_json,
-              spdlog::logger& log) {
-  if (!dashboard_url.empty()) log.info("Dashboard: {}", dashboard_url);
+// Each is empty if that part is off.
+struct WebAddresses {
+  std::string dashboard_url;
+  std::string tinker_url;
+  std::string tinker_key_file;
+};
+
+void announce(const service::Server& service, const WebAddresses& web, bool as_json, spdlog::logger& log) {
+  if (!web.dashboard_url.empty()) log.info("Dashboard: {}", web.dashboard_url);
+  if (!web.tinker_url.empty())
+    log.info("Tinker API: {}, with the key in {}", web.tinker_url, web.tinker_key_file);
   const std::string& tcp = service.tcp_endpoint();
   log.info("Listening on {}{}", service.endpoint(), tcp.empty() ? "" : " and " + tcp);
   if (!as_json) return;
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
   print_json({{"endpoint", service.endpoint()},
               {"tcp_endpoint", or_null(tcp)},
-              {"dashboard", or_null(dashboard_url)}});
+              {"dashboard", or_null(web.dashboard_url)},
+              {"tinker_url", or_null(web.tinker_url)},
+              {"tinker_key_file", or_null(web.tinker_key_file)}});
   std::fflush(stdout);
 }
 
-}  // namespace
-
-void run_command(const ServeCommand& command, const Environment& environment) {
+void serve(const ServeCommand& command, const Environment& environment) {
   const service::ServerOptions options = options_for(command, environment);
   spdlog::logger log("service", std::make_shared<ServiceSink>());
   log.set_pattern("%Y-%m-%d %H:%M:%S %l: %v");
@@ -121,8 +129,36 @@ void run_command(const ServeCommand& command, const Environment& environment) {
   std::optional<Dashboard> dashboard;
   if (!command.no_dashboard)
     dashboard.emplace(service.endpoint(), command.dashboard_port, options.state_dir / "dashboard.token");
-  announce(service, dashboard ? dashboard->url() : "", command.json, log);
+  WebAddresses web{.dashboard_url = dashboard ? dashboard->url() : ""};
+  const std::string host = command.tinker_host.value_or("127.0.0.1");
+  // A download may take an hour, so these faults are looked for before it.
+  if (command.tinker_port) {
+    web.tinker_key_file = fs::absolute(options.state_dir / "tinker_api_key");
+    read_or_create_tinker_keys(web.tinker_key_file);
+    check_tinker_address(host, *command.tinker_port, log);
+  }
+  const steps::CallAddress desk =
+      options.base ? service.start_base(interruption.token()) : steps::CallAddress{};
+  std::optional<TinkerGateway> tinker;
+  if (command.tinker_port) {
+    tinker.emplace(host, *command.tinker_port, web.tinker_key_file, desk);
+    web.tinker_url = fmt::format(
+        "http://{}:{}", host.find(':') == std::string::npos ? host : "[" + host + "]", tinker->port());
+  }
+  announce(service, web, command.json, log);
   service.run(interruption.token());
+}
+
+}  // namespace
+
+void run_command(const ServeCommand& command, const Environment& environment) {
+  try {
+    serve(command, environment);
+  } catch (const JobStopped&) {
+    ErrorOutput().write("Stopped before the base model was loaded.\n");
+  } catch (const InputError& error) {
+    throw InputError("{}", with_base_flag(error.what()));
+  }
 }
 
 }  // namespace troupe

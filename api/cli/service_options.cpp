@@ -1,11 +1,51 @@
 // The flags of `troupe serve`, of `troupe keys` and of the service's clients.
 #include "api/cli/subcommand.hpp"
+#include "config/setting_value.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr const char* heading = "Service commands";
 constexpr double largest_count = 1e15;
+
+constexpr const char* base_settings =
+    "model_revision cache_dir allow_unused_weights load_in_4bit load_in_8bit bnb_4bit_quant_type "
+    "use_bnb_nested_quant tensor_parallel_size sequence_parallel_size expert_parallel_size zero_stage "
+    "ddp_timeout gpu_transport gpu_link link_test_timeout gradient_checkpointing "
+    "device_memory keep_activations head_chunk_size activation_offloading mlp_tile_size sampling_batch_size "
+    "kv_cache_tokens gpu_self_check matmul_workspace_mib bf16 tf32 heartbeat_timeout "
+    "kernel_timeout";
+
+void add_step_options(CLI::App& serve, ServeCommand& command) {
+  serve.option_defaults()->group("Step service");
+  serve
+      .add_option("--base_model", command.base_model,
+                  "Keep this model loaded, for clients to train adapters on step by step")
+      ->type_name("MODEL");
+  serve.add_option("--tinker_port", command.tinker_port, "Serve the Tinker SDK on this port; 0 for any");
+  serve
+      .add_option("--tinker_host", command.tinker_host,
+                  "Its IP address; the traffic is plain HTTP [127.0.0.1]")
+      ->type_name("ADDRESS");
+  serve.add_option("--max_lora_rank", command.max_lora_rank, "The largest rank of an adapter [128]");
+  serve.add_option("--resident_lora_ranks", command.resident_lora_ranks,
+                   "The device holds adapters whose ranks add up to this; by default 512, or what fits");
+  serve
+      .add_option("--adapter_host_memory", command.adapter_host_memory,
+                  "What a rank keeps of idle adapters before they go to the disk, such as 8GiB; by default a "
+                  "quarter of its share")
+      ->type_name("BYTES");
+  serve.add_option("--max_models", command.max_models, "The most models that one key may have open [1024]");
+  constexpr const char* group = "The base model, as for troupe train";
+  add_setting(serve, "max_length", group, "The most tokens in a row, or in a prompt with its completion");
+  add_setting(serve, "num_processes", group, "Ranks; by default the fewest that the layout needs");
+  add_setting(serve, "cpu_threads", group,
+              "Threads per rank; by default a slot's, or on the CPU without --slots a share of all cores");
+  for (const std::string_view name : words_of(base_settings)) add_setting(serve, name, group);
+  add_setting(serve, "offload_param_device", group, "At zero_stage 3, cpu keeps the weights in host memory");
+  add_setting(serve, "max_restarts", group, "How often in a row the ranks may fail to get ready [3]");
+  add_setting(serve, "fp16", group, "Is refused; use bf16");
+}
 
 void add_tcp_options(CLI::App& serve, ServeCommand& command) {
   serve.option_defaults()->group("TCP");
@@ -25,15 +65,15 @@ void add_tcp_options(CLI::App& serve, ServeCommand& command) {
 }
 
 void add_serve(CLI::App& app, Command& chosen) {
-  const auto [serve, command] =
-      add_command<ServeCommand>(app, "serve", "Queue and run the jobs that clients submit", chosen);
+  const auto [serve, command] = add_command<ServeCommand>(
+      app, "serve", "Run the jobs that clients submit, and their steps on a resident model", chosen);
   serve.group(heading);
   serve.add_option("--state_dir", command.state_dir, "Holds the socket and the database")
       ->type_name("DIR")
       ->required();
   serve.add_option("--slots", command.slots,
                    "Ranks that run at once; by default one for each GPU, or else each core");
-  serve.add_flag("--use_cpu", command.use_cpu, "Run jobs on the CPU even if there are GPUs");
+  add_setting(serve, "use_cpu", serve.option_defaults()->get_group(), "Use the CPU even if there are GPUs");
   serve.add_option("--max_queued", command.max_queued, "Refuse jobs beyond this many unfinished ones")
       ->capture_default_str();
   serve.add_option("--keep_jobs", command.keep_jobs, "Forget the oldest finished jobs beyond this many")
@@ -42,7 +82,8 @@ void add_serve(CLI::App& app, Command& chosen) {
                    "The dashboard's port on 127.0.0.1; by default any");
   serve.add_flag("--no_dashboard", command.no_dashboard, "Serve no dashboard and no metrics")
       ->excludes("--dashboard_port");
-  serve.add_flag("--json", command.json, "Print the endpoints and the dashboard's address as JSON");
+  serve.add_flag("--json", command.json, "Print the endpoints and the URLs as JSON");
+  add_step_options(serve, command);
   add_tcp_options(serve, command);
 }
 

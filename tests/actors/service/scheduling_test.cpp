@@ -131,6 +131,38 @@ TEST(Slots, GiveAJobItsGpusAndItsShareOfTheCores) {
   EXPECT_EQ(Slots(2, 8, 2).default_ranks(), 2);
 }
 
+TEST(Slots, GiveTheBaseEveryCoreUnlessTheOperatorKeepsSome) {
+  const auto held_and_threads = [](const Slots& slots) {
+    return std::pair<int, int>(slots.held_by_base(), slots.base()->threads.value_or(0));
+  };
+  EXPECT_EQ(held_and_threads(Slots(0, 0, 16, BaseNeeds{"m", 2})), std::pair(16, 8));
+  EXPECT_EQ(held_and_threads(Slots(0, 0, 16, BaseNeeds{"m", 2, 3})), std::pair(6, 3));
+  EXPECT_EQ(held_and_threads(Slots(4, 0, 16, BaseNeeds{"m", 2})), std::pair(2, 4));
+  EXPECT_EQ(held_and_threads(Slots(0, 4, 16, BaseNeeds{"m", 1})), std::pair(1, 4));
+  EXPECT_EQ(Slots(0, 4, 16, BaseNeeds{"m", 1}).default_ranks(), 3);
+}
+
+RC_GTEST_PROP(Slots, AreSharedOutBetweenTheBaseAndTheJobs, ()) {
+  const int64_t count = any(0, 8);
+  const int64_t gpus = any(0, 4);
+  const int64_t cores = any(1, 16);
+  BaseNeeds base{"m", any(1, 8)};
+  if (any(0, 1) == 1) base.threads = any(1, 20);
+  if (count > 0 && count < base.ranks) {
+    RC_ASSERT_THROWS(Slots(count, gpus, cores, base));
+    return;
+  }
+  const Slots slots(count, gpus, cores, base);
+  RC_ASSERT(slots.held_by_base() >= base.ranks);
+  RC_ASSERT(slots.for_jobs() >= 0);
+  RC_ASSERT(slots.default_ranks() <= std::max<int64_t>(slots.for_jobs(), 1));
+  RC_ASSERT(slots.base()->threads.value_or(0) >= 1);
+  // Unless the operator asks for more, there is a core for every thread.
+  if (!base.threads && slots.count() <= cores)
+    RC_ASSERT(base.ranks * slots.base()->threads.value_or(0) + slots.for_jobs() * slots.threads_each() <=
+              cores);
+}
+
 RC_GTEST_PROP(JobLife, TheLastAcceptedWishHoldsHoweverTheRunEnds, ()) {
   JobRecord job;
   begin_run(job);

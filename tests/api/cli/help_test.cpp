@@ -18,7 +18,8 @@ std::string completions_of(const std::string& words) {
 TEST(Completion, OffersCommandsTheirOwnFlagsAndASettingsChoices) {
   EXPECT_EQ(completions_of("s"), "serve submit status stop\n");
   EXPECT_EQ(completions_of("train --tensor"), "--tensor_parallel_size\n");
-  EXPECT_EQ(completions_of("serve --tensor"), "\n");
+  EXPECT_EQ(completions_of("serve --tensor"), "--tensor_parallel_size\n");
+  EXPECT_EQ(completions_of("serve --learning"), "\n");
   EXPECT_EQ(completions_of("plan --train_sampling_strategy s"), "sequential\n");
   EXPECT_EQ(completions_of("train --dataset_name r"), "\n");
 }
