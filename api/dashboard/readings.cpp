@@ -9,6 +9,7 @@
 #include <string>
 
 #include "api/dashboard/completions.hpp"
+#include "api/dashboard/step_summary.hpp"
 #include "comm/control/packed_json.hpp"
 #include "config/number.hpp"
 #include "config/objectives.hpp"
@@ -26,7 +27,7 @@ struct Metric {
 constexpr auto service_metrics = std::to_array<Metric>({
     {"troupe_start_time_seconds", "started_at", "When the service started."},
     {"troupe_slots", "slots", "Slots in all."},
-    {"troupe_slots_used", "slots_used", "Slots that running jobs hold."},
+    {"troupe_slots_used", "slots_used", "Slots that running jobs and the base model hold."},
     {"troupe_requests_total", "requests", "Requests answered."},
     {"troupe_refusals_total", "refusals", "Requests answered with an error."},
 });
@@ -51,6 +52,37 @@ constexpr auto job_metrics = std::to_array<Metric>({
      "The latest share of held-out pairs in the right order."},
     {"troupe_job_eval_preference_margin", "eval_rewards/margins", "The latest held-out preference margin."},
     {"troupe_job_eval_reward", "eval_reward", "The latest mean reward on the held-out prompts."},
+});
+
+constexpr auto base_metrics = std::to_array<Metric>({
+    {"troupe_base_restarts_total", "restarts", "How often the base's ranks have restarted."},
+    {"troupe_base_device_bytes", "device_bytes", "Memory that the base's first rank has allocated."},
+    {"troupe_base_passes_total", "passes", "Passes through the base."},
+    {"troupe_base_shared_passes_total", "shared_passes", "Passes with the rows of more than one adapter."},
+});
+
+constexpr auto step_metrics = std::to_array<Metric>({
+    {"troupe_step_clients", "clients", "Open sessions."},
+    {"troupe_step_models", "models", "Their models."},
+    {"troupe_step_pending_requests", "pending_requests", "Requests that wait or run."},
+    {"troupe_step_pending_tokens", "pending_tokens", "The tokens in those requests."},
+    {"troupe_step_tokens_per_second", "tokens_per_second", "Trained and sampled, over ten seconds."},
+    {"troupe_step_trained_tokens_total", "trained_tokens", "Tokens in forward and backward passes."},
+    {"troupe_step_sampled_tokens_total", "sampled_tokens", "Tokens sampled."},
+});
+
+constexpr auto client_metrics = std::to_array<Metric>({
+    {"troupe_client_pending_requests", "pending_requests", "The session's requests that wait or run."},
+    {"troupe_client_pending_tokens", "pending_tokens", "The tokens in those requests."},
+    {"troupe_client_tokens_per_second", "tokens_per_second", "Trained and sampled, over ten seconds."},
+    {"troupe_client_trained_tokens_total", "trained_tokens", "The session's tokens in passes."},
+    {"troupe_client_sampled_tokens_total", "sampled_tokens", "The session's sampled tokens."},
+});
+
+constexpr auto model_metrics = std::to_array<Metric>({
+    {"troupe_model_loss", "loss", "Per token, of the passes before the model's last update."},
+    {"troupe_model_updates_total", "updates", "The model's optimizer steps."},
+    {"troupe_model_pending_requests", "pending_requests", "The model's requests that wait or run."},
 });
 
 // The format has escapes for three characters, and other controls become spaces.
@@ -124,6 +156,40 @@ std::string prometheus_text(const Json& service, const Json& jobs) {
   return page.text();
 }
 
+// Takes a summary_of_steps.
+std::string prometheus_text_of_steps(const Json& steps) {
+  Exposition page;
+  const Json& ranks = steps.at("ranks");
+  page.begin("troupe_base_state", "1 for the state that the base's ranks are in.");
+  page.add(label("model", steps.at("base").at("name")) + "," + label("state", ranks.at("state")), 1);
+  for (const Metric& metric : base_metrics) {
+    page.begin(metric.name, metric.help);
+    page.add("", ranks.at(metric.field));
+  }
+  page.begin("troupe_base_adapters", "Adapters, by where they lie.");
+  for (const std::string place : {"device", "host", "disk"})
+    page.add(label("place", place), ranks.at("adapters_on_" + place));
+  for (const Metric& metric : step_metrics) {
+    page.begin(metric.name, metric.help);
+    page.add("", steps.at("totals").at(metric.field));
+  }
+  const auto labels = [](const Json& client) {
+    return label("session", client.at("session")) + "," + label("owner", client.at("owner"));
+  };
+  for (const Metric& metric : client_metrics) {
+    page.begin(metric.name, metric.help);
+    for (const Json& client : steps.at("clients")) page.add(labels(client), client.at(metric.field));
+  }
+  for (const Metric& metric : model_metrics) {
+    page.begin(metric.name, metric.help);
+    for (const Json& client : steps.at("clients")) {
+      for (const Json& model : client.at("models"))
+        page.add(labels(client) + "," + label("model", model.at("id")), model.at(metric.field));
+    }
+  }
+  return page.text();
+}
+
 constexpr size_t listed_jobs = 50;
 constexpr size_t all_jobs = std::numeric_limits<size_t>::max();
 constexpr size_t largest_page = 1000;
@@ -162,6 +228,11 @@ Json::array_t head_of_queue(ServiceClient& service) {
   return jobs;
 }
 
+// `info` is the `service` of an info reply.
+Json steps_of(ServiceClient& service, const Json& info) {
+  return info.at("base").is_null() ? Json() : summary_of_steps(ask(service, {{"op", "steps"}}));
+}
+
 std::string text_of(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace
@@ -169,6 +240,8 @@ std::string text_of(const Json& value) { return value.dump(-1, ' ', false, Json:
 std::string read_overview(ServiceClient& service) {
   Json overview;
   overview["service"] = ask(service, {{"op", "info"}}).at("service");
+  Json steps = steps_of(service, overview["service"]);
+  overview["steps"] = std::move(steps);
   overview["running"] = jobs_in(service, {"running"}, all_jobs);
   overview["queued"] = head_of_queue(service);
   overview["paused"] = jobs_in(service, {"paused"}, listed_jobs);
@@ -207,8 +280,10 @@ std::string read_curves(ServiceClient& service, int64_t job_id) {
 }
 
 std::string read_metrics(ServiceClient& service) {
-  const Json info = ask(service, {{"op", "info"}});
-  return prometheus_text(info.at("service"), jobs_in(service, {"running"}, all_jobs));
+  const Json info = ask(service, {{"op", "info"}}).at("service");
+  const Json steps = steps_of(service, info);
+  return prometheus_text(info, jobs_in(service, {"running"}, all_jobs)) +
+         (steps.is_null() ? "" : prometheus_text_of_steps(steps));
 }
 
 }  // namespace troupe::dashboard

@@ -15,7 +15,8 @@ class NoSuchJob : public InputError {
 // All throw RunError if the service does not answer, or refuses.
 
 // JSON: `service`, and the jobs as `running`, `queued` (next to start first), `paused` and `finished`. Only
-// the first list is always whole. `rankings` compares these jobs.
+// the first list is always whole. `rankings` compares these jobs. `steps` is summary_of_steps, or null
+// without a base.
 std::string read_overview(ServiceClient& service);
 
 // JSON: `job`, the `learning_rate` that it was set to, its curves as `steps` and `evaluations`, the end
@@ -25,7 +26,7 @@ std::string read_job(ServiceClient& service, int64_t job_id);
 // JSON: `steps` and `evaluations`, with few enough points to lay many over each other. Throws NoSuchJob.
 std::string read_curves(ServiceClient& service, int64_t job_id);
 
-// The service and its running jobs, in Prometheus's text format.
+// The service, its running jobs and its step clients, in Prometheus's text format.
 std::string read_metrics(ServiceClient& service);
 
 }  // namespace troupe::dashboard

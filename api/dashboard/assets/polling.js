@@ -66,7 +66,7 @@ function showConnection(error) {
 
 function show(overview, chosen, reading, ranking, curves) {
   const isEmpty = Object.values(overview.service.jobs).every((count) => count === 0);
-  document.querySelector("#nothing").hidden = !isEmpty;
+  document.querySelector("#nothing").hidden = !isEmpty || overview.steps !== null;
   document.querySelector("main").hidden = isEmpty;
   document.querySelector("#job").hidden = reading === null;
   document.querySelector("#ranking").hidden = !ranking;
@@ -74,6 +74,7 @@ function show(overview, chosen, reading, ranking, curves) {
   noJob.hidden = reading !== null || typeof chosen !== "number";
   setText(noJob, `The service has no job ${chosen}.`);
   showTotals(overview.service);
+  showSteps(overview.steps);
   showQueue(overview, chosen);
   if (reading !== null) showJob(reading);
   if (ranking) showRanking(ranking, curves);
