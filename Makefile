@@ -3,6 +3,7 @@
 #   make demo           trains a small model
 #   make test           builds and runs the tests
 #   make test-dashboard tests the dashboard in headless Chromium
+#   make test-tinker    tests the step service and the loops of its manual with the Tinker SDK
 #   make install        installs the program, the library and its CMake package under PREFIX
 #   make package        makes a .deb and a relocatable archive in build/
 #   make asan           runs the tests of the CPU back end under ASan and UBSan
@@ -13,7 +14,8 @@
 #   make bench-post     measures DPO, GRPO and sampling beside TRL, transformers and llama.cpp; it needs DATA
 #   make bench-parts    profiles a step, and measures overlap, tokenising and the host's work for a GPU
 #   make bench-long     measures the memory of long rows and long runs, and the stall of a save
-#   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it
+#   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it; then it
+#                       measures the step service, whose options STEPS_OPTIONS=--help lists
 #   make check-real     compares real models, tokenizers and chat templates with transformers, and codes with bitsandbytes
 #   make check-trackers reports to a real MLflow server on loopback, and to the real wandb offline
 #   make gpu-check      packs build/troupe-gpu-check.tar.gz, which checks troupe on a GPU machine
@@ -26,6 +28,7 @@
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
 BENCH_OPTIONS ?=
+STEPS_OPTIONS ?=
 PREFIX ?= /usr/local
 FAULTS ?= 300
 SEED ?= 1
@@ -43,7 +46,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
 .PHONY: configure-asan configure-tsan configure-fuzz
-.PHONY: all configure demo test test-dashboard install package asan tsan fuzz soak bench bench-post bench-parts bench-long bench-service check-real check-trackers gpu-check planted-faults lint format linters
+.PHONY: all configure demo test test-dashboard test-tinker install package asan tsan fuzz soak bench bench-post bench-parts bench-long bench-service check-real check-trackers gpu-check planted-faults lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -62,6 +65,9 @@ test: configure
 test-dashboard: all
 	@$(INSTALL_PACKAGES) < tests/api/clients/browser-packages.txt
 	/usr/bin/python3 -B -m pytest tests/api/clients/browser_test.py --troupe=build/troupe
+
+test-tinker: all .cache/tinker/installed
+	.cache/tinker/bin/python -m pytest -q tests/api/clients/tinker_test.py --troupe=build/troupe
 
 install: all
 	$(BUILD) --target troupe_library
@@ -107,6 +113,7 @@ bench-long: all $(call environment_of,$(BENCH_PYTHON))
 
 bench-service: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/service.py --troupe build/troupe $(BENCH_OPTIONS)
+	$(BENCH_PYTHON) tests/bench/steps.py --troupe build/troupe $(STEPS_OPTIONS)
 
 check-real: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/real/token_ids.py --troupe build/troupe $(if $(DATA),--data $(DATA))
@@ -140,8 +147,9 @@ linters: $(call environment_of,$(LINT_BIN))
 
 .cache/bench/installed: tests/bench/requirements.txt
 .cache/lint/installed: .ci/requirements.txt
+.cache/tinker/installed: tests/api/clients/tinker-requirements.txt
 .cache/trackers/installed: tests/real/tracker-requirements.txt
-.cache/bench/installed .cache/lint/installed .cache/trackers/installed:
+.cache/bench/installed .cache/lint/installed .cache/tinker/installed .cache/trackers/installed:
 	@echo python3-venv | $(INSTALL_PACKAGES)
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $^

@@ -10,10 +10,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import pytest
+from resident import resident
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service as Driver
 from served import ENDLESS, Service, Workplace, eventually, grpo_job, pairs_job, tiny_job
-from troupe_client import Client
+from troupe_client import Client, Datum
 
 # It is also a file's name, so it has no slash.
 MARKUP = '<img src=x onerror="window.ran=1"><b>&amp;'
@@ -248,3 +249,36 @@ def test_each_objective_gets_its_own_curves(page: Page, place: Workplace, client
     assert page.each("#completions") == []
     page.await_text("#facts", "Held-out preference accuracy")
     page.look("dpo")
+
+
+def test_it_shows_the_clients_of_the_step_service(
+    browser: webdriver.Chrome, place: Workplace, request: pytest.FixtureRequest
+) -> None:
+    folder = request.config.getoption("screenshots")
+    page = Page(browser, folder and request.config.invocation_params.dir / folder)
+    Path("model").rename(MARKUP)
+    with resident(place.program, place.folder, f"--base_model={MARKUP}", "--slots=2") as service:
+        browser.get_log("browser")
+        browser.get(service.addresses["dashboard"])
+        page.await_text("#clients-note", "No client has a session")
+        assert page.each("#steps h2") == [MARKUP] and page.each("#nothing") == []
+        with service.client() as client, client.steps() as first, client.steps() as second:
+            losses = {}
+            for session, rank in ((first, 2), (first, 4), (second, 8)):
+                model = session.create_model(rank=rank, seed=1)
+                row = list(range(rank, rank + 21))
+                losses[rank] = model.forward_backward([Datum(row[:-1], row[1:])]).result().loss / 20
+                model.optim_step().result()
+            eventually(lambda: page.each("#clients .model td:nth-child(7)") == ["1"] * 3)
+            rows = page.each("#clients .model", "[...node.cells].map((cell) => cell.textContent)")
+            assert {int(row[5]): float(row[7]) for row in rows} == pytest.approx(losses, abs=1e-4)
+            assert set(page.each("#clients .client code")) == {first.id, second.id}
+            assert page.each("#steps .badge") == ["ready"]
+            client.submit(tiny_job("beside", **ENDLESS, model_name_or_path=f"./{MARKUP}"))
+            page.await_text("#slots", "2 of 2 CPU slots")
+            page.expect_only_text()
+            page.look("steps-narrow", width=390)
+            page.look("steps")
+        page.await_text("#clients-note", "No client has a session")
+        assert browser.get_log("browser") == []
+        browser.get("about:blank")
