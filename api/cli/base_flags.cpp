@@ -104,8 +104,7 @@ void check_tinker_address(const std::string& host, int port, spdlog::logger& log
   if (!is_loopback(host) && host != "::1") {
     log.warn(
         "tinker_host {} is open to the network, and the traffic is plain HTTP, keys included; put a TLS "
-        "proxy or a "
-        "tunnel in front of it",
+        "proxy or a tunnel in front of it",
         host);
   }
 }
