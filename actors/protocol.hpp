@@ -120,6 +120,7 @@ struct AdapterOrder {
 // Adapter owner -> compute -> adapter owner
 struct AdaptersLent {
   std::vector<PassTenant> tenants;
+  std::vector<PassTenant> tenants_at_experts;
   Fences fences;
 };
 struct AdaptersReturned {

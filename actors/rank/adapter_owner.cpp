@@ -3,14 +3,35 @@
 #include "model/weights/tenant_files.hpp"
 
 namespace troupe {
+namespace {
+
+// An all-reduce of an update: of a part of the gradient, of what that has replicated, or of the squared norm.
+struct UpdateSum {
+  GroupKind group;
+  GroupKind part;
+};
+
+std::vector<GroupKind> part_groups(const Mesh& mesh) {
+  return mesh.expert_size() > 1 ? std::vector{GroupKind::data, GroupKind::expert_data}
+                                : std::vector{GroupKind::data};
+}
+
+std::vector<UpdateSum> update_sums(const Mesh& mesh) {
+  std::vector<UpdateSum> sums;
+  for (const GroupKind part : part_groups(mesh))
+    sums.insert(sums.end(), {{GroupKind::tensor, part}, {part, part}});
+  sums.push_back({GroupKind::world, GroupKind::world});
+  return sums;
+}
+
+}  // namespace
 
 AdapterOwner::AdapterOwner(const RankPlan& plan, const Mesh& mesh, int64_t rank,
                            const std::filesystem::path& folder, Device& device, Kernels& kernels,
                            Stream& stream, const Directory& directory, Report report)
     : tape_(plan.training.tape),
-      tensor_(mesh.axis(GroupKind::tensor, rank)),
-      data_(mesh.axis(GroupKind::data, rank)),
-      turn_(mesh.replica(rank).index),
+      mesh_(mesh),
+      rank_(rank),
       kernels_(kernels),
       stream_(stream),
       directory_(directory),
@@ -24,13 +45,14 @@ AdapterOwner::AdapterOwner(const RankPlan& plan, const Mesh& mesh, int64_t rank,
                           "the update's state")) {
   const AdapterLayout& layout = layout_for({plan.tenants.max_rank});
   const Adapter largest{layout, {layout, tape_.dtype, true}};
-  kernels.prepare(stream, measure_call(largest, totals_.view()));
+  kernels.prepare(stream, kernel::SumOfSquares{largest.memory.gradient(totals_.view()), squared_norm()});
   for (const KernelCall& call : update_calls(largest, totals_.view(), {})) kernels.prepare(stream, call);
 }
 
-Ticket AdapterOwner::tickets_for(const control::TenantOrder& order, const Sharding& sharding) {
+Ticket AdapterOwner::tickets_for(const control::TenantOrder& order, const Mesh& mesh) {
   if (order.kind != control::TenantOrder::Kind::update) return 0;
-  return (sharding.has_tensor_peers() ? 2 : 0) + (sharding.has_peers(GroupKind::data) ? 1 : 0);
+  return std::ranges::count_if(update_sums(mesh),
+                               [&](UpdateSum sum) { return mesh.axis(sum.group, 0).size > 1; });
 }
 
 void AdapterOwner::on(message::AdapterOrder order) {
@@ -94,59 +116,93 @@ void AdapterOwner::open(const control::TenantOrder& order) {
 }
 
 void AdapterOwner::save(const control::TenantOrder& order) {
-  if (data_.index > 0) return;
-  write_block(adapters_.at(order.adapter).layout, tape_.dtype, tensor_, order.file,
+  const AdapterLayout& layout = adapters_.at(order.adapter).layout;
+  write_block(layout, tape_.dtype, counted(layout), order.file,
               [&](int64_t bytes) { return store_.read(order.adapter, bytes); });
 }
 
+// The members of an expert group pool their tokens, each padded as in pad_tokens().
+std::vector<TenantRows> AdapterOwner::rows_at_experts(const control::TenantOrder& order) const {
+  if (tape_.routers.layers.empty()) return {};
+  const auto tokens_in = [](const std::vector<TenantRows>& turn) {
+    return turn.empty() ? 0 : turn.back().tokens.end;
+  };
+  const int64_t widest = tokens_in(*std::ranges::max_element(order.tenants, {}, tokens_in));
+  std::vector<TenantRows> pooled;
+  int64_t first = 0;
+  for (const int64_t member : mesh_.group(GroupKind::expert, rank_).members) {
+    const std::vector<TenantRows>& turn = order.tenants.at(mesh_.replica(member).index);
+    const Range share = mesh_.axis(GroupKind::sequence, member).share_of(tokens_in(turn));
+    for (const TenantRows& rows : turn) {
+      const Range tokens = rows.tokens.within(share).shifted(first - share.begin);
+      const auto found = adapters_.find(rows.adapter);
+      const AdapterId adapter =
+          found != adapters_.end() && found->second.layout.shape().mlp ? rows.adapter : 0;
+      // Rows that the base's experts alone take can go through them together.
+      if (adapter == 0 && !pooled.empty() && pooled.back().adapter == 0 &&
+          pooled.back().tokens.end == tokens.begin) {
+        pooled.back().tokens.end = tokens.end;
+      } else if (!tokens.empty()) {
+        pooled.push_back({adapter, tokens});
+      }
+    }
+    first += Partition{widest, mesh_.sequence_size()}.largest();
+  }
+  return pooled;
+}
+
+PassTenant AdapterOwner::tenant_for(const TenantRows& rows) const {
+  const auto found = adapters_.find(rows.adapter);
+  if (found == adapters_.end()) return {rows};
+  const auto& [layout, memory] = found->second;
+  const View block = store_.block(rows.adapter);
+  return {rows, &layout, memory.weights(block), memory.gradient(block)};
+}
+
 void AdapterOwner::lend(const control::TenantOrder& order) {
-  const std::vector<TenantRows>& own = order.tenants.at(turn_);
-  for (const TenantRows& rows : own) {
-    if (adapters_.contains(rows.adapter) && std::ranges::count(lent_, rows.adapter) == 0)
-      lent_.push_back(rows.adapter);
+  const std::vector<TenantRows>& own = order.tenants.at(mesh_.replica(rank_).index);
+  const std::vector<TenantRows> pooled = rows_at_experts(order);
+  for (const std::vector<TenantRows>* all : {&own, &pooled}) {
+    for (const TenantRows& rows : *all) {
+      if (adapters_.contains(rows.adapter) && std::ranges::count(lent_, rows.adapter) == 0)
+        lent_.push_back(rows.adapter);
+    }
   }
   store_.fetch(lent_);
   message::AdaptersLent lent;
   for (const AdapterId id : lent_) std::ranges::copy(store_.fences(id), std::back_inserter(lent.fences));
-  for (const TenantRows& rows : own) {
-    const auto found = adapters_.find(rows.adapter);
-    if (found == adapters_.end()) {
-      lent.tenants.push_back({rows});
-      continue;
-    }
-    const auto& [layout, memory] = found->second;
-    const View block = store_.block(rows.adapter);
-    lent.tenants.push_back({rows, &layout, memory.weights(block), memory.gradient(block)});
-  }
+  for (const TenantRows& rows : own) lent.tenants.push_back(tenant_for(rows));
+  for (int64_t index = 0; index < std::ssize(pooled); ++index)
+    lent.tenants_at_experts.emplace_back(tenant_for(pooled[index])).index = index;
   is_waiting_ = true;
   directory_.compute.send(std::move(lent));
 }
 
 bool AdapterOwner::update(const control::TenantOrder& order, Ticket& ticket) {
   const Adapter& adapter = adapters_.at(order.adapter);
-  if (next_sum_ == Sum::replicas) {
+  if (sums_done_ == 0) {
     store_.fetch({&order.adapter, 1});
     stream_.wait_all(store_.fences(order.adapter));
   }
   const View block = store_.block(order.adapter);
   const View gradient = adapter.memory.gradient(block);
-  while (next_sum_ != Sum::none) {
-    const Sum sum = std::exchange(next_sum_, static_cast<Sum>(static_cast<int>(next_sum_) + 1));
-    if (sum == Sum::norm) {
+  for (const std::vector<UpdateSum> sums = update_sums(mesh_); sums_done_ < sums.size();) {
+    const auto [group, part] = sums[sums_done_++];
+    if (group == GroupKind::world) {
       stream_.zero(totals_.view());
-      kernels_.launch(stream_, measure_call(adapter, block));
+      for (const Range range : counted(adapter.layout))
+        kernels_.launch(stream_, kernel::SumOfSquares{gradient.elements(range), squared_norm()});
     }
-    if ((sum == Sum::gradient ? data_ : tensor_).size == 1) continue;
-    const View values = sum == Sum::replicas   ? gradient.elements(adapter.layout.unit().replicated)
-                        : sum == Sum::gradient ? gradient
-                                               : squared_norm();
-    directory_.communicators.at({sum == Sum::gradient ? GroupKind::data : GroupKind::tensor})
-        .send(message::CollectiveRequest{
-            ticket++, Collective::all_reduce(values), {stream_.record()}, message::Requester::adapter_owner});
+    if (mesh_.axis(group, rank_).size == 1) continue;
+    const auto [elements, replicated] = adapter.layout.part(part);
+    const View values =
+        group == GroupKind::world ? squared_norm() : gradient.elements(group == part ? elements : replicated);
+    directory_.communicators.at({group}).send(message::CollectiveRequest{
+        ticket++, Collective::all_reduce(values), {stream_.record()}, message::Requester::adapter_owner});
     is_waiting_ = true;
     return false;
   }
-  next_sum_ = Sum::replicas;
+  sums_done_ = 0;
   for (const KernelCall& call : update_calls(adapter, block, order.step)) kernels_.launch(stream_, call);
   stream_.zero(gradient);
   auto* state = host_states_.view().as<kernel::UpdateState>() + order.number % control::TenantOrder::window;
@@ -158,10 +214,15 @@ bool AdapterOwner::update(const control::TenantOrder& order, Ticket& ticket) {
   return true;
 }
 
-KernelCall AdapterOwner::measure_call(const Adapter& adapter, View block) const {
-  const Unit& unit = adapter.layout.unit();
-  const Range counted{tensor_.index == 0 ? 0 : unit.replicated.end, unit.size};
-  return kernel::SumOfSquares{adapter.memory.gradient(block).elements(counted), squared_norm()};
+std::vector<Range> AdapterOwner::counted(const AdapterLayout& layout) const {
+  std::vector<Range> ranges;
+  for (const GroupKind group : part_groups(mesh_)) {
+    const auto [elements, replicated] = layout.part(group);
+    if (mesh_.axis(group, rank_).index == 0)
+      ranges.push_back(
+          {mesh_.axis(GroupKind::tensor, rank_).index == 0 ? elements.begin : replicated.end, elements.end});
+  }
+  return ranges;
 }
 
 std::array<KernelCall, 2> AdapterOwner::update_calls(const Adapter& adapter, View block,
@@ -173,8 +234,11 @@ std::array<KernelCall, 2> AdapterOwner::update_calls(const Adapter& adapter, Vie
                                 .learning_rate = step.learning_rate,
                                 .beta1 = step.beta1,
                                 .beta2 = step.beta2},
-          kernel::AdamW{{AdapterMemory::update(block), memory.state(block, 0), memory.gradient(block),
-                         adapter.layout.unit().decayed, step.weight_decay,
+          kernel::AdamW{{AdapterMemory::update(block),
+                         memory.state(block, 0),
+                         memory.gradient(block),
+                         {0, adapter.layout.size()},
+                         step.weight_decay,
                          memory.shares_masters() ? View{} : memory.weights(block)},
                         memory.state(block, 1),
                         memory.state(block, 2),

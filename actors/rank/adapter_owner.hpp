@@ -19,7 +19,7 @@ class AdapterOwner {
   AdapterOwner(const RankPlan& plan, const Mesh& mesh, int64_t rank, const std::filesystem::path& folder,
                Device& device, Kernels& kernels, Stream& stream, const Directory& directory, Report report);
 
-  static Ticket tickets_for(const control::TenantOrder& order, const Sharding& sharding);
+  static Ticket tickets_for(const control::TenantOrder& order, const Mesh& mesh);
 
   void on(message::AdapterOrder order);
   void on(const message::AdaptersReturned& returned);
@@ -31,14 +31,13 @@ class AdapterOwner {
     AdapterMemory memory;
   };
 
-  // An update sums these in turn.
-  enum class Sum { replicas, gradient, norm, none };
-
   void advance();
   // Returns false while it waits for a message.
   bool carry_out(message::AdapterOrder& order);
   void open(const control::TenantOrder& order);
   void lend(const control::TenantOrder& order);
+  PassTenant tenant_for(const TenantRows& rows) const;
+  std::vector<TenantRows> rows_at_experts(const control::TenantOrder& order) const;
   bool update(const control::TenantOrder& order, Ticket& ticket);
   void save(const control::TenantOrder& order);
   void answer(const control::TenantOrder& order, const std::function<void()>& work);
@@ -46,13 +45,13 @@ class AdapterOwner {
   const AdapterLayout& layout_for(LoraShape shape);
   kernel::StepTotals* totals() const { return totals_.view().as<kernel::StepTotals>(); }
   View squared_norm() const { return View::vector(&totals()->squared_norm, DType::f64, 1); }
-  KernelCall measure_call(const Adapter& adapter, View block) const;
+  // The elements that this rank counts in the norm and writes to files. Each is counted on one rank.
+  std::vector<Range> counted(const AdapterLayout& layout) const;
   std::array<KernelCall, 2> update_calls(const Adapter& adapter, View block, const AdamStep& step) const;
 
   const Tape& tape_;
-  const Axis tensor_;
-  const Axis data_;  // With the sequence ranks.
-  const int64_t turn_;
+  const Mesh& mesh_;
+  const int64_t rank_;
   Kernels& kernels_;
   Stream& stream_;
   const Directory& directory_;
@@ -66,7 +65,7 @@ class AdapterOwner {
   std::deque<message::AdapterOrder> orders_;
   std::vector<AdapterId> lent_;
   bool is_waiting_ = false;
-  Sum next_sum_ = Sum::replicas;
+  size_t sums_done_ = 0;  // Of the update in progress.
 };
 
 }  // namespace troupe

@@ -64,6 +64,7 @@ bool Compute::run(compute_lane::TakeBatch /*take*/) {
   if (adapters_) {
     stream_.wait_all(adapters_->fences);
     pass.tenants = adapters_->tenants;
+    pass.tenants_at_experts = adapters_->tenants_at_experts;
   }
   pass.first_document = batch.header.first_document;
   pass.continues = round.given && round.given->continues;

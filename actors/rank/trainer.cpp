@@ -281,7 +281,7 @@ void Trainer::choose_plans(message::Round& round) {
 void Trainer::begin(const Command& command) {
   if (command.order) {
     directory_.adapter_owner.send(message::AdapterOrder{command.order, tickets_});
-    tickets_ += AdapterOwner::tickets_for(*command.order, plan_.sharding);
+    tickets_ += AdapterOwner::tickets_for(*command.order, Mesh(settings_));
     if (!command.has_pass()) return;
   }
   message::Round round{command};

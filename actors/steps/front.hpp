@@ -19,7 +19,7 @@ struct BaseFacts {
   std::string fingerprint;        // Of its weights. A save loads only on the same.
   std::vector<int32_t> stop_ids;  // Those that end a text.
   bool has_tokenizer = false;
-  // PEFT's adapter_config.json. Throws InputError if the base cannot have such an adapter.
+  // PEFT's adapter_config.json.
   std::function<std::string(const LoraShape&)> adapter_config;
 };
 

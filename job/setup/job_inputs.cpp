@@ -89,7 +89,7 @@ void JobInputs::read_rows(const Settings& settings, const JobRequest& request, J
 }
 
 void JobInputs::check_targets() const {
-  if (!lora() || needs.classes > 0 || fed) return;
+  if (!lora() || lora()->adapted.contains("lm_head") || needs.classes > 0 || fed) return;
   StartingWeights start = starting_weights();
   const std::optional<UntrainedToken> token =
       find_untrained_token(parameters, start, counts.end_targets, counts.added_targets);

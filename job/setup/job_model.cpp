@@ -142,6 +142,8 @@ JobModel::JobModel(const Settings& settings, const JobRequest& request, const In
   if (settings.trains_adapter()) open_adapter(settings, request);
   if (adapter_ && request.task == JobTask::train) adapter_->check_dropout();
   if (adapter_ && has_new_tokens) {
+    if (!sources.adapter.empty() && adapter_->adapter.adapted.contains("lm_head"))
+      throw InputError("the adapter adapts lm_head, whose tokens this job would change; merge it first");
     const std::vector<std::string> modules = vocabulary_modules(config);
     observer.log().info("The vocabulary has changed, so the adapter trains {} in full",
                         fmt::join(modules, " and "));

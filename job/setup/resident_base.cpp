@@ -54,7 +54,7 @@ SamplerSize resident_sampler(const ResidentSizes& sizes, int64_t usual_tokens, b
 }
 
 JobRequest without_training(JobRequest request) {
-  request.task = JobTask::evaluate;
+  request.task = JobTask::predict;
   return request;
 }
 
@@ -65,9 +65,9 @@ const JobSetup& checked_for_tenants(const JobSetup& setup, const ResidentOptions
         "leave "
         "both out");
   }
-  if (options.resident_lora_ranks.value_or(options.max_lora_rank) < options.max_lora_rank) {
+  if (options.resident_lora_ranks && options.resident_lora_ranks < options.max_lora_rank) {
     throw InputError("resident_lora_ranks is {}, which has no room for max_lora_rank {}; raise it to that",
-                     *options.resident_lora_ranks, options.max_lora_rank);
+                     *options.resident_lora_ranks, *options.max_lora_rank);
   }
   return setup;
 }
@@ -94,10 +94,9 @@ ResidentBase::ResidentBase(const JobRequest& request, const ResidentOptions& opt
   fit(model, options);
 
   spdlog::logger& log = observer.log();
-  log.info(
-      "Base:   {} in {} on {}; rows of up to {} tokens; the device holds adapters of {} LoRA ranks in all",
-      name, name_of(settings_.dtype()), setup_.gpus.empty() ? "the CPU" : setup_.gpus[0].name, max_length(),
-      workload_.tenants.pool_ranks);
+  log.info("Base:   {} in {} on {}; max_length {}, max_lora_rank {}, resident_lora_ranks {}", name,
+           name_of(settings_.dtype()), setup_.gpus.empty() ? "the CPU" : setup_.gpus[0].name, max_length(),
+           workload_.tenants.max_rank, workload_.tenants.pool_ranks);
   log.info(layout_line(settings_));
   log.info(sampler_line(workload_));
 }
@@ -109,9 +108,11 @@ void ResidentBase::fit(const Model& model, const ResidentOptions& options) {
   const MemoryLimit limit = MemoryLimit::of(setup_);
   const int64_t sequences = settings_.sampling_batch_size.value_or(setup_.gpus.empty() ? 64 : 256);
   const int64_t cached = settings_.kv_cache_tokens.value_or(INT64_MAX) - 2 * SamplerSize::page_size;
+  const int64_t max_rank =
+      options.max_lora_rank.value_or(std::min<int64_t>(128, options.resident_lora_ranks.value_or(128)));
   ResidentSizes sizes{
       {settings_.max_length, std::max<int64_t>(std::min({model_.context, int64_t{32768}, cached}), 2), 1024},
-      {options.resident_lora_ranks, std::max<int64_t>(512, options.max_lora_rank), options.max_lora_rank},
+      {options.resident_lora_ranks, std::max<int64_t>(512, max_rank), options.max_lora_rank.value_or(8)},
       {settings_.kv_cache_tokens, 1024 * sequences, 1},
       {settings_.sampling_batch_size, sequences, 8}};
   while (true) {
@@ -124,7 +125,7 @@ void ResidentBase::fit(const Model& model, const ResidentOptions& options) {
                  .trains = false,
                  .sampler = sampler,
                  .round_documents = capacity.widened(sampler.capacity()).documents * setup_.mesh.data_size(),
-                 .tenants = {options.max_lora_rank, sizes.pool_ranks.value,
+                 .tenants = {std::min(max_rank, sizes.pool_ranks.value), sizes.pool_ranks.value,
                              options.adapter_host_bytes.value_or(limit.host / 4)}};
     const MemoryUse use = largest_memory(model, settings_, workload_, limit.capability);
     const std::optional<std::string> objection = limit.objection_to(use);
@@ -151,6 +152,7 @@ PassLimits ResidentBase::limits() const {
                     {settings_.head_chunk_size.value()},
                     setup_.mesh.sequence_size() > 1,
                     whole_.rope_switch,
+                    setup_.mesh.expert_size() > 1,
                     workload_.tenants.pool_ranks};
   if (settings_.mlp_tile_size) limits.tiles.push_back(*settings_.mlp_tile_size);
   return limits;
@@ -163,15 +165,12 @@ std::string ResidentBase::location() const {
 
 std::string ResidentBase::adapter_config(const LoraShape& shape) const {
   const std::string& name = settings_.model_name_or_path;
-  if (shape.mlp && !whole_.routers.layers.empty()) {
-    throw InputError("{} has routed experts, which the step service does not adapt; pass train_mlp=False",
-                     name);
-  }
   std::vector<std::string> modules;
+  std::vector<std::string> stacks;
   for (const TenantSite& site : whole_.tenant_sites) {
-    for (const TenantSite::Branch& branch : site.branches) {
-      if (shape.*site.part) modules.push_back(peft_name(branch.module));
-    }
+    if (!(shape.*site.part)) continue;
+    for (const TenantSite::Branch& branch : site.branches)
+      site.experts > 0 ? stacks.push_back(site.stack) : modules.push_back(peft_name(branch.module));
   }
   const bool is_transposed = std::ranges::any_of(whole_.parameters.all, [](const Parameter& parameter) {
     return parameter.role == Parameter::Role::transposed_linear;
@@ -187,7 +186,8 @@ std::string ResidentBase::adapter_config(const LoraShape& shape) const {
               {"bias", "none"},
               {"fan_in_fan_out", is_transposed},
               {"inference_mode", true},
-              {"target_modules", modules}}
+              {"target_modules", modules},
+              {"target_parameters", stacks.empty() ? Json() : Json(stacks)}}
       .dump(2, ' ', false, Json::error_handler_t::replace);
 }
 

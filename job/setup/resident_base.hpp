@@ -15,9 +15,10 @@ struct PassLimits {
   int64_t documents = 0;
   // The head's chunks and the MLP's tiles, if it has any, start at multiples of these.
   std::vector<int64_t> tiles;
-  bool splits_rows = false;  // Over sequence ranks, at places that depend on the whole turn.
-  int64_t rope_switch = 0;   // As in Tape.
-  int64_t pool_ranks = 0;    // As in TenantRoom.
+  bool splits_rows = false;   // Over sequence ranks, at places that depend on the whole turn.
+  int64_t rope_switch = 0;    // As in Tape.
+  bool pools_tokens = false;  // Data ranks run their experts on each other's rows.
+  int64_t pool_ranks = 0;     // As in TenantRoom.
 };
 
 class ResidentBase {
@@ -35,7 +36,7 @@ class ResidentBase {
   // A hub name or an absolute folder.
   std::string location() const;
 
-  // Any thread may call these two. The first throws InputError if the base cannot have such an adapter.
+  // Any thread may call these two.
   std::string adapter_config(const LoraShape& shape) const;
   std::vector<TensorInfo> adapter_tensors(const LoraShape& shape, bool with_moments) const;
 

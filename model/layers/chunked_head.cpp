@@ -48,8 +48,18 @@ std::vector<Targets> ChunkedHead::chunks() const {
 ChunkedHead::Chunk ChunkedHead::project_again(Chunk chunk) const {
   chunk.selected = select_targets(graph_, hidden_, chunk.targets);
   chunk.padded = graph_.value(chunk.targets.rows(), graph_[table_.weight].rows, Placement::split_columns);
-  graph_.emit(
-      LinearMap(graph_, table_.weight).project(chunk.selected, chunk.padded, {}, Result::replaced, scale_));
+  graph_.emit(LinearMap(graph_, table_.weight)
+                  .project(chunk.selected, chunk.padded, {}, Result::replaced, table_.factors ? 1 : scale_));
+  if (const std::optional<LoraFactors>& factors = table_.factors) {
+    chunk.lora.emplace(graph_,
+                       LoraFactors{factors->a, factors->branches, factors->noise.within(chunk.targets.range)},
+                       chunk.selected, chunk.padded);
+    if (scale_ != 1) {
+      graph_.emit(launch({writes(chunk.padded)}, [scale = scale_](const Pass&, View logits) {
+        return kernel::Scale{logits, scale, {}, logits};
+      }));
+    }
+  }
   if (table_.tenant_site)
     chunk.tenants.emplace(graph_, *table_.tenant_site, chunk.selected, chunk.padded, chunk.targets.range);
   return chunk;
@@ -122,6 +132,11 @@ void ChunkedHead::project_back(const Chunk& chunk) {
   const LinearMap map(graph_, table_.weight);
   const Value selected_gradient = graph_.like(chunk.selected);
   graph_.emit(map.project_back(chunk.padded, selected_gradient));
+  if (chunk.lora) {
+    graph_.contribute(chunk.padded, chunk.padded);
+    chunk.lora->add_input_gradient(graph_, selected_gradient);
+    chunk.lora->add_weight_gradients(graph_);
+  }
   if (chunk.tenants) chunk.tenants->add_input_gradient(graph_, chunk.padded, selected_gradient);
   add_to_target_tokens(graph_, selected_gradient, hidden_gradient_.value(), chunk.targets);
   graph_.emit(map.add_weight_gradient(chunk.padded, chunk.selected));

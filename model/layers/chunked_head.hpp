@@ -14,6 +14,7 @@ class ChunkedHead {
     Value selected;    // The targets' hidden states.
     Value padded;      // Their logits, then zeros.
     Value statistics;  // Every tensor rank's, from which each can work out the whole softmax.
+    std::optional<LoraBranches> lora;
     std::optional<TenantLora> tenants;
   };
 

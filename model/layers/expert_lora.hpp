@@ -26,18 +26,28 @@ struct ExpertFactors {
 std::optional<ExpertFactors> declare_factors(Graph& graph, Features experts, Features inputs,
                                              const Projection& outputs, Placement placement);
 
-class ExpertLora {
+// A stack's branch, a job's or each tenant's. Its constructor emits the tasks that come before B's matmul.
+class StackLora {
  public:
-  // Emits the tasks that come before B's matmul. `offsets` are as kernel::SortRoutes gives them.
-  ExpertLora(Graph& graph, const ExpertFactors& factors, Value offsets, const SlotValue& input);
+  virtual ~StackLora() = default;
 
   // `output` must already hold the base weights' result.
-  void add_to(Graph& graph, Value output) const;
+  virtual void add_to(Graph& graph, Value output) const = 0;
 
   // The derivative's two halves, called in this order. `sum` is the base weights' part of the input's
   // gradient.
-  void add_input_gradient(Graph& graph, const SlotValue& output_gradient, Value sum);
-  void add_weight_gradients(Graph& graph, const SlotValue& input) const;
+  virtual void add_input_gradient(Graph& graph, const SlotValue& output_gradient, Value sum) = 0;
+  virtual void add_weight_gradients(Graph& graph, const SlotValue& input) const = 0;
+};
+
+class ExpertLora final : public StackLora {
+ public:
+  // `offsets` are as kernel::SortRoutes gives them.
+  ExpertLora(Graph& graph, const ExpertFactors& factors, Value offsets, const SlotValue& input);
+
+  void add_to(Graph& graph, Value output) const override;
+  void add_input_gradient(Graph& graph, const SlotValue& output_gradient, Value sum) override;
+  void add_weight_gradients(Graph& graph, const SlotValue& input) const override;
 
  private:
   void separate_experts(Graph& graph);

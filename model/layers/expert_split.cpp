@@ -1,5 +1,7 @@
 #include "model/layers/expert_split.hpp"
 
+#include "model/layers/token_split.hpp"
+
 namespace troupe {
 namespace {
 
@@ -23,13 +25,6 @@ Task gather_pool(const Graph& graph, Value padded, Value pooled) {
   return exchange(GroupKind::expert, {reads(padded), writes(pooled)},
                   [ranks = graph.expert().size](const Pass&, View part, View whole) {
                     return Collective::all_gather(part, whole, {whole.size(), ranks});
-                  });
-}
-
-Task scatter_pool(const Graph& graph, Value pooled, Value padded) {
-  return exchange(GroupKind::expert, {reads(pooled), writes(padded)},
-                  [ranks = graph.expert().size](const Pass&, View whole, View part) {
-                    return Collective::reduce_scatter(whole, part, {whole.size(), ranks});
                   });
 }
 
@@ -57,7 +52,8 @@ Value pool_tokens(Graph& graph, Value padded) {
   graph.emit(gather_pool(graph, padded, pooled));
   graph.recompute_with(pooled, gather_pool(graph, padded, pooled));
   graph.on_backward([=, &graph] {
-    graph.emit(scatter_pool(graph, graph.gradient(pooled), graph.new_contribution(padded)));
+    const Value incoming = graph.gradient(pooled);
+    scatter_sum(graph, GroupKind::expert, graph.expert().size, incoming, graph.new_contribution(padded));
   });
   return pooled;
 }
@@ -65,7 +61,7 @@ Value pool_tokens(Graph& graph, Value padded) {
 Value unpool_tokens(Graph& graph, Value pooled) {
   const Value padded = padded_value(graph, pooled.width(), pooled.placement);
   const Value own = graph.per_token(pooled.width(), pooled.placement);
-  graph.emit(scatter_pool(graph, pooled, padded));
+  scatter_sum(graph, GroupKind::expert, graph.expert().size, pooled, padded);
   graph.emit(copy_first_rows(padded, own));
   graph.on_backward([=, &graph] {
     const Value gradient = graph.like(padded);

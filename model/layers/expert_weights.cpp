@@ -1,6 +1,7 @@
 #include "model/layers/expert_weights.hpp"
 
 #include "core/error.hpp"
+#include "model/layers/tenant_experts.hpp"
 
 namespace troupe {
 namespace {
@@ -72,9 +73,11 @@ ExpertWeights::ExpertWeights(Graph& graph, const std::string& name, const Expert
   const Projection widening =
       transposed ? Projection(name + ".gate_up_proj", 2 * experts.width, {features.own.scaled(2)})
                  : Projection(name + ".gate_up_proj", features, 2);
+  const Projection narrowing(name + ".down_proj", hidden);
   gate_up_factors = declare_factors(graph, {experts.count, own}, hidden, widening, Placement::split_columns);
-  down_factors = declare_factors(graph, {experts.count, own}, features, {name + ".down_proj", hidden},
-                                 Placement::partial);
+  down_factors = declare_factors(graph, {experts.count, own}, features, narrowing, Placement::partial);
+  gate_up_site = declare_stack_site(graph, {experts.count, own}, hidden, widening, Placement::split_columns);
+  down_site = declare_stack_site(graph, {experts.count, own}, features, narrowing, Placement::partial);
   if (!transposed) return;
 
   const auto declare_bias = [&](const std::string& projection, int64_t outputs, Range part) {

@@ -38,6 +38,8 @@ struct ExpertWeights {
   Range biased;  // The outputs whose down bias this tensor rank holds, and adds to its partial sum.
   std::optional<ExpertFactors> gate_up_factors;
   std::optional<ExpertFactors> down_factors;
+  std::optional<int> gate_up_site;  // For tenants.
+  std::optional<int> down_site;
 };
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "model/layers/arithmetic.hpp"
 #include "model/layers/expert_map.hpp"
 #include "model/layers/expert_split.hpp"
+#include "model/layers/tenant_experts.hpp"
 #include "model/layers/token_split.hpp"
 
 namespace troupe {
@@ -22,20 +23,18 @@ class Mixture {
     input_ = input;
     weights_ = weights;
     sort(graph, chosen);
-    if (parameters_.gate_up_factors)
-      gate_up_lora_.emplace(graph, *parameters_.gate_up_factors, offsets_, SlotValue{input, tokens_});
+    gate_up_lora_ = lora_for(graph, parameters_.gate_up_factors, parameters_.gate_up_site, {input, tokens_});
     const auto [widen, gate] = emit_hidden_layer(graph);
     if (drops_gate_up(graph) && !gate_up_lora_) graph.recompute_with(gate_up_, widen);
     graph.recompute_with(hidden_, gate);
 
     const Value outputs = per_slot(graph, input.width());
-    graph.emit(map(graph, parameters_.down).project({hidden_}, outputs));
-    if (parameters_.down_factors)
-      down_lora_.emplace(graph, *parameters_.down_factors, offsets_, SlotValue{hidden_})
-          .add_to(graph, outputs);
+    emit_on_slots(graph, map(graph, parameters_.down).project({hidden_}, outputs));
+    down_lora_ = lora_for(graph, parameters_.down_factors, parameters_.down_site, {hidden_});
+    if (down_lora_) down_lora_->add_to(graph, outputs);
     output_ = graph.like(input);
     output_.placement = Placement::partial;
-    graph.emit(sum_slots(outputs, output_));
+    emit_on_slots(graph, sum_slots(outputs, output_));
     if (parameters_.down_bias) {
       graph.emit(
           launch({reads(weights), reads(*parameters_.down_bias), writes(output_.columns(parameters_.biased))},
@@ -54,18 +53,19 @@ class Mixture {
 
     const SlotValue output_gradient{graph.gradient(output_), tokens_};
     const Value hidden_gradient = graph.like(hidden_);
-    graph.emit(map(graph, parameters_.down).project_back(output_gradient, hidden_gradient));
+    emit_on_slots(graph, map(graph, parameters_.down).project_back(output_gradient, hidden_gradient));
     if (down_lora_) down_lora_->add_input_gradient(graph, output_gradient, hidden_gradient);
 
     gate_up_gradient_ = graph.like(gate_up_);
     const Value weight_gradient = graph.like(weights_);
     graph.emit(zero(weight_gradient));
-    graph.emit(launch({reads(offsets_), reads(tokens_), reads(weights_), reads(gate_up_),
-                       reads(hidden_gradient), writes(gate_up_gradient_), writes(weight_gradient)},
-                      [function = function_](const Pass&, View starts, View rows, View w, View x, View dy,
-                                             View dx, View dw) {
-                        return kernel::ExpertGateBackward{{function, starts, rows, w, x}, dy, dx, dw};
-                      }));
+    emit_on_slots(graph,
+                  launch({reads(offsets_), reads(tokens_), reads(weights_), reads(gate_up_),
+                          reads(hidden_gradient), writes(gate_up_gradient_), writes(weight_gradient)},
+                         [function = function_](const Pass&, View starts, View rows, View w, View x, View dy,
+                                                View dx, View dw) {
+                           return kernel::ExpertGateBackward{{function, starts, rows, w, x}, dy, dx, dw};
+                         }));
     if (parameters_.down_bias) {
       graph.emit(launch(
           {reads(biased_gradient(graph)), reads(*parameters_.down_bias), writes(weight_gradient)},
@@ -77,9 +77,9 @@ class Mixture {
     graph.contribute(weights_, weight_gradient);
 
     const Value inputs_gradient = per_slot(graph, input_.width());
-    graph.emit(map(graph, parameters_.gate_up).project_back({gate_up_gradient_}, inputs_gradient));
+    emit_on_slots(graph, map(graph, parameters_.gate_up).project_back({gate_up_gradient_}, inputs_gradient));
     if (gate_up_lora_) gate_up_lora_->add_input_gradient(graph, {gate_up_gradient_}, inputs_gradient);
-    graph.emit(sum_slots(inputs_gradient, graph.new_contribution(input_)));
+    emit_on_slots(graph, sum_slots(inputs_gradient, graph.new_contribution(input_)));
   }
 
   void add_weight_gradients(Graph& graph) const {
@@ -108,13 +108,14 @@ class Mixture {
   std::pair<Task, Task> emit_hidden_layer(Graph& graph) {
     gate_up_ = per_slot(graph, 2 * parameters_.features.own.size());
     hidden_ = per_slot(graph, parameters_.features.own.size());
-    const Task widen =
-        map(graph, parameters_.gate_up).project({input_, tokens_}, gate_up_, parameters_.gate_up_bias);
-    const Task gate =
-        launch({reads(offsets_), reads(tokens_), reads(weights_), reads(gate_up_), writes(hidden_)},
-               [function = function_](const Pass&, View starts, View rows, View w, View x, View y) {
-                 return kernel::ExpertGate{function, starts, rows, w, x, y};
-               });
+    const Task widen = on_slots(
+        graph,
+        map(graph, parameters_.gate_up).project({input_, tokens_}, gate_up_, parameters_.gate_up_bias));
+    const Task gate = on_slots(
+        graph, launch({reads(offsets_), reads(tokens_), reads(weights_), reads(gate_up_), writes(hidden_)},
+                      [function = function_](const Pass&, View starts, View rows, View w, View x, View y) {
+                        return kernel::ExpertGate{function, starts, rows, w, x, y};
+                      }));
     graph.emit(widen);
     if (gate_up_lora_) gate_up_lora_->add_to(graph, gate_up_);
     graph.emit(gate);
@@ -124,16 +125,28 @@ class Mixture {
   void sort(Graph& graph, Value chosen) {
     const int64_t experts = chosen.width();
     const int64_t most = std::min(graph.routers().choices, experts);
-    offsets_ =
-        graph.value([experts](const BatchShape&) { return experts + 1; }, 1, chosen.placement, DType::i32);
+    offsets_ = graph.has_tenants() ? tenant_slots_.emplace(graph, chosen).offsets()
+                                   : graph.value([experts](const BatchShape&) { return experts + 1; }, 1,
+                                                 chosen.placement, DType::i32);
     tokens_ = graph.value(
         [most, rows = graph.rows_of(chosen)](const BatchShape& shape) { return most * rows(shape); }, 1,
         chosen.placement, DType::i32);
     places_ = graph.like(chosen, most, DType::i32);
-    graph.emit(launch({reads(chosen), writes(offsets_), writes(tokens_), writes(places_)},
-                      [](const Pass&, View w, View starts, View rows, View places) {
-                        return kernel::SortRoutes{w, starts, rows, places};
-                      }));
+    emit_on_slots(graph, launch({reads(chosen), writes(offsets_), writes(tokens_), writes(places_)},
+                                [](const Pass&, View w, View starts, View rows, View places) {
+                                  return kernel::SortRoutes{w, starts, rows, places};
+                                }));
+  }
+
+  Task on_slots(const Graph& graph, Task task) const {
+    return tenant_slots_ ? tenant_slots_->apart(graph, std::move(task)) : task;
+  }
+  void emit_on_slots(Graph& graph, Task task) const { graph.emit(on_slots(graph, std::move(task))); }
+
+  std::unique_ptr<StackLora> lora_for(Graph& graph, const std::optional<ExpertFactors>& factors,
+                                      std::optional<int> site, const SlotValue& input) const {
+    if (site) return std::make_unique<TenantStackLora>(graph, *site, tenant_slots_.value(), input);
+    return factors ? std::make_unique<ExpertLora>(graph, *factors, offsets_, input) : nullptr;
   }
 
   Value per_slot(Graph& graph, int64_t width) const {
@@ -159,8 +172,9 @@ class Mixture {
   Value hidden_;
   Value output_;
   Value gate_up_gradient_;
-  std::optional<ExpertLora> gate_up_lora_;
-  std::optional<ExpertLora> down_lora_;
+  std::optional<TenantSlots> tenant_slots_;
+  std::unique_ptr<StackLora> gate_up_lora_;
+  std::unique_ptr<StackLora> down_lora_;
 };
 
 }  // namespace

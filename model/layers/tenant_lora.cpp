@@ -5,10 +5,6 @@ namespace {
 
 using Enqueue = Task::LaunchForTenants::Enqueue;
 
-float scale_of(const PassTenant& tenant) {
-  return static_cast<float>(LoraShape::alpha / static_cast<double>(tenant.layout->shape().rank));
-}
-
 View branch_of(const PassTenant& tenant, View narrow, int64_t branch) {
   return narrow.col_range(Range{branch, branch + 1}.scaled(tenant.layout->shape().rank));
 }
@@ -45,7 +41,7 @@ TenantLora::TenantLora(Graph& graph, int site, Value input, Value output, Range 
                                .b = tenant.layout->a(place.site).view_in(tenant.weights),
                                .transpose_b = true,
                                .c = place.narrow_of(tenant, narrow, rows),
-                               .scale = scale_of(tenant)});
+                               .scale = tenant.layout->scale()});
       }));
   graph.emit(launch_for_tenants(
       {reads(narrow_), writes(output)}, [place = place_](const Pass& pass, const PassTenant& tenant,
@@ -72,7 +68,7 @@ void TenantLora::add_input_gradient(Graph& graph, Value output_gradient, Value s
                                         .a = dy.row_range(rows).col_range(place.columns[i]),
                                         .b = tenant.layout->b(place.site, i).view_in(tenant.weights),
                                         .c = branch_of(tenant, place.narrow_of(tenant, narrow, rows), i),
-                                        .scale = scale_of(tenant)});
+                                        .scale = tenant.layout->scale()});
                                   }
                                 }));
   graph.emit(launch_for_tenants(

@@ -12,6 +12,9 @@ inline Range own_tokens(const BatchShape& shape, Axis sequence, Axis tensor) {
   return tensor.share_of(share.size()).shifted(share.begin);
 }
 
+// Sums `whole` over a group, of which each member gets its share of the rows.
+void scatter_sum(Graph& graph, GroupKind group, int64_t members, Value whole, Value share);
+
 // split_tokens -> replicated. Backward gathers again instead of keeping all tokens.
 Value gather_tokens(Graph& graph, Value input);
 

@@ -17,6 +17,17 @@ TokenTable declare_table(Graph& graph, const std::string& name, int64_t vocabula
           ids};
 }
 
+LoraFactors declare_head_factors(Graph& graph, const TokenTable& table, int64_t hidden_size) {
+  const Range rank{0, graph.adapter()->rank};
+  const Piece a{{.name = table.name + ".lora_A.weight", .shape = {rank.end, hidden_size}},
+                {rank, {0, hidden_size}}};
+  const Piece b{{.name = table.name + ".lora_B.weight", .shape = {table.ids.total, rank.end}},
+                {table.ids.own, rank}};
+  return {graph.parameter({{a}, Parameter::Role::lora_a, true}),
+          {{graph.parameter({{b}, Parameter::Role::lora_b}), {0, table.ids.own.size()}}},
+          {graph, graph.adapter()->dropout, Rows::targets}};
+}
+
 Value add_rows(Graph& graph, Value input, const std::string& name, int64_t rows, View BatchViews::*column,
                int64_t untrained_row = -1) {
   TROUPE_ASSERT(input.placement == Placement::split_tokens);
@@ -51,13 +62,16 @@ TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary
 TokenTable begin_head(Graph& graph, const TokenTable& embedding, const std::string& name, bool tied) {
   const int64_t hidden_size = graph[embedding.weight].cols;
   TokenTable table = embedding;
-  if (tied && (graph.adapter() == nullptr || (graph.freezes(embedding.name) && graph.freezes(name)))) {
+  const Adapter* adapter = graph.adapter();
+  const bool is_adapted = adapter != nullptr && adapter->adapted.contains(name);
+  if (tied && (adapter == nullptr || (graph.freezes(embedding.name) && graph.freezes(name) && !is_adapted))) {
     graph.resume_unit_of(embedding.weight);
   } else {
     graph.begin_unit();
     table =
         declare_table(graph, name, embedding.ids.total, hidden_size, tied ? embedding.name + ".weight" : "");
   }
+  if (is_adapted) table.factors = declare_head_factors(graph, table, hidden_size);
   if (graph.has_tenants()) {
     table.tenant_site = graph.declare_site(
         {&LoraShape::head, hidden_size, {0, hidden_size}, false, {{name, table.ids.total, {table.ids.own}}}});

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "model/layers/linear.hpp"
+#include "model/layers/lora.hpp"
 
 namespace troupe {
 
@@ -12,13 +13,15 @@ struct TokenTable {
   std::string name;
   Weight weight;
   Features ids;
-  std::optional<int> tenant_site;  // Of a head.
+  // Of a head.
+  std::optional<LoraFactors> factors;
+  std::optional<int> tenant_site;
 };
 
 TokenTable token_table(Graph& graph, const std::string& name, int64_t vocabulary_size, int64_t hidden_size);
 
 // Begins the head's unit, and returns its table. If `tied`, that is the embedding, unless an adapter trains
-// one of the two in full: PEFT then trains a copy.
+// one of the two in full or adapts the head. The head is then a copy, which a merge can change alone.
 TokenTable begin_head(Graph& graph, const TokenTable& embedding, const std::string& name, bool tied);
 
 // -> split_tokens. As in PyTorch, the row of `padding_id` gets no gradient from the look-up.

@@ -14,7 +14,7 @@ class AdapterMemory {
   static constexpr int64_t states = 3;  // The masters and two moments.
 
   AdapterMemory(const AdapterLayout& layout, DType dtype, bool is_trained)
-      : size_(layout.unit().size), dtype_(dtype), is_trained_(is_trained) {}
+      : size_(layout.size()), dtype_(dtype), is_trained_(is_trained) {}
 
   // A block takes no more than so many blocks of an adapter in training whose rank is 1.
   static int64_t pool_ranks_of(const AdapterStart& start) {

@@ -32,7 +32,7 @@ void for_each_largest_call(const Tape& tape, const std::function<void(const Kern
                   .results = tape.results_in(unbacked(DType::f64), {0, tape.capacity.documents})};
   std::optional<AdapterLayout> layout;
   if (tape.max_tenant_rank > 0) layout.emplace(tape.tenant_sites, LoraShape{tape.max_tenant_rank});
-  const PassTenant tenant{{0, {0, tape.capacity.tokens}, {0, tape.capacity.targets}},
+  const PassTenant tenant{{0, {0, INT32_MAX}, {0, INT32_MAX}},
                           layout ? &*layout : nullptr,
                           unbacked(tape.dtype),
                           unbacked(DType::f32)};
@@ -139,7 +139,7 @@ void Executor::launch(int index) {
   if (const auto* action = std::get_if<Task::LaunchForTenants>(&task.action)) {
     const std::span<const View> views = bind(task);
     const auto enqueue = [this](const KernelCall& call) { kernels_.launch(stream_, call); };
-    for (const PassTenant& tenant : pass_.tenants) action->bind(pass_, tenant, enqueue, views);
+    for (const PassTenant& tenant : pass_.*action->tenants) action->bind(pass_, tenant, enqueue, views);
     return;
   }
   pass_.replaces_gradient = replaces_gradient_[index];

@@ -119,7 +119,7 @@ RecordingOptions recording_options_of(Purpose purpose, const Settings& settings,
           .round_documents = workload.round_documents,
           .sampler = workload.sampler,
           .sampling = {settings.temperature, settings.top_k, settings.top_p},
-          .max_tenant_rank = workload.tenants.max_rank};
+          .max_tenant_rank = round_up(workload.tenants.max_rank, feature_grain(1))};
 }
 
 Sharding sharding_of(const Settings& settings, int64_t rank) {

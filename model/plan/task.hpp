@@ -94,6 +94,8 @@ struct Pass {
   View results;            // The rows of Tape::result_tallies for this micro-batch. The executor sets it.
   bool continues = false;  // In sampling: the weights are those of the pass before.
   std::span<const PassTenant> tenants;
+  // Their tokens count the rows that this rank's experts get, which may be other ranks' too.
+  std::span<const PassTenant> tenants_at_experts;
 };
 
 struct Task {
@@ -107,6 +109,7 @@ struct Task {
   struct LaunchForTenants {
     using Enqueue = std::function<void(const KernelCall&)>;
     std::function<void(const Pass&, const PassTenant&, const Enqueue&, std::span<const View> operands)> bind;
+    std::span<const PassTenant> Pass::*tenants = &Pass::tenants;
   };
   struct Exchange {
     GroupKind group;

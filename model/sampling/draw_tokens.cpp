@@ -17,6 +17,7 @@ Value whole_logits(Graph& graph, const TokenHead& head) {
   const Value own = graph.value(Targets().rows(), width, Placement::split_columns);
   graph.emit(
       LinearMap(graph, head.table.weight).project(selected, own.columns({0, graph[head.table.weight].rows})));
+  if (head.table.factors) LoraBranches(graph, *head.table.factors, selected, own);
   if (head.table.tenant_site) TenantLora(graph, *head.table.tenant_site, selected, own);
   if (tensor.size == 1) return own.columns(ids[0]);
 

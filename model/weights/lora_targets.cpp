@@ -147,11 +147,13 @@ class TargetChooser {
   }
 
   void check_module(const std::string& target, const std::string& module) const {
+    if (modules_.is_token_head(module)) return;
     if (modules_.converts_targets ? modules_.takes_factors(module) : modules_.linear.contains(module)) return;
     if (modules_.routers.contains(module) || modules_.stacks.contains(module + ".down_proj"))
       refuse_routed(target, module);
     throw InputError(
-        "lora_target_modules has {}, which names {}; troupe adapts only the blocks' linear layers ({}), so "
+        "lora_target_modules has {}, which names {}; troupe adapts only the blocks' linear layers ({}) and "
+        "lm_head, so "
         "train this one in full with lora_modules_to_save",
         target, module, linear_kinds());
   }

@@ -19,8 +19,11 @@ bool is_within(const std::string& module, const std::string& name);
 struct ModelModules {
   explicit ModelModules(const ModelConfig& config);
 
+  bool is_token_head(const std::string& module) const {
+    return module == "lm_head" && vocabulary.contains(module);
+  }
   bool takes_factors(const std::string& module) const {
-    return linear.contains(module) || routers.contains(module);
+    return linear.contains(module) || routers.contains(module) || is_token_head(module);
   }
   // The inverse of peft_name. Any other name stays as it is.
   std::string own_name(const std::string& module) const {

@@ -244,7 +244,7 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
       if (cut_short) continue;
       throw InputError(
           "the adapter in {} has {}, for which {} has no place; name the model that it was trained on. "
-          "troupe adapts only the blocks' linear layers, routers and experts",
+          "troupe adapts only the blocks' linear layers, routers, experts and lm_head",
           folder.string(), tensor, model.source());
     }
     if (modules.single_experts.contains(module))

@@ -11,9 +11,10 @@ std::vector<TensorInfo> tenant_tensors(const AdapterLayout& layout, bool with_mo
 // Throws InputError or RunError if the file cannot be read, or holds another adapter.
 std::vector<std::byte> starting_block(const AdapterLayout& layout, DType dtype, const AdapterStart& start);
 
-// Writes this tensor rank's boxes into a file with tenant_tensors(). `read_block` gives a block's first
-// bytes.
-void write_block(const AdapterLayout& layout, DType dtype, Axis tensor, const std::string& path,
+// Writes the factors among the `counted` elements into a file with tenant_tensors(). `read_block` gives a
+// block's first bytes.
+void write_block(const AdapterLayout& layout, DType dtype, const std::vector<Range>& counted,
+                 const std::string& path,
                  const std::function<std::vector<std::byte>(int64_t bytes)>& read_block);
 
 }  // namespace troupe

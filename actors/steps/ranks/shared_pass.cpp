@@ -89,10 +89,15 @@ std::optional<std::vector<int64_t>> SharedPass::add(AdapterId adapter, int64_t p
     backward_ = request.backward;
     is_long_ = slice.is_long;
   }
+  // A rank's experts then meet all turns' adapters, and sum their gradients turn by turn.
+  const bool is_new = !adapters_.contains(adapter);
+  if (limits_.pools_tokens && (is_new ? pool_ranks_ + pool_ranks > limits_.pool_ranks : backward_))
+    return std::nullopt;
   const auto fits = [&](const Slice::Piece& piece) { return has_room_for(piece, adapter, pool_ranks); };
   if (request.backward != backward_ || slice.is_long != is_long_ || !std::ranges::all_of(slice.pieces, fits))
     return std::nullopt;
   adapters_.insert(adapter);
+  if (is_new) pool_ranks_ += pool_ranks;
   std::vector<int64_t> starts;
   for (const Slice::Piece& piece : slice.pieces) {
     Turn& turn = turns_[piece.turn];

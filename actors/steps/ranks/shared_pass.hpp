@@ -64,6 +64,7 @@ class SharedPass {
   const PassLimits& limits_;
   std::vector<Turn> turns_;
   std::set<AdapterId> adapters_;
+  int64_t pool_ranks_ = 0;
   bool backward_ = false;
   bool is_long_ = false;
 };

@@ -6,6 +6,7 @@
 
 #include "model/weights/merge.hpp"
 #include "tests/harness/model_copy.hpp"
+#include "tests/harness/program.hpp"
 #include "tests/harness/thread_job.hpp"
 #include "tests/support/refusal.hpp"
 
@@ -114,11 +115,59 @@ TEST(NewAdapter, RefusesAPatternThatWouldExhaustTheStackOrNeverEnd) {
   EXPECT_TRUE(refuses(job_with(R"((.*)*(.*)*\s)"), {"regular expression", "limit"}));
 }
 
+// In a tied model. A gradient of A or B is the whole head's times the other factor.
+TEST(NewAdapter, OnTheHeadHasTheGradientOfTheMergedHeadUnderEveryLayout) {
+  const Scratch scratch;
+  const Flags job = fixture_job("llama") | gradient_step() | Flags{{"head_chunk_size", "16"}};
+  const Flags start{{"use_peft", "true"},
+                    {"lora_target_modules", "lm_head"},
+                    {"lora_r", "2"},
+                    {"lora_alpha", "2"},
+                    {"lora_dropout", "0"},
+                    {"learning_rate", "3"},
+                    {"output_dir", scratch / "adapter"}};
+  ASSERT_EQ(run_program(command("train", job | start)).status, 0);
+  const Tensors factors = read_tensors(scratch / "adapter");
+  const std::vector<float>& a = factors.at("base_model.model.lm_head.lora_A.weight");
+  const std::vector<float>& b = factors.at("base_model.model.lm_head.lora_B.weight");
+
+  std::filesystem::create_directory(scratch / "merged");
+  merge_adapter({{fixture("models/llama"), scratch / "adapter"}, scratch / "adapter"}, scratch / "merged");
+  const Trained merged = train(job | Flags{{"model_name_or_path", scratch / "merged"}});
+  const std::vector<float> head = gradients_in(scratch / "merged", merged.weights).at("lm_head.weight");
+  const size_t width = a.size() / 2;
+  Tensors expected;
+  std::vector<float>& of_a = expected["base_model.model.lm_head.lora_A.weight"] =
+      std::vector<float>(a.size());
+  std::vector<float>& of_b = expected["base_model.model.lm_head.lora_B.weight"] =
+      std::vector<float>(b.size());
+  for (size_t i = 0; i < 2 * head.size(); ++i) {
+    const size_t in_a = i % 2 * width + i / 2 % width;
+    const size_t in_b = i / 2 / width * 2 + i % 2;
+    of_a[in_a] += head[i / 2] * b[in_b];
+    of_b[in_b] += head[i / 2] * a[in_a];
+  }
+  const Flags adapted = job | Flags{{"adapter_name_or_path", scratch / "adapter"}};
+  for (const Flags& layout : mixed_layouts()) {
+    SCOPED_TRACE(testing::PrintToString(layout));
+    const Trained trained = train(adapted | layout);
+    EXPECT_NEAR(trained.steps.at(0).loss / merged.steps.at(0).loss, 1, fp32_tolerance);
+    EXPECT_TRUE(tensors_near(gradients_in(scratch / "adapter", trained.weights), expected, fp32_tolerance));
+  }
+  const Flags dropping = adapted | Flags{{"lora_dropout", "0.3"}};
+  EXPECT_TRUE(
+      tensors_near(train(dropping | mixed_layouts()[5]).weights, train(dropping).weights, fp32_tolerance));
+  const std::vector<std::vector<int32_t>> prompts{{3, 41, 18}};
+  const auto completion = complete(adapted, prompts, 8);
+  EXPECT_EQ(completion, complete(job | Flags{{"model_name_or_path", scratch / "merged"}}, prompts, 8));
+  EXPECT_NE(completion, complete(job, prompts, 8));
+}
+
 TEST(NewAdapter, RefusesModulesThatItCannotAdapt) {
   const auto job_with = [](const Flags& flags) { return [=] { train(new_adapter_job("llama") | flags); }; };
   EXPECT_TRUE(refuses(job_with({{"lora_target_modules", "q_prj"}}), {"q_prj", "q_proj"}));
-  EXPECT_TRUE(
-      refuses(job_with({{"lora_target_modules", "q_proj,lm_head"}}), {"lm_head", "lora_modules_to_save"}));
+  EXPECT_TRUE(refuses(job_with({{"lora_target_modules", "q_proj,embed_tokens"}}),
+                      {"embed_tokens", "lora_modules_to_save"}));
   EXPECT_TRUE(refuses(job_with({{"lora_target_modules", "(q_proj"}}), {"regular expression"}));
   EXPECT_TRUE(refuses(job_with({{"lora_modules_to_save", "embed"}}), {"embed", "model.embed_tokens"}));
 }
