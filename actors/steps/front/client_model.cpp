@@ -70,6 +70,13 @@ void ClientModel::on(message::Use use) {
   advance();
 }
 
+void ClientModel::on(const message::RefuseEarly& early) {
+  for (auto& [number, step] : early_) {
+    if (step) finish(number, reply::Refusal{Cause::bad_request, early.reason});
+    step.reset();
+  }
+}
+
 ClientModel::Step ClientModel::checked(message::Use use) const {
   if (auto* pass = std::get_if<request::Pass>(&use.what))
     return {use.number, checked_pass(std::move(*pass), context_.base, context_.limits)};

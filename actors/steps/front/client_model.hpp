@@ -15,6 +15,7 @@ class ClientModel {
 
   void on(const message::Begin& begin);
   void on(message::Use use);
+  void on(const message::RefuseEarly& early);
   void on(const message::Loaded& loaded);
   void on(const message::LastSave& last);
   void on(message::WorkDone done);

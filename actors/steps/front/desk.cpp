@@ -40,7 +40,11 @@ void Desk::on(message::Tick tick) {
     next_sweep_ = now + sweep_interval;
     for (auto next = sessions_.begin(); next != sessions_.end();) {
       Session& session = (next++)->second;
-      if (now - session.last_call >= limits_.silence) end_session(session);
+      if (now - session.last_call >= limits_.silence) {
+        end_session(session);
+      } else {
+        close_old_gaps(session);
+      }
     }
   }
   set_timer();

@@ -24,6 +24,8 @@ class Desk {
     ModelStatus status;
     UsedNumbers numbers;
     std::map<int64_t, Load> pending;
+    Time last_request;
+    int64_t last_update_or_save = 0;  // The highest number of one.
   };
 
   struct Sampler {
@@ -105,6 +107,7 @@ class Desk {
   std::optional<std::string> excess_of(const Session& session, const Model& model, int64_t number,
                                        Load load) const;
   void accept(Session& session, Model& model, int64_t number, Load load);
+  void close_old_gaps(Session& session);
   void add_load(Session& session, Load pending, Load held);
 
   // The futures of requests for what the desk does not know. A model's is followed by its id.

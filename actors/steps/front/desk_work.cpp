@@ -1,6 +1,8 @@
 // The desk's calls about models and samplers, and the results that come back from them.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "actors/steps/front/checks.hpp"
 #include "actors/steps/front/desk.hpp"
 #include "core/error.hpp"
@@ -147,6 +149,9 @@ Desk::Answer Desk::serve(Call& call, request::UseModel& use) {
       session.sampler_numbers.add(number, limits_.number_gaps);
     }
   }
+  model->last_request = context_.now();
+  if (std::holds_alternative<AdamStep>(use.what) || std::holds_alternative<request::Save>(use.what))
+    model->last_update_or_save = std::max(model->last_update_or_save, use.number);
   accept(session, *model, use.number, load);
   futures_.open(future.id);
   model->address.send(message::Use{use.number, std::move(use.what)});
@@ -188,6 +193,29 @@ void Desk::accept(Session& session, Model& model, int64_t number, Load load) {
     add_load(session, {}, Load{} - freed->second);
 }
 
+// A call that raises inside the SDK has taken a number, which is never sent. The requests behind it are
+// refused and not run, since it may instead be a part of their gradient that is late.
+void Desk::close_old_gaps(Session& session) {
+  for (auto& [id, model] : session.models) {
+    if (!model.numbers.has_gap()) continue;
+    const int64_t gap = model.numbers.first_gap();
+    const std::chrono::seconds wait = model.last_update_or_save > gap ? limits_.gap_wait : limits_.silence;
+    if (context_.now() - model.last_request < wait) continue;
+    const std::string reason = fmt::format(
+        "the model's request {} did not arrive within {} s, as when its call has failed in the client. It "
+        "and "
+        "the requests that waited for it have changed nothing. The model can go on; make those calls again",
+        gap, wait.count());
+    model.address.send(message::RefuseEarly{reason});
+    while (model.numbers.has_gap()) {
+      const int64_t number = model.numbers.first_gap();
+      accept(session, model, number, {.requests = 1});
+      futures_.open(future_id(id, number));
+      model.address.send(message::Use{number, request::Flawed{reason}});
+    }
+  }
+}
+
 Desk::Answer Desk::serve(Call& call, const request::OpenSampler& open) {
   Session* session = find_session_itself(call, open.session);
   if (session == nullptr) return no_session();
@@ -226,13 +254,16 @@ void Desk::on(const message::SamplerLoaded& loaded) {
   call.answer(reply::Id{id});
 }
 
-// Samplers that are at work may pass the limit, since that on pending requests bounds them.
+// Samplers that are at work may pass the limit, since that on pending requests bounds them. A loop makes a
+// sampler at each step, and may keep one of the base for its end, so those are spared while they are few.
 void Desk::add_sampler(Session& session, const std::string& id, const Weights& weights) {
   auto& samplers = session.samplers;
   while (std::ssize(samplers) >= limits_.samplers_of_session) {
+    const auto is_base = [](const auto& entry) { return entry.second.shape.rank == 0; };
+    const bool spares_base = 2 * std::ranges::count_if(samplers, is_base) <= limits_.samplers_of_session;
     auto oldest = samplers.end();
     for (auto other = samplers.begin(); other != samplers.end(); ++other) {
-      if (!other->second.pending.empty()) continue;
+      if (!other->second.pending.empty() || (spares_base && is_base(*other))) continue;
       if (oldest == samplers.end() || other->second.last_use < oldest->second.last_use) oldest = other;
     }
     if (oldest == samplers.end()) break;

@@ -29,6 +29,10 @@ struct Limits {
   int64_t number_gaps = 16'384;   // Among a sampler's numbers. Beyond these, the narrowest counts as used.
   int64_t calls_for_disk = 1024;  // That wait to find, list, load or delete saves.
 
+  // How long after its last request a model waits for a missing number, if an update or a save is behind it.
+  // The SDK sends those only once it is done with all earlier ones. The parts of a pass get `silence`.
+  std::chrono::seconds gap_wait{60};
+
   int64_t datums = 16'384;
   int64_t samples = 1024;
   int64_t stop_ids = 256;

@@ -54,6 +54,9 @@ struct Use {
   int64_t number = 0;
   decltype(request::UseModel::what) what;
 };
+struct RefuseEarly {  // The requests that wait behind a gap.
+  std::string reason;
+};
 struct Loaded {
   std::variant<reply::Refusal, Weights> outcome;
 };
@@ -113,8 +116,8 @@ struct Remove {
 }  // namespace message
 
 using DeskAddress = Address<Call, message::Finished, message::SamplerLoaded, message::Tick>;
-using ModelAddress = Address<message::Begin, message::Use, message::Loaded, message::LastSave,
-                             message::WorkDone, message::End>;
+using ModelAddress = Address<message::Begin, message::Use, message::RefuseEarly, message::Loaded,
+                             message::LastSave, message::WorkDone, message::End>;
 using SamplerAddress = Address<message::Draw, message::WorkDone, message::End>;
 using StoreAddress =
     Address<message::Commit, message::Fetch, message::FindLastSave, message::Browse, message::Remove>;

@@ -106,6 +106,36 @@ TEST(FrontDesk, BusyLeavesTheNumberFreeAndSparesTheRequestThatFillsAGap) {
   EXPECT_EQ(front.overview().clients.at(0).pending_tokens, 0);
 }
 
+TEST(FrontDesk, ANumberThatNeverComesFailsThoseBehindItAndTheModelGoesOn) {
+  const Scratch folder;
+  Simulation front(folder, {.pending_of_session = {100, 30}});
+  const std::string model = front.open_model(), twin = front.open_model();
+  const std::string part = front.future_of(ten_tokens(model, 2));
+  front.pass_time(500s);
+  EXPECT_FALSE(has_result(front.call(request::Await{part})));
+  const std::string update = front.future_of(request::UseModel{model, 4, AdamStep{}});
+  front.pass_time(59s);
+  EXPECT_FALSE(has_result(front.call(request::Await{update})));
+  front.pass_time(11s);
+  for (const std::string& future : {part, update, front.future_of(ten_tokens(model, 3))})
+    EXPECT_TRUE(is_refused(front.result_of(future), Cause::bad_request, {"request 1 ", "60 s"}));
+  EXPECT_EQ(front.overview().clients.at(0).pending_requests, 0);
+
+  // All the room behind a gap is free again.
+  for (const int64_t number : {6, 7, 8, 5}) front.future_of(ten_tokens(model, number));
+  front.settle();
+  for (const int64_t number : {1, 2, 3, 4}) front.run(ten_tokens(twin, number));
+  EXPECT_EQ(text_of(front.run(request::UseModel{model, 9, AdamStep{}})),
+            text_of(front.run(request::UseModel{twin, 5, AdamStep{}})));
+
+  const std::string lone = front.future_of(ten_tokens(model, 11));
+  for (int polls = 0; polls < 2; ++polls) {
+    EXPECT_FALSE(has_result(front.call(request::Await{lone})));
+    front.pass_time(305s);
+  }
+  EXPECT_TRUE(is_refused(front.result_of(lone), Cause::bad_request, {"request 10 ", "600 s"}));
+}
+
 TEST(FrontDesk, AFinishedSessionGivesBackItsShareOfEachLimit) {
   const Scratch folder;
   Simulation front(folder, {.sessions_of_owner = 2, .models_of_owner = 2, .pending = {100, 20}});
@@ -159,6 +189,17 @@ TEST(FrontDesk, TheIdleSamplerThatWasUsedLongestAgoIsForgotten) {
   EXPECT_TRUE(std::holds_alternative<reply::Samples>(front.result_of(future)));
   EXPECT_TRUE(std::holds_alternative<reply::Samples>(front.sample(used, {{1}})));
   EXPECT_TRUE(is_refused(front.sample(unused, {{1}}), Cause::not_found, {"3 others"}));
+}
+
+TEST(FrontDesk, ASamplerOfTheBaseOutlastsThoseOfALoop) {
+  const Scratch folder;
+  Simulation front(folder, {.samplers_of_session = 3});
+  const std::string base = front.open_sampler(), path = front.save(front.open_model(), "state");
+  const std::string first = front.open_sampler(path);
+  for (int step = 0; step < 5; ++step) front.open_sampler(path);
+  EXPECT_TRUE(std::holds_alternative<reply::Samples>(front.sample(base, {{1}})));
+  EXPECT_TRUE(is_refused(front.sample(first, {{1}}), Cause::not_found));
+  EXPECT_EQ(front.overview().clients.at(0).samplers, 3);
 }
 
 TEST(FrontDesk, TheOverviewCountsTokensAndShowsAnOwnerItsOwn) {
