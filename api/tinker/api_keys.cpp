@@ -22,6 +22,7 @@ namespace {
 constexpr std::string_view key_prefix = "tml-";
 constexpr size_t largest_key_file = 1 << 20;
 constexpr size_t longest_key = 1024;
+constexpr size_t usual_key_bytes = key_prefix.size() + 64;
 
 // Does nothing if the file exists. No other user can open it at any moment.
 void create_key_file(const std::filesystem::path& path) {
@@ -57,6 +58,12 @@ std::vector<std::string> read_key_lines(const std::filesystem::path& file) {
     if (line == key_prefix || line.size() > longest_key || !std::ranges::all_of(line, is_visible)) {
       throw InputError("{}:{}: a key is {} and 1 to {} ASCII characters without spaces; put one on each line",
                        file.string(), number, key_prefix, longest_key - key_prefix.size());
+    }
+    if (line.size() > usual_key_bytes && line.rfind(key_prefix) == line.size() - usual_key_bytes) {
+      throw InputError(
+          "{}:{}: this is two keys, as when one is appended to a file without a final newline; start a new "
+          "line at the last {}",
+          file.string(), number, key_prefix);
     }
     keys.push_back(std::move(line));
   }

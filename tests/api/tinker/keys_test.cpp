@@ -35,6 +35,8 @@ TEST(TinkerKeys, AreReadAsEditorsSaveThem) {
 TEST(TinkerKeys, AreRefusedWithAWayOut) {
   EXPECT_TRUE(refuses([] { keys_in("tml-one\nsecret\n"); }, {"keys:2", "tml-"}));
   EXPECT_TRUE(refuses([] { keys_in("tml-one tml-two\n"); }, {"keys:1", "each line"}));
+  EXPECT_TRUE(refuses([] { keys_in("tml-onetml-" + std::string(64, 'a') + "\n"); }, {"keys:1", "two keys"}));
+  EXPECT_THAT(keys_in("tml-for-html-pages"), testing::SizeIs(1));
   EXPECT_TRUE(refuses([] { keys_in("tml-\n"); }, {"keys:1"}));
   EXPECT_TRUE(refuses([] { keys_in("\n"); }, {"no key", "delete"}));
   EXPECT_TRUE(
