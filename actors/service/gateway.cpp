@@ -113,8 +113,8 @@ void Gateway::on(message::Request request) {
   Asker asker{std::move(request.caller)};
   responder_.attempt(asker, [&] {
     if (!request.frame) throw InputError("a request is one frame, after at most an empty one");
-    std::string& frame = *request.frame;
-    if (is_for_steps(frame)) return step_gateway.admit(asker, std::move(frame));
+    const std::string_view frame = request.frame->bytes;
+    if (is_for_steps(frame)) return step_gateway.admit(asker, std::move(*request.frame));
     std::visit(Overloaded{[&](message::Submit submit) { scheduler_.send(std::move(submit)); },
                           [&](message::Steer steer) { scheduler_.send(std::move(steer)); },
                           [&](message::Prioritize change) { scheduler_.send(std::move(change)); },

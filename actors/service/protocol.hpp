@@ -47,7 +47,7 @@ struct Shutdown {};
 
 struct Request {
   Caller caller;
-  std::optional<std::string> frame;
+  std::optional<RequestFrame> frame;
 };
 
 // To the scheduler

@@ -169,7 +169,7 @@ void Server::run(const std::stop_token& stop) {
   for (CheckerAddress& address : parts.to_checkers)
     parts.actors.spawn(address, parts.checker, Blocking::yes, end);
   parts.to_scheduler.send(message::Start{});
-  parts.sockets->start([&parts](Caller caller, std::optional<std::string> frame) {
+  parts.sockets->start([&parts](Caller caller, std::optional<RequestFrame> frame) {
     parts.to_gateway.send(message::Request{std::move(caller), std::move(frame)});
   });
   const std::stop_callback on_shutdown(parts.shutdown.get_token(),

@@ -23,10 +23,10 @@ StepGateway::~StepGateway() {
   way_back_->address = nullptr;
 }
 
-void StepGateway::admit(Asker& asker, std::string frame) {
+void StepGateway::admit(Asker& asker, RequestFrame frame) {
   const int64_t bytes = asker.caller.request_bytes;
   if (waiting_ >= most_waiting || (bytes > head_bytes && waiting_bytes_ + bytes > most_waiting_bytes)) {
-    const Json outline = unpack_outline(std::string_view(frame).substr(0, head_bytes));
+    const Json outline = unpack_outline(frame.bytes.substr(0, head_bytes));
     RequestFields(outline).read_tag(asker);
     throw Refusal("busy",
                   "{} step requests of {} bytes are waiting, and the limits are {} and {}; try again later",
@@ -38,7 +38,7 @@ void StepGateway::admit(Asker& asker, std::string frame) {
 }
 
 void StepGateway::on(message::StepFrame request) {
-  if (!responder_.attempt(request.asker, [&] { call_desk(request.asker, request.frame); }))
+  if (!responder_.attempt(request.asker, [&] { call_desk(request.asker, request.frame.bytes); }))
     stop_counting(request.asker.caller);
 }
 

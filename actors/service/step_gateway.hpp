@@ -12,7 +12,7 @@ namespace message {
 
 struct StepFrame {
   Asker asker;
-  std::string frame;
+  RequestFrame frame;
 };
 
 struct StepAnswer {
@@ -48,7 +48,7 @@ class StepGateway {
   ~StepGateway();
 
   // For the gateway's thread. Passes the frame on unread, or sets `asker.tag` and throws Refusal.
-  void admit(Asker& asker, std::string frame);
+  void admit(Asker& asker, RequestFrame frame);
 
   void on(message::StepFrame request);
   void on(const message::StepAnswer& answer);

@@ -164,7 +164,9 @@ class ZeroMqSockets final : public RequestSockets {
     caller.request_bytes = frames.size() == 1 ? static_cast<int64_t>(frames[0].size()) : 0;
     ++unanswered_;
     unanswered_bytes_ += caller.request_bytes;
-    receiver_(std::move(caller), frames.size() == 1 ? std::optional(frames.popstr()) : std::nullopt);
+    if (frames.size() != 1) return receiver_(std::move(caller), std::nullopt);
+    const auto frame = std::make_shared<const zmq::message_t>(frames.pop());
+    receiver_(std::move(caller), RequestFrame{frame->to_string_view(), frame});
   }
 
   Receiver receiver_;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace troupe {
 
@@ -18,6 +19,12 @@ struct Caller {
   std::shared_ptr<const std::atomic<bool>> has_left;   // Turns true when the connection closes.
   std::shared_ptr<std::atomic<int64_t>> unread_bytes;  // Of the replies that wait for this connection.
   int64_t request_bytes = 0;
+};
+
+// A request's bytes, where they were received. Copying large ones would delay every other request.
+struct RequestFrame {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
 };
 
 struct TcpAccess {
@@ -36,7 +43,7 @@ class RequestSockets {
 
   // Called on the sockets' thread, so it should only pass the request on. `frame` is empty for a request of
   // several frames. It must not throw, and each call needs exactly one reply.
-  using Receiver = std::function<void(Caller caller, std::optional<std::string> frame)>;
+  using Receiver = std::function<void(Caller caller, std::optional<RequestFrame> frame)>;
 
   // Throws InputError if an endpoint cannot be bound. Requests wait until start(). A frame of more than
   // `frame_bytes` ends its connection.

@@ -3,7 +3,9 @@
 
 #include <gtest/gtest.h>
 
+#include <future>
 #include <nlohmann/json.hpp>
+#include <zmq.hpp>
 
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
@@ -35,7 +37,8 @@ class StepGatewayTest : public testing::Test {
     whole.update(fields);
     Asker asker{
         {.key_name = key_, .has_left = has_left_, .unread_bytes = unread_, .request_bytes = claimed_bytes}};
-    responder_.attempt(asker, [&] { gateway_->admit(asker, pack_json(whole)); });
+    const std::string frame = pack_json(whole);
+    responder_.attempt(asker, [&] { gateway_->admit(asker, {frame}); });
   }
 
   void await() { request("await", {{"future", "f"}, {"wait", 60}}); }
@@ -63,6 +66,24 @@ class StepGatewayTest : public testing::Test {
       [this](const message::StepAnswer& answer, std::chrono::milliseconds) { gateway_.value().on(answer); }};
   std::optional<StepGateway> gateway_{std::in_place, responder_, desk_, self_};
 };
+
+TEST(RequestFrame, OutlastsItsSockets) {
+  for (const size_t size : {8, 1000, 1 << 20}) {
+    const test::Scratch folder;
+    const std::string endpoint = "ipc://" + (folder / "socket").string(), sent(size, 'a');
+    std::promise<RequestFrame> received;
+    auto sockets = RequestSockets::bind(endpoint, {});
+    sockets->start(
+        [&](const Caller&, const std::optional<RequestFrame>& frame) { received.set_value(frame.value()); });
+    zmq::context_t context;
+    zmq::socket_t client(context, zmq::socket_type::dealer);
+    client.connect(endpoint);
+    ASSERT_TRUE(client.send(zmq::buffer(sent)));
+    const RequestFrame frame = received.get_future().get();
+    sockets.reset();
+    EXPECT_TRUE(frame.bytes == sent);
+  }
+}
 
 TEST_F(StepGatewayTest, TheOwnerIsTheKey) {
   request("steps");

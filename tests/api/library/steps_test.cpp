@@ -121,8 +121,8 @@ TEST_F(RemoteSteps, ARequestKeepsItsNumberUntilTheServiceTakesIt) {
   const auto listen = [&] {
     sockets.reset();
     sockets = RequestSockets::bind(service_endpoint_in(local_.state_dir), {});
-    sockets->start([&, own = sockets.get()](const Caller& caller, const std::optional<std::string>& frame) {
-      const Json request = unpack_outline(*frame);
+    sockets->start([&, own = sockets.get()](const Caller& caller, const std::optional<RequestFrame>& frame) {
+      const Json request = unpack_outline(frame->bytes);
       Json reply = Json::parse(R"({"ok": true, "session": "s", "result": {"model": "m", "gradient_norm": 2},
           "base": {"name": "", "tokenizer": "", "vocabulary": 0, "max_length": 0, "max_rank": 0}})");
       if (request["op"] != "await") reply.erase("result");
