@@ -6,6 +6,7 @@
 #pragma once
 
 #include <variant>
+#include <vector>
 
 #include "core/stream.hpp"
 #include "kernels/activation.hpp"
@@ -54,6 +55,14 @@ class Kernels {
 
   // Enqueues the call on a stream of this back end. Threads may launch on different streams at once.
   virtual void launch(Stream& stream, const KernelCall& call) = 0;
+
+  // Like launch() of each call in turn, for sequences of small calls of which none touches what another
+  // writes.
+  virtual void launch_side_by_side(Stream& stream, const std::vector<std::vector<KernelCall>>& sequences) {
+    for (const std::vector<KernelCall>& sequence : sequences) {
+      for (const KernelCall& call : sequence) launch(stream, call);
+    }
+  }
 
   // The attention calls and large matmuls in half precision that a GPU has run so far without tensor cores,
   // or on rows that are aligned to less than 16 bytes.

@@ -84,7 +84,7 @@ struct StepService::Parts {
                    [this](const LoraShape& shape, bool with_moments) {
                      return base.adapter_tensors(shape, with_moments);
                    }},
-                  to_supervisor, board),
+                  for_lingering, to_supervisor, board),
         supervisor(options.request, base, scratch / "ranks", to_supervisor, to_scheduler, board, log) {}
 
   ~Parts() { actors.stop(); }
@@ -99,6 +99,7 @@ struct StepService::Parts {
   ActorSystem actors;
   BaseSupervisorAddress to_supervisor;
   PassSchedulerAddress to_scheduler;
+  Address<LingeringOver> for_lingering;
   std::optional<Front> front;
   PassScheduler scheduler;
   BaseSupervisor supervisor;
@@ -109,6 +110,7 @@ StepService::StepService(StepOptions options, spdlog::logger& log,
     : parts_(std::make_unique<Parts>(std::move(options), log)) {
   Parts& parts = *parts_;
   parts.actors.spawn(parts.to_scheduler, parts.scheduler, Blocking::yes, on_failure);
+  parts.for_lingering = Address<LingeringOver>(parts.to_scheduler);
   parts.actors.spawn(parts.to_supervisor, parts.supervisor, Blocking::yes, on_failure);
   parts.front.emplace(
       FrontOptions{fs::absolute(parts.options.folder) / "saves", parts.scratch / "front",

@@ -94,9 +94,10 @@ ResidentBase::ResidentBase(const JobRequest& request, const ResidentOptions& opt
   fit(model, options);
 
   spdlog::logger& log = observer.log();
-  log.info("Base:   {} in {} on {}; max_length {}, max_lora_rank {}, resident_lora_ranks {}", name,
+  log.info("Base:   {} in {} on {}; max_length {}, max_lora_rank {}, resident_lora_ranks {}{}", name,
            name_of(settings_.dtype()), setup_.gpus.empty() ? "the CPU" : setup_.gpus[0].name, max_length(),
-           workload_.tenants.max_rank, workload_.tenants.pool_ranks);
+           workload_.tenants.max_rank, workload_.tenants.pool_ranks,
+           settings_.gradient_checkpointing ? ", gradient_checkpointing" : "");
   log.info(layout_line(settings_));
   log.info(sampler_line(workload_));
 }
@@ -106,12 +107,13 @@ int64_t ResidentBase::usual_tokens() const { return setup_.gpus.empty() ? 2048 :
 
 void ResidentBase::fit(const Model& model, const ResidentOptions& options) {
   const MemoryLimit limit = MemoryLimit::of(setup_);
-  const int64_t sequences = settings_.sampling_batch_size.value_or(setup_.gpus.empty() ? 64 : 256);
+  const int64_t sequences = settings_.sampling_batch_size.value_or(setup_.gpus.empty() ? 80 : 320);
   const int64_t cached = settings_.kv_cache_tokens.value_or(INT64_MAX) - 2 * SamplerSize::page_size;
   const int64_t max_rank =
       options.max_lora_rank.value_or(std::min<int64_t>(128, options.resident_lora_ranks.value_or(128)));
   ResidentSizes sizes{
-      {settings_.max_length, std::max<int64_t>(std::min({model_.context, int64_t{32768}, cached}), 2), 1024},
+      {settings_.max_length, std::max<int64_t>(std::min({model_.context, int64_t{32768}, cached}), 2),
+       usual_tokens()},
       {options.resident_lora_ranks, std::max<int64_t>(512, max_rank), options.max_lora_rank.value_or(8)},
       {settings_.kv_cache_tokens, 1024 * sequences, 1},
       {settings_.sampling_batch_size, sequences, 8}};
@@ -137,10 +139,13 @@ void ResidentBase::fit(const Model& model, const ResidentOptions& options) {
     for (ResidentSizes::Size* size : {&sizes.length, &sizes.pool_ranks, &sizes.cache_tokens})
       has_shrunk |= size->halve();
     if (has_shrunk || sizes.sequences.halve()) continue;
+    if (given_.emplace("gradient_checkpointing", GivenValue{"true", "the memory's limit"}).second) {
+      settings_ = parse_settings(given_);
+      return fit(model, options);
+    }
     throw InputError(
-        "base_model {} cannot fit: {}. Pass --gradient_checkpointing or --load_in_4bit, lower max_lora_rank "
-        "or "
-        "max_length, or use more ranks with tensor_parallel_size",
+        "base_model {} cannot fit: {}. Leave out the sizes that you gave, pass --load_in_4bit or a lower "
+        "head_chunk_size, or use more ranks with tensor_parallel_size",
         settings_.model_name_or_path, *objection);
   }
 }

@@ -7,21 +7,39 @@
 #include "kernels/work_size.hpp"
 
 namespace troupe {
+namespace {
+
+void run_call(ThreadPool& pool, const KernelCall& call, bool invariant) {
+  if (!kernel::has_work(call)) return;
+  std::visit(
+      [&](const auto& arguments) {
+        if constexpr (requires { cpu::run_invariantly(pool, arguments); }) {
+          if (invariant) return cpu::run_invariantly(pool, arguments);
+        }
+        cpu::run(pool, arguments);
+      },
+      call);
+}
+
+}  // namespace
 
 void CpuKernels::launch(Stream& stream, const KernelCall& call) {
   CpuStream& queue = CpuStream::from(stream);
-  queue.enqueue_kernel(name_of(call), queue.is_traced() ? kernel::size_of_work(call) : WorkSize{},
-                       [&pool = queue.pool(), call, invariant = batch_invariant_] {
-                         if (!kernel::has_work(call)) return;
-                         std::visit(
-                             [&](const auto& arguments) {
-                               if constexpr (requires { cpu::run_invariantly(pool, arguments); }) {
-                                 if (invariant) return cpu::run_invariantly(pool, arguments);
-                               }
-                               cpu::run(pool, arguments);
-                             },
-                             call);
-                       });
+  queue.enqueue_kernel(
+      name_of(call), queue.is_traced() ? kernel::size_of_work(call) : WorkSize{},
+      [&pool = queue.pool(), call, invariant = batch_invariant_] { run_call(pool, call, invariant); });
+}
+
+// Each sequence gets one thread.
+void CpuKernels::launch_side_by_side(Stream& stream, const std::vector<std::vector<KernelCall>>& sequences) {
+  if (sequences.size() < 2) return Kernels::launch_side_by_side(stream, sequences);
+  CpuStream& queue = CpuStream::from(stream);
+  queue.enqueue_kernel("small kernels", {}, [&pool = queue.pool(), sequences, invariant = batch_invariant_] {
+    pool.for_each(std::ssize(sequences), [&](int64_t index) {
+      ThreadPool alone(1);
+      for (const KernelCall& call : sequences[index]) run_call(alone, call, invariant);
+    });
+  });
 }
 
 }  // namespace troupe

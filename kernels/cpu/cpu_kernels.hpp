@@ -12,6 +12,7 @@ class CpuKernels final : public Kernels {
   explicit CpuKernels(bool batch_invariant = false) : batch_invariant_(batch_invariant) {}
 
   void launch(Stream& stream, const KernelCall& call) override;
+  void launch_side_by_side(Stream& stream, const std::vector<std::vector<KernelCall>>& sequences) override;
 
  private:
   const bool batch_invariant_;

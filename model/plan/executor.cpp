@@ -136,15 +136,34 @@ void Executor::launch(int index) {
     if (const auto arrival = arrivals_.extract(task.operands[1].id)) stream_.wait(arrival.mapped());
     return;
   }
-  if (const auto* action = std::get_if<Task::LaunchForTenants>(&task.action)) {
-    const std::span<const View> views = bind(task);
-    const auto enqueue = [this](const KernelCall& call) { kernels_.launch(stream_, call); };
-    for (const PassTenant& tenant : pass_.*action->tenants) action->bind(pass_, tenant, enqueue, views);
-    return;
-  }
+  if (const auto* action = std::get_if<Task::LaunchForTenants>(&task.action))
+    return launch_for_each_tenant(*action, bind(task));
   pass_.replaces_gradient = replaces_gradient_[index];
   replaces_gradient_[index] = false;
   kernels_.launch(stream_, std::get<Task::Launch>(task.action).bind(pass_, bind(task)));
+}
+
+// One adapter's calls keep their order, since they add to one gradient. An adapter with few rows has too
+// little work to share among threads, unless it is at the experts, whose weights it reads.
+void Executor::launch_for_each_tenant(const Task::LaunchForTenants& action, std::span<const View> operands) {
+  constexpr int64_t few_rows = 128;
+  std::map<AdapterId, std::pair<int64_t, std::vector<KernelCall>>> by_adapter;
+  for (const PassTenant& tenant : pass_.*action.tenants) {
+    auto& work = by_adapter[tenant.rows.adapter];
+    work.first += tenant.rows.tokens.size();
+    action.bind(
+        pass_, tenant, [&work](const KernelCall& call) { work.second.push_back(call); }, operands);
+  }
+  std::vector<std::vector<KernelCall>> small;
+  for (auto& [adapter, work] : by_adapter) {
+    auto& [rows, calls] = work;
+    if (rows > few_rows || action.tenants != &Pass::tenants) {
+      for (const KernelCall& call : calls) kernels_.launch(stream_, call);
+    } else if (!calls.empty()) {
+      small.push_back(std::move(calls));
+    }
+  }
+  kernels_.launch_side_by_side(stream_, small);
 }
 
 // The tasks so far have written its source, and have finished with the memory of its destination.

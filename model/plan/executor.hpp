@@ -64,6 +64,7 @@ class Executor {
 
   static std::vector<GradientStart> find_gradient_starts(const Tape& tape);
   std::span<const View> bind(const Task& task);
+  void launch_for_each_tenant(const Task::LaunchForTenants& action, std::span<const View> operands);
   void start_transfer(const Task& task);
 
   const Tape& tape_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "core/error.hpp"
@@ -59,10 +60,12 @@ GivenBatches Sampler::next_pass() {
 
   // A prompt stays on one rank for as long as that has room, and the next goes to the emptiest.
   std::deque<Sequence>& queue = waiting_[takes_long_ ? 1 : 0];
+  make_room_for_newcomer(queue);
   std::vector<Replica*> open;
   open.reserve(replicas_.size());
   for (Replica& replica : replicas_) open.push_back(&replica);
   while (!queue.empty() && !open.empty()) {
+    bring_neediest_forward(queue);
     const auto emptiest =
         std::ranges::min_element(open, {}, [](const Replica* each) { return each->running.size(); });
     const std::shared_ptr<const Prompt> prompt = queue.front().prompt;
@@ -88,7 +91,6 @@ GivenBatches Sampler::next_pass() {
                       .first_position = sequence.length() - 1,
                       .cache = sequence.cache,
                       .sequence = sequence.place});
-      turn.back().cache.pages.resize(ceil_div(sequence.cache.first + sequence.length(), page_size));
       sequence.cache.from_slot = sequence.cache.to_slot;
     }
     documents += std::ssize(turn);
@@ -108,9 +110,67 @@ void Sampler::grow(Replica& replica) {
     } else if (replica.pages.free() > 0) {
       sequence.cache.pages.push_back(replica.pages.take());
     } else {
-      put_back(replica, std::ssize(replica.running) - 1);
+      const int64_t victim = victim_in(replica);
+      evict(replica, victim);
+      if (std::cmp_less(victim, index)) --index;
     }
   }
+}
+
+// The oldest sequence always goes on, so all end in time.
+int64_t Sampler::victim_in(const Replica& replica) {
+  std::map<int64_t, int64_t> tokens;
+  for (const Sequence& sequence : replica.running) tokens[sequence.prompt->owner] += sequence.length();
+  int64_t victim = std::ssize(replica.running) - 1;
+  for (int64_t index = victim; index > 0; --index) {
+    if (tokens[replica.running[index].prompt->owner] > tokens[replica.running[victim].prompt->owner])
+      victim = index;
+  }
+  return victim;
+}
+
+void Sampler::evict(Replica& replica, int64_t index) {
+  if (replica.running[index].prompt->restarts) replica.running[index].completion = {};
+  put_back(replica, index);
+}
+
+int64_t Sampler::running_of(int64_t owner) const {
+  int64_t count = 0;
+  for (const Replica& replica : replicas_)
+    count += std::ranges::count(replica.running, owner,
+                                [](const Sequence& sequence) { return sequence.prompt->owner; });
+  return count;
+}
+
+// An owner with nothing running takes pages from one that has several sequences.
+void Sampler::make_room_for_newcomer(std::deque<Sequence>& queue) {
+  if (queue.empty()) return;
+  bring_neediest_forward(queue);
+  if (running_of(queue.front().prompt->owner) > 0) return;
+  const int64_t needed = ceil_div(queue.front().length() - 1, page_size) + 1;
+  const auto spare = [](const Replica& replica) {
+    return replica.pages.free() - std::ssize(replica.running);
+  };
+  Replica& replica = *std::ranges::max_element(replicas_, {}, spare);
+  while (spare(replica) < needed && replica.running.size() > 1) {
+    const int64_t victim = victim_in(replica);
+    if (running_of(replica.running[victim].prompt->owner) == 1) return;
+    evict(replica, victim);
+  }
+}
+
+// That is the first prompt of the owner with the fewest running sequences.
+void Sampler::bring_neediest_forward(std::deque<Sequence>& queue) const {
+  std::map<int64_t, int64_t> running;
+  for (const Replica& replica : replicas_) {
+    for (const Sequence& sequence : replica.running) ++running[sequence.prompt->owner];
+  }
+  const std::shared_ptr<const Prompt> next =
+      std::ranges::min_element(queue, {}, [&](const Sequence& sequence) {
+        return running[sequence.prompt->owner];
+      })->prompt;
+  if (next != queue.front().prompt)
+    std::ranges::stable_partition(queue, [&](const Sequence& sequence) { return sequence.prompt == next; });
 }
 
 void Sampler::put_back(Replica& replica, int64_t index) {
@@ -134,14 +194,9 @@ bool Sampler::admit(std::deque<Sequence>& queue, Replica& replica) {
   std::shared_ptr<Prefix> prefix = prefix_for(sequence, replica);
   const bool is_new = prefix == nullptr;
   const int64_t tokens = is_new ? sequence.length() - 1 : 0;
-  const bool reserves = sequence.prompt->reserves_pages;
-  const int64_t own_pages =
-      reserves ? ceil_div(sequence.prompt->max_new_tokens - std::ssize(sequence.completion.ids), page_size)
-               : 1;
   // Unless each running sequence could take one more page, the newcomer would soon be put back.
   if (running == size_.sequences || replica.prefill_tokens + tokens > size_.prefill ||
-      replica.pages.free() < ceil_div(tokens, page_size) + own_pages + (reserves ? 0 : running) ||
-      replica.slots.free() == 0)
+      replica.pages.free() < ceil_div(tokens, page_size) + 1 + running || replica.slots.free() == 0)
     return false;
 
   const int32_t slot = replica.slots.take();
@@ -157,7 +212,7 @@ bool Sampler::admit(std::deque<Sequence>& queue, Replica& replica) {
   }
   sequence.cache = {prefix->place.pages, prefix->place.first, prefix->tokens > 0 ? prefix->place.to_slot : -1,
                     slot};
-  for (int64_t page = 0; page < own_pages; ++page) sequence.cache.pages.push_back(replica.pages.take());
+  sequence.cache.pages.push_back(replica.pages.take());
   sequence.prefix = std::move(prefix);
   if (tokens > 0) prefill(sequence, replica);
   replica.running.push_back(std::move(sequence));

@@ -3,8 +3,8 @@
 //
 // Every rank has a Sampler for the whole job. All get the same prompts and the same results, so all agree on
 // each pass without a message. The step service has only one, and sends the passes. A sequence starts as soon
-// as there is room, and takes pages as it grows. If they run out, the youngest sequence gives up its own, and
-// is computed again later.
+// as there is room, and takes pages as it grows. If they run out, the youngest sequence of the owner that has
+// the most gives up its own, and is computed again later.
 #pragma once
 
 #include <deque>
@@ -24,9 +24,10 @@ class Sampler {
     Range places;  // The numbers of its completions.
     int64_t max_new_tokens = 0;
     std::vector<RandomKey> noise;  // For each completion, if that is not to follow from its place.
-    // Its completions take all their pages at the start. None is then computed again, which would round
+    int64_t owner = 0;             // Places and pages are shared fairly between these.
+    // A completion that gives up its pages starts anew. Computing its tokens again at once would round
     // otherwise.
-    bool reserves_pages = false;
+    bool restarts = false;
   };
 
   // Hears each sequence after each of its tokens.
@@ -105,6 +106,11 @@ class Sampler {
   }
   bool has_running() const;
   void grow(Replica& replica);
+  static int64_t victim_in(const Replica& replica);
+  void evict(Replica& replica, int64_t index);
+  int64_t running_of(int64_t owner) const;
+  void make_room_for_newcomer(std::deque<Sequence>& queue);
+  void bring_neediest_forward(std::deque<Sequence>& queue) const;
   bool admit(std::deque<Sequence>& queue, Replica& replica);
   static std::shared_ptr<Prefix> prefix_for(const Sequence& sequence, const Replica& replica);
   static void prefill(const Sequence& sequence, Replica& replica);

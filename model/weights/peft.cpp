@@ -228,6 +228,7 @@ PeftAdapter read_adapter(const fs::path& folder, const ModelConfig& model, bool 
   const std::set<std::string> single = stacks_of_single_experts(files);
   take_single_experts(peft, single);
   for (const std::string& tensor : DecodedTensors(files, std::make_unique<SingleExpertFactors>()).names()) {
+    if (tensor == base_head_copy) continue;
     const bool is_factor = tensor.ends_with(".lora_A.weight") || tensor.ends_with(".lora_B.weight");
     const std::string own = current_name(plain_name(tensor));
     if (tensor.starts_with(adapter_prefix) && unchanged.contains(own)) {

@@ -18,6 +18,9 @@ constexpr const char* adapter_labels_name = "adapter_labels.json";
 // A key in the header of the adapter's weights, since PEFT warns of unknown keys in the config.
 constexpr const char* base_fingerprint_key = "base_fingerprint";
 
+// PEFT saves the base's own head beside the factors that adapt it.
+constexpr const char* base_head_copy = "base_model.model.lm_head.base_layer.weight";
+
 struct PeftAdapter {
   Adapter adapter;
   ModelConfig config;            // adapter_config.json

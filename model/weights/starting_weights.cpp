@@ -12,6 +12,7 @@
 #include "io/weights/tensor_names.hpp"
 #include "model/families/families.hpp"
 #include "model/plan/adapter.hpp"
+#include "model/weights/peft.hpp"
 #include "model/weights/single_expert_factors.hpp"
 #include "model/weights/stored_names.hpp"
 #include "model/weights/unchanged_tensors.hpp"
@@ -153,6 +154,26 @@ StartingWeights::Origin StartingWeights::find_stacked(const Parameter& parameter
   return {&parameter, &tensor};
 }
 
+// PEFT would load the copy over the head. It may have been rounded to bf16.
+void StartingWeights::check_head_copy() const {
+  const auto head = origins_.find("lm_head.weight");
+  if (!adapter_ || !adapter_->contains(base_head_copy) || head == origins_.end()) return;
+  const Origin& origin = head->second;
+  const auto is_alike = [&](const Box& block) {
+    return std::ranges::equal(read_box(*adapter_, base_head_copy, block),
+                              read_box(*origin.files, origin.stored_name, block),
+                              [](float a, float b) { return std::abs(a - b) <= std::abs(b) / 256 + 1e-7F; });
+  };
+  if (adapter_->info(base_head_copy).shape == origin.stored().shape &&
+      std::ranges::all_of(row_blocks(origin.stored()), is_alike))
+    return;
+  throw InputError(
+      "the adapter in {} holds another lm_head than the model's, as {}; name the model that it was trained "
+      "on, or "
+      "merge it with PEFT",
+      sources_.adapter.string(), base_head_copy);
+}
+
 StartingWeights::Findings StartingWeights::check(Leeway leeway) const {
   Findings findings;
   for (const auto& [name, origin] : origins_) {
@@ -170,6 +191,7 @@ StartingWeights::Findings StartingWeights::check(Leeway leeway) const {
     }
   }
   check_stacks();
+  check_head_copy();
   findings.unused = find_unused();
   return findings;
 }

@@ -89,6 +89,7 @@ class StartingWeights {
   Origin find_stacked(const Parameter& parameter, const TensorInfo& tensor) const;
   [[noreturn]] void refuse_shape(const Origin& origin) const;
   void check_stacks() const;
+  void check_head_copy() const;
   std::vector<std::string> find_unused() const;
   void check_tied_copy(const std::string& copy) const;
   const std::vector<float>& mean_row(const Origin& origin);

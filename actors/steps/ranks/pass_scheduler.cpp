@@ -14,8 +14,10 @@ void PassScheduler::Job::finish(work::Result result) {
   if (work.done) std::exchange(work.done, nullptr)(std::move(result));
 }
 
-PassScheduler::PassScheduler(Base base, const BaseSupervisorAddress& supervisor, RanksBoard& board)
+PassScheduler::PassScheduler(Base base, const Address<LingeringOver>& self,
+                             const BaseSupervisorAddress& supervisor, RanksBoard& board)
     : base_(std::move(base)),
+      self_(self),
       supervisor_(supervisor),
       board_(board),
       sampling_(std::in_place, base_.sampler, base_.limits, base_.tokenizer) {}
@@ -70,6 +72,7 @@ void PassScheduler::on(RanksLost /*lost*/) {
   sampling_.emplace(base_.sampler, base_.limits, base_.tokenizer);
   busy_.clear();
   closing_.clear();
+  expected_.clear();
   board_.change([](reply::RanksInfo& info) {
     info.adapters_on_device = info.adapters_on_host = info.adapters_on_disk = 0;
   });
@@ -98,6 +101,14 @@ bool PassScheduler::order_step(const Adapter& adapter, const SharedJob& job) {
   const work::Task& task = job->work.task;
   const AdapterId id = job->work.adapter;
   if (std::holds_alternative<work::Score>(task)) return false;
+  // These hold up every pass, and cost no tokens. So a client has one at a time.
+  const auto is_own_file_work = [&](const Order& order) {
+    return (order.kind == OrderKind::open || order.kind == OrderKind::save) &&
+           order.shares.front().job->work.client == job->work.client;
+  };
+  if ((std::holds_alternative<work::Open>(task) || std::holds_alternative<work::Save>(task)) &&
+      std::ranges::any_of(orders_, is_own_file_work))
+    return false;
   if (std::holds_alternative<work::Open>(task)) {
     send({.kind = OrderKind::open, .adapter = id, .start = adapter.start}, {{job}});
   } else if (const auto* step = std::get_if<AdamStep>(&task)) {
@@ -171,10 +182,13 @@ bool PassScheduler::order_scoring(const std::vector<Adapter*>& waiting) {
 
   // While the ranks work for others, those may soon have rows to add to a small pass.
   const auto is_for_others = [&](const Order& order) {
+    if (order.kind == OrderKind::open || order.kind == OrderKind::save || order.kind == OrderKind::close)
+      return false;
     return std::ranges::any_of(
         order.shares, [&](const Share& share) { return !pass.adapters().contains(share.job->work.adapter); });
   };
-  if (!pass.is_worth_running() && std::ranges::any_of(orders_, is_for_others)) return false;
+  const bool lingers = orders_.empty() && !std::ranges::includes(pass.adapters(), expected_);
+  if (!pass.is_worth_running() && (lingers || std::ranges::any_of(orders_, is_for_others))) return false;
 
   turns_.begin_turn_of(shares.front().job->work.client);
   for (const auto& [job, slice, starts] : shares) {
@@ -195,7 +209,7 @@ void PassScheduler::send(control::TenantOrder order, std::vector<Share> shares) 
     info.shared_passes += adapters.size() > 1 ? 1 : 0;
   });
   order.number = first_number_ + std::ssize(orders_);
-  orders_.push_back({order.kind, std::move(shares)});
+  orders_.push_back({order.kind, std::move(shares), {}, base_.now()});
   supervisor_.send(OrderForRanks{attempt_.value(), control::encode(control::Order(std::move(order)))});
 }
 
@@ -215,6 +229,23 @@ void PassScheduler::on(RankAnswered answered) {
     conclude(orders_.front());
     orders_.pop_front();
   }
+  if (orders_.empty() && !expected_.empty()) linger();
+  advance();
+}
+
+// A client that waits for each result answers it at once. Waiting for that costs a thirtieth of a pass at
+// most, and saves it a pass of its own.
+void PassScheduler::linger() {
+  using std::chrono::milliseconds;
+  const milliseconds time =
+      std::min(std::chrono::duration_cast<milliseconds>(last_pass_time_ / 30), milliseconds(20));
+  if (time.count() == 0) return expected_.clear();
+  self_.send(LingeringOver{first_number_}, time);
+}
+
+void PassScheduler::on(LingeringOver over) {
+  if (over.next_order != first_number_) return;
+  expected_.clear();
   advance();
 }
 
@@ -241,7 +272,10 @@ void PassScheduler::conclude_opening(const Job& job, const std::string& error) {
 }
 
 // A turn's sequence ranks have its targets in the order of their numbers.
-void PassScheduler::conclude_scoring(const Order& order) const {
+void PassScheduler::conclude_scoring(const Order& order) {
+  last_pass_time_ = base_.now() - order.sent;
+  expected_.clear();
+  for (const Share& share : order.shares) expected_.insert(share.job->work.adapter);
   std::vector<std::vector<float>> turns(base_.limits.data_ranks);
   for (const auto& [rank, answer] : order.answers) {
     std::vector<float>& turn = turns[rank * base_.limits.data_ranks / base_.ranks];

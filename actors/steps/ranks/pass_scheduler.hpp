@@ -12,20 +12,25 @@ namespace troupe::steps {
 
 class PassScheduler {
  public:
+  using Clock = std::chrono::steady_clock;
+
   struct Base {
     int64_t ranks = 1;
     PassLimits limits;
     SamplerSize sampler;
     const Tokenizer* tokenizer = nullptr;
     std::function<std::vector<TensorInfo>(const LoraShape&, bool with_moments)> tensors;
+    std::function<Clock::time_point()> now = Clock::now;
   };
 
-  PassScheduler(Base base, const BaseSupervisorAddress& supervisor, RanksBoard& board);
+  PassScheduler(Base base, const Address<LingeringOver>& self, const BaseSupervisorAddress& supervisor,
+                RanksBoard& board);
 
   void on(Work work);
   void on(RanksReady ready);
   void on(RanksLost);
   void on(RankAnswered answered);
+  void on(LingeringOver over);
 
  private:
   struct Job {
@@ -58,6 +63,7 @@ class PassScheduler {
     control::TenantOrder::Kind kind = control::TenantOrder::Kind::open;
     std::vector<Share> shares;  // An order that is no pass has one, and a sampling pass none.
     std::map<int64_t, control::TenantResult> answers;  // By rank.
+    Clock::time_point sent;
   };
 
   void close(Work work);
@@ -70,11 +76,13 @@ class PassScheduler {
   void send(control::TenantOrder order, std::vector<Share> shares);
   bool has_room() const { return attempt_ && std::ssize(orders_) < control::TenantOrder::window; }
 
+  void linger();
   void conclude(const Order& order);
-  void conclude_scoring(const Order& order) const;
+  void conclude_scoring(const Order& order);
   void conclude_opening(const Job& job, const std::string& error);
 
   const Base base_;
+  const Address<LingeringOver>& self_;
   const BaseSupervisorAddress& supervisor_;
   RanksBoard& board_;
 
@@ -85,6 +93,9 @@ class PassScheduler {
   std::deque<Order> orders_;  // That some rank has yet to answer.
   int64_t first_number_ = 0;  // Of those.
   int64_t arrivals_ = 0;
+  // Those of the last scoring pass, for as long as a small pass is to wait for their next rows.
+  std::set<AdapterId> expected_;
+  Clock::duration last_pass_time_{};
   FairTurns turns_;
   std::optional<SharedSampling> sampling_;
 };

@@ -19,13 +19,18 @@ struct RankAnswered {
   control::TenantResult result;
 };
 
+// Scheduler -> itself
+struct LingeringOver {
+  int64_t next_order = 0;
+};
+
 // Scheduler -> supervisor
 struct OrderForRanks {
   int64_t attempt = 0;
   std::string frame;
 };
 
-using PassSchedulerAddress = Address<Work, RanksReady, RanksLost, RankAnswered>;
+using PassSchedulerAddress = Address<Work, RanksReady, RanksLost, RankAnswered, LingeringOver>;
 using BaseSupervisorAddress =
     Address<troupe::message::Start, troupe::message::RankSaid, troupe::message::RankEnded,
             troupe::message::Beat, troupe::message::GraceOver, OrderForRanks>;

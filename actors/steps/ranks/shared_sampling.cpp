@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "io/checksum.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 
 namespace troupe::steps {
@@ -49,10 +50,12 @@ std::optional<std::string> SharedSampling::neediest(const FairTurns& turns) cons
   return best == nullptr ? std::nullopt : std::optional(*best);
 }
 
-// A free place goes to the client that has the fewest. If its adapter has no room on the device, nobody
-// passes it, or it might wait for ever.
+// The client that has the fewest sequences goes first, and none gets all places, so that a newcomer need not
+// wait for a sequence to end. If its adapter has no room on the device, nobody passes it, or it might wait
+// for ever.
 bool SharedSampling::begin_next(const FairTurns& turns) {
-  if (waiting_.empty() || std::ssize(sequences_) >= most_sequences_ || sampler_.has_sidelined()) return false;
+  if (waiting_.empty() || std::ssize(sequences_) >= 2 * most_sequences_ || sampler_.has_sidelined())
+    return false;
   std::map<std::string_view, int64_t> running;
   std::map<AdapterId, int64_t> room;
   for (const auto& [place, sequence] : sequences_) {
@@ -69,8 +72,14 @@ bool SharedSampling::begin_next(const FairTurns& turns) {
   if (pool_ranks > limits_.pool_ranks) return false;
 
   const work::Sample& sample = request.sample();
-  const int64_t count = std::min(sample_group, sample.samples - request.begun);
-  Sampler::Prompt prompt{sample.prompt, {places_, places_ + count}, sample.max_tokens, {}, true};
+  const int64_t most_own = most_sequences_ - most_sequences_ / 5;
+  const int64_t count = std::min({sample_group, most_own, sample.samples - request.begun});
+  if (running[request.work.client] + count > most_own) return false;
+  Sampler::Prompt prompt{.ids = sample.prompt,
+                         .places = {places_, places_ + count},
+                         .max_new_tokens = sample.max_tokens,
+                         .owner = static_cast<int64_t>(checksum_of_text(request.work.client)),
+                         .restarts = true};
   while (places_ < prompt.places.end) {
     prompt.noise.push_back(RandomKey(sample.seed)[request.begun]);
     sequences_[places_++] = {*next, request.begun++};

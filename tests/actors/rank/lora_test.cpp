@@ -5,8 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "model/weights/merge.hpp"
+#include "model/weights/peft.hpp"
 #include "tests/harness/model_copy.hpp"
 #include "tests/harness/program.hpp"
+#include "tests/harness/raw_model.hpp"
 #include "tests/harness/thread_job.hpp"
 #include "tests/support/refusal.hpp"
 
@@ -161,6 +163,30 @@ TEST(NewAdapter, OnTheHeadHasTheGradientOfTheMergedHeadUnderEveryLayout) {
   const auto completion = complete(adapted, prompts, 8);
   EXPECT_EQ(completion, complete(job | Flags{{"model_name_or_path", scratch / "merged"}}, prompts, 8));
   EXPECT_NE(completion, complete(job, prompts, 8));
+}
+
+TEST(SavedAdapters, MayHoldPeftsCopyOfTheHeadOnlyIfItIsTheBases) {
+  const Scratch scratch;
+  const Flags start{{"lora_target_modules", "lm_head"}, {"output_dir", scratch / "adapter"}};
+  ASSERT_EQ(run_program(command("train", new_adapter_job("llama") | start)).status, 0);
+  const Flags job =
+      fixture_job("llama") | gradient_step() | Flags{{"adapter_name_or_path", scratch / "adapter"}};
+  const double loss = train(job).steps.at(0).loss;
+  const auto add_copy = [&](bool is_changed) {
+    RawModel adapter = read_raw(scratch / "adapter");
+    adapter[base_head_copy] = read_raw(fixture("models/llama")).at("model.embed_tokens.weight");
+    if (is_changed) adapter[base_head_copy].bytes.back() ^= 1;
+    write_raw(scratch / "adapter", adapter);
+  };
+  const auto merge = [&] {
+    const Scratch merged;
+    merge_adapter({{fixture("models/llama"), scratch / "adapter"}, scratch / "adapter"}, merged.path());
+  };
+  add_copy(false);
+  merge();
+  EXPECT_EQ(train(job).steps.at(0).loss, loss);
+  add_copy(true);
+  EXPECT_TRUE(refuses(merge, {"another lm_head"}));
 }
 
 TEST(NewAdapter, RefusesModulesThatItCannotAdapt) {

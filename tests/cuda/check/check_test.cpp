@@ -96,6 +96,10 @@ TEST_F(GpuCheck, RehearsesTheOtherObjectives) {
       mentions(check({{"only", "objectives"}}).output, {"dpo, fp32", "grpo, fp32", "6 passed, 0 failed"}));
 }
 
+TEST_F(GpuCheck, RehearsesTheStepService) {
+  EXPECT_TRUE(mentions(check({{"only", "steps"}}).output, {"the same bits", "2 passed, 0 failed"}));
+}
+
 TEST_F(GpuCheck, ClaimsNoSpeedFromARehearsal) {
   const Ended ended = check({{"only", "speed,workloads,sweep,compile"}});
   EXPECT_TRUE(

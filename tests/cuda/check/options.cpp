@@ -46,7 +46,7 @@ std::string_view usage() {
 
   --output FOLDER  Receives report.txt, log.txt and trace.json. The default is gpu-check-report.
   --only STAGES    Run these, with commas between them: doctor, kernels, parity, speed, families, objectives,
-                   family-speed, profile, workloads, sweep, compile, groups and sanitizer.
+                   steps, family-speed, profile, workloads, sweep, compile, groups and sanitizer.
   --item TEXT      Run only the items whose names hold this text.
   --seconds N      The time for each stage. The default is 450.
   --tiny           Rehearse on tiny models, with PyTorch on the CPU. No speed is reported.

@@ -34,6 +34,7 @@ void check_sanitizer(const Stage& stage);
 void check_parity(const Stage& stage);
 void check_family_parity(const Stage& stage);
 void check_objectives(const Stage& stage);
+void check_steps(const Stage& stage);
 void check_groups(const Stage& stage);
 
 void check_speed(const Stage& stage);

@@ -177,6 +177,21 @@ TEST(Resident, AdaptersThatMoveToTheHostAndTheDiskKeepTheirBits) {
   }
 }
 
+TEST(Resident, SamplesThatGiveUpTheirPagesKeepTheirBits) {
+  const auto sample = [](const Flags& flags) {
+    Resident service("llama", flags | Flags{{"max_length", "64"}});
+    StepClient first(service, {4}, 1);
+    StepClient second(service, {4}, 2);
+    const request::Prompt prompt{
+        .tokens = {3, 41, 18}, .samples = 6, .seed = 1, .stops_at_end_of_text = false};
+    const std::string one = first.sample(first.sampler(), prompt);
+    const auto other = service.await<reply::Samples>(second.sample(second.sampler(), prompt)).sequences;
+    EXPECT_EQ(service.await<reply::Samples>(one).sequences, other);
+    return other;
+  };
+  EXPECT_EQ(sample({{"kv_cache_tokens", "176"}}), sample({}));
+}
+
 TEST(Resident, ModelGoesOnExactlyAfterARankIsKilled) {
   Resident service("llama", {{"num_processes", "2"}});
   const auto train = [&](bool kills) {

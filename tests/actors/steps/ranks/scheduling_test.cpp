@@ -26,8 +26,15 @@ work::Score score_of(const std::vector<int64_t>& lengths) {
 class ScriptedRank {
  public:
   explicit ScriptedRank(const Tokenizer* tokenizer = nullptr)
-      : scheduler_({1, {1, 64, 16, {32}, false, 0, false, 8}, {4, 64, 64, 32, 8}, tokenizer}, supervisor_,
-                   board_) {
+      : scheduler_({1,
+                    {1, 64, 16, {32}, false, 0, false, 8},
+                    {10, 1024, 1024, 70, 20},
+                    tokenizer,
+                    [](const LoraShape&, bool) {
+                      return std::vector<TensorInfo>{{"a", DType::f32, {1}}};
+                    },
+                    [this] { return now; }},
+                   self_, supervisor_, board_) {
     scheduler_.on(RanksReady{});
   }
 
@@ -53,6 +60,7 @@ class ScriptedRank {
     scheduler_.on(RankAnswered{0, result});
     return order;
   }
+  void end_lingering() { scheduler_.on(std::exchange(lingering_, std::nullopt).value()); }
   void lose_ranks() {
     orders.clear();
     scheduler_.on(RanksLost{});
@@ -61,6 +69,7 @@ class ScriptedRank {
   std::deque<control::TenantOrder> orders;
   std::map<AdapterId, std::vector<work::Result>> results;
   std::vector<int32_t> draws{1};
+  PassScheduler::Clock::time_point now;
 
  private:
   static constexpr auto ignore = [](const auto& /*message*/, std::chrono::milliseconds /*delay*/) {};
@@ -74,6 +83,9 @@ class ScriptedRank {
       [this](const OrderForRanks& order, std::chrono::milliseconds /*delay*/) {
         orders.push_back(std::get<control::TenantOrder>(control::decode_order(order.frame)));
       }};
+  std::optional<LingeringOver> lingering_;
+  const Address<LingeringOver> self_{
+      [this](LingeringOver over, std::chrono::milliseconds /*delay*/) { lingering_ = over; }};
   RanksBoard board_;
   PassScheduler scheduler_;
 };
@@ -153,6 +165,19 @@ TEST(PassScheduler, SmallRequestsThatArriveDuringAPassShareTheNext) {
   EXPECT_EQ(rank.answer().tenants[0].size(), 3);
 }
 
+TEST(PassScheduler, SmallPassWaitsBrieflyForTheClientsOfTheLast) {
+  for (const bool comes_back : {true, false}) {
+    ScriptedRank rank;
+    for (const AdapterId id : {1, 2}) rank.open(id);
+    for (const AdapterId id : {1, 2}) rank.submit(id, score_of({3}));
+    rank.now += std::chrono::seconds(1);
+    rank.answer();
+    EXPECT_TRUE(rank.orders.empty());
+    comes_back ? rank.submit(1, score_of({3})) : rank.end_lingering();
+    EXPECT_EQ(rank.answer().tenants[0].size(), comes_back ? 2 : 1);
+  }
+}
+
 TEST(PassScheduler, OneClientsRequestsAreOrderedWithoutWaitingForResults) {
   ScriptedRank rank;
   rank.open(1);
@@ -164,6 +189,31 @@ TEST(PassScheduler, OneClientsRequestsAreOrderedWithoutWaitingForResults) {
   for (const control::TenantOrder& order : rank.orders) kinds.push_back(order.kind);
   EXPECT_THAT(kinds, testing::ElementsAre(OrderKind::forward_backward, OrderKind::update,
                                           OrderKind::forward_backward, OrderKind::update));
+}
+
+TEST(PassScheduler, LongSamplesRunTogetherAndLetANewcomerIn) {
+  for (const int head_start : {5, 130, 400}) {
+    ScriptedRank rank;
+    for (const AdapterId id : {1, 2}) rank.open(id);
+    rank.submit(1, work::Sample{{1}, 64, 1000});
+    EXPECT_EQ(rank.answer().batches.turns[0].size(), 8);
+    for (int pass = 0; pass < head_start; ++pass) rank.answer();
+    rank.submit(2, work::Sample{{1, 2, 3}, 1, 2});
+    for (int pass = 0; pass < 40; ++pass) rank.answer();
+    EXPECT_EQ(rank.results[2].size(), 2) << head_start;
+  }
+}
+
+TEST(PassScheduler, AClientsSavesGoOneAtATime) {
+  const test::Scratch scratch;
+  ScriptedRank rank;
+  for (const AdapterId id : {1, 2}) rank.open(id);
+  for (const char* name : {"a", "b", "c"}) rank.submit(1, work::Save{scratch / name});
+  rank.submit(2, score_of({3}));
+  EXPECT_EQ(rank.answer().kind, OrderKind::save);
+  EXPECT_EQ(rank.answer().kind, OrderKind::forward_backward);
+  while (!rank.orders.empty()) rank.answer();
+  EXPECT_EQ(rank.results[1].size(), 4);
 }
 
 TEST(PassScheduler, ClosingOrLosingTheRanksAnswersAllWorkOnce) {
