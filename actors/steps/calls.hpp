@@ -85,6 +85,8 @@ struct UseModel {
   std::string model;
   int64_t number = 0;
   std::variant<Pass, AdamStep, Save, Flawed> what;
+  // The passes that already wait right behind this one are the rest of its call. All of them run, or none.
+  bool completes_call = false;
 };
 
 struct OpenSampler {  // -> Id

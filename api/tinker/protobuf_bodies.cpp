@@ -140,12 +140,12 @@ steps::request::UseModel read_pass(std::string_view body) {
   try {
     wire::Pass sent;
     parse_counted(body, "the request", sent);
-    return {checked_name(sent.model_id(), "model_id"), sent.seq_id(), read_pass_contents(sent)};
+    return {checked_name(sent.model_id(), "model_id"), sent.seq_id(), read_pass_contents(sent), true};
   } catch (const InputError& error) {
     wire::PassNumbers numbers;
     parse_message(body, "the request", numbers);
     return {checked_name(numbers.model_id(), "model_id"), numbers.seq_id(),
-            steps::request::Flawed{error.what()}};
+            steps::request::Flawed{error.what()}, true};
   }
 }
 

@@ -57,23 +57,42 @@ void ClientModel::start_from(Journal journal) {
 void ClientModel::on(message::Use use) {
   const int64_t number = use.number;
   if (refusal_) return finish(number, *refusal_);
-  std::optional<Step>& place = early_[number];
+  const bool completes_call = use.completes_call && number == next_number_;
   try {
-    place = checked(std::move(use));
+    early_[number] = checked(std::move(use));
   } catch (const InputError& error) {
-    finish(number, reply::Refusal{Cause::bad_request, error.what()});
+    refuse_early(number, {Cause::bad_request, error.what()});
   }
+  if (completes_call) refuse_call_if_flawed();
   while (auto next = early_.extract(next_number_)) {
-    if (next.mapped()) waiting_.push_back(std::move(*next.mapped()));
+    if (auto* step = std::get_if<Step>(&next.mapped())) waiting_.push_back(std::move(*step));
     ++next_number_;
   }
   advance();
 }
 
+void ClientModel::refuse_early(int64_t number, const reply::Refusal& refusal) {
+  early_[number] = refusal;
+  finish(number, refusal);
+}
+
+void ClientModel::refuse_call_if_flawed() {
+  std::optional<reply::Refusal> flaw;
+  std::vector<int64_t> sound;
+  for (int64_t number = next_number_; early_.contains(number); ++number) {
+    const auto* step = std::get_if<Step>(&early_[number]);
+    if (step != nullptr && !std::holds_alternative<work::Score>(step->what)) break;
+    if (step != nullptr) sound.push_back(number);
+    if (step == nullptr && !flaw) flaw = std::get<reply::Refusal>(early_[number]);
+  }
+  if (!flaw) return;
+  for (const int64_t number : sound)
+    refuse_early(number, {flaw->cause, "in another part of this call, " + flaw->message});
+}
+
 void ClientModel::on(const message::RefuseEarly& early) {
-  for (auto& [number, step] : early_) {
-    if (step) finish(number, reply::Refusal{Cause::bad_request, early.reason});
-    step.reset();
+  for (const auto& [number, place] : early_) {
+    if (std::holds_alternative<Step>(place)) refuse_early(number, {Cause::bad_request, early.reason});
   }
 }
 
@@ -290,8 +309,8 @@ void ClientModel::refuse_all(const reply::Refusal& refusal) {
   status_.problem = refusal.message;
   if (!status_.has_opened) finish(0, refusal);
   for (const Step& step : std::exchange(waiting_, {})) finish(step.number, refusal);
-  for (const auto& [number, step] : std::exchange(early_, {})) {
-    if (step) finish(number, refusal);
+  for (const auto& [number, place] : std::exchange(early_, {})) {
+    if (std::holds_alternative<Step>(place)) finish(number, refusal);
   }
 }
 

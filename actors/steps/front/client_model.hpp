@@ -42,6 +42,8 @@ class ClientModel {
 
   void start_from(Journal journal);
   Step checked(message::Use use) const;
+  void refuse_early(int64_t number, const reply::Refusal& refusal);
+  void refuse_call_if_flawed();
 
   void advance();
   void reopen();
@@ -71,7 +73,7 @@ class ClientModel {
   ModelStatus status_;
 
   int64_t next_number_ = 1;
-  std::map<int64_t, std::optional<Step>> early_;  // Behind a gap. A refused request leaves an empty place.
+  std::map<int64_t, std::variant<Step, reply::Refusal>> early_;  // Behind a gap. A refusal has been answered.
   std::deque<Step> waiting_;
   std::deque<Sent> sent_;  // Results are taken in this order, whatever order they come in.
   int64_t first_ticket_ = 0;

@@ -154,7 +154,7 @@ Desk::Answer Desk::serve(Call& call, request::UseModel& use) {
     model->last_update_or_save = std::max(model->last_update_or_save, use.number);
   accept(session, *model, use.number, load);
   futures_.open(future.id);
-  model->address.send(message::Use{use.number, std::move(use.what)});
+  model->address.send(message::Use{use.number, std::move(use.what), use.completes_call});
   return future;
 }
 

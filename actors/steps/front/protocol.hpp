@@ -53,6 +53,7 @@ struct Begin {
 struct Use {
   int64_t number = 0;
   decltype(request::UseModel::what) what;
+  bool completes_call = false;
 };
 struct RefuseEarly {  // The requests that wait behind a gap.
   std::string reason;

@@ -21,7 +21,7 @@ struct PlannedStage {
 };
 
 // In the order in which they are worth a rented machine's time.
-constexpr std::array<PlannedStage, 13> all_stages{{{"doctor", check_doctor},
+constexpr std::array<PlannedStage, 14> all_stages{{{"doctor", check_doctor},
                                                    {"kernels", check_kernels},
                                                    {"parity", check_parity},
                                                    {"speed", check_speed},

@@ -85,6 +85,26 @@ TEST(FrontDesk, FetchedResultsAreForgottenBeforeUnfetchedOnes) {
   EXPECT_TRUE(has_result(front.call(request::Await{unfetched})));
 }
 
+TEST(FrontDesk, OneBadPartRefusesAllOfACallThatWasCutUp) {
+  for (const int64_t bad : {1, 2, 3}) {
+    const Scratch folder;
+    Simulation front(folder);
+    const std::string model = front.open_model();
+    std::vector<std::string> futures;
+    for (const int64_t number : {3, 2, 1})
+      futures.push_back(
+          front.future_of(request::UseModel{model, number, pass_of({1, number == bad ? 500 : 2}), true}));
+    for (const std::string& future : futures)
+      EXPECT_TRUE(is_refused(front.result_of(future), Cause::bad_request, {"500"}));
+    EXPECT_EQ(text_of(front.run(request::UseModel{model, 4, pass_of({1, 2}), true})),
+              text_of(front.use(front.open_model(), pass_of({1, 2}))));
+    const std::string clean = front.open_model();
+    front.use(clean, pass_of({1, 2}));
+    EXPECT_EQ(text_of(front.run(request::UseModel{model, 5, AdamStep{}})),
+              text_of(front.use(clean, AdamStep{})));
+  }
+}
+
 TEST(FrontDesk, BusyLeavesTheNumberFreeAndSparesTheRequestThatFillsAGap) {
   const Scratch folder;
   Simulation front(folder, {.pending_of_session = {100, 30}, .numbers_ahead = 8});
