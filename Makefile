@@ -120,7 +120,7 @@ check-real: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/real/chats.py --troupe build/troupe
 	$(BENCH_PYTHON) tests/real/models.py --troupe build/troupe $(if $(DATA),--data $(DATA))
 	$(BENCH_PYTHON) tests/real/quantised.py --troupe build/troupe
-	$(BENCH_PYTHON) tests/real/steps.py --troupe build/troupe
+	$(BENCH_PYTHON) tests/real/step_adapters.py --troupe build/troupe
 	$(if $(DATA),$(BENCH_PYTHON) tests/real/lean_state.py --troupe build/troupe --data $(DATA))
 	$(if $(DATA),$(BENCH_PYTHON) tests/real/objectives.py --troupe build/troupe --data $(DATA))
 	$(BENCH_PYTHON) tests/real/tensorboard_events.py --troupe build/troupe

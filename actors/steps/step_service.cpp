@@ -106,7 +106,7 @@ struct StepService::Parts {
 };
 
 StepService::StepService(StepOptions options, spdlog::logger& log,
-                         std::function<void(std::exception_ptr)> on_failure)
+                         const std::function<void(std::exception_ptr)>& on_failure)
     : parts_(std::make_unique<Parts>(std::move(options), log)) {
   Parts& parts = *parts_;
   parts.actors.spawn(parts.to_scheduler, parts.scheduler, Blocking::yes, on_failure);

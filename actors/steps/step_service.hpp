@@ -20,7 +20,8 @@ class StepService {
  public:
   // Fetches and checks the base, starts its ranks, and takes calls while they load. Throws InputError.
   // `on_failure` is called, from any thread, if the ranks never become ready or an actor fails.
-  StepService(StepOptions options, spdlog::logger& log, std::function<void(std::exception_ptr)> on_failure);
+  StepService(StepOptions options, spdlog::logger& log,
+              const std::function<void(std::exception_ptr)>& on_failure);
 
   // Ends the ranks. No call is answered afterwards, and every copy of address() must be gone by then.
   ~StepService();

@@ -66,7 +66,7 @@ int64_t query_count(std::string_view query, std::string_view name, int64_t absen
   return absent;
 }
 
-const std::string& checked_host(const std::string& host) {
+std::string checked_host(const std::string& host) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||
            std::string_view(".-_:[]").find(static_cast<char>(letter)) != std::string_view::npos;

@@ -36,7 +36,7 @@ void parse_counted(std::string_view bytes, const char* what, google::protobuf::M
   parse_message(bytes, what, message);
 }
 
-const std::string& checked_name(const std::string& name, const char* what) {
+std::string checked_name(const std::string& name, const char* what) {
   if (name.size() > longest_name)
     throw InputError("{} has {} bytes, and the limit is {}", what, name.size(), longest_name);
   return name;

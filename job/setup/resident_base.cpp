@@ -58,7 +58,7 @@ JobRequest without_training(JobRequest request) {
   return request;
 }
 
-const JobSetup& checked_for_tenants(const JobSetup& setup, const ResidentOptions& options) {
+Settings checked_for_tenants(const JobSetup& setup, const ResidentOptions& options) {
   if (setup.settings.fp16) {
     throw InputError(
         "fp16 needs a loss scale, and clients' losses have sizes that the service cannot know; use bf16, or "
@@ -69,7 +69,7 @@ const JobSetup& checked_for_tenants(const JobSetup& setup, const ResidentOptions
     throw InputError("resident_lora_ranks is {}, which has no room for max_lora_rank {}; raise it to that",
                      *options.resident_lora_ranks, *options.max_lora_rank);
   }
-  return setup;
+  return setup.settings;
 }
 
 }  // namespace
@@ -77,8 +77,7 @@ const JobSetup& checked_for_tenants(const JobSetup& setup, const ResidentOptions
 ResidentBase::ResidentBase(const JobRequest& request, const ResidentOptions& options,
                            const std::filesystem::path& scratch, JobObserver& observer)
     : setup_(request, observer.log()),
-      model_(checked_for_tenants(setup_, options).settings, without_training(request), {.scratch = scratch},
-             observer),
+      model_(checked_for_tenants(setup_, options), without_training(request), {.scratch = scratch}, observer),
       given_(setup_.given) {
   const std::string& name = setup_.settings.model_name_or_path;
   if (model_.needs.classes > 0 || !model_.needs.is_causal)

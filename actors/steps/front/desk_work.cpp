@@ -63,7 +63,7 @@ Desk::Answer Desk::serve(Call& call, request::OpenModel& open) {
   if (session == nullptr) return no_session();
   if (open.number < 0) return bad_number("model", open.number, 0);
   const std::string id = model_id(session->id, open.number);
-  const reply::Future future{future_id(id, 0)};
+  reply::Future future{future_id(id, 0)};
   if (session->model_numbers.contains(open.number)) return future;
   const Load load{.requests = 1};
   if (is_busy(*session, load)) return busy(*session);
@@ -120,7 +120,7 @@ Desk::Answer Desk::serve(Call& call, request::UseModel& use) {
   if (model == nullptr)
     return reply::Future{fmt::format("{}{}", no_model_future, is_model_id(use.model) ? use.model : "")};
   if (use.number < 1) return bad_number("request", use.number, 1);
-  const reply::Future future{future_id(use.model, use.number)};
+  reply::Future future{future_id(use.model, use.number)};
   if (model->numbers.contains(use.number)) return future;
   const int64_t gap = model->numbers.first_gap();
   if (use.number - gap > limits_.numbers_ahead) {
@@ -220,7 +220,7 @@ Desk::Answer Desk::serve(Call& call, const request::OpenSampler& open) {
   Session* session = find_session_itself(call, open.session);
   if (session == nullptr) return no_session();
   if (open.number < 0) return bad_number("sampler", open.number, 0);
-  const reply::Id sampler{sampler_id(session->id, open.number)};
+  reply::Id sampler{sampler_id(session->id, open.number)};
   if (session->sampler_numbers.contains(open.number)) return sampler;
   try {
     check_base_model(open.base_model, context_.base);
@@ -295,7 +295,7 @@ Desk::Answer Desk::serve(Call& call, request::Sample& sample) {
   Sampler* sampler = find_sampler(call, sample.sampler);
   if (sampler == nullptr) return reply::Future{std::string(no_sampler_future)};
   if (sample.number < 0) return bad_number("request", sample.number, 0);
-  const reply::Future future{future_id(sample.sampler, sample.number)};
+  reply::Future future{future_id(sample.sampler, sample.number)};
   if (sampler->numbers.contains(sample.number)) return future;
 
   message::Draw draw;

@@ -29,6 +29,9 @@ class Error : public std::runtime_error {
   std::string code_;
 };
 
+// With `= {}`, an app may leave a member out of an initialiser without a warning from its compiler.
+// NOLINTBEGIN(readability-redundant-member-init)
+
 // Give either state_dir, or else endpoint and, for tcp://, both keys.
 struct Service {
   std::filesystem::path state_dir = {};
@@ -99,7 +102,9 @@ struct Prompt {
   std::vector<int32_t> stop_ids = {};
   std::vector<std::string> stop_texts = {};
   bool prompt_logprobs = false;
-  std::optional<int64_t> prompt_logprobs_last = {};  // Scores only so many of its last tokens.
+  std::optional<int64_t> prompt_logprobs_last = {};
+  // NOLINTEND(readability-redundant-member-init)
+  // Scores only so many of its last tokens.
 };
 
 struct Samples {

@@ -82,6 +82,7 @@ Json row_of_client(int64_t client, int64_t step) {
 ClientsRun run_clients(ServedBase& base, int64_t clients, bool together) {
   const Json session = base.ask({{"op", "open_session"}}).at("session");
   std::vector<Json> models;
+  models.reserve(clients);
   for (int64_t client = 0; client < clients; ++client) {
     models.push_back(base.result_of(base.ask({{"op", "create_model"},
                                               {"session", session},
@@ -140,8 +141,7 @@ std::string compare_with_solo(const Stage& stage, const test::Flags& flags) {
       throw RunError("client {} got {} other numbers in company than alone, first {}", client, changes.size(),
                      changes[0].dump());
   }
-  const std::string shared =
-      fmt::format("the same bits in {} shared passes", ranks.at("shared_passes").dump());
+  std::string shared = fmt::format("the same bits in {} shared passes", ranks.at("shared_passes").dump());
   if (stage.options.tiny) return shared;
   return fmt::format("{}; a step of {} clients takes {:.1f} ms together, and {:.1f} ms in turn", shared,
                      clients, 1e3 * together.seconds / client_steps, 1e3 * alone.seconds / client_steps);

@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "io/json_file.hpp"
 #include "tests/harness/families.hpp"
