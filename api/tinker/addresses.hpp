@@ -17,7 +17,7 @@ std::vector<std::string> path_segments(std::string_view path);
 int64_t query_count(std::string_view query, std::string_view name, int64_t absent);
 
 // Throws InputError unless a Host header is a name or an address, with or without a port.
-const std::string& checked_host(const std::string& host);
+std::string checked_host(const std::string& host);
 
 struct Grant {
   size_t key = 0;       // Its place in the key file.
