@@ -1,5 +1,7 @@
 #include "actors/service/step_requests.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
