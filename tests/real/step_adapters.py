@@ -71,7 +71,7 @@ def differences(troupe: Path, base: Path, folder: Path) -> dict[str, float]:
     optimizer = torch.optim.AdamW(theirs.parameters(), RATE, (0.9, 0.95), EPSILON, weight_decay=0)
     for _ in range(2):
         optimizer.zero_grad()
-        (-logprobs_of(theirs).sum()).backward()  # type: ignore[no-untyped-call]
+        (-logprobs_of(theirs).sum()).backward()
         optimizer.step()
     change = factors_of(theirs) - start
     ours = factors_of(PeftModel.from_pretrained(load(base), folder / "end")) - start
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--troupe", type=Path, default=ROOT / "build/troupe")
     troupe = parser.parse_args().troupe.resolve()
     warnings.simplefilter("ignore")
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     failed = []
     for config in sorted((ROOT / "tests/fixtures/models").glob("*/config.json")):
         if "Classification" in json.loads(config.read_text())["architectures"][0]:

@@ -186,6 +186,7 @@ TEST(PassScheduler, OneClientsRequestsAreOrderedWithoutWaitingForResults) {
     rank.submit(1, AdamStep{});
   }
   std::vector<OrderKind> kinds;
+  kinds.reserve(rank.orders.size());
   for (const control::TenantOrder& order : rank.orders) kinds.push_back(order.kind);
   EXPECT_THAT(kinds, testing::ElementsAre(OrderKind::forward_backward, OrderKind::update,
                                           OrderKind::forward_backward, OrderKind::update));
