@@ -213,7 +213,7 @@ struct Saves {
 };
 
 struct RanksInfo {
-  std::string state;  // loading, ready, restarting or failed.
+  std::string state;  // loading, ready or restarting.
   std::string problem;
   std::vector<int64_t> processes;
   int64_t restarts = 0;

@@ -18,15 +18,6 @@ kernel::PolicyLoss policy_loss_for(const TokenLoss& loss) {
           .clips_weight = loss.kind == LossKind::cispo};
 }
 
-void yield_log_probabilities(Graph& graph, Value scores) {
-  const Value kept = graph.lasting(std::max<int64_t>(graph.options().capacity.targets, 1), 1, DType::f32);
-  graph.emit(launch({reads(scores.columns(Range{0, 1}.shifted(kernel::score_log_probability))), writes(kept)},
-                    [](const Pass&, View from, View to) {
-                      return kernel::Copy{from, to.row_range({0, from.rows})};
-                    }));
-  graph.set_logits(kept);
-}
-
 }  // namespace
 
 void tenant_losses(Graph& graph, const Head& head) {
@@ -53,7 +44,7 @@ void tenant_losses(Graph& graph, const Head& head) {
         }));
     chunked.differentiate(chunk, weights);
   }
-  if (graph.tensor().index == 0) yield_log_probabilities(graph, scores);
+  yield_scores(graph, ScoreHead{scores.columns(Range{0, 1}.shifted(kernel::score_log_probability))});
 }
 
 kernel::TokenFacts facts_for(const TokenLoss& loss, float advantage, float earlier) {

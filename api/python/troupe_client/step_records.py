@@ -85,7 +85,7 @@ class SaveInfo(Record):
 
 @dataclass(frozen=True)
 class RanksInfo(Record):
-    state: Literal["loading", "ready", "restarting", "failed"]
+    state: Literal["loading", "ready", "restarting"]
     problem: str
     processes: list[int]
     restarts: int

@@ -40,8 +40,9 @@ class Resident:
         """Waits until they are ready, after at least so many restarts."""
 
         def probe() -> RanksInfo | None:
-            if self.process.poll() is not None or (ranks := self.ranks()).state == "failed":
+            if self.process.poll() is not None:
                 raise RuntimeError(f"the base has failed:\n{self.log.read_text()}")
+            ranks = self.ranks()
             return ranks if ranks.state == "ready" and ranks.restarts >= restarts else None
 
         return eventually(probe)
