@@ -13,6 +13,7 @@
 #include "comm/control/rank_protocol.hpp"
 #include "comm/group.hpp"
 #include "config/mesh.hpp"
+#include "core/environment.hpp"
 #include "io/data/batches/batch.hpp"
 #include "kernels/index_check.hpp"
 #include "kernels/update.hpp"
@@ -262,14 +263,23 @@ struct Finish {
   int64_t step = 0;
 };
 
+// Gives an elastic job on one machine room for so many ranks, on the GPUs that `environment` shows. It loses
+// no step. Of several that come close together, the observer may hear only of the last.
+struct Resize {
+  int64_t number = 0;
+  int64_t ranks = 1;
+  Environment environment;
+};
+
 }  // namespace message
 
 // With this many rounds begun, the trainer waits for the oldest to finish.
 constexpr int64_t rounds_in_flight = 2;
 
-using TrainerAddress = Address<message::Start, message::RoundDone, control::Saved, message::Exported,
-                               control::Pause, control::StopAfter, control::AfterEvaluation, control::Fed,
-                               control::Scored, control::TenantOrder, message::Failure>;
+using TrainerAddress =
+    Address<message::Start, message::RoundDone, control::Saved, message::Exported, control::Pause,
+            control::StopAfter, control::AfterEvaluation, control::Fed, control::Scored,
+            control::TakeSnapshot, control::TenantOrder, message::Failure>;
 using LoaderAddress = Address<message::Round, message::EmptyBlock>;
 using BroadcasterAddress = Address<message::Round, message::FilledBlock, message::BlockShared,
                                    message::BlockCopied, message::BatchDone>;
@@ -293,6 +303,6 @@ using NodeAgentAddress = Address<message::Start, message::RankSaid, message::Ran
 using SupervisorAddress =
     Address<message::Start, message::RankSaid, message::RankEnded, message::MachineSaid,
             message::MachineSilent, message::RendezvousOver, message::Beat, message::GraceOver,
-            message::RowsFed, message::RewardsReady, message::Stop, message::Finish>;
+            message::RowsFed, message::RewardsReady, message::Stop, message::Finish, message::Resize>;
 
 }  // namespace troupe

@@ -80,12 +80,14 @@ struct Settings {
   std::optional<int64_t> data_seed;
 
   int64_t num_processes = 1;
+  std::optional<int64_t> min_processes;
   int64_t tensor_parallel_size = 1;
   int64_t sequence_parallel_size = 1;
   int64_t expert_parallel_size = 1;
   int64_t zero_stage = 0;
   int64_t per_device_train_batch_size = 8;
   int64_t gradient_accumulation_steps = 1;
+  std::optional<int64_t> global_batch_size;
   std::optional<bool> use_cpu;
   std::optional<int64_t> cpu_threads;
   int64_t ddp_timeout = 1800;
@@ -198,6 +200,8 @@ struct Settings {
   int64_t max_restarts = 3;
   int64_t heartbeat_timeout = 20;
   std::optional<int64_t> kernel_timeout;
+  int64_t io_timeout = 1800;
+  double snapshot_seconds = 1;
 
   std::string output_dir = "trainer_output";
   bool overwrite_output_dir = false;
@@ -226,6 +230,9 @@ struct Settings {
   bool has_training_data() const { return !dataset_name.empty() || !dataset_mixture.empty(); }
   // Whether held-out rows come from files of their own, or from eval_split.
   bool has_held_out_rows() const;
+
+  int64_t fewest_ranks() const { return min_processes.value_or(num_processes); }
+  bool is_elastic() const { return fewest_ranks() < num_processes; }
 
   bool trains_adapter() const { return use_peft || !adapter_name_or_path.empty(); }
 

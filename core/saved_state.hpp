@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <optional>
 #include <string>
 
 #include "core/partition.hpp"
@@ -29,6 +30,7 @@ struct SavedPiece {
 struct SaveId {
   int64_t step = 0;
   bool only_model = false;
+  std::optional<int64_t> buffer;  // A snapshot goes to this one of a rank's two buffers in host memory.
 
   auto operator<=>(const SaveId&) const = default;
   std::string text() const { return std::to_string(step) + (only_model ? "-model" : ""); }

@@ -56,6 +56,12 @@ class JobObserver {
   // As ranks start and get ready, and at each beat.
   virtual void on_ranks(const std::vector<RankStatus>& /*ranks*/) {}
 
+  // The job uses nothing any more but what the message::Resize of this number gave it.
+  virtual void on_resized(int64_t /*number*/) {}
+
+  // The job no longer uses this GPU, as Gpu::id names it.
+  virtual void on_gpu_left_out(const std::string& /*id*/, const std::string& /*reason*/) {}
+
   // A fed job has room for these rows.
   virtual void on_rows_wanted(Range /*rows*/) {}
 

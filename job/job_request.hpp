@@ -9,6 +9,7 @@
 #include "config/launch.hpp"
 #include "config/settings.hpp"
 #include "core/environment.hpp"
+#include "core/error.hpp"
 #include "job/rewards/reward_source.hpp"
 
 namespace troupe {
@@ -28,6 +29,8 @@ struct JobRequest {
   std::filesystem::path worker_program;  // Has the commands that only a supervisor runs.
   std::stop_token stop;
   Launch launch;
+  // For an elastic job: the ranks that this machine has room for, if not its share of num_processes.
+  std::optional<int64_t> room;
   bool saves_when_stopped = false;
   std::stop_token cancel;  // Ends the job without saving, even after `stop`. Request `stop` with it.
   JobTask task = JobTask::train;
@@ -54,6 +57,13 @@ struct JobRequest {
   RowFeed* feed = nullptr;
   std::filesystem::path rank_program;
   std::vector<AppReward> rewards;
+};
+
+// No layout fits on the devices that are left. The job has a checkpoint of all that it could keep.
+struct TooFewRanks : RunError {
+  TooFewRanks(int64_t ranks, const std::string& message) : RunError("{}", message), needed(ranks) {}
+
+  int64_t needed;  // The fewest on which it could go on.
 };
 
 // The job ended early because that was requested.

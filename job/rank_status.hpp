@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace troupe {
@@ -13,6 +14,8 @@ struct RankStatus {
   std::string device = "cpu";      // Or a GPU's id.
   int64_t memory_bytes = 0;
   std::string activity;  // Its latest collective.
+  std::string host;
+  std::optional<double> slowdown;  // Of a straggler: its time for the same work, over its peers'.
 };
 
 }  // namespace troupe

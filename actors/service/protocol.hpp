@@ -31,10 +31,13 @@ struct CheckedSubmission {
 };
 
 struct RunOutcome {
-  enum class Kind { succeeded, stopped, refused, failed };
+  // A run that is `interrupted` ended for a reason of the cluster's, which `error` gives, and the job is to
+  // be queued again. One that is `short_of_ranks` has a checkpoint, and needs `ranks_needed` to go on.
+  enum class Kind { succeeded, stopped, refused, failed, interrupted, short_of_ranks };
 
   Kind kind = Kind::succeeded;
   std::string error;
+  int64_t ranks_needed = 0;
 };
 
 namespace message {
@@ -81,6 +84,12 @@ struct Retry {
   int64_t job_id = 0;
 };
 
+// Changes the service's capacity. Only the local socket may ask.
+struct ResizeService {
+  Asker asker;
+  int64_t slots = 0;
+};
+
 struct Checked {
   size_t checker = 0;
   Submit submit;
@@ -97,6 +106,19 @@ struct RecordResumeState {
   int64_t job_id = 0;
   ResumeState resume_state;
   std::shared_ptr<std::promise<void>> done;
+};
+
+// The run has carried out the Run::resize of this number.
+struct RunResized {
+  int64_t job_id = 0;
+  int64_t number = 0;
+};
+
+// The run has found this GPU faulty, as Gpu::id names it.
+struct GpuLeftOut {
+  int64_t job_id = 0;
+  std::string gpu;
+  std::string reason;
 };
 
 // From the monitor of the run's actor. The run has no ranks left, and has let go of its output folder.

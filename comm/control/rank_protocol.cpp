@@ -22,7 +22,7 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::PutKey, m.key, m.value);
   TROUPE_WIRE(control::GetKey, m.key);
   TROUPE_WIRE(control::Ready, m.weights, m.gradients, m.optimizer, m.buffers, m.activations, m.offloaded);
-  TROUPE_WIRE(control::Pulse, m.calls, m.seconds_waited, m.kernel);
+  TROUPE_WIRE(control::Pulse, m.calls, m.seconds_waited, m.kernel, m.moves_state, m.pieces_moved);
   TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds,
               m.loss_scale, m.skipped, m.aux_loss, m.expert_load, m.metrics);
   TROUPE_WIRE(control::Note, m.text, m.is_warning);
@@ -34,11 +34,8 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Completed, m.row, m.ids, m.is_whole);
   TROUPE_WIRE(control::ReferenceProgress, m.rows_done, m.rows);
   TROUPE_WIRE(control::Traced, m.spans);
-  TROUPE_WIRE(SaveId, m.step, m.only_model);
-  TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
-              m.box.cols.end, m.checksum, m.writer);
   TROUPE_WIRE(control::Saving, m.save, m.updates);
-  TROUPE_WIRE(control::Saved, m.save, m.pieces, m.error);
+  TROUPE_WIRE(control::Saved, m.save, m.pieces, m.error, m.seconds);
   TROUPE_WIRE(control::Paused, m.rounds_begun);
   TROUPE_WIRE(control::Finished, m.exported, m.slow_calls);
   TROUPE_WIRE(control::Failed, m.message, m.cause, m.step);
@@ -49,11 +46,12 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::Completing, m.max_length, m.stop_ids, m.streams);
   TROUPE_WIRE(control::Assignment, m.settings, m.model_folder, m.model_config, m.adapter, m.adapter_folder,
               m.model_files, m.adapter_files, m.new_head, m.export_folder, m.saving_folder, m.gradient_folder,
-              m.threads, m.workload, m.resumption, m.stores, m.rows_are_fed, m.predicts, m.completing, m.gpu,
-              m.transport, m.kernel_faults, m.address);
+              m.threads, m.workload, m.resumption, m.stores, m.snapshot_buffers, m.snapshot_files,
+              m.rows_are_fed, m.predicts, m.completing, m.gpu, m.transport, m.kernel_faults, m.address);
   TROUPE_WIRE(control::KeyValue, m.value);
   TROUPE_WIRE(control::Pause, );
-  TROUPE_WIRE(control::StopAfter, m.rounds, m.finishes);
+  TROUPE_WIRE(control::StopAfter, m.rounds, m.finishes, m.buffer);
+  TROUPE_WIRE(control::TakeSnapshot, m.save);
   TROUPE_WIRE(control::AfterEvaluation, m.saves, m.stops);
   TROUPE_WIRE(control::Fed, m.rows);
   TROUPE_WIRE(control::Scored, m.id, m.advantages, m.metrics);

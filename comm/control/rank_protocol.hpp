@@ -135,6 +135,8 @@ struct Pulse {
   std::vector<std::string> calls;  // The rank's recent collectives.
   double seconds_waited = 0;       // By the collective that has been running longest.
   std::optional<RunningKernel> kernel;
+  bool moves_state = false;  // It is loading or saving.
+  int64_t pieces_moved = 0;  // So far, in all loads and saves.
 };
 
 // From rank 0, in order with its steps and evaluations: a save holds the run as it is now.
@@ -147,7 +149,9 @@ struct Saving {
 struct Saved {
   SaveId save;
   std::vector<SavedPiece> pieces;
-  std::string error;  // Why the part was not saved after all. Only the last step's save may fail this way.
+  // Why the part was not saved after all. Only a snapshot or the last step's save may fail this way.
+  std::string error;
+  double seconds = 0;  // For which a snapshot held the state.
 };
 
 // The answer to Pause.
@@ -164,7 +168,7 @@ struct Finished {
 
 // The rank stays connected, so that its peers do not fail in turn and hide the cause.
 struct Failed {
-  enum class Cause { error, bad_input, bad_link, divergence };
+  enum class Cause { error, bad_input, bad_link, divergence, device_error, failed_self_check };
 
   std::string message;
   Cause cause = Cause::error;
@@ -206,13 +210,16 @@ struct KernelFaults {
 
 // Where an attempt resumes the run.
 struct Resumption {
-  std::string checkpoint;  // Empty at the start of a run. A relative path is within output_dir.
+  std::string checkpoint;            // A relative path is within output_dir.
+  std::vector<SavedPiece> snapshot;  // In the place of a checkpoint.
   int64_t step = 0;
   bool evaluated = false;  // An evaluation after that step is done.
   UpdateHistory updates;
   bool is_last_step = false;  // Early stopping or a request has ended the run there.
   References references;
   std::vector<Generation> generations;  // Sampled, and yet to be trained on in full.
+
+  bool has_state() const { return !checkpoint.empty() || !snapshot.empty(); }
 };
 
 // Where a language model's completions end.
@@ -242,6 +249,9 @@ struct Assignment {
   // Descriptors of the token stores: dataset_name's, then eval_dataset_name's if there is one. Only the
   // leaders of batch groups inherit them, unless the ranks' drivers read them.
   std::vector<int> stores;
+  // Inherited too: the rank's buffers for snapshots, and the resumption's snapshot by writer.
+  std::vector<int> snapshot_buffers;
+  std::map<int64_t, int> snapshot_files;
   bool rows_are_fed = false;  // The first store grows, and a step must wait to be told of its rows.
   bool predicts = false;      // Each held-out row's class or completion is reported, and no loss.
   Completing completing;
@@ -261,7 +271,13 @@ struct Pause {};
 
 struct StopAfter {
   int64_t rounds = 0;
-  bool finishes = false;  // The step reached counts as the job's last, so the model is saved.
+  bool finishes = false;          // The step reached counts as the job's last, so the model is saved.
+  std::optional<int64_t> buffer;  // The state is saved as a snapshot, and not as a checkpoint.
+};
+
+// A rank that has begun the step already, or saves it anyway, answers with a Saved that has an error.
+struct TakeSnapshot {
+  SaveId save;
 };
 
 // The answer to EvaluationDone, for which ranks wait if Settings::acts_on_evaluations().
@@ -311,7 +327,7 @@ struct Noted {};
 struct Dismiss {};
 
 using Order = std::variant<Assignment, KeyValue, Noted, Pause, StopAfter, AfterEvaluation, Fed, Scored,
-                           TenantOrder, Dismiss>;
+                           TakeSnapshot, TenantOrder, Dismiss>;
 
 std::string encode(const Report& report);
 std::string encode(const Order& order);

@@ -55,8 +55,11 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::References, m.training, m.held_out);
   TROUPE_WIRE(control::GenerationId, m.step, m.held_out);
   TROUPE_WIRE(control::Generation, m.id, m.sampled_after, m.rows, m.completions);
-  TROUPE_WIRE(control::Resumption, m.checkpoint, m.step, m.evaluated, m.updates, m.is_last_step, m.references,
-              m.generations);
+  TROUPE_WIRE(SaveId, m.step, m.only_model, m.buffer);
+  TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
+              m.box.cols.end, m.checksum, m.writer);
+  TROUPE_WIRE(control::Resumption, m.checkpoint, m.snapshot, m.step, m.evaluated, m.updates, m.is_last_step,
+              m.references, m.generations);
 
   }  // namespace adaptor
 }
