@@ -234,12 +234,13 @@ struct RankEnded {
   std::string how;  // "was killed by SIGKILL"
 };
 struct MachineSaid {
-  int64_t machine = 0;
+  int64_t peer = 0;  // As MachineLink numbers them.
   std::string frame;
 };
 
 struct MachineSilent {
-  int64_t machine = 0;
+  int64_t peer = 0;
+  bool hung_up = false;
 };
 
 // More rows have been fed, or their end has been declared.

@@ -30,7 +30,10 @@ struct SavedPiece {
 struct SaveId {
   int64_t step = 0;
   bool only_model = false;
-  std::optional<int64_t> buffer;  // A snapshot goes to this one of a rank's two buffers in host memory.
+  std::optional<int64_t> snapshot;  // Its number, if it goes to host memory and not to the disk.
+
+  // A rank has two, so that the last whole snapshot outlasts the making of the next.
+  int64_t buffer() const { return snapshot.value() % 2; }
 
   auto operator<=>(const SaveId&) const = default;
   std::string text() const { return std::to_string(step) + (only_model ? "-model" : ""); }

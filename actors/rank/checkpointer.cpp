@@ -1,5 +1,7 @@
 #include "actors/rank/checkpointer.hpp"
 
+#include <chrono>
+
 #include "comm/control/addresses.hpp"
 #include "core/error.hpp"
 #include "io/checkpoint/manifest.hpp"
@@ -9,20 +11,25 @@ namespace troupe {
 
 Checkpointer::Checkpointer(const Parameters& parameters, const control::Assignment& assignment,
                            int64_t last_step, Axis world, Rendezvous& rendezvous, Device& device,
-                           Stream& stream, const Directory& directory)
+                           Stream& stream, StateProgress& progress, const Directory& directory)
     : parameters_(parameters),
       assignment_(assignment),
       last_step_(last_step),
       world_(world),
       rendezvous_(rendezvous),
       stream_(stream),
+      progress_(progress),
       directory_(directory),
       transfer_(parameters, device, stream) {}
 
-void Checkpointer::load(const std::vector<StateSlices>& states, const std::string& checkpoint,
+void Checkpointer::load(const std::vector<StateSlices>& states, bool resumes,
                         const std::function<StartingWeights&()>& start) {
+  const StateProgress::Scope loading(progress_);
+  const control::Resumption& from = assignment_.resumption;
   std::optional<PieceReader> reader;
-  if (!checkpoint.empty()) reader.emplace(checkpoint, Manifest::read(checkpoint).pieces);
+  if (resumes && !from.snapshot.empty()) reader.emplace(assignment_.snapshot_files, from.snapshot);
+  if (resumes && !from.checkpoint.empty())
+    reader.emplace(std::filesystem::path(from.checkpoint), Manifest::read(from.checkpoint).pieces);
   for (const StateSlices& each : states) {
     for (const UnitSlice& slice : each.slices) {
       if (reader && !parameters_.units[slice.unit].kind.frozen()) {
@@ -32,17 +39,31 @@ void Checkpointer::load(const std::vector<StateSlices>& states, const std::strin
       } else if (each.state == weights_state) {
         transfer_.load(start(), slice);
       }
+      ++progress_.pieces;
+    }
+  }
+}
+
+// A limit on the size of files holds for these too. Snapshots then fail, and say so.
+void Checkpointer::lay_out_snapshots(const std::vector<StateSlices>& states) const {
+  for (const int descriptor : assignment_.snapshot_buffers) {
+    try {
+      PieceWriter::lay_out(File::duplicate(descriptor, "a snapshot"), pieces_of(states));
+    } catch (const RunError&) {
+      return;
     }
   }
 }
 
 void Checkpointer::on(const message::StateLent& lent) {
+  const StateProgress::Scope saving(progress_);
   stream_.wait_all(lent.fences);
   if (!lent.id) {
     rendezvous_.get(export_key);
     write_model(assignment_.export_folder, "export", lent.states[0].slices);
     return directory_.trainer.send(message::Exported{});
   }
+  if (lent.id->snapshot) return take_snapshot(*lent.id, lent.states);
   if (!lent.id->only_model) return save_pieces(*lent.id, lent.states);
   if (rendezvous_.get(laid_out_key(*lent.id)).empty())
     write_model(folder_for(*lent.id), lent.id->text(), lent.states[0].slices);
@@ -61,6 +82,37 @@ std::vector<SavedPiece> Checkpointer::pieces_of(const std::vector<StateSlices>& 
   return pieces;
 }
 
+void Checkpointer::write_pieces(const PieceWriter& writer, const std::vector<StateSlices>& states,
+                                std::vector<SavedPiece>& pieces) {
+  auto piece = pieces.begin();
+  for (const StateSlices& each : states) {
+    for (const UnitSlice& slice : each.slices) {
+      transfer_.store(slice, [&](const Fragment& /*fragment*/, View values) {
+        piece->checksum = writer.write(*piece, values);
+        ++piece;
+        ++progress_.pieces;
+      });
+    }
+  }
+}
+
+// Another rank may have declined it, so no rank waits for another. A job does not fail for want of a
+// snapshot.
+void Checkpointer::take_snapshot(const SaveId& id, const std::vector<StateSlices>& states) {
+  stream_.synchronize();
+  const auto begun = std::chrono::steady_clock::now();
+  control::Saved saved{id, pieces_of(states)};
+  try {
+    write_pieces(PieceWriter(File::duplicate(assignment_.snapshot_buffers.at(id.buffer()), "a snapshot")),
+                 states, saved.pieces);
+  } catch (const std::runtime_error& error) {
+    saved.error = error.what();
+  }
+  saved.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - begun).count();
+  directory_.optimizer.send(message::StateReturned{});
+  directory_.trainer.send(std::move(saved));
+}
+
 // The system's cache takes the bytes, so training goes on while they reach the disk and are read back.
 void Checkpointer::save_pieces(const SaveId& id, const std::vector<StateSlices>& states) {
   control::Saved saved{id, pieces_of(states)};
@@ -68,19 +120,11 @@ void Checkpointer::save_pieces(const SaveId& id, const std::vector<StateSlices>&
   try {
     std::filesystem::create_directories(folder_for(id));
     const PieceWriter writer(folder_for(id), world_.index, saved.pieces);
-    auto piece = saved.pieces.begin();
-    for (const StateSlices& each : states) {
-      for (const UnitSlice& slice : each.slices) {
-        transfer_.store(slice, [&](const Fragment& /*fragment*/, View values) {
-          piece->checksum = writer.write(*piece, values);
-          ++piece;
-        });
-      }
-    }
+    write_pieces(writer, states, saved.pieces);
     has_state = false;
     return_state(id);
     writer.sync();
-    PieceReader(folder_for(id), saved.pieces).verify();
+    PieceReader(folder_for(id), saved.pieces).verify([this](int64_t, int64_t) { ++progress_.pieces; });
   } catch (const Divergence&) {
     throw;
   } catch (const std::runtime_error& error) {
@@ -101,7 +145,7 @@ void Checkpointer::write_model(const std::filesystem::path& folder, const std::s
   std::vector<uint64_t> checksums(weights.size());
   {
     const TensorFiles files(folder, TensorFiles::Access::write);
-    for (size_t index = 0; index < weights.size(); ++index)
+    for (size_t index = 0; index < weights.size(); ++index, ++progress_.pieces)
       checksums[index] = transfer_.store(files, weights[index]);
     files.sync();
   }
@@ -109,7 +153,7 @@ void Checkpointer::write_model(const std::filesystem::path& folder, const std::s
   rendezvous_.meet("model/" + occasion, world_.index, world_.size);
 
   const TensorFiles files(folder);
-  for (size_t index = 0; index < weights.size(); ++index) {
+  for (size_t index = 0; index < weights.size(); ++index, ++progress_.pieces) {
     if (transfer_.checksum_in(files, weights[index]) != checksums[index])
       throw RunError("the weights in {} are not those that were written; check the disk", folder.string());
   }

@@ -6,25 +6,35 @@
 #include <functional>
 
 #include "actors/rank/directory.hpp"
+#include "actors/rank/state_progress.hpp"
 #include "comm/rendezvous.hpp"
 
 namespace troupe {
 
+class PieceWriter;
+
 class Checkpointer {
  public:
   Checkpointer(const Parameters& parameters, const control::Assignment& assignment, int64_t last_step,
-               Axis world, Rendezvous& rendezvous, Device& device, Stream& stream,
+               Axis world, Rendezvous& rendezvous, Device& device, Stream& stream, StateProgress& progress,
                const Directory& directory);
 
-  // For setting up, while no round is in flight. Without a checkpoint the moments stay zero. Frozen
-  // weights are in no checkpoint. The starting weights are opened only if they are needed.
-  void load(const std::vector<StateSlices>& states, const std::string& checkpoint,
+  // For setting up, while no round is in flight. Unless it `resumes` from a checkpoint or a snapshot, the
+  // moments stay zero. Frozen weights are in neither. The starting weights are opened only if they are
+  // needed.
+  void load(const std::vector<StateSlices>& states, bool resumes,
             const std::function<StartingWeights&()>& start);
+
+  // Sizes the buffers for snapshots of these states, so that their owner can tell whether it has room.
+  void lay_out_snapshots(const std::vector<StateSlices>& states) const;
 
   void on(const message::StateLent& lent);
 
  private:
   void save_pieces(const SaveId& id, const std::vector<StateSlices>& states);
+  void take_snapshot(const SaveId& id, const std::vector<StateSlices>& states);
+  void write_pieces(const PieceWriter& writer, const std::vector<StateSlices>& states,
+                    std::vector<SavedPiece>& pieces);
   std::vector<SavedPiece> pieces_of(const std::vector<StateSlices>& states) const;
   void write_model(const std::filesystem::path& folder, const std::string& occasion,
                    const std::vector<UnitSlice>& weights);
@@ -39,6 +49,7 @@ class Checkpointer {
   const Axis world_;
   Rendezvous& rendezvous_;
   Stream& stream_;
+  StateProgress& progress_;
   const Directory& directory_;
   WeightTransfer transfer_;
 };

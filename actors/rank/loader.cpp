@@ -32,7 +32,8 @@ void Loader::advance() {
 }
 
 void Loader::fill_given(View block, const GivenBatches& given) {
-  if (agenda_.pass() == 0) round_totals_ = given.totals();
+  if (agenda_.pass() == 0)
+    round_totals_ = given.totals().widened({.longest = agenda_.round().longest_of_all});
   BatchHeader header{
       .round = agenda_.round().index, .micro_batch = agenda_.micro_batch(), .round_totals = round_totals_};
   const int64_t first = agenda_.micro_batch() * data_.size;

@@ -21,6 +21,7 @@
 #include "actors/rank/trainer.hpp"
 #include "comm/call_check.hpp"
 #include "comm/link_check.hpp"
+#include "core/device_error.hpp"
 #include "io/checkpoint/piece_files.hpp"
 #include "kernels/self_check.hpp"
 #include "model/families/families.hpp"
@@ -116,6 +117,7 @@ class Rank::Parts {
     if (const auto* scored = std::get_if<control::Scored>(&order)) return directory_.trainer.send(*scored);
     if (const auto* tenant = std::get_if<control::TenantOrder>(&order))
       return directory_.trainer.send(*tenant);
+    if (const auto* take = std::get_if<control::TakeSnapshot>(&order)) return directory_.trainer.send(*take);
     directory_.trainer.send(std::get<control::Pause>(order));
   }
 
@@ -220,7 +222,7 @@ class Rank::Parts {
         std::string(name_of(choice.dtype)) + (choice.has_delta_net ? " with the delta rule" : ""), false};
     if (const Defect defect =
             backend.trials != nullptr ? backend.trials->find_defect(trial, compare) : std::nullopt) {
-      throw InputError(
+      throw FailedSelfCheck(
           "GPU {} failed its self-check: {}. Run `troupe doctor`, choose another GPU, or train with "
           "--use_cpu",
           assignment.gpu.value_or(0), *defect);
@@ -259,7 +261,10 @@ class Rank::Parts {
                      directory_);
     checkpointer_.emplace(plan_.training.tape.parameters, assignment, schedule_.steps(),
                           axis(GroupKind::world), backend.rendezvous, device,
-                          new_stream(device, "checkpointer"), directory_);
+                          new_stream(device, "checkpointer"),
+                          options_.progress != nullptr ? *options_.progress : unwatched_, directory_);
+    if (!assignment.snapshot_buffers.empty())
+      checkpointer_->lay_out_snapshots(optimizer_->state().counted_states());
     if (has_tenants())
       adapter_owner_.emplace(plan_, mesh_, options_.rank, assignment.saving_folder, device, backend.kernels,
                              new_stream(device, "adapter owner"), directory_, options_.on_report);
@@ -286,7 +291,7 @@ class Rank::Parts {
       driver_ = std::make_unique<PolicyDriver>(context());
     } else {
       auto driver = std::make_unique<PreferenceDriver>(context(), [this, assignment] {
-        if (!assignment.resumption.checkpoint.empty()) load_weights(assignment, true);
+        if (assignment.resumption.has_state()) load_weights(assignment, true);
       });
       const bool is_preparing = driver->is_preparing();
       driver_ = std::move(driver);
@@ -300,7 +305,7 @@ class Rank::Parts {
     std::vector<StateSlices> states = optimizer_->state().own_states();
     states.push_back({weights_state, shard_owner_->memory().weights_to_load()});
     std::optional<StartingWeights> start;
-    checkpointer_->load(states, resumes ? assignment.resumption.checkpoint : "", [&]() -> StartingWeights& {
+    checkpointer_->load(states, resumes, [&]() -> StartingWeights& {
       if (start) return *start;
       return start.emplace(config_, plan_.training.tape.parameters,
                            WeightSources{assignment.model_folder, assignment.adapter_folder, settings_.seed,
@@ -319,6 +324,7 @@ class Rank::Parts {
   int64_t slow_calls_in_set_up_ = 0;
   const Blocking enqueueing_blocks_;  // A GPU's launches wait once its driver's queue is full.
 
+  StateProgress unwatched_;
   Outcome outcome_;
   ActorSystem actors_;
   Directory directory_;

@@ -11,6 +11,7 @@
 namespace troupe {
 
 class Hook;
+struct StateProgress;
 
 struct RankOptions {
   int64_t rank = 0;
@@ -24,6 +25,8 @@ struct RankOptions {
   // Where one of these is empty, the rank goes by its assignment.
   Objective objective;
   std::function<std::unique_ptr<Driver>(const StepSchedule&, const control::Resumption&)> make_driver;
+
+  StateProgress* progress = nullptr;  // If set, it must outlive the rank.
 };
 
 class Rank {
@@ -42,7 +45,7 @@ class Rank {
   // any actor or stream.
   control::Finished run();
 
-  // Takes Pause, StopAfter, AfterEvaluation, Fed, Scored and TenantOrder, from any thread.
+  // Takes Pause, StopAfter, AfterEvaluation, Fed, Scored, TakeSnapshot and TenantOrder, from any thread.
   void obey(const control::Order& order) const;
 
  private:

@@ -39,6 +39,10 @@ control::TenantResult tenant_result_of(const message::RoundDone& done) {
   return result;
 }
 
+control::Saved too_late_for(const SaveId& snapshot) {
+  return {snapshot, {}, std::string(control::TakeSnapshot::too_late)};
+}
+
 }  // namespace
 
 Trainer::Trainer(const Settings& settings, Driver& driver, const RankPlan& plan, Ticket hook_tickets,
@@ -125,7 +129,7 @@ void Trainer::report(const message::RoundDone& done, double loss, const LoadBala
 }
 
 void Trainer::announce(const SaveId& save) {
-  if (!save.only_model) step_saved_ = save.step;
+  if (!save.only_model && !save.snapshot) step_saved_ = save.step;
   on_round_(control::Saving{save, updates_});
 }
 
@@ -142,8 +146,9 @@ void Trainer::end_if_idle() {
     directory_.optimizer.send(message::Save{});
   } else if (is_first_call && step_saved_ < step_) {
     ++saves_pending_;
-    announce({step_});
-    directory_.optimizer.send(message::Save{SaveId{step_}});
+    const SaveId save{step_, false, last_snapshot_};
+    announce(save);
+    directory_.optimizer.send(message::Save{save});
   }
   if (driver_.has_commands_left() && saves_pending_ == 0) on_end_(nullptr);
 }
@@ -165,11 +170,13 @@ void Trainer::report_saves() {
 
 void Trainer::on(control::Pause /*pause*/) {
   round_limit_ = rounds_;
+  snapshot_due_.reset();
   on_round_(control::Paused{rounds_});
 }
 
 void Trainer::on(control::StopAfter stop) {
   round_limit_ = stop.rounds;
+  last_snapshot_ = stop.snapshot;
   (stop.finishes ? finishing_ : stopping_) = true;
   begin_rounds();
   end_if_idle();
@@ -191,6 +198,18 @@ void Trainer::on(control::Fed fed) {
 void Trainer::on(const control::Scored& scored) {
   driver_.obey(scored);
   begin_rounds();
+}
+
+void Trainer::on(control::TakeSnapshot order) {
+  if (order.save.step <= step_) return on_round_(too_late_for(order.save));
+  snapshot_due_ = order.save;
+}
+
+std::optional<SaveId> Trainer::save_after(const Command& command) {
+  if (!command.updates || !snapshot_due_ || snapshot_due_->step != command.step) return command.save;
+  const SaveId snapshot = *std::exchange(snapshot_due_, std::nullopt);
+  if (command.save) on_round_(too_late_for(snapshot));
+  return command.save.value_or(snapshot);
 }
 
 void Trainer::on(control::TenantOrder order) {
@@ -286,6 +305,7 @@ void Trainer::begin(const Command& command) {
   }
   message::Round round{command};
   round.index = rounds_++;
+  round.save = save_after(command);
   round.micro_batches = command.has_pass() ? command.batch.micro_batches() : 1;
   choose_plans(round);
   round.starts_gradient =
@@ -305,7 +325,7 @@ void Trainer::begin(const Command& command) {
     step_ = command.step;
     has_gradient_ = false;
   }
-  if (command.save) ++saves_pending_;
+  if (round.save) ++saves_pending_;
   in_flight_.push_back(round);
   if (command.has_pass()) {
     if (directory_.loader) directory_.loader.send(round);

@@ -42,6 +42,7 @@ class Trainer {
   void on(control::AfterEvaluation order);
   void on(control::Fed fed);
   void on(const control::Scored& scored);
+  void on(control::TakeSnapshot order);
   void on(control::TenantOrder order);
   void on(const message::Failure& failure);
 
@@ -53,6 +54,7 @@ class Trainer {
   const Plan& plan_for(const Program& program, bool has_pass, Ending ending, bool reclaims_earlier);
   void report(const message::RoundDone& done, double loss, const LoadBalance& balance,
               const std::optional<Figures>& figures);
+  std::optional<SaveId> save_after(const Command& command);
   void announce(const SaveId& save);
   void report_saves();
   void end_if_idle();
@@ -81,6 +83,8 @@ class Trainer {
   bool finishing_ = false;  // At the limit, the driver is to wind the job up.
   bool ending_ = false;
   int64_t step_saved_;  // The last one from which the run could resume.
+  std::optional<SaveId> snapshot_due_;
+  std::optional<int64_t> last_snapshot_;  // The number of the one that is to follow the last round.
   int64_t saves_pending_ = 0;
   std::deque<control::Saved> saved_;  // Not yet reported.
   Ticket tickets_ = 0;

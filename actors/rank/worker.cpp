@@ -5,16 +5,19 @@
 #include "actors/rank/gradient_dump.hpp"
 #include "actors/rank/rank.hpp"
 #include "actors/rank/remembered_trials.hpp"
+#include "actors/rank/state_progress.hpp"
 #include "actors/rank/trainer.hpp"
 #include "comm/call_log.hpp"
 #include "comm/control/supervisor_link.hpp"
 #include "comm/cuda_module.hpp"
 #include "comm/gloo/gloo_group.hpp"
+#include "comm/large_groups.hpp"
 #include "comm/link_check.hpp"
 #include "comm/staged_group.hpp"
 #include "core/cpu/cpu_device.hpp"
-#include "core/error.hpp"
+#include "core/device_error.hpp"
 #include "core/metronome.hpp"
+#include "core/pace_meter.hpp"
 #include "core/process.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
 #include "model/plan/rank_plan.hpp"
@@ -52,7 +55,7 @@ class Worker {
     trials_.recall(gpu_->identity(), cuda_module_of(this_program(), environment), environment);
   }
 
-  control::Finished train(const HookMaker& make_hooks) {
+  control::Finished train(const HookMaker& make_hooks, StateProgress& progress) {
     const auto on_report = [this](const control::Report& report) {
       const auto* result = std::get_if<control::TenantResult>(&report);
       if (index_ > 0 && result != nullptr && !result->drawn.empty())
@@ -73,7 +76,7 @@ class Worker {
                           },
                           gpu_ != nullptr,
                           gpu_ ? &trials_ : nullptr};
-    RankOptions options{index_, on_report};
+    RankOptions options{.rank = index_, .on_report = on_report, .progress = &progress};
     if (make_hooks) hooks_ = make_hooks();
     if (!assignment_.gradient_folder.empty())
       hooks_.push_back(std::make_unique<GradientDump>(assignment_.gradient_folder));
@@ -100,8 +103,7 @@ class Worker {
 
   // The members meet first, so that the time allowed is NCCL's alone.
   std::unique_ptr<Group> connect_by_nccl(const GroupSpec& spec, std::chrono::seconds call_timeout) {
-    link_.meet(fmt::format("starting/{}/{}", spec.name, fmt::join(spec.members, ",")), spec.index,
-               spec.size());
+    link_.meet("starting/" + key_of(spec), spec.index, spec.size());
     try {
       return gpu_->connect(spec, link_, {std::chrono::seconds(settings_.link_test_timeout), call_timeout});
     } catch (const RunError& error) {
@@ -140,14 +142,23 @@ void run_worker(const WorkerArguments& arguments, const Environment& environment
   SupervisorLink link(arguments.endpoint, arguments.rank);
   CallLog calls;
   KernelWatch watch;
+  StateProgress progress;
+  PaceMeter meter;
   const Metronome metronome([&] {
     control::Pulse pulse = calls.take_pulse();
     pulse.kernel = watch.beat();
+    pulse.moves_state = progress.under_way > 0;
+    pulse.pieces_moved = progress.pieces;
+    pulse.pace.emplace(meter.take()).kernels = watch.take_times();
     link.report(pulse);
   });
   std::optional<Worker> worker;
   try {
-    link.report(worker.emplace(link, calls, watch, arguments.rank, environment).train(make_hooks));
+    link.report(worker.emplace(link, calls, watch, arguments.rank, environment).train(make_hooks, progress));
+  } catch (const FailedSelfCheck& error) {
+    link.report(control::Failed{error.what(), Cause::failed_self_check});
+  } catch (const DeviceError& error) {
+    link.report(control::Failed{error.what(), Cause::device_error});
   } catch (const InputError& error) {
     link.report(control::Failed{error.what(), Cause::bad_input});
   } catch (const LinkError& error) {

@@ -26,11 +26,12 @@ ObjectiveKeeper::ObjectiveKeeper(const PreparedJob& job, const JobRequest& reque
                   std::move(on_rewards));
 }
 
-void ObjectiveKeeper::begin_attempt(control::Resumption& resumption) {
+void ObjectiveKeeper::begin_attempt(control::Resumption& resumption, const ObjectiveState* kept) {
   if (!has_state()) return;
   tenths_reported_ = 0;
   unsent_.clear();
   state_.generations.clear();
+  if (kept != nullptr) state_ = *kept;
   if (!resumption.checkpoint.empty()) {
     const std::filesystem::path folder = output_ / resumption.checkpoint;
     if (std::optional<ObjectiveState> stored = ObjectiveState::read(folder, job_.description())) {
@@ -120,8 +121,8 @@ void ObjectiveKeeper::warn_if_idle(const ObjectiveState::Pending& pending, bool 
                     : "each prompt's completions have one reward; check the rewards, or sample more widely");
 }
 
-void ObjectiveKeeper::save(const std::filesystem::path& checkpoint) const {
-  if (has_state()) state_.write(checkpoint, job_.description());
+void ObjectiveKeeper::save(const ObjectiveState& state, const std::filesystem::path& checkpoint) const {
+  if (has_state()) state.write(checkpoint, job_.description());
   if (completions_) completions_->sync();
 }
 

@@ -14,8 +14,8 @@ class ObjectiveKeeper {
   ObjectiveKeeper(const PreparedJob& job, const JobRequest& request, std::filesystem::path output,
                   JobObserver& observer, std::function<void()> on_rewards);
 
-  // Adds what the ranks of a new attempt need to know.
-  void begin_attempt(control::Resumption& resumption);
+  // Adds what the ranks of a new attempt need to know. `kept` is the state() that goes with a snapshot.
+  void begin_attempt(control::Resumption& resumption, const ObjectiveState* kept);
 
   void hear(const control::References& references) { state_.references = references; }
   void hear(control::ReferenceProgress progress);
@@ -25,7 +25,8 @@ class ObjectiveKeeper {
   // The orders that the ranks have yet to get. Throws RunError if a reward has failed.
   std::vector<control::Scored> take_scores();
 
-  void save(const std::filesystem::path& checkpoint) const;
+  const ObjectiveState& state() const { return state_; }
+  void save(const ObjectiveState& state, const std::filesystem::path& checkpoint) const;
 
  private:
   bool has_state() const { return settings_.has_reference() || scorer_; }

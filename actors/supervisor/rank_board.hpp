@@ -26,6 +26,8 @@ class RankBoard {
     if (std::holds_alternative<control::Failed>(report)) note_failure(rank);
   }
 
+  RankStatus& status(int64_t rank) { return rows_.at(rank).status; }
+
   void note_failure(int64_t rank) { rows_.at(rank).status.state = "failed"; }
 
   void beat() {

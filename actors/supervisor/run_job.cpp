@@ -2,7 +2,7 @@
 
 #include "actors/actor_system.hpp"
 #include "actors/outcome.hpp"
-#include "actors/supervisor/node_agent.hpp"
+#include "actors/supervisor/machines/node_agent.hpp"
 #include "actors/supervisor/supervisor.hpp"
 
 namespace troupe {

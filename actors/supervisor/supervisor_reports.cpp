@@ -7,46 +7,49 @@
 #include "actors/rank/checkpointer.hpp"
 #include "actors/supervisor/supervisor.hpp"
 #include "core/error.hpp"
-#include "job/row_feed.hpp"
 #include "job/setup/job_summary.hpp"
 
 namespace troupe {
 
-void Supervisor::hear(int64_t rank, control::Hello /*hello*/) { local_ranks_->greet(rank); }
-
-void Supervisor::hear(int64_t /*rank*/, const control::PutKey& put) {
-  attempt_->keys.put(put.key, put.value);
+void Supervisor::hear_rank(int64_t rank, const control::Report& report) {
+  TROUPE_ASSERT(rank >= 0 && rank < ranks());
+  attempt_->board.hear(rank, report);
+  attempt_->watch->hear(rank, report);
+  std::visit([&](const auto& content) { hear(rank, content); }, report);
 }
 
-void Supervisor::hear(int64_t rank, const control::GetKey& get) {
-  if (get.key == export_key && !std::exchange(attempt_->exporting, true)) {
-    output_->check_claim();
-    final_model_->restore_if_vanished();
-    attempt_->keys.put(export_key, "");
-  }
-  attempt_->keys.get(rank, get.key);
+void Supervisor::hear(int64_t /*rank*/, const control::GetKey& get) {
+  if (get.key != export_key || std::exchange(attempt_->exporting, true)) return;
+  output_->check_claim();
+  final_model_->restore_if_vanished();
+  attempt_->watch->keys().put(export_key, "");
 }
 
 void Supervisor::hear(int64_t rank, const control::Pulse& pulse) {
-  if (const std::optional<std::string> complaint = attempt_->watchdog.hear(rank, pulse))
-    note(Kind::stall, fmt::format("{}, {}", moment(), *complaint));
-  if (const std::optional<std::string> complaint = attempt_->watchdog.find_hung_kernel(rank))
-    note_of_rank(rank, Kind::hung_kernel, fmt::format("{}, {}", moment(), *complaint));
+  if (pulse.pace && are_ready()) attempt_->stragglers.hear(rank, *pulse.pace);
+}
+
+void Supervisor::report_stragglers() {
+  for (const Stragglers::Change& change : attempt_->stragglers.beat()) {
+    observer_.log().log(change.slowdown ? spdlog::level::warn : spdlog::level::info,
+                        change.text(attempt_->board.status(change.rank)));
+  }
+  for (int64_t rank = 0; rank < ranks(); ++rank)
+    attempt_->board.status(rank).slowdown = attempt_->stragglers.slowdown(rank);
 }
 
 void Supervisor::hear(int64_t rank, const control::Ready& memory) {
-  if (setup_->own_ranks().contains(rank)) job_->check_loaded_weights();
   attempt_->history.add(rank, memory);
   observer_.log().log(rank == 0 ? spdlog::level::info : spdlog::level::debug, memory_line(rank, memory));
-  ++attempt_->ready;
-  attempt_->watchdog.note_ready(rank);
-  observer_.on_ranks(attempt_->board.statuses());
-  finish_if_due();
   // Rank 0 reports the rounds, and may do so before another rank's readiness arrives.
   if (rank == 0 && trains()) observer_.on_start(job_->schedule(), start_.resumption.step);
   if (rank == 0) attempt_->predictions.start_clock();
+  if (!are_ready()) return;
+  observer_.on_ranks(attempt_->board.statuses());
+  finish_if_due();
   on(message::RowsFed{});
   on(message::RewardsReady{});
+  if (wants_regroup_) regroup_when_safe();
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
@@ -59,6 +62,7 @@ void Supervisor::hear(int64_t /*rank*/, const control::StepDone& step) {
   ask_for_rows();
   stop_if_starved();
   finish_if_due();
+  if (are_ready()) snapshots_->note_step(step);
   if (!entry) return;
   if (trackers_) trackers_->follow(attempt_->history);
   observer_.on_logged(*entry);
@@ -93,63 +97,57 @@ void Supervisor::hear(int64_t /*rank*/, const control::Note& note) {
   note.is_warning ? observer_.log().warn("{}", note.text) : observer_.log().info("Note:   {}", note.text);
 }
 
-void Supervisor::hear(int64_t rank, const control::Trying& trying) {
-  attempt_->trials[rank] = trying.trial;
-  tell(rank, control::Noted{});
-}
-
 void Supervisor::hear(int64_t rank, const control::Traced& traced) {
   if (trace_) trace_->add(rank, traced.spans);
 }
 
+// A snapshot that followed a lost checkpoint would keep that from being made again.
 void Supervisor::hear(int64_t /*rank*/, const control::Saving& saving) {
+  if (saving.save.snapshot) {
+    if (!attempt_->watch->has_failed()) snapshots_->hear(saving, attempt_->history, objective_->state());
+    return;
+  }
   const bool is_laid_out = attempt_->saves.begin(
-      saving, attempt_->history, [&](const std::filesystem::path& folder) { objective_->save(folder); });
-  if (saving.save.only_model) attempt_->keys.put(laid_out_key(saving.save), is_laid_out ? "" : "given up");
+      saving, attempt_->history,
+      [&](const std::filesystem::path& folder) { objective_->save(objective_->state(), folder); });
+  if (saving.save.only_model)
+    attempt_->watch->keys().put(laid_out_key(saving.save), is_laid_out ? "" : "given up");
 }
 
-void Supervisor::hear(int64_t /*rank*/, const control::Saved& saved) { attempt_->saves.add(saved); }
+void Supervisor::hear(int64_t /*rank*/, const control::Saved& saved) {
+  if (!saved.save.snapshot) return attempt_->saves.add(saved);
+  if (!attempt_->watch->has_failed()) snapshots_->hear(saved);
+}
 
 void Supervisor::hear(int64_t /*rank*/, control::Paused paused) {
   attempt_->rounds_begun = std::max(attempt_->rounds_begun, paused.rounds_begun);
-  if (is_everyone(++attempt_->paused))
-    tell_all(control::StopAfter{attempt_->rounds_begun, attempt_->finishing});
+  if (is_everyone(++attempt_->paused)) wind_down();
 }
 
 void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   attempt_->slow_calls += finished.slow_calls;
   if (!is_everyone(++attempt_->finished)) return;
   attempt_->saves.release(attempt_->history);
-  if (!finished.exported && reward_failure_) throw RunError("{}", *reward_failure_);
-  if (!finished.exported && starved_) {
-    const int64_t done = attempt_->history.steps_done();
-    throw InputError(
-        "the rows ended after {}, but max_steps {} takes {}. To go on{}, start the job again with "
-        "resume_from_checkpoint latest",
-        request_.feed->rows(), job_->schedule().steps(), job_->workload().train_rows,
-        done > 0 ? fmt::format(", or to finish with max_steps {}", done) : "");
+  const std::optional<PostMortem::Finding>& cause = attempt_->watch->post_mortem().cause();
+  if (!finished.exported) {
+    if (!stopping_) return regroup();
+    const bool has_failed = cause && !reward_failure_ && !starved_;
+    return end_with(has_failed ? std::make_exception_ptr(RunError("{}", cause->text)) : reason_to_stop());
   }
-  if (!finished.exported && attempt_->post_mortem.cause())
-    throw RunError("{}", attempt_->post_mortem.cause()->text);
-  if (!finished.exported) throw JobStopped();
   if (trains()) publish();
   tell_all(control::Dismiss{});
   // A rank that died just now will not be heard of again.
-  if (attempt_->post_mortem.cause()) succeed();
+  if (cause) succeed();
 }
 
-void Supervisor::hear(int64_t rank, const control::Failed& failed) {
-  using Cause = control::Failed::Cause;
-  if (failed.cause == Cause::bad_link) return note(Kind::bad_link, failed.message);
-  if (failed.cause == Cause::bad_input && !is_everyone(attempt_->ready))
-    return note(Kind::bad_input, failed.message);
-  if (failed.cause != Cause::divergence)
-    return note_of_rank(rank, Kind::error,
-                        fmt::format("rank {} failed {}: {}", rank, moment(), failed.message));
-  if (attempt_->post_mortem.cause() && attempt_->post_mortem.cause()->kind == Kind::divergence) return;
-  note(Kind::divergence, failed.step == 0 ? failed.message
-                                          : fmt::format("{}. The step's rows are {}", failed.message,
-                                                        job_->rows_of(failed.step)));
+void Supervisor::hear(int64_t /*rank*/, const control::Failed& failed) {
+  const std::optional<PostMortem::Finding>& cause = attempt_->watch->post_mortem().cause();
+  if (failed.cause != control::Failed::Cause::divergence || (cause && cause->kind == Kind::divergence))
+    return;
+  attempt_->watch->note(Kind::divergence, failed.step == 0
+                                              ? failed.message
+                                              : fmt::format("{}. The step's rows are {}", failed.message,
+                                                            job_->rows_of(failed.step)));
 }
 
 }  // namespace troupe

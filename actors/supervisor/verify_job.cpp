@@ -4,12 +4,10 @@
 
 #include "actors/rank/gradient_dump.hpp"
 #include "actors/supervisor/run_job.hpp"
-#include "config/generation_shape.hpp"
 #include "config/rate_schedule.hpp"
 #include "config/settings_notes.hpp"
 #include "core/error.hpp"
-#include "job/setup/job_inputs.hpp"
-#include "job/setup/memory_limit.hpp"
+#include "job/setup/elastic_layout.hpp"
 #include "model/families/families.hpp"
 #include "model/plan/rank_plan.hpp"
 
@@ -33,12 +31,8 @@ JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
     request.settings.insert(*ids);
   for (const char* name : {"eval_dataset_name", "eval_steps", "eval_on_start", "load_best_model_at_end",
                            "early_stopping_patience", "push_to_hub", "trace", "report_to",
-                           "resume_from_checkpoint", "warmup_steps", "warmup_ratio"})
+                           "resume_from_checkpoint", "warmup_steps", "warmup_ratio", "min_processes"})
     request.settings.erase(name);
-  // It counts micro-batches, of which one rank has more.
-  if (request.settings.erase("steps_per_generation") > 0)
-    request = changed(
-        request, {{"generation_batch_size", std::to_string(GenerationShape(setup.settings).completions)}});
   // DeepSpeed's schedules cannot do without a warm-up.
   if (has_deepspeed_schedule(setup.settings))
     request = changed(request, {{"lr_scheduler_type", "constant"}, {"lr_scheduler_kwargs", ""}});
@@ -54,8 +48,9 @@ JobRequest shortened(JobRequest request, const JobSetup& setup, int64_t steps) {
 JobRequest on_one_rank(JobRequest request, const JobSetup& setup) {
   const int64_t global_batch = global_batch_for(setup.settings);
   if (global_batch > 1 << 20)
-    throw InputError("a global batch of {} rows is too large to verify; lower gradient_accumulation_steps",
-                     global_batch);
+    throw InputError("a global batch of {} rows is too large to verify; lower {}", global_batch,
+                     setup.settings.global_batch_size ? "global_batch_size" : "gradient_accumulation_steps");
+  request.settings = with_fixed_steps(std::move(request.settings));
   for (const char* name : {"activation_offloading", "mlp_tile_size"}) request.settings.erase(name);
   return changed(request, {{"num_processes", "1"},
                            {"tensor_parallel_size", "1"},
@@ -66,8 +61,7 @@ JobRequest on_one_rank(JobRequest request, const JobSetup& setup) {
                            {"offload_optimizer_device", "none"},
                            {"offload_param_device", "none"},
                            {"per_device_train_batch_size", "1"},
-                           {"per_device_eval_batch_size", "1"},
-                           {"gradient_accumulation_steps", std::to_string(global_batch)}});
+                           {"per_device_eval_batch_size", "1"}});
 }
 
 double default_tolerance(const Settings& settings) {

@@ -29,11 +29,13 @@ struct KeyPair {
 class ZeroMqChannel final : public Channel {
  public:
   ZeroMqChannel(const std::string& endpoint, std::optional<int64_t> peer, Receiver receiver,
-                const std::optional<ChannelKeys>& keys)
+                const std::optional<ChannelKeys>& keys, OnUnreachable on_unreachable)
       : peer_(peer),
         receiver_(std::move(receiver)),
+        on_unreachable_(std::move(on_unreachable)),
         outside_(thread_.open(peer ? zmq::socket_type::dealer : zmq::socket_type::router)) {
     if (keys) secure(*keys);
+    if (on_unreachable_) outside_.set(zmq::sockopt::router_mandatory, true);
     if (peer) {
       outside_.set(zmq::sockopt::routing_id, std::to_string(*peer));
       outside_.connect(endpoint);
@@ -72,9 +74,15 @@ class ZeroMqChannel final : public Channel {
   }
 
   void forward(zmq::multipart_t frames) {
+    const int64_t peer = std::stoll(frames[0].to_string());
     if (peer_) frames.pop();
     // Only a connection that has ended can refuse a frame.
-    frames.send(outside_, ZMQ_DONTWAIT);
+    try {
+      frames.send(outside_, ZMQ_DONTWAIT);
+    } catch (const zmq::error_t& error) {
+      if (error.num() != EHOSTUNREACH) throw;
+      on_unreachable_(peer);
+    }
   }
 
   void deliver(const zmq::multipart_t& frames) {
@@ -87,15 +95,18 @@ class ZeroMqChannel final : public Channel {
 
   const std::optional<int64_t> peer_;
   const Receiver receiver_;
+  const OnUnreachable on_unreachable_;
   std::string endpoint_;
   SocketThread thread_;
   zmq::socket_t outside_;
 };
 
 std::unique_ptr<Channel> open_channel(const std::string& endpoint, std::optional<int64_t> peer,
-                                      Channel::Receiver receiver, const std::optional<ChannelKeys>& keys) {
+                                      Channel::Receiver receiver, const std::optional<ChannelKeys>& keys,
+                                      Channel::OnUnreachable on_unreachable = {}) {
   try {
-    return std::make_unique<ZeroMqChannel>(endpoint, peer, std::move(receiver), keys);
+    return std::make_unique<ZeroMqChannel>(endpoint, peer, std::move(receiver), keys,
+                                           std::move(on_unreachable));
   } catch (const zmq::error_t& error) {
     throw RunError("cannot open the control socket {}: {}", endpoint, error.what());
   }
@@ -104,8 +115,9 @@ std::unique_ptr<Channel> open_channel(const std::string& endpoint, std::optional
 }  // namespace
 
 std::unique_ptr<Channel> Channel::listen(const std::string& endpoint, Receiver receiver,
-                                         const std::optional<ChannelKeys>& keys) {
-  return open_channel(endpoint, std::nullopt, std::move(receiver), keys);
+                                         const std::optional<ChannelKeys>& keys,
+                                         OnUnreachable on_unreachable) {
+  return open_channel(endpoint, std::nullopt, std::move(receiver), keys, std::move(on_unreachable));
 }
 
 std::unique_ptr<Channel> Channel::connect(const std::string& endpoint, int64_t peer, Receiver receiver,

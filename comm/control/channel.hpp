@@ -23,9 +23,13 @@ class Channel {
   // Called on the channel's thread, so it should only pass the frame on. It must not throw.
   using Receiver = std::function<void(int64_t peer, std::string frame)>;
 
+  // Likewise, when a frame is sent to a peer whose connection has closed.
+  using OnUnreachable = std::function<void(int64_t peer)>;
+
   // listen() makes the supervisor's end, and connect() a peer's. Each throws RunError.
   static std::unique_ptr<Channel> listen(const std::string& endpoint, Receiver receiver,
-                                         const std::optional<ChannelKeys>& keys = {});
+                                         const std::optional<ChannelKeys>& keys = {},
+                                         OnUnreachable on_unreachable = {});
   static std::unique_ptr<Channel> connect(const std::string& endpoint, int64_t peer, Receiver receiver,
                                           const std::optional<ChannelKeys>& keys = {});
 

@@ -13,16 +13,17 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
 
   TROUPE_WIRE(RunningKernel, m.what, m.seconds);
   TROUPE_WIRE(Span, m.track, m.name, m.begin, m.end, m.size.shape, m.size.flops, m.size.bytes, m.enqueueing);
-  TROUPE_WIRE(Gpu, m.name, m.capability, m.memory, m.peers, m.id, m.free_memory);
   TROUPE_WIRE(CudaSurvey, m.problem, m.driver, m.runtime, m.cublas, m.cudnn, m.nccl, m.gpus, m.has_no_gpu);
   TROUPE_WIRE(GroupSpec, m.name, m.members, m.index);
   TROUPE_WIRE(CallList::Call, m.group, m.text);
   TROUPE_WIRE(CallList, m.groups, m.calls);
   TROUPE_WIRE(control::Hello, );
   TROUPE_WIRE(control::PutKey, m.key, m.value);
-  TROUPE_WIRE(control::GetKey, m.key);
+  TROUPE_WIRE(control::GetKey, m.key, m.count);
   TROUPE_WIRE(control::Ready, m.weights, m.gradients, m.optimizer, m.buffers, m.activations, m.offloaded);
-  TROUPE_WIRE(control::Pulse, m.calls, m.seconds_waited, m.kernel, m.moves_state, m.pieces_moved);
+  TROUPE_WIRE(KernelTime, m.kind, m.work, m.seconds);
+  TROUPE_WIRE(Pace, m.seconds, m.seconds_stopped, m.seconds_running, m.seconds_queued, m.kernels);
+  TROUPE_WIRE(control::Pulse, m.calls, m.seconds_waited, m.kernel, m.moves_state, m.pieces_moved, m.pace);
   TROUPE_WIRE(control::StepDone, m.step, m.loss, m.grad_norm, m.learning_rate, m.tokens, m.seconds,
               m.loss_scale, m.skipped, m.aux_loss, m.expert_load, m.metrics);
   TROUPE_WIRE(control::Note, m.text, m.is_warning);
@@ -48,9 +49,9 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
               m.model_files, m.adapter_files, m.new_head, m.export_folder, m.saving_folder, m.gradient_folder,
               m.threads, m.workload, m.resumption, m.stores, m.snapshot_buffers, m.snapshot_files,
               m.rows_are_fed, m.predicts, m.completing, m.gpu, m.transport, m.kernel_faults, m.address);
-  TROUPE_WIRE(control::KeyValue, m.value);
+  TROUPE_WIRE(control::KeyValue, m.value, m.values);
   TROUPE_WIRE(control::Pause, );
-  TROUPE_WIRE(control::StopAfter, m.rounds, m.finishes, m.buffer);
+  TROUPE_WIRE(control::StopAfter, m.rounds, m.finishes, m.snapshot);
   TROUPE_WIRE(control::TakeSnapshot, m.save);
   TROUPE_WIRE(control::AfterEvaluation, m.saves, m.stops);
   TROUPE_WIRE(control::Fed, m.rows);

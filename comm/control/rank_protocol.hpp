@@ -15,6 +15,7 @@
 #include "core/document.hpp"
 #include "core/kernel_watch.hpp"
 #include "core/memory_use.hpp"
+#include "core/pace.hpp"
 #include "core/saved_state.hpp"
 #include "core/trace.hpp"
 #include "kernels/trials.hpp"
@@ -38,6 +39,7 @@ struct PutKey {
 // Answered with a KeyValue, once some rank has put the key.
 struct GetKey {
   std::string key;
+  int64_t count = 0;  // If not 0, it asks for all of "KEY/0", "KEY/1" and so on, this many.
 };
 
 // The rank has its weights and its groups. These are the bytes that it allocated.
@@ -137,6 +139,7 @@ struct Pulse {
   std::optional<RunningKernel> kernel;
   bool moves_state = false;  // It is loading or saving.
   int64_t pieces_moved = 0;  // So far, in all loads and saves.
+  std::optional<Pace> pace;  // Since the last pulse that had one.
 };
 
 // From rank 0, in order with its steps and evaluations: a save holds the run as it is now.
@@ -263,6 +266,7 @@ struct Assignment {
 
 struct KeyValue {
   std::string value;
+  std::vector<std::string> values;  // In its place, if the question had a count.
 };
 
 // To stop early, all ranks must end on the same round. On Pause each rank begins no more rounds and reports
@@ -271,12 +275,14 @@ struct Pause {};
 
 struct StopAfter {
   int64_t rounds = 0;
-  bool finishes = false;          // The step reached counts as the job's last, so the model is saved.
-  std::optional<int64_t> buffer;  // The state is saved as a snapshot, and not as a checkpoint.
+  bool finishes = false;            // The step reached counts as the job's last, so the model is saved.
+  std::optional<int64_t> snapshot;  // The state is saved as the snapshot of this number, not as a checkpoint.
 };
 
-// A rank that has begun the step already, or saves it anyway, answers with a Saved that has an error.
+// A rank that has begun the step already, or saves it anyway, answers with a Saved that has this error.
 struct TakeSnapshot {
+  static constexpr std::string_view too_late = "the order came too late";
+
   SaveId save;
 };
 

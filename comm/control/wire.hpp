@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "comm/control/rank_protocol.hpp"
+#include "comm/cuda_entry.hpp"
 #include "core/error.hpp"
 
 MSGPACK_ADD_ENUM(troupe::control::Failed::Cause)
@@ -55,7 +56,8 @@ MSGPACK_API_VERSION_NAMESPACE(MSGPACK_DEFAULT_API_NS) {
   TROUPE_WIRE(control::References, m.training, m.held_out);
   TROUPE_WIRE(control::GenerationId, m.step, m.held_out);
   TROUPE_WIRE(control::Generation, m.id, m.sampled_after, m.rows, m.completions);
-  TROUPE_WIRE(SaveId, m.step, m.only_model, m.buffer);
+  TROUPE_WIRE(Gpu, m.name, m.capability, m.memory, m.peers, m.id, m.free_memory);
+  TROUPE_WIRE(SaveId, m.step, m.only_model, m.snapshot);
   TROUPE_WIRE(SavedPiece, m.state, m.tensor, m.box.rows.begin, m.box.rows.end, m.box.cols.begin,
               m.box.cols.end, m.checksum, m.writer);
   TROUPE_WIRE(control::Resumption, m.checkpoint, m.snapshot, m.step, m.evaluated, m.updates, m.is_last_step,

@@ -1,5 +1,7 @@
 #include "io/checkpoint/piece_files.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <vector>
@@ -25,10 +27,14 @@ Box relative_to(const Box& box, const Box& frame) {
   return {box.rows.shifted(-frame.rows.begin), box.cols.shifted(-frame.cols.begin)};
 }
 
-SafetensorsFile create(const fs::path& path, std::span<const SavedPiece> pieces) {
+std::vector<TensorInfo> tensors_of(std::span<const SavedPiece> pieces) {
   std::vector<TensorInfo> tensors;
   for (const SavedPiece& piece : pieces) tensors.push_back({name_of(piece), DType::f32, shape_of(piece)});
-  SafetensorsFile::create(path, tensors);
+  return tensors;
+}
+
+SafetensorsFile create(const fs::path& path, std::span<const SavedPiece> pieces) {
+  SafetensorsFile::create(path, tensors_of(pieces));
   return SafetensorsFile(path, SafetensorsFile::Access::write);
 }
 
@@ -41,6 +47,15 @@ fs::path piece_file(const fs::path& folder, int64_t writer) {
 PieceWriter::PieceWriter(const fs::path& folder, int64_t writer, std::span<const SavedPiece> pieces)
     : file_(create(piece_file(folder, writer), pieces)) {}
 
+void PieceWriter::lay_out(const File& file, std::span<const SavedPiece> pieces) {
+  const std::string header = encode_safetensors_header(as_raw(tensors_of(pieces)), {});
+  int64_t bytes = std::ssize(header);
+  for (const SavedPiece& piece : pieces) bytes += piece.box.size() * size_of(DType::f32);
+  file.write(0, header.data(), std::ssize(header));
+  if (::ftruncate(file.descriptor(), bytes) != 0)
+    throw RunError("cannot give {} a size of {} bytes: {}", file.path().string(), bytes, system_reason());
+}
+
 uint64_t PieceWriter::write(const SavedPiece& piece, View values) const {
   file_.write(name_of(piece), relative_to(piece.box, piece.box), values);
   return checksum_of(values);
@@ -52,6 +67,13 @@ PieceReader::PieceReader(fs::path folder, std::span<const SavedPiece> pieces) : 
     of_tensor.by_first_row.emplace(piece.box.rows.begin, piece);
     of_tensor.most_rows = std::max(of_tensor.most_rows, piece.box.rows.size());
   }
+}
+
+PieceReader::PieceReader(const std::map<int64_t, int>& descriptors_by_writer,
+                         std::span<const SavedPiece> pieces)
+    : PieceReader("the snapshot", pieces) {
+  for (const auto& [writer, descriptor] : descriptors_by_writer)
+    files_.try_emplace(writer, File::duplicate(descriptor, fmt::format("rank {}'s snapshot", writer)));
 }
 
 const SafetensorsFile& PieceReader::file_of(const SavedPiece& piece) {

@@ -22,6 +22,10 @@ class PieceWriter {
   // Reserves the space. Throws RunError.
   PieceWriter(const std::filesystem::path& folder, int64_t writer, std::span<const SavedPiece> pieces);
 
+  // Gives an empty file its header and its size, and takes no space for the pieces yet.
+  static void lay_out(const File& file, std::span<const SavedPiece> pieces);
+  explicit PieceWriter(File laid_out) : file_(std::move(laid_out)) {}
+
   // Returns the checksum.
   uint64_t write(const SavedPiece& piece, View values) const;
   void sync() const { file_.sync(); }
@@ -35,6 +39,8 @@ class PieceWriter {
 class PieceReader {
  public:
   PieceReader(std::filesystem::path folder, std::span<const SavedPiece> pieces);
+  // Of a snapshot, whose files are open.
+  PieceReader(const std::map<int64_t, int>& descriptors_by_writer, std::span<const SavedPiece> pieces);
 
   // Compares every piece with its checksum. The callback may be empty.
   void verify(const std::function<void(int64_t bytes_done, int64_t bytes_total)>& on_progress = {});

@@ -60,9 +60,12 @@ class CheckpointStore {
   // The step of this run's newest checkpoint here that it could resume from.
   std::optional<int64_t> newest_step() const;
 
-  // The newest checkpoint whose log the current attempt continues. Empty if there is none.
+  // The newest checkpoint whose log the current attempt continues. Empty if there is none here: the next
+  // checkpoint gets hard links to its files, which must not tie this folder to somebody else's.
   const std::filesystem::path& folder_with_log() const { return folder_with_log_; }
-  void set_folder_with_log(std::filesystem::path folder) { folder_with_log_ = std::move(folder); }
+  void set_folder_with_log(const std::filesystem::path& folder) {
+    folder_with_log_ = folder.parent_path() == output_.path() ? folder : "";
+  }
 
   static std::string name_for(int64_t step) { return "checkpoint-" + std::to_string(step); }
 

@@ -65,6 +65,8 @@ class History {
   void add(const control::EvaluationDone& evaluation);
   void add(int64_t rank, const control::Ready& memory) { memory_[rank] = memory; }
 
+  void set_ranks(int64_t ranks) { memory_.assign(ranks, {}); }
+
   // Adds the entry that sums up a finished job.
   void close();
 

@@ -11,9 +11,10 @@ namespace troupe {
 
 namespace fs = std::filesystem;
 
-PendingSaves::PendingSaves(const PreparedJob& job, fs::path folder, CheckpointStore& checkpoints,
-                           spdlog::logger& log, OnLost on_lost)
+PendingSaves::PendingSaves(const PreparedJob& job, int64_t ranks, fs::path folder,
+                           CheckpointStore& checkpoints, spdlog::logger& log, OnLost on_lost)
     : job_(job),
+      ranks_(ranks),
       folder_(std::move(folder)),
       checkpoints_(checkpoints),
       log_(log),
@@ -90,7 +91,7 @@ void PendingSaves::attempt(const SaveId& id, const std::function<void(const fs::
 
 void PendingSaves::commit_if_whole(const SaveId& id) {
   Save& save = saves_.at(id);
-  if (!save.manifest || save.awaits_evaluation || save.ranks_done < job_.setup().mesh.ranks()) return;
+  if (!save.manifest || save.awaits_evaluation || save.ranks_done < ranks_) return;
   attempt(id, [&](const fs::path& folder) {
     std::set<fs::path> files{folder / "trainer_state.json"};
     for (const SavedPiece& piece : save.pieces) files.insert(piece_file(folder, piece.writer));

@@ -13,8 +13,8 @@ class PendingSaves {
   using OnLost = std::function<void(std::string reason)>;
 
   // Clears what an earlier attempt left in `folder`, so its ranks must be gone.
-  PendingSaves(const PreparedJob& job, std::filesystem::path folder, CheckpointStore& checkpoints,
-               spdlog::logger& log, OnLost on_lost);
+  PendingSaves(const PreparedJob& job, int64_t ranks, std::filesystem::path folder,
+               CheckpointStore& checkpoints, spdlog::logger& log, OnLost on_lost);
 
   // begin() and add() may come in either order. For a save of the model alone, begin() lays out the files,
   // and returns whether it could.
@@ -45,6 +45,7 @@ class PendingSaves {
   void commit_if_whole(const SaveId& id);
 
   const PreparedJob& job_;
+  const int64_t ranks_;
   const std::filesystem::path folder_;
   CheckpointStore& checkpoints_;
   spdlog::logger& log_;

@@ -140,7 +140,8 @@ std::string batch_flags_of(const Manifest& checkpoint, const Manifest& run) {
     if (differ_in(checkpoint.settings, run.settings, name) && !checkpoint.settings.at(name).empty())
       flags += fmt::format(" --{} {}", name, checkpoint.settings.at(name));
   }
-  return flags.empty() ? "" : ". The run had" + flags;
+  return fmt::format("{}. --global_batch_size {} keeps its batch on any number of ranks",
+                     flags.empty() ? "" : ". The run had" + flags, checkpoint.global_batch);
 }
 
 void append(Changes& changes, const Changes& more) {

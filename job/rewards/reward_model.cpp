@@ -21,6 +21,14 @@
 namespace troupe {
 namespace {
 
+// An elastic job may lose any GPU but its first.
+std::optional<RewardGpu> reward_gpu_of(const JobSetup& setup) {
+  if (!setup.settings.is_elastic()) return gpu_for_reward_model(setup.visible_gpus, setup.ranks_on_host());
+  std::optional<RewardGpu> first = gpu_for_reward_model(setup.visible_gpus, 0);
+  if (first) first->is_shared = true;
+  return first;
+}
+
 // Throws InputError unless it gives one score for a text.
 struct FoundRewardModel {
   FoundRewardModel(const Settings& settings, const JobRequest& request, const std::filesystem::path& scratch,
@@ -74,7 +82,7 @@ class RewardModel final : public RewardSource {
         tokenizer_(tokenizer_folder_of(found_.sources)),
         positions_(positions_of(found_.config)),
         vocabulary_(vocabulary_size_of(found_.config)) {
-    const std::optional<RewardGpu> gpu = gpu_for_reward_model(setup.visible_gpus, setup.ranks_on_host());
+    const std::optional<RewardGpu> gpu = reward_gpu_of(setup);
     const int64_t threads = setup.settings.cpu_threads.value_or(0) * setup.ranks_on_host();
     Json settings = Json::object();
     for (const auto& [name, value] : setup.given) settings[name] = value.text;
@@ -231,7 +239,7 @@ std::unique_ptr<RewardSource> start_reward_model(const JobSetup& setup, const Jo
 int64_t reward_model_bytes(const JobSetup& setup, const JobRequest& request,
                            const std::filesystem::path& scratch, JobObserver& observer) {
   const Settings& settings = setup.settings;
-  const std::optional<RewardGpu> gpu = gpu_for_reward_model(setup.visible_gpus, setup.ranks_on_host());
+  const std::optional<RewardGpu> gpu = reward_gpu_of(setup);
   if (settings.reward_model_name_or_path.empty() || (gpu && !gpu->is_shared)) return 0;
   try {
     const FoundRewardModel found(settings, request, scratch, observer, Need::shapes);

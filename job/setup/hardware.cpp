@@ -97,21 +97,6 @@ std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& exp
   return {};
 }
 
-machines::StartRanks assign_gpus(const std::vector<std::vector<std::string>>& ids,
-                                 int64_t ranks_per_machine) {
-  machines::StartRanks start;
-  std::map<std::string, int64_t> users;
-  for (const std::vector<std::string>& seen : ids) {
-    for (int64_t rank = 0; rank < ranks_per_machine && !seen.empty(); ++rank) {
-      const auto gpu = std::ranges::min_element(
-          seen, {}, [&](const std::string& id) { return std::pair(id.empty(), users[id]); });
-      if (users[*gpu]++ > 0) start.gpus_shared = true;
-      start.gpus.push_back(static_cast<int>(gpu - seen.begin()));
-    }
-  }
-  return start;
-}
-
 std::vector<Transport> transports_for(const Settings& settings, const machines::StartRanks& start,
                                       int capability) {
   std::vector all{Transport::nccl, Transport::nccl_no_nvls, Transport::nccl_no_p2p, Transport::host};

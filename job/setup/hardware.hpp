@@ -22,10 +22,6 @@ std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& exp
 // Throws InputError.
 void keep_named_gpus(std::vector<Gpu>& gpus, const GivenValue& gpu_ids, const Environment& environment);
 
-// Takes each machine's GPU ids, and gives each rank the least used GPU of its machine, skipping empty ids.
-// Machines on one host may see the same GPUs.
-machines::StartRanks assign_gpus(const std::vector<std::vector<std::string>>& ids, int64_t ranks_per_machine);
-
 // The transports to try, in order. NCCL refuses two ranks on one GPU.
 std::vector<control::Transport> transports_for(const Settings& settings, const machines::StartRanks& start,
                                                int capability);

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "comm/control/addresses.hpp"
 #include "config/declarations.hpp"
 #include "config/rate_schedule.hpp"
 #include "config/resolution.hpp"
@@ -108,6 +109,7 @@ JobSetup::JobSetup(const JobRequest& request, const GivenSettings& expanded, spd
 JobSetup::JobSetup(const JobRequest& request, const GivenSettings& expanded,
                    const std::optional<Manifest>& checkpoint, spdlog::logger& log)
     : launch(request.launch),
+      room(request.room),
       visible_gpus(choose_gpus(request, expanded, log)),
       gpus(chosen_among(visible_gpus)),
       resolved(resolve_for(expanded, launch, gpus, checkpoint)),
@@ -115,7 +117,7 @@ JobSetup::JobSetup(const JobRequest& request, const GivenSettings& expanded,
       settings(parse_settings(given)),
       mesh(settings),
       format_1_rows(rows_in_order_of_format_1(checkpoint)) {
-  if (mesh.ranks() % launch.machines != 0) {
+  if (mesh.ranks() % launch.machines != 0 && !settings.is_elastic()) {
     throw InputError(
         "num_processes {} cannot be shared evenly by the {} machines or launched processes; it counts the "
         "ranks of all of them, so use {}",
@@ -140,11 +142,9 @@ std::span<const Gpu> JobSetup::gpus_in_use() const { return first_of(gpus, ranks
 
 int JobSetup::capability() const { return oldest_capability(gpus_in_use()); }
 
-std::vector<std::string> JobSetup::gpu_ids() const {
-  std::vector<std::string> ids;
-  ids.reserve(visible_gpus.size());
-  for (const Gpu& gpu : visible_gpus) ids.push_back(gpu.id);
-  return ids;
+machines::Hardware JobSetup::hardware() const {
+  return {host_name(),  ranks_per_machine(), launch.machines_on_host,
+          visible_gpus, host_memory(),       settings.device_memory};
 }
 
 machines::Facts JobSetup::facts() const {

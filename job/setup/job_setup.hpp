@@ -17,21 +17,22 @@ struct JobSetup {
   // Logs the defaults in use that are not TRL's. That helps only once a language model's job is accepted.
   void report_defaults(spdlog::logger& log) const;
 
-  int64_t ranks_per_machine() const { return mesh.ranks() / launch.machines; }
+  // The most that this machine runs.
+  int64_t ranks_per_machine() const { return room.value_or(ceil_div(mesh.ranks(), launch.machines)); }
   int64_t ranks_on_host() const { return ranks_per_machine() * launch.machines_on_host; }
-  Range own_ranks() const { return Range{launch.machine, launch.machine + 1}.scaled(ranks_per_machine()); }
+  bool starts_short() const { return ranks_per_machine() * launch.machines < mesh.ranks(); }
 
   // The GPUs of this host's ranks, and the oldest one's capability, or 0.
   std::span<const Gpu> gpus_in_use() const;
   int capability() const;
 
-  // The id of every visible GPU, in order; empty for a GPU that the job leaves alone.
-  std::vector<std::string> gpu_ids() const;
+  machines::Hardware hardware() const;
 
   // The version, the kind of device, and every setting that could change a result or a collective.
   machines::Facts facts() const;
 
   const Launch launch;
+  const std::optional<int64_t> room;
   const std::vector<Gpu> visible_gpus;
   const std::vector<Gpu> gpus;   // Those that the job uses. None for the CPU.
   const GivenSettings resolved;  // Includes the notes of settings_notes.hpp.

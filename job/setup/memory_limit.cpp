@@ -10,17 +10,24 @@
 namespace troupe {
 
 MemoryLimit MemoryLimit::of(const JobSetup& setup) {
-  MemoryLimit limit{.host = host_memory() / setup.ranks_on_host(),
-                    .device_is_given = !setup.settings.device_memory.empty(),
-                    .capability = setup.capability(),
-                    .ranks_on_host = setup.ranks_on_host(),
-                    .seems_to_have_nvlink = seem_joined_by_nvlink(setup.visible_gpus, setup.ranks_on_host())};
+  return of(setup.hardware(), setup.ranks_on_host(), setup.gpus_in_use());
+}
+
+MemoryLimit MemoryLimit::of(const machines::Hardware& hardware, int64_t ranks_on_host,
+                            std::span<const Gpu> gpus) {
+  MemoryLimit limit{
+      .host = hardware.host_memory / ranks_on_host,
+      .device_is_given = !hardware.device_memory.empty(),
+      .capability = gpus.empty() ? 0 : std::ranges::min_element(gpus, {}, &Gpu::capability)->capability,
+      .ranks_on_host = ranks_on_host,
+      .seems_to_have_nvlink = seem_joined_by_nvlink(hardware.gpus, ranks_on_host)};
   if (limit.device_is_given) {
-    limit.device = parse_bytes("device_memory", setup.settings.device_memory);
-  } else if (const std::span<const Gpu> gpus = setup.gpus_in_use(); !gpus.empty()) {
+    limit.device = parse_bytes("device_memory", hardware.device_memory);
+  } else if (!gpus.empty()) {
     limit.device = std::ranges::min_element(gpus, {}, &Gpu::free_memory)->free_memory /
-                   ceil_div(setup.ranks_on_host(), std::ssize(gpus));
+                   ceil_div(ranks_on_host, std::ssize(gpus));
   }
+  limit.reserve(hardware.reserved_memory);
   return limit;
 }
 

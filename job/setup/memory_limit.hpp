@@ -14,6 +14,8 @@ struct MemoryLimit {
 
   // From device_memory, the GPUs' free memory and this host's memory.
   static MemoryLimit of(const JobSetup& setup);
+  // For so many ranks on a host, which use these GPUs.
+  static MemoryLimit of(const machines::Hardware& hardware, int64_t ranks_on_host, std::span<const Gpu> gpus);
 
   // Sets aside what another process takes of a rank's device.
   void reserve(int64_t bytes) {

@@ -60,14 +60,6 @@ control::Completing completing_for(const JobRequest& request, const Settings& se
   return {inputs.longest_sequence(settings), request.stop_ids.value_or(stops), request.on_tokens != nullptr};
 }
 
-MemoryLimit limit_for(const JobSetup& setup, const JobRequest& request, const fs::path& output,
-                      JobObserver& observer) {
-  MemoryLimit limit = MemoryLimit::of(setup);
-  if (setup.launch.machine == 0)
-    limit.reserve(reward_model_bytes(setup, request, OutputFolder::staging_in(output), observer));
-  return limit;
-}
-
 }  // namespace
 
 PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const fs::path& output,
@@ -78,7 +70,10 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
       output_(output),
       description_(request.task == JobTask::train ? describe_run(setup.settings, inputs_) : Manifest{}),
       export_dtype_(export_dtype(setup.settings, inputs_)),
-      limit_(limit_for(setup, request, output, observer)),
+      reserved_memory_(setup.launch.machine == 0
+                           ? reward_model_bytes(setup, request, OutputFolder::staging_in(output), observer)
+                           : 0),
+      limit_(MemoryLimit::of(hardware(), setup.ranks_on_host(), setup.gpus_in_use())),
       workload_(with_largest_sampler(
           inputs_.workload_for(setup.settings, origin_for(choose_checkpoint, observer.log())), inputs_,
           setup.settings, limit_)),
@@ -93,8 +88,6 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
               .export_folder = OutputFolder::staging_in(output),
               .saving_folder = OutputFolder::saving_in(output),
               .gradient_folder = request.gradient_folder,
-              .threads = setup.settings.cpu_threads.value_or(
-                  std::max<int64_t>(1, available_cores() / setup.ranks_on_host())),
               .rows_are_fed = inputs_.fed.has_value(),
               .predicts = request.task == JobTask::predict,
               .completing = completing_for(request, setup.settings, inputs_)},
@@ -104,7 +97,14 @@ PreparedJob::PreparedJob(const JobSetup& setup, const JobRequest& request, const
         "the checkpoint is at step {}, but the job ends at step {}; raise max_steps or num_train_epochs",
         workload_.origin.step, schedule_.steps());
   }
-  spare_memory_ = check_fit(!request.rank_program.empty() || !request.gradient_folder.empty());
+  if (setup.settings.is_elastic() && !request.rank_program.empty()) {
+    throw InputError(
+        "min_processes is {}, but a job with hooks keeps its {} ranks, since their groups name ranks; drop "
+        "it",
+        setup.settings.fewest_ranks(), setup.settings.num_processes);
+  }
+  if (!setup.starts_short())
+    spare_memory_ = check_fit(!request.rank_program.empty() || !request.gradient_folder.empty());
   if (workload_.trains && inputs_.needs.classes == 0) setup.report_defaults(observer.log());
 }
 
@@ -119,8 +119,8 @@ Cursor PreparedJob::origin_for(const ChooseCheckpoint& choose_checkpoint, spdlog
 
 void PreparedJob::begin_attempt(const machines::StartRanks& start) {
   reads_starting_weights_ =
-      start.resumption.checkpoint.empty() || inputs_.lora() || setup_.settings.has_reference();
-  if (start.attempt == 0) return inputs_.reader.keep_entries();
+      !start.resumption.has_state() || inputs_.lora() || setup_.settings.has_reference();
+  if (!std::exchange(has_begun_, true)) return inputs_.reader.keep_entries();
   if (reads_starting_weights_) inputs_.weights->check_values();
 }
 
@@ -151,9 +151,27 @@ int64_t PreparedJob::check_fit(bool has_hooks) const {
   return limit.usable_on_device() - use.on_device() - copy;
 }
 
-GivenSettings PreparedJob::speed_settings(int64_t spare) const {
-  return setup_.gpus.empty() ? GivenSettings{}
-                             : speed_settings_for(inputs_.model, setup_.settings, workload_, spare);
+machines::Hardware PreparedJob::hardware() const {
+  machines::Hardware hardware = setup_.hardware();
+  hardware.reserved_memory = reserved_memory_;
+  return hardware;
+}
+
+std::optional<Layout> PreparedJob::layout_for(int64_t ranks, const MemoryLimit& limit) {
+  return layout_on(ranks, setup_.given, inputs_, workload_.origin, limit);
+}
+
+GivenSettings PreparedJob::settings_for_ranks(const Layout& layout) const {
+  GivenSettings given = layout.settings;
+  if (!setup_.gpus.empty())
+    given.merge(
+        speed_settings_for(inputs_.model, parse_settings(given), layout.workload, layout.spare_memory));
+  return given;
+}
+
+int64_t PreparedJob::threads_for(int64_t ranks_on_machine) const {
+  return setup_.settings.cpu_threads.value_or(
+      std::max<int64_t>(1, available_cores() / (ranks_on_machine * setup_.launch.machines_on_host)));
 }
 
 machines::Facts PreparedJob::facts() const {
@@ -176,7 +194,8 @@ machines::Facts PreparedJob::facts() const {
 control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartRanks& start) const {
   control::Assignment assignment = common_;
   if (!start.gpus.empty()) assignment.gpu = start.gpus.at(rank);
-  assignment.settings.insert(start.speed_settings.begin(), start.speed_settings.end());
+  assignment.settings = start.settings;
+  assignment.threads = threads_for(start.ranks_on(setup_.launch.machine).size());
   assignment.transport = start.transport;
   assignment.kernel_faults = start.kernel_faults;
   assignment.workload = start.workload;
@@ -184,7 +203,8 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
   if (!start.resumption.checkpoint.empty())
     assignment.resumption.checkpoint = output_ / start.resumption.checkpoint;
   assignment.address = own_address_towards(start.main_address);
-  if (workload_.round_documents > 0 || setup_.mesh.axis(GroupKind::batch, rank).index == 0) {
+  if (start.workload.round_documents > 0 ||
+      Mesh(parse_settings(start.settings)).axis(GroupKind::batch, rank).index == 0) {
     for (const TokenStore& store : inputs_.rows->stores())
       assignment.stores.push_back(store.file().descriptor());
   }
@@ -200,10 +220,13 @@ void PreparedJob::check_export() const {
   }
 }
 
+int64_t PreparedJob::state_bytes() const {
+  return (1 + setup_.settings.moments()) * size_of(DType::f32) * inputs_.parameters.trained_count();
+}
+
 int64_t PreparedJob::checkpoint_bytes(bool only_model) const {
-  const Settings& settings = setup_.settings;
-  const int64_t each = only_model ? size_of(export_dtype_) : (1 + settings.moments()) * size_of(DType::f32);
-  int64_t bytes = each * inputs_.parameters.trained_count() + outline().unchanged_bytes();
+  int64_t bytes = (only_model ? size_of(export_dtype_) * inputs_.parameters.trained_count() : state_bytes()) +
+                  outline().unchanged_bytes();
   for (const auto& [name, text] : outline().files) bytes += std::ssize(text);
   return bytes;
 }
@@ -240,7 +263,7 @@ void PreparedJob::describe(spdlog::logger& log) const {
       setup_.launch.machines > 1 ? fmt::format(" on each of {} machines", setup_.launch.machines) : "";
   if (setup_.gpus.empty()) {
     log.info("Device: the CPU in {}{}; threads per rank: {}", name_of(settings.dtype()), where,
-             common_.threads);
+             threads_for(setup_.ranks_per_machine()));
   } else {
     log.info("Device: {} x {} in {}{}", std::min(std::ssize(setup_.gpus), setup_.ranks_per_machine()),
              setup_.gpus[0].name, name_of(settings.dtype()), where);

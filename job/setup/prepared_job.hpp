@@ -3,6 +3,7 @@
 #pragma once
 
 #include "io/checkpoint/manifest.hpp"
+#include "job/setup/elastic_layout.hpp"
 #include "job/setup/job_inputs.hpp"
 #include "job/setup/job_setup.hpp"
 #include "job/setup/memory_limit.hpp"
@@ -22,6 +23,7 @@ class PreparedJob {
               JobObserver& observer, const ChooseCheckpoint& choose_checkpoint = {});
 
   const JobSetup& setup() const { return setup_; }
+  const std::filesystem::path& output() const { return output_; }
   const StepSchedule& schedule() const { return schedule_; }
   const Workload& workload() const { return workload_; }
   const JobInputs& inputs() const { return inputs_; }
@@ -34,10 +36,15 @@ class PreparedJob {
   // Fingerprints of the model and the data.
   machines::Facts facts() const;
 
-  // The bytes that the job leaves free on the fullest of this machine's GPUs.
+  machines::Hardware hardware() const;
+
+  // The bytes that the job's own layout leaves free on the fullest of this machine's GPUs.
   int64_t spare_memory() const { return spare_memory_; }
-  // See speed_settings_for. On the CPU there are none.
-  GivenSettings speed_settings(int64_t spare) const;
+  Layout own_layout(int64_t spare) const { return {setup_.given, workload_, spare}; }
+  // As layout_on() finds it.
+  std::optional<Layout> layout_for(int64_t ranks, const MemoryLimit& limit);
+  // The layout's settings, and on GPUs those of speed_settings_for().
+  GivenSettings settings_for_ranks(const Layout& layout) const;
 
   // Call begin_attempt() before an attempt's ranks start, and check_loaded_weights() after each rank has
   // loaded. Each throws RunError if the ranks read starting weights that have changed.
@@ -49,6 +56,8 @@ class PreparedJob {
   ModelOutline outline() const { return inputs_.outline(export_dtype_); }
   void check_export() const;
 
+  // The weights and moments that a run resumes from.
+  int64_t state_bytes() const;
   int64_t checkpoint_bytes(bool only_model) const;
 
   // Where a step's rows came from, such as "rows.jsonl:3, 4, 9".
@@ -61,6 +70,7 @@ class PreparedJob {
 
  private:
   Cursor origin_for(const ChooseCheckpoint& choose_checkpoint, spdlog::logger& log) const;
+  int64_t threads_for(int64_t ranks_on_machine) const;
   // Returns the spare memory.
   int64_t check_fit(bool has_hooks) const;
 
@@ -70,11 +80,13 @@ class PreparedJob {
   const std::filesystem::path output_;
   const Manifest description_;
   const DType export_dtype_;
+  const int64_t reserved_memory_;
   const MemoryLimit limit_;
   const Workload workload_;
   const control::Assignment common_;
   const StepSchedule schedule_;
   int64_t spare_memory_ = 0;
+  bool has_begun_ = false;
   bool reads_starting_weights_ = true;  // In this attempt.
 };
 

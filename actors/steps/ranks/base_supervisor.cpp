@@ -2,12 +2,23 @@
 
 #include <spdlog/logger.h>
 
+#include "actors/supervisor/device_pool.hpp"
 #include "core/error.hpp"
 #include "core/overloaded.hpp"
-#include "job/setup/hardware.hpp"
 #include "job/setup/job_summary.hpp"
 
 namespace troupe::steps {
+namespace {
+
+machines::StartRanks start_on_own_devices(const JobSetup& setup) {
+  DevicePool devices;
+  devices.offer(0, setup.hardware());
+  machines::StartRanks start;
+  DevicePool::assign(devices.places(), start);
+  return start;
+}
+
+}  // namespace
 
 BaseSupervisor::BaseSupervisor(const JobRequest& request, ResidentBase& base, std::filesystem::path folder,
                                const BaseSupervisorAddress& self, const PassSchedulerAddress& scheduler,
@@ -19,7 +30,7 @@ BaseSupervisor::BaseSupervisor(const JobRequest& request, ResidentBase& base, st
       scheduler_(scheduler),
       board_(board),
       log_(log),
-      start_(assign_gpus({base.setup().gpu_ids()}, rank_count())),
+      start_(start_on_own_devices(base.setup())),
       retries_(base.setup().settings, start_, base.setup().capability()) {}
 
 void BaseSupervisor::on(troupe::message::Start /*start*/) {
@@ -33,13 +44,16 @@ void BaseSupervisor::on(troupe::message::Start /*start*/) {
 void BaseSupervisor::start_ranks() {
   std::filesystem::remove_all(folder_);
   std::filesystem::create_directories(folder_);
-  attempt_.emplace(Attempt{
-      KeyStore([this](int64_t rank, const std::string& value) { tell(rank, control::KeyValue{value}); }),
-      Watchdog(base_.setup().settings, !start_.gpus.empty())});
+  watch_.emplace(
+      base_.setup().settings, !start_.gpus.empty(),
+      RankWatch::Owner{
+          [this](int64_t rank, const control::Order& order) { ranks_->tell(rank, control::encode(order)); },
+          [this] { return watch_->all_are_ready() ? "while serving" : "while loading"; },
+          [this] { note_failure(); }});
   start_.transport = retries_.transport();
   start_.kernel_faults = retries_.kernel_faults();
   ranks_.emplace(
-      request_, base_.setup(), start_,
+      request_, base_.setup().settings, start_,
       [this](int64_t rank) { return base_.assignment(rank, start_, folder_); }, LocalRanksListener(self_),
       log_);
   board_.change([&](reply::RanksInfo& info) {
@@ -49,45 +63,35 @@ void BaseSupervisor::start_ranks() {
 }
 
 void BaseSupervisor::on(const troupe::message::RankSaid& said) {
-  using Cause = control::Failed::Cause;
   if (said.attempt != start_.attempt) return;
   const int64_t rank = said.rank;
+  control::Report report = control::decode_report(said.frame);
+  watch_->hear(rank, report);
   std::visit(Overloaded{[&](control::Hello) { ranks_->greet(rank); },
-                        [&](const control::PutKey& put) { attempt_->keys.put(put.key, put.value); },
-                        [&](const control::GetKey& get) { attempt_->keys.get(rank, get.key); },
                         [&](const control::Ready& memory) { note_ready(rank, memory); },
-                        [&](const control::Pulse& pulse) { note_pulse(rank, pulse); },
                         [&](const control::Note& remark) {
                           if (notes_.insert(remark.text).second)
                             log_.log(remark.is_warning ? spdlog::level::warn : spdlog::level::info, "{}",
                                      remark.text);
                         },
-                        [&](const control::Trying& trying) {
-                          attempt_->trials[rank] = trying.trial;
-                          tell(rank, control::Noted{});
-                        },
                         [&](control::TenantResult result) {
-                          if (!attempt_->post_mortem.cause())
-                            scheduler_.send(RankAnswered{rank, std::move(result)});
+                          if (!watch_->has_failed()) scheduler_.send(RankAnswered{rank, std::move(result)});
                         },
                         [&](const control::Failed& failed) {
-                          if (failed.cause == Cause::bad_link) return note(Kind::bad_link, failed.message);
-                          if (failed.cause == Cause::bad_input && attempt_->ready < rank_count())
-                            return note(Kind::bad_input, failed.message);
-                          note(Kind::error, fmt::format("rank {} failed: {}", rank, failed.message), rank);
+                          if (failed.cause == control::Failed::Cause::divergence)
+                            watch_->note(PostMortem::Kind::error, failed.message);
                         },
-                        [](const auto& /*of_a_job*/) {}},
-             control::decode_report(said.frame));
+                        [](const auto& /*other*/) {}},
+             std::move(report));
 }
 
 void BaseSupervisor::note_ready(int64_t rank, const control::Ready& memory) {
   base_.check_weights();
-  attempt_->watchdog.note_ready(rank);
   if (rank == 0) {
     log_.info(memory_line(rank, memory));
     board_.change([&](reply::RanksInfo& info) { info.device_bytes = memory.on_device(); });
   }
-  if (++attempt_->ready < rank_count() || attempt_->post_mortem.cause()) return;
+  if (!watch_->all_are_ready() || watch_->has_failed()) return;
   failed_starts_ = 0;
   log_.info("The base model is ready");
   board_.change([](reply::RanksInfo& info) {
@@ -97,36 +101,24 @@ void BaseSupervisor::note_ready(int64_t rank, const control::Ready& memory) {
   scheduler_.send(RanksReady{start_.attempt});
 }
 
-void BaseSupervisor::note_pulse(int64_t rank, const control::Pulse& pulse) {
-  if (std::optional<std::string> complaint = attempt_->watchdog.hear(rank, pulse))
-    note(Kind::stall, *complaint);
-  if (std::optional<std::string> complaint = attempt_->watchdog.find_hung_kernel(rank))
-    note(Kind::hung_kernel, *complaint, rank);
-}
-
 void BaseSupervisor::on(const troupe::message::RankEnded& ended) {
-  if (ended.attempt == start_.attempt)
-    note(Kind::death, fmt::format("rank {} {}", ended.rank, ranks_->account_of(ended)), ended.rank);
+  if (ended.attempt == start_.attempt) watch_->note_death(ended.rank, ranks_->account_of(ended));
 }
 
 void BaseSupervisor::on(troupe::message::Beat /*beat*/) {
   beat_waiting_ = false;
-  if (std::optional<std::string> complaint = attempt_->watchdog.beat()) note(Kind::stall, *complaint);
+  watch_->beat();
 }
 
 void BaseSupervisor::on(const OrderForRanks& order) {
-  if (order.attempt != start_.attempt || attempt_->post_mortem.cause()) return;
+  if (order.attempt != start_.attempt || watch_->has_failed()) return;
   for (int64_t rank = 0; rank < rank_count(); ++rank) ranks_->tell(rank, order.frame);
 }
 
-void BaseSupervisor::note(Kind kind, std::string text, std::optional<int64_t> rank) {
-  const std::optional<Trial> trial = rank ? attempt_->trials[*rank] : std::nullopt;
-  if (!attempt_->post_mortem.add(
-          {trial ? Kind::fatal_trial : kind, std::move(text), trial.value_or(Trial{})}))
-    return;
+void BaseSupervisor::note_failure() {
   board_.change([&](reply::RanksInfo& info) {
     info.state = "restarting";
-    info.problem = attempt_->post_mortem.cause()->text;
+    info.problem = watch_->post_mortem().cause()->text;
     info.processes.clear();
   });
   scheduler_.send(RanksLost{});
@@ -134,18 +126,14 @@ void BaseSupervisor::note(Kind kind, std::string text, std::optional<int64_t> ra
 }
 
 void BaseSupervisor::on(troupe::message::GraceOver /*over*/) {
-  const auto [kind, text, trial] = attempt_->post_mortem.cause().value();
-  if (kind == Kind::bad_input) throw InputError("{}", text);
-  if (kind == Kind::hung_kernel) retries_.note_hung_kernel();
-  if (kind == Kind::fatal_trial) {
-    retries_.give_up_kernel(trial);
-  } else if (kind == Kind::bad_link) {
-    log_.warn(retries_.give_up_transport(attempt_->post_mortem.bad_links()));
-  } else if (attempt_->ready < rank_count() && failed_starts_++ == base_.setup().settings.max_restarts) {
-    throw RunError("the base model's ranks did not get ready, even after max_restarts, {}: {}",
-                   base_.setup().settings.max_restarts, text);
+  const std::string& cause = watch_->post_mortem().cause().value().text;
+  const int64_t most_restarts = base_.setup().settings.max_restarts;
+  const std::optional<std::string> cure = retries_.cure(watch_->post_mortem());
+  if (!cure && !watch_->all_are_ready() && failed_starts_++ == most_restarts) {
+    throw RunError("the base model's ranks did not get ready, even after max_restarts, {}: {}", most_restarts,
+                   cause);
   }
-  log_.warn("starting the base model's ranks again, since {}", text);
+  log_.warn(cure.value_or(fmt::format("starting the base model's ranks again, since {}", cause)));
   ranks_.reset();
   ++start_.attempt;
   start_ranks();

@@ -6,11 +6,9 @@
 #include <set>
 
 #include "actors/steps/ranks/protocol.hpp"
-#include "actors/supervisor/key_store.hpp"
-#include "actors/supervisor/local_ranks.hpp"
-#include "actors/supervisor/post_mortem.hpp"
-#include "actors/supervisor/retries.hpp"
-#include "actors/supervisor/watchdog.hpp"
+#include "actors/supervisor/failures/rank_watch.hpp"
+#include "actors/supervisor/failures/retries.hpp"
+#include "actors/supervisor/machines/local_ranks.hpp"
 #include "core/metronome.hpp"
 #include "job/setup/resident_base.hpp"
 
@@ -32,22 +30,9 @@ class BaseSupervisor {
   void on(const OrderForRanks& order);
 
  private:
-  using Kind = PostMortem::Kind;
-
-  struct Attempt {
-    KeyStore keys;
-    Watchdog watchdog;
-    PostMortem post_mortem;
-    std::map<int64_t, std::optional<Trial>> trials;  // By rank.
-    int64_t ready = 0;
-  };
-
   void start_ranks();
   void note_ready(int64_t rank, const control::Ready& memory);
-  void note_pulse(int64_t rank, const control::Pulse& pulse);
-  // If the rank is running a kernel trial, the finding is blamed on that trial.
-  void note(Kind kind, std::string text, std::optional<int64_t> rank = {});
-  void tell(int64_t rank, const control::Order& order) { ranks_->tell(rank, control::encode(order)); }
+  void note_failure();
   int64_t rank_count() const { return base_.setup().mesh.ranks(); }
 
   const JobRequest& request_;
@@ -62,7 +47,7 @@ class BaseSupervisor {
   Retries retries_;
   int64_t failed_starts_ = 0;  // In a row.
   std::set<std::string> notes_;
-  std::optional<Attempt> attempt_;
+  std::optional<RankWatch> watch_;
   std::optional<LocalRanks> ranks_;
   std::atomic<bool> beat_waiting_ = false;
   std::optional<Metronome> metronome_;

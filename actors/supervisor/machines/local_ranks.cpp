@@ -1,4 +1,4 @@
-#include "actors/supervisor/local_ranks.hpp"
+#include "actors/supervisor/machines/local_ranks.hpp"
 
 #include <spdlog/logger.h>
 #include <unistd.h>
@@ -21,7 +21,7 @@ std::filesystem::path socket_parent(const Environment& environment) {
 
 }  // namespace
 
-LocalRanks::LocalRanks(const JobRequest& request, const JobSetup& setup, const machines::StartRanks& start,
+LocalRanks::LocalRanks(const JobRequest& request, const Settings& settings, const machines::StartRanks& start,
                        const Assign& assign, const LocalRanksListener& listener, spdlog::logger& log)
     : launch_(request.launch), socket_folder_(socket_parent(request.environment)) {
   const int64_t attempt = start.attempt;
@@ -30,19 +30,21 @@ LocalRanks::LocalRanks(const JobRequest& request, const JobSetup& setup, const m
     listener.send(message::RankSaid{attempt, rank, std::move(frame)});
   });
   const std::string program = request.rank_program.empty() ? request.worker_program : request.rank_program;
-  const Range own = setup.own_ranks();
+  const Range own = start.ranks_on(launch_.machine);
   for (int64_t rank = own.begin; rank < own.end; ++rank) {
     const std::vector<std::string> command{program, "rank", std::to_string(rank), endpoint,
                                            std::to_string(::getpid())};
     const Environment environment = start.gpus.empty()
                                         ? request.environment
-                                        : gpu_environment(request.environment, setup.settings, start, rank);
+                                        : gpu_environment(request.environment, settings, start, rank);
     const auto on_end = [listener, attempt, rank](bool cleanly, std::string how) {
       listener.send(message::RankEnded{attempt, rank, cleanly, std::move(how)});
     };
     const control::Assignment& assignment = ungreeted_[rank] = assign(rank);
     std::vector<int> inherited = request.held_by_ranks;
     inherited.insert(inherited.end(), assignment.stores.begin(), assignment.stores.end());
+    inherited.insert(inherited.end(), assignment.snapshot_buffers.begin(), assignment.snapshot_buffers.end());
+    for (const auto& [writer, descriptor] : assignment.snapshot_files) inherited.push_back(descriptor);
     for (const auto* files : {&assignment.model_files, &assignment.adapter_files}) {
       for (const auto& [name, descriptor] : *files) inherited.push_back(descriptor);
     }

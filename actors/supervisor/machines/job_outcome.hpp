@@ -23,10 +23,11 @@ inline machines::End outcome_of(const std::exception_ptr& error) {
   }
 }
 
-[[noreturn]] inline void throw_failure_of(int64_t machine, const machines::End& end) {
-  if (end.cause == machines::End::Cause::stopped) throw JobStopped();
-  if (end.cause == machines::End::Cause::bad_input) throw InputError("on machine {}: {}", machine, end.error);
-  throw RunError("on machine {}: {}", machine, end.error);
+inline std::exception_ptr failure_of(int64_t machine, const machines::End& end) {
+  if (end.cause == machines::End::Cause::stopped) return std::make_exception_ptr(JobStopped());
+  if (end.cause == machines::End::Cause::bad_input)
+    return std::make_exception_ptr(InputError("on machine {}: {}", machine, end.error));
+  return std::make_exception_ptr(RunError("on machine {}: {}", machine, end.error));
 }
 
 }  // namespace troupe

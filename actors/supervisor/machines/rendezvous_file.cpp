@@ -1,4 +1,4 @@
-#include "actors/supervisor/rendezvous_file.hpp"
+#include "actors/supervisor/machines/rendezvous_file.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>

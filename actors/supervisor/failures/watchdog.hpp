@@ -19,11 +19,16 @@ class Watchdog {
   // Complains if the rank has waited too long in a collective.
   std::optional<std::string> hear(int64_t rank, const control::Pulse& pulse);
 
+  // To be called after hear(). Complains if the rank has been starting or saving for too long without
+  // progress. Waiting for other ranks counts as progress, and so does any report but a pulse.
+  std::optional<std::string> find_stuck(int64_t rank) const;
+  void note_progress(int64_t rank) { ranks_.at(rank).idle_pulses = 0; }
+
   // Complains if, by its latest pulse, the rank has been in one kernel for too long.
   std::optional<std::string> find_hung_kernel(int64_t rank) const;
 
-  // To be called at each beat of a Metronome. Complains of a rank that has been silent for too long.
-  std::optional<std::string> beat();
+  // To be called at each beat of a Metronome. Complains of each rank that has now been silent for too long.
+  std::map<int64_t, std::string> beat();
 
   // Lines with each rank's recent calls.
   std::string account() const;
@@ -33,9 +38,10 @@ class Watchdog {
     control::Pulse pulse;
     int64_t silent_beats = 0;
     bool ready = false;
+    int64_t idle_pulses = 0;
   };
 
-  const Settings& settings_;
+  const Settings settings_;
   std::optional<int64_t> kernel_timeout_;
   std::vector<Watched> ranks_;
 };

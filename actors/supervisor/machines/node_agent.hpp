@@ -1,8 +1,8 @@
-// Stands in for the supervisor on another machine. It prepares the job there, starts that machine's ranks,
-// and passes on what they and the supervisor say. It decides nothing.
+// Stands in for the supervisor on another machine. It prepares the job there, and passes on what that machine
+// and the supervisor say. It decides nothing.
 #pragma once
 
-#include "actors/supervisor/local_ranks.hpp"
+#include "actors/supervisor/machines/machine.hpp"
 #include "comm/control/machine_link.hpp"
 
 namespace troupe {
@@ -26,26 +26,22 @@ class NodeAgent {
   void conclude(const std::exception_ptr& error);
 
  private:
-  // Returns machine 0's address.
-  std::string connect(const std::string& output_dir, std::chrono::seconds limit);
-
-  void obey(machines::Prepare);
-  void obey(const machines::StartRanks& start);
-  void obey(const machines::ToRank& order);
-  void obey(const machines::End& end);
-  void report(const machines::Report& report) {
-    link_->send(request_.launch.machine, machines::encode(report));
-  }
+  void connect(const std::string& output_dir, std::chrono::seconds limit);
+  void prepare();
+  void report(const machines::Report& report) { link_->send(peer_, machines::encode(report)); }
 
   const JobRequest& request_;
   JobObserver& observer_;
   const NodeAgentAddress& self_;
   const std::function<void()> on_success_;
   std::optional<JobSetup> setup_;
+  const int64_t peer_ = MachineLink::new_peer(request_.launch.machine);
+  std::string main_address_;
+  ChannelKeys keys_;
   std::optional<MachineLink> link_;
   std::optional<PreparedJob> job_;
-  std::optional<LocalRanks> local_ranks_;
-  int64_t attempt_ = 0;
+  std::optional<Machine> machine_;
+  bool has_started_ = false;  // Some attempt has.
   bool dismissed_ = false;
 };
 

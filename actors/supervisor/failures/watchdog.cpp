@@ -1,7 +1,8 @@
-#include "actors/supervisor/watchdog.hpp"
+#include "actors/supervisor/failures/watchdog.hpp"
 
 #include <fmt/format.h>
 
+#include "comm/large_groups.hpp"
 #include "core/metronome.hpp"
 
 namespace troupe {
@@ -22,6 +23,9 @@ std::optional<std::string> Watchdog::find_hung_kernel(int64_t rank) const {
 
 std::optional<std::string> Watchdog::hear(int64_t rank, const control::Pulse& pulse) {
   Watched& watched = ranks_.at(rank);
+  const bool is_idle =
+      (!watched.ready || pulse.moves_state) && pulse.pieces_moved == watched.pulse.pieces_moved;
+  watched.idle_pulses = is_idle ? watched.idle_pulses + 1 : 0;
   watched.pulse = pulse;
   watched.silent_beats = 0;
   if (!watched.ready || pulse.seconds_waited <= static_cast<double>(settings_.ddp_timeout))
@@ -30,23 +34,35 @@ std::optional<std::string> Watchdog::hear(int64_t rank, const control::Pulse& pu
                      rank, settings_.ddp_timeout);
 }
 
-std::optional<std::string> Watchdog::beat() {
-  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+std::optional<std::string> Watchdog::find_stuck(int64_t rank) const {
+  const Watched& watched = ranks_.at(rank);
+  if (Metronome::seconds_in(watched.idle_pulses) <= static_cast<double>(settings_.io_timeout))
+    return std::nullopt;
+  return fmt::format("rank {} is stuck {}: it has made no progress for io_timeout, {} s", rank,
+                     watched.ready               ? "saving"
+                     : watched.pulse.moves_state ? "loading"
+                                                 : "starting",
+                     settings_.io_timeout);
+}
+
+std::map<int64_t, std::string> Watchdog::beat() {
+  std::map<int64_t, std::string> complaints;
+  for (int64_t rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (Metronome::seconds_in(ranks_[rank].silent_beats++) >=
         static_cast<double>(settings_.heartbeat_timeout))
-      return fmt::format("rank {} froze: it has been silent for heartbeat_timeout, {} s", rank,
-                         settings_.heartbeat_timeout);
+      complaints[rank] = fmt::format("rank {} froze: it has been silent for heartbeat_timeout, {} s", rank,
+                                     settings_.heartbeat_timeout);
   }
-  return std::nullopt;
+  return complaints;
 }
 
 std::string Watchdog::account() const {
   // Two metronomes drift, so one beat may pass without a pulse.
   constexpr int64_t usual_silence = 2;
-  std::string text;
+  std::vector<std::string> texts(ranks_.size());
   for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const auto& [pulse, silent_beats, ready] = ranks_[rank];
-    text += fmt::format("\n  rank {}:", rank);
+    const auto& [pulse, silent_beats, ready, idle_pulses] = ranks_[rank];
+    std::string& text = texts[rank];
     if (silent_beats > usual_silence)
       text += fmt::format(" silent for {:.0f} s; before that", Metronome::seconds_in(silent_beats));
     if (!ready) text += " starting";
@@ -55,7 +71,7 @@ std::string Watchdog::account() const {
       text += fmt::format("\n    running {} for {:.0f} s", pulse.kernel->what, pulse.kernel->seconds);
     for (const std::string& call : pulse.calls) text += "\n    " + call;
   }
-  return text;
+  return list_by_rank(texts);
 }
 
 }  // namespace troupe

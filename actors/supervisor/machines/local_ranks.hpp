@@ -14,7 +14,7 @@ class LocalRanks {
   using Assign = std::function<control::Assignment(int64_t rank)>;
 
   // The ranks are killed when the thread that calls this constructor ends.
-  LocalRanks(const JobRequest& request, const JobSetup& setup, const machines::StartRanks& start,
+  LocalRanks(const JobRequest& request, const Settings& settings, const machines::StartRanks& start,
              const Assign& assign, const LocalRanksListener& listener, spdlog::logger& log);
 
   // Ends the ranks that are left.

@@ -1,0 +1,118 @@
+#include "actors/supervisor/machines/snapshot_store.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <limits>
+
+#include "config/byte_count.hpp"
+#include "core/error.hpp"
+#include "io/checkpoint/piece_files.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// In a file whose lines begin with a name and a number. 0 if there is no such line.
+int64_t number_named(const fs::path& file, std::string_view name) {
+  std::ifstream lines(file);
+  std::string word;
+  for (int64_t number = 0; lines >> word >> number; lines.ignore(256, '\n')) {
+    if (word == name) return number;
+  }
+  return 0;
+}
+
+// The file cache is no use to count, since the system frees it at need.
+int64_t room_in_group(const fs::path& group, bool is_version_2) {
+  int64_t limit = 0;
+  if (!(std::ifstream(group / (is_version_2 ? "memory.max" : "memory.limit_in_bytes")) >> limit))
+    return std::numeric_limits<int64_t>::max();
+  const fs::path use = group / "memory.stat";
+  return limit - number_named(use, is_version_2 ? "anon" : "total_rss") -
+         number_named(use, is_version_2 ? "shmem" : "total_shmem");
+}
+
+int64_t bytes_unfilled(const File& file) {
+  constexpr int64_t block_bytes = 512;
+  struct stat status {};
+  ::fstat(file.descriptor(), &status);
+  return std::max<int64_t>(0, status.st_size - status.st_blocks * block_bytes);
+}
+
+}  // namespace
+
+int64_t available_memory(const fs::path& root) {
+  int64_t bytes = number_named(root / "proc/meminfo", "MemAvailable:") << 10;
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool is_version_2 = line.starts_with("0::");
+    if (!is_version_2 && line.find(":memory:") == std::string::npos) continue;
+    fs::path group = root / (is_version_2 ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
+    bytes = std::min(bytes, room_in_group(group, is_version_2));
+    for (const fs::path& name : fs::path(line.substr(line.find('/') + 1)))
+      bytes = std::min(bytes, room_in_group(group /= name, is_version_2));
+  }
+  return std::max<int64_t>(bytes, 0);
+}
+
+std::shared_ptr<const File> SnapshotStore::part(Place place, int64_t writer) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<const File>& file = parts_[place][writer];
+  if (!file) file = std::make_shared<const File>(File::in_memory("a snapshot"));
+  return file;
+}
+
+std::shared_ptr<const File> SnapshotStore::existing_part(Place place, int64_t writer) {
+  const std::lock_guard lock(mutex_);
+  const auto found = parts_.find(place);
+  if (found == parts_.end() || !found->second.contains(writer))
+    throw RunError("rank {}'s part of the snapshot is gone", writer);
+  return found->second.at(writer);
+}
+
+std::map<int64_t, int> SnapshotStore::descriptors(Place place) {
+  const std::lock_guard lock(mutex_);
+  std::map<int64_t, int> by_writer;
+  for (const auto& [writer, file] : parts_[place]) by_writer[writer] = file->descriptor();
+  return by_writer;
+}
+
+// With a third for each buffer, both together leave about half of what was free.
+std::optional<std::string> SnapshotStore::objection_to_filling(Place place) {
+  const std::lock_guard lock(mutex_);
+  int64_t bytes = 0;
+  for (const auto& [writer, file] : parts_[place]) bytes += bytes_unfilled(*file) * machines_on_host_;
+  const int64_t available = bytes > 0 ? available_memory() : 0;
+  if (bytes <= available / 3) return std::nullopt;
+  return fmt::format("it would take {}, which is over a third of the host's {} of free memory",
+                     bytes_text(bytes), bytes_text(available));
+}
+
+void SnapshotStore::drop_before(int64_t attempt, std::optional<Place> spared) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(parts_, [&](const auto& entry) {
+    if (entry.first.attempt >= attempt || entry.first == spared) return false;
+    for (const auto& [writer, file] : entry.second) TROUPE_ASSERT(::ftruncate(file->descriptor(), 0) == 0);
+    return true;
+  });
+}
+
+void SnapshotStore::write(Place place, const std::vector<int64_t>& writers, const fs::path& folder) {
+  constexpr int64_t chunk_bytes = 8 << 20;
+  std::string chunk(chunk_bytes, '\0');
+  for (const int64_t writer : writers) {
+    const std::shared_ptr<const File> from = existing_part(place, writer);
+    const File to(piece_file(folder, writer), File::Mode::replace);
+    for (int64_t offset = 0, size = from->size(); offset < size; offset += chunk_bytes) {
+      const int64_t bytes = std::min(chunk_bytes, size - offset);
+      from->read(offset, chunk.data(), bytes);
+      to.write(offset, chunk.data(), bytes);
+    }
+    to.sync();
+  }
+}
+
+}  // namespace troupe
