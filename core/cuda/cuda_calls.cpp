@@ -1,7 +1,7 @@
 #include "core/cuda/cuda_calls.hpp"
 
 #include "core/cuda/cuda_stream.hpp"
-#include "core/error.hpp"
+#include "core/device_error.hpp"
 
 namespace troupe::cuda {
 
@@ -10,7 +10,7 @@ void check(cudaError_t status, std::string_view what) {
   // The runtime keeps the error for this thread, where the next launch would take it for its own.
   cudaGetLastError();
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory("{} failed: out of memory", what);
-  throw RunError("{} failed: {} ({})", what, cudaGetErrorString(status), cudaGetErrorName(status));
+  throw DeviceError("{} failed: {} ({})", what, cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
 Work::Work(Stream& stream, const char* name, WorkSize size)

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/cuda/cuda_calls.hpp"
-#include "core/error.hpp"
+#include "core/device_error.hpp"
 
 namespace troupe::cuda {
 
@@ -105,8 +105,8 @@ bool Event::query() {
   cudaGetLastError();
   // After a fault no event fires, and every query gives the fault, whichever stream caused it.
   if (status != cudaErrorNotReady) {
-    fail(std::make_exception_ptr(RunError("GPU {} failed: {} ({})", pool_->gpu(), cudaGetErrorString(status),
-                                          cudaGetErrorName(status))));
+    fail(std::make_exception_ptr(DeviceError("GPU {} failed: {} ({})", pool_->gpu(),
+                                             cudaGetErrorString(status), cudaGetErrorName(status))));
   }
   return false;
 }
