@@ -2,6 +2,7 @@
 #pragma once
 
 #include "actors/service/confinement.hpp"
+#include "actors/service/quotas.hpp"
 #include "actors/service/slots.hpp"
 
 namespace troupe::service {
@@ -13,9 +14,11 @@ struct JobHost {
   Environment environment;
   std::filesystem::path worker_program;
   std::filesystem::path working_folder;
-  Slots slots;
+  Slots slots;  // As at the start. The scheduler has the present ones.
   Confinement confinement;
   int ranks_lock = -1;  // A descriptor for every rank to hold.
+  Quotas quotas;
+  std::vector<std::string> gpu_ids;  // Gpu::id of each of the service's GPUs, in order.
 };
 
 }  // namespace troupe::service

@@ -12,10 +12,15 @@ using Kind = RunOutcome::Kind;
 // down.
 constexpr int64_t most_false_starts = 10;
 
+constexpr int64_t most_fruitless_runs = 10;
+
 void come_to_rest(JobRecord& job, JobState state) {
   job.state = state;
   job.stopping = Stopping::no;
+  job.slots_held = 0;
   job.progress.ranks.clear();
+  job.progress.pending.reset();
+  job.progress.slurm_job_id.reset();
   if (is_final(state)) job.finished_at = seconds_since_1970();
 }
 
@@ -35,10 +40,24 @@ bool runs_to_its_end(const JobRecord& job) {
   return job.stopping == Stopping::no || job.stopping == Stopping::stop;
 }
 
+// For a run that the cluster or a lack of devices has ended.
+std::string queue_again(JobRecord& job, const std::string& cause) {
+  job.fruitless_runs = job.progress.step > job.furthest_step ? 0 : job.fruitless_runs + 1;
+  job.furthest_step = std::max(job.furthest_step, job.progress.step);
+  if (job.fruitless_runs >= most_fruitless_runs) {
+    return fail(
+        job,
+        fmt::format("{} runs in a row were cut short without getting beyond step {}; the last because {}",
+                    most_fruitless_runs, job.furthest_step, cause));
+  }
+  come_to_rest(job, JobState::queued);
+  return cause;
+}
+
 // Only ranks can write a model, so a job that has none goes through the queue once more.
 bool stop_early(JobRecord& job) {
   if (job.stop_step) return false;
-  if (job.state != JobState::running && job.progress.step == 0)
+  if (job.shown_state() != JobState::running && job.progress.step == 0)
     throw Refusal("conflict", "job {} has trained nothing, so it has no model to keep; cancel it instead",
                   job.id);
   job.stop_step = job.progress.step;
@@ -102,6 +121,7 @@ JobRecord retry_of(const JobRecord& job) {
                   .name = job.name,
                   .priority = job.priority,
                   .slots = job.slots,
+                  .min_slots = job.min_slots,
                   .on_gpus = job.on_gpus,
                   .output_dir = job.output_dir,
                   .sweep = job.sweep,
@@ -126,6 +146,11 @@ std::string end_run(JobRecord& job, const RunOutcome& outcome) {
     describe_saved_model(job.progress, Json::parse(job.resume_state.result));
     return "";
   }
+  // More slots cannot help a job that has found num_processes too few.
+  const bool needs_more = outcome.kind == Kind::short_of_ranks && outcome.ranks_needed <= job.slots;
+  if (needs_more) job.slots_needed = std::max(job.slots_needed, outcome.ranks_needed);
+  if (runs_to_its_end(job) && (needs_more || outcome.kind == Kind::interrupted))
+    return queue_again(job, outcome.error);
   // A run that breaks while it is being stopped still has its earlier checkpoints.
   if (runs_to_its_end(job) || (outcome.kind == Kind::refused && stopping != Stopping::cancel))
     return fail(job, outcome.error);

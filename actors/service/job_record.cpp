@@ -66,6 +66,31 @@ void comparison_fields(Job& job, const Visit& visit) {
   visit("stop_step", job.stop_step);
 }
 
+// Records from before elastic jobs lack these two groups, of which clients see the first.
+template <class Job, class Visit>
+void shown_placement_fields(Job& job, const Visit& visit) {
+  visit("min_slots", job.min_slots);
+  visit("slots_held", job.slots_held);
+  visit("slurm_job_id", job.progress.slurm_job_id);
+}
+
+template <class Job, class Visit>
+void hidden_placement_fields(Job& job, const Visit& visit) {
+  visit("slots_needed", job.slots_needed);
+  visit("on_cluster", job.on_cluster);
+  visit("furthest_step", job.furthest_step);
+  visit("fruitless_runs", job.fruitless_runs);
+  visit("pending", job.progress.pending);
+  visit("executor_state", job.progress.executor_state);
+}
+
+// Such records' ranks lack these.
+template <class Rank, class Visit>
+void straggler_fields(Rank& rank, const Visit& visit) {
+  visit("host", rank.host);
+  visit("slowdown", rank.slowdown);
+}
+
 template <class Rank, class Visit>
 void rank_fields(Rank& rank, const Visit& visit) {
   visit("rank", rank.rank);
@@ -125,12 +150,24 @@ JobRecord JobRecord::from(const std::string& stored) {
   }
   job.progress.metrics = metrics_in(json, "metrics");
   job.progress.scores.metrics.others = metrics_in(json, "eval_metrics");
-  for (const Json& rank : json.at("ranks")) rank_fields(job.progress.ranks.emplace_back(), Reader{rank});
+  if (json.contains("min_slots")) {
+    shown_placement_fields(job, Reader{json});
+    hidden_placement_fields(job, Reader{json});
+  }
+  for (const Json& entry : json.at("ranks")) {
+    RankStatus& rank = job.progress.ranks.emplace_back();
+    rank_fields(rank, Reader{entry});
+    if (entry.contains("host")) straggler_fields(rank, Reader{entry});
+  }
   return job;
 }
 
+JobState JobRecord::shown_state() const {
+  return state == JobState::running && progress.pending ? JobState::queued : state;
+}
+
 Json JobRecord::stance() const {
-  return {{"state", name_of(state)},
+  return {{"state", name_of(shown_state())},
           {"stopping",
            stopping == Stopping::no ? Json() : Json(stopping_names.at(static_cast<size_t>(stopping)))}};
 }
@@ -143,15 +180,21 @@ Json JobRecord::view() const {
   json["metrics"] = metrics_json(progress.metrics);
   json["eval_metrics"] = metrics_json(others_by_key(progress.scores.metrics));
   comparison_fields(*this, Writer{json});
+  shown_placement_fields(*this, Writer{json});
   Json& ranks = json["ranks"] = Json::array();
-  for (const RankStatus& rank : progress.ranks) rank_fields(rank, Writer{ranks.emplace_back()});
+  for (const RankStatus& rank : progress.ranks) {
+    rank_fields(rank, Writer{ranks.emplace_back()});
+    straggler_fields(rank, Writer{ranks.back()});
+  }
   return json;
 }
 
 std::string JobRecord::stored() const {
   Json json = view();
+  json["state"] = name_of(state);
   hidden_fields(*this, Writer{json});
   claim_fields(*this, Writer{json});
+  hidden_placement_fields(*this, Writer{json});
   return json_text(json);
 }
 

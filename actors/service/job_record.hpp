@@ -2,6 +2,7 @@
 // see.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -51,6 +52,9 @@ struct Progress {
   HeldOutScores scores;
   Criterion criterion;
   std::vector<RankStatus> ranks;
+  std::optional<std::string> pending;  // Why a cluster that has the job does not run it yet.
+  std::optional<int64_t> slurm_job_id;
+  std::string executor_state;  // The executor's own. It is saved with the events, and kept from run to run.
 };
 
 // What one run of a job leaves for the next, however it ends.
@@ -68,6 +72,13 @@ struct JobRecord {
   // Parses the text that stored() returns.
   static JobRecord from(const std::string& stored);
 
+  // A job that is pending on a cluster is running for the scheduler, and queued for clients.
+  JobState shown_state() const;
+
+  // The fewest slots that the job asks for, and the fewest on which it is known to fit.
+  int64_t fewest_asked() const { return min_slots.value_or(slots); }
+  int64_t fewest_slots() const { return std::max(fewest_asked(), slots_needed); }
+
   Json view() const;    // For clients.
   Json stance() const;  // Only `state` and `stopping`.
   std::string stored() const;
@@ -78,6 +89,7 @@ struct JobRecord {
   std::string name;
   int64_t priority = 0;
   int64_t slots = 1;
+  std::optional<int64_t> min_slots;  // Only of an elastic job.
   bool on_gpus = false;
   std::string output_dir;
   std::optional<int64_t> sweep;  // The id of its sweep's first job.
@@ -86,6 +98,11 @@ struct JobRecord {
   Stopping stopping = Stopping::no;
   std::optional<int64_t> stop_step;  // The job is to end early, with a model of at least this step.
   int64_t runs = 0;
+  int64_t slots_held = 0;
+  int64_t slots_needed = 0;    // From a run that found no layout for fewer ranks.
+  bool on_cluster = false;     // Its latest run outlasts the service.
+  int64_t furthest_step = 0;   // Of its interrupted runs.
+  int64_t fruitless_runs = 0;  // Interrupted ones in a row that came no further.
   double submitted_at = 0;
   std::optional<double> started_at;
   std::optional<double> finished_at;

@@ -6,8 +6,9 @@
 namespace troupe::service {
 namespace {
 
-// `record` is JobRecord::stored(), of which the other columns repeat what queries need. A local client's
-// `owner` is empty. AUTOINCREMENT keeps the numbers of removed rows from coming back.
+// `record` is JobRecord::stored(), of which the other columns repeat what queries need: `state` as clients
+// see it, and `slots` as held. A local client's `owner` is empty. AUTOINCREMENT keeps the numbers of removed
+// rows from coming back.
 constexpr const char* schema = R"(
 CREATE TABLE jobs (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -117,8 +118,8 @@ std::vector<JobRecord> JobStore::add_sweep(const std::vector<CheckedJob>& jobs, 
 void JobStore::insert(JobRecord& job, const GivenSettings& settings, const std::string& digest) {
   Json stored = Json::object();
   for (const auto& [name, value] : settings) stored[name] = Json::array({value.text, value.origin});
-  database_.run("INSERT INTO jobs (owner, request_id, slots, state, record) VALUES (?, ?, ?, '', '')",
-                {job.owner.value_or(""), Database::or_null(job.request_id), job.slots});
+  database_.run("INSERT INTO jobs (owner, request_id, slots, state, record) VALUES (?, ?, 0, '', '')",
+                {job.owner.value_or(""), Database::or_null(job.request_id)});
   job.id = database_.number("SELECT last_insert_rowid()");
   database_.run("INSERT INTO submissions VALUES (?, ?, ?)", {job.id, digest, json_text(stored)});
 }
@@ -154,8 +155,9 @@ void JobStore::write(Sync may_lose, const std::function<void()>& body) {
 }
 
 void JobStore::update(const JobRecord& job) {
-  database_.run("UPDATE jobs SET state = ?, finished_at = ?, record = ? WHERE id = ?",
-                {name_of(job.state), Database::or_null(job.finished_at), job.stored(), job.id});
+  database_.run(
+      "UPDATE jobs SET state = ?, slots = ?, finished_at = ?, record = ? WHERE id = ?",
+      {name_of(job.shown_state()), job.slots_held, Database::or_null(job.finished_at), job.stored(), job.id});
 }
 
 void JobStore::append(int64_t id, const JobEvent& event) {

@@ -15,6 +15,7 @@
 #include "actors/address.hpp"
 #include "actors/service/job_record.hpp"
 #include "actors/service/responder.hpp"
+#include "actors/service/slots.hpp"
 #include "config/settings.hpp"
 
 namespace troupe::service {
@@ -61,8 +62,9 @@ struct Submit {
   GivenSettings settings;
   int64_t priority = 0;
   std::string directory;
-  std::string digest;          // Tells a repeated request from another with the same id.
-  std::vector<GridAxis> grid;  // Empty unless it is a sweep.
+  std::string digest;                    // Tells a repeated request from another with the same id.
+  std::vector<GridAxis> grid;            // Empty unless it is a sweep.
+  std::optional<int64_t> default_ranks;  // From the scheduler, for the checker.
 };
 
 struct Steer {
@@ -136,13 +138,21 @@ struct Check {
 
 // To a query handler
 
-// From the scheduler, whenever it changes: why no queued job starts.
+// From the scheduler, whenever it changes: why queued jobs do not start.
 struct Holdup {
   std::string reason;  // Empty if nothing waits.
   int64_t job_id = 0;  // The first in the queue, which `reason` is about. 0 if it is about all.
   std::optional<std::string> owner;
+  std::set<int64_t> promised;      // Jobs whose slots others are giving up.
+  std::set<std::string> at_quota;  // Keys whose next job would exceed their quota.
 
   bool operator==(const Holdup&) const = default;
+};
+
+// From the scheduler, whenever they change.
+struct Capacity {
+  Slots slots;
+  std::optional<int64_t> quota;  // Of slots, for each key.
 };
 
 struct Status {
@@ -192,12 +202,13 @@ struct Info {
 }  // namespace message
 
 using GatewayAddress = Address<message::Request>;
-using SchedulerAddress = Address<message::Start, message::Tick, message::Shutdown, message::Submit,
-                                 message::Steer, message::Prioritize, message::Retry, message::Checked,
-                                 message::JobEvents, message::RecordResumeState, message::RunEnded>;
+using SchedulerAddress =
+    Address<message::Start, message::Tick, message::Shutdown, message::Submit, message::Steer,
+            message::Prioritize, message::Retry, message::ResizeService, message::Checked, message::JobEvents,
+            message::RecordResumeState, message::RunResized, message::GpuLeftOut, message::RunEnded>;
 using CheckerAddress = Address<message::Check>;
 using QueryHandlerAddress =
-    Address<message::Tick, message::Shutdown, message::Holdup, message::Status, message::List, message::Find,
-            message::Compare, message::Events, message::Metrics, message::Info>;
+    Address<message::Tick, message::Shutdown, message::Holdup, message::Capacity, message::Status,
+            message::List, message::Find, message::Compare, message::Events, message::Metrics, message::Info>;
 
 }  // namespace troupe::service

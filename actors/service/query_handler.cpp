@@ -59,6 +59,14 @@ Json base_in(const Slots& slots) {
           {"threads", base->threads.value_or(0)}};
 }
 
+// A reason is the text of some client's job, so only the operator sees it.
+Json gpus_left_out(const Slots& slots, bool with_reasons) {
+  Json gpus = Json::array();
+  for (const auto& [index, fault] : slots.left_out())
+    gpus.push_back({{"gpu", fault.id}, {"reason", with_reasons ? fault.reason : "a job found it faulty"}});
+  return gpus;
+}
+
 }  // namespace
 
 QueryHandler::QueryHandler(const std::filesystem::path& database, ServiceFacts facts, Responder& responder,
@@ -86,7 +94,21 @@ int64_t QueryHandler::last_seq() {
 }
 
 std::string QueryHandler::why_waiting(const JobRecord& job, const Asker& asker) const {
-  if (job.slots > facts_.slots.for_jobs()) return facts_.slots.shortage_for(job.slots);
+  if (job.progress.pending) return *job.progress.pending;
+  const std::string holdup = holdup_for(job, asker);
+  if (job.slots_needed <= job.fewest_asked()) return holdup;
+  return fmt::format("no layout of it fits on fewer than {} ranks; {}", job.slots_needed, holdup);
+}
+
+std::string QueryHandler::holdup_for(const JobRecord& job, const Asker& asker) const {
+  const int64_t needed = job.fewest_slots();
+  const int64_t quota = job.owner ? capacity_.quota.value_or(INT64_MAX) : INT64_MAX;
+  if (needed > capacity_.slots.for_jobs()) return capacity_.slots.shortage_for(needed);
+  if (needed > quota) return fmt::format("it needs {} slots, and a key's quota is {}", needed, quota);
+  if (holdup_.promised.contains(job.id)) return "other jobs are giving up slots for it";
+  if (job.owner && holdup_.at_quota.contains(*job.owner))
+    return fmt::format("its key's other jobs leave too little of the quota of {} slot{}", quota,
+                       quota == 1 ? "" : "s");
   if (holdup_.reason.empty()) return "it is about to start";
   if (holdup_.job_id == 0 || holdup_.job_id == job.id) return holdup_.reason;
   return fmt::format(
@@ -96,7 +118,7 @@ std::string QueryHandler::why_waiting(const JobRecord& job, const Asker& asker) 
 
 Json QueryHandler::view_of(const JobRecord& job, const Asker& asker, bool with_details) {
   Json view = job.view();
-  view["waiting"] = job.state == JobState::queued ? Json(why_waiting(job, asker)) : Json();
+  view["waiting"] = job.shown_state() == JobState::queued ? Json(why_waiting(job, asker)) : Json();
   if (!with_details) return view;
   view["result"] = job.state == JobState::succeeded ? Json::parse(job.resume_state.result) : Json();
   Json& settings = view["settings"] = Json::object();
@@ -178,7 +200,7 @@ std::vector<Database::Row> QueryHandler::select(const message::Events& events, c
 
 Json QueryHandler::page_of(message::Events& events, bool may_hold) {
   std::optional<JobState> state;
-  if (events.job_id) state = visible_job(events.asker, *events.job_id).state;
+  if (events.job_id) state = visible_job(events.asker, *events.job_id).shown_state();
   if (const std::optional<int64_t> tail = std::exchange(events.tail, std::nullopt)) {
     const std::vector<Database::Row> newest = select(events, "DESC", *tail);
     events.after = newest.empty() ? last_seq() : newest.back().integer(0) - 1;
@@ -265,17 +287,22 @@ void QueryHandler::on(const message::Info& info) {
   answer(info.asker, [&]() -> Json {
     Json jobs;
     for (const std::string_view state : state_names) jobs[std::string(state)] = 0;
-    for (const Database::Row& row : database_.run("SELECT state, count(*) FROM jobs GROUP BY state"))
+    const std::optional<std::string>& owner = info.asker.caller.key_name;
+    const Slots& slots = capacity_.slots;
+    for (const Database::Row& row :
+         owner ? database_.run("SELECT state, count(*) FROM jobs WHERE owner = ? GROUP BY state", {*owner})
+               : database_.run("SELECT state, count(*) FROM jobs GROUP BY state"))
       jobs[row.text(0)] = row.integer(1);
     return {{"service",
              {{"version", facts_.version},
               {"started_at", facts_.started_at},
-              {"device", facts_.slots.has_gpus() ? "gpu" : "cpu"},
-              {"slots", facts_.slots.count()},
+              {"device", slots.has_gpus() ? "gpu" : "cpu"},
+              {"slots", slots.is_unlimited() ? Json() : Json(slots.count())},
               {"slots_used",
-               facts_.slots.held_by_base() +
+               slots.held_by_base() +
                    database_.number("SELECT coalesce(sum(slots), 0) FROM jobs WHERE state = 'running'")},
-              {"base", base_in(facts_.slots)},
+              {"base", base_in(slots)},
+              {"gpus_left_out", gpus_left_out(slots, !owner)},
               {"jobs", std::move(jobs)},
               {"requests", responder_.replies()},
               {"refusals", responder_.refusals()}}}};

@@ -11,7 +11,7 @@ namespace troupe::service {
 struct ServiceFacts {
   std::string version;
   double started_at = 0;
-  Slots slots;
+  Slots slots;  // As at the start.
 };
 
 class QueryHandler {
@@ -27,6 +27,7 @@ class QueryHandler {
   void on(const message::Metrics& metrics);
   void on(const message::Info& info);
   void on(message::Holdup holdup) { holdup_ = std::move(holdup); }
+  void on(message::Capacity capacity) { capacity_ = std::move(capacity); }
   void on(message::Tick);
   void on(message::Shutdown);
 
@@ -37,6 +38,7 @@ class QueryHandler {
   JobRecord visible_job(const Asker& asker, int64_t id);
   Json view_of(const JobRecord& job, const Asker& asker, bool with_details);
   std::string why_waiting(const JobRecord& job, const Asker& asker) const;
+  std::string holdup_for(const JobRecord& job, const Asker& asker) const;
   int64_t last_seq();
   std::vector<Database::Row> select(const message::Events& events, const char* order, int64_t limit);
 
@@ -50,6 +52,7 @@ class QueryHandler {
   Responder& responder_;
   const QueryHandlerAddress& self_;
   std::vector<message::Events> held_;
+  message::Capacity capacity_{facts_.slots};
   message::Holdup holdup_;
   bool tick_coming_ = false;
 };

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "actors/service/job_life.hpp"
-#include "actors/service/packing.hpp"
 #include "actors/service/sweep.hpp"
 
 namespace troupe::service {
@@ -17,7 +16,6 @@ using Sync = JobStore::Sync;
 constexpr size_t most_unchecked = 64;
 constexpr size_t most_unsaved_events = 10'000;
 constexpr std::chrono::milliseconds retry_delay{500};
-constexpr std::chrono::milliseconds lock_delay{20};
 
 // Takes the place of a submission's digest, which is hexadecimal.
 constexpr const char* retry_digest = "retry";
@@ -34,14 +32,32 @@ Json receipt_for(const message::Submit& submit, int64_t first_id, bool created,
 
 }  // namespace
 
-Scheduler::Scheduler(StateFolder& folder, JobStore& store, const JobHost& host, int64_t max_queued,
-                     Peers peers)
-    : folder_(folder), store_(store), host_(host), max_queued_(max_queued), peers_(std::move(peers)) {
+Scheduler::Scheduler(StateFolder& folder, JobStore& store, const JobHost& host, Executor& executor,
+                     int64_t max_queued, Peers peers)
+    : folder_(folder),
+      store_(store),
+      host_(host),
+      executor_(executor),
+      max_queued_(max_queued),
+      peers_(std::move(peers)),
+      slots_(host.slots),
+      needs_ranks_lock_(!executor.outlasts_service()) {
   for (size_t checker = 0; checker < peers_.checkers.size(); ++checker) idle_checkers_.push_back(checker);
-  for (JobRecord& record : store_.unfinished()) jobs_[record.id].record = record;
+  for (JobRecord& record : store_.unfinished()) {
+    jobs_[record.id].record = record;
+    if (record.state != JobState::running) continue;
+    if (record.on_cluster && !executor_.outlasts_service()) {
+      throw InputError(
+          "job {} was handed to Slurm, and may still run there; serve with --executor slurm until it has "
+          "ended or is paused",
+          record.id);
+    }
+    if (!record.on_cluster) needs_ranks_lock_ = true;
+  }
 }
 
 void Scheduler::on(message::Start /*start*/) {
+  publish_capacity();
   const auto was_running = [](const auto& entry) { return entry.second.record.state == JobState::running; };
   try {
     if (std::ranges::any_of(jobs_, was_running)) store_.skip_sequence_numbers();
@@ -51,24 +67,51 @@ void Scheduler::on(message::Start /*start*/) {
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     Job& job = next++->second;
     std::optional<std::string> reason;
-    if (job.record.state == JobState::running) reason = recover(job.record);
+    if (job.record.state == JobState::running && job.record.on_cluster) {
+      take_over(job);
+    } else if (job.record.state == JobState::running) {
+      reason = recover(job.record);
+    }
     // A job that lacks only the base's slots stays queued, for a service without the base.
-    const bool fits_host =
-        job.record.slots <= host_.slots.count() && (host_.slots.has_gpus() || !job.record.on_gpus);
+    const bool fits_host = job.record.fewest_asked() <= slots_.count() && has_devices_for(job.record);
     if (job.record.state == JobState::queued && !fits_host) {
       reason = objection_to(job.record);
       job.record.state = JobState::paused;
     }
     if (reason) announce(job, *reason);
   }
-  if (!folder_.lock_ranks()) peers_.log.info("No job starts until the ranks of the earlier service are gone");
+  if (needs_ranks_lock_ && !folder_.lock_ranks())
+    peers_.log.info("No job starts until the ranks of the earlier service are gone");
   schedule();
 }
 
+int64_t Scheduler::slot_quota_of(const std::optional<std::string>& owner) const {
+  return owner ? host_.quotas.slots.value_or(INT64_MAX) : INT64_MAX;
+}
+
 std::optional<std::string> Scheduler::objection_to(const JobRecord& job) const {
-  if (job.on_gpus && !host_.slots.has_gpus()) return "it needs GPUs, and this service has none";
-  if (job.slots <= host_.slots.for_jobs()) return std::nullopt;
-  return host_.slots.shortage_for(job.slots);
+  if (!has_devices_for(job)) return "it needs GPUs, and this service has none";
+  if (job.fewest_asked() > slots_.most_for_a_job()) return slots_.shortage_for(job.fewest_asked());
+  if (const int64_t quota = slot_quota_of(job.owner); job.fewest_asked() > quota)
+    return fmt::format("it needs {} slots, and a key's quota is {}", job.fewest_asked(), quota);
+  return std::nullopt;
+}
+
+void Scheduler::check_size(const JobRecord& job) const {
+  const char* setting = job.min_slots ? "min_processes" : "num_processes";
+  if (job.fewest_asked() > slots_.most_for_a_job()) {
+    throw Refusal("invalid_job", "{} {} takes as many slots, and {}; {}", setting, job.fewest_asked(),
+                  slots_.shortage(),
+                  slots_.most_for_a_job() > 0
+                      ? "use fewer ranks, or serve with more --slots"
+                      : "to run jobs beside it, serve with more --slots than the base has ranks");
+  }
+  if (const int64_t quota = slot_quota_of(job.owner); job.fewest_asked() > quota) {
+    throw Refusal(
+        "forbidden",
+        "{} {} takes as many slots, and a key's quota is {}; use fewer ranks, or ask the operator for more",
+        setting, job.fewest_asked(), quota);
+  }
 }
 
 bool Scheduler::is_repeated(const message::Submit& submit) {
@@ -83,19 +126,36 @@ bool Scheduler::is_repeated(const message::Submit& submit) {
     peers_.responder.accept(submit.asker, receipt_for(submit, earlier->job_id, false, {}));
     return true;
   }
-  check_room(jobs_in_grid(submit.grid));
+  check_room(jobs_in_grid(submit.grid), submit.asker.caller.key_name);
   return false;
 }
 
-void Scheduler::check_room(int64_t new_jobs) const {
+void Scheduler::check_room(int64_t new_jobs, const std::optional<std::string>& owner) const {
   if (new_jobs > max_queued_) {
     throw Refusal("invalid_job", "the grid has {} jobs, and this service's max_queued is {}; split the sweep",
                   new_jobs, max_queued_);
   }
   if (shutting_down_) throw Refusal("unavailable", "the service is shutting down; try again once it is back");
+  if (const std::optional<int64_t>& quota = host_.quotas.queued_jobs; owner && quota) {
+    if (new_jobs > *quota) {
+      throw Refusal(
+          "forbidden",
+          "the request has {} jobs, and a key's quota of unfinished jobs is {}; submit fewer at once",
+          new_jobs, *quota);
+    }
+    const int64_t own =
+        std::ranges::count_if(jobs_, [&](const auto& entry) { return entry.second.record.owner == owner; });
+    if (own + new_jobs > *quota) {
+      throw Refusal(
+          "busy",
+          "this key has {} unfinished jobs, and its quota is {}; wait for some to end, or cancel some", own,
+          *quota);
+    }
+  }
   if (std::ssize(jobs_) + new_jobs > max_queued_)
-    throw Refusal("busy", "the service has {} unfinished jobs, and its max_queued is {}; try again later",
-                  jobs_.size(), max_queued_);
+    throw Refusal("busy",
+                  "the service would have more unfinished jobs than its max_queued of {}; try again later",
+                  max_queued_);
 }
 
 void Scheduler::on(message::Submit submit) {
@@ -103,6 +163,8 @@ void Scheduler::on(message::Submit submit) {
     if (is_repeated(submit)) return;
     if (unchecked_.size() + peers_.checkers.size() - idle_checkers_.size() >= most_unchecked)
       throw Refusal("busy", "{} submissions are being checked; try again later", most_unchecked);
+    submit.default_ranks =
+        std::clamp<int64_t>(slot_quota_of(submit.asker.caller.key_name), 1, slots_.default_ranks());
     unchecked_.push_back(submit);
   });
   hand_out_checks();
@@ -127,7 +189,7 @@ void Scheduler::check_folder_is_free(const JobRecord& job, const Asker& asker) c
     if (other.record.output_dir != job.output_dir) continue;
     throw Refusal("conflict", "output_dir {} is that of {}, which is {}; choose another", job.output_dir,
                   asker.may_see(other.record.owner) ? fmt::format("job {}", id) : "another client's job",
-                  name_of(other.record.state));
+                  name_of(other.record.shown_state()));
   }
 }
 
@@ -135,6 +197,7 @@ void Scheduler::admit(const message::Submit& submit, CheckedSubmission submissio
   // A client's second try may have overtaken its first.
   if (is_repeated(submit)) return;
   for (CheckedJob& job : submission.jobs) {
+    check_size(job.record);
     check_folder_is_free(job.record, submit.asker);
     job.record.submitted_at = seconds_since_1970();
   }
@@ -205,7 +268,7 @@ void Scheduler::on(const message::Retry& request) {
     }
     if (const std::optional<std::string> objection = objection_to(again))
       throw Refusal("conflict", "job {} cannot run here: {}", request.job_id, *objection);
-    check_room(1);
+    check_room(1, again.owner);
     check_folder_is_free(again, request.asker);
     again.submitted_at = seconds_since_1970();
     const std::string reason = *again.request_id;
@@ -217,122 +280,11 @@ void Scheduler::on(const message::Retry& request) {
   schedule();
 }
 
-void Scheduler::schedule() {
-  const message::Holdup holdup = hand_out_slots();
-  if (std::exchange(holdup_, holdup) == holdup) return;
-  for (const QueryHandlerAddress* handler : peers_.query_handlers) handler->send(holdup);
-}
-
-message::Holdup Scheduler::hand_out_slots() {
-  if (shutting_down_) {
-    if (std::ranges::none_of(jobs_, [](const auto& entry) { return entry.second.run != nullptr; }))
-      peers_.on_shut_down();
-    return {"the service is shutting down"};
-  }
-  if (!folder_.lock_ranks()) {
-    tick_in(lock_delay);
-    return {"the ranks of the earlier service are not gone yet"};
-  }
-  std::vector<Claim> claims;
-  for (const auto& [id, job] : jobs_) {
-    if (!job.run && (job.record.state != JobState::queued || objection_to(job.record))) continue;
-    const Claim::Phase active =
-        job.record.stopping == Stopping::no ? Claim::Phase::running : Claim::Phase::leaving;
-    claims.push_back({id, job.record.priority, job.record.slots, job.run ? active : Claim::Phase::waiting});
-  }
-  const Moves moves = pack(host_.slots.for_jobs(), std::move(claims));
-  try {
-    for (const int64_t id : moves.start) start(jobs_.at(id));
-  } catch (const std::exception& failure) {
-    retry_after(failure);
-    return {"the service cannot start jobs, as on a full disk; its log has the cause"};
-  }
-  for (const int64_t id : moves.preempt)
-    stop(jobs_.at(id), Stopping::preempt, "a more urgent job needs its slots");
-  if (moves.first_waiting == 0) return {};
-  const JobRecord& next = jobs_.at(moves.first_waiting).record;
-  return {fmt::format("it needs {} slot{}, and running jobs{} hold {} of the service's {}", next.slots,
-                      next.slots == 1 ? "" : "s", host_.slots.base() ? " and the base model" : "",
-                      host_.slots.count() - moves.free, host_.slots.count()),
-          next.id, next.owner};
-}
-
-void Scheduler::start(Job& job) {
-  GivenSettings settings = store_.settings_of(job.record.id);
-  JobRecord running = job.record;
-  begin_run(running);
-  commit(job, running, "");
-  try {
-    job.run = std::make_unique<JobRun>(running, std::move(settings), free_slots(running.slots), host_,
-                                       peers_.self, peers_.actors);
-  } catch (const std::system_error& failure) {
-    announce(job, end_run(job.record, {RunOutcome::Kind::failed,
-                                       fmt::format("cannot start a thread: {}", failure.what())}));
-    throw;
-  }
-}
-
-std::vector<int64_t> Scheduler::free_slots(int64_t count) const {
-  std::set<int64_t> taken;
-  for (const auto& [id, job] : jobs_) {
-    if (job.run) taken.insert(job.run->slots().begin(), job.run->slots().end());
-  }
-  std::vector<int64_t> slots;
-  for (int64_t slot = host_.slots.held_by_base(); std::ssize(slots) < count; ++slot) {
-    TROUPE_ASSERT(slot < host_.slots.count());
-    if (!taken.contains(slot)) slots.push_back(slot);
-  }
-  return slots;
-}
-
-void Scheduler::stop(Job& job, Stopping why, const std::string& reason) {
-  job.record.stopping = why;
-  job.run->stop(true);
-  announce(job, reason);
-}
-
-void Scheduler::on(message::JobEvents events) {
-  const auto found = jobs_.find(events.job_id);
-  if (found == jobs_.end() || !found->second.run) return;
-  Job& job = found->second;
-  job.record.progress = job.run->take_events(job.unsaved_events);
-  save(job, Sync::the_latest);
-}
-
-void Scheduler::on(const message::RecordResumeState& request) {
-  Job& job = jobs_.at(request.job_id);
-  job.record.resume_state = request.resume_state;
-  job.record.progress = job.run->take_events(job.unsaved_events);
-  save(job, Sync::nothing);
-  request.done->set_value();
-}
-
-void Scheduler::on(const message::RunEnded& ended) {
-  Job& job = jobs_.at(ended.job_id);
-  job.record.progress = job.run->take_events(job.unsaved_events);
-  job.run.reset();
-  if (!ended.outcome.error.empty())
-    job.unsaved_events.push_back(
-        JobEvent::of("log", 0, {{"level", "error"}, {"text", abridged(ended.outcome.error)}}));
-  announce(job, end_run(job.record, ended.outcome));
-  schedule();
-}
-
 void Scheduler::on(message::Tick /*tick*/) {
   tick_coming_ = false;
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     Job& job = next++->second;
     if (!job.is_saved) save(job, Sync::nothing);
-  }
-  schedule();
-}
-
-void Scheduler::on(message::Shutdown /*shutdown*/) {
-  shutting_down_ = true;
-  peers_.log.info("Shutting down once the running jobs have saved; a second signal ends the service at once");
-  for (auto& [id, job] : jobs_) {
-    if (job.run && (job.record.stopping == Stopping::no || job.record.stopping == Stopping::stop))
-      stop(job, Stopping::shutdown, "the service is shutting down");
   }
   schedule();
 }
@@ -371,7 +323,7 @@ void Scheduler::save(Job& job, Sync may_lose) {
 void Scheduler::log_state(const JobRecord& job, const std::string& reason) const {
   // Quoting keeps a client's text from passing for lines of the log.
   peers_.log.info("Job {} {}: {}{}", job.id, json_text(job.name),
-                  job.stopping == Stopping::no ? name_of(job.state) : "stopping",
+                  job.stopping == Stopping::no ? name_of(job.shown_state()) : "stopping",
                   reason.empty() ? "" : " " + json_text(abridged(reason)));
 }
 

@@ -33,7 +33,7 @@ constexpr auto service_metrics = std::to_array<Metric>({
 });
 
 constexpr auto job_metrics = std::to_array<Metric>({
-    {"troupe_job_slots", "slots", "Slots that the job holds."},
+    {"troupe_job_slots", "slots_held", "Slots that the job holds."},
     {"troupe_job_runs", "runs", "How often the service has started the job."},
     {"troupe_job_step", "step", "The latest finished step."},
     {"troupe_job_steps", "steps", "Steps in all."},
@@ -128,6 +128,8 @@ std::string prometheus_text(const Json& service, const Json& jobs) {
     page.begin(metric.name, metric.help);
     page.add("", service.at(metric.field));
   }
+  page.begin("troupe_gpus_left_out", "GPUs that no job gets until the next resize.");
+  page.add("", service.at("gpus_left_out").size());
   page.begin("troupe_jobs", "Stored jobs, by state.");
   for (const auto& entry : service.at("jobs").items()) page.add(label("state", entry.key()), entry.value());
   for (const Metric& metric : job_metrics) {
@@ -153,6 +155,8 @@ std::string prometheus_text(const Json& service, const Json& jobs) {
   page.begin("troupe_rank_memory_bytes", "Memory that the rank has allocated.");
   for_each_rank(
       [&](const std::string& labels, const Json& rank) { page.add(labels, rank.at("memory_bytes")); });
+  page.begin("troupe_rank_slowdown", "A straggler's time for the same work, over its peers'.");
+  for_each_rank([&](const std::string& labels, const Json& rank) { page.add(labels, rank.at("slowdown")); });
   return page.text();
 }
 

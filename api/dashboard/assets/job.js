@@ -31,6 +31,8 @@ function factsOf(job, steps, learningRate) {
     facts.push(["Scored", `${job.result ? "the saved model, of" : "at"} step ${whole(job.eval_step)}`]);
   }
   facts.push(["Priority", String(job.priority)]);
+  if (job.min_slots !== null) facts.push(["Size", slotsText(job)]);
+  if (job.slurm_job_id !== null) facts.push(["Slurm job", String(job.slurm_job_id)]);
   if (job.runs > 1) facts.push(["Runs", whole(job.runs)]);
   if (job.owner !== null) facts.push(["Owner", visible(job.owner)]);
   facts.push(["Output", visible(job.output_dir)]);
@@ -70,6 +72,7 @@ function showCurves(steps, evaluations) {
 
 function rankCard(rank) {
   const details = [rank.device === "cpu" ? "CPU" : `GPU ${rank.device}`, `pid ${rank.pid}`];
+  if (rank.host) details.unshift(visible(rank.host));
   if (rank.memory_bytes > 0) details.push(memory(rank.memory_bytes));
   const card = element(
     "div",
@@ -79,6 +82,9 @@ function rankCard(rank) {
     element("span", "quiet", details.join(" · ")),
     element("span", "quiet activity", visible(rank.activity)),
   );
+  if (rank.slowdown !== null) {
+    card.append(element("span", "straggler", `takes ${rank.slowdown.toFixed(1)} times as long as its peers`));
+  }
   card.title = visible(rank.activity);
   card.dataset.state = rank.state;
   return card;

@@ -11,7 +11,7 @@ function linkTo(job, chosen) {
   link.dataset.state = job.state;
   link.setAttribute("aria-current", job.job_id === chosen);
 
-  const details = [`#${job.job_id}`, counted(job.slots, "slot")];
+  const details = [`#${job.job_id}`, slotsText(job)];
   if (job.priority !== 0) details.push(`priority ${job.priority}`);
   const progress = job.steps === null ? "" : `${brief(job.step)} / ${brief(job.steps)}`;
   const name = element("span", "name", visible(job.name));
@@ -43,11 +43,16 @@ function linkToRanking(ranking, chosen) {
   return link;
 }
 
-function showTotals({ slots, slots_used: used, device, jobs }) {
+function showTotals({ slots, slots_used: used, gpus_left_out: leftOut, device, jobs }) {
   const box = document.querySelector("#slots");
   box.hidden = false;
-  fillBar(box.firstElementChild, used, slots);
-  setText(box.lastElementChild, `${used} of ${counted(slots, `${device.toUpperCase()} slot`)} in use`);
+  box.firstElementChild.hidden = slots === null;
+  fillBar(box.firstElementChild, Math.min(used, slots), slots);
+  const noun = `${device.toUpperCase()} slot`;
+  const usage = slots === null ? counted(used, noun) : `${used} of ${counted(slots, noun)}`;
+  const faults = leftOut.length > 0 ? ` · ${counted(leftOut.length, "GPU")} left out` : "";
+  setText(box.lastElementChild, `${usage} in use${faults}`);
+  box.title = leftOut.map(({ gpu, reason }) => visible(`${gpu}: ${reason}`)).join("\n");
   const counts = Object.entries(jobs).filter(([, count]) => count > 0);
   const words = counts.map(([state, count]) => `${whole(count)} ${state}`);
   setText(document.querySelector("#counts"), words.join(" · "));

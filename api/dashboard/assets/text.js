@@ -92,6 +92,13 @@ function counted(number, noun) {
   return `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+// 4 slots, and for an elastic job 1–4 slots or, while it runs, 3 of 4 slots
+function slotsText(job) {
+  const most = counted(job.slots, "slot");
+  if (job.min_slots === null) return most;
+  return job.state === "running" ? `${job.slots_held} of ${most}` : `${job.min_slots}–${most}`;
+}
+
 // Takes a job or an event. A running job that is being stopped says why.
 function stateText({ state, stopping }) {
   const words = { cancel: "cancelling", pause: "pausing", preempt: "making way", shutdown: "stopping", stop: "finishing" };

@@ -282,3 +282,18 @@ def test_it_shows_the_clients_of_the_step_service(
         page.await_text("#clients-note", "No client has a session")
         assert browser.get_log("browser") == []
         browser.get("about:blank")
+
+
+def test_it_follows_an_elastic_job(page: Page, place: Workplace, client: Client) -> None:
+    job_id = client.submit(tiny_job("elastic", **ENDLESS, num_processes=2, min_processes=1))
+    page.await_text("nav a", "2 of 2 slots")
+    place.run("resize", "--slots=1")
+    page.await_text("#slots", "1 of 1 CPU slot in use")
+    page.await_text("#facts", "1 of 2 slots")
+    eventually(lambda: page.each(".rank .badge") == ["training"])
+    host = client.status(job_id).ranks[0].host
+    assert host and host in page.each(".rank")[0]
+    page.look("elastic")
+    place.run("resize", "--slots=0")
+    page.await_text("#ranks", "it needs 1 slot, and this service has 0")
+    page.await_text("nav a", "1\N{EN DASH}2 slots")
