@@ -32,29 +32,35 @@ void check_is_plain(std::string_view what, const fs::path& path) {
                      path.string());
 }
 
+std::optional<ClientAccess> client_of(const message::Submit& submit, const JobHost& host) {
+  const std::optional<std::string>& key = submit.asker.caller.key_name;
+  return key ? std::optional(host.confinement.access_of(*key)) : std::nullopt;
+}
+
 class JobCheck {
  public:
   JobCheck(const message::Submit& submit, const JobHost& host)
       : submit_(submit),
         host_(host),
-        is_confined_(submit.asker.caller.key_name),
+        client_(client_of(submit, host)),
         directory_(!submit.directory.empty() ? fs::path(submit.directory)
-                   : is_confined_            ? host.confinement.home()
+                   : client_                 ? client_->places().home
                                              : host.working_folder) {}
 
   CheckedJob run() {
     read_config_files();
     // A cache of the client's own could link to any file.
-    if (is_confined_ && given_.erase("cache_dir") > 0)
+    if (client_ && given_.erase("cache_dir") > 0)
       given_[note_name(NoteKind::remark, "cache_dir")] = {"cache_dir has no effect over TCP", service_origin};
     settle_devices(parse_settings(given_));
     anchor_paths(parse_settings(given_));
     anchor_reward_functions(parse_settings(given_));
-    const GivenSettings resolved_settings = resolve_settings(given_, 1, host_.slots.default_ranks());
+    const GivenSettings resolved_settings =
+        resolve_settings(given_, 1, submit_.default_ranks.value_or(host_.slots.default_ranks()));
     given_.insert(*resolved_settings.find("num_processes"));
     const Settings settings = parse_settings(resolved_settings);
-    if (is_confined_) host_.confinement.check(settings);
-    check_size(settings);
+    if (client_) client_->check(settings);
+    check_threads(settings);
     check_inputs(settings);
     if (settings.goal() == Goal::grpo) check_rewards(settings);
     make_rate_schedule(settings, 0, 1);
@@ -66,6 +72,7 @@ class JobCheck {
              .name = name.substr(0, start_of_character(name, most_name_bytes)),
              .priority = submit_.priority,
              .slots = settings.num_processes,
+             .min_slots = settings.is_elastic() ? std::optional(settings.fewest_ranks()) : std::nullopt,
              .on_gpus = settings.use_cpu == false,
              .output_dir = settings.output_dir},
             given_};
@@ -74,8 +81,8 @@ class JobCheck {
  private:
   void read_config_files() {
     given_ = expand_settings(submit_.settings, [&](const std::string& name) {
-      const fs::path path = directory_ / name;
-      if (is_confined_) host_.confinement.check_readable("a config file", path);
+      const fs::path path = input_path(name);
+      if (client_) client_->places().inspect("a config file", path, Access::read);
       check_is_plain("the config file", path);
       return path.string();
     });
@@ -89,8 +96,8 @@ class JobCheck {
   // A job keeps its kind of device, even if the service comes back with another.
   void settle_devices(const Settings& settings) {
     if (settings.num_machines != 1 || settings.machine_rank.value_or(0) != 0) {
-      throw Refusal(is_confined_ ? "forbidden" : "invalid_job",
-                    "the service runs a job on its own host, so num_machines must be 1 and machine_rank 0");
+      throw Refusal(client_ ? "forbidden" : "invalid_job",
+                    "the service chooses a job's machines, so num_machines must be 1 and machine_rank 0");
     }
     if (const auto ids = given_.find(note_name(NoteKind::pending, "gpu_ids")); ids != given_.end()) {
       if (ids->second.text != "all")
@@ -105,26 +112,65 @@ class JobCheck {
       given_.emplace("num_processes", GivenValue{"1", "the number of devices"});
   }
 
-  bool names_the_hub(const std::string& text) const {
-    if (text.starts_with('/') || text.starts_with('.') || std::ranges::count(text, '/') > 1) return false;
-    const bool may_look = !is_confined_ || host_.confinement.can_read(directory_);
-    // A job would take a folder of that name in the service's working folder for the model.
-    return !(may_look && is_there(directory_ / text)) && !is_there(host_.working_folder / text);
+  bool may(const fs::path& path, Access access) const {
+    return !client_ || client_->places().allows(path, access);
   }
 
-  fs::path anchored(std::string_view setting, const std::string& text, Use use) const {
-    const fs::path path = directory_ / text;
+  // Looks only where the client may read. A glob that enters folders counts by the folder that it names.
+  bool finds(const fs::path& folder, const std::string& text) const {
+    const fs::path path = folder / text;
+    if (!may(path, Access::read)) return false;
+    const fs::path base = glob_base(path);
+    if (base == path) return is_there(path);
+    if (base != path.parent_path() || path.filename() == "**")
+      return base / "" != folder / "" && is_there(base);
+    return std::ranges::any_of(expand_glob(path),
+                               [&](const fs::path& file) { return may(file, Access::read); });
+  }
+
+  // Where an input is read. What a TCP client's folder lacks may be in the first shared one.
+  fs::path input_path(const std::string& text) const {
+    const bool is_shared = client_ && submit_.directory.empty() && !client_->places().shared.empty() &&
+                           !finds(directory_, text) && finds(client_->places().shared.front(), text);
+    return (is_shared ? client_->places().shared.front() : directory_) / text;
+  }
+
+  // A `directory` that is read-only leaves the outputs to the client's folder.
+  fs::path output_path(const std::string& text) const {
+    const bool is_shared = may(directory_, Access::read) && !may(directory_, Access::write);
+    return (is_shared && !may(directory_ / text, Access::write) ? client_->places().home : directory_) / text;
+  }
+
+  bool names_the_hub(const std::string& text) const {
+    if (text.empty() || text.starts_with('/') || text.starts_with('.') || std::ranges::count(text, '/') > 1)
+      return false;
+    if (const fs::path path = input_path(text); may(path, Access::read) && is_there(path)) return false;
+    // A link that leads outside is to be refused, and not looked for on the hub.
+    if (std::error_code absent; may(directory_, Access::read) &&
+                                fs::is_symlink(directory_ / *fs::path(text).begin(), absent) &&
+                                !may(directory_ / text, Access::read))
+      return false;
+    // A job would take a folder of that name in the service's working folder for the model.
+    const fs::path nearby = host_.working_folder / text;
+    return (!client_ || client_->places().reach(nearby)) && !is_there(nearby);
+  }
+
+  fs::path anchored(std::string_view setting, const std::string& text, Use use) {
+    const fs::path path = use == Use::writes ? output_path(text) : input_path(text);
     // The refusal must not tell where a link outside leads.
-    if (const fs::path base = use == Use::data ? glob_base(path) : path;
-        is_confined_ && !host_.confinement.can_read(base))
-      host_.confinement.check_readable(setting, base);
+    if (client_)
+      client_->places().check_path(setting, path, use == Use::writes ? Access::write : Access::read);
+    if (path != directory_ / text) {
+      given_[note_name(NoteKind::remark, fmt::format("{} {}", setting, text))] = {
+          fmt::format("{} {} is taken as {}", setting, text, path.string()), service_origin};
+    }
     fs::path fixed = use == Use::writes ? resolved(path) : path;
     if (as_utf8(fixed.string()) != fixed.string())
       throw InputError("{} {} is not UTF-8; rename it", setting, fixed.string());
     return fixed;
   }
 
-  std::string anchored_datasets(std::string_view setting, const std::string& text) const {
+  std::string anchored_datasets(std::string_view setting, const std::string& text) {
     const auto anchor = [&](std::vector<std::string> names) {
       for (std::string& name : names) {
         if (!could_be_on_hub(name) || !names_the_hub(name)) name = anchored(setting, name, Use::data);
@@ -154,9 +200,9 @@ class JobCheck {
   void anchor_reward_functions(const Settings& settings) {
     if (settings.reward_funcs.empty()) return;
     const fs::path folder =
-        settings.reward_funcs_dir.empty() ? directory_ : directory_ / settings.reward_funcs_dir;
-    const bool runs_code = !is_confined_ || host_.confinement.allows_python();
-    given_["reward_funcs_dir"] = {runs_code ? folder.string() : Confinement::neutral_folder, service_origin};
+        settings.reward_funcs_dir.empty() ? directory_ : input_path(settings.reward_funcs_dir);
+    const bool runs_code = !client_ || client_->consents().python;
+    given_["reward_funcs_dir"] = {runs_code ? folder.string() : ClientAccess::neutral_folder, service_origin};
   }
 
   static void check_rewards(const Settings& settings) {
@@ -175,20 +221,13 @@ class JobCheck {
                        settings.reward_funcs_dir);
   }
 
-  void check_size(const Settings& settings) const {
-    if (settings.num_processes > host_.slots.for_jobs()) {
-      throw InputError("num_processes {} takes as many slots, and {}; {}", settings.num_processes,
-                       host_.slots.shortage(),
-                       host_.slots.for_jobs() > 0
-                           ? "use fewer ranks, or serve with more --slots"
-                           : "to run jobs beside it, serve with more --slots than the base has ranks");
-    }
-    if (is_confined_ && settings.cpu_threads > host_.slots.threads_each())
+  void check_threads(const Settings& settings) const {
+    if (client_ && settings.cpu_threads > host_.slots.threads_each())
       throw Refusal("forbidden", "cpu_threads is {}, and a slot has {}; leave it out", *settings.cpu_threads,
                     host_.slots.threads_each());
   }
 
-  static void check_inputs(const Settings& settings) {
+  void check_inputs(const Settings& settings) const {
     if (!settings.has_training_data())
       throw InputError("dataset_name is missing; give data files, a folder or a dataset on the hub");
     for (const Declaration& setting : declarations()) {
@@ -198,7 +237,8 @@ class JobCheck {
            use == Use::data ? datasets_in(setting, settings) : std::vector{setting.text_in(settings)}) {
         if (!name.starts_with('/')) continue;
         if (use == Use::data && is_glob(name) ? expand_glob(name).empty() : !is_present(name))
-          throw InputError("{} {} is neither a file nor a folder on the service's host", setting.name, name);
+          throw InputError("{} {} is neither a file nor a folder on the service's host{}", setting.name, name,
+                           client_ ? "; `troupe upload` puts files there" : "");
         check_is_plain(setting.name, name);
       }
     }
@@ -215,7 +255,7 @@ class JobCheck {
 
   const message::Submit& submit_;
   const JobHost& host_;
-  const bool is_confined_;
+  const std::optional<ClientAccess> client_;  // None for the local socket.
   const fs::path directory_;
   GivenSettings given_;
 };
@@ -229,7 +269,12 @@ CheckedJob check_job(const message::Submit& submit, const JobHost& host) {
 void Checker::on(message::Check check) const {
   std::optional<CheckedSubmission> checked;
   responder_.attempt(
-      check.submit.asker, [&] { checked = check_submission(check.submit, host_); }, "invalid_job");
+      check.submit.asker,
+      [&] {
+        if (const std::optional<ClientAccess> client = client_of(check.submit, host_)) client->check_room(0);
+        checked = check_submission(check.submit, host_);
+      },
+      "invalid_job");
   scheduler_.send(message::Checked{check.checker, std::move(check.submit), std::move(checked)});
 }
 

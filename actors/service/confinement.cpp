@@ -3,89 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <deque>
-#include <set>
 
-#include "actors/service/responder.hpp"
-#include "actors/service/setting_uses.hpp"
-#include "config/objectives.hpp"
-#include "io/data/files/file_listing.hpp"
-#include "io/input_file.hpp"
-#include "job/setup/job_data.hpp"
+#include "actors/steps/step_service.hpp"
+#include "core/error.hpp"
+#include "io/hub/hub_settings.hpp"
+#include "io/hub/sha256.hpp"
+#include "model/weights/model_folder.hpp"
 
 namespace troupe::service {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int most_links = 40;  // As in Linux.
-constexpr int64_t most_entries = 100'000;
-
-bool is_under(const fs::path& real, const std::vector<fs::path>& roots) {
-  return std::ranges::any_of(roots, [&](const fs::path& root) {
-    return std::mismatch(root.begin(), root.end(), real.begin(), real.end()).first == root.end();
-  });
-}
-
-// Checks a path, and everything that a job could reach through it.
-class Inspection {
- public:
-  Inspection(std::string_view what, const std::vector<fs::path>& roots, std::string_view verb)
-      : what_(what), roots_(roots), verb_(verb) {}
-
-  void run(const fs::path& path) {
-    // The system would end the path there.
-    if (path.native().find('\0') != std::string::npos) refuse("", "has a zero byte");
-    follow(path);
-    while (!folders_.empty()) {
-      const fs::path folder = std::move(folders_.back());
-      folders_.pop_back();
-      list(folder);
-    }
-  }
-
- private:
-  [[noreturn]] void refuse(const fs::path& path, std::string_view why) const {
-    throw Refusal("forbidden", "{}: {} {}", what_, path.string(), why);
-  }
-
-  // It does not say where a link leads.
-  void follow(const fs::path& path) {
-    const fs::path real = resolved(path);
-    if (!is_under(real, roots_)) {
-      std::vector<std::string> names(roots_.begin(), roots_.end());
-      refuse(path, fmt::format("is, or leads, outside the folders that your jobs may {}: {}", verb_,
-                               names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "))));
-    }
-    std::error_code absent;
-    const fs::file_status status = fs::status(real, absent);
-    if (fs::is_other(status))
-      refuse(path, "is a device, a pipe or a socket; jobs may use only files and folders");
-    if (fs::is_directory(status) && seen_.insert(real).second) folders_.push_back(real);
-  }
-
-  void list(const fs::path& folder) {
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-         entry.increment(error)) {
-      if (++entries_ > most_entries)
-        refuse(folder,
-               fmt::format("is among more than {} files to check; name a smaller folder", most_entries));
-      std::error_code gone;
-      if (entry->is_symlink(gone) || !entry->is_regular_file(gone)) follow(entry->path());
-    }
-    // A running job removes its older checkpoints.
-    if (error && error != std::errc::no_such_file_or_directory)
-      refuse(folder, fmt::format("cannot be checked for links: {}", error.message()));
-  }
-
-  const std::string_view what_;
-  const std::vector<fs::path>& roots_;
-  const std::string_view verb_;
-  std::vector<fs::path> folders_;
-  std::set<fs::path> seen_;
-  int64_t entries_ = 0;
-};
 
 std::vector<fs::path> real_folders(std::string_view flag, const std::vector<std::string>& names) {
   std::vector<fs::path> folders;
@@ -97,102 +25,133 @@ std::vector<fs::path> real_folders(std::string_view flag, const std::vector<std:
   return folders;
 }
 
+std::vector<fs::path> shared_folders(const SharingOptions& options) {
+  std::vector<fs::path> folders = real_folders("allow_dir", options.allow_dir);
+  for (fs::path& folder : real_folders("allow_read_dir", options.allow_read_dir))
+    folders.push_back(std::move(folder));
+  return folders;
+}
+
+bool is_under_any(const fs::path& real, const std::vector<fs::path>& folders) {
+  return std::ranges::any_of(folders, [&](const fs::path& folder) { return is_under(real, folder); });
+}
+
+// A link could make two clients' folders one.
+void make_client_folder(const fs::path& folder) {
+  std::error_code error;
+  if (fs::is_symlink(folder, error))
+    throw InputError("{} is a link; a client's folder must be a folder, or a mount point", folder.string());
+  if (fs::create_directory(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+  if (error)
+    throw InputError("cannot make the folder {}: {}; the first --allow_dir must be writable", folder.string(),
+                     error.message());
+}
+
 }  // namespace
 
-fs::path resolved(const fs::path& path) {
-  const fs::path whole = fs::absolute(path);
-  std::deque<fs::path> parts(whole.begin(), whole.end());
-  fs::path real;
-  for (int links = 0; !parts.empty();) {
-    const fs::path part = std::move(parts.front());
-    parts.pop_front();
-    if (part.empty() || part == ".") continue;
-    // Appending the root starts afresh.
-    real = part == ".." ? real.parent_path() : real / part;
-    std::error_code no_link;
-    const fs::path target = fs::read_symlink(real, no_link);
-    if (no_link == std::errc::filename_too_long)
-      throw InputError("the path {:.200} is too long", path.string());
-    if (no_link) continue;
-    if (++links > most_links)
-      throw InputError("{} leads through more than {} links", path.string(), most_links);
-    real = real.parent_path();
-    parts.insert(parts.begin(), target.begin(), target.end());
+fs::path SharingOptions::clients_folder() const {
+  return allow_dir.empty() ? fs::path() : resolved(fs::path(allow_dir.front()) / "troupe-clients");
+}
+
+void SharingOptions::check() const {
+  std::vector<fs::path> folders = shared_folders(*this);
+  if (!allow_dir.empty()) folders.push_back(clients_folder());
+  for (const std::string& secret : secrets) {
+    if (is_under_any(resolved(secret), folders))
+      throw InputError("{} is in a folder that TCP clients' jobs may use; move it, or allow other folders",
+                       secret);
   }
-  return real;
 }
 
-Confinement::Confinement(const std::vector<std::string>& writable,
-                         const std::vector<std::string>& only_readable, bool allows_hub, bool allows_python)
-    : writable_(real_folders("allow_dir", writable)),
-      readable_(real_folders("allow_read_dir", only_readable)),
-      allows_hub_(allows_hub),
-      allows_python_(allows_python) {
-  readable_.insert(readable_.begin(), writable_.begin(), writable_.end());
-}
-
-bool Confinement::can_read(const fs::path& path) const { return is_under(resolved(path), readable_); }
-
-void Confinement::check_readable(std::string_view what, const fs::path& path) const {
-  Inspection(what, readable_, "read").run(path);
-}
-
-// A glob, a card and save_to_disk's files can only choose among what lies under the folder that is checked.
-void Confinement::check_dataset(std::string_view setting, const std::string& name) const {
-  if (is_present(name) || !could_be_on_hub(name)) return check_readable(setting, glob_base(name));
-  if (allows_hub_) return;
-  throw Refusal(
-      "forbidden",
-      "{} {} is not a file or a folder, and this service fetches no datasets from the hub for TCP clients",
-      setting, name);
-}
-
-// What a function's folder links to is not checked, since the function can read any file anyway.
-void Confinement::check_reward_functions(const Settings& settings) const {
-  for (const std::string& name : settings.reward_funcs) {
-    if (allows_python_ || is_built_in_reward(name)) continue;
-    throw Refusal("forbidden",
-                  "reward_funcs {:.100} would run with the service's own rights; use a built-in function or "
-                  "reward_model_name_or_path, or ask the operator to serve with --allow_python",
-                  name);
+// Capitals get the digest, since a file system may take them for small letters.
+std::string folder_name_for(const std::string& key_name) {
+  constexpr size_t most_plain_bytes = 64;
+  std::string name = key_name.substr(0, most_plain_bytes);
+  for (char& letter : name) {
+    const bool is_inside = &letter != &name.front() && &letter != &name.back();
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    const bool is_plain = (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9');
+    if (!is_plain && !(is_inside && (letter == '-' || letter == '.' || letter == '@'))) letter = '_';
   }
-  const std::string& folder = settings.reward_funcs_dir;
-  if (settings.reward_funcs.empty() || folder == neutral_folder || (allows_python_ && can_read(folder)))
-    return;
-  throw Refusal("forbidden", "reward_funcs_dir {} is not a folder that your jobs may import from; {}", folder,
-                allows_python_ ? "name one that they may read" : "submit the job again");
+  if (name == key_name && !name.empty()) return name;
+  const std::array<uint8_t, 32> digest = sha256_digest(key_name);
+  return fmt::format("{}+{:02x}", name, fmt::join(digest.begin(), digest.begin() + 8, ""));
 }
 
-void Confinement::check(const Settings& settings) const {
-  check_reward_functions(settings);
-  if (settings.push_to_hub)
-    throw Refusal("forbidden",
-                  "push_to_hub would upload with the service's own token; pass --push_to_hub false");
-  for (const std::string& target : settings.report_to) {
-    if (target != "mlflow" && target != "wandb") continue;
-    throw Refusal("forbidden",
-                  "report_to {} would log with the service's own credentials; use tensorboard or none",
-                  target);
+Confinement::Confinement(const SharingOptions& options, const PlaceRecord& record,
+                         const Environment& environment, std::optional<int64_t> disk_quota, fs::path steps)
+    : common_{.shared = shared_folders(options)},
+      clients_folder_(options.clients_folder()),
+      consents_(options.consents),
+      disk_quota_(disk_quota),
+      steps_(std::move(steps)) {
+  if (clients_folder_.empty()) return;
+  std::vector<fs::path> clients_folders = record.clients_folders;
+  clients_folders.push_back(clients_folder_);
+  for (const fs::path& folder : common_.shared) {
+    if (is_under_any(folder, clients_folders))
+      throw InputError(
+          "{} is among the clients' own folders, so it cannot be shared; copy its files elsewhere",
+          folder.string());
+    common_.rules[folder] = Access::read;
   }
-  for (const Declaration& setting : declarations()) {
-    const std::optional<Use> use = use_of(setting);
-    const std::string text = setting.text_in(settings);
-    if (!use && text != setting.default_text())
-      throw Refusal("forbidden", "{} cannot be set over TCP; leave it out", setting.name);
-    if (!use || use == Use::nothing || text.empty()) continue;
-    if (setting.name == "resume_from_checkpoint" && text == "latest") continue;
-    if (use == Use::data) {
-      for (const std::string& name : datasets_in(setting, settings)) check_dataset(setting.name, name);
-    } else if (use == Use::writes) {
-      Inspection(setting.name, writable_, "write").run(text);
-    } else if (use == Use::reads || text.starts_with('/') || is_present(text)) {
-      check_readable(setting.name, text);
-    } else if (!allows_hub_) {
-      throw Refusal("forbidden",
-                    "{} {} is not a folder, and this service fetches no models from the hub for TCP clients",
-                    setting.name, text);
+  for (const fs::path& folder : clients_folders) {
+    common_.rules[folder] = Access::none;
+    if (folder != clients_folder_ && is_under_any(folder, real_folders("allow_dir", options.allow_dir)))
+      earlier_clients_folders_.push_back(folder);
+  }
+  for (const std::string& secret : options.secrets) common_.rules[resolved(secret)] = Access::none;
+  hide_hub_files(environment);
+  grant_earlier_outputs(options, record);
+  make_client_folder(clients_folder_);
+  for (const std::string& client : options.clients)
+    make_client_folder(clients_folder_ / folder_name_for(client));
+}
+
+// The operator shares the cache only by naming it, or HF_HOME.
+void Confinement::hide_hub_files(const Environment& environment) {
+  for (const fs::path& file : hub_token_files(environment)) common_.rules[resolved(file)] = Access::none;
+  const std::optional<fs::path> home = hugging_face_home(environment);
+  const std::optional<fs::path> cache = hub_cache_folder(environment);
+  if (cache && !consents_.hub_token && !(home && common_.rules.contains(resolved(*home))))
+    common_.rules.emplace(resolved(*cache), Access::none);
+}
+
+void Confinement::grant_earlier_outputs(const SharingOptions& options, const PlaceRecord& record) {
+  const std::vector<fs::path> writable = real_folders("allow_dir", options.allow_dir);
+  const ClientPlaces before = common_;
+  const auto grant = [&](const fs::path& place, const std::set<std::string>& owners) {
+    if (before.access_to(place) != Access::read || before.rules.contains(place)) return;
+    common_.rules[place] = Access::none;
+    for (const std::string& owner : owners)
+      grants_.emplace(owner, Grant{place, is_under_any(place, writable) ? Access::write : Access::read});
+  };
+  for (const auto& [place, owners] : record.earlier_outputs) {
+    grant(place, owners);
+    if (std::ranges::count(writable, place) == 0) continue;
+    // The job wrote into the shared folder itself, which stays shared.
+    for (const fs::directory_entry& entry : fs::directory_iterator(place)) {
+      const std::string name = entry.path().filename();
+      if (is_model_file(name) || name == "trainer_state.json" || name == ".cache" ||
+          name.starts_with("checkpoint-"))
+        grant(entry.path(), owners);
     }
   }
+}
+
+ClientAccess Confinement::access_of(const std::string& key_name) const {
+  ClientPlaces places = common_;
+  if (clients_folder_.empty()) return {places, consents_, disk_quota_, {}};
+  const std::string name = folder_name_for(key_name);
+  places.home = clients_folder_ / name;
+  places.rules[places.home] = Access::write;
+  for (const char* folder : {ClientAccess::hub_folder, ClientAccess::uploads_folder})
+    places.rules[places.home / folder] = Access::read;
+  for (const fs::path& folder : earlier_clients_folders_) places.rules[folder / name] = Access::write;
+  for (auto [grant, end] = grants_.equal_range(key_name); grant != end; ++grant)
+    places.rules[grant->second.place] = grant->second.access;
+  return {std::move(places), consents_, disk_quota_,
+          steps_.empty() ? fs::path() : steps::saves_of(steps_, steps::curve_owner_prefix + key_name)};
 }
 
 }  // namespace troupe::service

@@ -1,45 +1,55 @@
-// Where the jobs of TCP clients may read and write.
+// Divides the allowed folders among the TCP clients: each has a folder of its own, and the rest is read-only.
 #pragma once
 
-#include <filesystem>
-#include <vector>
-
-#include "config/settings.hpp"
+#include "actors/service/client_access.hpp"
+#include "actors/service/place_record.hpp"
 
 namespace troupe::service {
 
-// An absolute path without links, `.` or `..`. Unlike std::filesystem's, it follows a link whose target does
-// not exist yet, and one that comes after a folder that does not. Throws InputError.
-std::filesystem::path resolved(const std::filesystem::path& path);
+struct SharingOptions {
+  std::vector<std::string> allow_dir;  // The first holds the clients' folders.
+  std::vector<std::string> allow_read_dir;
+  Consents consents;
+  std::vector<std::string> clients;  // The names of the keys.
+  std::vector<std::string> secrets;  // Files and folders of the service's own.
+
+  // Throws InputError unless each allowed path is a folder, with no secret in it.
+  void check() const;
+
+  // Empty without TCP.
+  std::filesystem::path clients_folder() const;
+};
+
+// A key's name if that is plain, and otherwise its plain letters with a digest.
+std::string folder_name_for(const std::string& key_name);
 
 class Confinement {
  public:
-  // Throws InputError unless every path is a folder.
-  Confinement(const std::vector<std::string>& writable, const std::vector<std::string>& only_readable,
-              bool allows_hub, bool allows_python = false);
+  // For a service without TCP: a job that a TCP client left behind may use nothing.
+  Confinement() = default;
 
-  // Where relative paths start unless a client says otherwise.
-  std::filesystem::path home() const { return writable_.empty() ? "/" : writable_.front(); }
+  // Makes the clients' folders. `steps` is the step service's folder. Throws InputError.
+  Confinement(const SharingOptions& options, const PlaceRecord& record, const Environment& environment,
+              std::optional<int64_t> disk_quota = {}, std::filesystem::path steps = {});
 
-  // Python looks for modules in reward_funcs_dir first, even for a built-in function. Unless clients may run
-  // code, that is therefore a folder in which they have nothing.
-  static constexpr const char* neutral_folder = "/";
-  bool allows_python() const { return allows_python_; }
-
-  bool can_read(const std::filesystem::path& path) const;
-
-  // Each check throws a `forbidden` Refusal. The settings' paths must be absolute, except names on the hub.
-  void check(const Settings& settings) const;
-  void check_readable(std::string_view what, const std::filesystem::path& path) const;
+  ClientAccess access_of(const std::string& key_name) const;
 
  private:
-  void check_dataset(std::string_view setting, const std::string& name) const;
-  void check_reward_functions(const Settings& settings) const;
+  struct Grant {
+    std::filesystem::path place;
+    Access access = Access::none;
+  };
 
-  std::vector<std::filesystem::path> writable_;
-  std::vector<std::filesystem::path> readable_;  // Includes the writable folders.
-  bool allows_hub_;
-  bool allows_python_;
+  void hide_hub_files(const Environment& environment);
+  void grant_earlier_outputs(const SharingOptions& options, const PlaceRecord& record);
+
+  ClientPlaces common_;  // What holds for every client.
+  std::multimap<std::string, Grant> grants_;
+  std::filesystem::path clients_folder_;
+  std::vector<std::filesystem::path> earlier_clients_folders_;  // Those still under an --allow_dir.
+  Consents consents_;
+  std::optional<int64_t> disk_quota_;
+  std::filesystem::path steps_;
 };
 
 }  // namespace troupe::service

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "actors/service/request_fields.hpp"
@@ -54,6 +55,11 @@ message::Events read_paging(RequestFields& fields, message::Events events) {
 
 Operation read_operation(const std::string& op, RequestFields& fields, const Asker& asker) {
   using Way = message::Steer::Way;
+  if (std::ranges::count(job_operations, op) == 0) {
+    throw InputError("op is {}; it takes {}, {}, or one of the step service's: {}",
+                     op.empty() ? "missing" : "'" + op + "'", fmt::join(job_operations, ", "),
+                     fmt::join(file_operations, ", "), fmt::join(step_operations, ", "));
+  }
   if (op == "submit") return read_submit(fields, asker);
   if (op == "status") return message::Status{asker, job_id_in(fields)};
   if (op == "cancel") return message::Steer{asker, job_id_in(fields), Way::cancel};
@@ -85,17 +91,15 @@ Operation read_operation(const std::string& op, RequestFields& fields, const Ask
                          fields.integer("before", 1, INT64_MAX).value_or(INT64_MAX),
                          fields.integer("limit", 1, most_per_page).value_or(100), fields.truth("details")};
   }
-  if (op == "metrics")
-    return message::Metrics{asker, job_id_in(fields), fields.integer("max_points", 2, 10'000).value_or(1000)};
-  throw InputError(
-      "op is {}; it takes submit, status, list, find, compare, stop, cancel, pause, resume, priority, retry, "
-      "events, logs, metrics or info, or one of the step service's: {}",
-      op.empty() ? "missing" : "'" + op + "'", fmt::join(step_operations, ", "));
-}
-
-// Only a step request may be larger than a job's, so a large frame need not be read here.
-bool is_for_steps(std::string_view frame) {
-  return frame.size() > request_limits.bytes || is_step_request(unpack_outline(frame));
+  if (op == "resize") {
+    if (asker.caller.key_name)
+      throw Refusal("forbidden", "resize is for the operator, on the service's local socket");
+    if (const std::optional<int64_t> slots = fields.integer("slots", 0, INT64_MAX))
+      return message::ResizeService{asker, *slots};
+    throw InputError("slots is missing; it takes the number of ranks that may run at once");
+  }
+  TROUPE_ASSERT(op == "metrics");
+  return message::Metrics{asker, job_id_in(fields), fields.integer("max_points", 2, 10'000).value_or(1000)};
 }
 
 }  // namespace
@@ -114,11 +118,19 @@ void Gateway::on(message::Request request) {
   responder_.attempt(asker, [&] {
     if (!request.frame) throw InputError("a request is one frame, after at most an empty one");
     const std::string_view frame = request.frame->bytes;
-    if (is_for_steps(frame)) return step_gateway.admit(asker, std::move(*request.frame));
+    // Only a step request may be larger than an upload, so a large frame need not be read here.
+    const Json outline = frame.size() > largest_file_request ? Json::object() : unpack_outline(frame);
+    if (is_file_request(outline)) {
+      RequestFields(outline).read_tag(asker);
+      return files_.admit(asker, std::move(*request.frame));
+    }
+    if (frame.size() > request_limits.bytes || is_step_request(outline))
+      return step_gateway.admit(asker, std::move(*request.frame));
     std::visit(Overloaded{[&](message::Submit submit) { scheduler_.send(std::move(submit)); },
                           [&](message::Steer steer) { scheduler_.send(std::move(steer)); },
                           [&](message::Prioritize change) { scheduler_.send(std::move(change)); },
                           [&](message::Retry retry) { scheduler_.send(std::move(retry)); },
+                          [&](message::ResizeService resize) { scheduler_.send(std::move(resize)); },
                           [&](message::Status status) { for_status_.send(std::move(status)); },
                           [&](auto question) { for_history_.send(std::move(question)); }},
                read_request(frame, asker));

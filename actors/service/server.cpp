@@ -8,9 +8,12 @@
 #include "actors/actor_system.hpp"
 #include "actors/outcome.hpp"
 #include "actors/service/checker.hpp"
+#include "actors/service/earlier_outputs.hpp"
 #include "actors/service/gateway.hpp"
+#include "actors/service/local_executor.hpp"
 #include "actors/service/query_handler.hpp"
 #include "actors/service/scheduler.hpp"
+#include "actors/service/slurm/slurm_executor.hpp"
 #include "actors/steps/step_service.hpp"
 #include "comm/control/service_client.hpp"
 #include "job/setup/hardware.hpp"
@@ -28,7 +31,10 @@ std::optional<BaseNeeds> needs_of(const std::optional<BaseOptions>& base) {
   return BaseNeeds{settings.model_name_or_path, settings.num_processes, settings.cpu_threads};
 }
 
-Slots find_slots(const ServerOptions& options, spdlog::logger& log) {
+// Also gives the ids of the GPUs that the slots stand for.
+Slots find_slots(const ServerOptions& options, std::vector<std::string>& gpu_ids, spdlog::logger& log) {
+  if (options.slurm)
+    return Slots::on_cluster(options.slots, options.slurm->gpus_per_node > 0, options.slurm->cpus_per_rank);
   const CudaSurvey survey =
       options.use_cpu ? CudaSurvey{} : survey_gpus(options.worker_program, options.environment);
   if (has_unusable_gpu(survey, options.environment))
@@ -38,6 +44,7 @@ Slots find_slots(const ServerOptions& options, spdlog::logger& log) {
   if (!survey.problem.empty() && !survey.driver.empty())
     log.warn("serving the CPU, since no GPU can be used: {}", survey.problem);
   const int64_t gpus = survey.problem.empty() ? std::ssize(survey.gpus) : 0;
+  for (int64_t gpu = 0; gpu < gpus; ++gpu) gpu_ids.push_back(survey.gpus[gpu].id);
   Slots slots(options.slots, gpus, available_cores(), needs_of(options.base));
   log.info("Slots: {} on {}; threads for each: {}", slots.count(),
            gpus > 0 ? fmt::format("{} x {}", gpus, survey.gpus[0].name) : "the CPU", slots.threads_each());
@@ -47,6 +54,39 @@ Slots find_slots(const ServerOptions& options, spdlog::logger& log) {
              slots.for_jobs() > 0 ? "" : ". To run jobs too, give more --slots than it has ranks");
   }
   return slots;
+}
+
+Confinement confinement_for(const ServerOptions& options, const StateFolder& folder, spdlog::logger& log) {
+  const std::filesystem::path clients = options.sharing.clients_folder();
+  const PlaceRecord record = open_place_record(folder.client_places(), folder.database(), clients);
+  Confinement confinement(options.sharing, record, options.environment, options.quotas.disk_bytes,
+                          folder.steps());
+  if (!clients.empty())
+    log.info("TCP clients have their folders in {}, and may read the rest of the allowed folders",
+             clients.string());
+  if (!record.earlier_outputs.empty())
+    log.info("{} outputs from before they had folders stay with the keys that {} names",
+             record.earlier_outputs.size(), folder.client_places().string());
+  return confinement;
+}
+
+JobHost host_for(const ServerOptions& options, const StateFolder& folder, spdlog::logger& log) {
+  std::vector<std::string> gpu_ids;
+  const Slots slots = find_slots(options, gpu_ids, log);
+  return {.environment = options.environment,
+          .worker_program = options.worker_program,
+          .working_folder = std::filesystem::current_path(),
+          .slots = slots,
+          .confinement = confinement_for(options, folder, log),
+          .ranks_lock = folder.ranks_descriptor(),
+          .quotas = options.quotas,
+          .gpu_ids = std::move(gpu_ids)};
+}
+
+// Only TCP keys have a quota.
+void check_room_for_save(const Confinement& confinement, const std::string& owner, int64_t bytes) {
+  constexpr std::string_view prefix = steps::curve_owner_prefix;
+  if (owner.starts_with(prefix)) confinement.access_of(owner.substr(prefix.size())).check_room(bytes);
 }
 
 JobRequest request_for_base(GivenSettings settings, const JobHost& host, const std::stop_token& stop) {
@@ -72,14 +112,14 @@ struct Server::Parts {
         endpoint(service_endpoint_in(options.state_dir)),
         folder(options.state_dir),
         store(folder.database(), {.finished_jobs = options.keep_jobs}),
-        host{options.environment,      options.worker_program, std::filesystem::current_path(),
-             find_slots(options, log), options.confinement,    folder.ranks_descriptor()},
+        host(host_for(options, folder, log)),
         facts{options.version, seconds_since_1970(), host.slots},
         sockets(RequestSockets::bind(
             endpoint, options.tcp,
             options.base ? StepGateway::frame_bytes : RequestSockets::usual_frame_bytes)),
-        scheduler(folder, store, host, options.max_queued,
-                  {actors, to_scheduler, to_checkers, {&for_status, &for_history}, responder, log, [this] {
+        executor(make_executor(options)),
+        scheduler(folder, store, host, *executor, options.max_queued,
+                  {to_scheduler, to_checkers, {&for_status, &for_history}, responder, log, [this] {
                      outcome.setter()(nullptr);
                    }}) {}
 
@@ -89,6 +129,12 @@ struct Server::Parts {
     // The step service may answer a call until it has ended, so it goes before the responder and the gateway.
     to_steps = {};
     step_service.reset();
+  }
+
+  std::unique_ptr<Executor> make_executor(const ServerOptions& options) {
+    if (!options.slurm) return std::make_unique<LocalExecutor>(host, to_scheduler, actors);
+    return std::make_unique<SlurmExecutor>(*options.slurm, host, options.state_dir, folder.database(),
+                                           to_scheduler, log);
   }
 
   // Only the first reason counts: null for the operator's wish, or the step service's failure.
@@ -120,10 +166,12 @@ struct Server::Parts {
   QueryHandlerAddress for_status;
   QueryHandlerAddress for_history;
 
-  Gateway gateway{responder, to_scheduler, for_status, for_history, to_steps};
+  FileServer files{folder.database(), host.confinement, responder};
+  Gateway gateway{responder, to_scheduler, for_status, for_history, files, to_steps};
   Checker checker{host, responder, to_scheduler};
   QueryHandler status_queries{folder.database(), facts, responder, for_status};
   QueryHandler history_queries{folder.database(), facts, responder, for_history};
+  const std::unique_ptr<Executor> executor;
   Scheduler scheduler;
 };
 
@@ -147,10 +195,12 @@ steps::CallAddress Server::start_base(const std::stop_token& stop) {
     std::this_thread::sleep_for(old_ranks_pause);
   }
   parts.step_service.emplace(
-      steps::StepOptions{.request = request_for_base(parts.base->settings, parts.host, stop),
-                         .folder = parts.folder.steps(),
-                         .room = parts.base->room,
-                         .max_models = parts.base->max_models},
+      steps::StepOptions{
+          .request = request_for_base(parts.base->settings, parts.host, stop),
+          .folder = parts.folder.steps(),
+          .room = parts.base->room,
+          .max_models = parts.base->max_models,
+          .check_room = std::bind_front(check_room_for_save, std::cref(parts.host.confinement))},
       parts.log, [&parts, stop](const std::exception_ptr& error) {
         parts.shut_down(stop.stop_requested() ? nullptr : error);
       });
@@ -162,6 +212,7 @@ void Server::run(const std::stop_token& stop) {
   Parts& parts = *parts_;
   const ActorSystem::OnFailure end = parts.outcome.setter();
   parts.actors.spawn(parts.gateway.to_bulk, parts.gateway.step_gateway, Blocking::yes, end);
+  parts.actors.spawn(parts.files.self, parts.files, Blocking::yes, end);
   parts.actors.spawn(parts.to_gateway, parts.gateway, Blocking::no, end);
   parts.actors.spawn(parts.to_scheduler, parts.scheduler, Blocking::yes, end);
   parts.actors.spawn(parts.for_status, parts.status_queries, Blocking::yes, end);

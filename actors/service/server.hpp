@@ -4,6 +4,8 @@
 #include <stop_token>
 
 #include "actors/service/confinement.hpp"
+#include "actors/service/quotas.hpp"
+#include "actors/service/slurm/slurm_options.hpp"
 #include "actors/steps/calls.hpp"
 #include "comm/control/request_sockets.hpp"
 #include "config/settings.hpp"
@@ -30,11 +32,13 @@ struct ServerOptions {
   int64_t max_queued = 0;
   int64_t keep_jobs = 0;
   std::optional<TcpAccess> tcp;
-  Confinement confinement;
+  SharingOptions sharing;
+  Quotas quotas;
   Environment environment;
   std::filesystem::path worker_program;
   std::string version;
   std::optional<BaseOptions> base;
+  std::optional<SlurmOptions> slurm;  // Without it, jobs run on this host.
 };
 
 class Server {

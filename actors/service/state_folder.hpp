@@ -11,6 +11,7 @@ class StateFolder {
   explicit StateFolder(const std::filesystem::path& path);
 
   std::filesystem::path database() const { return path_ / "jobs.db"; }
+  std::filesystem::path client_places() const { return path_ / "client_places.json"; }
   std::filesystem::path steps() const { return path_ / "steps"; }
 
   // Ranks outlive a killed service by a moment. They keep this file open, and so keep it locked.

@@ -77,8 +77,8 @@ void StepGateway::call_desk(Asker& asker, std::string_view frame) {
   }
   const int64_t number = next_call_++;
   const std::optional<std::string>& key = asker.caller.key_name;
-  desk_.send(steps::Call{key ? "curve:" + *key : steps::operator_owner, std::move(operation.request),
-                         [way_back = way_back_, number](steps::Reply reply) {
+  desk_.send(steps::Call{key ? steps::curve_owner_prefix + *key : steps::operator_owner,
+                         std::move(operation.request), [way_back = way_back_, number](steps::Reply reply) {
                            const std::lock_guard lock(way_back->mutex);
                            if (way_back->address != nullptr)
                              way_back->address->send(message::StepAnswer{number, std::move(reply)});

@@ -256,8 +256,9 @@ bool is_step_request(const Json& outline) {
 StepOperation read_step_request(std::string_view frame, Asker& asker) {
   const Json outline = unpack_outline(frame);
   if (!is_step_request(outline)) {
-    throw FrameTooLarge("the frame has {} bytes, and {} is the most for any but a step operation",
-                        frame.size(), largest_job_request);
+    throw FrameTooLarge(
+        "the frame has {} bytes, and {} is the most for any but a step or an upload of up to 1 MiB",
+        frame.size(), largest_job_request);
   }
   StepFields outer_fields(outline);
   const std::string op = outer_fields.envelope(asker);

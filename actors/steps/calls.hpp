@@ -259,6 +259,7 @@ using Reply = std::variant<reply::Refusal, reply::Done, reply::Id, reply::Future
 
 // The owner of the calls on the service's local socket.
 constexpr const char* operator_owner = "local";
+constexpr const char* curve_owner_prefix = "curve:";
 
 struct Call {
   // operator_owner, "curve:" and the name of a TCP client's key, or "tinker:" and a digest of an API key.

@@ -27,6 +27,7 @@ struct FrontOptions {
   std::filesystem::path saves;    // It lasts.
   std::filesystem::path scratch;  // It exists, is empty, and lies on the same file system.
   int64_t max_models = 1024;      // At one time, for each owner.
+  std::function<void(const std::string& owner, int64_t bytes)> check_room;  // As in StepOptions.
 };
 
 class Front {

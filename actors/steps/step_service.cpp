@@ -4,6 +4,7 @@
 
 #include "actors/actor_system.hpp"
 #include "actors/steps/front.hpp"
+#include "actors/steps/front/save_store.hpp"
 #include "actors/steps/ranks/base_supervisor.hpp"
 #include "actors/steps/ranks/pass_scheduler.hpp"
 #include "io/input_file.hpp"
@@ -15,6 +16,8 @@ namespace troupe::steps {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* saves_folder_name = "saves";
 
 // The base takes no steps, so only its transfers are worth a line.
 class BaseObserver final : public JobObserver {
@@ -72,6 +75,10 @@ BaseFacts facts_of(const ResidentBase& base, const Tokenizer* tokenizer) {
 
 }  // namespace
 
+fs::path saves_of(const fs::path& folder, const std::string& owner) {
+  return folder / saves_folder_name / front::SaveStore::folder_name_of(owner);
+}
+
 // Each member may use those above it.
 struct StepService::Parts {
   Parts(StepOptions given, spdlog::logger& log)
@@ -113,8 +120,8 @@ StepService::StepService(StepOptions options, spdlog::logger& log,
   parts.for_lingering = Address<LingeringOver>(parts.to_scheduler);
   parts.actors.spawn(parts.to_supervisor, parts.supervisor, Blocking::yes, on_failure);
   parts.front.emplace(
-      FrontOptions{fs::absolute(parts.options.folder) / "saves", parts.scratch / "front",
-                   parts.options.max_models},
+      FrontOptions{fs::absolute(parts.options.folder) / saves_folder_name, parts.scratch / "front",
+                   parts.options.max_models, parts.options.check_room},
       facts_of(parts.base, parts.tokenizer.get()), WorkAddress(parts.to_scheduler),
       [&parts] { return parts.board.read(); }, parts.actors, on_failure, log);
   parts.to_supervisor.send(troupe::message::Start{});

@@ -14,7 +14,12 @@ struct StepOptions {
   std::filesystem::path folder;  // For saves and scratch. Only this service may use it.
   ResidentOptions room;
   int64_t max_models = 1024;
+  // Throws InputError unless an owner's saves may grow by so many bytes. It may be empty.
+  std::function<void(const std::string& owner, int64_t bytes)> check_room;
 };
+
+// Where a service with this StepOptions::folder keeps an owner's saves.
+std::filesystem::path saves_of(const std::filesystem::path& folder, const std::string& owner);
 
 class StepService {
  public:

@@ -3,17 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <string>
 
+#include "api/cli/client_output.hpp"
 #include "api/cli/job_display.hpp"
 #include "api/cli/printable.hpp"
 #include "comm/control/packed_json.hpp"
 #include "config/setting_value.hpp"
-#include "core/file.hpp"
-#include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
 namespace {
@@ -26,24 +24,6 @@ double now() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-// In ASCII, since JSON lets some control characters through otherwise.
-std::string json_line(const Json& value) { return value.dump(-1, ' ', true) + "\n"; }
-
-// At once, for a reader at the end of a pipe.
-void print(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
-    throw RunError("cannot write to standard output: {}", system_reason());
-}
-
-void tell(const std::string& text) { std::fputs(text.c_str(), stderr); }
-
-// The wire would replace such bytes, and a path would then name another file.
-std::string checked_text(std::string_view name, const std::string& text) {
-  if (tokenizer::find_invalid_utf8(text) == std::string_view::npos) return text;
-  throw InputError("{} is '{}', which is not UTF-8; the service takes no other text, so rename it", name,
-                   printable(text));
-}
-
 std::string random_request_id() {
   std::random_device source;
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
@@ -53,7 +33,7 @@ std::string random_request_id() {
 Json grid_of(const SubmitCommand& command) {
   Json grid;
   for (const std::string& axis : command.grid) {
-    const size_t equals = checked_text("--grid", axis).find('=');
+    const size_t equals = wire_text("--grid", axis).find('=');
     if (equals == 0 || equals == std::string::npos || equals + 1 == axis.size())
       throw InputError("--grid is '{}'; it takes a setting and its values, as in learning_rate=1e-4,3e-4",
                        printable(axis));
@@ -76,7 +56,7 @@ Json job_of(const SubmitCommand& command, const Json& grid) {
   }
   parse_settings(first);
   Json job = Json::object();
-  for (const auto& [name, value] : given) job[name] = checked_text(name, value.text);
+  for (const auto& [name, value] : given) job[name] = wire_text(name, value.text);
   return job;
 }
 
@@ -85,20 +65,11 @@ Json directory_of(const SubmitCommand& command, const ServiceCall& service) {
   if (command.directory.empty() && !service.is_local()) return nullptr;
   namespace fs = std::filesystem;
   const fs::path directory = command.directory.empty() ? fs::current_path() : fs::absolute(command.directory);
-  return checked_text("the job's folder", directory.string());
+  return wire_text("the job's folder", directory.string());
 }
 
 Json status_of(ServiceCall& service, int64_t job_id) {
   return service.ask({{"op", "status"}, {"job_id", job_id}}).at("job");
-}
-
-// A job is given by its id, or else by its name.
-int64_t id_of(ServiceCall& service, const std::string& job) {
-  constexpr size_t most_digits = 18;
-  if (job.empty()) throw InputError("the job is empty; give its id or its name");
-  if (job.size() <= most_digits && job.find_first_not_of("0123456789") == std::string::npos)
-    return std::stoll(job);
-  return service.ask({{"op", "find"}, {"name", checked_text("the job's name", job)}}).at("job_id");
 }
 
 // Takes the jobs newest first.
@@ -173,7 +144,7 @@ void steer_one(ServiceCall& service, const SteerCommand& command, int64_t job_id
 }  // namespace
 
 void run_command(const SubmitCommand& command, const Environment& environment) {
-  const std::string request_id = checked_text("request_id", command.request_id.value_or(random_request_id()));
+  const std::string request_id = wire_text("request_id", command.request_id.value_or(random_request_id()));
   const Json grid = grid_of(command);
   Json request = {{"op", "submit"},
                   {"job", job_of(command, grid)},
@@ -216,7 +187,7 @@ void run_command(const SubmitCommand& command, const Environment& environment) {
 
 void run_command(const StatusCommand& command, const Environment& environment) {
   ServiceCall service(command.service, environment);
-  const Json job = status_of(service, id_of(service, command.job));
+  const Json job = status_of(service, service.id_of(command.job));
   print(command.json ? json_line(job) : job_report(job, now()));
 }
 
@@ -249,7 +220,7 @@ void run_command(const ListCommand& command, const Environment& environment) {
 
 void run_command(const LogsCommand& command, const Environment& environment) {
   ServiceCall service(command.service, environment);
-  const int64_t job_id = id_of(service, command.job);
+  const int64_t job_id = service.id_of(command.job);
   const Json state = read_events(service, job_id, command.tail, command.follow, [&](const Json& event) {
     print(command.json ? json_line(event) : event_line(event));
   });
@@ -262,12 +233,22 @@ void run_command(const SteerCommand& command, const Environment& environment) {
   std::vector<std::string> refusals;
   for (const std::string& job : command.jobs) {
     try {
-      steer_one(service, command, id_of(service, job));
+      steer_one(service, command, service.id_of(job));
     } catch (const InputError& refusal) {
       refusals.emplace_back(refusal.what());
     }
   }
   if (!refusals.empty()) throw InputError("{}", fmt::join(refusals, "; "));
+}
+
+void run_command(const ResizeCommand& command, const Environment& environment) {
+  ServiceCall service(command.service, environment);
+  const Json reply = service.ask({{"op", "resize"}, {"slots", command.slots}});
+  const int64_t used = reply.at("slots_used");
+  tell(fmt::format("The service has {} slot{}, with {} in use{}.\n", command.slots,
+                   command.slots == 1 ? "" : "s", used,
+                   used > command.slots ? " until its jobs have made way" : ""));
+  if (command.json) print(json_line({{"slots", reply.at("slots")}, {"slots_used", used}}));
 }
 
 }  // namespace troupe

@@ -46,6 +46,13 @@ struct SteerCommand {
   bool json = false;
 };
 
+struct ResizeCommand {
+  ServiceOptions service;
+  int64_t slots = 0;
+  bool json = false;
+};
+
+void run_command(const ResizeCommand& command, const Environment& environment);
 void run_command(const SubmitCommand& command, const Environment& environment);
 void run_command(const StatusCommand& command, const Environment& environment);
 void run_command(const ListCommand& command, const Environment& environment);

@@ -6,6 +6,7 @@
 #include "actors/rank/worker.hpp"
 #include "api/cli/client_commands.hpp"
 #include "api/cli/commands.hpp"
+#include "api/cli/file_commands.hpp"
 #include "job/rewards/score_command.hpp"
 #include "job/setup/data_reader.hpp"
 
@@ -20,7 +21,8 @@ using Command =
     std::variant<PrintCommand, TrainCommand, EvaluateCommand, PredictCommand, ExportCommand, PlanCommand,
                  DataCommand, VerifyCommand, GenerateCommand, MergeCommand, DemoCommand, DoctorCommand,
                  ServeCommand, KeysCommand, SubmitCommand, StatusCommand, ListCommand, LogsCommand,
-                 SteerCommand, WorkerArguments, SurveyArguments, ReaderArguments, ScorerArguments>;
+                 SteerCommand, ResizeCommand, UploadCommand, DownloadCommand, FilesCommand, RemoveCommand,
+                 WorkerArguments, SurveyArguments, ReaderArguments, ScorerArguments, SlurmJobCommand>;
 
 // Takes the arguments after the program's name. Throws InputError.
 Command parse_command_line(std::vector<std::string> arguments);

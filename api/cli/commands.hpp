@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/service/slurm/slurm_options.hpp"
 #include "actors/supervisor/run_job.hpp"
 #include "actors/supervisor/verify_job.hpp"
 #include "api/cli/job_arguments.hpp"
@@ -115,12 +116,19 @@ struct ServeCommand {
   std::string listen;       // tcp://ADDRESS:PORT
   std::string server_key;   // A .key_secret file.
   std::string client_keys;  // A folder of .key files.
-  // Folders that TCP clients' jobs may read and write, and that they may only read. Both flags may be
-  // repeated.
+  // Folders that TCP clients' jobs may read. The first allow_dir also holds each client's own folder.
   std::vector<std::string> allow_dir;
   std::vector<std::string> allow_read_dir;
-  bool allow_hub = false;     // Whether these jobs may name models on the hub.
-  bool allow_python = false;  // Whether they may name reward functions that are not built in.
+  bool allow_hub = false;        // Whether these jobs may name models on the hub.
+  bool allow_hub_token = false;  // Whether they do so with the service's token and cache.
+  bool allow_python = false;     // Whether they may name reward functions that are not built in.
+  std::optional<int64_t> max_slots_per_key;
+  std::optional<int64_t> max_queued_per_key;
+  std::optional<std::string> max_disk_per_key;
+  std::optional<int64_t> max_priority;
+
+  std::string executor = "local";
+  service::SlurmOptions slurm;
 
   GivenSettings flags;  // use_cpu, and the settings that the base shares with `troupe train`.
   std::optional<std::string> base_model;
@@ -136,6 +144,13 @@ struct ServeCommand {
   bool json = false;  // Print the endpoints and the URLs once the service listens.
 };
 void run_command(const ServeCommand& command, const Environment& environment);
+
+// Hidden. It is what `troupe serve --executor slurm` has sbatch run.
+struct SlurmJobCommand {
+  std::string folder;
+  bool other = false;  // It is not machine 0.
+};
+void run_command(const SlurmJobCommand& command, const Environment& environment);
 
 struct KeysCommand {
   std::string name;  // The path of the two files, without .key and .key_secret.

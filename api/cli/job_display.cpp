@@ -88,14 +88,26 @@ std::string aligned(const std::vector<Row>& rows) {
 }
 
 std::string rank_table(const Json& ranks) {
-  std::vector<Row> rows = {{"RANK", "STATE", "DEVICE", "PID", "MEMORY", "ACTIVITY"}};
+  std::vector<Row> rows = {{"RANK", "STATE", "HOST", "DEVICE", "PID", "MEMORY", "ACTIVITY"}};
+  std::string stragglers;
   for (const Json& rank : ranks) {
     const Json& bytes = rank.at("memory_bytes");
-    rows.push_back({shown(rank.at("rank")), shown(rank.at("state")), shown(rank.at("device")),
+    const std::string host = shown(rank.value("host", Json()));
+    rows.push_back({shown(rank.at("rank")), shown(rank.at("state")), host, shown(rank.at("device")),
                     shown(rank.at("pid")), bytes.is_null() ? "-" : bytes_text(bytes.get<int64_t>()),
                     shown(rank.at("activity"))});
+    if (const Json slowdown = rank.value("slowdown", Json()); !slowdown.is_null())
+      stragglers +=
+          fmt::format("Rank {}, on {} of {}, takes {} times as long as its peers.\n", shown(rank.at("rank")),
+                      shown(rank.at("device")), host, shown(slowdown, "{:.2f}"));
   }
-  return aligned(rows);
+  return aligned(rows) + stragglers;
+}
+
+// "3/4" for an elastic job that runs on three of its four.
+std::string slots_of(const Json& job) {
+  const Json held = job.value("slots_held", Json(0));
+  return (held == 0 || held == job.at("slots") ? "" : shown(held) + "/") + shown(job.at("slots"));
 }
 
 std::string event_text(const Json& event, size_t indent) {
@@ -201,7 +213,7 @@ std::string job_table(const Json& jobs, double now, bool with_owners) {
   add_field(rows, jobs, "JOB", "job_id");
   add_column(rows, jobs, "STATE", state_text);
   add_field(rows, jobs, "PRIORITY", "priority");
-  add_field(rows, jobs, "SLOTS", "slots");
+  add_column(rows, jobs, "SLOTS", slots_of);
   add_column(rows, jobs, "STEP", progress_of);
   add_column(rows, jobs, "LOSS", [](const Json& job) { return shown(job.at("loss"), "{:.4f}"); });
   add_scores(rows, jobs);
@@ -234,19 +246,32 @@ std::string job_report(const Json& job, double now) {
   std::vector<Row> rows = {
       {"job", shown(job.at("job_id"))}, {"name", shown(job.at("name"))}, {"state", state_text(job)}};
   const auto add = [&](const char* field, const std::string& text) {
-    if (!job.at(field).is_null()) rows.push_back({field, text});
+    if (!job.value(field, Json()).is_null()) rows.push_back({field, text});
   };
   add("waiting", shown(job.at("waiting")));
   if (!job.at("steps").is_null()) rows.push_back({"step", progress_of(job)});
   if (job.at("step") != 0) rows.push_back({"latest", metrics_of(job)});
   add("eval_loss", scores_text(job));
-  for (const char* field : {"priority", "slots", "runs", "sweep", "owner", "output_dir"})
-    add(field, shown(job.at(field)));
+  add("priority", shown(job.at("priority")));
+  add("slots", slots_of(job));
+  for (const char* field : {"min_slots", "runs", "sweep", "owner", "output_dir"})
+    add(field, shown(job.value(field, Json())));
+  if (const Json id = job.value("slurm_job_id", Json()); !id.is_null())
+    rows.push_back({"slurm_job", shown(id)});
   rows.push_back({"submitted", local_time(job.at("submitted_at"), "%F %T")});
   if (!job.at("started_at").is_null()) rows.push_back({"elapsed", elapsed_of(job, now)});
   if (!job.at("error").is_null())
     add("error", printable_lines(job.at("error").get<std::string>(), std::size("output_dir ")));
   return aligned(rows) + (job.at("ranks").empty() ? "" : "\n" + rank_table(job.at("ranks")));
+}
+
+std::string file_table(const Json& files) {
+  std::vector<Row> rows = {{"SIZE", "CHANGED", "NAME"}};
+  for (const Json& file : files) {
+    rows.push_back({bytes_text(file.at("bytes").get<int64_t>()), local_time(file.at("time"), "%F %T"),
+                    shown(file.at("name")) + (file.at("kind") == "folder" ? "/" : "")});
+  }
+  return aligned(rows);
 }
 
 std::string event_line(const Json& event) {

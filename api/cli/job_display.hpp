@@ -25,4 +25,7 @@ std::string ranking_tables(const Json& rankings);
 // Empty for a kind that this version does not know.
 std::string event_line(const Json& event);
 
+// Of a reply to `files`.
+std::string file_table(const Json& files);
+
 }  // namespace troupe

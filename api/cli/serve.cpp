@@ -11,6 +11,7 @@
 #include "api/tinker/tinker_gateway.hpp"
 #include "comm/control/curve_keys.hpp"
 #include "comm/control/packed_json.hpp"
+#include "config/byte_count.hpp"
 #include "config/setting_value.hpp"
 
 namespace troupe {
@@ -29,21 +30,22 @@ class ServiceSink final : public spdlog::sinks::base_sink<std::mutex> {
   ErrorOutput output_;
 };
 
-void check_flags(const ServeCommand& command) {
-  if (command.state_dir.empty())
-    throw InputError("state_dir is missing; name a folder for the service's jobs and socket");
-  check_range("slots", command.slots, 0, 1024);
-  check_range("max_queued", command.max_queued, 1, 1'000'000);
-  check_range("keep_jobs", command.keep_jobs, 1, 100'000'000);
-  check_range("dashboard_port", command.dashboard_port, 0, 65535);
+// So that one key cannot fill the queue. Ten sweeps of the largest size fit.
+constexpr int64_t usual_queued_per_key = 1000;
+
+void check_tcp_flags(const ServeCommand& command) {
   if (command.listen.empty()) {
     if (command.server_key.empty() && command.client_keys.empty() && command.allow_dir.empty() &&
-        command.allow_read_dir.empty() && !command.allow_hub && !command.allow_python)
+        command.allow_read_dir.empty() && !command.allow_hub && !command.allow_hub_token &&
+        !command.allow_python && !command.max_slots_per_key && !command.max_queued_per_key &&
+        !command.max_disk_per_key && !command.max_priority)
       return;
     throw InputError(
-        "server_key, client_keys and the allow flags concern only TCP clients; add --listen, or leave them "
-        "out");
+        "server_key, client_keys, the allow flags and the quotas concern only TCP clients; add --listen, or "
+        "leave them out");
   }
+  if (command.allow_hub_token && !command.allow_hub)
+    throw InputError("allow_hub_token has no effect without --allow_hub; give both, or neither");
   if (!command.listen.starts_with("tcp://"))
     throw InputError("listen is '{}'; it takes tcp://ADDRESS:PORT, such as tcp://0.0.0.0:7447",
                      command.listen);
@@ -52,6 +54,41 @@ void check_flags(const ServeCommand& command) {
         "listen needs --server_key FILE.key_secret, --client_keys FOLDER with each client's .key file, and "
         "--allow_dir FOLDER for their jobs; `troupe keys NAME` makes keys");
   }
+}
+
+void check_flags(const ServeCommand& command) {
+  if (command.state_dir.empty())
+    throw InputError("state_dir is missing; name a folder for the service's jobs and socket");
+  check_range("slots", command.slots, 0, command.executor == "slurm" ? 1'000'000 : 1024);
+  check_range("max_queued", command.max_queued, 1, 1'000'000);
+  check_range("keep_jobs", command.keep_jobs, 1, 100'000'000);
+  check_range("dashboard_port", command.dashboard_port, 0, 65535);
+  check_tcp_flags(command);
+}
+
+service::Quotas quotas_in(const ServeCommand& command) {
+  service::Quotas quotas{.slots = command.max_slots_per_key,
+                         .queued_jobs = command.max_queued_per_key.value_or(usual_queued_per_key)};
+  if (command.max_disk_per_key)
+    quotas.disk_bytes = parse_bytes("max_disk_per_key", *command.max_disk_per_key);
+  quotas.priority = command.max_priority.value_or(quotas.priority);
+  check_range("max_slots_per_key", quotas.slots.value_or(1), 1, 1'000'000);
+  check_range("max_queued_per_key", *quotas.queued_jobs, 1, 1'000'000);
+  check_range("max_priority", quotas.priority, -1000, 1000);
+  return quotas;
+}
+
+std::optional<service::SlurmOptions> slurm_options_in(const ServeCommand& command, bool use_cpu) {
+  if (command.executor != "slurm") {
+    if (command.slurm == service::SlurmOptions{}) return std::nullopt;
+    throw InputError("the slurm flags have no effect on this host; add --executor slurm, or leave them out");
+  }
+  if (command.base_model)
+    throw InputError("base_model runs on the service's own host; serve it apart from --executor slurm");
+  if (use_cpu && command.slurm.gpus_per_node > 0)
+    throw InputError("use_cpu leaves the GPUs alone, but slurm_gpus_per_node asks for {}; drop one",
+                     command.slurm.gpus_per_node);
+  return command.slurm;
 }
 
 std::map<std::string, std::string> read_client_keys(const fs::path& folder) {
@@ -81,19 +118,22 @@ service::ServerOptions options_for(const ServeCommand& command, const Environmen
       .use_cpu = use_cpu != command.flags.end() && truth_of("use_cpu", use_cpu->second),
       .max_queued = command.max_queued,
       .keep_jobs = command.keep_jobs,
-      .confinement = {command.allow_dir, command.allow_read_dir, command.allow_hub, command.allow_python},
+      .quotas = quotas_in(command),
       .environment = environment,
       .worker_program = this_program(),
       .version = TROUPE_VERSION,
       .base = base_options_in(command)};
+  options.slurm = slurm_options_in(command, options.use_cpu);
   if (command.listen.empty()) return options;
-  for (const std::string& secret : {command.state_dir, command.server_key, command.client_keys}) {
-    if (options.confinement.can_read(secret))
-      throw InputError("{} is in a folder that TCP clients' jobs may use; move it, or allow other folders",
-                       secret);
-  }
+  options.sharing = {command.allow_dir,
+                     command.allow_read_dir,
+                     {command.allow_hub, command.allow_hub_token, command.allow_python}};
+  options.sharing.secrets = {command.state_dir, command.server_key, command.client_keys};
+  if (!command.slurm.dir.empty()) options.sharing.secrets.emplace_back(command.slurm.dir);
+  options.sharing.check();
   options.tcp = {command.listen, read_secret_certificate(command.server_key).secret_key,
                  read_client_keys(command.client_keys)};
+  for (const auto& [key, name] : options.tcp->names) options.sharing.clients.push_back(name);
   return options;
 }
 

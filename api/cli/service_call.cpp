@@ -7,6 +7,7 @@
 
 #include "api/cli/printable.hpp"
 #include "core/file.hpp"
+#include "io/tokenizer/unicode.hpp"
 
 namespace troupe {
 namespace {
@@ -76,6 +77,12 @@ void await_socket(const ServiceOptions& options) {
 
 }  // namespace
 
+std::string wire_text(std::string_view name, const std::string& text) {
+  if (tokenizer::find_invalid_utf8(text) == std::string_view::npos) return text;
+  throw InputError("{} is '{}', which is not UTF-8; the service takes no other text, so rename it", name,
+                   printable(text));
+}
+
 ServiceCall::ServiceCall(const ServiceOptions& options, const Environment& environment)
     : options_(completed(options, environment)),
       client_(options_.endpoint, keys_of(options_), span_of(options_.timeout / tries)) {
@@ -105,6 +112,14 @@ Json ServiceCall::ask(const Json& request) {
     if (Clock::now() + pause > deadline) throw RunError("{}", message);
     std::this_thread::sleep_for(pause);
   }
+}
+
+int64_t ServiceCall::id_of(const std::string& job) {
+  constexpr size_t most_digits = 18;
+  if (job.empty()) throw InputError("the job is empty; give its id or its name");
+  if (job.size() <= most_digits && job.find_first_not_of("0123456789") == std::string::npos)
+    return std::stoll(job);
+  return ask({{"op", "find"}, {"name", wire_text("the job's name", job)}}).at("job_id");
 }
 
 }  // namespace troupe

@@ -17,6 +17,10 @@ struct ServiceOptions {
   double timeout = 30;     // Seconds, for all tries of one request.
 };
 
+// Throws InputError unless the text is UTF-8. The wire would replace other bytes, and a path would then name
+// another file.
+std::string wire_text(std::string_view name, const std::string& text);
+
 class ServiceCall {
  public:
   // Throws InputError for options that name no service, and RunError if a local one has no socket.
@@ -25,6 +29,9 @@ class ServiceCall {
   // Returns a reply that is not a refusal. It sends the request again after silence or "try again later", so
   // that must be safe. Throws InputError if the request is at fault, and RunError if the service is.
   Json ask(const Json& request);
+
+  // A job is given by its id, or else by its name.
+  int64_t id_of(const std::string& job);
 
   bool is_local() const { return options_.endpoint.starts_with("ipc://"); }
 

@@ -1,4 +1,5 @@
 // The flags of `troupe serve`, of `troupe keys` and of the service's clients.
+#include "api/cli/slurm_flags.hpp"
 #include "api/cli/subcommand.hpp"
 #include "config/setting_value.hpp"
 
@@ -55,13 +56,27 @@ void add_tcp_options(CLI::App& serve, ServeCommand& command) {
   serve
       .add_option("--client_keys", command.client_keys, "A folder with the .key file of each allowed client")
       ->type_name("DIR");
-  serve.add_option("--allow_dir", command.allow_dir, "Their jobs may read and write here; may be repeated")
+  serve
+      .add_option("--allow_dir", command.allow_dir,
+                  "Their jobs may read here, and each has its own folder in the first; may be repeated")
       ->type_name("DIR");
   serve.add_option("--allow_read_dir", command.allow_read_dir, "Their jobs may read here; may be repeated")
       ->type_name("DIR");
-  serve.add_flag("--allow_hub", command.allow_hub, "Their jobs may name models on the hub");
+  serve.add_flag("--allow_hub", command.allow_hub, "Their jobs may name public models and data on the hub");
+  serve.add_flag("--allow_hub_token", command.allow_hub_token,
+                 "They download with the service's token, and use all that its cache holds");
   serve.add_flag("--allow_python", command.allow_python,
                  "Their jobs may name any reward_funcs, which run with all of the service's rights");
+  serve.add_option("--max_slots_per_key", command.max_slots_per_key,
+                   "The most slots that one key's jobs hold");
+  serve.add_option("--max_queued_per_key", command.max_queued_per_key,
+                   "The most unfinished jobs of one key [1000]");
+  serve
+      .add_option("--max_disk_per_key", command.max_disk_per_key,
+                  "The most that one key's files and saves take, such as 200GB")
+      ->type_name("BYTES");
+  serve.add_option("--max_priority", command.max_priority,
+                   "A priority above this orders only its key's own jobs [0]");
 }
 
 void add_serve(CLI::App& app, Command& chosen) {
@@ -74,6 +89,9 @@ void add_serve(CLI::App& app, Command& chosen) {
   serve.add_option("--slots", command.slots,
                    "Ranks that run at once; by default one for each GPU, or else each core");
   add_setting(serve, "use_cpu", serve.option_defaults()->get_group(), "Use the CPU even if there are GPUs");
+  serve.add_option("--executor", command.executor, "Run jobs on this host, or through sbatch")
+      ->check(CLI::IsMember({"local", "slurm"}))
+      ->capture_default_str();
   serve.add_option("--max_queued", command.max_queued, "Refuse jobs beyond this many unfinished ones")
       ->capture_default_str();
   serve.add_option("--keep_jobs", command.keep_jobs, "Forget the oldest finished jobs beyond this many")
@@ -85,6 +103,7 @@ void add_serve(CLI::App& app, Command& chosen) {
   serve.add_flag("--json", command.json, "Print the endpoints and the URLs as JSON");
   add_step_options(serve, command);
   add_tcp_options(serve, command);
+  add_slurm_options(serve, command.slurm);
 }
 
 void add_keys(CLI::App& app, Command& chosen) {
@@ -93,6 +112,13 @@ void add_keys(CLI::App& app, Command& chosen) {
   keys.group(heading);
   keys.add_option("name", command.name, "Writes NAME.key, which is public, and NAME.key_secret")->required();
   keys.add_flag("--json", command.json, "Print the public key and the files as JSON");
+}
+
+void add_slurm_job(CLI::App& app, Command& chosen) {
+  const auto [job, command] = add_command<SlurmJobCommand>(app, "slurm-job", "", chosen);
+  job.group("");
+  job.add_option("folder", command.folder)->required();
+  job.add_flag("--other", command.other);
 }
 
 void add_connection(CLI::App& client, ServiceOptions& options) {
@@ -130,7 +156,7 @@ void add_submit(CLI::App& app, Command& chosen) {
                     "Submitting again with the same id gives the same job");
   submit
       .add_option("--directory", command.directory,
-                  "Where relative paths start; by default here, or over TCP the first allowed folder")
+                  "Where relative paths start; by default here, or over TCP your folder in the service")
       ->type_name("DIR");
   submit
       .add_option("--grid", command.grid,
@@ -161,11 +187,37 @@ void add_logs(CLI::App& app, Command& chosen) {
   logs.add_flag("--follow", command.follow, "Go on until the job ends, and fail unless it succeeds");
 }
 
+void add_file_commands(CLI::App& app, Command& chosen) {
+  const auto [upload, sent] =
+      add_client<UploadCommand>(app, "upload", "Copy files or folders into your folder in a service", chosen);
+  upload.add_option("files", sent.files, "Files or folders here; a folder's hidden files stay behind")
+      ->required();
+  upload.add_option("--to", sent.to, "Put them in this folder within yours")->type_name("DIR");
+  upload.add_flag("--overwrite", sent.overwrite, "Replace files that have other contents");
+
+  const auto [download, fetched] =
+      add_client<DownloadCommand>(app, "download", "Copy a job's model from a service", chosen);
+  CLI::Option* job = download.add_option("job_id", fetched.model_of, "A job's id, or its name");
+  download.add_option("--path", fetched.path, "Or a file or a folder of yours, such as a checkpoint")
+      ->excludes(job);
+  download.add_option("--output_dir", fetched.output_dir, "A new or empty folder here")
+      ->type_name("DIR")
+      ->required();
+
+  const auto [files, listed] = add_client<FilesCommand>(app, "files", "List your files in a service", chosen);
+  files.add_option("path", listed.path, "A folder within yours");
+
+  const auto [remove, removed] =
+      add_client<RemoveCommand>(app, "remove", "Remove files or folders of yours from a service", chosen);
+  remove.add_option("paths", removed.paths, "As `troupe files` lists them")->required();
+}
+
 }  // namespace
 
 void add_service_commands(CLI::App& app, Command& chosen) {
   add_serve(app, chosen);
   add_keys(app, chosen);
+  add_slurm_job(app, chosen);
   add_submit(app, chosen);
   add_client<StatusCommand>(app, "status", "Show a job's state, progress and ranks", chosen);
   add_list(app, chosen);
@@ -184,6 +236,12 @@ void add_service_commands(CLI::App& app, Command& chosen) {
   priority.add_option("--to", command.priority, "Higher runs first, and pre-empts lower")
       ->required()
       ->check(number_between(-1000, 1000));
+  const auto [resize, size] =
+      add_client<ResizeCommand>(app, "resize", "Change the slots of a service on this host", chosen);
+  resize.add_option("--slots", size.slots, "Ranks that run at once; with 0, every job saves and waits")
+      ->required()
+      ->check(number_between(0, largest_count));
+  add_file_commands(app, chosen);
 }
 
 }  // namespace troupe

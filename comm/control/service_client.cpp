@@ -10,7 +10,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr FrameLimits reply_limits{.bytes = size_t{64} << 20, .depth = 16, .entries = 1 << 20};
+constexpr FrameLimits reply_limits{
+    .bytes = size_t{64} << 20, .depth = 16, .entries = 1 << 20, .takes_binaries = true};
 
 std::chrono::milliseconds wait_in(const Json& request) {
   const auto wait = request.find("wait");

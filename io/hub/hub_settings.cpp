@@ -25,9 +25,7 @@ std::optional<fs::path> path_in(const Environment& environment, const std::strin
 }
 
 fs::path cache_folder(const Environment& environment) {
-  if (const auto folder = path_in(environment, "HF_HUB_CACHE")) return *folder;
-  if (const auto folder = path_in(environment, "HUGGINGFACE_HUB_CACHE")) return *folder;
-  if (const auto folder = hugging_face_home(environment)) return *folder / "hub";
+  if (const auto folder = hub_cache_folder(environment)) return *folder;
   throw InputError("there is no folder for downloaded models, because HOME is not set; set HF_HOME");
 }
 
@@ -72,6 +70,22 @@ std::optional<fs::path> hugging_face_home(const Environment& environment) {
   if (const auto folder = path_in(environment, "XDG_CACHE_HOME")) return *folder / "huggingface";
   if (const auto folder = path_in(environment, "HOME")) return *folder / ".cache" / "huggingface";
   return std::nullopt;
+}
+
+std::optional<fs::path> hub_cache_folder(const Environment& environment) {
+  if (auto folder = path_in(environment, "HF_HUB_CACHE")) return folder;
+  if (auto folder = path_in(environment, "HUGGINGFACE_HUB_CACHE")) return folder;
+  if (const auto folder = hugging_face_home(environment)) return *folder / "hub";
+  return std::nullopt;
+}
+
+std::vector<fs::path> hub_token_files(const Environment& environment) {
+  std::vector<fs::path> files;
+  if (const auto file = path_in(environment, "HF_TOKEN_PATH"))
+    files = {*file, file->parent_path() / "stored_tokens"};
+  if (const auto home = hugging_face_home(environment))
+    files.insert(files.end(), {*home / "token", *home / "stored_tokens"});
+  return files;
 }
 
 Environment with_cache_dir(Environment environment, const std::string& cache_dir) {

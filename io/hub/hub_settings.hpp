@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/environment.hpp"
 
@@ -12,6 +13,12 @@ namespace troupe {
 
 // HF_HOME, or its default.
 std::optional<std::filesystem::path> hugging_face_home(const Environment& environment);
+
+// Nothing if not even HOME is set.
+std::optional<std::filesystem::path> hub_cache_folder(const Environment& environment);
+
+// Where huggingface_hub keeps tokens. They need not exist.
+std::vector<std::filesystem::path> hub_token_files(const Environment& environment);
 
 // The setting cache_dir, unless empty, takes precedence over the variables.
 Environment with_cache_dir(Environment environment, const std::string& cache_dir);

@@ -11,30 +11,43 @@
 #include "core/error.hpp"
 
 namespace troupe {
+namespace {
+
+void check_digest(bool succeeded) {
+  if (!succeeded) throw RunError("OpenSSL cannot compute a SHA-256");
+}
+
+}  // namespace
+
+Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  check_digest(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1);
+}
+
+void Sha256::add(const void* data, int64_t bytes) {
+  check_digest(EVP_DigestUpdate(context_.get(), data, bytes) == 1);
+}
+
+std::string Sha256::finish() {
+  std::array<unsigned char, 32> digest{};
+  check_digest(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr) == 1);
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
 
 std::string sha256_of(const File& file) {
-  const auto check = [&](bool succeeded) {
-    if (!succeeded) throw RunError("OpenSSL cannot compute the SHA-256 of {}", file.path().string());
-  };
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  check(context && EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1);
-
+  Sha256 hash;
   std::vector<char> buffer(1 << 20);
   const int64_t size = file.size();
   for (int64_t done = 0; done < size; done += std::ssize(buffer)) {
     const int64_t bytes = std::min<int64_t>(size - done, std::ssize(buffer));
     file.read(done, buffer.data(), bytes);
-    check(EVP_DigestUpdate(context.get(), buffer.data(), bytes) == 1);
+    hash.add(buffer.data(), bytes);
   }
-  std::array<unsigned char, 32> digest{};
-  check(EVP_DigestFinal_ex(context.get(), digest.data(), nullptr) == 1);
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  return hash.finish();
 }
 
 std::array<uint8_t, 32> sha256_digest(std::string_view bytes) {
   std::array<uint8_t, 32> digest{};
-  if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) != 1)
-    throw RunError("OpenSSL cannot compute a SHA-256");
+  check_digest(EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) == 1);
   return digest;
 }
 

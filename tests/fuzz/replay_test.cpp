@@ -31,6 +31,7 @@ TEST_P(HostileFiles, OfAnyDepthOverflowNoStack) {
       {"template", "{{ " + lists + " }}"},
       {"request", std::string(depth, '\x91')},
       {"step_request", "\x82\xA2op\xA5steps\xA1x" + std::string(depth, '\x91')},
+      {"file_request", std::string(depth, '\x91')},
       {"csv", "text\n" + lists}};
   // A row may hold anything in a column that is not read.
   EXPECT_EQ(parses(GetParam(), special.contains(GetParam()) ? special.at(GetParam()) : json),
@@ -40,7 +41,8 @@ TEST_P(HostileFiles, OfAnyDepthOverflowNoStack) {
 INSTANTIATE_TEST_SUITE_P(, HostileFiles,
                          testing::Values("safetensors", "manifest", "tokenizer", "template", "deepspeed",
                                          "yaml", "csv", "json", "request", "step_request", "tinker_pass",
-                                         "tinker_json", "tinker_keys", "tinker_url"),
+                                         "tinker_json", "tinker_keys", "tinker_url", "slurm_text",
+                                         "file_request", "client_places"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

@@ -31,7 +31,7 @@ To spawn_owned(ActorSystem& actors, const ActorSystem::OnFailure& on_failure, Ar
 struct Front::Parts {
   Parts(FrontOptions options, BaseFacts base, spdlog::logger& log)
       : context{std::move(base), {.models_of_owner = options.max_models}, std::move(options.scratch), log},
-        store(context, std::move(options.saves)) {}
+        store(context, std::move(options.saves), std::move(options.check_room)) {}
 
   front::Context context;
   front::SaveStore store;

@@ -139,8 +139,10 @@ Result or_refusal(const Action& action) {
 
 }  // namespace
 
-SaveStore::SaveStore(Context& context, fs::path folder)
-    : context_(context), folder_(fs::absolute(folder /= "").parent_path()) {
+SaveStore::SaveStore(Context& context, fs::path folder, decltype(FrontOptions::check_room) check_room)
+    : context_(context),
+      folder_(fs::absolute(folder /= "").parent_path()),
+      check_room_(std::move(check_room)) {
   make_private_folder(folder_);
   constexpr int depth_of_saves = 3;
   std::vector<fs::path> overwritten;
@@ -154,10 +156,12 @@ SaveStore::SaveStore(Context& context, fs::path folder)
   for (const fs::path& save : overwritten) settle_overwrite(save);
 }
 
-fs::path SaveStore::folder_of(const std::string& owner) const {
+std::string SaveStore::folder_name_of(const std::string& owner) {
   const std::array<uint8_t, 32> digest = sha256_digest(owner);
-  return folder_ / fmt::format("{:02x}", fmt::join(digest.begin(), digest.begin() + 16, ""));
+  return fmt::format("{:02x}", fmt::join(digest.begin(), digest.begin() + 16, ""));
 }
+
+fs::path SaveStore::folder_of(const std::string& owner) const { return folder_ / folder_name_of(owner); }
 
 fs::path SaveStore::folder_of(const std::string& owner, const SavePath& path) const {
   return folder_of(owner) / path.model / name_of(path.kind) / path.name;
@@ -174,6 +178,7 @@ void SaveStore::on(const message::Commit& commit) {
   commit.done(or_refusal<reply::Result>([&] {
     if (!commit.overwrites && fs::exists(folder_of(commit.owner, commit.path)))
       throw InputError("the save {} exists; give another name, or set overwrite", commit.path.text());
+    if (check_room_) check_room_(commit.owner, static_cast<int64_t>(fs::file_size(*commit.weights.file)));
     try {
       write(commit);
     } catch (const std::exception& error) {

@@ -9,7 +9,10 @@ namespace troupe::steps::front {
 class SaveStore {
  public:
   // Creates the folder, and finishes or undoes each overwrite that was cut short.
-  SaveStore(Context& context, std::filesystem::path folder);
+  SaveStore(Context& context, std::filesystem::path folder,
+            decltype(FrontOptions::check_room) check_room = {});
+
+  static std::string folder_name_of(const std::string& owner);
 
   void on(const message::Commit& commit);
   void on(const message::Fetch& fetch);
@@ -30,6 +33,7 @@ class SaveStore {
 
   Context& context_;
   const std::filesystem::path folder_;
+  const decltype(FrontOptions::check_room) check_room_;
 };
 
 }  // namespace troupe::steps::front

@@ -10,6 +10,8 @@ from .errors import NoAnswer, Refused, TroupeError
 from .records import (
     EvaluationEvent,
     Event,
+    FileInfo,
+    Folder,
     Job,
     LogEvent,
     Metrics,
@@ -47,6 +49,8 @@ __all__ = [
     "Datum",
     "EvaluationEvent",
     "Event",
+    "FileInfo",
+    "Folder",
     "Job",
     "LogEvent",
     "Metrics",

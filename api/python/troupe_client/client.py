@@ -6,14 +6,18 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from . import transfers
 from .connection import Connection, FilePath, Keys
 from .errors import NoAnswer
 from .records import (
     FINAL_STATES,
     EvaluationEvent,
     Event,
+    FileInfo,
+    Folder,
     Job,
     LogEvent,
     Metrics,
@@ -99,7 +103,7 @@ class Client:
         """Returns the job's id once the job is on the service's disk.
 
         The settings are those of `troupe train`, or a job file on the service's host. Relative paths start
-        from `directory`, by default the working folder, or over TCP the first folder that the service allows.
+        from `directory`, by default the working folder, or over TCP the key's folder in the service.
         The same `request_id` gives the same job.
         """
         return int(self._submit(settings, request_id, directory, priority=priority)["job_id"])
@@ -214,6 +218,37 @@ class Client:
         service = self._ask("info")["service"]
         base = ResidentBase.from_reply(service["base"]) if service.get("base") else None
         return ServiceInfo.from_reply({**service, "base": base})
+
+    def resize(self, slots: int) -> None:
+        """Changes the service's slots until it restarts. Only the local socket may ask."""
+        self._ask("resize", slots=slots)
+
+    def upload(self, path: FilePath, name: str | None = None, *, overwrite: bool = False) -> str:
+        """Copies a file or a folder into this key's folder, and returns the name by which jobs find it."""
+        name = os.path.basename(os.path.abspath(path)) if name is None else name
+        files = list(transfers.files_under(Path(path), name))
+        if not files:
+            raise ValueError(f"{path} has no files to upload, apart from hidden ones")
+        for file, inner_name in files:
+            transfers.upload_file(self._connection, file, inner_name, overwrite)
+        return name
+
+    def files(self, path: str | None = None) -> Folder:
+        """Lists this key's folder, or one within it."""
+        reply = transfers.listing(self._connection, {"path": path})
+        return Folder.from_reply({**reply, "files": [FileInfo.from_reply(file) for file in reply["files"]]})
+
+    def remove(self, path: str) -> bool:
+        """Removes a file, or a folder with all in it. Returns whether there was one."""
+        return bool(self._ask("remove", path=path)["removed"])
+
+    def download(self, job_id: int, folder: FilePath) -> Path:
+        """Copies the model of a job that has succeeded into a new or empty folder, whole or not at all."""
+        return transfers.download(self._connection, {"job_id": job_id}, folder)
+
+    def download_path(self, path: str, folder: FilePath) -> Path:
+        """Like `download`, for a file or a folder of this key's, such as a checkpoint."""
+        return transfers.download(self._connection, {"path": path}, folder)
 
     def steps(self) -> Session:
         """Opens a session with the service's base model. It has its own connection, and must be closed."""

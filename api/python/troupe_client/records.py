@@ -42,6 +42,8 @@ class Rank(Record):
     device: str
     memory_bytes: int
     activity: str
+    host: str | None = None
+    slowdown: float | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,9 @@ class Job(Record):
     ranks: list[Rank]
     settings: dict[str, str]
     result: Result | None
+    min_slots: int | None = None
+    slots_held: int | None = None
+    slurm_job_id: int | None = None
 
     @property
     def is_final(self) -> bool:
@@ -171,12 +176,33 @@ class ServiceInfo(Record):
     version: str
     started_at: float
     device: Literal["cpu", "gpu"]
-    slots: int
+    slots: int | None
     slots_used: int
     jobs: dict[State, int]
     requests: int
     refusals: int
     base: ResidentBase | None = None
+    gpus_left_out: list[dict[str, str]] | None = None
+
+
+@dataclass(frozen=True)
+class FileInfo(Record):
+    """A folder's `bytes` are those of all the files in it."""
+
+    name: str
+    kind: Literal["file", "folder", "other"]
+    bytes: int
+    time: float
+
+
+@dataclass(frozen=True)
+class Folder(Record):
+    """`folder` is its path on the service's host. Only the key's own folder has the last two fields."""
+
+    folder: str
+    files: list[FileInfo]
+    bytes_used: int | None
+    max_bytes: int | None
 
 
 @dataclass(frozen=True)

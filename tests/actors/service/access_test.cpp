@@ -74,20 +74,22 @@ TEST_F(Access, OnlyListedKeysGetAReply) {
 TEST_F(Access, AClientHasOnlyItsOwnJobsAndFolders) {
   serve_tcp();
   connect_as("clients/alice");
-  EXPECT_EQ(code_in(reply_to("submit", {{"job", job("work/../outside")}})), "forbidden");
-  const int64_t first = submit("work/long", endless_);
-  const int64_t second = submit("work/later");
+  for (const char* name : {"work/../outside", "work/shared"})
+    EXPECT_EQ(code_in(reply_to("submit", {{"job", job(name)}})), "forbidden");
+  const int64_t first = submit("work/troupe-clients/alice/long", endless_);
+  const int64_t second = submit("work/troupe-clients/alice/later");
 
   connect_as("clients/bob");
   for (const char* op : {"status", "cancel", "pause", "resume", "logs", "events", "metrics"})
     EXPECT_EQ(steer(op, first), "not_found") << op;
   EXPECT_TRUE(ask("list")["jobs"].empty());
   EXPECT_TRUE(ask("events")["events"].empty());
-  const int64_t third = ask("submit", {{"request_id", "work/long"}, {"job", job("work/bobs")}})["job_id"];
+  const int64_t third = ask("submit", {{"request_id", "work/troupe-clients/alice/long"},
+                                       {"job", job("work/troupe-clients/bob/long")}})["job_id"];
 
   // A link that appears after the submission is found at the start.
   fs::create_directory(root_ / "outside");
-  fs::create_directory_symlink(root_ / "outside", root_ / "work/later");
+  fs::create_directory_symlink(root_ / "outside", root_ / "work/troupe-clients/alice/later");
   client_.emplace(service_endpoint_in(state_));
   EXPECT_EQ(steer("cancel", first), "ok");
   EXPECT_TRUE(mentions(await_state(second, "failed")["error"].get<std::string>(),

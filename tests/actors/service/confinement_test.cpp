@@ -2,18 +2,13 @@
 #include <rapidcheck/gtest.h>
 #include <sys/stat.h>
 
-#include "actors/service/checker.hpp"
 #include "actors/service/setting_uses.hpp"
-#include "tests/support/files.hpp"
-#include "tests/support/flags.hpp"
-#include "tests/support/refusal.hpp"
+#include "tests/actors/service/checks_fixture.hpp"
 
 namespace troupe::service {
 namespace {
 
 namespace fs = std::filesystem;
-using test::Flags;
-using test::operator|;  // NOLINT(misc-unused-using-decls): it overlooks operators.
 
 TEST(SettingUses, EverySettingThatTakesTextIsClassified) {
   for (const Declaration& setting : declarations())
@@ -35,58 +30,19 @@ RC_GTEST_PROP(Resolved, AgreesWithTheSystemWhereThePathExists, ()) {
   RC_ASSERT(resolved(path).string() == canonical(path).string());
 }
 
-// `work` may be written, `models` read, and `work-other` neither.
-class Checks : public testing::Test {
- protected:
-  Checks() {
-    scratch_.write("work/rows.jsonl", "");
-    scratch_.write("work-other/secret", "hidden: [");
-    scratch_.write("models/llama/config.json", read_file(test::fixture("models/llama/config.json")));
-  }
-
-  CheckedJob check(const Flags& flags, bool over_tcp = true, bool allows_hub = false, int64_t gpus = 0,
-                   bool allows_python = false) const {
-    const JobHost host{.working_folder = root_ / "work",
-                       .slots = Slots(4, gpus, 4),
-                       .confinement = {{root_ / "work"}, {root_ / "models"}, allows_hub, allows_python}};
-    const Flags job{{"model_name_or_path", "../models/llama"}, {"dataset_name", "rows.jsonl"}};
-    message::Submit submit{.settings = test::given(job | flags)};
-    if (over_tcp) submit.asker.caller.key_name = "alice";
-    return check_job(submit, host);
-  }
-
-  testing::AssertionResult is_forbidden(const Flags& flags,
-                                        std::string_view part = "outside the folders") const {
-    try {
-      check(flags);
-    } catch (const Refusal& refusal) {
-      return test::mentions(fmt::format("{} {}", refusal.code(), refusal.what()), {"forbidden", part});
-    }
-    return testing::AssertionFailure() << "it was allowed";
-  }
-
-  void link(const std::string& name, const fs::path& target) const {
-    fs::create_directories((root_ / name).parent_path());
-    fs::create_symlink(target, root_ / name);
-  }
-
-  test::Scratch scratch_;
-  const fs::path root_ = canonical(scratch_.path());
-};
-
 TEST_F(Checks, PathsBecomeAbsoluteAndConfigFilesAreReadOnce) {
-  scratch_.write("work/zero.json", R"({"zero_optimization": {"stage": 2}})");
-  scratch_.write("work/launch.yaml",
-                 "distributed_type: DEEPSPEED\nnum_processes: 2\ndeepspeed_config:\n  deepspeed_config_file: "
-                 "zero.json\n");
+  write("alice/zero.json", R"({"zero_optimization": {"stage": 2}})");
+  write("alice/launch.yaml",
+        "distributed_type: DEEPSPEED\nnum_processes: 2\ndeepspeed_config:\n  deepspeed_config_file: "
+        "zero.json\n");
   const CheckedJob job = check({{"config_file", "launch.yaml"}, {"resume_from_checkpoint", "true"}});
-  fs::remove(root_ / "work/zero.json");
-  fs::remove(root_ / "work/launch.yaml");
+  fs::remove(root_ / "alice/zero.json");
+  fs::remove(root_ / "alice/launch.yaml");
   const Settings settings = parse_settings(job.settings);
   EXPECT_EQ(settings.zero_stage, 2);
-  EXPECT_EQ(settings.dataset_name, root_ / "work/rows.jsonl");
+  EXPECT_EQ(settings.dataset_name, root_ / "alice/rows.jsonl");
   EXPECT_EQ(settings.resume_from_checkpoint, "latest");
-  EXPECT_EQ(job.record.output_dir, root_ / "work/trainer_output");
+  EXPECT_EQ(job.record.output_dir, root_ / "alice/trainer_output");
   EXPECT_EQ(job.record.slots, 2);
   EXPECT_EQ(job.record.owner, "alice");
 }
@@ -95,17 +51,17 @@ TEST_F(Checks, RewardFunctionsRunOnlyWithTheOperatorsConsent) {
   const Flags own{{"objective", "grpo"}, {"reward_funcs", "accuracy_reward,mine.length"}};
   const auto folder_of = [](const CheckedJob& job) { return parse_settings(job.settings).reward_funcs_dir; };
   EXPECT_TRUE(is_forbidden(own, "mine.length would run with the service's own rights"));
-  EXPECT_EQ(folder_of(check(own, false)), root_ / "work");
-  const CheckedJob allowed = check(own, true, false, 0, true);
-  EXPECT_EQ(folder_of(allowed), root_ / "work");
-  EXPECT_THROW(check(own | Flags{{"reward_funcs_dir", "../work-other"}}, true, false, 0, true), Refusal);
+  EXPECT_EQ(folder_of(check(own, false)), root_ / "alice");
+  const CheckedJob allowed = check(own, true, {.python = true});
+  EXPECT_EQ(folder_of(allowed), root_ / "alice");
+  EXPECT_THROW(check(own | Flags{{"reward_funcs_dir", "../bob"}}, true, {.python = true}), Refusal);
 
   // A module in the client's folder could stand in for one that a built-in function imports.
   const Flags built_in{{"objective", "grpo"}, {"reward_funcs", "accuracy_reward"}, {"reward_funcs_dir", "."}};
   EXPECT_EQ(folder_of(check(built_in)), "/");
-  const Confinement restarted({root_ / "work"}, {root_ / "models"}, false);
+  const ClientAccess restarted = confinement().access_of("alice");
   EXPECT_THROW(restarted.check(parse_settings(allowed.settings)), Refusal);
-  EXPECT_THROW(restarted.check(parse_settings(check(built_in, true, false, 0, true).settings)), Refusal);
+  EXPECT_THROW(restarted.check(parse_settings(check(built_in, true, {.python = true}).settings)), Refusal);
 }
 
 TEST_F(Checks, GrpoNeedsRewardsThatCanBeFound) {
@@ -118,67 +74,46 @@ TEST_F(Checks, GrpoNeedsRewardsThatCanBeFound) {
   EXPECT_TRUE(is_forbidden({{"objective", "grpo"}, {"reward_model_name_or_path", "owner/model"}}, "the hub"));
 }
 
-TEST_F(Checks, NoSettingReachesOutside) {
-  link("work/door", root_ / "work-other");
-  link("work/dangling", "../work-other/new");
-  std::vector<std::string> names{"config",          "config_file",       "deepspeed", "deepspeed_config_file",
-                                 "validation_file", "accelerator_config"};
-  for (const Declaration& setting : declarations()) {
-    if (use_of(setting) != Use::nothing) names.emplace_back(setting.name);
-  }
-  // A TCP client's jobs always use the service's cache.
-  std::erase(names, "cache_dir");
-  EXPECT_FALSE(check({{"cache_dir", "../work-other"}}).settings.contains("cache_dir"));
-  for (const std::string& name : names) {
-    for (const std::string& path :
-         std::vector<std::string>{root_ / "work-other/secret", "../work-other", "door/secret", "dangling",
-                                  "missing/../door/new", "door/../work-other"})
-      EXPECT_TRUE(is_forbidden({{name, path}, {"objective", name.starts_with("reward_") ? "grpo" : "sft"}}))
-          << name << " " << path;
-  }
-  EXPECT_EQ(check({{"output_dir", "door/out"}}, false).record.output_dir, root_ / "work-other/out");
-}
-
 TEST_F(Checks, ATcpClientCannotUploadWithTheServicesToken) {
   EXPECT_TRUE(is_forbidden({{"push_to_hub", "true"}}, "the service's own token"));
 }
 
 TEST_F(Checks, AFolderToReadCannotBeWritten) {
   for (const char* name : {"output_dir", "logging_dir", "trace"})
-    EXPECT_TRUE(is_forbidden({{name, "../models/new"}}, "may write"));
+    EXPECT_TRUE(is_forbidden({{name, "../../models/new"}}, "may write"));
 }
 
 TEST_F(Checks, NoPathInsideAConfigFileReachesOutside) {
-  scratch_.write("work/job.yaml", "trace: ../work-other/trace.json\n");
-  scratch_.write("work/launch.yaml", "deepspeed_config:\n  deepspeed_config_file: ../work-other/secret\n");
+  write("alice/job.yaml", "trace: ../bob/trace.json\n");
+  write("alice/launch.yaml", "deepspeed_config:\n  deepspeed_config_file: ../bob/secret\n");
   EXPECT_TRUE(is_forbidden({{"config", "job.yaml"}}));
   EXPECT_TRUE(is_forbidden({{"config_file", "launch.yaml"}}));
-  EXPECT_TRUE(is_forbidden({{"model_init_kwargs", R"({"validation_file": "../work-other/secret"})"}}));
-  scratch_.write("work/job.yaml", "model_init_kwargs: {config: ../work-other/secret}\n");
+  EXPECT_TRUE(is_forbidden({{"model_init_kwargs", R"({"validation_file": "../bob/secret"})"}}));
+  write("alice/job.yaml", "model_init_kwargs: {config: ../bob/secret}\n");
   EXPECT_TRUE(test::refuses([&] { check({{"config", "job.yaml"}}); }, {"cannot be given there"}));
 }
 
 TEST_F(Checks, NoLinkInsideAFolderReachesOutside) {
-  link("work/data/rows.jsonl", "../rows.jsonl");
-  link("work/data/itself", ".");
-  link("work/data/more", "../more");
-  scratch_.write("work/more/note", "");
+  link("alice/data/rows.jsonl", "../rows.jsonl");
+  link("alice/data/itself", ".");
+  link("alice/data/more", "../more");
+  write("alice/more/note", "");
   EXPECT_NO_THROW(check({{"dataset_name", "data"}}));
-  link("work/more/deep/rows.jsonl", root_ / "work-other/secret");
+  link("alice/more/deep/rows.jsonl", root_ / "bob/secret");
   EXPECT_TRUE(is_forbidden({{"dataset_name", "data"}}));
-  link("work/trainer_output/runs", root_ / "models");
+  link("alice/trainer_output/runs", pool_ / "models");
   EXPECT_TRUE(is_forbidden({}, "may write"));
-  link("models/llama/tokenizer.json", root_ / "work-other/secret");
+  link("../models/llama/tokenizer.json", root_ / "bob/secret");
   EXPECT_TRUE(is_forbidden({{"output_dir", "out"}}, "tokenizer.json"));
 }
 
 TEST_F(Checks, TcpClientsGetNoHubPortsPipesOrExtraThreads) {
   const Flags from_hub{{"model_name_or_path", "owner/model"}};
   EXPECT_TRUE(is_forbidden(from_hub, "hub"));
-  EXPECT_EQ(check(from_hub, true, true).settings.at("model_name_or_path").text, "owner/model");
+  EXPECT_EQ(check(from_hub, true, {.hub = true}).settings.at("model_name_or_path").text, "owner/model");
   EXPECT_TRUE(is_forbidden({{"nnodes", "2"}}, "num_machines"));
   EXPECT_TRUE(is_forbidden({{"cpu_threads", "2"}}, "cpu_threads"));
-  ASSERT_EQ(::mkfifo((root_ / "work/pipe").c_str(), 0600), 0);
+  ASSERT_EQ(::mkfifo((root_ / "alice/pipe").c_str(), 0600), 0);
   EXPECT_TRUE(is_forbidden({{"deepspeed", "pipe"}}, "a pipe"));
   EXPECT_TRUE(test::refuses([&] { check({{"deepspeed", "pipe"}}, false); }, {"a pipe"}));
 }
@@ -188,19 +123,20 @@ TEST_F(Checks, EveryDatasetOfAListAGlobOrAMixtureIsAnchoredAndConfined) {
     return Flags{{"dataset_name", ""},
                  {"dataset_mixture", R"({"datasets": [{"id": "rows.jsonl"}, {"id": ")" + id + R"("}]})"}};
   };
-  scratch_.write("work/data/a.jsonl", "");
+  write("alice/data/a.jsonl", "");
   const std::vector<DataSet> sets = training_sets(parse_settings(check(mixture("data/*.jsonl")).settings));
   ASSERT_EQ(sets.size(), 2);
-  EXPECT_EQ(sets[0].names.at(0), root_ / "work/rows.jsonl");
-  EXPECT_EQ(sets[1].names.at(0), root_ / "work/data/*.jsonl");
+  EXPECT_EQ(sets[0].names.at(0), root_ / "alice/rows.jsonl");
+  EXPECT_EQ(sets[1].names.at(0), root_ / "alice/data/*.jsonl");
 
-  link("work/linked/deep/door", root_ / "work-other");
-  for (const std::string name : {"../work-other/secret", "../*/secret", "linked/**/secret", "linked"}) {
+  link("alice/linked/deep/door", root_ / "bob");
+  for (const std::string name : {"../bob/secret", "../*/secret", "linked/**/secret", "linked"}) {
     EXPECT_TRUE(is_forbidden(mixture(name))) << name;
     EXPECT_TRUE(is_forbidden({{"eval_dataset_name", R"(["data", ")" + name + R"("])"}})) << name;
   }
   EXPECT_TRUE(is_forbidden(mixture("owner/set"), "hub"));
-  EXPECT_EQ(check({{"dataset_name", "owner/set"}}, true, true).settings.at("dataset_name").text, "owner/set");
+  EXPECT_EQ(check({{"dataset_name", "owner/set"}}, true, {.hub = true}).settings.at("dataset_name").text,
+            "owner/set");
 }
 
 TEST_F(Checks, TcpClientsDoNotGetTheServicesCredentials) {
@@ -214,7 +150,6 @@ TEST_F(Checks, TcpClientsDoNotGetTheServicesCredentials) {
 TEST_F(Checks, WhatCouldNeverRunIsRefused) {
   for (const auto& [bad, words] : std::vector<std::pair<Flags, std::string>>{
            {{{"learning_rte", "1"}}, "learning_rate"},
-           {{{"num_processes", "5"}}, "this service has 4"},
            {{{"num_processes", "3"}, {"tensor_parallel_size", "2"}}, "tensor_parallel_size"},
            {{{"dataset_name", "absent.jsonl"}}, "absent.jsonl"},
            {{{"model_name_or_path", "."}}, "config.json"},
@@ -226,9 +161,9 @@ TEST_F(Checks, WhatCouldNeverRunIsRefused) {
 }
 
 TEST_F(Checks, OnGpusAJobTakesThemAllUnlessItSaysOtherwise) {
-  const JobRecord usual = check({}, false, false, 4).record;
+  const JobRecord usual = check({}, false, {}, 4).record;
   EXPECT_TRUE(usual.on_gpus && usual.slots == 4);
-  const JobRecord on_cpu = check({{"use_cpu", "true"}}, false, false, 4).record;
+  const JobRecord on_cpu = check({{"use_cpu", "true"}}, false, {}, 4).record;
   EXPECT_TRUE(!on_cpu.on_gpus && on_cpu.slots == 1);
 }
 

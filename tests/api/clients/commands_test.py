@@ -43,7 +43,7 @@ def test_pause_resume_and_cancel(place: Workplace, client: Client) -> None:
     job_id = submit(place, "long", **ENDLESS, logging_steps=100)
     follower = place.start("logs", job_id, "--follow")
     eventually(lambda: client.status(job_id).step)
-    assert re.search(r"^0 +training +cpu +\d+ ", place.run("status", job_id).stdout, re.MULTILINE)
+    assert re.search(r"^0 +training +\S+ +cpu +\d+ ", place.run("status", job_id).stdout, re.MULTILINE)
     assert place.ask("pause", job_id) == {"job_id": job_id, "state": "running", "stopping": "pause"}
     client.wait(job_id, "paused")
     assert place.ask("resume", job_id)["state"] in ("queued", "running")
@@ -204,6 +204,9 @@ def test_tcp(place: Workplace, tcp_service: Service) -> None:
     as_alice = ["submit", endpoint, "--client_key=alice.key_secret", *flags(tiny_job("out"))]
     place.run(*as_alice, "--output_dir=../escaped", status=2)
     job = place.ask(*as_alice, "--follow")
-    assert (job["owner"], job["output_dir"]) == ("alice", str(place.folder / "allowed/out"))
+    assert (job["owner"], job["output_dir"]) == (
+        "alice",
+        str(place.folder / "allowed/troupe-clients/alice/out"),
+    )
     heading, row = (line.split() for line in place.run("list").stdout.splitlines())
     assert (heading[-2], row[-2]) == ("OWNER", "alice")

@@ -103,4 +103,5 @@ def test_a_tcp_client_runs_python_only_if_the_operator_allows(place: Workplace, 
     tcp_service.stop()
     tcp_service.start(*options, "--allow_python")
     with Client(endpoint=tcp_service.addresses["tcp_endpoint"], **keys) as alice:
+        alice.upload("allowed/mine.py")
         assert alice.wait(alice.submit(job | {"reward_weights": [0.5]})).error is None

@@ -3,7 +3,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "actors/service/file_requests.hpp"
+#include "actors/service/place_record.hpp"
 #include "actors/service/request_fields.hpp"
+#include "actors/service/slurm/slurm_text.hpp"
 #include "actors/service/step_requests.hpp"
 #include "api/tinker/addresses.hpp"
 #include "api/tinker/api_keys.hpp"
@@ -101,6 +104,19 @@ void read_step_frame(const Path& file) {
   if (const auto* sample = std::get_if<steps::request::Sample>(&request)) refuse_if_flawed(sample->what);
 }
 
+void read_file_frame(const Path& file) {
+  service::Asker asker;
+  service::read_file_request(read_file(file), asker);
+}
+
+void read_slurm_text(const Path& file) {
+  const std::string printed = read_file(file);
+  service::slurm::read_start_time(printed);
+  for (const service::slurm::QueueEntry& entry : service::slurm::read_queue(printed, "troupe-"))
+    entry.phase();
+  service::slurm::read_address(printed, "n1");
+}
+
 struct Parser {
   const char* file_name;
   void (*read)(const Path& file);
@@ -121,6 +137,9 @@ const std::map<std::string_view, Parser> parsers{
     {"json", {"rows.json", read_rows}},
     {"request", {"frame", read_request}},
     {"step_request", {"frame", read_step_frame}},
+    {"file_request", {"frame", read_file_frame}},
+    {"client_places", {"client_places.json", [](const Path& file) { service::PlaceRecord::read(file); }}},
+    {"slurm_text", {"printed", read_slurm_text}},
     {"tinker_pass",
      {"body", [](const Path& file) { refuse_if_flawed(tinker::read_pass(read_file(file)).what); }}},
     {"tinker_json", {"body", read_tinker_json}},
