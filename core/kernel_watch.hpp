@@ -1,11 +1,16 @@
-// What each stream of one rank is running, so that a kernel that never ends can be named.
+// What each stream of one rank is running, so that a kernel that never ends can be named, and how long a
+// sample of its kernels took.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
+
+#include "core/pace.hpp"
 
 namespace troupe {
 
@@ -28,6 +33,12 @@ class KernelWatch {
   // Call it once in each beat of a Metronome, which is its clock. Returns the longest-running kernel.
   std::optional<RunningKernel> beat();
 
+  // Whether to time the kernel that is about to be launched. Only a few in each beat are chosen.
+  bool picks_for_timing();
+  void note_time(const KernelTime& time);
+  // Those noted since the last call.
+  std::vector<KernelTime> take_times();
+
  private:
   struct Entry {
     int64_t number = -1;
@@ -38,6 +49,12 @@ class KernelWatch {
 
   std::mutex mutex_;
   std::map<std::string, Entry> streams_;
+  std::vector<KernelTime> times_;
+
+  // The launches since the last beat, those of them that were picked, and one in how many is.
+  std::atomic<int64_t> launches_ = 0;
+  std::atomic<int64_t> picked_ = 0;
+  std::atomic<int64_t> stride_ = 1;
 };
 
 }  // namespace troupe

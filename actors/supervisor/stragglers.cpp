@@ -13,7 +13,7 @@ namespace troupe {
 namespace {
 
 // A rank is named once it has been slow in 4 of its last 5 periods, and has recovered after 3 good ones.
-constexpr double slow_from = 1.3;
+constexpr double slow_from = 1.25;
 constexpr double good_below = 1.15;
 constexpr size_t periods_kept = 5;
 constexpr int64_t slow_periods_to_name = 4;

@@ -26,6 +26,7 @@ class CpuStream final : public Stream {
   // Like enqueue(), for a kernel, which the KernelWatch also follows. Only a trace needs `size`.
   void enqueue_kernel(const char* name, WorkSize size, std::function<void()> work);
   bool is_traced() const { return device_.options().trace != nullptr; }
+  KernelWatch* watch() const { return device_.options().watch; }
 
   ThreadPool& pool() { return device_.pool(); }
 

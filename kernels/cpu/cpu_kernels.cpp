@@ -4,6 +4,7 @@
 #include "kernels/cpu/bodies.hpp"
 #include "kernels/cpu/invariant.hpp"
 #include "kernels/operands.hpp"
+#include "kernels/timed_kernels.hpp"
 #include "kernels/work_size.hpp"
 
 namespace troupe {
@@ -21,13 +22,22 @@ void run_call(ThreadPool& pool, const KernelCall& call, bool invariant) {
       call);
 }
 
+void run_and_time(CpuStream& stream, const KernelCall& call, bool invariant) {
+  std::optional<KernelTime> time = kernel::pick_for_timing(call, stream.watch());
+  const int64_t begin = time ? Span::now() : 0;
+  run_call(stream.pool(), call, invariant);
+  if (!time) return;
+  time->seconds = static_cast<float>(Span::now() - begin) * 1e-9F;
+  stream.watch()->note_time(*time);
+}
+
 }  // namespace
 
 void CpuKernels::launch(Stream& stream, const KernelCall& call) {
   CpuStream& queue = CpuStream::from(stream);
   queue.enqueue_kernel(
       name_of(call), queue.is_traced() ? kernel::size_of_work(call) : WorkSize{},
-      [&pool = queue.pool(), call, invariant = batch_invariant_] { run_call(pool, call, invariant); });
+      [&queue, call, invariant = batch_invariant_] { run_and_time(queue, call, invariant); });
 }
 
 // Each sequence gets one thread.

@@ -5,12 +5,14 @@
 
 #include "core/cuda/cuda_calls.hpp"
 #include "core/cuda/cuda_stream.hpp"
+#include "core/cuda/kernel_timer.hpp"
 #include "kernels/cuda/attention_runner.hpp"
 #include "kernels/cuda/bodies.hpp"
 #include "kernels/cuda/grouped_runner.hpp"
 #include "kernels/cuda/matmul_runner.hpp"
 #include "kernels/cuda/packed_runner.hpp"
 #include "kernels/operands.hpp"
+#include "kernels/timed_kernels.hpp"
 #include "kernels/work_size.hpp"
 
 namespace troupe::cuda {
@@ -75,8 +77,13 @@ class CudaKernels : public Kernels {
     CudaStream& own = CudaStream::from(stream);
     const Work work(stream, name_of(call),
                     own.device().tracer() != nullptr ? kernel::size_of_work(call) : WorkSize{});
+    std::optional<KernelTimer> timer;
+    if (const std::optional<KernelTime> untimed =
+            kernel::pick_for_timing(call, own.device().observers().watch))
+      timer.emplace(own, *untimed);
     run({work.handle(), name_of(call), false, options_.choices.batch_invariant}, call);
     own.note_kernel(name_of(call));
+    if (timer) timer->end();
   }
 
   int64_t slow_calls() const override { return slow_calls_; }

@@ -39,5 +39,24 @@ TEST(KernelWatch, FollowsTheCpusKernelsFromStartToEnd) {
   EXPECT_FALSE(watch.beat());
 }
 
+TEST(KernelWatch, TimesOnlyAFewKernelsInABeatAndSpreadsThemOverIt) {
+  KernelWatch watch;
+  const auto picks_among = [&](int launches) {
+    int picks = 0;
+    for (int launch = 0; launch < launches; ++launch) picks += watch.picks_for_timing() ? 1 : 0;
+    return picks;
+  };
+  EXPECT_EQ(picks_among(3), 3);
+  EXPECT_EQ(picks_among(100'000), 29);
+  watch.beat();
+  for (int half = 0; half < 2; ++half) {
+    const int picks = picks_among(50'000);
+    EXPECT_TRUE(picks > 2 && picks < 16) << picks;
+  }
+  for (int call = 0; call < 1000; ++call) watch.note_time({});
+  EXPECT_EQ(watch.take_times().size(), 256);
+  EXPECT_TRUE(watch.take_times().empty());
+}
+
 }  // namespace
 }  // namespace troupe::test
