@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "config/global_batch.hpp"
 #include "config/objectives.hpp"
 #include "config/spelling.hpp"
 #include "core/error.hpp"
@@ -103,10 +104,11 @@ std::vector<Declaration> declare() {
               "Data and sequence ranks that each hold some of a layer's experts", process_count),
       SETTING("Layout", zero_stage, "Shard optimizer state (1), gradients too (2), weights too (3)",
               {.high = 3}),
-      SETTING("Layout", per_device_train_batch_size, "Rows in a micro-batch", {.low = 1, .high = 1 << 20}),
+      SETTING("Layout", per_device_train_batch_size,
+              "Rows in a micro-batch; with global_batch_size, the most", {.low = 1, .high = 1 << 20}),
       SETTING("Layout", gradient_accumulation_steps, "Micro-batches in a step", {.low = 1, .high = 1 << 20}),
       SETTING("Layout", global_batch_size, "Rows in a step, on any number of ranks; accumulation follows",
-              {.low = 1, .high = 1 << 24}),
+              {.low = 1, .high = largest_global_batch}),
       SETTING("Layout", use_cpu,
               "True for the CPU, false to insist on GPUs; by default GPUs where there are any"),
       SETTING("Layout", cpu_threads, "Threads per rank; by default the ranks share the cores evenly",

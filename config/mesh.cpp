@@ -61,22 +61,37 @@ Mesh::Mesh(const Settings& settings)
 }
 
 GroupSpec Mesh::group(GroupKind kind, int64_t rank) const {
-  const auto spaced = [=](int64_t size, int64_t step) {
-    GroupSpec spec{.name = name_of(kind), .index = rank / step % size};
-    for (int64_t i = 0; i < size; ++i) spec.members.push_back(rank + (i - spec.index) * step);
-    return spec;
-  };
+  const Axis place = axis(kind, rank);
+  GroupSpec spec{.name = name_of(kind), .index = place.index};
+  for (int64_t i = 0; i < place.size; ++i) spec.members.push_back(rank + (i - place.index) * stride(kind));
+  return spec;
+}
+
+Axis Mesh::axis(GroupKind kind, int64_t rank) const {
+  return {rank / stride(kind) % size_of(kind), size_of(kind)};
+}
+
+int64_t Mesh::stride(GroupKind kind) const {
   switch (kind) {
-    case GroupKind::tensor: return spaced(tensor_size_, 1);
-    case GroupKind::sequence: return spaced(sequence_size_, tensor_size_);
-    case GroupKind::data: return spaced(data_size_ * sequence_size_, tensor_size_);
-    case GroupKind::batch: return spaced(tensor_size_ * sequence_size_, 1);
-    case GroupKind::expert: return spaced(expert_size_, tensor_size_);
-    case GroupKind::expert_data:
-      return spaced(data_size_ * sequence_size_ / expert_size_, tensor_size_ * expert_size_);
+    case GroupKind::sequence:
+    case GroupKind::data:
+    case GroupKind::expert: return tensor_size_;
+    case GroupKind::expert_data: return tensor_size_ * expert_size_;
+    default: return 1;
+  }
+}
+
+int64_t Mesh::size_of(GroupKind kind) const {
+  switch (kind) {
+    case GroupKind::tensor: return tensor_size_;
+    case GroupKind::sequence: return sequence_size_;
+    case GroupKind::data: return data_size_ * sequence_size_;
+    case GroupKind::batch: return tensor_size_ * sequence_size_;
+    case GroupKind::expert: return expert_size_;
+    case GroupKind::expert_data: return data_size_ * sequence_size_ / expert_size_;
     default: TROUPE_ASSERT(kind == GroupKind::world);
   }
-  return spaced(ranks(), 1);
+  return ranks();
 }
 
 }  // namespace troupe

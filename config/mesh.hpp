@@ -78,9 +78,14 @@ class Mesh {
   }
 
   GroupSpec group(GroupKind kind, int64_t rank) const;
-  Axis axis(GroupKind kind, int64_t rank) const { return group(kind, rank).axis(); }
+  Axis axis(GroupKind kind, int64_t rank) const;
+
+  // How far apart a group's members are, in world ranks.
+  int64_t stride(GroupKind kind) const;
 
  private:
+  int64_t size_of(GroupKind kind) const;
+
   int64_t tensor_size_;
   int64_t sequence_size_;
   int64_t data_size_;

@@ -11,6 +11,7 @@
 #include "config/compat/recipe_data.hpp"
 #include "config/data_sets.hpp"
 #include "config/generation_shape.hpp"
+#include "config/global_batch.hpp"
 #include "config/objectives.hpp"
 #include "config/setting_value.hpp"
 #include "config/step_schedule.hpp"
@@ -35,6 +36,22 @@ void settle_ranks(SettingsLayer& layer, int64_t machines, int64_t default_ranks)
               {std::to_string(machines * *pending_count(layer, "nproc_per_node")), each->origin});
   layer.values.emplace("num_processes",
                        GivenValue{std::to_string(machines * default_ranks), "the number of devices"});
+}
+
+void check_fewest_ranks(const SettingsLayer& layer, const Settings& settings) {
+  if (settings.fewest_ranks() > settings.num_processes) {
+    throw InputError(
+        "min_processes is {} (from {}), but num_processes is only {} (from {}); lower min_processes to {} or "
+        "less, or raise num_processes",
+        settings.fewest_ranks(), layer.find("min_processes")->origin, settings.num_processes,
+        layer.find("num_processes")->origin, settings.num_processes);
+  }
+  if (settings.is_elastic() && global_batch_for(settings) > largest_global_batch) {
+    throw InputError(
+        "the global batch is {} rows, and with min_processes {} is the most; lower "
+        "gradient_accumulation_steps",
+        global_batch_for(settings), largest_global_batch);
+  }
 }
 
 // Settings that count only together with another.
@@ -173,12 +190,13 @@ GivenSettings resolve_settings(const GivenSettings& given, int64_t machines, int
   settle_batch_sizes(layer, settings, Mesh(settings));
   if (settings.has_training_data()) check_for_training(settings, layer.values);
   // The batch sizes are final only now.
-  if (settings.goal() == Goal::grpo) const GenerationShape checked(parse_settings(layer.values));
-  if (settings.goal() == Goal::kto && settings.loss_type.at(0) == "kto" &&
-      global_batch_for(parse_settings(layer.values)) < 2) {
+  const Settings settled = parse_settings(layer.values);
+  check_fewest_ranks(layer, settled);
+  if (settings.goal() == Goal::grpo) const GenerationShape checked(settled);
+  if (settings.goal() == Goal::kto && settings.loss_type.at(0) == "kto" && global_batch_for(settled) < 2) {
     throw InputError(
-        "kto compares each prompt with another row's answer, but the global batch is 1; raise "
-        "per_device_train_batch_size or gradient_accumulation_steps, or use loss_type apo_zero_unpaired");
+        "kto compares each prompt with another row's answer, but the global batch is 1; use a "
+        "global_batch_size of 2 or more, or loss_type apo_zero_unpaired");
   }
   settle_reward_folder(layer, settings);
   note_idle_settings(layer, settings);

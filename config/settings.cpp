@@ -4,6 +4,7 @@
 
 #include "config/byte_count.hpp"
 #include "config/data_sets.hpp"
+#include "config/global_batch.hpp"
 #include "config/objectives.hpp"
 #include "config/refusals.hpp"
 #include "config/resolution.hpp"
@@ -113,6 +114,7 @@ Settings parse_settings(const GivenSettings& given) {
   if (settings.starts_over || resume == "None") resume.clear();
   if (!settings.device_memory.empty()) parse_bytes("device_memory", settings.device_memory);
   settings.activation_offloading = settings.activation_offloading && settings.gradient_checkpointing;
+  follow_global_batch(settings);
   check_types(settings, plain);
   settle_objective(settings, plain);
   if (!settings.chat_template.empty() && !settings.chat_template_path.empty()) {

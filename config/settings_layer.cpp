@@ -85,6 +85,11 @@ void SettingsLayer::lay_over(SettingsLayer lower) {
     if (find(one) != nullptr) lower.values.erase(other);
     if (find(other) != nullptr) lower.values.erase(one);
   }
+  // The accumulation follows from a global batch.
+  if (find("global_batch_size") != nullptr) {
+    if (const std::optional<GivenValue> steps = lower.take("gradient_accumulation_steps"))
+      ignore("gradient_accumulation_steps (which global_batch_size replaces)", steps->origin);
+  }
   refusals.add(lower.refusals);
   values.merge(lower.values);
   fallbacks.merge(lower.fallbacks);

@@ -26,17 +26,28 @@ int64_t batches_in(int64_t rows, int64_t global_batch, const Settings& settings)
 }
 
 int64_t global_batch_on(const Mesh& mesh, const Settings& settings) {
-  return settings.per_device_train_batch_size * settings.gradient_accumulation_steps * mesh.data_size();
+  return settings.global_batch_size.value_or(settings.per_device_train_batch_size *
+                                             settings.gradient_accumulation_steps * mesh.data_size());
+}
+
+BatchAssignment training_rows(int64_t rows, const Mesh& mesh, const Settings& settings) {
+  const int64_t micro = settings.per_device_train_batch_size;
+  return {
+      {0, rows}, micro, mesh.data_size(), global_batch_on(mesh, settings) % (micro * mesh.data_size()) != 0};
 }
 
 }  // namespace
 
 int64_t global_batch_for(const Settings& settings) { return global_batch_on(Mesh(settings), settings); }
 
+BatchAssignment full_step_of(const Settings& settings) {
+  return training_rows(global_batch_for(settings), Mesh(settings), settings);
+}
+
 StepSchedule::StepSchedule(const Settings& settings, const Mesh& mesh, int64_t train_rows, int64_t eval_rows,
                            Cursor origin)
     : origin_(origin),
-      epoch_{{0, train_rows}, settings.per_device_train_batch_size, mesh.data_size()},
+      epoch_(training_rows(train_rows, mesh, settings)),
       evaluation_{{0, eval_rows}, settings.per_device_eval_batch_size, mesh.data_size()},
       global_batch_(global_batch_on(mesh, settings)),
       steps_per_epoch_(train_rows > 0 ? batches_in(train_rows, global_batch_, settings) : 1),
@@ -51,13 +62,19 @@ StepSchedule::StepSchedule(const Settings& settings, const Mesh& mesh, int64_t t
       logging_interval_(count_or_fraction("logging_steps", settings.logging_steps, steps_)),
       logs_first_step_(settings.logging_first_step),
       evaluates_first_(settings.eval_on_start.value_or(settings.eval_strategy.empty())) {
+  if (steps_per_epoch_ == 0 && settings.global_batch_size) {
+    throw InputError(
+        "dataloader_drop_last leaves no step: there are {} training rows, and global_batch_size is {}; turn "
+        "it off, or lower that",
+        train_rows, global_batch_);
+  }
   if (steps_per_epoch_ == 0) {
     throw InputError(
         "dataloader_drop_last leaves no step: there are {} training rows, and the global batch is {} "
         "(per_device_train_batch_size {} x gradient_accumulation_steps {} x {} data-parallel ranks); turn it "
-        "off, or lower one of those",
+        "off, or lower one of those, or use a global_batch_size of {} or less",
         train_rows, global_batch_, settings.per_device_train_batch_size, settings.gradient_accumulation_steps,
-        mesh.data_size());
+        mesh.data_size(), train_rows);
   }
   if (settings.eval_strategy == "epoch") {
     evaluating_ = {steps_per_epoch_, shift_};

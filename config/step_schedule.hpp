@@ -14,17 +14,23 @@ struct BatchAssignment {
   Range rows;
   int64_t micro_batch_size = 1;
   int64_t ranks = 1;
+  bool shares_rest = false;  // The rows of the last micro-batches are shared evenly by all ranks.
 
   int64_t micro_batches() const { return ceil_div(rows.size(), micro_batch_size * ranks); }
 
   Range rows_of(int64_t micro_batch, int64_t rank) const {
-    const int64_t turn = micro_batch * ranks + rank;
-    return Range{turn, turn + 1}.scaled(micro_batch_size).shifted(rows.begin).within(rows);
+    const Range all =
+        Range{micro_batch, micro_batch + 1}.scaled(micro_batch_size * ranks).shifted(rows.begin).within(rows);
+    if (shares_rest) return Partition{all.size(), ranks}[rank].shifted(all.begin);
+    return Range{rank, rank + 1}.scaled(micro_batch_size).shifted(all.begin).within(all);
   }
 };
 
 // The rows of a full step.
 int64_t global_batch_for(const Settings& settings);
+
+// Those rows, from 0. Where whole micro-batches cannot make them up, the ranks share the rest.
+BatchAssignment full_step_of(const Settings& settings);
 
 class StepSchedule {
  public:
@@ -50,6 +56,7 @@ class StepSchedule {
   // A training batch's rows are positions in its epoch's order; an evaluation batch's, in the held-out rows.
   BatchAssignment training_batch(int64_t step) const;
   const BatchAssignment& evaluation_batch() const { return evaluation_; }
+  const BatchAssignment& whole_epoch() const { return epoch_; }
 
   Cursor cursor_after(int64_t step) const;
 

@@ -34,7 +34,7 @@ bool matters_in_a_pass(const Declaration& setting) {
   }
   return !is_among(setting.name, {"dataset_name", "dataset_mixture", "packing", "packing_strategy",
                                   "ignore_mismatched_sizes", "gradient_checkpointing",
-                                  "activation_offloading", "offload_optimizer_device"});
+                                  "activation_offloading", "offload_optimizer_device", "min_processes"});
 }
 
 std::string text_of(const GivenSettings& given, const std::string& name) {
@@ -86,6 +86,7 @@ JobResult pass_over_rows(const JobArguments& command, JobTask task, const Enviro
     const Declaration* setting = find_declaration(entry.first);
     return setting != nullptr && !matters_in_a_pass(*setting);
   });
+  if (given.contains("global_batch_size")) given.erase("gradient_accumulation_steps");
   if (task == JobTask::predict) settle_prediction(given, command.flags, max_new_tokens);
   const TemporaryFolder work(environment.temporary_folder());
   Console console(environment);

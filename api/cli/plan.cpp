@@ -41,6 +41,14 @@ Json to_json(const AssumedRates& rates) {
           {"offload_bytes_per_second", rates.copies}};
 }
 
+// Empty for a default.
+std::string origin_of(const JobEstimate& estimate, const std::string& name) {
+  if (const auto given = estimate.resolved.find(name); given != estimate.resolved.end())
+    return given->second.origin;
+  const bool follows = name == "per_device_train_batch_size" || name == "gradient_accumulation_steps";
+  return follows && estimate.settings.global_batch_size ? "global_batch_size" : "";
+}
+
 Json settings_json(const JobEstimate& estimate) {
   const auto typed =
       Overloaded{[]<class T>(const std::optional<T>& value) { return value ? Json(*value) : Json(); },
@@ -48,10 +56,10 @@ Json settings_json(const JobEstimate& estimate) {
   Json all = Json::object();
   for (const Declaration& setting : declarations()) {
     const std::string name(setting.name);
-    const auto given = estimate.resolved.find(name);
+    const std::string source = origin_of(estimate, name);
     all[name] = {
         {"value", std::visit([&](auto member) { return typed(estimate.settings.*member); }, setting.field)},
-        {"origin", given != estimate.resolved.end() ? given->second.origin : "the default"}};
+        {"origin", source.empty() ? "the default" : source}};
   }
   return all;
 }
@@ -94,10 +102,8 @@ void print_settings(const JobEstimate& estimate) {
   fmt::print("Settings:\n");
   for (const Declaration& setting : declarations()) {
     const std::string value = setting.text_in(estimate.settings);
-    if (const auto given = estimate.resolved.find(std::string(setting.name));
-        given != estimate.resolved.end()) {
-      fmt::print("  {:<28} {:<16} from {}\n", setting.name, value.empty() ? "none" : value,
-                 given->second.origin);
+    if (const std::string source = origin_of(estimate, std::string(setting.name)); !source.empty()) {
+      fmt::print("  {:<28} {:<16} from {}\n", setting.name, value.empty() ? "none" : value, source);
     } else if (!value.empty()) {
       const std::string entry = fmt::format(" {}={}", setting.name, value);
       if (defaults.back().size() + entry.size() > width) defaults.emplace_back(" ");

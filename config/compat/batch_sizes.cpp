@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "config/global_batch.hpp"
 #include "config/number.hpp"
+#include "config/setting_value.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
@@ -12,6 +14,7 @@ namespace {
 
 constexpr const char* micro_name = "per_device_train_batch_size";
 constexpr const char* accumulation_name = "gradient_accumulation_steps";
+constexpr const char* global_name = "global_batch_size";
 
 const GivenValue* pending(const SettingsLayer& layer, std::string_view key) {
   return layer.find(note_name(NoteKind::pending, key));
@@ -74,6 +77,9 @@ void check_data_size(const SettingsLayer& layer, const Mesh& mesh) {
     while (each % rows != 0) --rows;
     way_out +=
         fmt::format(", or keep it with a micro-batch of {} and {} {}", rows, accumulation_name, each / rows);
+  } else {
+    way_out += fmt::format(", or keep it with global_batch_size {}, which need not divide{}", total,
+                           has_accumulation ? ", in the place of gradient_accumulation_steps" : "");
   }
   throw InputError("train_batch_size is {} (from {}), but it must be {}{} = {}{}; {}", total,
                    pending(layer, "train_batch_size")->origin, is_fixed ? "" : "a multiple of ", unit,
@@ -90,6 +96,45 @@ bool derive(SettingsLayer& layer, const Settings& settings, int64_t total, int64
   layer.pin(has_micro ? accumulation_name : micro_name,
             {std::to_string(total / known), pending(layer, "train_batch_size")->origin});
   return true;
+}
+
+// The value as it was given. parse_settings would have made it follow global_batch_size.
+std::optional<int64_t> given_count(const SettingsLayer& layer, const char* name, int64_t Settings::*field) {
+  const GivenValue* given = layer.find(name);
+  if (given == nullptr) return std::nullopt;
+  Settings settings;
+  read_value(*find_declaration(name), *given, settings);
+  return settings.*field;
+}
+
+// An accumulation that agrees is dropped, so that the settings hold on any number of ranks.
+void settle_accumulation(SettingsLayer& layer, int64_t global_batch, const Mesh& mesh) {
+  const std::optional<int64_t> steps =
+      given_count(layer, accumulation_name, &Settings::gradient_accumulation_steps);
+  if (!steps) return;
+  const std::optional<int64_t> micro = given_count(layer, micro_name, &Settings::per_device_train_batch_size);
+  const int64_t rows = micro.value_or(ceil_div(global_batch, mesh.data_size() * *steps));
+  const RankShare share(global_batch, mesh.data_size(), rows);
+  if (share.micro_batches != *steps) {
+    throw InputError(
+        "{} over {} gives a rank up to {} rows. At {} that takes {} micro-batches, not {}; leave {} out, or "
+        "make it {}{}",
+        with_origin(layer, global_name, global_batch), ranks_text(layer, mesh) + ",", share.rows,
+        micro ? with_origin(layer, micro_name, rows) : fmt::format("{} in each", rows), share.micro_batches,
+        with_origin(layer, accumulation_name, *steps), accumulation_name, share.micro_batches,
+        micro ? fmt::format(", or use global_batch_size {}", rows * *steps * mesh.data_size()) : "");
+  }
+  layer.values.emplace(micro_name, GivenValue{std::to_string(rows), layer.find(accumulation_name)->origin});
+  layer.values.erase(accumulation_name);
+}
+
+void check_total(const SettingsLayer& layer, int64_t total, int64_t global_batch, const Mesh& mesh) {
+  if (total == global_batch || total == global_batch * mesh.tensor_size()) return;
+  throw InputError(
+      "train_batch_size is {} (from {}), but {} counts a step's rows too; make train_batch_size {} or "
+      "\"auto\", or drop global_batch_size",
+      total, pending(layer, "train_batch_size")->origin, with_origin(layer, global_name, global_batch),
+      global_batch);
 }
 
 }  // namespace
@@ -109,6 +154,10 @@ std::optional<int64_t> pending_count(const SettingsLayer& layer, const std::stri
 void settle_batch_sizes(SettingsLayer& layer, const Settings& settings, const Mesh& mesh) {
   check_data_size(layer, mesh);
   const std::optional<int64_t> total = pending_count(layer, "train_batch_size");
+  if (settings.global_batch_size) {
+    if (total) check_total(layer, *total, *settings.global_batch_size, mesh);
+    return settle_accumulation(layer, *settings.global_batch_size, mesh);
+  }
   if (!total) return;
   for (const int64_t ranks : rank_counts(layer, mesh)) {
     if (!derive(layer, settings, *total, ranks)) continue;

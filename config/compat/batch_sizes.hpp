@@ -1,4 +1,5 @@
-// Settles DeepSpeed's train_batch_size, which can mean nothing before the mesh is known.
+// Settles DeepSpeed's train_batch_size, and an accumulation beside global_batch_size. Neither can mean
+// anything before the mesh is known.
 #pragma once
 
 #include "config/mesh.hpp"

@@ -91,9 +91,10 @@ AssumedRates AssumedRates::of(const Settings& settings, const MemoryLimit& limit
 
 AssumedRates::Link AssumedRates::link_of(GroupKind group, const Mesh& mesh) const {
   // Groups of this kind tile blocks of so many consecutive ranks.
-  const int64_t block = group == GroupKind::expert_data
-                            ? mesh.ranks()
-                            : round_up(mesh.group(group, 0).members.back() + 1, mesh.tensor_size());
+  const int64_t block =
+      group == GroupKind::expert_data
+          ? mesh.ranks()
+          : round_up((mesh.axis(group, 0).size - 1) * mesh.stride(group) + 1, mesh.tensor_size());
   if (!spans_hosts || ranks_on_host % block == 0) return link;
   // A ring leaves a host once, and each tensor rank has a data ring. In an all-to-all every rank sends.
   const auto rings = [&](int64_t count) { return std::min(count, ranks_on_host); };

@@ -12,6 +12,10 @@ struct Layout {
   int64_t spare_memory = 0;  // On a rank's device, beyond what the layout needs.
 };
 
+// The job's settings with all that counts ranks or micro-batches put in rows, so that its steps are the same
+// on any mesh.
+GivenSettings with_fixed_steps(GivenSettings job);
+
 // `job` is JobSetup::given, and `ranks` at most its num_processes. The layout keeps the job's own choices as
 // far as they divide `ranks` and fit; otherwise it is the likely fastest that changes only rounding. Returns
 // nothing if none fits.

@@ -118,8 +118,10 @@ Workload JobInputs::workload_for(const Settings& settings, Cursor origin) {
   if (tokens > most_tokens) {
     throw InputError(
         "a micro-batch would have {} tokens, and {} is the most; lower max_length, or lower "
-        "per_device_train_batch_size and raise gradient_accumulation_steps",
-        tokens, most_tokens);
+        "per_device_train_batch_size{}",
+        tokens, most_tokens,
+        settings.global_batch_size ? ""
+                                   : fmt::format(" with global_batch_size {}", global_batch_for(settings)));
   }
   return workload;
 }

@@ -357,18 +357,21 @@ Model JobModel::cut_to(int64_t layers) const {
   return make_model(cut_to_layers(config, layers), lora(), objective_);
 }
 
-Model JobModel::model_under(const Settings& settings) const {
+Model JobModel::model_under(const Settings& settings, std::optional<int64_t> layers) const {
   const std::optional<Adapter> adapter =
       !adapter_ && settings.use_peft ? new_adapter(settings, config).adapter : lora();
-  if (!settings.load_in_4bit && !settings.load_in_8bit) return make_model(config, adapter, objective_);
+  const auto model_of = [&](const ModelConfig& whole) {
+    return make_model(layers ? cut_to_layers(whole, *layers) : whole, adapter, objective_);
+  };
+  if (!settings.load_in_4bit && !settings.load_in_8bit) return model_of(config);
   if (!adapter) check_full_training(settings);
   const QuantisationFlags flags = QuantisationFlags::among({}, settings);
   if (is_stored_quantised_) {
     choose_scheme(config, {}, flags);
-    return make_model(config, adapter, objective_);
+    return model_of(config);
   }
   const ModelConfig plain = config.with({{"quantization_config", nullptr}});
-  return make_model(with_scheme(plain, choose_scheme(plain, scheme_of(config), flags)), adapter, objective_);
+  return model_of(with_scheme(plain, choose_scheme(plain, scheme_of(config), flags)));
 }
 
 std::vector<std::string> JobModel::decoded(const std::map<int64_t, std::vector<int32_t>>& completions) const {

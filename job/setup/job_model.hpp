@@ -39,9 +39,9 @@ class JobModel {
 
   std::optional<Adapter> lora() const { return adapter_ ? std::optional(adapter_->adapter) : std::nullopt; }
   Model cut_to(int64_t layers) const;
-  // For planning: the model as it would be if these settings added an adapter or quantised the base. Throws
-  // InputError if the job could not have them.
-  Model model_under(const Settings& settings) const;
+  // For planning: the model as it would be if these settings added an adapter or quantised the base, perhaps
+  // cut to its first layers. Throws InputError if the job could not have them.
+  Model model_under(const Settings& settings, std::optional<int64_t> layers = {}) const;
   StartingWeights starting_weights() const { return {config, parameters, sources}; }
 
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }

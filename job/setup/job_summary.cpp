@@ -13,6 +13,16 @@ const char* batch_items(const Settings& settings) {
   return settings.packing ? "packs" : "rows";
 }
 
+std::string shares_in(const BatchAssignment& step) {
+  if (!step.shares_rest)
+    return fmt::format(" = {} per device x {} accumulated x {} data ranks", step.micro_batch_size,
+                       step.micro_batches(), step.ranks);
+  const int64_t fewest = step.rows.size() / step.ranks;
+  return fmt::format(", {}{} on each of {} data ranks, as {} accumulated x at most {} per device", fewest,
+                     step.rows.size() % step.ranks > 0 ? fmt::format(" or {}", fewest + 1) : "", step.ranks,
+                     step.micro_batches(), step.micro_batch_size);
+}
+
 }  // namespace
 
 std::string model_line(const Settings& settings, const JobInputs& inputs) {
@@ -62,9 +72,8 @@ std::string layout_line(const Settings& settings) {
 }
 
 std::string batch_line(const Settings& settings, const StepSchedule& schedule, bool knows_steps) {
-  return fmt::format("Batch:  {} {} = {} per device x {} accumulated x {} data ranks{}",
-                     schedule.global_batch(), batch_items(settings), settings.per_device_train_batch_size,
-                     settings.gradient_accumulation_steps, Mesh(settings).data_size(),
+  return fmt::format("Batch:  {} {}{}{}", schedule.global_batch(), batch_items(settings),
+                     shares_in(full_step_of(settings)),
                      knows_steps ? fmt::format("; {} steps", schedule.steps()) : "");
 }
 

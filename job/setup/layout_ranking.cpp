@@ -5,6 +5,7 @@
 #include <set>
 
 #include "config/declarations.hpp"
+#include "config/global_batch.hpp"
 #include "core/error.hpp"
 #include "model/plan/schedule.hpp"
 
@@ -26,13 +27,13 @@ std::vector<int64_t> divisors_of(int64_t number, int64_t most) {
   return divisors;
 }
 
-// Those whose data ranks can share the global batch evenly.
+// Without global_batch_size, the data ranks must share the global batch evenly.
 std::vector<Settings> meshes_for(Settings layout, int64_t global_batch) {
   const int64_t ranks = layout.num_processes;
   std::vector<Settings> layouts;
   for (const int64_t tensor : divisors_of(ranks, ranks)) {
     for (const int64_t sequence : divisors_of(ranks / tensor, ranks)) {
-      if (global_batch % (ranks / tensor / sequence) != 0) continue;
+      if (!layout.global_batch_size && global_batch % (ranks / tensor / sequence) != 0) continue;
       for (const int64_t expert : divisors_of(ranks / tensor, ranks)) {
         layout.tensor_parallel_size = tensor;
         layout.sequence_parallel_size = sequence;
@@ -42,6 +43,17 @@ std::vector<Settings> meshes_for(Settings layout, int64_t global_batch) {
     }
   }
   return layouts;
+}
+
+// The micro-batches of up to `most` rows that the settings can ask for.
+std::vector<int64_t> row_counts_for(const Settings& layout, int64_t global_batch, int64_t most) {
+  const int64_t data_ranks = Mesh(layout).data_size();
+  if (!layout.global_batch_size) return divisors_of(global_batch / data_ranks, most);
+  std::vector<int64_t> counts;
+  for (int64_t rows = most; rows > 0; rows = counts.back() - 1)
+    counts.push_back(RankShare(global_batch, data_ranks, rows).micro_batch_size);
+  std::ranges::reverse(counts);
+  return counts;
 }
 
 void set_state(Settings& layout, int64_t zero_stage, int offloaded) {
@@ -56,6 +68,9 @@ std::map<std::string, std::string> changes_between(const Settings& job, const Se
     if (setting.text_in(layout) != setting.text_in(job))
       changes.emplace(setting.name, setting.text_in(layout));
   }
+  // The micro-batch that the user gave may be larger than the one that followed from it on the job's mesh.
+  if (job.global_batch_size && Mesh(layout).data_size() != Mesh(job).data_size())
+    changes.emplace("per_device_train_batch_size", std::to_string(layout.per_device_train_batch_size));
   return changes;
 }
 
@@ -69,7 +84,7 @@ LayoutRanking::LayoutRanking(const JobInputs& inputs, const Settings& job, const
       rates_(AssumedRates::of(job, limit)),
       global_batch_(global_batch_for(job)),
       evaluates_(workload.eval_rows > 0) {
-  workloads_[{job.per_device_train_batch_size, job.per_device_eval_batch_size}] = workload;
+  workloads_[batches_of(job)] = workload;
 }
 
 // Of several places, the last is kept for a layout without offload, since the host's memory may be unknown.
@@ -77,7 +92,9 @@ std::vector<Proposal> LayoutRanking::best(const Model& model, const Settings& ba
                                           double longest) {
   candidates_.clear();
   states_.clear();
-  for (const Settings& layout : meshes_for(base, global_batch_)) add_candidates(model, layout, Passes::usual);
+  const LayerSample sample(inputs_, model, base, workload_of(job_).train_capacity, rates_);
+  for (const Settings& layout : meshes_for(base, global_batch_))
+    add_candidates(sample, layout, Passes::usual);
 
   std::vector<Proposal> proposals;
   std::set<MeshSizes> proposed;
@@ -89,11 +106,17 @@ std::vector<Proposal> LayoutRanking::best(const Model& model, const Settings& ba
     const bool offloads = layout.offloads_state() || layout.activation_offloading;
     const bool has_place = proposals.size() < most && !proposed.contains(sizes_of(layout));
     if (!has_place && (!needs_one_without_offload || offloads)) continue;
+    if (candidate.has_stand_in && has_recorded(layout, candidate.kind)) continue;
+    if (candidate.has_stand_in && may_fit(candidate)) {
+      passes_of(sample, layout, candidate.kind);
+      add_candidates(sample, layout, candidate.kind);
+      continue;
+    }
     std::optional<Proposal> proposal = proposal_if_it_fits(model, candidate);
     if (!proposal) {
       if (layout.gradient_checkpointing && layout.per_device_train_batch_size == 1 &&
           with_long_rows.insert(sizes_of(layout)).second)
-        add_candidates(model, layout, Passes::for_long_rows);
+        add_candidates(sample, layout, Passes::for_long_rows);
       continue;
     }
     if (proposals.size() == most) proposals.pop_back();
@@ -109,10 +132,15 @@ LayoutRanking::MeshSizes LayoutRanking::sizes_of(const Settings& layout) {
   return {layout.tensor_parallel_size, layout.sequence_parallel_size, layout.expert_parallel_size};
 }
 
-void LayoutRanking::add_candidates(const Model& model, Settings layout, Passes kind) {
-  const std::vector<State>& states = states_of(model, layout);
+void LayoutRanking::add_candidates(const LayerSample& sample, Settings layout, Passes kind) {
+  const std::vector<State>& states = states_of(sample, layout);
   if (states.empty()) return;
-  for (Pass& pass : passes_of(model, layout, kind)) {
+  const bool has_stand_in = layout.expert_parallel_size > 1 && !has_recorded(layout, kind);
+  Settings recorded = layout;
+  if (has_stand_in) recorded.expert_parallel_size = 1;
+  for (Pass& pass : passes_of(sample, recorded, kind)) {
+    PassCost cost = pass.cost;
+    if (has_stand_in) cost.kernel_seconds = cost.arithmetic_seconds;
     set_rows(layout, pass.rows);
     layout.gradient_checkpointing = pass.checkpointing;
     layout.activation_offloading = pass.offloads;
@@ -122,26 +150,26 @@ void LayoutRanking::add_candidates(const Model& model, Settings layout, Passes k
                  pass.cost.kernel_seconds * static_cast<double>(layout.gradient_accumulation_steps));
     for (const State& state : states) {
       set_state(layout, state.zero_stage, state.offloaded);
-      const double seconds =
-          StepEstimate::of(pass.cost, state.cost, layout, workload_of(layout), rates_).seconds;
+      const double seconds = StepEstimate::of(cost, state.cost, layout, workload_of(layout), rates_).seconds;
       candidates_.emplace(std::pair(seconds, layout.zero_stage != job_.zero_stage),
-                          Candidate{layout, &pass, state.resident});
+                          Candidate{layout, kind, &pass, has_stand_in, state.resident});
     }
   }
 }
 
 // Those whose resident memory fits. Neither the micro-batch nor the sequence group has a bearing on them.
-const std::vector<LayoutRanking::State>& LayoutRanking::states_of(const Model& model, Settings layout) {
+const std::vector<LayoutRanking::State>& LayoutRanking::states_of(const LayerSample& sample,
+                                                                  Settings layout) {
   const auto [entry, is_new] =
       states_.try_emplace({layout.tensor_parallel_size, layout.expert_parallel_size});
   if (!is_new) return entry->second;
   layout.sequence_parallel_size = 1;
   layout.gradient_checkpointing = layout.activation_offloading = false;
   layout.mlp_tile_size.reset();
-  Tape tape;
+  std::vector<Tape> tapes;
   try {
-    tape =
-        record(model, recording_options_of(Purpose::training, layout, {.train_capacity = {2, 1, 1, 2}}, 0));
+    tapes =
+        sample.record(recording_options_of(Purpose::training, layout, {.train_capacity = {2, 1, 1, 2}}, 0));
   } catch (const InputError&) {
     return entry->second;  // The model has too few heads or experts.
   }
@@ -150,19 +178,22 @@ const std::vector<LayoutRanking::State>& LayoutRanking::states_of(const Model& m
     for (int offloaded = 0; offloaded <= (stage == 3 ? 2 : 1); ++offloaded) {
       set_state(layout, stage, offloaded);
       const Sharding sharding = sharding_of(layout, 0);
-      MemoryUse least = resident_memory(tape.parameters.units, sharding);
+      MemoryUse least = sample.of_whole(
+          tapes, [&](const Tape& tape) { return resident_memory(tape.parameters.units, sharding); });
       if (!limit_.admits(least)) continue;
-      const BufferSizes buffers = schedule(tape, sharding, Ending::none).buffers;
+      const BufferSizes buffers = schedule(tapes.back(), sharding, Ending::none).buffers;
       for (const int64_t bytes : buffers.weights) least.buffers += bytes;
       for (const int64_t elements : buffers.gradients) least.buffers += elements * size_of(DType::f32);
-      if (limit_.admits(least))
-        entry->second.push_back({stage, offloaded, least, StateCost(tape, sharding, mesh, rates_)});
+      if (!limit_.admits(least)) continue;
+      const auto cost = [&](const Tape& tape) { return StateCost(tape, sharding, mesh, rates_); };
+      entry->second.push_back({stage, offloaded, least, sample.of_whole(tapes, cost)});
     }
   }
   return entry->second;
 }
 
-std::list<LayoutRanking::Pass>& LayoutRanking::passes_of(const Model& model, Settings layout, Passes kind) {
+std::list<LayoutRanking::Pass>& LayoutRanking::passes_of(const LayerSample& sample, Settings layout,
+                                                         Passes kind) {
   const auto [entry, is_new] = passes_.try_emplace({layout.trains_adapter(), sizes_of(layout), kind});
   std::list<Pass>& passes = entry->second;
   if (!is_new) return passes;
@@ -171,11 +202,11 @@ std::list<LayoutRanking::Pass>& LayoutRanking::passes_of(const Model& model, Set
     layout.gradient_checkpointing = checkpointing;
     layout.activation_offloading = offloads;
     layout.mlp_tile_size = tile_size;
-    passes.splice(passes.end(), record_passes(model, layout, row_counts));
+    passes.splice(passes.end(), record_passes(sample, layout, row_counts));
   };
   if (kind == Passes::usual) {
     const std::vector<int64_t> row_counts =
-        divisors_of(global_batch_ / Mesh(layout).data_size(), job_.per_device_train_batch_size);
+        row_counts_for(layout, global_batch_, job_.per_device_train_batch_size);
     add(false, false, job_.mlp_tile_size, row_counts);
     if (!passes.empty()) add(true, job_.activation_offloading, job_.mlp_tile_size, row_counts);
     return passes;
@@ -190,8 +221,12 @@ std::list<LayoutRanking::Pass>& LayoutRanking::passes_of(const Model& model, Set
   return passes;
 }
 
+bool LayoutRanking::has_recorded(const Settings& layout, Passes kind) const {
+  return passes_.contains({layout.trains_adapter(), sizes_of(layout), kind});
+}
+
 // A tape serves any smaller micro-batch, in which its last chunks and tiles are empty.
-std::list<LayoutRanking::Pass> LayoutRanking::record_passes(const Model& model, Settings layout,
+std::list<LayoutRanking::Pass> LayoutRanking::record_passes(const LayerSample& sample, Settings layout,
                                                             const std::vector<int64_t>& row_counts) {
   Workload largest;
   for (const int64_t rows : row_counts) {
@@ -199,9 +234,9 @@ std::list<LayoutRanking::Pass> LayoutRanking::record_passes(const Model& model, 
     largest.train_capacity = largest.train_capacity.widened(workload_of(layout).train_capacity);
     largest.round_documents = workload_of(layout).round_documents;
   }
-  Tape tape;
+  std::vector<Tape> tapes;
   try {
-    tape = record(model, recording_options_of(Purpose::training, layout, largest, 0));
+    tapes = sample.record(recording_options_of(Purpose::training, layout, largest, 0));
   } catch (const InputError&) {
     return {};  // The model has too few heads for the sequence group, or a rank would have too many tiles.
   }
@@ -209,9 +244,12 @@ std::list<LayoutRanking::Pass> LayoutRanking::record_passes(const Model& model, 
   std::list<Pass> passes;
   for (const int64_t rows : row_counts) {
     set_rows(layout, rows);
-    tape.capacity = capacity_of_rank(workload_of(layout).train_capacity, mesh.sequence_size());
+    for (Tape& tape : tapes)
+      tape.capacity = capacity_of_rank(workload_of(layout).train_capacity, mesh.sequence_size());
     passes.push_back({rows, layout.gradient_checkpointing, layout.activation_offloading, layout.mlp_tile_size,
-                      PassCost(tape, mesh, rates_), least_arena(tape)});
+                      sample.of_whole(tapes, [&](const Tape& tape) { return PassCost(tape, mesh, rates_); }),
+                      sample.of_whole(tapes, least_arena)});
+    if (passes.back().activations > limit_.usable_on_device()) break;
   }
   return passes;
 }
@@ -228,17 +266,23 @@ std::optional<Proposal> LayoutRanking::proposal_if_it_fits(const Model& model, C
   return plan_if_it_fits(model, candidate);
 }
 
-// Activations and workspaces do not depend on ZeRO or offload, so one plan rules out many layouts.
-std::optional<Proposal> LayoutRanking::plan_if_it_fits(const Model& model, const Candidate& candidate) {
-  const Settings& layout = candidate.layout;
-  Pass& pass = *candidate.pass;
-  const auto known = pass.workspaces.find(layout.gpu_attention);
+bool LayoutRanking::may_fit(const Candidate& candidate) {
+  const Pass& pass = *candidate.pass;
+  const auto known = pass.workspaces.find(candidate.layout.gpu_attention);
   MemoryUse least = candidate.resident;
   least.activations = pass.activations;
-  least.workspaces = known != pass.workspaces.end() ? known->second : least_workspaces_[sizes_of(layout)];
+  least.workspaces = known != pass.workspaces.end() && !candidate.has_stand_in
+                         ? known->second
+                         : least_workspaces_[sizes_of(candidate.layout)];
   least.offloaded += pass.cost.copied / 2;
-  if (!limit_.admits(least)) return std::nullopt;
+  return limit_.admits(least);
+}
 
+// Activations and workspaces do not depend on ZeRO or offload, so one plan rules out many layouts.
+std::optional<Proposal> LayoutRanking::plan_if_it_fits(const Model& model, const Candidate& candidate) {
+  if (!may_fit(candidate)) return std::nullopt;
+  const Settings& layout = candidate.layout;
+  Pass& pass = *candidate.pass;
   const Workload& workload = workload_of(layout);
   const RankPlan plan(model, layout, workload, 0);
   MemoryUse memory = planned_memory(plan, layout, limit_.capability);
@@ -256,13 +300,25 @@ std::optional<Proposal> LayoutRanking::plan_if_it_fits(const Model& model, const
 
 void LayoutRanking::set_rows(Settings& layout, int64_t rows) const {
   layout.per_device_train_batch_size = rows;
-  layout.gradient_accumulation_steps = global_batch_ / Mesh(layout).data_size() / rows;
+  layout.gradient_accumulation_steps = ceil_div(global_batch_, Mesh(layout).data_size() * rows);
   if (evaluates_) layout.per_device_eval_batch_size = std::min(job_.per_device_eval_batch_size, rows);
 }
 
+// Whole micro-batches of supervised rows are the same on any mesh. So is a bound on the others, and only the
+// job's own workload is no bound.
+LayoutRanking::Batches LayoutRanking::batches_of(const Settings& layout) const {
+  const BatchAssignment step = full_step_of(layout);
+  int64_t mesh = step.ranks;
+  if (job_.goal() == Goal::sft && !step.shares_rest) {
+    mesh = 0;
+  } else if (job_.goal() == Goal::sft && step.ranks != Mesh(job_).data_size()) {
+    mesh = -1;
+  }
+  return {layout.per_device_train_batch_size, layout.per_device_eval_batch_size, mesh};
+}
+
 const Workload& LayoutRanking::workload_of(const Settings& layout) {
-  const auto [entry, is_new] =
-      workloads_.try_emplace({layout.per_device_train_batch_size, layout.per_device_eval_batch_size});
+  const auto [entry, is_new] = workloads_.try_emplace(batches_of(layout));
   if (is_new) entry->second = inputs_.workload_bound_for(layout);
   return entry->second;
 }

@@ -1,14 +1,15 @@
 // Ranks the layouts of a job by their modelled step, and finds the best that fit.
 //
 // Whole plans for all would take too long. So a pass is recorded once for all micro-batch sizes and
-// shardings, a sharding is scheduled once for all passes, and only a layout that is due and may fit is
-// planned.
+// shardings, a sharding is scheduled once for all passes, both on a sample of the layers, and only a layout
+// that is due and may fit is planned.
 #pragma once
 
 #include <limits>
 #include <list>
 
 #include "job/setup/job_inputs.hpp"
+#include "job/setup/layer_sample.hpp"
 #include "job/setup/memory_limit.hpp"
 #include "job/setup/proposal.hpp"
 
@@ -51,22 +52,34 @@ class LayoutRanking {
     StateCost cost;
   };
 
-  struct Candidate {
-    Settings layout;
-    Pass* pass;
-    MemoryUse resident;
-  };
-
   // Tiles and offloaded activations cost time, so they wait until one checkpointed row proves too large.
   enum class Passes { usual, for_long_rows };
+
+  // Splitting the experts saves no activations and no arithmetic. So until such a layout is due and may fit,
+  // the pass without the split stands in for its own.
+  struct Candidate {
+    Settings layout;
+    Passes kind;
+    Pass* pass;
+    bool has_stand_in;
+    MemoryUse resident;
+  };
 
   using MeshSizes = std::tuple<int64_t, int64_t, int64_t>;
   static MeshSizes sizes_of(const Settings& layout);
 
-  void add_candidates(const Model& model, Settings layout, Passes kind);
-  const std::vector<State>& states_of(const Model& model, Settings layout);
-  std::list<Pass>& passes_of(const Model& model, Settings layout, Passes kind);
-  std::list<Pass> record_passes(const Model& model, Settings layout, const std::vector<int64_t>& row_counts);
+  // Layouts that agree in these have the same workload: both micro-batch sizes, and a mark for the data
+  // ranks.
+  using Batches = std::array<int64_t, 3>;
+  Batches batches_of(const Settings& layout) const;
+
+  void add_candidates(const LayerSample& sample, Settings layout, Passes kind);
+  const std::vector<State>& states_of(const LayerSample& sample, Settings layout);
+  std::list<Pass>& passes_of(const LayerSample& sample, Settings layout, Passes kind);
+  std::list<Pass> record_passes(const LayerSample& sample, Settings layout,
+                                const std::vector<int64_t>& row_counts);
+  bool has_recorded(const Settings& layout, Passes kind) const;
+  bool may_fit(const Candidate& candidate);
   std::optional<Proposal> proposal_if_it_fits(const Model& model, Candidate candidate);
   std::optional<Proposal> plan_if_it_fits(const Model& model, const Candidate& candidate);
   void set_rows(Settings& layout, int64_t rows) const;
@@ -79,7 +92,7 @@ class LayoutRanking {
   const int64_t global_batch_;
   const bool evaluates_;
   double unhindered_seconds_ = any_time;
-  std::map<std::pair<int64_t, int64_t>, Workload> workloads_;
+  std::map<Batches, Workload> workloads_;
   std::map<MeshSizes, int64_t> least_workspaces_;  // Without cuDNN's, as far as plans have told.
   // Leaner numbers share their passes, unless they add an adapter.
   std::map<std::tuple<bool, MeshSizes, Passes>, std::list<Pass>> passes_;

@@ -68,12 +68,13 @@ void set_sampler(Workload& workload, SamplerSize size, const Settings& settings)
       std::max(workload.round_documents, size.capacity().documents * Mesh(settings).data_size());
 }
 
-BatchShape completions_in(int64_t count, int64_t group, const Demand& demand, const JobInputs& inputs,
-                          const Settings& settings) {
+BatchShape completions_in(const BatchAssignment& batch, int64_t group, const Demand& demand,
+                          const JobInputs& inputs, const Settings& settings) {
+  const int64_t count = batch.micro_batch_size;
   BatchShape shape{count * demand.longest, count,
                    count * std::min(settings.max_completion_length, demand.longest), demand.longest};
   if (!inputs.shares_prompts) return shape;
-  const bool is_aligned = count % group == 0 || group % count == 0;
+  const bool is_aligned = !batch.shares_rest && (count % group == 0 || group % count == 0);
   const int64_t prompts = is_aligned ? ceil_div(count, group) : std::min(count, count / group + 2);
   shape.unshared = shape.tokens;
   shape.tokens = std::min(shape.tokens, prompts * demand.longest_prompt + shape.targets + count);
@@ -84,19 +85,18 @@ void add_policy(Workload& workload, const JobInputs& inputs, const Settings& set
   const GenerationShape shape(settings);
   const Demand demand = demand_of(workload, inputs, settings);
   if (workload.eval_rows > 0)
-    workload.eval_capacity =
-        completions_in(settings.per_device_eval_batch_size, shape.eval_group, demand, inputs, settings);
+    workload.eval_capacity = completions_in({.micro_batch_size = settings.per_device_eval_batch_size},
+                                            shape.eval_group, demand, inputs, settings);
   if (!workload.trains) return;
   const int64_t prompts = inputs.rows ? workload.train_rows : shape.prompts();
   if (prompts < shape.prompts()) {
     throw InputError(
         "a generation has {} completions, which at num_generations {} take {} prompts, but there are {}; "
-        "add rows, or lower the batch or generation_batch_size",
+        "add rows, or lower global_batch_size or generation_batch_size",
         shape.completions, shape.group, shape.prompts(), prompts);
   }
   workload.train_rows = prompts / shape.prompts() * shape.steps() * shape.batch;
-  workload.train_capacity =
-      completions_in(settings.per_device_train_batch_size, shape.group, demand, inputs, settings);
+  workload.train_capacity = completions_in(full_step_of(settings), shape.group, demand, inputs, settings);
 }
 
 // The reference's pass over the training rows is an evaluation's, and so are KTO's mismatched rows.

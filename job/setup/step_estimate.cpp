@@ -64,11 +64,12 @@ PassCost::PassCost(const Tape& tape, const Mesh& mesh, const AssumedRates& rates
   for_each_largest_call(tape, [&](const KernelCall& call) {
     if (!kernel::has_work(call)) return;
     const WorkSize work = kernel::size_of_work(call);
+    const double share = share_in_use(call, tape.routers, mesh);
+    arithmetic_seconds += share * static_cast<double>(work.flops) / rates.flops;
     kernel_seconds += kernel_launch_seconds +
                       static_cast<double>(bytes_to_decode(call)) / rates.device_memory +
-                      share_in_use(call, tape.routers, mesh) *
-                          std::max(static_cast<double>(work.flops) / rates.flops,
-                                   static_cast<double>(work.bytes) / rates.device_memory);
+                      share * std::max(static_cast<double>(work.flops) / rates.flops,
+                                       static_cast<double>(work.bytes) / rates.device_memory);
   });
 }
 
@@ -84,31 +85,41 @@ StateCost::StateCost(const Tape& tape, const Sharding& sharding, const Mesh& mes
 StepEstimate StepEstimate::of(const PassCost& pass, const StateCost& state, const Settings& settings,
                               const Workload& workload, const AssumedRates& rates) {
   const Mesh mesh(settings);
-  const Range rows{0, std::clamp<int64_t>(workload.train_rows, 1, global_batch_for(settings))};
-  const int64_t micro_batches =
-      BatchAssignment{rows, settings.per_device_train_batch_size, mesh.data_size()}.micro_batches();
+  BatchAssignment batch = full_step_of(settings);
+  batch.rows.end = std::clamp<int64_t>(workload.train_rows, 1, batch.rows.end);
+  const int64_t micro_batches = batch.micro_batches();
+  // The last micro-batch's size, as a part of the others'.
+  const double last = batch.shares_rest ? static_cast<double>(batch.rows_of(micro_batches - 1, 0).size()) /
+                                              static_cast<double>(batch.micro_batch_size)
+                                        : 1;
   const double exchange_seconds = seconds_to_move(pass.traffic, mesh, rates);
-  const auto micro_batch_seconds = [&](const Traffic& beside) {
+  const auto micro_batch_seconds = [&](const Traffic& beside, double part) {
+    const double computing = part * pass.kernel_seconds;
     const double moving =
-        seconds_to_move(beside, mesh, rates) + static_cast<double>(pass.copied) / rates.copies;
-    return exchange_seconds + std::max(pass.kernel_seconds, moving) +
-           unhidden_share * std::min(pass.kernel_seconds, moving);
+        seconds_to_move(beside, mesh, rates) + part * static_cast<double>(pass.copied) / rates.copies;
+    return part * exchange_seconds + std::max(computing, moving) +
+           unhidden_share * std::min(computing, moving);
   };
   // An update on the host overlaps the next forward pass.
   const double overlap =
       settings.offloads_state() ? (1 - unhidden_share) * forward_share * pass.kernel_seconds : 0;
   StepEstimate step{rates, state.last,
-                    static_cast<double>(micro_batches - 1) * micro_batch_seconds(state.earlier) *
+                    static_cast<double>(micro_batches - 1) * micro_batch_seconds(state.earlier, 1) *
                             (pass.needs_counting ? 1 + forward_share : 1) +
-                        micro_batch_seconds(state.last) + std::max(0.0, state.update_seconds - overlap)};
+                        micro_batch_seconds(state.last, last) +
+                        std::max(0.0, state.update_seconds - overlap)};
   step.traffic.add(state.earlier, micro_batches - 1);
   step.traffic.add(pass.traffic, micro_batches);
-  step.traffic.copied += micro_batches * pass.copied;
+  const auto spared = [&](int64_t bytes) {
+    return static_cast<int64_t>((1 - last) * static_cast<double>(bytes));
+  };
+  for (const auto& [group, bytes] : pass.traffic.sent) step.traffic.sent[group] -= spared(bytes);
+  step.traffic.copied += micro_batches * pass.copied - spared(pass.copied);
   // Batches travel ahead of their turn, so they take no time.
   if (mesh.axis(GroupKind::batch, 0).size > 1) {
-    const BatchLayout batch(workload.train_capacity.widened(workload.eval_capacity));
+    const BatchLayout block(workload.train_capacity.widened(workload.eval_capacity));
     Traffic broadcast;
-    broadcast.add_call(GroupKind::batch, batch.elements() * size_of(DType::i32));
+    broadcast.add_call(GroupKind::batch, block.elements() * size_of(DType::i32));
     step.traffic.add(broadcast, micro_batches);
   }
   return step;

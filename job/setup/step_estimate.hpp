@@ -15,6 +15,7 @@ struct PassCost {
   int64_t copied;       // The bytes of offloaded activations, both ways. They move beside compute.
   bool needs_counting;  // Each further micro-batch of a step has a counting pass. Its traffic is left out.
   double kernel_seconds = 0;
+  double arithmetic_seconds = 0;  // The same if memory and launches took no time.
 };
 
 // The part that the micro-batch has no bearing on: moving weights and gradients, and the update.
@@ -26,7 +27,7 @@ struct StateCost {
   double update_seconds = 0;
 };
 
-// Of rank 0, if every micro-batch is as large as the largest.
+// Of rank 0, if its rows are all as long as those of the largest micro-batch.
 struct StepEstimate {
   static StepEstimate of(const PassCost& pass, const StateCost& state, const Settings& settings,
                          const Workload& workload, const AssumedRates& rates);

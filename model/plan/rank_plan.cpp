@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "core/random.hpp"
 #include "model/plan/adapter_memory.hpp"
 #include "model/plan/executor.hpp"
 #include "model/plan/state_layout.hpp"
+#include "model/plan/traffic.hpp"
 
 namespace troupe {
 namespace {
@@ -25,10 +27,10 @@ int64_t workspaces_of(const RankPlan& plan, const Settings& settings, int capabi
   int64_t attention = 0;
   if (choices.wants_cudnn(capability) && settings.dtype() != DType::f32) {
     for (const Program* program : plan.programs()) {
-      for (const KernelCall& call : largest_calls(program->tape)) {
+      for_each_largest_call(program->tape, [&](const KernelCall& call) {
         if (const auto* forward = std::get_if<kernel::Attention>(&call))
           attention = std::max(attention, choices.cudnn_memory_limit(*forward));
-      }
+      });
     }
   }
   const Mesh mesh(settings);
@@ -41,6 +43,30 @@ int64_t workspaces_of(const RankPlan& plan, const Settings& settings, int capabi
 
 int64_t sum_of(const std::vector<int64_t>& sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+}
+
+// One of each kind among the other ranks of rank 0's sequence group. Two that have as many tokens, heads and
+// experts have activations of the same sizes, and rank 0's all-to-alls tell each member's tokens and heads.
+std::vector<int64_t> unlike_sequence_ranks(const RankPlan& first, const Mesh& mesh) {
+  const std::vector<int64_t> members = mesh.group(GroupKind::sequence, 0).members;
+  if (members.size() == 1) return {};
+  std::set<std::vector<int64_t>> shares;  // Each has a number for each member.
+  for (const Program* program : first.programs()) {
+    if (program->tape.capacity.tokens == 0) continue;
+    for (const auto& [group, call] : planned_calls(program->tape, program->last, first.sharding)) {
+      if (group == GroupKind::sequence && call.kind == Collective::Kind::all_to_all)
+        shares.insert({call.senders, call.receivers});
+    }
+  }
+  std::set<std::vector<int64_t>> kinds;
+  std::vector<int64_t> ranks;
+  for (size_t index = 0; index < members.size(); ++index) {
+    std::vector<int64_t> kind{
+        mesh.axis(GroupKind::expert, members[index]).share_of(first.training.tape.routers.experts).size()};
+    for (const std::vector<int64_t>& share : shares) kind.push_back(share[index]);
+    if (kinds.insert(kind).second && index > 0) ranks.push_back(members[index]);
+  }
+  return ranks;
 }
 
 }  // namespace
@@ -189,9 +215,9 @@ MemoryUse planned_memory(const RankPlan& plan, const Settings& settings, int cap
 
 MemoryUse largest_memory(const Model& model, const Settings& settings, const Workload& workload,
                          int capability) {
-  MemoryUse use = planned_memory({model, settings, workload, 0}, settings, capability);
-  const GroupSpec sequence = Mesh(settings).group(GroupKind::sequence, 0);
-  for (const int64_t rank : std::span(sequence.members).subspan(1)) {
+  const RankPlan first(model, settings, workload, 0);
+  MemoryUse use = planned_memory(first, settings, capability);
+  for (const int64_t rank : unlike_sequence_ranks(first, Mesh(settings))) {
     const MemoryUse other = planned_memory({model, settings, workload, rank}, settings, capability);
     use.activations = std::max(use.activations, other.activations);
     use.workspaces = std::max(use.workspaces, other.workspaces);

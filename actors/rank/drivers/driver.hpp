@@ -30,6 +30,7 @@ struct Command {
 
   // If set, these take the place of the store's rows, and the driver hears their results.
   std::shared_ptr<const GivenBatches> given;
+  int64_t longest_of_all = 0;  // Of a part of an evaluation: the longest document in any part, for LongRoPE.
   bool prepares_step = false;  // It has no backward pass, and yet is part of a training step.
   // In the step service. One that is no pass goes to the adapter owner alone, and is no round.
   std::shared_ptr<const control::TenantOrder> order;

@@ -21,9 +21,10 @@ int64_t DriverContext::room_after(const std::vector<int32_t>& prompt) const {
 }
 
 Command DriverContext::command_for(Command command, std::vector<Document> documents, int64_t per_row,
-                                   int64_t micro_batch_size) const {
+                                   bool held_out) const {
   const Program& program = command.is_forward_only() ? plan.evaluation : plan.training;
-  const BatchAssignment batch{{0, std::ssize(documents) / per_row}, micro_batch_size, data_ranks};
+  BatchAssignment batch = held_out ? schedule.evaluation_batch() : schedule.whole_epoch();
+  batch.rows = {0, std::ssize(documents) / per_row};
   GivenBatches given{.shares_prompts = program.tape.capacity.unshared > 0};
   for (int64_t turn = 0; turn < batch.micro_batches() * data_ranks; ++turn) {
     const Range own = batch.rows_of(turn / data_ranks, turn % data_ranks).scaled(per_row);

@@ -37,8 +37,7 @@ struct DriverContext {
   int64_t held_out_part() const { return settings.per_device_eval_batch_size * data_ranks; }
 
   // Makes a command of rows that have so many documents each. They are dealt as a store's rows would be.
-  Command command_for(Command command, std::vector<Document> documents, int64_t per_row,
-                      int64_t micro_batch_size) const;
+  Command command_for(Command command, std::vector<Document> documents, int64_t per_row, bool held_out) const;
 
   const Settings& settings;
   const StepSchedule& schedule;

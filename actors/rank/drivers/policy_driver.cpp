@@ -54,11 +54,13 @@ std::optional<StagedDriver::Stage> PolicyDriver::evaluate(const Command& evaluat
   if (completions_evaluated_ == 0) {
     sums_ = std::make_shared<Sums>(Sums{.figures = {scores_.at(id).metrics}});
     held_out_shares_ = shares_in(generations_.at(id), all);
+    longest_held_out_ = longest_in(generations_.at(id));
   }
   const Range part = Range{0, context().held_out_part()}.shifted(completions_evaluated_).within(all);
   completions_evaluated_ = part.end % all.end;
   Stage stage =
       learn(evaluation, id, part, std::span(held_out_shares_).subspan(part.begin), part.end == all.end);
+  stage.command.longest_of_all = longest_held_out_;
   if (stage.ends_task) forget(id);
   return stage;
 }
@@ -138,6 +140,17 @@ int64_t PolicyDriver::tokens_in(const control::Generation& generation) const {
   return tokens;
 }
 
+int64_t PolicyDriver::longest_in(const control::Generation& generation) const {
+  int64_t longest = 0;
+  for (int64_t place = 0; place < std::ssize(generation.completions); ++place) {
+    const RowSize size =
+        context().store(generation.id.held_out).size(generation.rows[place / generation.group()]);
+    longest = std::max<int64_t>(longest,
+                                size.tokens - size.targets + std::ssize(generation.completions[place].ids));
+  }
+  return longest;
+}
+
 StagedDriver::Stage PolicyDriver::learn(const Command& task, control::GenerationId id, Range part,
                                         std::span<const float> shares, bool is_last_part) {
   const Settings& settings = context().settings;
@@ -165,9 +178,7 @@ StagedDriver::Stage PolicyDriver::learn(const Command& task, control::Generation
     counted.push_back(share > 0 ? static_cast<double>(completion.ids.size()) : 0);
     documents.push_back(std::move(document));
   }
-  const int64_t micro_batch =
-      id.held_out ? settings.per_device_eval_batch_size : settings.per_device_train_batch_size;
-  return {context().command_for(task, std::move(documents), 1, micro_batch),
+  return {context().command_for(task, std::move(documents), 1, id.held_out),
           [counted, sums = sums_, is_last_part,
            has_reference = settings.has_reference() && context().order.trains()](
               std::span<const double> results) -> std::optional<Figures> {

@@ -34,6 +34,7 @@ class PolicyDriver final : public StagedDriver {
   Stage learn(const Command& task, control::GenerationId id, Range part, std::span<const float> shares,
               bool is_last_part);
   int64_t tokens_in(const control::Generation& generation) const;
+  int64_t longest_in(const control::Generation& generation) const;  // With its prompt.
   void forget(control::GenerationId id);
 
   const GenerationShape shape_;
@@ -47,6 +48,7 @@ class PolicyDriver final : public StagedDriver {
   std::shared_ptr<Sums> sums_;
   std::vector<float> held_out_shares_;
   int64_t completions_evaluated_ = 0;
+  int64_t longest_held_out_ = 0;
 };
 
 }  // namespace troupe

@@ -20,6 +20,12 @@ PreferenceDriver::PreferenceDriver(DriverContext given, std::function<void()> on
       rule_(preference_rule_of(context().settings)),
       on_references_(std::move(on_references)),
       references_(context().assignment.resumption.references) {
+  const RowOrder& order = context().order;
+  for (const int64_t row : order.eval_rows()) {
+    for (int64_t side = 0; side < order.sides(); ++side)
+      longest_held_out_ =
+          std::max<int64_t>(longest_held_out_, order.eval_store().size(row * order.sides() + side).tokens);
+  }
   if (context().settings.has_reference()) find_unscored();
 }
 
@@ -54,19 +60,21 @@ void PreferenceDriver::find_unscored() {
     add(false, std::move(rows));
   }
   const Range all{0, std::ssize(order.eval_rows())};
-  const int64_t part = context().held_out_part();
+  const int64_t part = held_out_part();
   for (Range next{0, part}; next.begin < all.end; next = next.shifted(part)) {
     const std::span<const int64_t> rows = slice(order.eval_rows(), next.within(all));
     add(true, {rows.begin(), rows.end()});
   }
 }
 
-Command PreferenceDriver::command_for(const Command& command, std::vector<Document> documents,
-                                      bool held_out) const {
-  const Settings& settings = context().settings;
-  return context().command_for(
-      command, std::move(documents), context().order.sides(),
-      held_out ? settings.per_device_eval_batch_size : settings.per_device_train_batch_size);
+// A baseline is taken over a global batch of rows, on any number of ranks.
+int64_t PreferenceDriver::held_out_part() const {
+  return has_baseline(rule_) ? context().schedule.global_batch() : context().held_out_part();
+}
+
+Command PreferenceDriver::command_for(Command command, std::vector<Document> documents, bool held_out) const {
+  if (held_out) command.longest_of_all = longest_held_out_;
+  return context().command_for(std::move(command), std::move(documents), context().order.sides(), held_out);
 }
 
 std::optional<StagedDriver::Stage> PreferenceDriver::prepare() {
@@ -110,9 +118,8 @@ std::optional<StagedDriver::Stage> PreferenceDriver::evaluate(const Command& eva
     if (rows_evaluated_ == std::ssize(all)) rows_evaluated_ = 0;
     if (rows_evaluated_ == 0)
       sums_ = std::make_shared<Sums>(Sums{PreferenceRows::totals_of(context(), true, all)});
-    const int64_t part = has_baseline(rule_) ? context().schedule.global_batch() : context().held_out_part();
     const std::span<const int64_t> rows =
-        slice(all, Range{0, part}.shifted(rows_evaluated_).within({0, std::ssize(all)}));
+        slice(all, Range{0, held_out_part()}.shifted(rows_evaluated_).within({0, std::ssize(all)}));
     rows_evaluated_ += std::ssize(rows);
     take_up(true, {rows.begin(), rows.end()}, evaluation.step);
   }

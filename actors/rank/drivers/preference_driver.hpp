@@ -36,7 +36,8 @@ class PreferenceDriver final : public StagedDriver {
 
   void take_up(bool held_out, std::vector<int64_t> rows, int64_t step);
   std::optional<Stage> advance(const Command& task, bool is_last_part);
-  Command command_for(const Command& command, std::vector<Document> documents, bool held_out) const;
+  int64_t held_out_part() const;
+  Command command_for(Command command, std::vector<Document> documents, bool held_out) const;
 
   const kernel::PreferenceRule rule_;
   const std::function<void()> on_references_;
@@ -49,6 +50,7 @@ class PreferenceDriver final : public StagedDriver {
   std::shared_ptr<PreferenceRows> part_;  // The rows at hand, until their loss has been asked for.
   enum class Baseline { wanted, awaited, known } baseline_ = Baseline::known;
   int64_t rows_evaluated_ = 0;
+  int64_t longest_held_out_ = 0;
 };
 
 }  // namespace troupe
