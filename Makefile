@@ -4,17 +4,19 @@
 #   make test           builds and runs the tests
 #   make test-dashboard tests the dashboard in headless Chromium
 #   make test-tinker    tests the step service and the loops of its manual with the Tinker SDK
+#   make test-slurm     tests the service on a Slurm cluster of three nodes, which it starts on this host
 #   make install        installs the program, the library and its CMake package under PREFIX
 #   make package        makes a .deb and a relocatable archive in build/
 #   make asan           runs the tests of the CPU back end under ASan and UBSan
 #   make tsan           runs the tests of the streams and actors under TSan
 #   make fuzz           fuzzes each parser for SECONDS_EACH, under ASan and UBSan
-#   make soak           injects 300 faults into running jobs; FAULTS and SEED change how many and which
+#   make soak           injects 1,000 FAULTS into running jobs, and 100 KILLS into the service; SEED changes which
 #   make bench          measures speed and memory beside PyTorch; BENCH_OPTIONS=--help lists its options
 #   make bench-post     measures DPO, GRPO and sampling beside TRL, transformers and llama.cpp; it needs DATA
 #   make bench-parts    profiles a step, and measures overlap, tokenising and the host's work for a GPU
-#   make bench-long     measures the memory of long rows and long runs, and the stall of a save
-#   make bench-service  measures the service's replies, and runs 500 jobs through 20 kills of it; then it
+#   make bench-long     measures the memory of long rows and long runs, saves, snapshots and resizes
+#   make bench-scale    measures the supervisor with 1,024 simulated ranks, and slows a rank of real jobs
+#   make bench-service  measures the service's replies, and its memory over 500 jobs; then it
 #                       measures the step service, whose options STEPS_OPTIONS=--help lists
 #   make check-real     compares real models, tokenizers and chat templates with transformers, and codes with bitsandbytes
 #   make check-trackers reports to a real MLflow server on loopback, and to the real wandb offline
@@ -30,7 +32,8 @@ CMAKE_OPTIONS ?=
 BENCH_OPTIONS ?=
 STEPS_OPTIONS ?=
 PREFIX ?= /usr/local
-FAULTS ?= 300
+FAULTS ?= 1000
+KILLS ?= 100
 SEED ?= 1
 SECONDS_EACH ?= 60
 
@@ -46,7 +49,7 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
 .PHONY: configure-asan configure-tsan configure-fuzz
-.PHONY: all configure demo test test-dashboard test-tinker install package asan tsan fuzz soak bench bench-post bench-parts bench-long bench-service check-real check-trackers gpu-check planted-faults lint format linters
+.PHONY: all configure demo test test-dashboard test-tinker test-slurm install package asan tsan fuzz soak bench bench-post bench-parts bench-long bench-scale bench-service check-real check-trackers gpu-check planted-faults lint format linters
 
 all: configure
 	$(BUILD) --target troupe
@@ -68,6 +71,10 @@ test-dashboard: all
 
 test-tinker: all .cache/tinker/installed
 	.cache/tinker/bin/python -m pytest -q tests/api/clients/tinker_test.py --troupe=build/troupe
+
+test-slurm: all
+	@$(INSTALL_PACKAGES) munge slurmctld slurmd < tests/slurm/debian-packages.txt
+	/usr/bin/python3 -B -m pytest -v tests/slurm --troupe=build/troupe
 
 install: all
 	$(BUILD) --target troupe_library
@@ -92,6 +99,7 @@ fuzz: configure-fuzz
 soak: configure
 	$(BUILD) --target troupe soak_tests
 	TROUPE_SOAK_FAULTS=$(FAULTS) TROUPE_SOAK_SEED=$(SEED) build/tests/api/soak/soak_tests
+	/usr/bin/python3 -B tests/api/soak/service_kills.py --troupe build/troupe --kills $(KILLS) --seed $(SEED)
 
 bench: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/compare.py --troupe build/troupe $(if $(DATA),--data $(DATA)) $(BENCH_OPTIONS)
@@ -110,6 +118,14 @@ bench-parts: configure $(call environment_of,$(BENCH_PYTHON))
 
 bench-long: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/long_runs.py --troupe build/troupe $(BENCH_OPTIONS)
+
+bench-scale: configure
+	$(BUILD) --target scale_bench
+	build/tests/bench/scale_bench 1024 1 40
+	build/tests/bench/scale_bench 1024 128 40
+	build/tests/bench/scale_bench 256 32 5 gloo=true
+	python3 tests/bench/stragglers.py --troupe build/troupe
+	python3 tests/bench/large_plans.py --troupe build/troupe
 
 bench-service: all $(call environment_of,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) tests/bench/service.py --troupe build/troupe $(BENCH_OPTIONS)

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the missing Debian or Ubuntu packages among those on standard input, which has the form of
-# debian-packages.txt.
+# debian-packages.txt. The arguments name packages whose daemons are to stay off, if this installs them.
 set -eu
 
 if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
@@ -31,3 +31,8 @@ fi
 $sudo apt-get update || echo "apt-get update failed; trying the lists at hand." >&2
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends --no-remove \
   -o DPkg::Lock::Timeout=300 $missing
+
+[ -d /run/systemd/system ] || exit 0
+for daemon in "$@"; do
+  case "$missing " in *" $daemon "*) $sudo systemctl disable --now "$daemon" ;; esac
+done

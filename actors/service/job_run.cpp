@@ -44,6 +44,8 @@ RunOutcome run_outcome_of(const std::exception_ptr& error) {
     return {};
   } catch (const JobStopped&) {
     return {RunOutcome::Kind::stopped};
+  } catch (const TooFewRanks& shortage) {
+    return {RunOutcome::Kind::short_of_ranks, shortage.what(), shortage.needed};
   } catch (const InputError& refusal) {
     return {RunOutcome::Kind::refused, refusal.what()};
   } catch (const std::exception& failure) {
@@ -89,29 +91,36 @@ Json result_json(const JobResult& result, const Settings& settings) {
 
 }  // namespace
 
-JobRun::JobRun(JobRecord job, GivenSettings settings, std::vector<int64_t> slots, const JobHost& host,
-               const SchedulerAddress& scheduler, ActorSystem& actors)
+RunPlace place_for(const JobRecord& job, GivenSettings settings, const JobHost& host) {
+  RunPlace place{.request = {.settings = std::move(settings),
+                             .environment = host.environment,
+                             .worker_program = host.worker_program},
+                 .threads = host.slots.threads_each()};
+  if (job.owner) {
+    place.access = host.confinement.access_of(*job.owner);
+    place.request.environment = place.access->environment_for(host.environment);
+  }
+  return place;
+}
+
+JobRun::JobRun(JobRecord job, RunPlace place, RunListener listener, ActorSystem& actors)
     : job_(std::move(job)),
-      slots_(std::move(slots)),
-      host_(host),
-      scheduler_(scheduler),
-      request_{.settings = std::move(settings),
-               .environment = host.slots.environment_for(slots_, host.environment),
-               .worker_program = host.worker_program,
-               .stop = stop_.get_token(),
-               .saves_when_stopped = true,
-               .cancel = cancel_.get_token(),
-               .reads_in_child = true,
-               .held_by_ranks = {host.ranks_lock}},
+      place_(std::move(place)),
+      listener_(std::move(listener)),
+      request_(place_.request),
       log_(std::make_shared<spdlog::logger>(
           "job", std::make_shared<LineSink>([this](auto level, std::string_view text) {
             report([&] { add(event_of(level, text)); });
           }))),
       progress_(job_.progress) {
+  request_.stop = stop_.get_token();
+  request_.cancel = cancel_.get_token();
+  request_.saves_when_stopped = true;
+  request_.reads_in_child = true;
   actors.spawn(
       self_, *this, Blocking::yes, [this](const std::exception_ptr& error) { end(error); },
       [this] {
-        scheduler_.send(message::RunEnded{job_.id, outcome_.value_or(RunOutcome{RunOutcome::Kind::stopped})});
+        listener_.send(message::RunEnded{job_.id, outcome_.value_or(RunOutcome{RunOutcome::Kind::stopped})});
       });
   self_.send(troupe::message::Start{});
   on_system_stop_.emplace(actors.stopping(), [this] { stop(false); });
@@ -125,6 +134,10 @@ void JobRun::stop(bool saving) {
   self_.send(troupe::message::Stop{});
 }
 
+void JobRun::resize(int64_t number, const std::vector<int64_t>& slots) {
+  self_.send(troupe::message::Resize{number, std::ssize(slots), place_.environment_for(slots)});
+}
+
 template <class Message>
 void JobRun::on(const Message& received) {
   if constexpr (std::is_same_v<Message, troupe::message::Start>) start();
@@ -136,9 +149,11 @@ void JobRun::on(const Message& received) {
 void JobRun::start() {
   yield_to_requests();
   // Links may have changed since the submission, and so may the allowed folders.
-  if (job_.owner) host_.confinement.check(parse_settings(request_.settings));
+  if (place_.access) request_.environment = place_.access->admit(request_.settings, request_.environment);
   if (has_published()) return;
+  check_disk();
   settle_request();
+  if (place_.on_settled) place_.on_settled(request_.settings);
   JobObserver& observer = *this;
   supervisor_ = std::make_unique<Supervisor>(request_, observer, self_,
                                              [this](JobResult result) { result_ = std::move(result); });
@@ -154,6 +169,13 @@ void JobRun::end(const std::exception_ptr& error) {
     log_->info("Trained on {} tokens in {:.1f} s. The model is in {}", result_->tokens, result_->seconds,
                job_.output_dir);
   outcome_ = run_outcome_of(error);
+  if (disk_excess_ && outcome_->kind == RunOutcome::Kind::stopped)
+    outcome_ = RunOutcome{RunOutcome::Kind::refused, *disk_excess_};
+}
+
+void JobRun::check_disk() {
+  if (const std::optional<std::string> excess = place_.access ? place_.access->disk_excess() : std::nullopt)
+    throw InputError("{}", *excess);
 }
 
 // A service may have been killed while or after it put the job's model in place.
@@ -168,7 +190,7 @@ void JobRun::settle_request() {
   GivenSettings& given = request_.settings;
   const Settings settings = parse_settings(given);
   log_->set_level(spdlog::level::from_str(settings.log_level));
-  given.emplace("cpu_threads", GivenValue{std::to_string(host_.slots.threads_each()), service_origin});
+  given.emplace("cpu_threads", GivenValue{std::to_string(place_.threads), service_origin});
   // It has served as the job's name, so it must not be reported as having no effect.
   if (settings.report_to.empty()) given.erase("run_name");
   if (!job_.resume_state.claimed) return;
@@ -192,12 +214,12 @@ void JobRun::settle_request() {
 void JobRun::record_resume_state() {
   auto done = std::make_shared<std::promise<void>>();
   const std::future<void> written = done->get_future();
-  scheduler_.send(message::RecordResumeState{job_.id, job_.resume_state, std::move(done)});
+  listener_.send(message::RecordResumeState{job_.id, job_.resume_state, std::move(done)});
   written.wait();
 }
 
 void JobRun::on_reaching(const fs::path& folder) {
-  if (job_.owner) host_.confinement.check_readable("a model that the job needs", folder);
+  if (place_.access) place_.access->check_reached(folder);
 }
 
 void JobRun::on_claimed(const std::vector<std::string>& lineage) {
@@ -246,7 +268,7 @@ void JobRun::on_publishing(const JobResult& result, const fs::path& staged) {
 void JobRun::report(const std::function<void()>& change) {
   const std::lock_guard lock(events_mutex_);
   change();
-  if (!std::exchange(events_announced_, true)) scheduler_.send(message::JobEvents{job_.id}, events_delay);
+  if (!std::exchange(events_announced_, true)) listener_.send(message::JobEvents{job_.id}, events_delay);
 }
 
 void JobRun::add(JobEvent event) {
@@ -261,11 +283,18 @@ Progress JobRun::take_events(std::vector<JobEvent>& events) {
 }
 
 void JobRun::on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) {
+  check_disk();
   if (bytes_done == bytes_total) log_->debug("{}: {} bytes", what, bytes_total);
 }
 
 void JobRun::on_ranks(const std::vector<RankStatus>& ranks) {
   report([&] { progress_.ranks = ranks; });
+}
+
+void JobRun::on_resized(int64_t number) { listener_.send(message::RunResized{job_.id, number}); }
+
+void JobRun::on_gpu_left_out(const std::string& id, const std::string& reason) {
+  listener_.send(message::GpuLeftOut{job_.id, id, reason});
 }
 
 void JobRun::on_start(const StepSchedule& schedule, int64_t steps_done) {
@@ -277,6 +306,10 @@ void JobRun::on_start(const StepSchedule& schedule, int64_t steps_done) {
 }
 
 void JobRun::on_step(const control::StepDone& step) {
+  if (place_.access && !disk_excess_) {
+    disk_excess_ = place_.access->disk_excess();
+    if (disk_excess_) stop(true);
+  }
   report([&] {
     progress_.step = step.step;
     progress_.loss = step.loss;
