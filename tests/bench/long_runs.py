@@ -1,4 +1,4 @@
-"""Measures what long rows and long runs cost on the CPU: memory beside the plan, and the stall of a save."""
+"""Measures what long rows and long runs cost on the CPU: memory, saves, snapshots and resizes."""
 
 import argparse
 import itertools
@@ -14,10 +14,9 @@ from typing import Any
 
 import psutil
 from cases import CASES, SMALL, Case, Inputs, write_inputs
+from elastic_costs import Rows, measure_resize, measure_snapshots
 from runs import train
 from tables import MIB, describe_machine, print_table
-
-Rows = list[dict[str, str]]
 
 # Memory is sampled, so a job must last long enough for its ranks to be seen.
 IDLE_STEPS = 1000
@@ -35,7 +34,7 @@ def plan(troupe: str, inputs: Inputs, flags: list[str]) -> dict[str, Any]:
     return memory
 
 
-def measure_memory(troupe: str, folder: Path) -> Rows:
+def measure_memory(options: argparse.Namespace, folder: Path) -> Rows:
     """`Beyond idle` leaves out what the same processes take with a model and rows of almost no size."""
     speck = write_inputs(Case("speck", 16, 1, 8, 4, 16, 16, rows=1, length=8, steps=1), folder / "speck")
     rows = []
@@ -47,8 +46,8 @@ def measure_memory(troupe: str, folder: Path) -> Rows:
         inputs = write_inputs(replace(SMALL, rows=1, length=tokens, steps=1), folder / "long")
         flags = f"--num_processes {ranks} --sequence_parallel_size {ranks} --save_strategy no".split()
         flags += ["--gradient_checkpointing", str(recompute)]
-        planned = plan(troupe, inputs, flags)
-        command = [troupe, "train", "--use_cpu", *flags]
+        planned = plan(options.troupe, inputs, flags)
+        command = [options.troupe, "train", "--use_cpu", *flags]
         peak = train(command, inputs, 1).peak_bytes
         idle = train(command, speck, IDLE_STEPS).peak_bytes
         rows.append(
@@ -65,14 +64,14 @@ def measure_memory(troupe: str, folder: Path) -> Rows:
     return rows
 
 
-def measure_saving(troupe: str, folder: Path) -> Rows:
+def measure_saving(options: argparse.Namespace, folder: Path) -> Rows:
     """A save's stall is the time that the two steps after it take beyond two median steps without saves."""
     interval, saves = 4, 3
     steps = interval * saves + 3
-    inputs = write_inputs(replace(CASES["135m"], steps=steps), folder / "135m")
+    inputs = write_inputs(replace(CASES[options.case], steps=steps), folder)
 
     def step_seconds(*flags: object) -> list[float]:
-        log = train(train_command(troupe, *flags), inputs, steps).state["log_history"]
+        log = train(train_command(options.troupe, *flags), inputs, steps).state["log_history"]
         ends = [0, *(entry["elapsed_seconds"] for entry in log if "loss" in entry)]
         return [after - before for before, after in itertools.pairwise(ends)]
 
@@ -82,14 +81,14 @@ def measure_saving(troupe: str, folder: Path) -> Rows:
     return [{"Step s": f"{usual:.2f}", "Stalls s": ", ".join(f"{stall:.2f}" for stall in stalls)}]
 
 
-def measure_drift(troupe: str, folder: Path) -> Rows:
+def measure_drift(options: argparse.Namespace, folder: Path) -> Rows:
     """The resident memory of each process, as checkpoints of a tiny model appear."""
     inputs = write_inputs(Case("tiny", 32, 2, 4, 2, 64, 64, rows=2, length=16, steps=50), folder / "tiny")
     output = folder / "drift"
     job = ["--model_name_or_path", inputs.model, "--dataset_name", inputs.dataset, "--output_dir", output]
     flags = ["--use_cpu", "--num_processes=2", "--zero_stage=3", "--max_steps=20500", "--log_level=error"]
     rows = []
-    with psutil.Popen([troupe, "train", *map(str, job), *flags]) as supervisor:
+    with psutil.Popen([options.troupe, "train", *map(str, job), *flags]) as supervisor:
         for step in (1000, 5000, 10000, 20000):
             while not (output / f"checkpoint-{step}").exists():
                 if supervisor.poll() is not None:
@@ -105,12 +104,17 @@ def measure_drift(troupe: str, folder: Path) -> Rows:
     return rows
 
 
-MEASURES: dict[str, tuple[str, Callable[[str, Path], Rows]]] = {
+MEASURES: dict[str, tuple[str, Callable[[argparse.Namespace, Path], Rows]]] = {
     "memory": (
         "One row of the small model, in MiB; all but the last column are for one rank.",
         measure_memory,
     ),
-    "saving": ("Saving the 135m model.", measure_saving),
+    "saving": ("Saving the {case} model.", measure_saving),
+    "snapshots": ("Snapshots of the {case} model at their default pace; the mark is 3%.", measure_snapshots),
+    "resize": (
+        "Resizes of the {case} model, from one step's end to the next's start; the mark is 10 s.",
+        measure_resize,
+    ),
     "drift": ("Resident MiB over a long run.", measure_drift),
 }
 
@@ -119,12 +123,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--troupe", default="build/troupe", help="the program to measure")
     parser.add_argument("--only", nargs="+", choices=list(MEASURES), default=list(MEASURES))
+    parser.add_argument("--case", choices=["135m", "small"], default="135m", help="to save and to resize")
+    parser.add_argument("--seconds", type=float, default=300, help="the least time to measure snapshots")
     options = parser.parse_args()
     print(describe_machine())
     for name in options.only:
         title, measure = MEASURES[name]
         with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
-            print_table(title, measure(options.troupe, Path(folder)))
+            print_table(title.format(case=options.case), measure(options, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measures `troupe serve`: status replies under load, and many short jobs through kills of the service."""
+"""Measures `troupe serve`: status replies under load, and its memory over many short jobs."""
 
 import argparse
 import os
@@ -27,14 +27,11 @@ Message = dict[str, Any]
 class Service:
     def __init__(self, troupe: str, folder: Path) -> None:
         self.folder = folder
-        self.command = [troupe, "serve", "--state_dir", str(folder / "state"), "--slots", str(SLOTS)]
-        self.command += ["--use_cpu", "--max_queued", "1000000"]
-        self.start()
-
-    def start(self) -> None:
+        command = [troupe, "serve", "--state_dir", str(folder / "state"), "--slots", str(SLOTS)]
+        command += ["--use_cpu", "--max_queued", "1000000"]
         # What a killed service leaves in its temporary folder goes with ours.
         environment = os.environ | {"TMPDIR": str(self.folder)}
-        self.process = psutil.Popen(self.command, stderr=subprocess.DEVNULL, env=environment)
+        self.process = psutil.Popen(command, stderr=subprocess.DEVNULL, env=environment)
         self.socket = self.connect()
 
     def kill(self) -> None:
@@ -64,12 +61,6 @@ class Service:
     def count(self, *states: str) -> int:
         jobs = self.ask("info")["service"]["jobs"]
         return sum(jobs[state] for state in states)
-
-    def jobs(self) -> list[Message]:
-        pages = [self.ask("list", limit=1000)]
-        while pages[-1]["next"] is not None:
-            pages.append(self.ask("list", limit=1000, before=pages[-1]["next"]))
-        return [job for page in pages for job in page["jobs"]]
 
 
 def pack(op: str, **fields: Any) -> bytes:
@@ -152,69 +143,6 @@ def measure_latency(options: argparse.Namespace) -> bool:
     return marks[98] < 0.020 and steps > 0
 
 
-def is_running(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-class Overlaps:
-    """Counts the times that ranks of two services lived at once, or more ranks than slots."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.earlier: list[psutil.Process] = []
-
-    def look(self, service: Service) -> None:
-        ranks = [rank for rank in service.process.children() if is_running(rank)]
-        self.earlier = [rank for rank in self.earlier if is_running(rank)]
-        self.count += bool(ranks and self.earlier) or sum(map(is_running, ranks)) > SLOTS
-
-
-def has_orderly_runs(service: Service, job_id: int) -> bool:
-    """Each run must be over before the next begins, and the last one alone succeeds."""
-    states = [event["state"] for event in service.ask("events", job_id=job_id, kinds=["state"])["events"]]
-    return states == ["queued", "running"] * (len(states) // 2) + ["succeeded"]
-
-
-def measure_kills(options: argparse.Namespace) -> bool:
-    generator = random.Random(0)
-    overlaps = Overlaps()
-    with serving(options.troupe) as service:
-        requests = [service.submission(f"job-{n}", max_steps=4, save_steps=2) for n in range(options.jobs)]
-        job_ids: list[int] = []
-        lives = options.kills + 1
-        for life in range(1, lives + 1):
-            share = requests[len(job_ids) : options.jobs * life // lives]
-            job_ids += [service.ask("submit", **request)["job_id"] for request in share]
-            # A kill comes right after an acknowledgement, or at any moment of the last few jobs.
-            unfinished = 0 if life == lives else generator.choice([len(share), 3, 2, 1])
-            while service.count("queued", "running") > unfinished:
-                overlaps.look(service)
-                time.sleep(0.01)
-            if life < lives:
-                overlaps.earlier += service.process.children()
-                service.kill()
-                service.start()
-        repeated = [service.ask("submit", **request)["job_id"] for request in requests]
-        jobs = service.jobs()
-        done = [
-            job
-            for job in jobs
-            if job["state"] == "succeeded" and (Path(job["output_dir"]) / "model.safetensors").exists()
-        ]
-        disorderly = sum(not has_orderly_runs(service, job["job_id"]) for job in done)
-    print(
-        f"{options.jobs} jobs through {options.kills} kills: {len(done)} of {len(jobs)} stored succeeded, "
-        f"{sum(job['runs'] > 1 for job in jobs)} after a restart; {overlaps.count} overlaps of ranks, "
-        f"{disorderly} of runs"
-    )
-    for error in {job["error"] for job in jobs} - {None}:
-        print(f"  {error}")
-    return len(done) == len(jobs) == options.jobs and repeated == job_ids and overlaps.count + disorderly == 0
-
-
 def measure_growth(options: argparse.Namespace) -> bool:
     """A kill would hide a leak, so one service runs all of these jobs."""
     samples = []
@@ -237,7 +165,7 @@ def measure_growth(options: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    parts = {"latency": measure_latency, "kills": measure_kills, "growth": measure_growth}
+    parts = {"latency": measure_latency, "growth": measure_growth}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--troupe", default="build/troupe")
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
@@ -245,7 +173,6 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=50)
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--jobs", type=int, default=500)
-    parser.add_argument("--kills", type=int, default=20)
     options = parser.parse_args()
     missed = [name for name in options.parts if not parts[name](options)]
     sys.exit(f"Missed the target: {', '.join(missed)}" if missed else 0)

@@ -207,6 +207,11 @@ Flags flock_gives(int error) {
   return {{"LD_PRELOAD", TROUPE_FILE_FAULTS}, {"FAULT_FLOCK_ERRNO", std::to_string(error)}};
 }
 
+Flags snapshots_held_while(const std::filesystem::path& flag, const std::filesystem::path& sign) {
+  return {
+      {"LD_PRELOAD", TROUPE_FILE_FAULTS}, {"FAULT_HOLD_SNAPSHOTS_WHILE", flag}, {"FAULT_HOLD_SIGN", sign}};
+}
+
 void fail_writes(pid_t process, bool failing) {
   rlimit limit{};
   ::getrlimit(RLIMIT_FSIZE, &limit);

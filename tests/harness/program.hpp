@@ -90,6 +90,9 @@ Flags killed_at_rename(int64_t nth);
 Flags disk_full_while(const std::filesystem::path& flag);
 Flags flock_gives(int error);
 
+// While `flag` exists, a rank pauses in the middle of a snapshot, and creates `sign` to say so.
+Flags snapshots_held_while(const std::filesystem::path& flag, const std::filesystem::path& sign);
+
 // Makes a process's writes to files fail, or work again.
 void fail_writes(pid_t process, bool failing = true);
 

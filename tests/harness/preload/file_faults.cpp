@@ -1,13 +1,17 @@
 // Preloaded into the program, to make its file system misbehave. tests/harness/program.hpp names the
 // variables.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/types.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
+#include <string>
 
 namespace {
 
@@ -22,6 +26,22 @@ Function* real(const char* name) {
 bool is_disk_full() {
   const char* flag = variable("FAULT_DISK_FULL_WHILE");
   return flag != nullptr && ::access(flag, F_OK) == 0;
+}
+
+bool is_snapshot(int descriptor) {
+  std::array<char, 64> name{};
+  const std::string link = "/proc/self/fd/" + std::to_string(descriptor);
+  return ::readlink(link.c_str(), name.data(), name.size() - 1) > 0 &&
+         std::strncmp(name.data(), "/memfd:", 7) == 0 && std::strstr(name.data(), "snapshot") != nullptr;
+}
+
+// Not at every write, so that the pause falls anywhere in a snapshot.
+void hold_if_snapshot(int descriptor) {
+  static std::atomic<long> count = 0;
+  const char* flag = variable("FAULT_HOLD_SNAPSHOTS_WHILE");
+  if (flag == nullptr || ++count % 7 != 0 || ::access(flag, F_OK) != 0 || !is_snapshot(descriptor)) return;
+  ::close(::creat(variable("FAULT_HOLD_SIGN"), 0600));
+  while (::access(flag, F_OK) == 0) ::usleep(1000);
 }
 
 }  // namespace
@@ -53,6 +73,7 @@ int faulty_fallocate(int descriptor, off_t offset, off_t bytes) {
 
 // Bytes that a file has already can still be written. No caller of pwrite uses the file's own offset.
 ssize_t faulty_pwrite(int descriptor, const void* data, size_t bytes, off_t offset) {
+  hold_if_snapshot(descriptor);
   if (is_disk_full() && offset + static_cast<off_t>(bytes) > ::lseek(descriptor, 0, SEEK_END)) {
     errno = ENOSPC;
     return -1;
