@@ -27,7 +27,10 @@ void Supervisor::on(message::Start /*start*/) {
   }
   remote_nodes_.emplace(*setup_, request_.environment, MachineListener(self_));
   observer_.log().info("Machine 0 of {} is waiting for the others", request_.launch.machines);
-  self_.send(message::RendezvousOver{}, std::chrono::seconds(settings.ddp_timeout));
+  const std::chrono::seconds limit(settings.ddp_timeout);
+  rendezvous_begun_ = std::chrono::steady_clock::now();
+  self_.send(message::RendezvousOver{}, limit);
+  if (is_elastic() && wait_for_all < limit) self_.send(message::RendezvousOver{}, wait_for_all);
 }
 
 void Supervisor::claim_output() {

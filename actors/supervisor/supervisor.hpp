@@ -62,6 +62,9 @@ class Supervisor {
  private:
   using Kind = PostMortem::Kind;
 
+  // An elastic job then starts on the machines that have joined, if they are enough.
+  static constexpr std::chrono::seconds wait_for_all{60};
+
   enum class Phase { preparing, gathering, writing, running };
 
   // How far the current attempt has come.
@@ -108,6 +111,8 @@ class Supervisor {
 
   // supervisor_machines.cpp: the machines' coming and going
   void refuse_at_rendezvous(std::string reason);
+  void prepare_if_enough_joined();
+  void launch_if_all_prepared();
   void hear_from_stranger(int64_t peer, const machines::Report& report);
   void hear_from(int64_t /*machine*/, const machines::Join& /*join*/) {}
   void hear_from(int64_t machine, const machines::Prepared& prepared);
@@ -183,6 +188,8 @@ class Supervisor {
   std::optional<CheckpointStore> checkpoints_;
   std::optional<Checkpoint> source_;  // The checkpoint to resume from, until the first attempt takes it.
   std::optional<RemoteNodes> remote_nodes_;
+  std::chrono::steady_clock::time_point rendezvous_begun_;
+  bool has_waited_for_all_ = false;
   std::optional<std::string> refusal_;  // Held until the other machines join, so that they hear it too.
   std::optional<PreparedJob> job_;
   std::optional<ObjectiveKeeper> objective_;

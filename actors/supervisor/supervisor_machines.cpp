@@ -17,11 +17,35 @@ void Supervisor::refuse_at_rendezvous(std::string reason) {
 
 void Supervisor::on(message::RendezvousOver /*over*/) {
   if (refusal_) throw InputError("{}", *refusal_);
-  if (job_) return;
+  has_waited_for_all_ = true;
+  if (!job_) prepare_if_enough_joined();
+  const auto waited =
+      std::chrono::round<std::chrono::seconds>(std::chrono::steady_clock::now() - rendezvous_begun_);
+  if (job_ || waited.count() < setup_->settings.ddp_timeout) return;
   throw InputError(
       "machine {} did not join within ddp_timeout, {} s; check that all machines run, share output_dir and "
       "the token, and can reach this one",
       fmt::join(remote_nodes_->missing(), ", "), setup_->settings.ddp_timeout);
+}
+
+void Supervisor::prepare_if_enough_joined() {
+  const std::vector<int64_t> missing = remote_nodes_->missing();
+  const int64_t room = (request_.launch.machines - std::ssize(missing)) * setup_->ranks_per_machine();
+  if (!missing.empty() && !(has_waited_for_all_ && is_elastic() && room >= setup_->settings.fewest_ranks()))
+    return;
+  if (refusal_) throw InputError("{}", *refusal_);
+  if (!missing.empty())
+    observer_.log().warn("starting without machine {}, which may join later", fmt::join(missing, ", "));
+  remote_nodes_->tell_all(machines::Prepare{});
+  prepare();
+  remote_nodes_->expect(job_->facts());
+  launch_if_all_prepared();
+}
+
+void Supervisor::launch_if_all_prepared() {
+  if (std::ssize(remote_nodes_->prepared()) + std::ssize(remote_nodes_->missing()) + 1 ==
+      request_.launch.machines)
+    launch();
 }
 
 void Supervisor::on(const message::MachineSaid& said) {
@@ -49,23 +73,19 @@ void Supervisor::hear_from_stranger(int64_t peer, const machines::Report& report
   }
   if (const std::optional<std::string> refusal = remote_nodes_->admit(peer, *join))
     refuse_at_rendezvous(*refusal);
-  if (!remote_nodes_->missing().empty()) return;
-  if (refusal_) throw InputError("{}", *refusal_);
-  remote_nodes_->tell_all(machines::Prepare{});
-  prepare();
-  remote_nodes_->expect(job_->facts());
+  prepare_if_enough_joined();
 }
 
 void Supervisor::hear_from(int64_t machine, const machines::Prepared& prepared) {
   const std::optional<std::string> difference = remote_nodes_->note_prepared(machine, prepared);
   if (phase_ == Phase::preparing) {
     if (difference) throw InputError("{}", *difference);
-    if (std::ssize(remote_nodes_->prepared()) + 1 == request_.launch.machines) launch();
+    launch_if_all_prepared();
   } else if (difference) {
     observer_.log().warn("machine {} was turned away: {}", machine, *difference);
     remote_nodes_->dismiss(machine, {machines::End::Cause::bad_input, *difference});
   } else {
-    observer_.log().info("Machine {} is back", machine);
+    observer_.log().info("Machine {} has joined", machine);
     if (phase_ != Phase::running || ranks() < setup_->settings.num_processes) regroup_when_safe();
   }
 }
@@ -106,8 +126,9 @@ void Supervisor::hear_from(int64_t machine, machines::StopRequested /*request*/)
 }
 
 void Supervisor::hear_from(int64_t machine, const machines::End& end) {
-  if (job_ || end.cause != machines::End::Cause::bad_input)
-    return lose_machine(machine, failure_of(machine, end));
+  const bool is_refusal = end.cause == machines::End::Cause::bad_input;
+  if (is_refusal && job_ && phase_ == Phase::preparing) std::rethrow_exception(failure_of(machine, end));
+  if (job_ || !is_refusal) return lose_machine(machine, failure_of(machine, end));
   refuse_at_rendezvous(fmt::format("on machine {}: {}", machine, end.error));
   if (remote_nodes_->missing().empty()) on(message::RendezvousOver{});
 }
@@ -127,10 +148,15 @@ void Supervisor::on(message::MachineSilent silent) {
 }
 
 void Supervisor::lose_machine(int64_t machine, const std::exception_ptr& error) {
-  if (phase_ == Phase::preparing) std::rethrow_exception(error);
+  if (phase_ == Phase::preparing && !is_elastic()) std::rethrow_exception(error);
   if (have_finished()) return succeed();
   const std::string reason = outcome_of(error).error;
   remote_nodes_->dismiss(machine, {machines::End::Cause::error, reason});
+  if (phase_ == Phase::preparing) {
+    observer_.log().warn("{}", reason);
+    if (job_) launch_if_all_prepared();
+    return;
+  }
   devices_.withdraw(machine);
   offers_.erase(machine);
   leaving_.erase(machine);

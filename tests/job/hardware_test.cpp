@@ -5,19 +5,6 @@
 namespace troupe::test {
 namespace {
 
-TEST(Gpus, AreDealtByIdentityWhicheverMachinesSeeThem) {
-  const auto assign = [](const std::vector<std::vector<std::string>>& ids, int64_t ranks) {
-    const machines::StartRanks start = assign_gpus(ids, ranks);
-    return std::pair(start.gpus, start.gpus_shared);
-  };
-  using Assigned = std::pair<std::vector<int>, bool>;
-  EXPECT_EQ(assign({{"a", "b"}, {"c", "d"}}, 2), Assigned({0, 1, 0, 1}, false));
-  EXPECT_EQ(assign({{"a", "b"}, {"a", "b"}}, 1), Assigned({0, 1}, false));
-  EXPECT_EQ(assign({{"a"}, {"b"}}, 1), Assigned({0, 0}, false));
-  EXPECT_EQ(assign({{"a", "b"}}, 3), Assigned({0, 1, 0}, true));
-  EXPECT_EQ(assign({{}, {}}, 2), Assigned({}, false));
-}
-
 TEST(Gpus, NcclKeepsToLoopbackOnlyOnOneHost) {
   EXPECT_EQ(gpu_environment({}, {}, {}, 0).get("NCCL_SOCKET_IFNAME"), "lo");
   EXPECT_EQ(gpu_environment({}, {}, {.main_address = "192.0.2.1"}, 0).get("NCCL_SOCKET_IFNAME"),

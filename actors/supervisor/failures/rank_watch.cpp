@@ -16,7 +16,7 @@ RankWatch::RankWatch(const Settings& settings, bool on_gpus, Owner owner)
       watchdog_(settings, on_gpus) {}
 
 void RankWatch::hear(int64_t rank, const control::Report& report) {
-  if (const auto* pulse = std::get_if<control::Pulse>(&report)) return hear(rank, *pulse);
+  if (const auto* pulse = std::get_if<control::Pulse>(&report)) return note_pulse(rank, *pulse);
   std::visit(Overloaded{[&](const control::PutKey& put) { keys_.put(put.key, put.value); },
                         [&](const control::GetKey& get) {
                           ++ranks_.at(rank).questions;
@@ -30,13 +30,13 @@ void RankWatch::hear(int64_t rank, const control::Report& report) {
                           ranks_.at(rank).trial = trying.trial;
                           owner_.tell(rank, control::Noted{});
                         },
-                        [&](const control::Failed& failed) { hear(rank, failed); },
+                        [&](const control::Failed& failed) { note_failure(rank, failed); },
                         [](const auto& /*for_the_owner*/) {}},
              report);
   watchdog_.note_progress(rank);
 }
 
-void RankWatch::hear(int64_t rank, const control::Pulse& pulse) {
+void RankWatch::note_pulse(int64_t rank, const control::Pulse& pulse) {
   if (const std::optional<std::string> complaint = watchdog_.hear(rank, pulse))
     note(Kind::stall, now(*complaint));
   if (ranks_.at(rank).questions > 0) watchdog_.note_progress(rank);
@@ -46,7 +46,7 @@ void RankWatch::hear(int64_t rank, const control::Pulse& pulse) {
     note_of_rank(rank, Kind::hung_kernel, now(*complaint));
 }
 
-void RankWatch::hear(int64_t rank, const control::Failed& failed) {
+void RankWatch::note_failure(int64_t rank, const control::Failed& failed) {
   using Cause = control::Failed::Cause;
   if (failed.cause == Cause::divergence) return;
   if (failed.cause == Cause::bad_link) return note(Kind::bad_link, failed.message);

@@ -46,8 +46,8 @@ class RankWatch {
     int64_t questions = 0;       // To the rendezvous, and unanswered.
   };
 
-  void hear(int64_t rank, const control::Pulse& pulse);
-  void hear(int64_t rank, const control::Failed& failed);
+  void note_pulse(int64_t rank, const control::Pulse& pulse);
+  void note_failure(int64_t rank, const control::Failed& failed);
   void add(PostMortem::Finding finding);
   // If the rank is running a kernel trial, the finding is blamed on that trial.
   void note_of_rank(int64_t rank, Kind kind, std::string text);

@@ -1,4 +1,4 @@
-#include "actors/supervisor/retries.hpp"
+#include "actors/supervisor/failures/retries.hpp"
 
 #include <gtest/gtest.h>
 

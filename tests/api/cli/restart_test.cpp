@@ -22,7 +22,7 @@ class Restart : public SavingJobs {
 
   const Flags long_run_{{"num_processes", "2"}, {"zero_stage", "3"},       {"max_steps", "600"},
                         {"save_steps", "20"},   {"save_total_limit", "2"}, {"log_level", "debug"},
-                        {"eval_split", "0.2"},  {"eval_steps", "20"}};
+                        {"eval_split", "0.2"},  {"eval_steps", "20"},      {"snapshot_seconds", "0"}};
 };
 
 TEST_F(Restart, AFrozenRankIsNamedAndReplaced) {

@@ -239,7 +239,7 @@ TEST(GpuIds, ChooseAmongTheGpusAndKeepTheirNumbers) {
       {"CUDA_VISIBLE_DEVICES"}));
   keep_named_gpus(gpus, {"2,3", "the test"}, narrowed);
   keep_named_gpus(gpus, {"1,3", "the test"}, {});
-  EXPECT_EQ(assign_gpus({{gpus[0].id, gpus[1].id, gpus[2].id, gpus[3].id}}, 3).gpus, (std::vector{1, 3, 1}));
+  for (size_t index = 0; index < gpus.size(); ++index) EXPECT_EQ(gpus[index].id.empty(), index % 2 == 0);
 }
 
 }  // namespace

@@ -53,11 +53,11 @@ std::optional<BrokenLink> read_link(const Environment& environment, const std::s
 }
 
 std::set<Fault> read_faults(const Environment& environment, const std::string& name) {
-  constexpr std::array<std::string_view, 15> names{
+  constexpr std::array<std::string_view, 16> names{
       "tensor_cores_wrong", "gate_skipped",     "cublas_first_wrong",    "cublas_first_faults",
       "cublas_wrong",       "cudnn_wrong",      "cudnn_ignores_strides", "cudnn_window_too_wide",
       "cudnn_faults",       "cudnn_crashes",    "cudnn_hangs",           "nvls_start_fails",
-      "nccl_start_fails",   "nccl_start_hangs", "cublas_splits_depth"};
+      "nccl_start_fails",   "nccl_start_hangs", "cublas_splits_depth",   "gate_skipped_on_gpu_1"};
   std::set<Fault> faults;
   std::istringstream input(environment.get(name).value_or(""));
   for (std::string word; std::getline(input, word, ',');) {
@@ -134,7 +134,9 @@ void Machine::launch(CUstream_st& stream, const char* name, std::function<void()
   ++counts.kernel_launches;
   ++work[name];
   if (options.dry && std::string_view(name) != kernel::PrepareUpdate::name) body = [] {};
-  if (options.has(Fault::gate_skipped) && std::string_view(name) == kernel::Gate::name) body = [] {};
+  const bool skips_gate = options.has(Fault::gate_skipped) ||
+                          (options.has(Fault::gate_skipped_on_gpu_1) && this_thread().gpu == 1);
+  if (skips_gate && std::string_view(name) == kernel::Gate::name) body = [] {};
   if (const std::optional<HangingKernel>& hang = options.hanging_kernel;
       hang && hang->gpu == this_thread().gpu && hang->name == name && hang->launch == work[name])
     body = hang_forever;

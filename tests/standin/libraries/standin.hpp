@@ -49,6 +49,7 @@ enum class Fault {
   nccl_start_fails,
   nccl_start_hangs,
   cublas_splits_depth,  // Where it may, by the count of rows. Only batch-invariant kernels mind.
+  gate_skipped_on_gpu_1,
 };
 
 // TROUPE_STANDIN_HANG: GPU:COUNT:NAME. On that GPU, the kernel of that name never ends at its COUNTth launch.

@@ -1,0 +1,140 @@
+// Jobs that outlive ranks and machines, by their snapshots and by new layouts.
+#include <csignal>
+#include <thread>
+
+#include "tests/api/cli/saving_fixture.hpp"
+
+namespace troupe::test {
+namespace {
+
+class Elastic : public SavingJobs {
+ protected:
+  Flags endless(const Flags& more) const {
+    return job("out", Flags{{"optim", "sgd"},
+                            {"lr_scheduler_type", "constant"},
+                            {"zero_stage", "3"},
+                            {"max_steps", "1e7"},
+                            {"save_strategy", "no"},
+                            {"logging_steps", "1"},
+                            {"snapshot_seconds", "0.01"},
+                            {"log_level", "debug"}} |
+                          more);
+  }
+
+  Words machine(int index, const Flags& more) const {
+    return command("train", endless(Flags{{"num_machines", "2"},
+                                          {"machine_rank", std::to_string(index)},
+                                          {"main_process_ip", "127.0.0.1"}} |
+                                    more));
+  }
+
+  // Waits for `text` to follow the last of `after`.
+  static void await_after(Running& running, std::string_view after, std::string_view text) {
+    for (std::string said = running.await_message(after);
+         said.find(text, said.rfind(after)) == std::string::npos; said = running.await_message(after))
+      ASSERT_FALSE(running.ends_within(std::chrono::milliseconds(10))) << said;
+  }
+
+  // The log of the newest checkpoint is that of one rank's unbroken run, with no step lost or doubled.
+  testing::AssertionResult has_curve_of(const Flags& unbroken, double tolerance) const {
+    int64_t step = 0;
+    for (const std::string& name : checkpoints("out"))
+      step = std::max<int64_t>(step, std::stoll(name.substr(11)));
+    Flags last{{"max_steps", std::to_string(step + 1)}};
+    for (const Flags& flags : {endless(unbroken | last | latest_),
+                               endless(unbroken | last | Flags{{"output_dir", scratch_ / "unbroken"}})}) {
+      if (const Ended ended = run_program(command("train", flags)); ended.status != 0)
+        return testing::AssertionFailure() << ended.messages;
+    }
+    if (tolerance == 0) return are_identical("out", "unbroken");
+    const std::vector<Json> got = logged(scratch_ / "out", "loss");
+    const std::vector<Json> wanted = logged(scratch_ / "unbroken", "loss");
+    if (got.size() != wanted.size()) return testing::AssertionFailure() << got.size() << " steps are logged";
+    for (size_t index = 0; index < got.size(); ++index) {
+      if (std::abs(got[index]["loss"].get<double>() - wanted[index]["loss"].get<double>()) > tolerance)
+        return testing::AssertionFailure() << got[index] << " is not " << wanted[index];
+    }
+    return testing::AssertionSuccess();
+  }
+
+  static constexpr double rounding = 1e-4;
+};
+
+TEST_F(Elastic, ARestartGoesBackOnlyToTheSnapshotAndKeepsTheBits) {
+  const Flags layout{{"num_processes", "2"}, {"optim", "adamw_torch"}};
+  Running running(command("train", endless(layout | Flags{{"max_restarts", "1"}})));
+  running.await_message("Took a snapshot");
+  ::kill(running.rank_process(1), SIGKILL);
+  await_after(running, "Resuming from the snapshot of step", "Took a snapshot");
+  ::kill(running.rank_process(0), SIGKILL);
+  EXPECT_TRUE(ends_with(1, running.wait(), {"after max_restarts, 1", "The run is saved up to step"}));
+  EXPECT_TRUE(has_curve_of(layout, 0));
+}
+
+TEST_F(Elastic, APlaceThatFailsTwiceIsLeftOut) {
+  Running running(command("train", endless({{"num_processes", "4"},
+                                            {"tensor_parallel_size", "2"},
+                                            {"min_processes", "3"},
+                                            {"max_restarts", "1"}})));
+  running.await_message("Took a snapshot");
+  ::kill(running.rank_process(2), SIGKILL);
+  await_after(running, "Restart 1 of 1", "tokens/s");
+  ::kill(running.rank_process(2), SIGKILL);
+  await_after(running, "Going on with 3 ranks", "tokens/s");
+  ::kill(running.id(), SIGTERM);
+  EXPECT_TRUE(
+      ends_with(128 + SIGTERM, running.wait(), {"CPU slot 2 on ", "is left out: it has failed twice"}));
+  EXPECT_TRUE(has_curve_of({{"global_batch_size", "4"}}, rounding));
+}
+
+TEST_F(Elastic, AMachineMayDieComeBackAndLeave) {
+  const Flags layout{{"num_processes", "2"}, {"min_processes", "1"}, {"max_restarts", "0"}};
+  Running first(machine(0, layout));
+  {
+    const Running second(machine(1, layout));
+    first.await_message("Took a snapshot");
+    ::kill(second.id(), SIGKILL);
+    await_after(first, "machine 1 (", "Resuming from checkpoint-");
+  }
+  EXPECT_TRUE(ends_with(2, run_program(machine(1, layout | Flags{{"seed", "7"}})), {"seed is '42'"}));
+  Running second(machine(1, layout));
+  await_after(first, "Going on with 2 ranks", "tokens/s");
+  ::kill(second.id(), SIGTERM);
+  EXPECT_EQ(second.wait().status, 128 + SIGTERM);
+  await_after(first, "got a signal", "Resuming from checkpoint-");
+  ::kill(first.id(), SIGTERM);
+  EXPECT_EQ(first.wait().status, 128 + SIGTERM);
+  EXPECT_FALSE(std::filesystem::exists(scratch_ / "out/.rendezvous"));
+  EXPECT_TRUE(has_curve_of({{"global_batch_size", "4"}}, rounding));
+}
+
+TEST_F(Elastic, AJobStartsWithoutAMachineThatIsLate) {
+  const Flags layout{{"num_processes", "2"}, {"min_processes", "1"}, {"ddp_timeout", "2"}};
+  Running first(machine(0, layout));
+  await_after(first, "starting without machine 1", "tokens/s");
+  const Running second(machine(1, layout));
+  first.await_message("Going on with 2 ranks");
+}
+
+TEST_F(Elastic, WithTooFewRanksLeftTheJobSavesAndSaysWhatItNeeds) {
+  const Flags layout{{"num_processes", "4"}, {"min_processes", "3"}};
+  Running first(machine(0, layout));
+  const Running second(machine(1, layout));
+  first.await_message("Took a snapshot");
+  ::kill(second.id(), SIGKILL);
+  EXPECT_TRUE(ends_with(1, first.wait(), {"room for 2 ranks, but the job needs 3", "saved up to step"}));
+  EXPECT_TRUE(has_curve_of({{"global_batch_size", "8"}}, rounding));
+}
+
+TEST_F(Elastic, ARankThatIsStuckInASaveIsNamed) {
+  Running running(command("train", endless({{"io_timeout", "2"}, {"max_restarts", "1"}})),
+                  snapshots_held_while(scratch_ / "flag", scratch_ / "sign"));
+  running.await_message("Took a snapshot");
+  scratch_.write("flag", "");
+  running.await_message("rank 0 is stuck saving");
+  std::filesystem::remove(scratch_ / "flag");
+  await_after(running, "Resuming from the snapshot", "tokens/s");
+}
+
+}  // namespace
+}  // namespace troupe::test
