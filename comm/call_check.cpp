@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include "comm/control/rank_protocol.hpp"
+#include "comm/large_groups.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
@@ -14,12 +17,27 @@ bool is_same(const GroupSpec& a, const GroupSpec& b) { return a.name == b.name &
 
 class Playback {
  public:
-  explicit Playback(const std::vector<CallList>& ranks) : ranks_(ranks), positions_(ranks.size()) {}
+  explicit Playback(const std::vector<CallList>& ranks)
+      : ranks_(ranks), positions_(ranks.size()), group_numbers_(ranks.size()) {
+    std::map<std::pair<std::string, std::vector<int64_t>>, size_t> numbers;
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+      for (const GroupSpec& group : ranks[rank].groups)
+        group_numbers_[rank].push_back(
+            numbers.try_emplace({group.name, group.members}, numbers.size()).first->second);
+    }
+    arrived_.resize(numbers.size());
+  }
 
   std::optional<std::string> run() {
-    for (bool moved = true; std::exchange(moved, false);) {
-      for (int64_t rank = 0; rank < std::ssize(ranks_); ++rank) {
-        while (complete_call_of(rank)) moved = true;
+    std::vector<int64_t> moved(ranks_.size());
+    std::iota(moved.begin(), moved.end(), 0);
+    while (!moved.empty()) {
+      const int64_t rank = moved.back();
+      moved.pop_back();
+      if (next_call(rank) == nullptr || !arrive(rank)) continue;
+      for (const int64_t member : next_group(rank).members) {
+        ++positions_[member];
+        moved.push_back(member);
       }
     }
     for (int64_t rank = 0; rank < std::ssize(ranks_); ++rank) {
@@ -34,34 +52,36 @@ class Playback {
   }
 
   const GroupSpec& next_group(int64_t rank) const { return ranks_[rank].groups.at(next_call(rank)->group); }
+  size_t next_group_number(int64_t rank) const { return group_numbers_[rank].at(next_call(rank)->group); }
 
-  bool complete_call_of(int64_t rank) {
-    const CallList::Call* call = next_call(rank);
-    if (call == nullptr) return false;
+  // Returns whether the rank is the last to reach its next call, and all members agree on that.
+  bool arrive(int64_t rank) {
     const GroupSpec& group = next_group(rank);
-    const bool agreed = std::all_of(group.members.begin(), group.members.end(), [&](int64_t member) {
+    const size_t number = next_group_number(rank);
+    if (++arrived_[number] < group.size()) return false;
+    arrived_[number] = 0;
+    return std::ranges::all_of(group.members, [&](int64_t member) {
       const CallList::Call* other = next_call(member);
-      return other != nullptr && other->text == call->text && is_same(next_group(member), group);
+      return other != nullptr && other->text == next_call(rank)->text && next_group_number(member) == number;
     });
-    if (!agreed) return false;
-    for (const int64_t member : group.members) ++positions_[member];
-    return true;
+  }
+
+  std::string describe_place(int64_t rank) const {
+    if (next_call(rank) == nullptr) return "no further call";
+    return fmt::format("call {}, {}, in the {} group of ranks {}", positions_[rank] + 1,
+                       next_call(rank)->text, next_group(rank).name, name_ranks(next_group(rank).members));
   }
 
   std::string describe_stall() const {
-    std::string text;
-    for (int64_t rank = 0; rank < std::ssize(ranks_); ++rank) {
-      const CallList::Call* call = next_call(rank);
-      text += call == nullptr ? fmt::format("\n  rank {}: no further call", rank)
-                              : fmt::format("\n  rank {}: call {}, {}, in the {} group of ranks {}", rank,
-                                            positions_[rank] + 1, call->text, next_group(rank).name,
-                                            fmt::join(next_group(rank).members, ", "));
-    }
-    return text;
+    std::vector<std::string> places(ranks_.size());
+    for (int64_t rank = 0; rank < std::ssize(ranks_); ++rank) places[rank] = " " + describe_place(rank);
+    return list_by_rank(places);
   }
 
   const std::vector<CallList>& ranks_;
   std::vector<size_t> positions_;
+  std::vector<std::vector<size_t>> group_numbers_;  // For each of a rank's groups, the same on all members.
+  std::vector<int64_t> arrived_;                    // By that number: the members at the group's next call.
 };
 
 }  // namespace
@@ -80,14 +100,12 @@ std::optional<std::string> find_disagreement(const std::vector<CallList>& ranks)
 
 void check_calls(const CallList& own, Axis world, Rendezvous& rendezvous) {
   if (world.size == 1) return;
-  const auto key_of = [](int64_t rank) { return fmt::format("calls/{}", rank); };
+  rendezvous.put(fmt::format("calls/{}", world.index), control::encode(own));
   if (world.index == 0) {
-    std::vector<CallList> lists{own};
-    for (int64_t rank = 1; rank < world.size; ++rank)
-      lists.push_back(control::decode_calls(rendezvous.get(key_of(rank))));
+    std::vector<CallList> lists;
+    for (const std::string& frame : rendezvous.get_all("calls", world.size))
+      lists.push_back(control::decode_calls(frame));
     rendezvous.put("calls/verdict", find_disagreement(lists).value_or(""));
-  } else {
-    rendezvous.put(key_of(world.index), control::encode(own));
   }
   const std::string verdict = rendezvous.get("calls/verdict");
   if (verdict.empty()) return;

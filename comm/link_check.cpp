@@ -4,11 +4,15 @@
 
 #include <future>
 #include <map>
+#include <numeric>
+
+#include "comm/large_groups.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr int64_t smallest = 16;
+constexpr int64_t most_elements = 1 << 24;  // Of all members together.
 constexpr float poison = -7777;
 
 // Never zero, different for every rank, and small enough that sums are exact in any order.
@@ -77,10 +81,10 @@ class Tester {
 
   // The values of one member, or the sum of all members'. They lay `shift` further on at their source.
   void expect(Range range, std::optional<int64_t> member, int64_t shift = 0) const {
+    const auto sum_of_ranks = static_cast<float>(std::reduce(spec_.members.begin(), spec_.members.end()));
     for (int64_t i = range.begin; i < range.end; ++i) {
-      float expected = 0;
-      for (int64_t other = 0; other < spec_.size(); ++other)
-        expected += member.value_or(other) == other ? pattern(spec_.members[other], i + shift) : 0;
+      const float expected = member ? pattern(spec_.members[*member], i + shift)
+                                    : sum_of_ranks + static_cast<float>(spec_.size()) * pattern(0, i + shift);
       const float got = host_.view().as<float>()[i];
       if (got == expected) continue;
       const std::string source = member ? fmt::format("rank {}", spec_.members[*member]) : "its peers";
@@ -122,14 +126,15 @@ void run_within(std::chrono::milliseconds deadline, Group& group, const GroupSpe
     group.abort();
   }
   if (!fault.empty())
-    throw LinkError("in the {} group of ranks {}, {}", spec.name, fmt::join(spec.members, ", "), fault);
+    throw LinkError("in the {} group of ranks {}, {}", spec.name, name_ranks(spec.members), fault);
 }
 
 }  // namespace
 
 void check_links(Group& group, const GroupSpec& spec, Device& device, Stream& stream,
                  const LinkCheck& check) {
-  Tester tester(group, spec, device, stream, std::max(check.largest, smallest));
+  Tester tester(group, spec, device, stream,
+                std::max(std::min(check.largest, most_elements / spec.size()), smallest));
   run_within(check.deadline, group, spec, [&] {
     tester.run();
     if (check.all_to_all) tester.run_all_to_all();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace troupe {
 
@@ -15,13 +16,24 @@ class Rendezvous {
   // Blocks until some rank has put the key.
   virtual std::string get(const std::string& key) = 0;
 
+  // The values of "NAME/0", "NAME/1" and so on. Blocks until all of them have been put. It may take them
+  // away, so only one rank may ask, and only once.
+  virtual std::vector<std::string> get_all(const std::string& name, int64_t count) {
+    std::vector<std::string> values(count);
+    for (int64_t index = 0; index < count; ++index) values[index] = get(name + "/" + std::to_string(index));
+    return values;
+  }
+
   // A barrier: blocks until all ranks have called it with this name. It has no time limit, so ranks wait for
   // a busy one here rather than in a collective.
   void meet(const std::string& name, int64_t rank, int64_t ranks) {
-    const auto key_of = [&](int64_t member) { return name + "/" + std::to_string(member); };
-    for (int64_t other = 1; rank == 0 && other < ranks; ++other) get(key_of(other));
-    put(key_of(rank), "");
-    get(key_of(0));
+    put(name + "/" + std::to_string(rank), "");
+    if (rank == 0) {
+      get_all(name, ranks);
+      put(name + "/all", "");
+    } else {
+      get(name + "/all");
+    }
   }
 };
 

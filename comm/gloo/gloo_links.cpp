@@ -1,38 +1,32 @@
 #include "comm/gloo/gloo_links.hpp"
 
 #include <fmt/format.h>
-#include <gloo/rendezvous/context.h>
+#include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
 
+#include "comm/large_groups.hpp"
 #include "core/error.hpp"
 
 namespace troupe {
 namespace {
 
-// Keys carry the group's name and members, so that no two groups can read each other's addresses.
-class GroupStore final : public gloo::rendezvous::Store {
- public:
-  GroupStore(const GroupSpec& spec, Rendezvous& rendezvous)
-      : prefix_(fmt::format("{}/{}/", spec.name, fmt::join(spec.members, ","))), rendezvous_(rendezvous) {}
-
-  void set(const std::string& key, const std::vector<char>& data) override {
-    rendezvous_.put(prefix_ + key, std::string(data.begin(), data.end()));
+// Gloo's own connectFullMesh() has every member fetch all the addresses of every other, which is cubic.
+void connect_pairs(gloo::transport::Context& context, const GroupSpec& spec, Rendezvous& rendezvous) {
+  std::vector<std::vector<char>> addresses(spec.size());
+  for (int peer = 0; peer < spec.size(); ++peer) {
+    if (peer != spec.index) addresses[peer] = context.createPair(peer)->address().bytes();
   }
-
-  std::vector<char> get(const std::string& key) override {
-    const std::string value = rendezvous_.get(prefix_ + key);
-    return {value.begin(), value.end()};
+  const size_t size = addresses[(spec.index + 1) % spec.size()].size();
+  addresses[spec.index].resize(size);
+  std::string own;
+  for (const std::vector<char>& address : addresses) own.append(address.begin(), address.end());
+  const std::string theirs = swap_parts(spec, own, rendezvous);
+  for (int peer = 0; peer < spec.size(); ++peer) {
+    const std::string_view address = std::string_view(theirs).substr(peer * size, size);
+    if (peer != spec.index) context.getPair(peer)->connect({address.begin(), address.end()});
   }
-
-  void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) get(key);
-  }
-
- private:
-  std::string prefix_;
-  Rendezvous& rendezvous_;
-};
+}
 
 // Gloo's messages open with its own source position, in brackets.
 std::string_view reason_of(const std::exception& error) {
@@ -47,14 +41,12 @@ GlooLinks::GlooLinks(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono:
                      const std::string& address)
     : members_(spec.members) {
   try {
-    std::shared_ptr<gloo::transport::Device> device = gloo::transport::tcp::CreateDevice(address.c_str());
-    auto context = std::make_shared<gloo::rendezvous::Context>(spec.index, spec.size());
-    context->setTimeout(timeout);
-    GroupStore store(spec, rendezvous);
-    context->connectFullMesh(store, device);
-    context_ = std::move(context);
+    context_ = gloo::transport::tcp::CreateDevice(address.c_str())
+                   ->createContext(static_cast<int>(spec.index), static_cast<int>(spec.size()));
+    context_->setTimeout(timeout);
+    connect_pairs(*context_, spec, rendezvous);
   } catch (const std::exception& error) {
-    throw RunError("cannot connect the {} group of ranks {}: {}", spec.name, fmt::join(members_, ", "),
+    throw RunError("cannot connect the {} group of ranks {}: {}", spec.name, name_ranks(members_),
                    reason_of(error));
   }
 }

@@ -10,12 +10,10 @@
 #include "config/mesh.hpp"
 #include "core/view.hpp"
 
-namespace gloo {
+namespace gloo::transport {
 class Context;
-namespace transport {
 class UnboundBuffer;
-}
-}  // namespace gloo
+}  // namespace gloo::transport
 
 namespace troupe {
 
@@ -48,7 +46,7 @@ class GlooLinks {
   void start(int64_t peer, bool sending, View view);
 
   std::vector<int64_t> members_;
-  std::shared_ptr<gloo::Context> context_;
+  std::shared_ptr<gloo::transport::Context> context_;
   uint64_t round_ = 0;
 
   std::mutex mutex_;  // Guards changes to `pending_` and `aborted_`.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <thread>
 
+#include "comm/large_groups.hpp"
 #include "core/cuda/cuda_calls.hpp"
 #include "core/error.hpp"
 
@@ -36,7 +37,7 @@ ncclResult_t state_of(ncclComm_t handle) {
 
 // The first member makes it.
 ncclUniqueId share_unique_id(const GroupSpec& spec, Rendezvous& rendezvous) {
-  const std::string key = fmt::format("nccl/{}/{}", spec.name, fmt::join(spec.members, ","));
+  const std::string key = "nccl/" + key_of(spec);
   ncclUniqueId id{};
   if (spec.index == 0) {
     if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess)

@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "comm/group.hpp"
+#include "comm/large_groups.hpp"
 #include "comm/nccl/nccl_communicator.hpp"
 #include "core/cuda/cuda_calls.hpp"
 #include "core/cuda/cuda_stream.hpp"
@@ -285,7 +286,7 @@ std::unique_ptr<Group> NcclGroups::connect(const GroupSpec& spec, Rendezvous& re
   try {
     return std::make_unique<NcclGroup>(*this, spec, rendezvous, timeouts);
   } catch (const RunError& error) {
-    throw RunError("the {} group of ranks {} could not connect: {}", spec.name, fmt::join(spec.members, ", "),
+    throw RunError("the {} group of ranks {} could not connect: {}", spec.name, name_ranks(spec.members),
                    error.what());
   }
 }
