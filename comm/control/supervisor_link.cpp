@@ -15,6 +15,7 @@ void SupervisorLink::receive(const std::string& frame) {
   if (std::holds_alternative<control::Pause>(order) || std::holds_alternative<control::StopAfter>(order) ||
       std::holds_alternative<control::AfterEvaluation>(order) ||
       std::holds_alternative<control::Fed>(order) || std::holds_alternative<control::Scored>(order) ||
+      std::holds_alternative<control::TakeSnapshot>(order) ||
       std::holds_alternative<control::TenantOrder>(order)) {
     if (on_steering_) on_steering_(order);
     return;
@@ -63,6 +64,11 @@ void SupervisorLink::put(const std::string& key, const std::string& value) {
 std::string SupervisorLink::get(const std::string& key) {
   report(control::GetKey{key});
   return await<control::KeyValue>().value;
+}
+
+std::vector<std::string> SupervisorLink::get_all(const std::string& name, int64_t count) {
+  report(control::GetKey{name, count});
+  return await<control::KeyValue>().values;
 }
 
 }  // namespace troupe

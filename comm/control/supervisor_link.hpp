@@ -30,6 +30,7 @@ class SupervisorLink final : public Rendezvous {
 
   void put(const std::string& key, const std::string& value) override;
   std::string get(const std::string& key) override;
+  std::vector<std::string> get_all(const std::string& name, int64_t count) override;
 
  private:
   void receive(const std::string& frame);
