@@ -1,9 +1,9 @@
 // What the service offers every job. It never changes, so any thread may read it.
 #pragma once
 
-#include "actors/service/confinement.hpp"
-#include "actors/service/quotas.hpp"
-#include "actors/service/slots.hpp"
+#include "actors/service/scheduling/quotas.hpp"
+#include "actors/service/scheduling/slots.hpp"
+#include "actors/service/sharing/confinement.hpp"
 
 namespace troupe::service {
 

@@ -13,9 +13,9 @@
 #include <set>
 
 #include "actors/address.hpp"
-#include "actors/service/job_record.hpp"
-#include "actors/service/responder.hpp"
-#include "actors/service/slots.hpp"
+#include "actors/service/requests/responder.hpp"
+#include "actors/service/scheduling/slots.hpp"
+#include "actors/service/store/job_record.hpp"
 #include "config/settings.hpp"
 
 namespace troupe::service {

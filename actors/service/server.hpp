@@ -3,8 +3,8 @@
 
 #include <stop_token>
 
-#include "actors/service/confinement.hpp"
-#include "actors/service/quotas.hpp"
+#include "actors/service/scheduling/quotas.hpp"
+#include "actors/service/sharing/confinement.hpp"
 #include "actors/service/slurm/slurm_options.hpp"
 #include "actors/steps/calls.hpp"
 #include "comm/control/request_sockets.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/service/file_requests.hpp"
+#include "actors/service/sharing/file_requests.hpp"
 #include "api/cli/client_output.hpp"
 #include "api/cli/job_display.hpp"
 #include "api/cli/printable.hpp"

@@ -2,12 +2,11 @@ add_library(fuzz_targets STATIC targets/parsers.cpp)
 target_link_libraries(fuzz_targets PUBLIC troupe_io PRIVATE found::msgpack)
 if(TROUPE_FUZZ)
   # The wire's sources are named, so that a fuzzing build needs neither the kernels nor the actors.
-  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/comm/control/packed_json.cpp
-    ${PROJECT_SOURCE_DIR}/actors/service/request_fields.cpp ${PROJECT_SOURCE_DIR}/actors/service/job_record.cpp)
-  foreach(name file_requests place_record step_requests)
+  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/comm/control/packed_json.cpp)
+  foreach(name requests/request_fields requests/step_requests sharing/file_requests sharing/place_record
+      slurm/slurm_text store/job_record)
     target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/actors/service/${name}.cpp)
   endforeach()
-  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/actors/service/slurm/slurm_text.cpp)
   foreach(name addresses api_keys json_requests protobuf_bodies)
     target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/api/tinker/${name}.cpp)
   endforeach()

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/actor_system.hpp"
-#include "actors/service/job_run.hpp"
+#include "actors/service/runs/job_run.hpp"
 #include "actors/service/slurm/run_folder.hpp"
 #include "actors/service/slurm/slurm_call.hpp"
 #include "actors/supervisor/run_job.hpp"

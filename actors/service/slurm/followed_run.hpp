@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "actors/service/executor.hpp"
+#include "actors/service/runs/executor.hpp"
 #include "actors/service/slurm/run_folder.hpp"
 #include "actors/service/slurm/slurm_call.hpp"
 

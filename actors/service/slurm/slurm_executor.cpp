@@ -5,9 +5,9 @@
 #include <random>
 #include <sstream>
 
-#include "actors/service/job_run.hpp"
-#include "actors/service/job_store.hpp"
+#include "actors/service/runs/job_run.hpp"
 #include "actors/service/slurm/followed_run.hpp"
+#include "actors/service/store/job_store.hpp"
 #include "job/side_process.hpp"
 
 namespace troupe::service {
@@ -65,6 +65,14 @@ fs::path service_folder(const SlurmOptions& options, const fs::path& state_dir, 
   return folder;
 }
 
+std::string new_token() {
+  constexpr size_t digits = 64;
+  std::random_device device;
+  std::string token;
+  while (token.size() < digits) token += fmt::format("{:08x}", device());
+  return token;
+}
+
 // A user's defaults for these commands could hide jobs, or make scancel ask questions.
 Environment without_filters(const Environment& environment) {
   Environment plain;
@@ -95,6 +103,8 @@ class SlurmExecutor::Follower {
   std::unique_ptr<Run> add(const JobRecord& job, GivenSettings settings, int64_t ranks, bool is_new) {
     const int64_t threads = parse_settings(settings).cpu_threads.value_or(options_.cpus_per_rank);
     RunPlace place = place_for(job, std::move(settings), host_);
+    // Without a given token, machine 0 leaves one in output_dir, which a TCP client can read.
+    if (place.access) place.request.environment.set("TROUPE_TOKEN", slurm::new_token());
     const std::string name = fmt::format("{}-{}", job.id, job.runs);
     slurm::JobFile file{
         job, std::move(place.request.settings),
@@ -105,7 +115,9 @@ class SlurmExecutor::Follower {
         std::make_shared<slurm::FollowedRun>(options_, slurm::RunFolder(folder_ / name), std::move(file),
                                              is_new, slurm::FollowerListener(scheduler_));
     const std::lock_guard lock(mutex_);
-    arrivals_.push_back({name, run, std::move(place.request.environment)});
+    // A name on the hub is first tried as a path, and the run's folder is closed to a TCP client.
+    arrivals_.push_back({name, run, std::move(place.request.environment),
+                         place.access ? ClientAccess::neutral_folder : run->folder().path()});
     return std::make_unique<slurm::RunHandle>(run);
   }
 
@@ -117,6 +129,7 @@ class SlurmExecutor::Follower {
     std::string name;  // Of its folder, and after the prefix of its Slurm job.
     std::shared_ptr<slurm::FollowedRun> run;
     Environment environment;
+    std::filesystem::path working_folder;
   };
 
   void work(const std::stop_token& stop) {
@@ -190,7 +203,7 @@ class SlurmExecutor::Follower {
     command.insert(command.begin(), "sbatch");
     command.insert(command.end(), more.begin(), more.end());
     command.insert(command.end(),
-                   {"--job-name=" + prefix_ + followed.name, "--chdir=" + folder.path().string(),
+                   {"--job-name=" + prefix_ + followed.name, "--chdir=" + followed.working_folder.string(),
                     "--output=" + folder.output().string(), "--open-mode=append", folder.script().string(),
                     host_.worker_program.string(), "slurm-job", folder.path().string()});
     return command;

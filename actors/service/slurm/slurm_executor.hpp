@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "actors/service/executor.hpp"
 #include "actors/service/job_host.hpp"
+#include "actors/service/runs/executor.hpp"
 #include "actors/service/slurm/slurm_options.hpp"
 
 namespace spdlog {

@@ -71,7 +71,8 @@ function showCurves(steps, evaluations) {
 }
 
 function rankCard(rank) {
-  const details = [rank.device === "cpu" ? "CPU" : `GPU ${rank.device}`, `pid ${rank.pid}`];
+  const details = [rank.device === "cpu" ? "CPU" : `GPU ${rank.device}`];
+  if (rank.pid > 0) details.push(`pid ${rank.pid}`);
   if (rank.host) details.unshift(visible(rank.host));
   if (rank.memory_bytes > 0) details.push(memory(rank.memory_bytes));
   const card = element(

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "actors/service/checker.hpp"
+#include "actors/service/requests/checker.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/flags.hpp"
 #include "tests/support/refusal.hpp"

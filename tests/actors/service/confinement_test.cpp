@@ -2,7 +2,7 @@
 #include <rapidcheck/gtest.h>
 #include <sys/stat.h>
 
-#include "actors/service/setting_uses.hpp"
+#include "actors/service/sharing/setting_uses.hpp"
 #include "tests/actors/service/checks_fixture.hpp"
 
 namespace troupe::service {

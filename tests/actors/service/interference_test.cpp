@@ -1,7 +1,7 @@
 // Requests, other runs and clients that get in a service job's way.
 #include <zmq.hpp>
 
-#include "actors/service/database.hpp"
+#include "actors/service/store/database.hpp"
 #include "comm/control/packed_json.hpp"
 #include "tests/actors/service/service_fixture.hpp"
 

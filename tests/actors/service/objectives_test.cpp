@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "actors/service/ranking.hpp"
+#include "actors/service/requests/ranking.hpp"
 #include "tests/support/flags.hpp"
 
 namespace troupe::service {

@@ -1,11 +1,11 @@
-#include "actors/service/packing.hpp"
+#include "actors/service/scheduling/packing.hpp"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
 #include <algorithm>
 
-#include "actors/service/holding.hpp"
+#include "actors/service/scheduling/holding.hpp"
 
 namespace troupe::service {
 namespace {

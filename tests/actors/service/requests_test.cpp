@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "actors/service/gateway.hpp"
+#include "actors/service/requests/gateway.hpp"
 #include "comm/control/curve_keys.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"

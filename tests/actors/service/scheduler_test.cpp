@@ -1,12 +1,12 @@
 // The scheduler and a query handler, with the test in the place of the sockets, the checker and the runs.
-#include "actors/service/scheduler.hpp"
+#include "actors/service/scheduling/scheduler.hpp"
 
 #include <gmock/gmock.h>
 #include <spdlog/logger.h>
 
 #include <nlohmann/json.hpp>
 
-#include "actors/service/query_handler.hpp"
+#include "actors/service/requests/query_handler.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "actors/service/job_life.hpp"
-#include "actors/service/slots.hpp"
+#include "actors/service/scheduling/job_life.hpp"
+#include "actors/service/scheduling/slots.hpp"
 
 namespace troupe::service {
 namespace {

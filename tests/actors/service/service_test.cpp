@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "actors/service/job_store.hpp"
+#include "actors/service/store/job_store.hpp"
 #include "tests/actors/service/service_fixture.hpp"
 
 namespace troupe::test {

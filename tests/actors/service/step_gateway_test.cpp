@@ -1,5 +1,5 @@
 // The gateway between sockets and a desk that the test plays, one message at a time.
-#include "actors/service/step_gateway.hpp"
+#include "actors/service/requests/step_gateway.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "actors/service/step_requests.hpp"
+#include "actors/service/requests/step_requests.hpp"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "actors/service/job_life.hpp"
+#include "actors/service/scheduling/job_life.hpp"
 #include "tests/actors/service/service_fixture.hpp"
 
 namespace troupe::test {

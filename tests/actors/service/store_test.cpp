@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "actors/service/job_store.hpp"
+#include "actors/service/store/job_store.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "actors/service/ranking.hpp"
+#include "actors/service/requests/ranking.hpp"
 #include "tests/actors/service/service_fixture.hpp"
 
 namespace troupe::test {
@@ -34,7 +34,8 @@ TEST_F(Sweep, IsQueuedWholeOrNotAtAll) {
     EXPECT_TRUE(mentions(sweep(grid).dump(), {words})) << grid;
   }
   submit("out/2-seed-2", endless_ | Flags{{"num_processes", "2"}});
-  EXPECT_EQ(code_in(sweep(R"({"seed": [1, 2]})")), "conflict");
+  EXPECT_TRUE(mentions(sweep(R"({"seed": [1, 2]})").dump(),
+                       {"conflict", "no job of the sweep was queued, since the one with seed 2 is refused"}));
   EXPECT_EQ(code_in(sweep(R"({"seed": [3, 4, 5, 6, 7]})")), "busy");
   EXPECT_EQ(ask("list")["jobs"].size(), 1);
 

@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "actors/service/setting_uses.hpp"
+#include "actors/service/sharing/setting_uses.hpp"
 #include "io/hub/hub_settings.hpp"
 #include "tests/actors/service/checks_fixture.hpp"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 from served import ENDLESS, Workplace, eventually, grpo_job, tiny_job
-from team import code_in, contents, team, whole
+from team import code_in, contents, make_keys_and_pool, team, whole
 from troupe_client import Client, Datum, Refused
 
 
@@ -171,3 +171,29 @@ def test_the_disk_quota_binds_uploads_jobs_and_saves(place: Workplace) -> None:
             model.forward_backward([Datum(tokens=[1], targets=[2])], "cross_entropy").result()
             model.save_state("kept").result()
             assert two.bob.files().bytes_used > session.saves()[0].bytes
+
+
+def test_a_job_that_outgrows_the_disk_quota_saves_and_can_be_retried(place: Workplace) -> None:
+    with team(place, "--max_disk_per_key=50MB") as two:
+        first = two.bob.submit(tiny_job("out", **ENDLESS | {"save_strategy": "no", "logging_steps": 10**6}))
+        eventually(lambda: two.bob.status(first).step)
+        with (two.home("bob") / "ballast").open("wb") as ballast:
+            ballast.truncate(50_000_000)
+        job = two.bob.wait(first)
+        assert job.state == "failed" and "max_disk_per_key" in job.error
+        assert [path.name for path in two.home("bob").glob("out/checkpoint-*")] == [f"checkpoint-{job.step}"]
+
+        two.bob.remove("ballast")
+        second = two.bob.retry(first)
+        eventually(lambda: two.bob.status(second).step > job.step)
+        two.bob.cancel(second)
+        assert any(line.text.endswith(f"after step {job.step}") for line in two.bob.logs(second))
+
+
+def test_the_hub_is_not_offered_from_a_folder_that_is_closed_to_clients(place: Workplace) -> None:
+    pool = make_keys_and_pool(place)
+    words = ["serve", "--use_cpu", "--state_dir=.", "--listen=tcp://127.0.0.1:0", "--allow_hub"]
+    words += [f"--server_key={place.folder}/server.key_secret", f"--client_keys={place.folder}/admitted"]
+    place.folder /= "state"
+    place.folder.mkdir(mode=0o700)
+    assert "start the service in another" in place.run(*words, f"--allow_dir={pool}", status=2).stderr

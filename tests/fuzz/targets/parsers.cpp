@@ -3,11 +3,11 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "actors/service/file_requests.hpp"
-#include "actors/service/place_record.hpp"
-#include "actors/service/request_fields.hpp"
+#include "actors/service/requests/request_fields.hpp"
+#include "actors/service/requests/step_requests.hpp"
+#include "actors/service/sharing/file_requests.hpp"
+#include "actors/service/sharing/place_record.hpp"
 #include "actors/service/slurm/slurm_text.hpp"
-#include "actors/service/step_requests.hpp"
 #include "api/tinker/addresses.hpp"
 #include "api/tinker/api_keys.hpp"
 #include "api/tinker/json_requests.hpp"
