@@ -4,26 +4,45 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
 namespace troupe {
+namespace {
+
+void for_each_block(const File& file, const std::function<void(std::span<const std::byte>)>& take) {
+  constexpr int64_t block_bytes = 1 << 20;
+  const int64_t size = file.size();
+  std::vector<std::byte> block;
+  for (int64_t done = 0; done < size; done += block_bytes) {
+    block.resize(std::min(size - done, block_bytes));
+    file.read(done, block.data(), std::ssize(block));
+    take(block);
+  }
+}
+
+}  // namespace
 
 uint64_t checksum_of(std::span<const std::byte> bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
 uint64_t checksum_of(const File& file, const std::function<void()>& on_progress) {
-  constexpr int64_t block_bytes = 1 << 20;
-  const int64_t size = file.size();
-  std::vector<std::byte> block(std::min(size, block_bytes));
   uint64_t checksum = 0;
-  for (int64_t done = 0; done < size; done += block_bytes) {
-    block.resize(std::min(size - done, block_bytes));
-    file.read(done, block.data(), std::ssize(block));
+  for_each_block(file, [&](std::span<const std::byte> block) {
     checksum = checksum_of(block, checksum);
     if (on_progress) on_progress();
-  }
+  });
   return checksum;
+}
+
+uint64_t unchained_checksum_of(const File& file) {
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset(state.get());
+  for_each_block(file, [&](std::span<const std::byte> block) {
+    XXH3_64bits_update(state.get(), block.data(), block.size());
+  });
+  return XXH3_64bits_digest(state.get());
 }
 
 std::string checksum_text(uint64_t checksum) { return fmt::format("{:016x}", checksum); }

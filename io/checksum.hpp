@@ -27,6 +27,9 @@ inline uint64_t checksum_of_text(std::string_view text, uint64_t seed = 0) {
 // The checksum of a whole file. `on_progress` may be empty.
 uint64_t checksum_of(const File& file, const std::function<void()>& on_progress = {});
 
+// As checksum_of_text() of its contents, which are never all in memory.
+uint64_t unchained_checksum_of(const File& file);
+
 // Sixteen hexadecimal digits.
 std::string checksum_text(uint64_t checksum);
 

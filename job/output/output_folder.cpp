@@ -147,7 +147,7 @@ bool OutputFolder::is_half_published(const fs::path& path) { return find_half_mo
 // The log has the run's times, so no other run writes the same. Moving a file keeps its stamp.
 std::string OutputFolder::mark_of_model(const fs::path& folder) {
   if (is_file(folder / "trainer_state.json"))
-    return checksum_text(checksum_of_text(read_file(folder / "trainer_state.json")));
+    return checksum_text(unchained_checksum_of(File(folder / "trainer_state.json", File::Mode::read)));
   for (const std::string_view name : config_names) {
     if (is_file(folder / name)) return File(folder / name, File::Mode::read).stamp();
   }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/error.hpp"
+#include "io/checksum.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/refusal.hpp"
 
@@ -85,6 +86,16 @@ TEST(OutputFolder, GoesWhileAnotherMachineRemovesItsOwnTokens) {
     both.arrive_and_wait();
     folder.reset();
     ASSERT_FALSE(exists(scratch / "out"));
+  }
+}
+
+// The service's database holds such marks.
+TEST(MarkOfModel, IsTheChecksumOfTheLogHoweverLong) {
+  const Scratch folder;
+  for (const size_t bytes : {size_t{0}, size_t{100}, (size_t{2} << 20) + 3}) {
+    const std::string log(bytes, 'x');
+    folder.write("trainer_state.json", log);
+    EXPECT_EQ(OutputFolder::mark_of_model(folder.path()), checksum_text(checksum_of_text(log)));
   }
 }
 
