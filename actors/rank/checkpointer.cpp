@@ -56,8 +56,10 @@ void Checkpointer::lay_out_snapshots(const std::vector<StateSlices>& states) con
 }
 
 void Checkpointer::on(const message::StateLent& lent) {
-  const StateProgress::Scope saving(progress_);
   stream_.wait_all(lent.fences);
+  // The step may still be running, and its time is no part of the save's.
+  stream_.synchronize();
+  const StateProgress::Scope saving(progress_);
   if (!lent.id) {
     rendezvous_.get(export_key);
     write_model(assignment_.export_folder, "export", lent.states[0].slices);
@@ -99,7 +101,6 @@ void Checkpointer::write_pieces(const PieceWriter& writer, const std::vector<Sta
 // Another rank may have declined it, so no rank waits for another. A job does not fail for want of a
 // snapshot.
 void Checkpointer::take_snapshot(const SaveId& id, const std::vector<StateSlices>& states) {
-  stream_.synchronize();
   const auto begun = std::chrono::steady_clock::now();
   control::Saved saved{id, pieces_of(states)};
   try {

@@ -48,7 +48,7 @@ void SnapshotKeeper::begin_attempt(const machines::StartRanks& start,
   start_ = {.attempt = start.attempt, .gpus = start.gpus, .machines = start.machines};
   offers_ = offers;
   std::erase_if(offers_, [&](const auto& entry) { return start_.ranks_on(entry.first).empty(); });
-  is_active_ = start.takes_snapshots && least_seconds_ > 0;
+  is_active_ = start.takes_snapshots;
   due_.reset();
   pending_.reset();
 }

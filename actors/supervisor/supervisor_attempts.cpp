@@ -164,9 +164,11 @@ void Supervisor::write_snapshot(const Snapshot& snapshot) {
   const std::filesystem::path folder = OutputFolder::saving_in(output_->path());
   std::string& error = regrouping_->write_error;
   error.clear();
-  PendingSaves& saves = regrouping_->writing.emplace(*job_, 1, folder, *checkpoints_, observer_.log(),
-                                                     [&error](std::string lost) { error = std::move(lost); });
   try {
+    output_->check_claim();
+    PendingSaves& saves =
+        regrouping_->writing.emplace(*job_, 1, folder, *checkpoints_, observer_.log(),
+                                     [&error](std::string lost) { error = std::move(lost); });
     History history = snapshot.history;
     checkpoints_->set_folder_with_log({});
     saves.begin({save, snapshot.updates}, history, [&](const std::filesystem::path& checkpoint) {
@@ -211,9 +213,12 @@ void Supervisor::go_on() {
   }
   if (!attempt_) return start_ranks(std::exchange(source_, std::nullopt), nullptr);
   const Snapshot* snapshot = remote_nodes_ ? nullptr : unsaved_snapshot();
-  if (snapshot != nullptr) return start_ranks(std::nullopt, snapshot);
-  snapshots_->forget();
-  start_ranks(checkpoints_->newest_sound(), nullptr);
+  if (snapshot == nullptr) snapshots_->forget();
+  try {
+    start_ranks(snapshot == nullptr ? checkpoints_->newest_sound() : std::nullopt, snapshot);
+  } catch (const std::runtime_error&) {
+    end_with(std::current_exception());
+  }
 }
 
 void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint, const Snapshot* snapshot) {

@@ -91,9 +91,7 @@ void Supervisor::hear_from(int64_t machine, const machines::Prepared& prepared) 
 }
 
 void Supervisor::on(const message::RankSaid& said) {
-  if (!is_current(said.attempt)) return;
-  const control::Report report = control::decode_report(said.frame);
-  if (machine_->passes_on(said.rank, report)) hear_rank(said.rank, report);
+  if (is_current(said.attempt)) hear_rank(said.rank, control::decode_report(said.frame));
 }
 
 void Supervisor::hear_from(int64_t /*machine*/, const machines::FromRank& said) {
@@ -138,7 +136,7 @@ void Supervisor::on(message::MachineSilent silent) {
   if (!machine) return remote_nodes_->forget(silent.peer);
   const std::string host =
       offers_.contains(*machine) ? fmt::format(" ({})", offers_.at(*machine).hardware.host) : "";
-  const std::string how = silent.hung_up ? "hung up; its process has died"
+  const std::string how = silent.hung_up ? "hung up; its process has died, or its connection broke"
                                          : fmt::format("fell silent for {} s; it or its network is down",
                                                        Metronome::seconds_in(MachineLink::most_silent_beats));
   // One that was refused has gone for that reason.

@@ -11,11 +11,18 @@
 
 namespace troupe {
 
+// Once the model is written, a snapshot has nothing to add.
 void Supervisor::hear_rank(int64_t rank, const control::Report& report) {
   TROUPE_ASSERT(rank >= 0 && rank < ranks());
-  attempt_->board.hear(rank, report);
-  attempt_->watch->hear(rank, report);
-  std::visit([&](const auto& content) { hear(rank, content); }, report);
+  try {
+    if (start_.machines[rank] == 0 && !machine_->passes_on(rank, report)) return;
+    attempt_->board.hear(rank, report);
+    attempt_->watch->hear(rank, report);
+    std::visit([&](const auto& content) { hear(rank, content); }, report);
+  } catch (const std::runtime_error&) {
+    if (have_finished()) throw;
+    end_with(std::current_exception());
+  }
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::GetKey& get) {

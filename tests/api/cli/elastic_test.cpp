@@ -71,6 +71,18 @@ TEST_F(Elastic, ARestartGoesBackOnlyToTheSnapshotAndKeepsTheBits) {
   EXPECT_TRUE(has_curve_of(layout, 0));
 }
 
+TEST_F(Elastic, ARestartThatCannotBeginStillSavesTheSnapshot) {
+  const Flags adapter{{"model_name_or_path", scratch_ / "model"}, {"use_peft", "true"}};
+  std::filesystem::copy(fixture("models/qwen3"), scratch_ / "model");
+  Running running(command("train", endless(adapter)));
+  running.await_message("Took a snapshot");
+  damage("model/model.safetensors");
+  ::kill(running.rank_process(0), SIGKILL);
+  EXPECT_TRUE(ends_with(1, running.wait(), {"have changed since the job began", "saved up to step"}));
+  damage("model/model.safetensors");  // Again, which mends it.
+  EXPECT_TRUE(has_curve_of(adapter, 0));
+}
+
 TEST_F(Elastic, APlaceThatFailsTwiceIsLeftOut) {
   Running running(command("train", endless({{"num_processes", "4"},
                                             {"tensor_parallel_size", "2"},
@@ -134,6 +146,30 @@ TEST_F(Elastic, ARankThatIsStuckInASaveIsNamed) {
   running.await_message("rank 0 is stuck saving");
   std::filesystem::remove(scratch_ / "flag");
   await_after(running, "Resuming from the snapshot", "tokens/s");
+}
+
+// The steps are long, so that nearly always a save is waiting for one.
+TEST_F(Elastic, ASlowStepBeforeASaveIsNotAStuckSave) {
+  std::string rows;
+  for (int copy = 0; copy < 50; ++copy) rows += read_file(fixture("models/rows.jsonl"));
+  scratch_.write("rows.jsonl", rows);
+  Running running(command("train", endless({{"dataset_name", scratch_ / "rows.jsonl"},
+                                            {"per_device_train_batch_size", "175"},
+                                            {"num_processes", "2"},
+                                            {"zero_stage", "0"},
+                                            {"save_strategy", "steps"},
+                                            {"save_steps", "2"},
+                                            {"save_total_limit", "2"},
+                                            {"io_timeout", "2"},
+                                            {"max_restarts", "0"}})));
+  running.await_message("Saved checkpoint-2");
+  ::kill(running.rank_process(1), SIGSTOP);
+  EXPECT_FALSE(running.ends_within(std::chrono::milliseconds(3500)));
+  ::kill(running.rank_process(1), SIGCONT);
+  ::kill(running.id(), SIGTERM);
+  const Ended ended = running.wait();
+  EXPECT_EQ(ended.status, 128 + SIGTERM);
+  EXPECT_EQ(ended.messages.find("stuck"), std::string::npos) << ended.messages;
 }
 
 }  // namespace
