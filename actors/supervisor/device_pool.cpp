@@ -55,12 +55,6 @@ std::vector<Place> DevicePool::places() {
   return places;
 }
 
-int64_t DevicePool::count_without(int64_t machine) const {
-  DevicePool rest = *this;
-  rest.withdraw(machine);
-  return std::ssize(rest.places());
-}
-
 int64_t DevicePool::count_without(const Place& place) const {
   DevicePool rest = *this;
   rest.leave_out(place);

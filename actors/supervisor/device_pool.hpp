@@ -37,8 +37,7 @@ class DevicePool {
   // Machine by machine. Each takes the least used GPU of its machine; machines on one host may see the same
   // GPUs. The first call finds how many ranks must share a GPU, and later ones let no more share one.
   std::vector<Place> places();
-  // How many would be left without a machine, or without a device.
-  int64_t count_without(int64_t machine) const;
+  // How many would be left without this one's device.
   int64_t count_without(const Place& place) const;
 
   // The tightest, if ranks run in all of these.

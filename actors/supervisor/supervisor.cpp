@@ -118,7 +118,7 @@ void Supervisor::conclude(const std::exception_ptr& error) {
 
 void Supervisor::on(message::Beat /*beat*/) {
   beat_waiting_ = false;
-  if (phase_ != Phase::running) return;
+  if (phase_ != Phase::running) return give_up_stuck_machine();
   attempt_->board.beat();
   if (are_ready()) report_stragglers();
   observer_.on_ranks(attempt_->board.statuses());

@@ -93,6 +93,7 @@ class Supervisor {
     std::set<int64_t> awaited;            // The machines that have yet to answer.
     std::optional<PendingSaves> writing;  // The checkpoint that a snapshot is becoming.
     std::string write_error;
+    int64_t beats = 0;  // Since the machines were last asked.
   };
 
   // supervisor.cpp: the job's start, steering and end
@@ -120,6 +121,7 @@ class Supervisor {
   void hear_from(int64_t machine, const machines::RankGone& gone);
   void hear_from(int64_t machine, machines::StopRequested);
   void hear_from(int64_t machine, const machines::End& end);
+  void give_up_stuck_machine();
   void lose_machine(int64_t machine, const std::exception_ptr& error);
   void tell_machine(int64_t machine, const machines::Order& order);
   void tell(int64_t rank, const control::Order& order);

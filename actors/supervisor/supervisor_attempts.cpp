@@ -44,6 +44,7 @@ void Supervisor::regroup() {
   const std::vector<int64_t> others = remote_nodes_ ? remote_nodes_->prepared() : std::vector<int64_t>();
   regrouping_->awaited = {others.begin(), others.end()};
   regrouping_->awaited.insert(0);
+  regrouping_->beats = 0;
   const machines::Regroup order{start_.attempt, !is_first && !ending_};
   for (const int64_t machine : others) tell_machine(machine, order);
   tell_machine(0, order);
@@ -160,6 +161,7 @@ const Snapshot* Supervisor::unsaved_snapshot() const {
 
 void Supervisor::write_snapshot(const Snapshot& snapshot) {
   phase_ = Phase::writing;
+  regrouping_->beats = 0;
   const SaveId save{snapshot.step};
   const std::filesystem::path folder = OutputFolder::saving_in(output_->path());
   std::string& error = regrouping_->write_error;

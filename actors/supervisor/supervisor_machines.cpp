@@ -114,10 +114,7 @@ void Supervisor::hear_from(int64_t /*machine*/, const machines::RankGone& gone) 
 
 // If all machines got the signal, machine 0's then stops the job.
 void Supervisor::hear_from(int64_t machine, machines::StopRequested /*request*/) {
-  DevicePool rest = devices_;
-  for (const int64_t other : leaving_) rest.withdraw(other);
-  if (!is_elastic() || rest.count_without(machine) < setup_->settings.fewest_ranks())
-    return on(message::Stop{});
+  if (!is_elastic() || !attempt_) return on(message::Stop{});
   if (stopping_ || !leaving_.insert(machine).second) return;
   observer_.log().warn("machine {} got a signal, and leaves once the steps in progress are saved", machine);
   regroup_when_safe();
@@ -143,6 +140,17 @@ void Supervisor::on(message::MachineSilent silent) {
   if (refusal_) return;
   lose_machine(*machine,
                std::make_exception_ptr(RunError("{}, machine {}{} {}", moment(), *machine, host, how)));
+}
+
+// Its link has a thread of its own, and so is not silent.
+void Supervisor::give_up_stuck_machine() {
+  const int64_t limit = setup_->settings.io_timeout;
+  if (!regrouping_ || Metronome::seconds_in(++regrouping_->beats) <= static_cast<double>(limit)) return;
+  const auto stuck = regrouping_->awaited.upper_bound(0);
+  if (stuck == regrouping_->awaited.end()) return;
+  lose_machine(*stuck, std::make_exception_ptr(RunError(
+                           "machine {} is stuck {}: it has not answered within io_timeout, {} s", *stuck,
+                           phase_ == Phase::writing ? "saving a snapshot" : "ending its ranks", limit)));
 }
 
 void Supervisor::lose_machine(int64_t machine, const std::exception_ptr& error) {

@@ -120,6 +120,16 @@ TEST_F(Elastic, AMachineMayDieComeBackAndLeave) {
   EXPECT_TRUE(has_curve_of({{"global_batch_size", "4"}}, rounding));
 }
 
+TEST_F(Elastic, AMachineThatCannotEndItsRanksIsGivenUp) {
+  const Flags layout{{"num_processes", "2"}, {"min_processes", "1"}, {"io_timeout", "2"}};
+  Running first(machine(0, layout));
+  const Running second(machine(1, layout));
+  first.await_message("tokens/s");
+  ::kill(second.id(), SIGSTOP);
+  ::kill(first.rank_process(0), SIGKILL);
+  await_after(first, "machine 1 is stuck ending its ranks", "tokens/s");
+}
+
 TEST_F(Elastic, AJobStartsWithoutAMachineThatIsLate) {
   const Flags layout{{"num_processes", "2"}, {"min_processes", "1"}, {"ddp_timeout", "2"}};
   Running first(machine(0, layout));
@@ -130,11 +140,13 @@ TEST_F(Elastic, AJobStartsWithoutAMachineThatIsLate) {
 
 TEST_F(Elastic, WithTooFewRanksLeftTheJobSavesAndSaysWhatItNeeds) {
   const Flags layout{{"num_processes", "4"}, {"min_processes", "3"}};
-  Running first(machine(0, layout));
-  const Running second(machine(1, layout));
-  first.await_message("Took a snapshot");
-  ::kill(second.id(), SIGKILL);
-  EXPECT_TRUE(ends_with(1, first.wait(), {"room for 2 ranks, but the job needs 3", "saved up to step"}));
+  for (const int signal : {SIGKILL, SIGTERM}) {
+    Running first(machine(0, layout));
+    const Running second(machine(1, layout));
+    first.await_message("Took a snapshot");
+    ::kill(second.id(), signal);
+    EXPECT_TRUE(ends_with(1, first.wait(), {"room for 2 ranks, but the job needs 3", "saved up to step"}));
+  }
   EXPECT_TRUE(has_curve_of({{"global_batch_size", "8"}}, rounding));
 }
 

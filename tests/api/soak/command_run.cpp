@@ -152,8 +152,7 @@ class CommandRun final : public BrokenRun {
     const auto says = [&](const char* text) { return ended.messages.find(text) != std::string::npos; };
     const int64_t own = std::stoll(plan_.job.at("num_processes")) / std::ssize(machines_);
     if (own >= std::stoll(plan_.job.at("min_processes")) && !says("is left out")) return false;
-    return ended.status == 1 ? says("but the job needs")
-                             : ended.status == 128 + SIGTERM && worst_ < Fault::terminate;
+    return ended.status == 1 && says("but the job needs");
   }
 
   void check_refusal() {
@@ -217,7 +216,6 @@ class CommandRun final : public BrokenRun {
     for (size_t index = 1; index < machines_.size(); ++index) {
       const Machine& machine = machines_[index];
       // A machine that was told to leave is started again only once it has.
-
       if (fault == Fault::return_machine ? machine.process->ends_within(0ms)
                                          : !machine.is_lost && !ranks_of(*machine.process).empty())
         candidates.push_back(index);
