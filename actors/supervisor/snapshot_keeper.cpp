@@ -128,6 +128,7 @@ void SnapshotKeeper::give_up() {
 void SnapshotKeeper::order_copies() {
   for (const int64_t machine : start_.machines) pending_->snapshot->holders.push_back({machine});
   std::vector<int64_t> ring;
+  ring.reserve(offers_.size());
   for (const auto& [machine, offer] : offers_) ring.push_back(machine);
   const auto count = std::ssize(ring);
   for (int64_t index = 0; count > 1 && index < count; ++index) {

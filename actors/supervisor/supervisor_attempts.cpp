@@ -11,6 +11,15 @@
 #include "job/setup/job_summary.hpp"
 
 namespace troupe {
+namespace {
+
+// Machine 0 carries out its orders on this thread, so the others should have theirs before it.
+template <class Value>
+std::map<int64_t, Value, std::greater<>> last_machine_first(const std::map<int64_t, Value>& by_machine) {
+  return {by_machine.begin(), by_machine.end()};
+}
+
+}  // namespace
 
 // Until a rank is ready, no step can be lost. A failed attempt is followed by a regrouping anyway.
 void Supervisor::regroup_when_safe() {
@@ -181,12 +190,10 @@ void Supervisor::write_snapshot(const Snapshot& snapshot) {
     error = failure.what();
     return on_written();
   }
-  const auto sources = snapshot.sources().value();
-  // Machine 0 writes on this thread, so it goes last.
-  for (auto source = sources.rbegin(); source != sources.rend(); ++source) {
-    regrouping_->awaited.insert(source->first);
-    tell_machine(source->first, machines::WriteSnapshot{start_.attempt, snapshot.place,
-                                                        folder.filename() / save.text(), source->second});
+  for (const auto& [machine, writers] : last_machine_first(snapshot.sources().value())) {
+    regrouping_->awaited.insert(machine);
+    tell_machine(machine, machines::WriteSnapshot{start_.attempt, snapshot.place,
+                                                  folder.filename() / save.text(), writers});
   }
 }
 
@@ -256,7 +263,7 @@ void Supervisor::start_ranks(const std::optional<Checkpoint>& checkpoint, const 
   start_.takes_snapshots = trains() && request_.rank_program.empty() && request_.gradient_folder.empty() &&
                            settings.snapshot_seconds > 0 && (settings.max_restarts > 0 || is_elastic());
   snapshots_->begin_attempt(start_, offers_);
-  for (auto offer = offers_.rbegin(); offer != offers_.rend(); ++offer) tell_machine(offer->first, start_);
+  for (const auto& [machine, offer] : last_machine_first(offers_)) tell_machine(machine, start_);
   fill_board();
   ask_for_rows();
 }

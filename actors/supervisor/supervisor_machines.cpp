@@ -31,8 +31,8 @@ void Supervisor::on(message::RendezvousOver /*over*/) {
 void Supervisor::prepare_if_enough_joined() {
   const std::vector<int64_t> missing = remote_nodes_->missing();
   const int64_t room = (request_.launch.machines - std::ssize(missing)) * setup_->ranks_per_machine();
-  if (!missing.empty() && !(has_waited_for_all_ && is_elastic() && room >= setup_->settings.fewest_ranks()))
-    return;
+  const bool are_enough = has_waited_for_all_ && is_elastic() && room >= setup_->settings.fewest_ranks();
+  if (!missing.empty() && !are_enough) return;
   if (refusal_) throw InputError("{}", *refusal_);
   if (!missing.empty())
     observer_.log().warn("starting without machine {}, which may join later", fmt::join(missing, ", "));

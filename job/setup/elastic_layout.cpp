@@ -78,12 +78,14 @@ std::optional<Layout> layout_on(int64_t ranks, const GivenSettings& job, JobInpu
     set_count(given, "sequence_parallel_size", nearest.sequence_parallel_size);
     set_count(given, "expert_parallel_size", nearest.expert_parallel_size);
   }
+  std::optional<Layout> as_chosen;
   try {
-    if (auto layout = layout_if_it_fits(ranks == own.num_processes ? job : given, inputs, origin, limit))
-      return layout;
+    as_chosen = layout_if_it_fits(ranks == own.num_processes ? job : given, inputs, origin, limit);
   } catch (const InputError&) {
     // With a smaller sequence group, a rank may have too many tiles.
+    as_chosen.reset();
   }
+  if (as_chosen) return as_chosen;
 
   const Settings settings = parse_settings(given);
   const Workload workload = inputs.workload_for(settings, origin);

@@ -95,7 +95,7 @@ int64_t QueryHandler::last_seq() {
 
 std::string QueryHandler::why_waiting(const JobRecord& job, const Asker& asker) const {
   if (job.progress.pending) return *job.progress.pending;
-  const std::string holdup = holdup_for(job, asker);
+  std::string holdup = holdup_for(job, asker);
   if (job.slots_needed <= job.fewest_asked()) return holdup;
   return fmt::format("no layout of it fits on fewer than {} ranks; {}", job.slots_needed, holdup);
 }

@@ -71,7 +71,8 @@ std::string folder_name_for(const std::string& key_name) {
     const bool is_inside = &letter != &name.front() && &letter != &name.back();
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
     const bool is_plain = (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9');
-    if (!is_plain && !(is_inside && (letter == '-' || letter == '.' || letter == '@'))) letter = '_';
+    const bool joins = is_inside && (letter == '-' || letter == '.' || letter == '@');
+    if (!is_plain && !joins) letter = '_';
   }
   if (name == key_name && !name.empty()) return name;
   const std::array<uint8_t, 32> digest = sha256_digest(key_name);

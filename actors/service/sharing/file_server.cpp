@@ -155,7 +155,7 @@ Json FileServer::answer(const Asker& asker, const FileListRequest& request) {
     const fs::path name = path.lexically_relative(folder);
     if ((job_id && !is_part_of_model(name)) || (recursive && path.filename().string().starts_with('.')))
       return false;
-    if (!(recursive && S_ISDIR(status.st_mode)) && name.string() > request.after) found[name] = status;
+    if ((!recursive || !S_ISDIR(status.st_mode)) && name.string() > request.after) found[name] = status;
     if (found.size() > most_listed_files)
       throw Refusal("too_large", "{} has more than {} files; name a folder within it", root.string(),
                     most_listed_files);
@@ -181,7 +181,8 @@ Json FileServer::answer(const Asker& asker, const DownloadPiece& piece) {
   // It must not tell what lies behind a link, so those are looked for from the top.
   fs::path reached = folder_listed_by(root);
   for (const fs::path& part : fs::path(piece.name)) {
-    if (std::error_code absent; !is_listed || fs::is_symlink(reached /= part, absent))
+    reached /= part;
+    if (std::error_code absent; !is_listed || fs::is_symlink(reached, absent))
       throw Refusal("forbidden", "{} is a link, or is not among the files that were named", piece.name);
   }
   if (!is_file(path)) throw Refusal("not_found", "there is no file {}; list the files again", piece.name);

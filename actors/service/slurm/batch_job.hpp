@@ -14,7 +14,7 @@ void run_batch_job(const std::filesystem::path& folder, const Environment& envir
                    const std::stop_token& notice);
 
 // A machine other than machine 0, which hears how it ends.
-void run_other_machine(const std::filesystem::path& folder, const Environment& environment,
+void run_other_machine(const std::filesystem::path& path, const Environment& environment,
                        const std::stop_token& notice);
 
 }  // namespace troupe::service::slurm

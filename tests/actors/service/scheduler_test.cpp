@@ -74,15 +74,15 @@ struct LastReply final : RequestSockets {
 template <class Receiver, class... Messages>
 void route(Address<Messages...>& address, const Receiver& receive) {
   address = Address<Messages...>(
-      [receive](Messages message, std::chrono::milliseconds) { receive(std::move(message)); }...);
+      [receive](const Messages& message, std::chrono::milliseconds) { receive(message); }...);
 }
 
 class Scheduling : public testing::Test {
  protected:
   Scheduling() {
     route(to_scheduler_, [](const auto&) {});
-    route(to_queries_, [this](auto message) { queries_->on(std::move(message)); });
-    route(to_checkers_[0], [this](message::Check check) { checked_ = std::move(check.submit); });
+    route(to_queries_, [this](const auto& message) { queries_->on(message); });
+    route(to_checkers_[0], [this](const message::Check& check) { checked_ = check.submit; });
   }
 
   void serve(const Slots& slots, const Quotas& quotas = {}) {

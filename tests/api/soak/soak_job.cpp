@@ -18,18 +18,18 @@ std::string objective_of(JobKind kind) {
 std::string one_of(RandomKey key, const Words& choices) { return choices[key.below(std::ssize(choices))]; }
 
 Flags common_recipe(const Site& site) {
-  const Flags job{{"objective", objective_of(site.kind())},
-                  {"model_name_or_path", site.inputs() / "model"},
-                  {"dataset_name", site.inputs() / "rows.jsonl"},
-                  {"use_cpu", "true"},
-                  {"cpu_threads", "1"},
-                  {"learning_rate", "1e-3"},
-                  {"max_steps", std::to_string(soak_steps)},
-                  {"logging_steps", "5"},
-                  {"eval_split", "4"},
-                  {"eval_steps", "18"},
-                  {"save_strategy", "no"},
-                  {"save_dtype", "float32"}};
+  Flags job{{"objective", objective_of(site.kind())},
+            {"model_name_or_path", site.inputs() / "model"},
+            {"dataset_name", site.inputs() / "rows.jsonl"},
+            {"use_cpu", "true"},
+            {"cpu_threads", "1"},
+            {"learning_rate", "1e-3"},
+            {"max_steps", std::to_string(soak_steps)},
+            {"logging_steps", "5"},
+            {"eval_split", "4"},
+            {"eval_steps", "18"},
+            {"save_strategy", "no"},
+            {"save_dtype", "float32"}};
   if (site.kind() == JobKind::experts) return job | Flags{{"router_aux_loss_coef", "0.01"}};
   if (site.kind() == JobKind::qlora)
     return job | Flags{{"use_peft", "true"}, {"lora_target_modules", "all-linear"}, {"load_in_4bit", "true"}};
