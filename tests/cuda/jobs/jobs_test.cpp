@@ -219,6 +219,7 @@ TEST_F(CudaJob, ALateHangIsNamedExactlyInTheNextAttempt) {
                        {"tensor_parallel_size", "1"},
                        {"max_steps", "60"},
                        {"kernel_timeout", "2"},
+                       {"snapshot_seconds", "0"},  // The hang must come again, at a count from step 1.
                        {"max_restarts", "1"}};
   const Ended ended = run(job("llama", one_rank), {{"TROUPE_STANDIN_HANG", "0:180:gate backward"}});
   EXPECT_EQ(ended.status, 1);
