@@ -214,17 +214,15 @@ TEST_F(CudaJob, AKernelThatNeverEndsIsNamedWithItsRank) {
 }
 
 // After its first few thousand, a stream's kernels are watched in runs, until one has hung.
+// Without snapshots, the next attempt reaches the same launch. The job then moves to a spare GPU.
 TEST_F(CudaJob, ALateHangIsNamedExactlyInTheNextAttempt) {
-  const Flags one_rank{{"num_processes", "1"},
-                       {"tensor_parallel_size", "1"},
-                       {"max_steps", "60"},
-                       {"kernel_timeout", "2"},
-                       {"snapshot_seconds", "0"},  // The hang must come again, at a count from step 1.
-                       {"max_restarts", "1"}};
+  const Flags one_rank{{"num_processes", "1"},  {"tensor_parallel_size", "1"}, {"max_steps", "60"},
+                       {"kernel_timeout", "2"}, {"snapshot_seconds", "0"},     {"max_restarts", "1"}};
   const Ended ended = run(job("llama", one_rank), {{"TROUPE_STANDIN_HANG", "0:180:gate backward"}});
-  EXPECT_EQ(ended.status, 1);
-  EXPECT_TRUE(mentions(ended.messages,
-                       {"hung on rank 0: one of (", "Restart 1", "hung on rank 0: gate backward on"}));
+  EXPECT_EQ(ended.status, 0);
+  EXPECT_TRUE(
+      mentions(ended.messages, {"hung on rank 0: one of (", "Restart 1", "hung on rank 0: gate backward on",
+                                "GPU 0 (", "is left out: it has failed twice"}));
 }
 
 TEST_F(CudaJob, AChosenTransportIsNotLeft) {
