@@ -1,4 +1,4 @@
-"""A client of `troupe serve`.
+"""A client of `troupe serve`, and `train`, which runs one job without a service.
 
 with Client("/var/lib/troupe") as client:
     job_id = client.submit({"model_name_or_path": "smol", "dataset_name": "rows.jsonl"})
@@ -6,7 +6,8 @@ with Client("/var/lib/troupe") as client:
 """
 
 from .client import Client, Setting
-from .errors import NoAnswer, Refused, TroupeError
+from .errors import JobFailed, NoAnswer, Refused, TroupeError
+from .local import train
 from .records import (
     EvaluationEvent,
     Event,
@@ -52,6 +53,7 @@ __all__ = [
     "FileInfo",
     "Folder",
     "Job",
+    "JobFailed",
     "LogEvent",
     "Metrics",
     "Model",
@@ -78,4 +80,5 @@ __all__ = [
     "StepEvent",
     "TroupeError",
     "Updated",
+    "train",
 ]

@@ -2,7 +2,7 @@
 
 
 class TroupeError(Exception):
-    """The service refused a request, or did not answer it."""
+    """A request or a job was refused, or came to nothing."""
 
 
 class Refused(TroupeError):
@@ -19,3 +19,7 @@ class Refused(TroupeError):
 
 class NoAnswer(TroupeError, TimeoutError):
     """The request may or may not have been carried out."""
+
+
+class JobFailed(TroupeError):
+    """A job that `train` ran was sound, but its run failed."""
