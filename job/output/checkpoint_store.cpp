@@ -359,18 +359,30 @@ void CheckpointStore::check_space(const StepSchedule& schedule, int64_t bytes_ea
       settings_.output_dir, bytes_text(available), count, count == 1 ? "" : "s", bytes_text(bytes_each));
 }
 
-void CheckpointStore::add(const fs::path& whole, const SaveId& save, std::optional<int64_t> best_step) {
+bool CheckpointStore::add(const fs::path& whole, const std::set<fs::path>& files, const SaveId& save,
+                          std::optional<int64_t> best_step) {
+  const auto has_files = [&](const fs::path& folder) {
+    return std::ranges::all_of(files, [&](const fs::path& name) { return is_present(folder / name); });
+  };
   output_.check_claim();
+  if (!has_files(whole)) return false;
   // A stop saves in full, perhaps at a step whose model has just been saved.
   if (own_.contains(save.step) && !own_.at(save.step) && is_present(folder_of(save.step)))
     link_missing(folder_of(save.step), whole);
   if (own_.contains(save.step)) remove(save.step);
   if (is_present(folder_of(save.step))) set_aside({save.step});
   fs::rename(whole, folder_of(save.step));
+  // Whatever clears temporary folders could reach it until now, and an older checkpoint is about to go.
+  if (!has_files(folder_of(save.step))) {
+    remove(save.step);
+    own_.erase(save.step);
+    return false;
+  }
   File(output_.path(), File::Mode::read).sync();
   own_[save.step] = !save.only_model;
   folder_with_log_ = folder_of(save.step);
   trim(save.step, best_step);
+  return true;
 }
 
 void CheckpointStore::trim(int64_t step, std::optional<int64_t> best_step) {

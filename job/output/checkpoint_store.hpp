@@ -51,8 +51,10 @@ class CheckpointStore {
   void set_foreign_aside();
 
   // Renames a complete, synced folder to checkpoint-N, then removes the checkpoints that are no longer to be
-  // kept. `best_step` is the step that the new checkpoint records as the best.
-  void add(const std::filesystem::path& whole, const SaveId& save, std::optional<int64_t> best_step);
+  // kept. `best_step` is the step that the new checkpoint records as the best. Returns false, and adds
+  // nothing, if one of `files` has vanished from the folder.
+  bool add(const std::filesystem::path& whole, const std::set<std::filesystem::path>& files,
+           const SaveId& save, std::optional<int64_t> best_step);
 
   // Removes the oldest checkpoints before `step`, down to save_total_limit.
   void trim(int64_t step, std::optional<int64_t> best_step);

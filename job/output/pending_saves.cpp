@@ -2,8 +2,6 @@
 
 #include <spdlog/logger.h>
 
-#include <algorithm>
-
 #include "io/checkpoint/piece_files.hpp"
 #include "job/output/job_files.hpp"
 
@@ -93,16 +91,13 @@ void PendingSaves::commit_if_whole(const SaveId& id) {
   Save& save = saves_.at(id);
   if (!save.manifest || save.awaits_evaluation || save.ranks_done < ranks_) return;
   attempt(id, [&](const fs::path& folder) {
-    std::set<fs::path> files{folder / "trainer_state.json"};
-    for (const SavedPiece& piece : save.pieces) files.insert(piece_file(folder, piece.writer));
-    if (!std::ranges::all_of(files, is_present)) {
-      save.error = fmt::format("files vanished from {}", folder.string());
-      return;
-    }
+    std::set<fs::path> files{"trainer_state.json", Manifest::file_name};
+    for (const SavedPiece& piece : save.pieces) files.insert(piece_file("", piece.writer));
     save.manifest->pieces = std::move(save.pieces);
     save.manifest->write(folder);
     sync_contents(folder);
-    checkpoints_.add(folder, id, save.best_step);
+    if (!checkpoints_.add(folder, files, id, save.best_step))
+      save.error = fmt::format("files vanished from {}", folder.string());
   });
   const std::string name = CheckpointStore::name_for(id.step);
   if (save.error.empty()) {

@@ -61,6 +61,15 @@ TEST_F(Mishaps, ARunNeedsNeitherItsSourcesNorItsTemporaryFolders) {
   }
 }
 
+TEST_F(Mishaps, ASaveThatLosesAFileAsItIsNamedReplacesNoCheckpoint) {
+  const Flags flags{{"max_steps", "1e6"}, {"save_total_limit", "1"}, {"max_restarts", "0"}};
+  const Flags robbed = killed_at_rename(0) | Flags{{"FAULT_LOSE_MANIFEST_OF", "/out/checkpoint-10"}};
+  Running running(command("train", job("out", flags)), robbed);
+  EXPECT_TRUE(ends_with(1, running.wait(), {"checkpoint-10 could not be saved: files vanished"}));
+  EXPECT_EQ(checkpoints("out").count("checkpoint-10"), 0);
+  EXPECT_EQ(checkpoints("out").size(), 1);
+}
+
 TEST_F(Mishaps, ARestartRefusesWeightsThatWereWrittenTo) {
   const Flags flags{{"use_peft", "true"},
                     {"model_name_or_path", copy_model("qwen3", scratch_ / "base", Json::object())}};

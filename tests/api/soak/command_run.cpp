@@ -10,6 +10,15 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
+// remove_all holds each folder open, and so would go on emptying one that has just become a checkpoint.
+void remove_by_paths(const fs::path& path) {
+  std::error_code gone;
+  for (fs::directory_iterator entry(path, gone); !gone && entry != fs::directory_iterator();
+       entry.increment(gone))
+    remove_by_paths(entry->path());
+  fs::remove(path, gone);
+}
+
 class CommandRun final : public BrokenRun {
  public:
   using BrokenRun::BrokenRun;
@@ -187,9 +196,8 @@ class CommandRun final : public BrokenRun {
     if (fault == Fault::remove_inputs) return site_.remove_inputs();
     if (fault == Fault::change_inputs) return site_.change_inputs(draw(2) == 0);
     if (fault == Fault::remove_temporaries) {
-      std::error_code in_use;
       for (const char* name : {".incomplete-export", ".incomplete-checkpoints", ".cache", ".claim"})
-        fs::remove_all(site_.output() / name, in_use);
+        remove_by_paths(site_.output() / name);
       return;
     }
     may_lack_log_ = true;

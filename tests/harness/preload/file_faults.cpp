@@ -56,6 +56,9 @@ int faulty_rename(const char* from, const char* to) {
   static std::atomic<long> count = 0;
   const char* fatal = variable("FAULT_KILL_AT_RENAME");
   if (fatal != nullptr && ++count == std::strtol(fatal, nullptr, 10)) ::kill(::getpid(), SIGKILL);
+  const char* robbed = variable("FAULT_LOSE_MANIFEST_OF");
+  if (robbed != nullptr && std::string(to).ends_with(robbed))
+    ::unlink((std::string(from) + "/manifest.json").c_str());
   return real<decltype(faulty_rename)>("rename")(from, to);
 }
 
