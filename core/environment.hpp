@@ -36,11 +36,17 @@ class Environment {
   std::map<std::string, std::string> variables_;
 };
 
-// The cores that this process may use, by its affinity mask and its cgroup's quota.
-int available_cores();
+// These three heed the limits of the process's control groups, of version 1 or 2, and of the groups above
+// them. They look for proc and sys in `root`.
 
-// The bytes of memory, swap included, that this host has, or that its cgroup allows if that is less.
-int64_t host_memory();
+// The cores that this process may use, by its affinity mask and its quota.
+int available_cores(const std::filesystem::path& root = "/");
+
+// The bytes of memory, swap included, that this host has, or the process's limit if that is less.
+int64_t host_memory(const std::filesystem::path& root = "/");
+
+// The bytes that this process can yet take without swapping, or passing a limit.
+int64_t available_memory(const std::filesystem::path& root = "/");
 
 std::filesystem::path this_program();
 

@@ -3,10 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <fstream>
-#include <limits>
+#include <algorithm>
 
 #include "config/byte_count.hpp"
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "io/checkpoint/piece_files.hpp"
 
@@ -14,26 +14,6 @@ namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
-
-// In a file whose lines begin with a name and a number. 0 if there is no such line.
-int64_t number_named(const fs::path& file, std::string_view name) {
-  std::ifstream lines(file);
-  std::string word;
-  for (int64_t number = 0; lines >> word >> number; lines.ignore(256, '\n')) {
-    if (word == name) return number;
-  }
-  return 0;
-}
-
-// The file cache is no use to count, since the system frees it at need.
-int64_t room_in_group(const fs::path& group, bool is_version_2) {
-  int64_t limit = 0;
-  if (!(std::ifstream(group / (is_version_2 ? "memory.max" : "memory.limit_in_bytes")) >> limit))
-    return std::numeric_limits<int64_t>::max();
-  const fs::path use = group / "memory.stat";
-  return limit - number_named(use, is_version_2 ? "anon" : "total_rss") -
-         number_named(use, is_version_2 ? "shmem" : "total_shmem");
-}
 
 int64_t bytes_unfilled(const File& file) {
   constexpr int64_t block_bytes = 512;
@@ -43,20 +23,6 @@ int64_t bytes_unfilled(const File& file) {
 }
 
 }  // namespace
-
-int64_t available_memory(const fs::path& root) {
-  int64_t bytes = number_named(root / "proc/meminfo", "MemAvailable:") << 10;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool is_version_2 = line.starts_with("0::");
-    if (!is_version_2 && line.find(":memory:") == std::string::npos) continue;
-    fs::path group = root / (is_version_2 ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
-    bytes = std::min(bytes, room_in_group(group, is_version_2));
-    for (const fs::path& name : fs::path(line.substr(line.find('/') + 1)))
-      bytes = std::min(bytes, room_in_group(group /= name, is_version_2));
-  }
-  return std::max<int64_t>(bytes, 0);
-}
 
 std::shared_ptr<const File> SnapshotStore::part(Place place, int64_t writer) {
   const std::lock_guard lock(mutex_);

@@ -39,7 +39,4 @@ class SnapshotStore {
   std::map<Place, std::map<int64_t, std::shared_ptr<const File>>> parts_;
 };
 
-// The bytes that this process can yet take without swapping, or passing a limit of its control groups.
-int64_t available_memory(const std::filesystem::path& root = "/");
-
 }  // namespace troupe

@@ -163,21 +163,5 @@ TEST(SnapshotStore, DeclinesWhatTheHostCannotSpare) {
   EXPECT_NE(store.objection_to_filling({}), std::nullopt);
 }
 
-TEST(SnapshotStore, HeedsTheLimitsOfControlGroups) {
-  const Scratch root;
-  write_files(root.path(), {{"proc/meminfo", "MemTotal: 900 kB\nHugePages_Free: 0\nMemAvailable: 100 kB\n"},
-                            {"proc/self/cgroup", "0::/job/step\n"},
-                            {"sys/fs/cgroup/job/step/memory.max", "max\n"}});
-  EXPECT_EQ(available_memory(root.path()), 102400);
-  write_files(root.path(), {{"sys/fs/cgroup/job/memory.max", "5000\n"},
-                            {"sys/fs/cgroup/job/memory.stat", "anon 1000\nfile 3000\nshmem 500\n"}});
-  EXPECT_EQ(available_memory(root.path()), 3500);
-  write_files(root.path(),
-              {{"proc/self/cgroup", "5:cpu:/other\n4:memory:/job\n"},
-               {"sys/fs/cgroup/memory/job/memory.limit_in_bytes", "900\n"},
-               {"sys/fs/cgroup/memory/job/memory.stat", "rss 1\ntotal_rss 100\ntotal_shmem 20\n"}});
-  EXPECT_EQ(available_memory(root.path()), 780);
-}
-
 }  // namespace
 }  // namespace troupe::test
