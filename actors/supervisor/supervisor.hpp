@@ -141,7 +141,8 @@ class Supervisor {
   const Snapshot* unsaved_snapshot() const;
   void write_snapshot(const Snapshot& snapshot);
   void on_written();
-  void go_on();
+  const Snapshot* sound_snapshot();
+  void go_on(std::optional<int64_t> verified_step = {});
   void start_ranks(const std::optional<Checkpoint>& checkpoint, const Snapshot* snapshot);
   void take_up(const Checkpoint& checkpoint);
   void take_up(const Snapshot& snapshot);

@@ -211,20 +211,33 @@ void Supervisor::on_written() {
   }
   if (!error.empty())
     observer_.log().warn("the snapshot of step {} could not be saved: {}", save.step, error);
-  go_on();
+  go_on(error.empty() ? std::optional(save.step) : std::nullopt);
 }
 
-void Supervisor::go_on() {
+// The one that new ranks can read from memory, if there is one.
+const Snapshot* Supervisor::sound_snapshot() {
+  const Snapshot* snapshot = remote_nodes_ ? nullptr : unsaved_snapshot();
+  if (snapshot == nullptr) return nullptr;
+  try {
+    PieceReader(machine_->snapshots().descriptors(snapshot->place), snapshot->pieces).verify();
+    return snapshot;
+  } catch (const std::runtime_error& failure) {
+    observer_.log().warn("passing over the snapshot of step {}: {}", snapshot->step, failure.what());
+    return nullptr;
+  }
+}
+
+void Supervisor::go_on(std::optional<int64_t> verified_step) {
   if (ending_) std::rethrow_exception(ending_);
   for (const int64_t machine : std::exchange(leaving_, {})) {
     remote_nodes_->dismiss(machine, {machines::End::Cause::stopped});
     offers_.erase(machine);
   }
   if (!attempt_) return start_ranks(std::exchange(source_, std::nullopt), nullptr);
-  const Snapshot* snapshot = remote_nodes_ ? nullptr : unsaved_snapshot();
+  const Snapshot* snapshot = sound_snapshot();
   if (snapshot == nullptr) snapshots_->forget();
   try {
-    start_ranks(snapshot == nullptr ? checkpoints_->newest_sound() : std::nullopt, snapshot);
+    start_ranks(snapshot == nullptr ? checkpoints_->newest_sound(verified_step) : std::nullopt, snapshot);
   } catch (const std::runtime_error&) {
     end_with(std::current_exception());
   }

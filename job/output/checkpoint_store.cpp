@@ -297,7 +297,7 @@ void CheckpointStore::set_aside(const std::set<int64_t>& steps) {
                        difference_.empty() ? "" : ", since " + std::exchange(difference_, ""));
 }
 
-Checkpoint CheckpointStore::open(const fs::path& path) const {
+Checkpoint CheckpointStore::open(const fs::path& path, bool is_verified) const {
   const fs::path folder = output_.path() / path;
   if (!fs::exists(folder / Manifest::file_name))
     throw InputError("{} is missing, so this is not a whole checkpoint of troupe's",
@@ -308,6 +308,7 @@ Checkpoint CheckpointStore::open(const fs::path& path) const {
   if (manifest.only_model)
     throw InputError("{} was saved with save_only_model, so it serves only as a model_name_or_path",
                      folder.string());
+  if (is_verified) return {path, std::move(manifest)};
   try {
     PieceReader(folder, manifest.pieces).verify([&](int64_t done, int64_t total) {
       if (request_.stop.stop_requested()) throw JobStopped();
@@ -319,10 +320,11 @@ Checkpoint CheckpointStore::open(const fs::path& path) const {
   return {path, std::move(manifest)};
 }
 
-std::optional<Checkpoint> CheckpointStore::find_latest(const std::set<int64_t>& steps) {
+std::optional<Checkpoint> CheckpointStore::find_latest(const std::set<int64_t>& steps,
+                                                       std::optional<int64_t> verified_step) {
   for (const int64_t step : std::vector(steps.rbegin(), steps.rend())) {
     try {
-      return open(name_for(step));
+      return open(name_for(step), step == verified_step);
     } catch (const NewerFormat&) {
       throw;
     } catch (const InputError& error) {
@@ -333,12 +335,12 @@ std::optional<Checkpoint> CheckpointStore::find_latest(const std::set<int64_t>& 
   return std::nullopt;
 }
 
-std::optional<Checkpoint> CheckpointStore::newest_sound() {
+std::optional<Checkpoint> CheckpointStore::newest_sound(std::optional<int64_t> verified_step) {
   std::set<int64_t> steps;
   for (const auto& [step, resumable] : own_) {
     if (resumable) steps.insert(step);
   }
-  std::optional<Checkpoint> found = find_latest(steps);
+  std::optional<Checkpoint> found = find_latest(steps, verified_step);
   if (!found && outside_source_) return open(*outside_source_);
   return found;
 }

@@ -41,8 +41,9 @@ class CheckpointStore {
 
   const std::vector<std::string>& lineage() const { return lineage_; }
 
-  // For a restart: this run's newest undamaged checkpoint. Damaged ones are skipped with a warning.
-  std::optional<Checkpoint> newest_sound();
+  // For a restart: this run's newest undamaged checkpoint. Damaged ones are skipped with a warning. The
+  // pieces of `verified_step` have just been compared with their checksums, and are not read again.
+  std::optional<Checkpoint> newest_sound(std::optional<int64_t> verified_step = {});
 
   // Throws InputError unless the disk has room for the checkpoints that will be kept at once.
   void check_space(const StepSchedule& schedule, int64_t bytes_each, bool keeps_best) const;
@@ -73,10 +74,11 @@ class CheckpointStore {
 
  private:
   // Throws InputError, naming the file.
-  Checkpoint open(const std::filesystem::path& path) const;
+  Checkpoint open(const std::filesystem::path& path, bool is_verified = false) const;
 
   void find_asked_for();
-  std::optional<Checkpoint> find_latest(const std::set<int64_t>& steps);
+  std::optional<Checkpoint> find_latest(const std::set<int64_t>& steps,
+                                        std::optional<int64_t> verified_step = {});
   std::set<int64_t> current_steps() const;
   std::optional<Manifest> repeated_run() const;
   void refuse_other_runs() const;

@@ -71,6 +71,26 @@ TEST_F(Elastic, ARestartGoesBackOnlyToTheSnapshotAndKeepsTheBits) {
   EXPECT_TRUE(has_curve_of(layout, 0));
 }
 
+TEST_F(Elastic, ARestartPassesOverADamagedSnapshot) {
+  namespace fs = std::filesystem;
+  Running running(command("train", endless({})));
+  running.await_message("Took a snapshot");
+  const pid_t rank = running.rank_process(0);
+  ::kill(rank, SIGSTOP);
+  for (const fs::directory_entry& held : fs::directory_iterator(fmt::format("/proc/{}/fd", running.id()))) {
+    if (std::error_code closed; fs::read_symlink(held, closed).string().starts_with("/memfd:a snapshot")) {
+      const File part(held, File::Mode::update);
+      const float wrong = 7;
+      part.write(part.size() - int64_t{sizeof wrong}, &wrong, sizeof wrong);
+    }
+  }
+  ::kill(rank, SIGKILL);
+  await_after(running, "passing over the snapshot of step", "tokens/s");
+  ::kill(running.id(), SIGTERM);
+  EXPECT_TRUE(ends_with(128 + SIGTERM, running.wait(), {"rank 0's snapshot is damaged"}));
+  EXPECT_TRUE(has_curve_of({}, 0));
+}
+
 TEST_F(Elastic, ARestartThatCannotBeginStillSavesTheSnapshot) {
   const Flags adapter{{"model_name_or_path", scratch_ / "model"}, {"use_peft", "true"}};
   std::filesystem::copy(fixture("models/qwen3"), scratch_ / "model");
