@@ -43,10 +43,18 @@ bool await_writer(const File& pipe) {
 
 std::string system_reason() { return std::generic_category().message(errno); }
 
+bool is_about_missing_file(const std::exception& error) {
+  const auto* of_system = dynamic_cast<const std::system_error*>(&error);
+  return dynamic_cast<const MissingFile*>(&error) != nullptr ||
+         (of_system != nullptr && of_system->code() == std::errc::no_such_file_or_directory);
+}
+
 File::File(int descriptor, std::filesystem::path path) : descriptor_(descriptor), path_(std::move(path)) {}
 
 File::File(std::filesystem::path path, Mode mode) : descriptor_(-1), path_(std::move(path)) {
   descriptor_ = ::open(path_.c_str(), flags_for(path_, mode) | O_CLOEXEC, 0666);
+  if (descriptor_ < 0 && errno == ENOENT)
+    throw MissingFile("cannot open {}: {}", path_.string(), system_reason());
   if (descriptor_ < 0) throw InputError("cannot open {}: {}", path_.string(), system_reason());
 }
 

@@ -7,10 +7,21 @@
 #include <string>
 #include <string_view>
 
+#include "core/error.hpp"
+
 namespace troupe {
 
 // The system's words for errno.
 std::string system_reason();
+
+// A file cannot be opened, since it or its folder is not there.
+class MissingFile : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Whether it is a MissingFile, or the like from std::filesystem.
+bool is_about_missing_file(const std::exception& error);
 
 // Failing to open is an InputError; failing to read or write afterwards is a RunError. Any thread may read
 // or write at any time.

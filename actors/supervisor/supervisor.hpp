@@ -129,6 +129,7 @@ class Supervisor {
 
   // supervisor_attempts.cpp: from one attempt to the next
   void regroup_when_safe();
+  void regroup_after_failure();
   void regroup();
   void end_with(const std::exception_ptr& error);
   void hear_from(int64_t machine, const machines::Offer& offer);

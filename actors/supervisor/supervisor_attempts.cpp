@@ -31,7 +31,10 @@ void Supervisor::regroup_when_safe() {
 }
 
 void Supervisor::on(message::GraceOver over) {
-  if (!is_current(over.attempt) || have_finished()) return;
+  if (is_current(over.attempt) && !have_finished()) regroup_after_failure();
+}
+
+void Supervisor::regroup_after_failure() {
   regrouping_.emplace(Regrouping{attempt_->watch->post_mortem(), attempt_->watch->failure()});
   regroup();
 }

@@ -141,6 +141,11 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
     const bool has_failed = cause && !reward_failure_ && !starved_;
     return end_with(has_failed ? std::make_exception_ptr(RunError("{}", cause->text)) : reason_to_stop());
   }
+  if (trains() && final_model_->has_lost_files()) {
+    attempt_->watch->note(Kind::error, fmt::format("the model could not be saved: files vanished from {}",
+                                                   output_->staging().string()));
+    return regroup_after_failure();
+  }
   if (trains()) publish();
   tell_all(control::Dismiss{});
   // A rank that died just now will not be heard of again.

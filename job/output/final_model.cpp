@@ -38,8 +38,10 @@ void FinalModel::lay_out() {
   }
 }
 
+bool FinalModel::has_lost_files() const { return !std::ranges::all_of(files_, is_present); }
+
 void FinalModel::restore_if_vanished() {
-  if (std::ranges::all_of(files_, is_present)) return;
+  if (!has_lost_files()) return;
   log_.warn("files vanished from {}, and are made again", folder_.string());
   try {
     lay_out();

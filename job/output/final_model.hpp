@@ -12,6 +12,8 @@ class FinalModel {
   // Throws InputError if the disk has no room.
   FinalModel(const PreparedJob& job, std::filesystem::path folder, spdlog::logger& log);
 
+  bool has_lost_files() const;
+
   // Call it before the ranks write the weights.
   void restore_if_vanished();
 

@@ -6,8 +6,21 @@
 #include "job/output/job_files.hpp"
 
 namespace troupe {
+namespace {
 
 namespace fs = std::filesystem;
+
+// Hidden ones are the file system's own, and come and go.
+std::set<fs::path> files_under(const fs::path& folder) {
+  std::set<fs::path> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.path().filename().string().starts_with('.'))
+      files.insert(entry.path().lexically_relative(folder));
+  }
+  return files;
+}
+
+}  // namespace
 
 PendingSaves::PendingSaves(const PreparedJob& job, int64_t ranks, fs::path folder,
                            CheckpointStore& checkpoints, spdlog::logger& log, OnLost on_lost)
@@ -38,6 +51,7 @@ bool PendingSaves::begin(const control::Saving& saving, History& history,
                            : job_.outline().keep_in(folder, folder_before(saving.save));
     write_file(folder / job_file_name, job_file_text(job_.setup()));
     if (!saving.save.only_model) write_more(folder);
+    save.files = files_under(folder);
   });
   const bool is_laid_out = save.error.empty();
   if (!save.awaits_evaluation) record(saving.save, history);
@@ -63,6 +77,7 @@ void PendingSaves::record(const SaveId& id, History& history) {
   Save& save = saves_.at(id);
   attempt(id, [&](const fs::path& folder) {
     save.manifest->history = history.save(folder, checkpoints_.folder_with_log());
+    save.files.merge(files_under(folder));
   });
   if (history.best()) save.best_step = history.best()->step;
   commit_if_whole(id);
@@ -82,7 +97,8 @@ void PendingSaves::attempt(const SaveId& id, const std::function<void(const fs::
   try {
     if (save.error.empty()) write(folder);
   } catch (const std::runtime_error& error) {
-    if (id.step != job_.schedule().steps() && is_present(folder)) throw RunError("{}", error.what());
+    const bool has_vanished = is_about_missing_file(error) || !is_present(folder);
+    if (id.step != job_.schedule().steps() && !has_vanished) throw RunError("{}", error.what());
     save.error = error.what();
   }
 }
@@ -91,12 +107,12 @@ void PendingSaves::commit_if_whole(const SaveId& id) {
   Save& save = saves_.at(id);
   if (!save.manifest || save.awaits_evaluation || save.ranks_done < ranks_) return;
   attempt(id, [&](const fs::path& folder) {
-    std::set<fs::path> files{"trainer_state.json", Manifest::file_name};
-    for (const SavedPiece& piece : save.pieces) files.insert(piece_file("", piece.writer));
+    save.files.insert({"trainer_state.json", Manifest::file_name, job_file_name});
+    for (const SavedPiece& piece : save.pieces) save.files.insert(piece_file("", piece.writer));
     save.manifest->pieces = std::move(save.pieces);
     save.manifest->write(folder);
     sync_contents(folder);
-    if (!checkpoints_.add(folder, files, id, save.best_step))
+    if (!checkpoints_.add(folder, save.files, id, save.best_step))
       save.error = fmt::format("files vanished from {}", folder.string());
   });
   const std::string name = CheckpointStore::name_for(id.step);

@@ -30,6 +30,7 @@ class PendingSaves {
   struct Save {
     std::optional<Manifest> manifest;
     std::vector<SavedPiece> pieces;
+    std::set<std::filesystem::path> files;  // Those that have been seen in its folder, and so must stay.
     int64_t ranks_done = 0;
     bool awaits_evaluation = false;
     std::optional<int64_t> best_step;
@@ -39,7 +40,7 @@ class PendingSaves {
   // An earlier save's folder, which may not be a checkpoint yet. Empty if there is none.
   std::filesystem::path folder_before(const SaveId& id) const;
   void record(const SaveId& id, History& history);
-  // Failing to write ends the job with a RunError, unless the folder has vanished or the final model comes
+  // Failing to write ends the job with a RunError, unless a file has vanished or the final model comes
   // next.
   void attempt(const SaveId& id, const std::function<void(const std::filesystem::path& folder)>& write);
   void commit_if_whole(const SaveId& id);

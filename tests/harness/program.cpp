@@ -207,6 +207,13 @@ Flags flock_gives(int error) {
   return {{"LD_PRELOAD", TROUPE_FILE_FAULTS}, {"FAULT_FLOCK_ERRNO", std::to_string(error)}};
 }
 
+Flags loses_once(const std::filesystem::path& flag, const std::string& synced, const std::string& lost) {
+  return {{"LD_PRELOAD", TROUPE_FILE_FAULTS},
+          {"FAULT_LOSE_ONCE", flag},
+          {"FAULT_LOSE_AFTER_SYNC_OF", synced},
+          {"FAULT_LOSE", lost}};
+}
+
 Flags snapshots_held_while(const std::filesystem::path& flag, const std::filesystem::path& sign) {
   return {
       {"LD_PRELOAD", TROUPE_FILE_FAULTS}, {"FAULT_HOLD_SNAPSHOTS_WHILE", flag}, {"FAULT_HOLD_SIGN", sign}};

@@ -90,6 +90,9 @@ Flags killed_at_rename(int64_t nth);
 Flags disk_full_while(const std::filesystem::path& flag);
 Flags flock_gives(int error);
 
+// As a path that ends in `synced` is synced, `lost` vanishes from beside it, and so does `flag`.
+Flags loses_once(const std::filesystem::path& flag, const std::string& synced, const std::string& lost);
+
 // While `flag` exists, a rank pauses in the middle of a snapshot, and creates `sign` to say so.
 Flags snapshots_held_while(const std::filesystem::path& flag, const std::filesystem::path& sign);
 

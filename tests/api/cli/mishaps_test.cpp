@@ -70,6 +70,21 @@ TEST_F(Mishaps, ASaveThatLosesAFileAsItIsNamedReplacesNoCheckpoint) {
   EXPECT_EQ(checkpoints("out").size(), 1);
 }
 
+TEST_F(Mishaps, ASaveThatLosesAnyFileIsMadeAgain) {
+  ASSERT_TRUE(succeeds("whole"));
+  for (const auto& [synced, lost] :
+       std::map<std::string, std::string>{{"/model-files", "model-files"},
+                                          {"/outline.json", "outline.json"},
+                                          {"/.incomplete-export/model.safetensors", "config.json"}}) {
+    const Ended ended =
+        run_program(command("train", job(lost)), loses_once(scratch_.write("flag", ""), synced, lost));
+    ASSERT_TRUE(ends_with(0, ended, {"could not be saved", "Restart 1 of"})) << lost;
+    EXPECT_TRUE(are_identical(lost, "whole")) << lost;
+    for (const char* folder : {"", "checkpoint-5", "checkpoint-5/model-files"})
+      EXPECT_EQ(names_in(scratch_ / lost / folder), names_in(scratch_ / "whole" / folder)) << lost;
+  }
+}
+
 TEST_F(Mishaps, ARestartRefusesWeightsThatWereWrittenTo) {
   const Flags flags{{"use_peft", "true"},
                     {"model_name_or_path", copy_model("qwen3", scratch_ / "base", Json::object())}};

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <string>
 
 namespace {
@@ -44,10 +45,22 @@ void hold_if_snapshot(int descriptor) {
   while (::access(flag, F_OK) == 0) ::usleep(1000);
 }
 
+// Only once in all of a job's processes: the one that removes the flag does it.
+void lose_after_sync(int descriptor) {
+  namespace fs = std::filesystem;
+  const char* flag = variable("FAULT_LOSE_ONCE");
+  if (flag == nullptr) return;
+  std::error_code ignored;
+  const fs::path synced = fs::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored);
+  if (synced.string().ends_with(variable("FAULT_LOSE_AFTER_SYNC_OF")) && ::unlink(flag) == 0)
+    fs::remove_all(synced.parent_path() / variable("FAULT_LOSE"), ignored);
+}
+
 }  // namespace
 
 // The labels give each the system's name, without a second declaration of that.
 int faulty_rename(const char* from, const char* to) asm("rename");
+int faulty_fsync(int descriptor) asm("fsync");
 int faulty_flock(int descriptor, int operation) asm("flock");
 int faulty_fallocate(int descriptor, off_t offset, off_t bytes) asm("posix_fallocate");
 ssize_t faulty_pwrite(int descriptor, const void* data, size_t bytes, off_t offset) asm("pwrite");
@@ -60,6 +73,11 @@ int faulty_rename(const char* from, const char* to) {
   if (robbed != nullptr && std::string(to).ends_with(robbed))
     ::unlink((std::string(from) + "/manifest.json").c_str());
   return real<decltype(faulty_rename)>("rename")(from, to);
+}
+
+int faulty_fsync(int descriptor) {
+  lose_after_sync(descriptor);
+  return real<decltype(faulty_fsync)>("fsync")(descriptor);
 }
 
 int faulty_flock(int descriptor, int operation) {
