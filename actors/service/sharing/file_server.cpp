@@ -18,6 +18,7 @@ namespace fs = std::filesystem;
 constexpr size_t most_listed_files = 100'000;
 constexpr size_t files_per_page = 1000;
 constexpr int64_t most_upload_levels = 32;
+constexpr size_t most_marked_logs = 1000;
 
 // Checkpoints and logs are not.
 bool is_part_of_model(const fs::path& name) {
@@ -109,7 +110,21 @@ fs::path FileServer::own_path(const Asker& asker, const std::string& path) {
   return earlier_output;
 }
 
-// The mark shows that the model is this job's, whoever has the folder now.
+// The mark shows that the model is this job's, whoever has the folder now. It is the checksum of the whole
+// log, which is too slow to take for each piece of a download.
+bool FileServer::holds_model_of(const JobRecord& job) {
+  const fs::path folder = job.output_dir;
+  if (resolved(folder) != folder) return false;
+  struct stat status {};
+  const bool has_log = ::stat((folder / "trainer_state.json").c_str(), &status) == 0;
+  const auto known = marked_logs_.find(job.id);
+  if (has_log && known != marked_logs_.end() && known->second == revision_of(status)) return true;
+  if (OutputFolder::mark_of_model(folder) != job.resume_state.fingerprint) return false;
+  if (marked_logs_.size() >= most_marked_logs) marked_logs_.clear();
+  if (has_log) marked_logs_[job.id] = revision_of(status);
+  return true;
+}
+
 fs::path FileServer::model_folder(const Asker& asker, int64_t job_id) {
   const std::optional<JobRecord> job = JobStore::find_in(database_, job_id);
   if (!job || !asker.may_see(job->owner)) throw Refusal::of_unknown_job(job_id);
@@ -117,8 +132,7 @@ fs::path FileServer::model_folder(const Asker& asker, int64_t job_id) {
     throw Refusal("conflict", "job {} {} {}, so it has no model{}", job_id,
                   job->state == JobState::failed ? "has" : "is", name_of(job->state),
                   is_final(job->state) ? "" : " yet; wait for it, or stop it");
-  if (resolved(job->output_dir) != job->output_dir ||
-      OutputFolder::mark_of_model(job->output_dir) != job->resume_state.fingerprint)
+  if (!holds_model_of(*job))
     throw Refusal("gone", "the model of job {} is no longer in {}", job_id, job->output_dir);
   return job->output_dir;
 }

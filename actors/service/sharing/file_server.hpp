@@ -8,6 +8,7 @@
 #include "actors/service/sharing/confinement.hpp"
 #include "actors/service/sharing/uploads.hpp"
 #include "actors/service/store/database.hpp"
+#include "actors/service/store/job_record.hpp"
 
 namespace troupe::service {
 
@@ -45,6 +46,7 @@ class FileServer {
   const ClientAccess& client_of(const Asker& asker);
   std::filesystem::path own_path(const Asker& asker, const std::string& path);
   std::filesystem::path model_folder(const Asker& asker, int64_t job_id);
+  bool holds_model_of(const JobRecord& job);
   void check_no_job_writes(const Asker& asker, const std::filesystem::path& real);
 
   Database database_;
@@ -52,6 +54,7 @@ class FileServer {
   Responder& responder_;
   std::map<std::string, ClientAccess> clients_;
   Uploads uploads_;
+  std::map<int64_t, std::string> marked_logs_;  // By job: the revision of the log that had its model's mark.
 
   std::mutex waiting_mutex_;
   std::multiset<std::optional<std::string>> waiting_;  // The key of each request in the mailbox.

@@ -1,7 +1,10 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
+#include <unistd.h>
 
+#include <array>
 #include <future>
 
 #include "actors/service/store/job_store.hpp"
@@ -38,6 +41,23 @@ class Service : public Served {
     store.save(record, {});
   }
 };
+
+TEST_F(Service, ReadsAModelsLogAgainForADownloadOnlyOnceItHasChanged) {
+  serve();
+  const int64_t id = submit("out");
+  await_state(id, "succeeded");
+  const Json file = ask("files", {{"job_id", id}})["files"][0];
+  const Json piece{{"job_id", id}, {"name", file["name"]}, {"revision", file["revision"]}};
+  const fs::path log = root_ / "out/trainer_state.json";
+  const int watch = ::inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+  ASSERT_GE(::inotify_add_watch(watch, log.c_str(), IN_OPEN), 0);
+  EXPECT_EQ(code_in(reply_to("download", piece)), "ok");
+  std::array<char, 1024> openings{};
+  EXPECT_EQ(::read(watch, openings.data(), openings.size()), -1);
+  ::close(watch);
+  write_file(log, "{}");
+  EXPECT_EQ(code_in(reply_to("download", piece)), "gone");
+}
 
 TEST_F(Service, RunsAJobAndTellsItsWholeStoryToALateSubscriber) {
   serve();
