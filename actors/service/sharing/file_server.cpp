@@ -137,14 +137,20 @@ fs::path FileServer::model_folder(const Asker& asker, int64_t job_id) {
   return job->output_dir;
 }
 
+// The operator may run a job in a client's folder. One whose output_dir lies above that writes nothing in it.
 void FileServer::check_no_job_writes(const Asker& asker, const fs::path& real) {
-  for (const Database::Row& job :
-       database_.run("SELECT id, json_extract(record, '$.output_dir') FROM jobs WHERE state IN ('queued', "
-                     "'running', 'paused') AND owner = ?",
-                     {*asker.caller.key_name})) {
-    if (is_under(real, job.text(1)) || is_under(job.text(1), real))
+  const ClientPlaces& places = client_of(asker).places();
+  for (const Database::Row& job : database_.run("SELECT id, json_extract(record, '$.output_dir'), owner FROM "
+                                                "jobs WHERE state IN ('queued', 'running', 'paused')")) {
+    const fs::path output = job.text(1);
+    if (!is_under(real, output) && !is_under(output, real)) continue;
+    if (job.text(2) == asker.caller.key_name)
       throw Refusal("conflict", "{} is the output_dir of job {}; wait for its end, or cancel it", job.text(1),
                     job.integer(0));
+    if (is_under(output, places.home) || places.access_to(output) == Access::write)
+      throw Refusal("conflict",
+                    "{} is the output_dir of another client's job; wait for its end, or ask the operator",
+                    job.text(1));
   }
 }
 

@@ -52,6 +52,24 @@ def test_a_remote_client_uploads_trains_and_downloads(place: Workplace) -> None:
         two.alice.cancel(running)
 
 
+def test_the_operators_job_in_a_keys_folder_keeps_its_files(place: Workplace) -> None:
+    with team(place) as two, Client("state") as operator:
+        two.alice.upload("pool/rows.jsonl", "runs/rows.jsonl")
+        place.ask("resize", "--slots=0")
+        inputs = {"model_name_or_path": "pool/model", "dataset_name": "pool/rows.jsonl"}
+        inside = operator.submit(tiny_job(str(two.home("alice") / "runs/one"), **inputs))
+        operator.submit(tiny_job(str(two.pool), **inputs))
+        for attempt in (
+            lambda: two.alice.remove("runs"),
+            lambda: two.alice.upload("pool/rows.jsonl", "runs/one/rows.jsonl"),
+        ):
+            with pytest.raises(Refused, match="another client's job.*conflict"):
+                attempt()
+        assert two.alice.remove("runs/rows.jsonl")
+        operator.cancel(inside)
+        assert two.alice.remove("runs")
+
+
 def test_an_upload_arrives_whole_or_not_at_all(place: Workplace) -> None:
     draw = random.Random(1)
     data = draw.randbytes(2_500_000)
