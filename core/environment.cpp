@@ -9,6 +9,8 @@
 #include <string_view>
 #include <thread>
 
+#include "core/error.hpp"
+#include "core/file.hpp"
 #include "core/letter_case.hpp"
 #include "core/partition.hpp"
 
@@ -124,6 +126,15 @@ int64_t available_memory(const fs::path& root) {
                                 number_named(use, group.is_version_2 ? "shmem" : "total_shmem"));
   }
   return std::max<int64_t>(bytes, 0);
+}
+
+std::string random_token(size_t bytes) {
+  std::vector<uint8_t> drawn(bytes);
+  if (::getentropy(drawn.data(), drawn.size()) != 0)
+    throw RunError("cannot get random bytes: {}", system_reason());
+  std::string token;
+  for (const uint8_t byte : drawn) token += fmt::format("{:02x}", byte);
+  return token;
 }
 
 std::filesystem::path this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }

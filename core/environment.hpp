@@ -50,4 +50,7 @@ int64_t available_memory(const std::filesystem::path& root = "/");
 
 std::filesystem::path this_program();
 
+// So many bytes that nobody can guess, in hexadecimal. At most 256. Throws RunError.
+std::string random_token(size_t bytes);
+
 }  // namespace troupe

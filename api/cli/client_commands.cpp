@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <string>
 
 #include "api/cli/client_output.hpp"
@@ -12,6 +11,7 @@
 #include "api/cli/printable.hpp"
 #include "comm/control/packed_json.hpp"
 #include "config/setting_value.hpp"
+#include "core/environment.hpp"
 
 namespace troupe {
 namespace {
@@ -22,11 +22,6 @@ constexpr int wait_seconds = 5;
 
 double now() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
-
-std::string random_request_id() {
-  std::random_device source;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
 // Reads each NAME=VALUE,VALUE.
@@ -144,7 +139,7 @@ void steer_one(ServiceCall& service, const SteerCommand& command, int64_t job_id
 }  // namespace
 
 void run_command(const SubmitCommand& command, const Environment& environment) {
-  const std::string request_id = wire_text("request_id", command.request_id.value_or(random_request_id()));
+  const std::string request_id = wire_text("request_id", command.request_id.value_or(random_token(16)));
   const Json grid = grid_of(command);
   Json request = {{"op", "submit"},
                   {"job", job_of(command, grid)},

@@ -3,10 +3,10 @@
 #include <spdlog/logger.h>
 
 #include <algorithm>
-#include <random>
 
 #include "config/byte_count.hpp"
 #include "config/number.hpp"
+#include "core/environment.hpp"
 #include "io/checkpoint/piece_files.hpp"
 #include "io/checksum.hpp"
 #include "job/output/job_files.hpp"
@@ -59,11 +59,6 @@ std::optional<Manifest> manifest_in(const fs::path& checkpoint) {
 // Stands in a lineage between a checkpoint in another folder and the run that resumed from it.
 std::string fork_from(const Manifest& checkpoint) {
   return fmt::format("fork-{}", checksum_text(checksum_of_text(checkpoint.history)));
-}
-
-std::string new_run_name() {
-  std::random_device device;
-  return fmt::format("{:08x}{:08x}", device(), device());
 }
 
 // Adds the files that `to` lacks.
@@ -235,7 +230,7 @@ void CheckpointStore::sort_out() {
                                        : std::vector<std::string>();
   if (request_.lineage.empty() && outside_source_) lineage_.push_back(fork_from(source_->manifest));
   if (request_.lineage.empty() || lineage_.back() == Manifest::format_1_run)
-    lineage_.push_back(new_run_name());
+    lineage_.push_back(random_token(8));
   const int64_t source_step = source_ && !outside_source_ ? step_in(source_->path).value() : 0;
   const bool takes_newest = source_step > 0 && (wants_latest(settings_) || repeated_);
   // Naming a superseded checkpoint takes its run up again.

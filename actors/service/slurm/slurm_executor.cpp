@@ -2,7 +2,6 @@
 
 #include <spdlog/logger.h>
 
-#include <random>
 #include <sstream>
 
 #include "actors/service/runs/job_run.hpp"
@@ -51,7 +50,7 @@ fs::path service_folder(const SlurmOptions& options, const fs::path& state_dir, 
     throw InputError("slurm_dir is {}, but running jobs report to {}; give that, or pause them first",
                      root.string(), folder.parent_path().string());
   }
-  if (is_new) folder = root / fmt::format("troupe-{:08x}", std::random_device()());
+  if (is_new) folder = root / ("troupe-" + random_token(4));
   try {
     fs::create_directories(folder);
     fs::permissions(folder, fs::perms::owner_all);
@@ -63,14 +62,6 @@ fs::path service_folder(const SlurmOptions& options, const fs::path& state_dir, 
   }
   File(state_dir, File::Mode::read).sync();
   return folder;
-}
-
-std::string new_token() {
-  constexpr size_t digits = 64;
-  std::random_device device;
-  std::string token;
-  while (token.size() < digits) token += fmt::format("{:08x}", device());
-  return token;
 }
 
 // A user's defaults for these commands could hide jobs, or make scancel ask questions.
@@ -104,7 +95,7 @@ class SlurmExecutor::Follower {
     const int64_t threads = parse_settings(settings).cpu_threads.value_or(options_.cpus_per_rank);
     RunPlace place = place_for(job, std::move(settings), host_);
     // Without a given token, machine 0 leaves one in output_dir, which a TCP client can read.
-    if (place.access) place.request.environment.set("TROUPE_TOKEN", slurm::new_token());
+    if (place.access) place.request.environment.set("TROUPE_TOKEN", random_token(32));
     const std::string name = fmt::format("{}-{}", job.id, job.runs);
     slurm::JobFile file{
         job, std::move(place.request.settings),

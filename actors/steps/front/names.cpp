@@ -1,13 +1,12 @@
 #include "actors/steps/front/names.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
-#include "core/file.hpp"
 #include "core/text_encoding.hpp"
 
 namespace troupe::steps::front {
@@ -16,12 +15,6 @@ namespace {
 constexpr size_t session_digits = 32;
 constexpr std::string_view model_infix = ":train:";
 constexpr std::string_view path_scheme = "tinker://";
-
-uint64_t random_bits() {
-  uint64_t bits = 0;
-  if (::getentropy(&bits, sizeof bits) != 0) throw RunError("cannot get random bytes: {}", system_reason());
-  return bits;
-}
 
 std::string as_json_string(std::string_view text, nlohmann::json::error_handler_t for_bad_bytes) {
   return nlohmann::json(text).dump(-1, ' ', false, for_bad_bytes);
@@ -34,9 +27,9 @@ bool is_utf8(std::string_view text) {
 
 }  // namespace
 
-std::string new_session_id() { return fmt::format("{:016x}{:016x}", random_bits(), random_bits()); }
+std::string new_session_id() { return random_token(session_digits / 2); }
 
-int64_t random_seed() { return static_cast<int64_t>(random_bits() >> 2); }
+int64_t random_seed() { return static_cast<int64_t>(std::stoull(random_token(8), nullptr, 16) >> 2); }
 
 std::string model_id(const std::string& session, int64_t number) {
   return fmt::format("{}{}{}", session, model_infix, number);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -23,13 +22,6 @@ constexpr const char* file_name = ".rendezvous";
 constexpr const char* token_variable = "TROUPE_TOKEN";
 
 std::string hex(const std::array<uint8_t, 32>& bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
-
-std::string random_text() {
-  std::array<uint8_t, 32> bytes{};
-  if (::getentropy(bytes.data(), bytes.size()) != 0)
-    throw RunError("cannot draw a token: {}", system_reason());
-  return hex(bytes);
-}
 
 ChannelKeys::Secret derive(std::string_view purpose, const std::string& nonce, const std::string& token) {
   return sha256_digest(fmt::format("troupe {} {} {}", purpose, nonce, token));
@@ -63,8 +55,8 @@ RendezvousInfo accept(const Json& file, const Environment& environment) {
 
 RendezvousFile::RendezvousFile(const fs::path& output_dir, const Environment& environment)
     : path_(output_dir / file_name),
-      nonce_(random_text()),
-      token_(environment.get(token_variable).value_or(random_text())),
+      nonce_(random_token(32)),
+      token_(environment.get(token_variable).value_or(random_token(32))),
       token_is_given_(environment.get(token_variable).has_value()) {}
 
 RendezvousFile::~RendezvousFile() {
