@@ -12,6 +12,7 @@
 #include <limits>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "core/error.hpp"
 
@@ -141,6 +142,17 @@ void File::sync() const {
   if (::fsync(descriptor_) != 0) throw RunError("cannot write {}: {}", path_.string(), system_reason());
 }
 
+void for_each_block(const File& file, const std::function<void(std::span<const std::byte>)>& take) {
+  constexpr int64_t block_bytes = 1 << 20;
+  const int64_t size = file.size();
+  std::vector<std::byte> block;
+  for (int64_t done = 0; done < size; done += block_bytes) {
+    block.resize(std::min(size - done, block_bytes));
+    file.read(done, block.data(), std::ssize(block));
+    take(block);
+  }
+}
+
 std::string read_file(const std::filesystem::path& path, size_t most_bytes) {
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(path, ignored);
@@ -180,6 +192,14 @@ std::string read_file(const std::filesystem::path& path) {
 
 void write_file(const std::filesystem::path& path, std::string_view text) {
   File(path, File::Mode::replace).write(0, text.data(), std::ssize(text));
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view text) {
+  const File draft(path.string() + ".new", File::Mode::replace);
+  draft.write(0, text.data(), std::ssize(text));
+  draft.sync();
+  std::filesystem::rename(draft.path(), path);
+  File(std::filesystem::absolute(path).parent_path(), File::Mode::read).sync();
 }
 
 void write_files(const std::filesystem::path& folder, const FolderContents& files) {

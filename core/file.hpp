@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -70,12 +72,18 @@ class File {
   std::filesystem::path path_;
 };
 
+// Shows a whole file, a MiB at a time. Stored checksums depend on that size.
+void for_each_block(const File& file, const std::function<void(std::span<const std::byte>)>& take);
+
 // Reads a file or a pipe to its end. Throws InputError for a folder, a device other than /dev/null, a pipe
 // that nothing writes to, or more than `most_bytes`.
 std::string read_file(const std::filesystem::path& path, size_t most_bytes);
 std::string read_file(const std::filesystem::path& path);
 
 void write_file(const std::filesystem::path& path, std::string_view text);
+
+// A reader sees the old file or the new, also after a crash. Only one writer at a time may call it.
+void replace_file(const std::filesystem::path& path, std::string_view text);
 
 // The bytes of some files, by their paths within a folder.
 using FolderContents = std::map<std::filesystem::path, std::string>;

@@ -3,25 +3,9 @@
 #include <fmt/core.h>
 #include <xxhash.h>
 
-#include <algorithm>
 #include <memory>
-#include <vector>
 
 namespace troupe {
-namespace {
-
-void for_each_block(const File& file, const std::function<void(std::span<const std::byte>)>& take) {
-  constexpr int64_t block_bytes = 1 << 20;
-  const int64_t size = file.size();
-  std::vector<std::byte> block;
-  for (int64_t done = 0; done < size; done += block_bytes) {
-    block.resize(std::min(size - done, block_bytes));
-    file.read(done, block.data(), std::ssize(block));
-    take(block);
-  }
-}
-
-}  // namespace
 
 uint64_t checksum_of(std::span<const std::byte> bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);

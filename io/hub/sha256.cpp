@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 #include <openssl/evp.h>
 
-#include <algorithm>
 #include <array>
 #include <memory>
-#include <vector>
 
 #include "core/error.hpp"
 
@@ -35,13 +33,7 @@ std::string Sha256::finish() {
 
 std::string sha256_of(const File& file) {
   Sha256 hash;
-  std::vector<char> buffer(1 << 20);
-  const int64_t size = file.size();
-  for (int64_t done = 0; done < size; done += std::ssize(buffer)) {
-    const int64_t bytes = std::min<int64_t>(size - done, std::ssize(buffer));
-    file.read(done, buffer.data(), bytes);
-    hash.add(buffer.data(), bytes);
-  }
+  for_each_block(file, [&](std::span<const std::byte> block) { hash.add(block.data(), std::ssize(block)); });
   return hash.finish();
 }
 

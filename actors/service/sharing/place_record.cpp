@@ -43,13 +43,9 @@ void PlaceRecord::write(const fs::path& file) const {
   for (const auto& [place, keys] : earlier_outputs)
     outputs.push_back({{"path", place.string()}, {"keys", keys}});
   const std::vector<std::string> folders(clients_folders.begin(), clients_folders.end());
-  const fs::path staged = file.string() + ".new";
-  write_json(staged, {{"format", place_record_format},
-                      {"clients_folders", folders},
-                      {"earlier_outputs", std::move(outputs)}});
-  File(staged, File::Mode::read).sync();
-  fs::rename(staged, file);
-  File(file.parent_path(), File::Mode::read).sync();
+  replace_file(file, json_file_text({{"format", place_record_format},
+                                     {"clients_folders", folders},
+                                     {"earlier_outputs", std::move(outputs)}}));
 }
 
 }  // namespace troupe::service

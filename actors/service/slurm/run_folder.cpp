@@ -43,14 +43,6 @@ RunOutcome Orders::outcome() const {
   return {interruption.empty() ? RunOutcome::Kind::stopped : RunOutcome::Kind::interrupted, interruption};
 }
 
-void RunFolder::replace(const std::string& name, const std::string& text) const {
-  const fs::path draft = path_ / (name + ".new");
-  const File file(draft, File::Mode::replace);
-  file.write(0, text.data(), std::ssize(text));
-  file.sync();
-  fs::rename(draft, path_ / name);
-}
-
 std::optional<std::string> RunFolder::read(const std::string& name) const {
   if (!fs::exists(path_)) return std::nullopt;
   // Opening a folder makes a network file system ask its server what has changed in it.
@@ -62,17 +54,17 @@ std::optional<std::string> RunFolder::read(const std::string& name) const {
 void RunFolder::write(const JobFile& job) const {
   const Shape& shape = job.shape;
   fs::create_directory(path_);
-  replace(script().filename(), batch_script);
-  replace("job.json", json_text({{"record", job.record.stored()},
-                                 {"settings", settings_json(job.settings)},
-                                 {"access", job.access ? Json(*job.access) : Json()},
-                                 {"ranks", shape.ranks},
-                                 {"ranks_per_node", shape.ranks_per_node},
-                                 {"nodes", shape.nodes},
-                                 {"fewest_nodes", shape.fewest_nodes},
-                                 {"threads", shape.threads},
-                                 {"on_gpus", shape.on_gpus},
-                                 {"is_elastic", shape.is_elastic}}));
+  replace_file(script(), batch_script);
+  replace_file(path_ / "job.json", json_text({{"record", job.record.stored()},
+                                              {"settings", settings_json(job.settings)},
+                                              {"access", job.access ? Json(*job.access) : Json()},
+                                              {"ranks", shape.ranks},
+                                              {"ranks_per_node", shape.ranks_per_node},
+                                              {"nodes", shape.nodes},
+                                              {"fewest_nodes", shape.fewest_nodes},
+                                              {"threads", shape.threads},
+                                              {"on_gpus", shape.on_gpus},
+                                              {"is_elastic", shape.is_elastic}}));
 }
 
 std::optional<JobFile> RunFolder::job() const {
@@ -89,11 +81,11 @@ std::optional<JobFile> RunFolder::job() const {
 }
 
 void RunFolder::write(const Orders& orders) const {
-  replace("orders.json",
-          json_text({{"stop", orders.stop},
-                     {"saving", orders.saving},
-                     {"interruption", orders.interruption},
-                     {"finish_step", orders.finish_step ? Json(*orders.finish_step) : Json()}}));
+  replace_file(path_ / "orders.json",
+               json_text({{"stop", orders.stop},
+                          {"saving", orders.saving},
+                          {"interruption", orders.interruption},
+                          {"finish_step", orders.finish_step ? Json(*orders.finish_step) : Json()}}));
 }
 
 Orders RunFolder::orders() const {
@@ -113,7 +105,7 @@ void RunFolder::write(const Status& status) const {
     json["error"] = outcome->error;
     json["ranks_needed"] = outcome->ranks_needed;
   }
-  replace("status.json", json_text(json));
+  replace_file(path_ / "status.json", json_text(json));
 }
 
 std::optional<Status> RunFolder::status() const {
@@ -131,10 +123,10 @@ std::optional<Status> RunFolder::status() const {
 }
 
 void RunFolder::write(const MachinesFile& machines) const {
-  replace("machines.json", json_text({{"settings", settings_json(machines.settings)},
-                                      {"machines", machines.launch.machines},
-                                      {"machines_on_host", machines.launch.machines_on_host},
-                                      {"main_address", machines.launch.main_address}}));
+  replace_file(path_ / "machines.json", json_text({{"settings", settings_json(machines.settings)},
+                                                   {"machines", machines.launch.machines},
+                                                   {"machines_on_host", machines.launch.machines_on_host},
+                                                   {"main_address", machines.launch.main_address}}));
 }
 
 MachinesFile RunFolder::machines() const {
@@ -158,7 +150,7 @@ std::optional<int64_t> RunFolder::claimant() const {
 }
 
 void RunFolder::write_number(const std::string& name, int64_t number) const {
-  replace(name, std::to_string(number));
+  replace_file(path_ / name, std::to_string(number));
 }
 
 std::optional<int64_t> RunFolder::number(const std::string& name) const {

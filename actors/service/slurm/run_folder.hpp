@@ -88,7 +88,6 @@ class RunFolder {
   std::string last_words() const;
 
  private:
-  void replace(const std::string& name, const std::string& text) const;
   std::optional<std::string> read(const std::string& name) const;
 
   std::filesystem::path path_;

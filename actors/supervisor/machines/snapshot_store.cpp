@@ -67,16 +67,14 @@ void SnapshotStore::drop_before(int64_t attempt, std::optional<Place> spared) {
 }
 
 void SnapshotStore::write(Place place, const std::vector<int64_t>& writers, const fs::path& folder) {
-  constexpr int64_t chunk_bytes = 8 << 20;
-  std::string chunk(chunk_bytes, '\0');
   for (const int64_t writer : writers) {
     const std::shared_ptr<const File> from = existing_part(place, writer);
     const File to(piece_file(folder, writer), File::Mode::replace);
-    for (int64_t offset = 0, size = from->size(); offset < size; offset += chunk_bytes) {
-      const int64_t bytes = std::min(chunk_bytes, size - offset);
-      from->read(offset, chunk.data(), bytes);
-      to.write(offset, chunk.data(), bytes);
-    }
+    int64_t offset = 0;
+    for_each_block(*from, [&](std::span<const std::byte> block) {
+      to.write(offset, block.data(), std::ssize(block));
+      offset += std::ssize(block);
+    });
     to.sync();
   }
 }
