@@ -34,12 +34,12 @@ class JobObserver {
   virtual spdlog::logger& log() = 0;
 
   // Progress of a download or a read. The last call has bytes_done == bytes_total.
-  virtual void on_transfer(const std::string& what, int64_t bytes_done, int64_t bytes_total) = 0;
+  virtual void on_transfer(const std::string& /*what*/, int64_t /*bytes_done*/, int64_t /*bytes_total*/) {}
 
-  virtual void on_start(const StepSchedule& schedule, int64_t steps_done) = 0;
-  virtual void on_step(const control::StepDone& step) = 0;
-  virtual void on_logged(const LoggedStep& entry) = 0;
-  virtual void on_evaluation(const control::EvaluationDone& evaluation) = 0;
+  virtual void on_start(const StepSchedule& /*schedule*/, int64_t /*steps_done*/) {}
+  virtual void on_step(const control::StepDone& /*step*/) {}
+  virtual void on_logged(const LoggedStep& /*entry*/) {}
+  virtual void on_evaluation(const control::EvaluationDone& /*evaluation*/) {}
 
   // Whether advice about signals and flags would reach somebody who can follow it.
   virtual bool has_console() const { return true; }

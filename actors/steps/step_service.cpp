@@ -28,10 +28,6 @@ class BaseObserver final : public JobObserver {
   void on_transfer(const std::string& what, int64_t /*bytes_done*/, int64_t bytes_total) override {
     if (std::exchange(transfer_, what) != what) log_.info("{}: {} MiB", what, bytes_total >> 20);
   }
-  void on_start(const StepSchedule& /*schedule*/, int64_t /*steps_done*/) override {}
-  void on_step(const control::StepDone& /*step*/) override {}
-  void on_logged(const LoggedStep& /*entry*/) override {}
-  void on_evaluation(const control::EvaluationDone& /*evaluation*/) override {}
 
  private:
   spdlog::logger& log_;

@@ -97,6 +97,10 @@ std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& exp
   return {};
 }
 
+int oldest_capability(std::span<const Gpu> gpus) {
+  return gpus.empty() ? 0 : std::ranges::min_element(gpus, {}, &Gpu::capability)->capability;
+}
+
 std::vector<Transport> transports_for(const Settings& settings, const machines::StartRanks& start,
                                       int capability) {
   std::vector all{Transport::nccl, Transport::nccl_no_nvls, Transport::nccl_no_p2p, Transport::host};

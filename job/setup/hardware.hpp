@@ -1,6 +1,8 @@
 // Decides what a job's ranks run on, and how GPUs among them exchange tensors.
 #pragma once
 
+#include <span>
+
 #include "comm/control/machine_protocol.hpp"
 #include "comm/cuda_entry.hpp"
 #include "job/job_observer.hpp"
@@ -21,6 +23,9 @@ std::vector<Gpu> choose_gpus(const JobRequest& request, const GivenSettings& exp
 // Clears the id of each GPU that accelerate's gpu_ids leaves out, so that the others keep their numbers.
 // Throws InputError.
 void keep_named_gpus(std::vector<Gpu>& gpus, const GivenValue& gpu_ids, const Environment& environment);
+
+// 0 for the CPU.
+int oldest_capability(std::span<const Gpu> gpus);
 
 // The transports to try, in order. NCCL refuses two ranks on one GPU.
 std::vector<control::Transport> transports_for(const Settings& settings, const machines::StartRanks& start,

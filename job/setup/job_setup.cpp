@@ -27,10 +27,6 @@ std::vector<Gpu> chosen_among(std::vector<Gpu> gpus) {
   return gpus;
 }
 
-int oldest_capability(std::span<const Gpu> gpus) {
-  return gpus.empty() ? 0 : std::ranges::min_element(gpus, {}, &Gpu::capability)->capability;
-}
-
 std::span<const Gpu> first_of(const std::vector<Gpu>& gpus, int64_t ranks) {
   return std::span(gpus).first(std::min(std::ssize(gpus), ranks));
 }

@@ -6,6 +6,7 @@
 
 #include "config/byte_count.hpp"
 #include "job/setup/assumed_rates.hpp"
+#include "job/setup/hardware.hpp"
 
 namespace troupe {
 
@@ -15,12 +16,11 @@ MemoryLimit MemoryLimit::of(const JobSetup& setup) {
 
 MemoryLimit MemoryLimit::of(const machines::Hardware& hardware, int64_t ranks_on_host,
                             std::span<const Gpu> gpus) {
-  MemoryLimit limit{
-      .host = hardware.host_memory / ranks_on_host,
-      .device_is_given = !hardware.device_memory.empty(),
-      .capability = gpus.empty() ? 0 : std::ranges::min_element(gpus, {}, &Gpu::capability)->capability,
-      .ranks_on_host = ranks_on_host,
-      .seems_to_have_nvlink = seem_joined_by_nvlink(hardware.gpus, ranks_on_host)};
+  MemoryLimit limit{.host = hardware.host_memory / ranks_on_host,
+                    .device_is_given = !hardware.device_memory.empty(),
+                    .capability = oldest_capability(gpus),
+                    .ranks_on_host = ranks_on_host,
+                    .seems_to_have_nvlink = seem_joined_by_nvlink(hardware.gpus, ranks_on_host)};
   if (limit.device_is_given) {
     limit.device = parse_bytes("device_memory", hardware.device_memory);
   } else if (!gpus.empty()) {

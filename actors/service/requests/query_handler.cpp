@@ -104,7 +104,7 @@ std::string QueryHandler::holdup_for(const JobRecord& job, const Asker& asker) c
   const int64_t needed = job.fewest_slots();
   const int64_t quota = job.owner ? capacity_.quota.value_or(INT64_MAX) : INT64_MAX;
   if (needed > capacity_.slots.for_jobs()) return capacity_.slots.shortage_for(needed);
-  if (needed > quota) return fmt::format("it needs {} slots, and a key's quota is {}", needed, quota);
+  if (needed > quota) return quota_shortage_for(needed, quota);
   if (holdup_.promised.contains(job.id)) return "other jobs are giving up slots for it";
   if (job.owner && holdup_.at_quota.contains(*job.owner))
     return fmt::format("its key's other jobs leave too little of the quota of {} slot{}", quota,

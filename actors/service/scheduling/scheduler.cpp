@@ -93,7 +93,7 @@ std::optional<std::string> Scheduler::objection_to(const JobRecord& job) const {
   if (!has_devices_for(job)) return "it needs GPUs, and this service has none";
   if (job.fewest_asked() > slots_.most_for_a_job()) return slots_.shortage_for(job.fewest_asked());
   if (const int64_t quota = slot_quota_of(job.owner); job.fewest_asked() > quota)
-    return fmt::format("it needs {} slots, and a key's quota is {}", job.fewest_asked(), quota);
+    return quota_shortage_for(job.fewest_asked(), quota);
   return std::nullopt;
 }
 

@@ -73,6 +73,10 @@ std::string Slots::shortage_for(int64_t needed) const {
   return fmt::format("it needs {} slot{}, and {}", needed, needed == 1 ? "" : "s", shortage());
 }
 
+std::string quota_shortage_for(int64_t needed, int64_t quota) {
+  return fmt::format("it needs {} slots, and a key's quota is {}", needed, quota);
+}
+
 // A drained service is taken to come back as it started.
 int64_t Slots::default_ranks() const {
   const int64_t slots = for_jobs() > 0 ? for_jobs() : most_for_a_job();

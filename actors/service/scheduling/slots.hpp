@@ -79,4 +79,7 @@ class Slots {
   int64_t held_by_base_ = 0;
 };
 
+// As Slots::shortage_for, of a key's quota.
+std::string quota_shortage_for(int64_t needed, int64_t quota);
+
 }  // namespace troupe::service

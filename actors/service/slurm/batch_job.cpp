@@ -282,11 +282,6 @@ class OtherMachine final : public JobObserver {
   void on_reaching(const std::filesystem::path& folder) override {
     if (access_) access_->check_reached(folder);
   }
-  void on_transfer(const std::string& /*what*/, int64_t /*bytes_done*/, int64_t /*bytes_total*/) override {}
-  void on_start(const StepSchedule& /*schedule*/, int64_t /*steps_done*/) override {}
-  void on_step(const control::StepDone& /*step*/) override {}
-  void on_logged(const LoggedStep& /*entry*/) override {}
-  void on_evaluation(const control::EvaluationDone& /*evaluation*/) override {}
 
  private:
   const std::optional<ClientAccess>& access_;

@@ -16,19 +16,6 @@ constexpr auto outcome_names = std::to_array<std::string_view>(
 // The command comes as arguments, so no text of a job's is ever read by a shell.
 constexpr const char* batch_script = "#!/bin/sh\nexec \"$@\"\n";
 
-Json settings_json(const GivenSettings& settings) {
-  Json json = Json::object();
-  for (const auto& [name, value] : settings) json[name] = Json::array({value.text, value.origin});
-  return json;
-}
-
-GivenSettings settings_in(const Json& json) {
-  GivenSettings settings;
-  for (const auto& [name, value] : json.get_ref<const Json::object_t&>())
-    settings[name] = {value.at(0).get<std::string>(), value.at(1).get<std::string>()};
-  return settings;
-}
-
 // A JobEvent does not own the text of its kind.
 std::string_view kind_named(const std::string& name) {
   if (name == JobEvent::rewind) return JobEvent::rewind;
@@ -56,7 +43,7 @@ void RunFolder::write(const JobFile& job) const {
   fs::create_directory(path_);
   replace_file(script(), batch_script);
   replace_file(path_ / "job.json", json_text({{"record", job.record.stored()},
-                                              {"settings", settings_json(job.settings)},
+                                              {"settings", stored_settings(job.settings)},
                                               {"access", job.access ? Json(*job.access) : Json()},
                                               {"ranks", shape.ranks},
                                               {"ranks_per_node", shape.ranks_per_node},
@@ -73,7 +60,7 @@ std::optional<JobFile> RunFolder::job() const {
   const Json json = Json::parse(*text);
   JobFile job{
       .record = JobRecord::from(json.at("record")),
-      .settings = settings_in(json.at("settings")),
+      .settings = settings_from(json.at("settings")),
       .shape = {json.at("ranks"), json.at("ranks_per_node"), json.at("nodes"), json.at("fewest_nodes"),
                 json.at("threads"), json.at("on_gpus"), json.at("is_elastic")}};
   if (!json.at("access").is_null()) job.access = json.at("access").get<std::string>();
@@ -123,7 +110,7 @@ std::optional<Status> RunFolder::status() const {
 }
 
 void RunFolder::write(const MachinesFile& machines) const {
-  replace_file(path_ / "machines.json", json_text({{"settings", settings_json(machines.settings)},
+  replace_file(path_ / "machines.json", json_text({{"settings", stored_settings(machines.settings)},
                                                    {"machines", machines.launch.machines},
                                                    {"machines_on_host", machines.launch.machines_on_host},
                                                    {"main_address", machines.launch.main_address}}));
@@ -131,7 +118,7 @@ void RunFolder::write(const MachinesFile& machines) const {
 
 MachinesFile RunFolder::machines() const {
   const Json json = Json::parse(read("machines.json").value_or(""));
-  return {settings_in(json.at("settings")),
+  return {settings_from(json.at("settings")),
           {0, json.at("machines"), json.at("machines_on_host"), json.at("main_address")}};
 }
 

@@ -227,6 +227,19 @@ NamedMetrics metrics_in(const Json& holder, const char* field) {
   return metrics;
 }
 
+Json stored_settings(const GivenSettings& settings) {
+  Json json = Json::object();
+  for (const auto& [name, value] : settings) json[name] = Json::array({value.text, value.origin});
+  return json;
+}
+
+GivenSettings settings_from(const Json& json) {
+  GivenSettings settings;
+  for (const auto& [name, value] : json.get_ref<const Json::object_t&>())
+    settings[name] = {value.at(0).get<std::string>(), value.at(1).get<std::string>()};
+  return settings;
+}
+
 double seconds_since_1970() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }

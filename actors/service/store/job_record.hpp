@@ -137,6 +137,10 @@ Json metrics_json(const NamedMetrics& metrics);
 // The inverse, of the field of this name. Earlier releases wrote none.
 NamedMetrics metrics_in(const Json& holder, const char* field);
 
+// A job's settings with their origins, as the store and a run's folder keep them, and the inverse.
+Json stored_settings(const GivenSettings& settings);
+GivenSettings settings_from(const Json& json);
+
 double seconds_since_1970();
 
 // Never throws, even if a string in `value` is not valid UTF-8.

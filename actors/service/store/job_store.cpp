@@ -73,12 +73,8 @@ std::optional<JobRecord> JobStore::find_in(Database& database, int64_t id) {
 }
 
 GivenSettings JobStore::settings_in(Database& database, int64_t id) {
-  const Json stored =
-      Json::parse(database.run("SELECT settings FROM submissions WHERE job_id = ?", {id}).at(0).text(0));
-  GivenSettings settings;
-  for (const auto& [name, value] : stored.get_ref<const Json::object_t&>())
-    settings[name] = {value.at(0).get<std::string>(), value.at(1).get<std::string>()};
-  return settings;
+  return settings_from(
+      Json::parse(database.run("SELECT settings FROM submissions WHERE job_id = ?", {id}).at(0).text(0)));
 }
 
 std::optional<JobStore::Submission> JobStore::find_submission(const std::optional<std::string>& owner,
@@ -116,12 +112,11 @@ std::vector<JobRecord> JobStore::add_sweep(const std::vector<CheckedJob>& jobs, 
 
 // Gives the job its id. Its row is complete only after update().
 void JobStore::insert(JobRecord& job, const GivenSettings& settings, const std::string& digest) {
-  Json stored = Json::object();
-  for (const auto& [name, value] : settings) stored[name] = Json::array({value.text, value.origin});
   database_.run("INSERT INTO jobs (owner, request_id, slots, state, record) VALUES (?, ?, 0, '', '')",
                 {job.owner.value_or(""), Database::or_null(job.request_id)});
   job.id = database_.number("SELECT last_insert_rowid()");
-  database_.run("INSERT INTO submissions VALUES (?, ?, ?)", {job.id, digest, json_text(stored)});
+  database_.run("INSERT INTO submissions VALUES (?, ?, ?)",
+                {job.id, digest, json_text(stored_settings(settings))});
 }
 
 void JobStore::save(const JobRecord& job, const std::vector<JobEvent>& events, Sync may_lose) {

@@ -23,6 +23,10 @@ std::optional<std::string> find_difference(const machines::Facts& own, int64_t m
                      fmt::join(differences, ", and "));
 }
 
+std::string claimed_twice(int64_t machine) {
+  return fmt::format("two processes are machine {}; give each its own machine_rank", machine);
+}
+
 }  // namespace
 
 RemoteNodes::RemoteNodes(const JobSetup& setup, const Environment& environment,
@@ -56,7 +60,7 @@ std::optional<std::string> RemoteNodes::admit(int64_t peer, const machines::Join
   const Node node{peer, join.main_address};
   if (!nodes_.emplace(machine, node).second) {
     waiting_.emplace(machine, node);
-    return fmt::format("two processes are machine {}; give each its own machine_rank", machine);
+    return claimed_twice(machine);
   }
   return find_difference(setup_.facts(), machine, join.facts);
 }
@@ -73,8 +77,7 @@ std::vector<int64_t> RemoteNodes::missing() const {
 std::optional<std::string> RemoteNodes::readmit(int64_t peer, const machines::Join& join) {
   const int64_t machine = MachineLink::machine_of(peer);
   std::optional<std::string> refusal = find_difference(setup_.facts(), machine, join.facts);
-  if (!refusal && !setup_.settings.is_elastic())
-    refusal = fmt::format("two processes are machine {}; give each its own machine_rank", machine);
+  if (!refusal && !setup_.settings.is_elastic()) refusal = claimed_twice(machine);
   const Node node{peer, join.main_address};
   if (refusal) {
     tell_peer(peer, machines::End{machines::End::Cause::bad_input, *refusal});
