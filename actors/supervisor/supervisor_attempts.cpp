@@ -149,8 +149,11 @@ void Supervisor::rearrange() {
   DevicePool::assign(places_, start_);
   start_.settings = job_->settings_for_ranks(chosen.layout);
   start_.workload = chosen.layout.workload;
-  if (!retries_) retries_.emplace(settings, start_, setup_->capability());
-  retries_->rearrange(settings, start_, setup_->capability());
+  if (retries_) {
+    retries_->rearrange(settings, start_, setup_->capability());
+  } else {
+    retries_.emplace(settings, start_, setup_->capability());
+  }
   if (!is_as_checked) {
     const Settings now = parse_settings(start_.settings);
     observer_.log().info("Going on with {} rank{}", ranks(), ranks() == 1 ? "" : "s");

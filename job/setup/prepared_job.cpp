@@ -191,7 +191,8 @@ machines::Facts PreparedJob::facts() const {
       {"the data of eval_dataset_name", data(1)}};
 }
 
-control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartRanks& start) const {
+control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartRanks& start,
+                                            const Mesh& mesh) const {
   control::Assignment assignment = common_;
   if (!start.gpus.empty()) assignment.gpu = start.gpus.at(rank);
   assignment.settings = start.settings;
@@ -203,8 +204,7 @@ control::Assignment PreparedJob::assignment(int64_t rank, const machines::StartR
   if (!start.resumption.checkpoint.empty())
     assignment.resumption.checkpoint = output_ / start.resumption.checkpoint;
   assignment.address = own_address_towards(start.main_address);
-  if (start.workload.round_documents > 0 ||
-      Mesh(parse_settings(start.settings)).axis(GroupKind::batch, rank).index == 0) {
+  if (start.workload.round_documents > 0 || mesh.axis(GroupKind::batch, rank).index == 0) {
     for (const TokenStore& store : inputs_.rows->stores())
       assignment.stores.push_back(store.file().descriptor());
   }

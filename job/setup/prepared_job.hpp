@@ -51,7 +51,8 @@ class PreparedJob {
   void begin_attempt(const machines::StartRanks& start);
   void check_loaded_weights();
 
-  control::Assignment assignment(int64_t rank, const machines::StartRanks& start) const;
+  // `mesh` is that of the attempt's settings.
+  control::Assignment assignment(int64_t rank, const machines::StartRanks& start, const Mesh& mesh) const;
 
   ModelOutline outline() const { return inputs_.outline(export_dtype_); }
   void check_export() const;

@@ -145,10 +145,12 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
   Trained trained{.memory = std::vector<control::Ready>(ranks)};
 
   trained.errors = run_as_threads(ranks, [&](int64_t index) {
-    const control::Assignment assignment = job.assignment(index, {.machines = std::vector<int64_t>(ranks),
-                                                                  .settings = setup.given,
-                                                                  .workload = job.workload(),
-                                                                  .resumption = job.fresh_start()});
+    const control::Assignment assignment = job.assignment(index,
+                                                          {.machines = std::vector<int64_t>(ranks),
+                                                           .settings = setup.given,
+                                                           .workload = job.workload(),
+                                                           .resumption = job.fresh_start()},
+                                                          setup.mesh);
     Delays delays(meddling.delay_seed, index);
     CpuDevice device({.threads = static_cast<int>(assignment.threads),
                       .trace = index == 0 ? meddling.trace : nullptr,

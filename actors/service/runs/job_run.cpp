@@ -94,8 +94,7 @@ Json result_json(const JobResult& result, const Settings& settings) {
 RunPlace place_for(const JobRecord& job, GivenSettings settings, const JobHost& host) {
   RunPlace place{.request = {.settings = std::move(settings),
                              .environment = host.environment,
-                             .worker_program = host.worker_program},
-                 .threads = host.slots.threads_each()};
+                             .worker_program = host.worker_program}};
   if (job.owner) {
     place.access = host.confinement.access_of(*job.owner);
     place.request.environment = place.access->environment_for(host.environment);
@@ -149,7 +148,7 @@ void JobRun::on(const Message& received) {
 void JobRun::start() {
   yield_to_requests();
   // Links may have changed since the submission, and so may the allowed folders.
-  if (place_.access) request_.environment = place_.access->admit(request_.settings, request_.environment);
+  if (place_.access) place_.access->check(parse_settings(request_.settings));
   if (has_published()) return;
   check_disk();
   settle_request();
@@ -190,7 +189,6 @@ void JobRun::settle_request() {
   GivenSettings& given = request_.settings;
   const Settings settings = parse_settings(given);
   log_->set_level(spdlog::level::from_str(settings.log_level));
-  given.emplace("cpu_threads", GivenValue{std::to_string(place_.threads), service_origin});
   // Launchers' files often have these, so they are no reason to refuse a TCP client's job.
   if (place_.access) {
     for (const char* name : {"main_process_ip", "main_process_port"}) given.erase(name);

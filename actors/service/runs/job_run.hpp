@@ -23,9 +23,8 @@ using RunListener = Address<message::JobEvents, message::RecordResumeState, mess
 
 // Where a job runs, and under which rules.
 struct RunPlace {
-  JobRequest request;                  // Without its stop tokens.
+  JobRequest request;                  // Without its stop tokens. Its environment is what `access` allows.
   std::optional<ClientAccess> access;  // None for a local client's job.
-  int64_t threads = 1;                 // For each rank, unless the job says otherwise.
   // Gives the environment for other slots. Only resize() calls it.
   std::function<Environment(const std::vector<int64_t>& slots)> environment_for;
   // Hears the job's final settings on the actor's thread, just before the supervisor starts.

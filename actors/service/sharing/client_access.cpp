@@ -60,11 +60,6 @@ ClientAccess ClientAccess::from(const std::string& stored) {
           json.at("saves").get<std::string>()};
 }
 
-Environment ClientAccess::admit(const GivenSettings& settings, const Environment& service) const {
-  check(parse_settings(settings));
-  return environment_for(service);
-}
-
 Environment ClientAccess::environment_for(const Environment& service) const {
   Environment environment;
   for (const std::string& entry : service.entries()) {

@@ -38,10 +38,8 @@ class ClientAccess {
   const Consents& consents() const { return consents_; }
   const std::optional<int64_t>& disk_quota() const { return disk_quota_; }
 
-  // For each start of a job, since links and flags may have changed: check(), and then environment_for().
-  Environment admit(const GivenSettings& settings, const Environment& service) const;
-
-  // Each throws a `forbidden` Refusal. The settings' paths must be absolute, except names on the hub.
+  // Each throws a `forbidden` Refusal. The settings' paths must be absolute, except names on the hub. Each
+  // start of a job checks again, since links and flags may have changed.
   void check(const Settings& settings) const;
   void check_reached(const std::filesystem::path& model) const;
 

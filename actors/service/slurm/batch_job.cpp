@@ -50,9 +50,13 @@ RunPlace place_of(const JobFile& job, const Launch& launch, const Environment& e
   RunPlace place{.request = {.settings = job.settings,
                              .environment = environment,
                              .worker_program = this_program(),
-                             .launch = launch},
-                 .threads = shape.threads};
-  if (job.access) place.access = ClientAccess::from(*job.access);
+                             .launch = launch}};
+  place.request.settings.emplace("cpu_threads", GivenValue{std::to_string(shape.threads), service_origin});
+  if (job.access) {
+    place.access = ClientAccess::from(*job.access);
+    // The node may have added to the environment that the job was submitted with.
+    place.request.environment = place.access->environment_for(environment);
+  }
   if (shape.is_elastic)
     place.request.room = std::min(shape.ranks_per_node, shape.ranks - launch.machine * shape.ranks_per_node);
   return place;
@@ -320,7 +324,7 @@ void run_other_machine(const std::filesystem::path& path, const Environment& env
     }
   });
   try {
-    if (place.access) request.environment = place.access->admit(request.settings, request.environment);
+    if (place.access) place.access->check(parse_settings(request.settings));
     OtherMachine observer(place.access);
     run_job(request, observer);
   } catch (const std::exception& failure) {

@@ -72,13 +72,14 @@ void Machine::carry_out(const machines::StartRanks& start) {
   snapshots_.drop_before(attempt_, start.snapshot);
   if (own_ranks_.empty()) return;
   job_.begin_attempt(start);
+  const Mesh mesh(parse_settings(start.settings));
   ranks_.emplace(
-      request_, job_.setup().settings, start, [&](int64_t rank) { return assignment(rank, start); },
+      request_, job_.setup().settings, start, [&](int64_t rank) { return assignment(rank, start, mesh); },
       links_.ranks, log_);
 }
 
-control::Assignment Machine::assignment(int64_t rank, const machines::StartRanks& start) {
-  control::Assignment assignment = job_.assignment(rank, start);
+control::Assignment Machine::assignment(int64_t rank, const machines::StartRanks& start, const Mesh& mesh) {
+  control::Assignment assignment = job_.assignment(rank, start, mesh);
   for (int64_t buffer = 0; start.takes_snapshots && buffer < 2; ++buffer)
     assignment.snapshot_buffers.push_back(snapshots_.part({attempt_, buffer}, rank)->descriptor());
   if (start.snapshot) assignment.snapshot_files = snapshots_.descriptors(*start.snapshot);

@@ -48,7 +48,7 @@ class Machine {
   void carry_out(const machines::End& /*order*/) {}
 
   void survey_again();
-  control::Assignment assignment(int64_t rank, const machines::StartRanks& start);
+  control::Assignment assignment(int64_t rank, const machines::StartRanks& start, const Mesh& mesh);
 
   JobRequest request_;
   PreparedJob& job_;
