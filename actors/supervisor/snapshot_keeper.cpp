@@ -82,8 +82,6 @@ void SnapshotKeeper::suspend() {
   pending_.reset();
 }
 
-int64_t SnapshotKeeper::expect_last() { return begin_next(); }
-
 void SnapshotKeeper::hear(const control::Saving& saving, const History& history,
                           const ObjectiveState& objective) {
   if (!pending_ || saving.save.snapshot != pending_->number) return;

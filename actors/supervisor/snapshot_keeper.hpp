@@ -44,8 +44,9 @@ class SnapshotKeeper {
 
   // Gives up a snapshot under way, and orders no more in this attempt.
   void suspend();
-  // After suspend(): the number for one that follows the ranks' last round.
-  int64_t expect_last();
+  // Awaits a new one, and returns its number. After suspend(), that is for one that follows the ranks' last
+  // round.
+  int64_t begin_next();
   // Where the next one will go.
   machines::SnapshotPlace next_place() const;
 
@@ -76,7 +77,6 @@ class SnapshotKeeper {
     Clock::time_point copies_begun;
   };
 
-  int64_t begin_next();
   void advance();
   void give_up();
   void order_copies();

@@ -217,7 +217,7 @@ void Supervisor::wind_down() {
   if (!stop.finishes && !stopping_ && start_.takes_snapshots && !remote_nodes_ &&
       !setup_->settings.saves_each_best() &&
       !machine_->snapshots().objection_to_filling(snapshots_->next_place()))
-    stop.snapshot = snapshots_->expect_last();
+    stop.snapshot = snapshots_->begin_next();
   tell_all(stop);
 }
 

@@ -30,7 +30,7 @@ NamedMetrics numbers_in(const Json& holder, const char* field) {
   return numbers;
 }
 
-// Those that a job or an event has. An earlier release's service knows fewer.
+// Those that a job or an event has.
 std::string held_out_metrics(const Json& json) {
   Metrics metrics{.others = numbers_in(json, "eval_metrics")};
   for (const MetricField& metric : metric_fields) {
@@ -92,11 +92,11 @@ std::string rank_table(const Json& ranks) {
   std::string stragglers;
   for (const Json& rank : ranks) {
     const Json& bytes = rank.at("memory_bytes");
-    const std::string host = shown(rank.value("host", Json()));
+    const std::string host = shown(rank.at("host"));
     rows.push_back({shown(rank.at("rank")), shown(rank.at("state")), host, shown(rank.at("device")),
                     shown(rank.at("pid")), bytes.is_null() ? "-" : bytes_text(bytes.get<int64_t>()),
                     shown(rank.at("activity"))});
-    if (const Json slowdown = rank.value("slowdown", Json()); !slowdown.is_null())
+    if (const Json& slowdown = rank.at("slowdown"); !slowdown.is_null())
       stragglers +=
           fmt::format("Rank {}, on {} of {}, takes {} times as long as its peers.\n", shown(rank.at("rank")),
                       shown(rank.at("device")), host, shown(slowdown, "{:.2f}"));
@@ -106,7 +106,7 @@ std::string rank_table(const Json& ranks) {
 
 // "3/4" for an elastic job that runs on three of its four.
 std::string slots_of(const Json& job) {
-  const Json held = job.value("slots_held", Json(0));
+  const Json& held = job.at("slots_held");
   return (held == 0 || held == job.at("slots") ? "" : shown(held) + "/") + shown(job.at("slots"));
 }
 
@@ -255,9 +255,8 @@ std::string job_report(const Json& job, double now) {
   add("priority", shown(job.at("priority")));
   add("slots", slots_of(job));
   for (const char* field : {"min_slots", "runs", "sweep", "owner", "output_dir"})
-    add(field, shown(job.value(field, Json())));
-  if (const Json id = job.value("slurm_job_id", Json()); !id.is_null())
-    rows.push_back({"slurm_job", shown(id)});
+    add(field, shown(job.at(field)));
+  if (const Json& id = job.at("slurm_job_id"); !id.is_null()) rows.push_back({"slurm_job", shown(id)});
   rows.push_back({"submitted", local_time(job.at("submitted_at"), "%F %T")});
   if (!job.at("started_at").is_null()) rows.push_back({"elapsed", elapsed_of(job, now)});
   if (!job.at("error").is_null())

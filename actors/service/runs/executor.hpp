@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "actors/service/protocol.hpp"
+#include "core/error.hpp"
 
 namespace troupe::service {
 
@@ -41,8 +42,10 @@ class Executor {
 
   // If so: follows the run that an earlier service recorded as running, however far that had come, and even
   // if it has ended since. It passes on the record's `stopping` and `stop_step` again.
-  virtual std::unique_ptr<Run> take_over(const JobRecord& job, GivenSettings settings,
-                                         const std::vector<int64_t>& slots) = 0;
+  virtual std::unique_ptr<Run> take_over(const JobRecord& /*job*/, GivenSettings /*settings*/,
+                                         const std::vector<int64_t>& /*slots*/) {
+    assertion_failed("outlasts_service()", __FILE__, __LINE__);
+  }
 };
 
 }  // namespace troupe::service

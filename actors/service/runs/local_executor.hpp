@@ -21,12 +21,6 @@ class LocalExecutor final : public Executor {
 
   bool outlasts_service() const override { return false; }
 
-  // Nothing is left of an earlier run, so the job goes on from its checkpoint.
-  std::unique_ptr<Run> take_over(const JobRecord& job, GivenSettings settings,
-                                 const std::vector<int64_t>& slots) override {
-    return start(job, std::move(settings), slots);
-  }
-
  private:
   const JobHost& host_;
   const SchedulerAddress& scheduler_;

@@ -64,11 +64,9 @@ void NodeAgent::prepare() {
 }
 
 void NodeAgent::on(message::MachineSilent /*silent*/) {
-  throw RunError(
-      "machine 0 at {} has been silent for {} s{}", link_->endpoint(),
-      Metronome::seconds_in(MachineLink::most_silent_beats),
-      job_ ? ""
-           : "; check main_process_ip and the firewall, and that no other process has this machine_rank");
+  throw RunError("machine 0 at {} has been silent for {} s{}", link_->endpoint(),
+                 Metronome::seconds_in(MachineLink::most_silent_beats),
+                 job_ ? "" : "; check main_process_ip and the firewall");
 }
 
 void NodeAgent::on(const message::RankSaid& said) {

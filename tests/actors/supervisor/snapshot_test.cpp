@@ -91,7 +91,7 @@ TEST_F(Snapshots, OneThatWasGivenUpIsNotTakenForTheLast) {
   begin(0, {0, 0}, {"a"});
   const SaveId given_up = step_until_ordered();
   keeper_.suspend();
-  const SaveId last{given_up.step, false, keeper_.expect_last()};
+  const SaveId last{given_up.step, false, keeper_.begin_next()};
   take(given_up);
   EXPECT_EQ(keeper_.newest(), nullptr);
   take(last);
