@@ -37,6 +37,7 @@ void Machine::move_to(int64_t room, Environment environment) {
   hardware_.room = room;
   request_.environment = std::move(environment);
   has_moved_ = true;
+  knows_its_gpus_ = false;
 }
 
 void Machine::carry_out(const machines::Regroup& regroup) {
@@ -52,7 +53,7 @@ void Machine::survey_again() {
   CudaSurvey survey = survey_gpus(request_.worker_program, request_.environment);
   if (!survey.problem.empty()) {
     log_.warn("cannot look at the GPUs again: {}", survey.problem);
-    if (has_moved_) hardware_.room = 0;
+    if (!knows_its_gpus_) hardware_.room = 0;
     return;
   }
   const std::vector<Gpu>& chosen = job_.setup().gpus;
@@ -62,6 +63,7 @@ void Machine::survey_again() {
     }
   }
   hardware_.gpus = std::move(survey.gpus);
+  knows_its_gpus_ = true;
   // A reward model has been loaded since the first survey.
   if (hardware_.device_memory.empty()) hardware_.reserved_memory = 0;
 }

@@ -55,7 +55,8 @@ class Machine {
   const Links links_;
   spdlog::logger& log_;
   machines::Hardware hardware_;
-  bool has_moved_ = false;  // Since the last survey.
+  bool has_moved_ = false;      // The job's own choice of GPUs then no longer counts.
+  bool knows_its_gpus_ = true;  // False from a move until a survey succeeds.
   int64_t attempt_ = 0;
   Range own_ranks_;
   SnapshotStore snapshots_;
