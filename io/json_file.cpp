@@ -117,6 +117,18 @@ std::optional<std::string> json_excess(std::string_view text, const JsonLimits& 
   return std::nullopt;
 }
 
+Json parse_json_or_null(std::string_view text, const JsonLimits& limits) {
+  if (json_excess(text, limits)) return {};
+  const fs::path unnamed;
+  OrderedBuilder builder(unnamed);
+  try {
+    Json::sax_parse(text, &builder);
+  } catch (const InputError&) {
+    return {};
+  }
+  return builder.take();
+}
+
 Json read_json_object(const fs::path& path, const JsonLimits& limits) {
   OrderedBuilder builder(path);
   Json::sax_parse(read_within(path, limits), &builder);

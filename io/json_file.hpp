@@ -23,6 +23,9 @@ struct JsonLimits {
 // How the text exceeds the limit on depth or values, in words that follow its name. It may be invalid JSON.
 std::optional<std::string> json_excess(std::string_view text, const JsonLimits& limits);
 
+// Null unless the text is valid JSON within the limits on depth and values.
+Json parse_json_or_null(std::string_view text, const JsonLimits& limits = {});
+
 // Throws InputError, naming the file and the place, unless the file holds one JSON object within the limits.
 Json read_json_object(const std::filesystem::path& path, const JsonLimits& limits = {});
 

@@ -47,7 +47,7 @@ void RememberedTrials::recall(const std::string& identity, const fs::path& modul
 
   std::ifstream lines(file_);
   for (std::string line; mode_ == "auto" && std::getline(lines, line);) {
-    const Json verdict = Json::parse(line, nullptr, false);
+    const Json verdict = parse_json_or_null(line);
     if (verdict.is_array() && verdict.size() == 2 && verdict[0].is_string() && verdict[1].is_string())
       verdicts_[verdict[0]] = verdict[1];
   }

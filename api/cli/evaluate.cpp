@@ -12,6 +12,7 @@
 #include "core/error.hpp"
 #include "io/hub/hub_settings.hpp"
 #include "io/input_file.hpp"
+#include "io/json_file.hpp"
 #include "job/setup/job_setup.hpp"
 #include "job/setup/model_finder.hpp"
 #include "model/weights/base_quantisation.hpp"
@@ -116,7 +117,7 @@ void check_output_file(const fs::path& file) {
   if (is_file(file)) {
     std::string line;
     std::getline(std::ifstream(file), line);
-    const Json first = Json::parse(line, nullptr, false);
+    const Json first = parse_json_or_null(line);
     const auto has_only = [&](std::initializer_list<const char*> keys) {
       return first.size() == keys.size() &&
              std::ranges::all_of(keys, [&](const char* key) { return first.contains(key); });

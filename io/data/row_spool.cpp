@@ -47,7 +47,7 @@ bool RowSpool::take_up_earlier() {
   std::ifstream file(file_.path());
   std::string line;
   if (!read_whole_line(file, line)) return false;
-  const Json heading = Json::parse(line, nullptr, false);
+  const Json heading = parse_json_or_null(line);
   if (!heading.is_object() || heading.value("format", Json()) != spool_format ||
       !heading.value("rows_before", Json()).is_number_unsigned())
     throw InputError("{} is damaged, or from a later troupe; move it away", file_.path().string());

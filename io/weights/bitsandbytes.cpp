@@ -44,7 +44,7 @@ Json read_quant_state(const TensorFiles& files, const std::string& part) {
   std::vector<char> bytes;
   read_part(files, part, {0, std::min(files.raw(part).bytes, largest_quant_state)}, bytes);
   const std::string_view text(bytes.data(), bytes.size());
-  Json state = json_excess(text, {}) ? Json() : Json::parse(text, nullptr, false);
+  Json state = parse_json_or_null(text);
   if (!state.is_object()) refuse_damaged_part(files, part, "holds no JSON object");
   return state;
 }

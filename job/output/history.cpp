@@ -8,8 +8,10 @@
 #include <sstream>
 #include <utility>
 
+#include "core/error.hpp"
 #include "core/file.hpp"
 #include "io/checksum.hpp"
+#include "io/json_file.hpp"
 
 namespace troupe {
 namespace {
@@ -76,8 +78,16 @@ int64_t History::expected_bytes_in_checkpoint(const StepSchedule& schedule) {
   return 2 * std::min(whole, least_part_bytes + whole / std::max<int64_t>(schedule.saves(), 1));
 }
 
-bool History::take_up(const std::string& state_text, const std::filesystem::path& checkpoint) {
-  const Json state = Json::parse(state_text);
+bool History::take_up(const std::string& state, const std::filesystem::path& checkpoint) {
+  try {
+    return restore(Json::parse(state), checkpoint);
+  } catch (const Json::exception& error) {
+    throw InputError("the history in {} is damaged: {}; use another checkpoint", checkpoint.string(),
+                     error.what());
+  }
+}
+
+bool History::restore(const Json& state, const std::filesystem::path& checkpoint) {
   sums_ = Sums::from(state.at("sums"));
   since_entry_ = Sums::from(state.at("sums_since_entry"));
   const Json checksums = state.value("log_parts", Json::array());
@@ -86,7 +96,11 @@ bool History::take_up(const std::string& state_text, const std::filesystem::path
     const std::string text = is_file(file) ? read_file(file) : "";
     if (checksums[index] != checksum_text(checksum_of_text(text))) continue;
     std::istringstream lines(text);
-    for (std::string line; std::getline(lines, line);) entries_.push_back(line);
+    for (std::string line; std::getline(lines, line);) {
+      if (!parse_json_or_null(line).is_object())
+        throw InputError("{} holds a line that is no entry of a log; use another checkpoint", file.string());
+      entries_.push_back(line);
+    }
     parts_.push_back({entries_.size(), checksums[index]});
   }
   const bool is_whole = parts_.size() == checksums.size();

@@ -54,7 +54,7 @@ class History {
   static int64_t expected_bytes_in_checkpoint(const StepSchedule& schedule);
 
   // Restores the state that save() returned and wrote into `checkpoint`. Returns false if part of the log is
-  // lost.
+  // lost. Throws InputError if the state is damaged.
   bool take_up(const std::string& state, const std::filesystem::path& checkpoint);
 
   // The evaluations so far stay in the log, but count for nothing else.
@@ -106,6 +106,7 @@ class History {
     Json json() const;
     void add(const control::StepDone& step);
   };
+  bool restore(const Json& state, const std::filesystem::path& checkpoint);
   Json entry_at(int64_t step, const Json& fields) const;
   // Consecutive entries that lie in one of the unchanging files that save() writes.
   struct Part {

@@ -1,5 +1,6 @@
 #include "job/output/objective_state.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -57,6 +58,23 @@ Json json_of(const ObjectiveState::Pending& pending) {
   return json;
 }
 
+// The supervisor indexes by these, and whoever forges a checkpoint can also give it the right checksums.
+bool fits_together(const ObjectiveState::Pending& pending, int64_t rows_in_store) {
+  const control::Generation& generation = pending.generation;
+  const size_t count = generation.completions.size();
+  const auto is_row = [&](int64_t row) { return row >= 0 && row < rows_in_store; };
+  const auto has_ids = [](const Completion& completion) {
+    return std::ranges::all_of(completion.ids, [](int32_t id) { return id >= 0; });
+  };
+  const auto is_object = [](const std::string& text) { return parse_json_or_null(text).is_object(); };
+  if (count == 0 || generation.rows.empty() || count % generation.rows.size() != 0 ||
+      !std::ranges::all_of(generation.rows, is_row) || !std::ranges::all_of(generation.completions, has_ids))
+    return false;
+  return !pending.scored || (pending.scored->advantages.size() == count && pending.rewards.size() == count &&
+                             (pending.details.empty() || pending.details.size() == count) &&
+                             std::ranges::all_of(pending.details, is_object));
+}
+
 ObjectiveState::Pending pending_in(const Json& json, bool keeps_scores) {
   ObjectiveState::Pending pending{{{json.at("step")}, json.at("sampled_after"), json.at("rows")}};
   for (const Json& completion : json.at("completions"))
@@ -70,16 +88,7 @@ ObjectiveState::Pending pending_in(const Json& json, bool keeps_scores) {
   return pending;
 }
 
-}  // namespace
-
-std::optional<ObjectiveState> ObjectiveState::read(const std::filesystem::path& checkpoint,
-                                                   const Manifest& run) {
-  if (!is_file(checkpoint / file_name)) return std::nullopt;
-  const Json file = Json::parse(read_file(checkpoint / file_name), nullptr, false);
-  if (!file.contains("state") || !file.contains("checksum") ||
-      file["checksum"] != checksum_text(checksum_of_text(file["state"].dump())))
-    return std::nullopt;
-  const Json& json = file["state"];
+std::optional<ObjectiveState> state_in(const Json& json, const Manifest& run) {
   ObjectiveState state;
   const auto holds = [&, now = fingerprints_of(run)](const char* part) {
     return json.at("fingerprints").at(part) == now[part];
@@ -88,10 +97,29 @@ std::optional<ObjectiveState> ObjectiveState::read(const std::filesystem::path& 
   if (holds("held_out_references"))
     state.references.held_out = numbers_in<float>(json.at("held_out_references"));
   for (const Json& generation : json.at("generations")) {
-    if (holds("generations"))
-      state.generations[{generation.at("step")}] = pending_in(generation, holds("scores"));
+    if (!holds("generations")) break;
+    ObjectiveState::Pending pending = pending_in(generation, holds("scores"));
+    if (!fits_together(pending, std::stoll(run.data.at("rows")))) return std::nullopt;
+    state.generations[{generation.at("step")}] = std::move(pending);
   }
   return state;
+}
+
+}  // namespace
+
+std::optional<ObjectiveState> ObjectiveState::read(const std::filesystem::path& checkpoint,
+                                                   const Manifest& run) {
+  if (!is_file(checkpoint / file_name)) return std::nullopt;
+  // It grows with the rows, and no run may outgrow its own reader.
+  const Json file = parse_json_or_null(read_file(checkpoint / file_name), {.values = INT64_MAX});
+  if (!file.contains("state") || !file.contains("checksum") ||
+      file["checksum"] != checksum_text(checksum_of_text(file["state"].dump())))
+    return std::nullopt;
+  try {
+    return state_in(file["state"], run);
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
 }
 
 void ObjectiveState::write(const std::filesystem::path& checkpoint, const Manifest& run) const {

@@ -69,7 +69,7 @@ std::string param_text(const Json& value) {
 
 KeyedTexts users_tags(const Environment& environment) {
   const std::string text = environment.get("MLFLOW_TAGS").value_or("{}");
-  const Json given = json_excess(text, {}) ? Json() : Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const Json given = parse_json_or_null(text);
   if (!given.is_object())
     throw InputError(R"(MLFLOW_TAGS must be a JSON object, such as {{"team": "search"}})");
   KeyedTexts tags;
@@ -261,7 +261,7 @@ class MlflowTracker final : public Tracker {
       throw RunError("{}: {}", shown_uri_, error.what());
     }
     if (!response.succeeded()) text = response.error_body;
-    Json answer = json_excess(text, {}) ? Json() : Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    Json answer = parse_json_or_null(text);
     if (response.succeeded() && answer.is_object()) return answer;
     if (may_be_absent && answer.is_object() && answer.value("error_code", "") == "RESOURCE_DOES_NOT_EXIST")
       return {};

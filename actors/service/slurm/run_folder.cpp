@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/service/slurm/slurm_call.hpp"
+#include "io/json_file.hpp"
 
 namespace troupe::service::slurm {
 namespace {
@@ -57,7 +58,7 @@ void RunFolder::write(const JobFile& job) const {
 std::optional<JobFile> RunFolder::job() const {
   const std::optional<std::string> text = read("job.json");
   if (!text) return std::nullopt;
-  const Json json = Json::parse(*text);
+  const Json json = parse_json_or_null(*text);
   JobFile job{
       .record = JobRecord::from(json.at("record")),
       .settings = settings_from(json.at("settings")),
@@ -78,7 +79,7 @@ void RunFolder::write(const Orders& orders) const {
 Orders RunFolder::orders() const {
   const std::optional<std::string> text = read("orders.json");
   if (!text) return {};
-  const Json json = Json::parse(*text);
+  const Json json = parse_json_or_null(*text);
   Orders orders{json.at("stop"), json.at("saving"), json.at("interruption")};
   if (!json.at("finish_step").is_null()) orders.finish_step = json.at("finish_step").get<int64_t>();
   return orders;
@@ -98,7 +99,7 @@ void RunFolder::write(const Status& status) const {
 std::optional<Status> RunFolder::status() const {
   const std::optional<std::string> text = read("status.json");
   if (!text) return std::nullopt;
-  const Json json = Json::parse(*text);
+  const Json json = parse_json_or_null(*text);
   const JobRecord carrier = JobRecord::from(json.at("record"));
   Status status{json.at("beat"), carrier.progress, carrier.resume_state, json.at("event_bytes")};
   if (!json.contains("outcome")) return status;
@@ -117,7 +118,7 @@ void RunFolder::write(const MachinesFile& machines) const {
 }
 
 MachinesFile RunFolder::machines() const {
-  const Json json = Json::parse(read("machines.json").value_or(""));
+  const Json json = parse_json_or_null(read("machines.json").value_or(""));
   return {settings_from(json.at("settings")),
           {0, json.at("machines"), json.at("machines_on_host"), json.at("main_address")}};
 }
@@ -162,7 +163,7 @@ int64_t RunFolder::read_events(int64_t offset, int64_t end, std::vector<JobEvent
   File(path_ / "events.jsonl", File::Mode::read).read(offset, lines.data(), std::ssize(lines));
   size_t start = 0;
   for (size_t line_end = 0; (line_end = lines.find('\n', start)) != std::string::npos; start = line_end + 1) {
-    const Json event = Json::parse(lines.substr(start, line_end - start));
+    const Json event = parse_json_or_null(lines.substr(start, line_end - start));
     events.push_back({kind_named(event.at(0)), event.at(1), event.at(2), event.at(3)});
   }
   if (start == 0) throw RunError("the events in {} are damaged at byte {}", path_.string(), offset);

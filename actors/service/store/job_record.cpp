@@ -7,6 +7,7 @@
 
 #include "config/objectives.hpp"
 #include "core/text_encoding.hpp"
+#include "io/json_file.hpp"
 
 namespace troupe::service {
 namespace {
@@ -137,7 +138,7 @@ Enum named(const Json& name, const std::array<std::string_view, count>& names) {
 }  // namespace
 
 JobRecord JobRecord::from(const std::string& stored) {
-  const Json json = Json::parse(stored);
+  const Json json = parse_json_or_null(stored);
   JobRecord job;
   job.state = named<JobState>(json.at("state"), state_names);
   job.stopping = named<Stopping>(json.at("stopping"), stopping_names);
