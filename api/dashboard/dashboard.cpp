@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <openssl/crypto.h>
-#include <sys/random.h>
 
 #include <array>
 #include <charconv>
@@ -14,6 +13,7 @@
 
 #include "api/dashboard/readings.hpp"
 #include "api/http/http_server.hpp"
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 
@@ -74,14 +74,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t token_bytes = 16;
 
-std::string draw_token() {
-  std::array<uint8_t, token_bytes> bytes{};
-  if (::getentropy(bytes.data(), bytes.size()) != 0)
-    throw RunError("cannot draw a token: {}", system_reason());
-  return fmt::format("{:02x}", fmt::join(bytes, ""));
-}
-
-Token::Token(const fs::path& file) : text_(draw_token()) {
+Token::Token(const fs::path& file) : text_(random_token(token_bytes)) {
   if (file.empty()) return;
   const File kept(file, File::Mode::update);
   if (kept.size() == 0) {

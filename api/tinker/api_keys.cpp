@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <openssl/crypto.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include <sstream>
 
 #include "api/tinker/tinker_gateway.hpp"
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/text_encoding.hpp"
@@ -73,12 +73,7 @@ std::vector<std::string> read_key_lines(const std::filesystem::path& file) {
   return keys;
 }
 
-std::string draw_secret() {
-  std::array<uint8_t, 32> bytes{};
-  if (::getentropy(bytes.data(), bytes.size()) != 0)
-    throw RunError("cannot draw a secret: {}", system_reason());
-  return fmt::format("{:02x}", fmt::join(bytes, ""));
-}
+std::string draw_secret() { return random_token(32); }
 
 ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
   for (const std::string& key : keys) digests_.push_back(sha256_digest(key));
