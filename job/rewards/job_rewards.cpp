@@ -48,11 +48,9 @@ class JoinedRewards final : public RewardSource {
 
 }  // namespace
 
-JobRewards start_rewards(const JobSetup& setup, const JobRequest& request,
-                         const std::filesystem::path& scratch, JobObserver& observer) {
-  const Settings& settings = setup.settings;
-  const bool has_model = !settings.reward_model_name_or_path.empty();
-  const size_t count = (has_model ? 1 : 0) + settings.reward_funcs.size() + request.rewards.size();
+size_t count_rewards(const Settings& settings, size_t of_app) {
+  const size_t count =
+      (settings.reward_model_name_or_path.empty() ? 0 : 1) + settings.reward_funcs.size() + of_app;
   if (count == 0)
     throw InputError(
         "grpo has nothing to score its completions; give reward_funcs or reward_model_name_or_path");
@@ -62,6 +60,14 @@ JobRewards start_rewards(const JobSetup& setup, const JobRequest& request,
         "is one, and then one for each function",
         settings.reward_weights.size(), count);
   }
+  return count;
+}
+
+JobRewards start_rewards(const JobSetup& setup, const JobRequest& request,
+                         const std::filesystem::path& scratch, JobObserver& observer) {
+  const Settings& settings = setup.settings;
+  const bool has_model = !settings.reward_model_name_or_path.empty();
+  const size_t count = count_rewards(settings, request.rewards.size());
   // The functions start first, since their faults show sooner than a model loads.
   std::unique_ptr<RewardSource> app = start_app_rewards(request.rewards, settings.reward_timeout);
   std::unique_ptr<RewardSource> python;

@@ -12,9 +12,12 @@ struct JobRewards {
   std::vector<double> weights;           // One for each of its names.
 };
 
+// Those of the settings and of the app. Throws InputError if there is none, or reward_weights has another
+// length.
+size_t count_rewards(const Settings& settings, size_t of_app = 0);
+
 // Imports the functions and loads the model, so that a fault in either shows before step 1. `scratch` is a
-// folder for the job's own use. Throws InputError, also if the job has no reward or reward_weights has
-// another length.
+// folder for the job's own use. Throws InputError, also as count_rewards does.
 JobRewards start_rewards(const JobSetup& setup, const JobRequest& request,
                          const std::filesystem::path& scratch, JobObserver& observer);
 

@@ -9,6 +9,7 @@
 #include "core/text_encoding.hpp"
 #include "io/data/files/file_listing.hpp"
 #include "io/input_file.hpp"
+#include "job/rewards/job_rewards.hpp"
 #include "job/setup/job_data.hpp"
 #include "model/families/families.hpp"
 #include "model/weights/base_quantisation.hpp"
@@ -206,15 +207,7 @@ class JobCheck {
   }
 
   static void check_rewards(const Settings& settings) {
-    const size_t count = settings.reward_funcs.size() + (settings.reward_model_name_or_path.empty() ? 0 : 1);
-    if (count == 0)
-      throw InputError(
-          "grpo has nothing to score its completions; give reward_funcs or reward_model_name_or_path");
-    if (!settings.reward_weights.empty() && settings.reward_weights.size() != count) {
-      throw InputError(
-          "reward_weights has {} numbers, but the job has {} rewards; give one for each, the model's first",
-          settings.reward_weights.size(), count);
-    }
+    count_rewards(settings);
     if (std::error_code absent;
         !settings.reward_funcs.empty() && !fs::is_directory(settings.reward_funcs_dir, absent))
       throw InputError("reward_funcs_dir {} is not a folder on the service's host",
