@@ -149,7 +149,9 @@ void Supervisor::hear(int64_t /*rank*/, control::Finished finished) {
   if (trains()) publish();
   tell_all(control::Dismiss{});
   // A rank that died just now will not be heard of again.
-  if (cause) succeed();
+  if (!cause) return;
+  observer_.log().warn("{}. The job had finished before it could restart", cause->text);
+  succeed();
 }
 
 void Supervisor::hear(int64_t /*rank*/, const control::Failed& failed) {

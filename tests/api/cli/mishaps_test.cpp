@@ -70,7 +70,8 @@ TEST_F(Mishaps, ASaveThatLosesAFileAsItIsNamedReplacesNoCheckpoint) {
   EXPECT_EQ(checkpoints("out").size(), 1);
 }
 
-TEST_F(Mishaps, ASaveThatLosesAnyFileIsMadeAgain) {
+// So short a job may finish before the restart that would make a checkpoint again.
+TEST_F(Mishaps, ASaveThatLosesAnyFileNeitherEndsTheJobNorIsKept) {
   ASSERT_TRUE(succeeds("whole"));
   for (const auto& [synced, lost] :
        std::map<std::string, std::string>{{"/model-files", "model-files"},
@@ -78,10 +79,11 @@ TEST_F(Mishaps, ASaveThatLosesAnyFileIsMadeAgain) {
                                           {"/.incomplete-export/model.safetensors", "config.json"}}) {
     const Ended ended =
         run_program(command("train", job(lost)), loses_once(scratch_.write("flag", ""), synced, lost));
-    ASSERT_TRUE(ends_with(0, ended, {"could not be saved", "Restart 1 of"})) << lost;
+    ASSERT_TRUE(ends_with(0, ended, {"could not be saved"})) << lost;
     EXPECT_TRUE(are_identical(lost, "whole")) << lost;
-    for (const char* folder : {"", "checkpoint-5", "checkpoint-5/model-files"})
-      EXPECT_EQ(names_in(scratch_ / lost / folder), names_in(scratch_ / "whole" / folder)) << lost;
+    EXPECT_TRUE(fs::exists(scratch_ / lost / "config.json")) << lost;
+    for (const std::string& name : checkpoints(lost))
+      EXPECT_TRUE(fs::exists(scratch_ / lost / name / "model-files/outline.json")) << lost << " " << name;
   }
 }
 
