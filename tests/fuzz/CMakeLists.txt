@@ -1,10 +1,12 @@
 add_library(fuzz_targets STATIC targets/parsers.cpp)
-target_link_libraries(fuzz_targets PUBLIC troupe_io PRIVATE found::msgpack)
+target_link_libraries(fuzz_targets PUBLIC troupe_job PRIVATE found::msgpack)
+target_compile_definitions(fuzz_targets PRIVATE TROUPE_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 if(TROUPE_FUZZ)
-  # The wire's sources are named, so that a fuzzing build needs neither the kernels nor the actors.
-  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/comm/control/packed_json.cpp)
+  # These sources are named, so that a fuzzing build does not need the actors.
+  target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/actors/steps/front/names.cpp
+    ${PROJECT_SOURCE_DIR}/api/dashboard/completions.cpp)
   foreach(name requests/request_fields requests/step_requests sharing/file_requests sharing/place_record
-      slurm/slurm_text store/job_record)
+      slurm/run_folder slurm/slurm_call slurm/slurm_text store/job_record)
     target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/actors/service/${name}.cpp)
   endforeach()
   foreach(name addresses api_keys json_requests protobuf_bodies)

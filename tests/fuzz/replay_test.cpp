@@ -32,6 +32,12 @@ TEST_P(HostileFiles, OfAnyDepthOverflowNoStack) {
       {"request", std::string(depth, '\x91')},
       {"step_request", "\x82\xA2op\xA5steps\xA1x" + std::string(depth, '\x91')},
       {"file_request", std::string(depth, '\x91')},
+      {"rank_message", std::string(depth, '\x91')},
+      {"machine_message", std::string(depth, '\x91')},
+      {"dataset_layout", "---\nconfigs: " + lists + "\n---\n"},
+      {"history", read_file(fixture("hostile/history/sound")) + json},
+      {"spool", json + "\n"},
+      {"completions", json + "\n"},
       {"csv", "text\n" + lists}};
   // A row may hold anything in a column that is not read.
   EXPECT_EQ(parses(GetParam(), special.contains(GetParam()) ? special.at(GetParam()) : json),
@@ -42,7 +48,12 @@ INSTANTIATE_TEST_SUITE_P(, HostileFiles,
                          testing::Values("safetensors", "manifest", "tokenizer", "template", "deepspeed",
                                          "yaml", "csv", "json", "request", "step_request", "tinker_pass",
                                          "tinker_json", "tinker_keys", "tinker_url", "slurm_text",
-                                         "file_request", "client_places"),
+                                         "file_request", "client_places", "save_path", "rank_message",
+                                         "machine_message", "certificate", "job_file", "accelerate",
+                                         "model_config", "adapter_config", "shard_index", "quantised",
+                                         "tokenizer_config", "outline", "objective_state", "history",
+                                         "dataset_layout", "row_formats", "spool", "completions",
+                                         "slurm_run"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

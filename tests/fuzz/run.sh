@@ -8,6 +8,9 @@ ls "$fixtures/hostile" | xargs -P "$3" -n 1 sh -c '
   corpus=$build/corpus/$0
   mkdir -p "$corpus"
   if [ "$0" = template ]; then cp "$fixtures"/chat/*.jinja "$corpus"; fi
+  if [ "$0" = model_config ]; then
+    for config in "$fixtures"/models/*/config.json; do cp "$config" "$corpus/$(basename "${config%/*}")"; done
+  fi
   TROUPE_PARSER=$0 "$build/tests/fuzz/fuzzer" -max_total_time="$seconds" -max_len=8192 -timeout=20 \
     -artifact_prefix="$build/$0-" "$corpus" "$fixtures/hostile/$0" >"$build/$0.log" 2>&1
   status=$?
