@@ -32,6 +32,21 @@ function(troupe_tests name)
   troupe_test_program(${name}_tests ${name} *.cpp ${ARGN})
 endfunction()
 
+# The clients and the manual are tested from Python, against the built program. `make` installs Debian's packages for
+# that, which only Debian's own interpreter sees, so it is tried before the one on the PATH.
+set(TROUPE_TEST_PYTHON "" CACHE FILEPATH "A Python with pytest, pyzmq, msgpack, pip, setuptools and wheel")
+foreach(python ${TROUPE_TEST_PYTHON} /usr/bin/python3 python3)
+  execute_process(COMMAND ${python} -c "import msgpack, pytest, zmq" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+  if(NOT failed)
+    set(test_python ${python})
+    break()
+  endif()
+endforeach()
+if(NOT test_python)
+  message(WARNING "No Python has pytest, pyzmq and msgpack, so the tests of the clients and the manual are left out; "
+    "set TROUPE_TEST_PYTHON")
+endif()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})
   cmake_path(GET suite PARENT_PATH folder)
