@@ -12,11 +12,6 @@ namespace troupe {
 // closed standard descriptors, which a data file would otherwise take and have messages written into it.
 void harden_process();
 
-// Keeps the calling thread, and those it starts, from pre-empting others when they wake. Gloo's I/O thread
-// spins on any lock that it finds taken, so on busy cores it would otherwise evict the holder and burn a
-// whole time slice in every collective.
-void schedule_as_batch_job();
-
 // The signals by which terminals and schedulers ask a job to stop, or give notice.
 inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
 

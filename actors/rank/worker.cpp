@@ -10,10 +10,10 @@
 #include "comm/call_log.hpp"
 #include "comm/control/supervisor_link.hpp"
 #include "comm/cuda_module.hpp"
-#include "comm/gloo/gloo_group.hpp"
 #include "comm/large_groups.hpp"
 #include "comm/link_check.hpp"
 #include "comm/staged_group.hpp"
+#include "comm/tcp/tcp_group.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/device_error.hpp"
 #include "core/metronome.hpp"
@@ -97,7 +97,7 @@ class Worker {
     const std::chrono::seconds timeout(settings_.ddp_timeout + 10);
     const bool on_gpu = gpu_ && kind != GroupKind::batch;
     if (on_gpu && assignment_.transport != control::Transport::host) return connect_by_nccl(spec, timeout);
-    std::unique_ptr<Group> group = connect_gloo_group(spec, link_, timeout, assignment_.address);
+    std::unique_ptr<Group> group = connect_tcp_group(spec, link_, timeout, assignment_.address);
     return on_gpu ? stage_through_host(std::move(group), spec, gpu_->device(), cpu_) : std::move(group);
   }
 
@@ -138,7 +138,6 @@ void run_worker(const WorkerArguments& arguments, const Environment& environment
                 const HookMaker& make_hooks) {
   using Cause = control::Failed::Cause;
   tie_to_supervisor(arguments.supervisor);
-  schedule_as_batch_job();
   SupervisorLink link(arguments.endpoint, arguments.rank);
   CallLog calls;
   KernelWatch watch;

@@ -10,7 +10,7 @@
 
 #include "actors/rank/checkpointer.hpp"
 #include "actors/rank/rank.hpp"
-#include "comm/gloo/gloo_group.hpp"
+#include "comm/tcp/tcp_group.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/random.hpp"
 #include "job/output/output_folder.hpp"
@@ -161,7 +161,7 @@ Trained try_training(const Flags& flags, const Meddling& meddling) {
     CpuKernels kernels;
     bool training = false;
     const auto connect = [&](GroupKind kind, const GroupSpec& spec) {
-      return std::make_unique<MeddledGroup>(connect_gloo_group(spec, rendezvous, meddling.collective_timeout),
+      return std::make_unique<MeddledGroup>(connect_tcp_group(spec, rendezvous, meddling.collective_timeout),
                                             index, kind, meddling, training);
     };
     std::optional<Rank> rank;

@@ -51,7 +51,6 @@ inline std::vector<std::string> run_as_threads(int64_t ranks, const std::functio
   threads.reserve(ranks);
   for (int64_t rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
-      schedule_as_batch_job();
       try {
         body(rank);
       } catch (const std::exception& error) {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "comm/gloo/gloo_group.hpp"
+#include "comm/tcp/tcp_group.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/random.hpp"
 #include "kernels/cpu/cpu_kernels.hpp"
@@ -105,7 +105,7 @@ LossAndGradients run_ranks(const Model& model, const WholeTensors& weights, int6
   const auto body = [&](int64_t rank) {
     GroupSpec spec{"tensor", std::vector<int64_t>(ranks), rank};
     std::iota(spec.members.begin(), spec.members.end(), 0);
-    if (ranks > 1) groups[rank] = connect_gloo_group(spec, rendezvous, std::chrono::minutes(1));
+    if (ranks > 1) groups[rank] = connect_tcp_group(spec, rendezvous, std::chrono::minutes(1));
     parts[rank] = run_rank(model, weights, {rank, ranks}, saving, groups[rank].get());
   };
   EXPECT_EQ(run_as_threads(ranks, body), std::vector<std::string>(ranks));

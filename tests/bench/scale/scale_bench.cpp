@@ -1,7 +1,7 @@
 // Measures the real supervisor and rendezvous with simulated ranks, each a process. The job starts, takes
 // steps, saves, loses a rank, starts again and ends. This process is machine 0, and the figures are its own.
 //
-//   scale_bench RANKS MACHINES SECONDS_OF_STEPS [NAME=VALUE...]   with further settings, or gloo=true
+//   scale_bench RANKS MACHINES SECONDS_OF_STEPS [NAME=VALUE...]   with further settings, or tcp=true
 #include <fmt/format.h>
 #include <spdlog/sinks/base_sink.h>
 #include <sys/resource.h>
@@ -179,7 +179,7 @@ void measure_scale(const std::vector<std::string>& words, Environment environmen
   Flags flags = scale_job(scratch, ranks, machines, saved_step);
   for (const std::string& word : std::span(words).subspan(3))
     flags[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
-  if (const auto gloo = flags.extract("gloo")) environment.set(gloo_variable, gloo.mapped());
+  if (const auto tcp = flags.extract("tcp")) environment.set(tcp_variable, tcp.mapped());
 
   fmt::print("{} ranks on {} machines {}\n", ranks, machines, fmt::join(std::span(words).subspan(3), " "));
   Phases phases;

@@ -8,6 +8,7 @@
 #include "comm/call_check.hpp"
 #include "comm/control/supervisor_link.hpp"
 #include "comm/large_groups.hpp"
+#include "comm/tcp/tcp_links.hpp"
 #include "config/step_schedule.hpp"
 #include "core/metronome.hpp"
 #include "core/process.hpp"
@@ -22,7 +23,6 @@
 namespace troupe::test {
 namespace {
 
-constexpr size_t gloo_address_bytes = 136;
 constexpr size_t nccl_id_bytes = 128;
 constexpr double seconds_of_a_snapshot = 0.1;
 
@@ -38,10 +38,10 @@ control::Pulse pulse_of(bool is_slow) {
 
 class SimulatedRank {
  public:
-  SimulatedRank(SupervisorLink& link, int64_t rank, bool uses_gloo)
+  SimulatedRank(SupervisorLink& link, int64_t rank, bool uses_tcp)
       : link_(link),
         rank_(rank),
-        uses_gloo_(uses_gloo),
+        uses_tcp_(uses_tcp),
         assignment_(link.ask_for_assignment()),
         settings_(parse_settings(assignment_.settings)),
         mesh_(settings_),
@@ -97,8 +97,8 @@ class SimulatedRank {
 
   void connect(GroupKind kind, const GroupSpec& spec) {
     if (spec.size() == 1) return;
-    if (uses_gloo_ || kind == GroupKind::batch) {
-      swap_parts(spec, std::string(spec.size() * gloo_address_bytes, 'a'), link_);
+    if (uses_tcp_ || kind == GroupKind::batch) {
+      swap_parts(spec, std::string(spec.size() * sizeof(TcpListener), 'a'), link_);
       return;
     }
     link_.meet("starting/" + key_of(spec), spec.index, spec.size());
@@ -159,7 +159,7 @@ class SimulatedRank {
 
   SupervisorLink& link_;
   const int64_t rank_;
-  const bool uses_gloo_;
+  const bool uses_tcp_;
   const control::Assignment assignment_;
   const Settings settings_;
   const Mesh mesh_;
@@ -172,11 +172,10 @@ class SimulatedRank {
 
 void run_simulated_rank(const WorkerArguments& arguments, const Environment& environment) {
   tie_to_supervisor(arguments.supervisor);
-  schedule_as_batch_job();
   SupervisorLink link(arguments.endpoint, arguments.rank);
   std::atomic<bool> is_slow = false;
   const Metronome metronome([&] { link.report(pulse_of(is_slow)); });
-  SimulatedRank rank(link, arguments.rank, environment.enabled(gloo_variable));
+  SimulatedRank rank(link, arguments.rank, environment.enabled(tcp_variable));
   is_slow = rank.is_last();
   rank.start();
   rank.train();

@@ -9,8 +9,8 @@ namespace troupe::test {
 
 constexpr std::chrono::milliseconds simulated_step{250};
 
-// If set, every group swaps addresses as Gloo does. Otherwise only batch groups do, as on GPUs.
-constexpr const char* gloo_variable = "SCALE_BENCH_GLOO";
+// If set, every group swaps addresses as on the CPU. Otherwise only batch groups do, as on GPUs.
+constexpr const char* tcp_variable = "SCALE_BENCH_TCP";
 
 // In its first attempt it stops after the first checkpoint, to await a failure. The last rank reports
 // kernels that take twice as long as the others'.

@@ -1,4 +1,4 @@
-// Collectives on host memory, over Gloo's TCP transport, for CPU streams.
+// Collectives on host memory, over TCP, for CPU streams.
 //
 // Sums are taken in f32 or better and in the order of the members, so their bits depend on neither timing nor
 // an element's index.
@@ -15,8 +15,8 @@ namespace troupe {
 
 // Blocks until all members have called it. A rank in several groups must connect them in one global order.
 // This member listens on `address`.
-std::unique_ptr<Group> connect_gloo_group(const GroupSpec& spec, Rendezvous& rendezvous,
-                                          std::chrono::milliseconds timeout,
-                                          const std::string& address = "127.0.0.1");
+std::unique_ptr<Group> connect_tcp_group(const GroupSpec& spec, Rendezvous& rendezvous,
+                                         std::chrono::milliseconds timeout,
+                                         const std::string& address = "127.0.0.1");
 
 }  // namespace troupe

@@ -1,9 +1,9 @@
-#include "comm/gloo/gloo_group.hpp"
+#include "comm/tcp/tcp_group.hpp"
 
 #include <array>
 #include <cstring>
 
-#include "comm/gloo/gloo_links.hpp"
+#include "comm/tcp/tcp_links.hpp"
 #include "core/cpu/cpu_stream.hpp"
 #include "core/error.hpp"
 
@@ -40,10 +40,10 @@ void add_up(const std::vector<View>& terms, View output) {
   add_up_as<float>(DType::f32, terms, output);
 }
 
-class GlooGroup final : public Group {
+class TcpGroup final : public Group {
  public:
-  GlooGroup(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout,
-            const std::string& address)
+  TcpGroup(const GroupSpec& spec, Rendezvous& rendezvous, std::chrono::milliseconds timeout,
+           const std::string& address)
       : spec_(spec),
         links_(spec, rendezvous, timeout, address),
         scratch_(spec.size() * round_bytes / sizeof(double)) {}
@@ -76,7 +76,7 @@ class GlooGroup final : public Group {
   // `plan` gives the transfer with each other member.
   template <class Plan>
   void exchange(Plan plan) {
-    std::vector<GlooLinks::Transfer> transfers;
+    std::vector<TcpLinks::Transfer> transfers;
     for (int64_t step = 1; step < spec_.size(); ++step)
       transfers.push_back(plan((spec_.index + step) % spec_.size()));
     links_.exchange(transfers);
@@ -92,7 +92,7 @@ class GlooGroup final : public Group {
           View::vector(&scratch_[member * round_bytes / sizeof(double)], output.dtype, output.size()));
     }
     terms[spec_.index] = term_for(spec_.index);
-    exchange([&](int64_t peer) { return GlooLinks::Transfer{peer, term_for(peer), terms[peer]}; });
+    exchange([&](int64_t peer) { return TcpLinks::Transfer{peer, term_for(peer), terms[peer]}; });
     add_up(terms, output);
   }
 
@@ -116,7 +116,7 @@ class GlooGroup final : public Group {
   }
 
   void all_gather(View part, View whole, const Partition& parts) {
-    exchange([&](int64_t peer) { return GlooLinks::Transfer{peer, part, whole.elements(parts[peer])}; });
+    exchange([&](int64_t peer) { return TcpLinks::Transfer{peer, part, whole.elements(parts[peer])}; });
     const View own = whole.elements(parts[spec_.index]);
     if (own.data != part.data && part.size() > 0) std::memcpy(own.data, part.data, part.bytes());
   }
@@ -124,7 +124,7 @@ class GlooGroup final : public Group {
   void all_to_all(const Collective& call) {
     const int64_t own = spec_.index;
     exchange([&](int64_t peer) {
-      return GlooLinks::Transfer{peer, call.piece_for(peer, own), call.piece_from(peer, own)};
+      return TcpLinks::Transfer{peer, call.piece_for(peer, own), call.piece_from(peer, own)};
     });
     const View kept = call.piece_for(own, own);
     if (kept.size() > 0) std::memcpy(call.piece_from(own, own).data, kept.data, kept.bytes());
@@ -132,20 +132,20 @@ class GlooGroup final : public Group {
 
   void broadcast(View whole) {
     exchange([&](int64_t peer) {
-      return GlooLinks::Transfer{peer, spec_.index == 0 ? whole : View{}, peer == 0 ? whole : View{}};
+      return TcpLinks::Transfer{peer, spec_.index == 0 ? whole : View{}, peer == 0 ? whole : View{}};
     });
   }
 
   GroupSpec spec_;
-  GlooLinks links_;
+  TcpLinks links_;
   std::vector<double> scratch_;  // round_bytes per member.
 };
 
 }  // namespace
 
-std::unique_ptr<Group> connect_gloo_group(const GroupSpec& spec, Rendezvous& rendezvous,
-                                          std::chrono::milliseconds timeout, const std::string& address) {
-  return std::make_unique<GlooGroup>(spec, rendezvous, timeout, address);
+std::unique_ptr<Group> connect_tcp_group(const GroupSpec& spec, Rendezvous& rendezvous,
+                                         std::chrono::milliseconds timeout, const std::string& address) {
+  return std::make_unique<TcpGroup>(spec, rendezvous, timeout, address);
 }
 
 }  // namespace troupe

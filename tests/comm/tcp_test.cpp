@@ -1,11 +1,15 @@
 #include <gtest/gtest.h>
+#include <netinet/in.h>
 #include <rapidcheck.h>
+#include <unistd.h>
 
+#include <cstring>
 #include <latch>
 #include <numeric>
 
-#include "comm/gloo/gloo_group.hpp"
 #include "comm/staged_group.hpp"
+#include "comm/tcp/tcp_group.hpp"
+#include "comm/tcp/tcp_links.hpp"
 #include "core/cpu/cpu_device.hpp"
 #include "core/random.hpp"
 #include "tests/harness/threads.hpp"
@@ -36,7 +40,7 @@ std::vector<std::string> in_group(int64_t ranks, const Body& body,
     GroupSpec spec{"test", std::vector<int64_t>(ranks), rank};
     std::iota(spec.members.begin(), spec.members.end(), 10);
     CpuDevice device;
-    std::unique_ptr<Group> group = connect_gloo_group(spec, rendezvous, timeout);
+    std::unique_ptr<Group> group = connect_tcp_group(spec, rendezvous, timeout);
     if (staging_bytes > 0) group = stage_through_host(std::move(group), spec, device, device, staging_bytes);
     const std::unique_ptr<Stream> stream = device.make_stream("test");
     const std::shared_ptr<void> stay(nullptr, [&](void*) { done.arrive_and_wait(); });
@@ -78,14 +82,14 @@ bool collectives_are_exact(int64_t ranks, int64_t size, int64_t grain, int64_t s
   return in_group(ranks, body, std::chrono::minutes(1), staging_bytes) == std::vector<std::string>(ranks);
 }
 
-TEST(GlooGroup, IsExactForUnevenAndEmptyParts) {
+TEST(TcpGroup, IsExactForUnevenAndEmptyParts) {
   EXPECT_TRUE(rc::check([] {
     RC_ASSERT(
         collectives_are_exact(*rc::gen::inRange(2, 5), *rc::gen::inRange(0, 40), *rc::gen::inRange(1, 9)));
   }));
 }
 
-TEST(GlooGroup, IsExactOverSeveralRounds) { EXPECT_TRUE(collectives_are_exact(3, 1'700'001, 128)); }
+TEST(TcpGroup, IsExactOverSeveralRounds) { EXPECT_TRUE(collectives_are_exact(3, 1'700'001, 128)); }
 
 TEST(StagedGroup, IsExactWhateverTheSizeOfItsBuffer) {
   EXPECT_TRUE(rc::check([] {
@@ -121,7 +125,7 @@ TEST(AllToAll, DeliversUnevenAndEmptyPiecesDirectlyOrStaged) {
   }));
 }
 
-TEST(GlooGroup, SumsHalfTypesInF32AndRoundsOnce) {
+TEST(TcpGroup, SumsHalfTypesInF32AndRoundsOnce) {
   // In bf16, 256 + 1 is 256.
   std::vector<uint16_t> values{to_bf16(256), to_bf16(1), to_bf16(1)};
   in_group(3, [&](int64_t rank, Group& group, Stream& stream) {
@@ -131,7 +135,7 @@ TEST(GlooGroup, SumsHalfTypesInF32AndRoundsOnce) {
   EXPECT_EQ(values, std::vector<uint16_t>(3, to_bf16(258)));
 }
 
-TEST(GlooGroup, AbortWakesACallWhosePeerNeverComes) {
+TEST(TcpGroup, AbortWakesACallWhosePeerNeverComes) {
   const std::vector<std::string> errors = in_group(2, [](int64_t rank, Group& group, Stream& stream) {
     if (rank == 1) return;
     Floats values(4);
@@ -143,13 +147,60 @@ TEST(GlooGroup, AbortWakesACallWhosePeerNeverComes) {
   EXPECT_TRUE(mentions(errors[0], {"test group's all-reduce", "aborted"}));
 }
 
-TEST(GlooGroup, ATimeoutNamesTheSilentPeer) {
+TEST(TcpGroup, ATimeoutNamesTheSilentPeer) {
   const auto body = [](int64_t rank, Group& group, Stream& stream) {
     Floats values(4);
     if (rank == 0) group.enqueue(stream, Collective::all_reduce(view_of(values)));
     stream.synchronize();
   };
   EXPECT_TRUE(mentions(in_group(2, body, std::chrono::seconds(2))[0], {"rank 11", "Timed out"}));
+}
+
+TEST(TcpGroup, MembersThatDisagreeOnASizeGetAnErrorAndNoBytes) {
+  const std::vector<std::string> errors = in_group(2, [](int64_t rank, Group& group, Stream& stream) {
+    Floats values(4 + rank, 1);
+    group.enqueue(stream, Collective::broadcast(view_of(values)));
+    stream.synchronize();
+  });
+  EXPECT_TRUE(mentions(errors[1], {"rank 10", "sent 16 bytes", "not 20"}));
+}
+
+// Calls the first member's port as soon as it is known, before the second member can.
+class Intruded final : public Rendezvous {
+ public:
+  void put(const std::string& key, const std::string& value) override {
+    if (key.ends_with("/from/0")) {
+      TcpListener listener;
+      std::memcpy(&listener, value.data(), sizeof listener);
+      const sockaddr_in address{AF_INET, htons(listener.port), {htonl(INADDR_LOOPBACK)}};
+      for (const int stranger : strangers_)
+        ASSERT_EQ(::connect(stranger, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+      const std::array<int64_t, 3> as_second_member{0, 0, 1};
+      ASSERT_EQ(::write(strangers_[1], as_second_member.data(), sizeof as_second_member),
+                sizeof as_second_member);
+    }
+    keys_.put(key, value);
+  }
+  std::string get(const std::string& key) override { return keys_.get(key); }
+
+  ~Intruded() override { std::ranges::for_each(strangers_, ::close); }
+
+ private:
+  MemoryRendezvous keys_;
+  // One says nothing, and one has no token.
+  std::array<int, 2> strangers_{::socket(AF_INET, SOCK_STREAM, 0), ::socket(AF_INET, SOCK_STREAM, 0)};
+};
+
+TEST(TcpLinks, LetsNoStrangerTakeAMembersPlace) {
+  Intruded rendezvous;
+  std::array<Floats, 2> received{Floats(1), Floats(1)};
+  const std::vector<std::string> errors = run_as_threads(2, [&](int64_t rank) {
+    TcpLinks links({"test", {0, 1}, rank}, rendezvous, std::chrono::minutes(1), "127.0.0.1");
+    Floats sent{static_cast<float>(5 + rank)};
+    links.exchange({{1 - rank, view_of(sent), view_of(received[rank])}});
+  });
+  EXPECT_EQ(errors, std::vector<std::string>(2));
+  EXPECT_EQ(received, (std::array{Floats{6}, Floats{5}}));
 }
 
 }  // namespace
