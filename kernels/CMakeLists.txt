@@ -1,8 +1,8 @@
 troupe_folder(kernels PUBLIC troupe_core PRIVATE found::dnnl found::highway)
 
-# That leaves AVX-512, AVX2, NEON and the portable fallback. SVE's vectors have no size, so no array holds them.
+# Each further target of Highway's would take as long to compile again. SVE's vectors have no size, so no array holds them.
 target_compile_definitions(troupe_kernels PUBLIC
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 # The source says where a product and a sum are fused, so two copies of one loop round alike.
 target_compile_options(troupe_kernels PRIVATE -ffp-contract=off)

@@ -151,15 +151,15 @@ void differentiate_attention(const kernel::AttentionBackward& call, const Attent
   const HeadShape shape(call.forward.pattern);
   const float rate = call.forward.pattern.noise.rate;
   const QueryBlock block = layout.block(task);
-  const int64_t panels = block.panels();
+  const int64_t panels = block.panels(panel_width);
   const int64_t shared_floats = 2 * score_floats + KeyTile::tile_count * shape.tile_floats();
   const int64_t state_floats = PanelState::tile_count * shape.panel_floats();
   float* scores = thread_scratch(shared_floats + panels * state_floats);
   const KeyTile tile(scores + 2 * score_floats, shape);
 
-  std::array<PanelState, most_block_panels> states;
+  std::array<PanelState, most_block_queries / panel_width> states;
   for (int64_t index = 0; index < panels; ++index) {
-    states[index].panel = layout.panel(block, index);
+    states[index].panel = layout.panel(block, index, panel_width);
     start_panel(call, shape, states[index], scores + shared_floats + index * state_floats);
   }
   // The blocks that see a tile are consecutive, so each follows just one other. The first overwrites.

@@ -102,17 +102,17 @@ void finish_panel(const kernel::Attention& call, HeadShape shape, const PanelSta
 void attend(const kernel::Attention& call, const AttentionLayout& layout, const QueryBlock& block) {
   const HeadShape shape(call.pattern);
   const float rate = call.pattern.noise.rate;
-  const int64_t panels = block.panels();
+  const int64_t panels = block.panels(panel_width);
   float* scores =
       thread_scratch(score_floats + 2 * shape.tile_floats() + (1 + 2 * panels) * shape.panel_floats());
   float* key_rows = scores + score_floats;
   float* value_rows = key_rows + shape.tile_floats();
   float* query_rows = value_rows + shape.tile_floats();
 
-  std::array<PanelState, most_block_panels> states;
+  std::array<PanelState, most_block_queries / panel_width> states;
   for (int64_t index = 0; index < panels; ++index) {
     PanelState& state = states[index];
-    state.panel = layout.panel(block, index);
+    state.panel = layout.panel(block, index, panel_width);
     state.query_columns = query_rows + (1 + 2 * index) * shape.panel_floats();
     state.output_columns = state.query_columns + shape.panel_floats();
     start_panel(call, shape, state, query_rows);

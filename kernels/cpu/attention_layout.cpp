@@ -14,8 +14,8 @@ namespace {
 int64_t choose_block_size(int64_t head_size, int64_t queries) {
   constexpr int64_t cached_columns = 256;
   constexpr int64_t enough_tasks = 16;
-  const int64_t panels = std::min(cached_columns / head_size, queries / (panel_width * enough_tasks));
-  return panel_width * std::clamp<int64_t>(panels, 2, most_block_panels);
+  const int64_t panels = std::min(cached_columns / head_size, queries / (widest_panel * enough_tasks));
+  return widest_panel * std::clamp<int64_t>(panels, 2, most_block_queries / widest_panel);
 }
 
 kernel::AttentionBackward call_of_document(kernel::AttentionBackward call, Range tokens, int32_t* offsets) {
@@ -57,9 +57,9 @@ QueryBlock AttentionLayout::block(int64_t task) const {
           Range{index, index + 1}.scaled(block_size_).within({0, call_.query.rows * heads.size()})};
 }
 
-Panel AttentionLayout::panel(const QueryBlock& block, int64_t index) const {
+Panel AttentionLayout::panel(const QueryBlock& block, int64_t index, int64_t width) const {
   const Range queries =
-      Range{index, index + 1}.scaled(panel_width).shifted(block.queries.begin).within(block.queries);
+      Range{index, index + 1}.scaled(width).shifted(block.queries.begin).within(block.queries);
   const kernel::Noise& noise = call_.pattern.noise;
   Panel panel{.size = queries.size()};
   int64_t token = queries.begin / block.heads.size();

@@ -14,8 +14,9 @@
 
 namespace troupe::cpu {
 
-constexpr int64_t panel_width = 64;
-constexpr int64_t most_block_panels = 8;
+// The width of a panel depends on the instruction set.
+constexpr int64_t widest_panel = 64;
+constexpr int64_t most_block_queries = 512;
 
 // Tiles of keys start at multiples of this.
 constexpr int64_t tile_height = 64;
@@ -25,11 +26,11 @@ struct Panel {
   Range keys;         // The keys that any query sees.
   Range common_keys;  // The keys that every query sees.
   // Per query. The lanes past `size` see no key.
-  std::array<int32_t, panel_width> token{};
-  std::array<int32_t, panel_width> head{};
-  std::array<int32_t, panel_width> first_key{};
-  std::array<int32_t, panel_width> end_key{};
-  std::array<uint32_t, panel_width> noise{};  // Only with dropout: the state of RandomBits indexed by key.
+  std::array<int32_t, widest_panel> token{};
+  std::array<int32_t, widest_panel> head{};
+  std::array<int32_t, widest_panel> first_key{};
+  std::array<int32_t, widest_panel> end_key{};
+  std::array<uint32_t, widest_panel> noise{};  // Only with dropout: the state of RandomBits indexed by key.
 };
 
 // One task's queries. Its panels share each tile of keys while that is in the cache.
@@ -38,7 +39,7 @@ struct QueryBlock {
   Range heads;    // The query heads that read it.
   Range queries;  // Empty if the group is partial and has fewer blocks than the others.
 
-  int64_t panels() const { return ceil_div(queries.size(), panel_width); }
+  int64_t panels(int64_t width) const { return ceil_div(queries.size(), width); }
 };
 
 class AttentionLayout {
@@ -51,7 +52,7 @@ class AttentionLayout {
 
   // The last tokens come first, as they see the most keys. Task t + key_heads() has the queries before t's.
   QueryBlock block(int64_t task) const;
-  Panel panel(const QueryBlock& block, int64_t index) const;
+  Panel panel(const QueryBlock& block, int64_t index, int64_t width) const;
 
   // The tiles that hold the keys which the block sees.
   Range tiles(const QueryBlock& block) const;

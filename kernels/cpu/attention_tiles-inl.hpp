@@ -21,6 +21,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 
+// A narrower panel keeps its tiles in the first cache and wastes less beside a causal diagonal, but it must
+// fill a patch of the tile matmul.
+constexpr int64_t panel_width = std::max<int64_t>(32, 4 * lanes);
+static_assert(widest_panel % panel_width == 0);
+
 // Tiles come in three shapes:
 //   rows     [keys or queries, padded], one head of one token in each row
 //   columns  [padded, panel_width], the transpose of a panel's rows

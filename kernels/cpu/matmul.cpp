@@ -1,8 +1,9 @@
-// Matmuls, cut into tiles by their shape alone. One thread multiplies each tile, since oneDNN's own
-// threading would tie the bits to the thread count.
+// Matmuls, cut into tiles so that the bits depend on the shape alone. One thread multiplies each tile, since
+// oneDNN's own threading would tie them to the thread count.
 #include <algorithm>
 #include <vector>
 
+#include "kernels/cpu/blocked_matmul.hpp"
 #include "kernels/cpu/bodies.hpp"
 #include "kernels/cpu/few_rows_matmul.hpp"
 #include "kernels/cpu/matmul_serial.hpp"
@@ -16,6 +17,10 @@ namespace {
 
 constexpr int64_t grain = 16;
 
+// oneDNN's operands and decoded weights must fit the cache. The blocked matmul cuts a tile again by itself.
+constexpr int64_t longest_cached_side = 640;
+constexpr int64_t longest_blocked_side = 1536;
+
 struct Tiling {
   Partition rows;
   Partition cols;
@@ -23,20 +28,22 @@ struct Tiling {
 
   int64_t tiles() const { return rows.parts * cols.parts; }
   int64_t tasks() const { return tiles() * depth.parts; }
+  Partition& longer() { return rows.largest() > cols.largest() ? rows : cols; }
+  // The last tile is the smallest.
+  bool is_blocked() const { return suits_blocks(rows[rows.parts - 1].size(), cols[cols.parts - 1].size()); }
 };
 
 // Every tile packs its operands anew, at a cost that falls with its sides, so tiles stay large and near
 // square. Halving keeps them equal and their count even.
-Tiling choose_tiling(int64_t m, int64_t n, int64_t k, int64_t b_grain) {
+Tiling choose_tiling(int64_t m, int64_t n, int64_t k, int64_t b_grain, int64_t longest_side) {
   constexpr int64_t least_shared_work = 1 << 21;  // In multiply-adds.
   constexpr int64_t enough_tasks = 64;
-  constexpr int64_t longest_side = 640;
   constexpr int64_t longest_depth = 2048;
   Tiling tiling{{m, 1, grain}, {n, 1, b_grain}, {k, 1, b_grain}};
   // With few rows the time goes into reading b, and with little depth into writing c.
   if (std::max(m, grain) * n * std::max(k, grain) < least_shared_work) return tiling;
   while (true) {
-    Partition& longer = tiling.rows.largest() > tiling.cols.largest() ? tiling.rows : tiling.cols;
+    Partition& longer = tiling.longer();
     if (longer.largest() > longest_side) {
       longer.parts *= 2;
     } else if (tiling.depth.largest() > longest_depth && tiling.tasks() < enough_tasks) {
@@ -47,6 +54,18 @@ Tiling choose_tiling(int64_t m, int64_t n, int64_t k, int64_t b_grain) {
       return tiling;
     }
   }
+}
+
+// The blocked matmul's bits do not depend on its tiles, so these may be cut until every thread has a fair
+// share.
+Tiling share_among(int64_t threads, Tiling tiling) {
+  while (tiling.tasks() % threads != 0 && tiling.tasks() < 4 * threads) {
+    Tiling finer = tiling;
+    finer.longer().parts *= 2;
+    if (!finer.is_blocked()) break;
+    tiling = finer;
+  }
+  return tiling;
 }
 
 // The operands of a tile of c, over a slice of the depth.
@@ -112,10 +131,10 @@ void multiply_tiles(ThreadPool& pool, const Product& call, const Tiling& tiling)
 }
 
 template <class Product>
-void multiply_member(ThreadPool& pool, const Product& call, int64_t b_grain) {
+void multiply_member(ThreadPool& pool, const Product& call, int64_t b_grain, int64_t longest_side) {
   const int64_t m = call.c.rows;
   const int64_t n = call.c.cols;
-  const Tiling tiling = choose_tiling(m, n, call.depth(), b_grain);
+  const Tiling tiling = share_among(pool.threads(), choose_tiling(m, n, call.depth(), b_grain, longest_side));
   if (call.c.dtype == DType::f32 || tiling.depth.parts == 1) return multiply_tiles(pool, call, tiling);
   // Several tasks add to each element, which is rounded only after the last. The depth is cut only when c has
   // few tiles, which bounds this copy.
@@ -131,12 +150,14 @@ void multiply_member(ThreadPool& pool, const Product& call, int64_t b_grain) {
 void run(ThreadPool& pool, const kernel::Matmul& call) {
   for (int64_t index = 0; index < call.batch.count; ++index) {
     const kernel::Matmul member = call.member(index);
-    has_few_rows(member) ? multiply_few_rows(pool, member) : multiply_member(pool, member, grain);
+    const int64_t side =
+        suits_blocks(member.c.rows, member.c.cols) ? longest_blocked_side : longest_cached_side;
+    has_few_rows(member) ? multiply_few_rows(pool, member) : multiply_member(pool, member, grain, side);
   }
 }
 
 void run(ThreadPool& pool, const kernel::PackedMatmul& call) {
-  multiply_member(pool, product_of(call), packed_grain);
+  multiply_member(pool, product_of(call), packed_grain, longest_cached_side);
 }
 
 }  // namespace troupe::cpu

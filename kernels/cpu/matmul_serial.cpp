@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/error.hpp"
+#include "kernels/cpu/blocked_matmul.hpp"
 #include "kernels/cpu/direct_matmul.hpp"
 #include "kernels/cpu/serial_dnnl.hpp"
 #include "kernels/cpu/staging.hpp"
@@ -132,11 +133,18 @@ kernel::Matmul plain_chunk(const PackedProduct& part, Range depth, float* memory
 }  // namespace
 
 int64_t serial_scratch_floats(const kernel::Matmul& part) {
-  return is_direct(part) ? 0 : staged_scratch_floats(part);
+  if (is_direct(part)) return 0;
+  return suits_blocks(part.c.rows, part.c.cols) ? blocked_scratch_floats(part) : staged_scratch_floats(part);
 }
 
 void multiply_serially(const kernel::Matmul& part, float* scratch) {
-  is_direct(part) ? multiply_directly(part) : multiply_staged(part, scratch);
+  if (is_direct(part)) {
+    multiply_directly(part);
+  } else if (suits_blocks(part.c.rows, part.c.cols)) {
+    multiply_blocked(part, scratch);
+  } else {
+    multiply_staged(part, scratch);
+  }
   scale_sums(part);
 }
 

@@ -5,22 +5,13 @@
 #include <array>
 
 #include "kernels/cpu/strip_matmul.hpp"
+#include "kernels/cpu/strip_patch-inl.hpp"
 #include "kernels/cpu/transpose-inl.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 namespace {
-
-// A patch of c has its sums in registers. It is one strip wide.
-#if HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64  // These have 32 registers.
-constexpr int strip_vectors = 4;
-#else
-constexpr int strip_vectors = 2;
-#endif
-constexpr int64_t strip_width = strip_vectors * lanes;
-constexpr int64_t patch_rows = 6;
-static_assert(widest_strip % strip_width == 0);
 
 template <class T>
 void copy_strips_as(const View& from, float* strips) {
@@ -121,65 +112,13 @@ class Prefetcher {
   int64_t done_ = 0;
 };
 
-// All the patches of some rows of c.
 template <int Rows>
 HWY_NOINLINE void multiply_rows(const StripMatmul& call, int64_t row, Prefetcher& prefetcher) {
-  constexpr int64_t steps_per_prefetch = 16;
-  const int64_t depth = call.a.cols;
-  const int64_t a_stride = call.a.stride;
-  const float* b = call.b;
   for (int64_t col = 0; col < call.c.cols; col += strip_width) {
-    Vector sums[Rows][strip_vectors];
-#pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 4
-      for (int j = 0; j < strip_vectors; ++j) sums[i][j] = zeros();
-    }
-    // The patch's lines of c arrive while it is summed.
-    float* c = call.c.row<float>(row) + col;
-    const int64_t stride = call.c.stride;
-#pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i) __builtin_prefetch(c + i * stride, 1);
-    const float* a = call.a.row<float>(row);
-    for (int64_t left = depth; left > 0; left -= steps_per_prefetch) {
-      prefetcher.advance();
-      const float* end = a + std::min(left, steps_per_prefetch);
-#pragma GCC unroll 2
-      for (; a != end; ++a, b += strip_width) {
-        Vector strip[strip_vectors];
-#pragma GCC unroll 4
-        for (int j = 0; j < strip_vectors; ++j) strip[j] = load(b + j * lanes);
-#pragma GCC unroll 6
-        for (int i = 0; i < Rows; ++i) {
-          const Vector factor = splat(a[i * a_stride]);
-#pragma GCC unroll 4
-          for (int j = 0; j < strip_vectors; ++j) sums[i][j] = hn::MulAdd(factor, strip[j], sums[i][j]);
-        }
-      }
-    }
-    // The last strip may be narrow. Its patch goes by way of memory, which keeps the usual one's code short.
-    const int64_t cols = std::min(strip_width, call.c.cols - col);
-    const Vector scale = splat(call.scale);
-    const bool accumulate = call.accumulate;
-    if (HWY_LIKELY(cols == strip_width)) {
-#pragma GCC unroll 6
-      for (int i = 0; i < Rows; ++i, c += stride) {
-#pragma GCC unroll 4
-        for (int j = 0; j < strip_vectors; ++j)
-          store(hn::MulAdd(sums[i][j], scale, accumulate ? load(c + j * lanes) : zeros()), c + j * lanes);
-      }
-      continue;
-    }
-    float patch[Rows][strip_width];
-#pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 4
-      for (int j = 0; j < strip_vectors; ++j) store(sums[i][j], patch[i] + j * lanes);
-    }
-    for (int i = 0; i < Rows; ++i, c += stride) {
-      for (int64_t j = 0, left = cols; left > 0; j += lanes, left -= lanes)
-        store(hn::MulAdd(load(patch[i] + j), scale, accumulate ? load(c + j, left) : zeros()), c + j, left);
-    }
+    const PatchOfC c{call.c.row<float>(row) + col, call.c.stride, call.c.cols - col, call.scale,
+                     call.accumulate};
+    multiply_by_strip<Rows>(RowsOfA{call.a.row<float>(row), call.a.stride}, call.b + col * call.a.cols,
+                            call.a.cols, c, [&](int64_t) { prefetcher.advance(); });
   }
 }
 

@@ -34,13 +34,13 @@ void add_rows(const View& input, const View& sum) {
   });
 }
 
-// Times zero, a finite number is zero and any other is NaN.
+// Times zero, a finite number is zero and any other is NaN. A NaN stays one whatever bits are set in it.
 bool is_finite(const View& input) {
   Vector residue = zeros();
   with_storage(input.dtype, [&]<class T>(T) {
     for (int64_t row = 0; row < input.rows; ++row) {
       for (int64_t i = 0, left = input.cols; left > 0; i += lanes, left -= lanes)
-        residue = hn::MulAdd(load(input.row<T>(row) + i, left), zeros(), residue);
+        residue = hn::Or(residue, hn::Mul(load(input.row<T>(row) + i, left), zeros()));
     }
   });
   return sum_of(residue) == 0;
@@ -54,15 +54,16 @@ double sum_of_f32_squares(const float* input, int64_t size) {
   const hn::ScalableTag<double> wide;
   const hn::Rebind<float, decltype(wide)> singles;
   const int64_t step = hn::Lanes(wide);
-  auto even = hn::Zero(wide);
-  auto odd = hn::Zero(wide);
-  for (; i + 2 * step <= size; i += 2 * step) {
-    const auto first = hn::PromoteTo(wide, hn::LoadU(singles, input + i));
-    const auto second = hn::PromoteTo(wide, hn::LoadU(singles, input + i + step));
-    even = hn::MulAdd(first, first, even);
-    odd = hn::MulAdd(second, second, odd);
+  // Four sums, so that none waits for its last addition.
+  hn::Vec<decltype(wide)> sums[4] = {hn::Zero(wide), hn::Zero(wide), hn::Zero(wide), hn::Zero(wide)};
+  for (; i + 4 * step <= size; i += 4 * step) {
+#pragma GCC unroll 4
+    for (int part = 0; part < 4; ++part) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(singles, input + i + part * step));
+      sums[part] = hn::MulAdd(value, value, sums[part]);
+    }
   }
-  total = hn::GetLane(hn::SumOfLanes(wide, hn::Add(even, odd)));
+  total = hn::GetLane(hn::SumOfLanes(wide, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))));
 #endif
   for (; i < size; ++i) total += static_cast<double>(input[i]) * input[i];
   return total;

@@ -37,7 +37,7 @@ HWY_INLINE void multiply_patch(const TileMatmul& matmul, int64_t row, int64_t co
   const int64_t stride = matmul.stride;
   const float* a = matmul.a + row * matmul.a_row_step;
   const float* b = matmul.b + col;
-#pragma GCC unroll 2
+#pragma GCC unroll 8
   for (int64_t left = matmul.depth; left > 0; --left, a += matmul.a_depth_step, b += stride) {
     Vector strip[Width];
 #pragma GCC unroll 4

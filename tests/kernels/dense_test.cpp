@@ -135,6 +135,17 @@ TEST(Matmul, MatchesItsReferenceInChunksOfDepthAndWithLongStrides) {
   EXPECT_TRUE(matches_in_every_type(product(97, 1031, 7, false, false, Start::accumulate)));
 }
 
+// Sides that end in every part of a patch, with more than one block of b and chunk of the depth.
+TEST(Matmul, MatchesItsReferenceInBlocks) {
+  for (int64_t rest = 0; rest < 6; ++rest) {
+    EXPECT_TRUE(matches_reference(product(96 + rest, 195 + 3 * rest, 590 + rest, rest % 2 == 0, rest % 3 == 0,
+                                          static_cast<Start>(rest / 2)),
+                                  {}, 1, Members::all, rest < 4 ? DType::f32 : DType::bf16))
+        << rest;
+  }
+  EXPECT_TRUE(matches_reference(product(1541, 97, 17, true, false, Start::accumulate)));
+}
+
 // The terms that cancel are far apart, and a half type between them would lose all the others.
 TEST(Matmul, MatchesItsReferenceWithFewRowsAndATransposedB) {
   EXPECT_TRUE(always_matches_reference([] {
