@@ -9,6 +9,7 @@ option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/packages.cmake)
+include(cmake/caf.cmake)
 include(cmake/precompiled.cmake)
 include(cmake/wheels.cmake)
 

@@ -7,6 +7,7 @@
 #   make test-slurm     tests the service on a Slurm cluster of three nodes, which it starts on this host
 #   make install        installs the program, the library and its CMake package under PREFIX
 #   make package        makes a .deb and a relocatable archive in build/
+#   make wheel          makes a wheel in build/ for every GPU, with CUDA 12 and 13, from conda-forge's packages
 #   make asan           runs the tests of the CPU back end under ASan and UBSan
 #   make tsan           runs the tests of the streams and actors under TSan
 #   make fuzz           fuzzes each parser for SECONDS_EACH, under ASan and UBSan
@@ -24,6 +25,7 @@
 #   make planted-faults shows that the tests catch faults that are planted in the GPU's attention
 #   make lint           checks format, static analysis, types and the order of the folders
 #   make format         reformats the C++ and Python sources
+# PACKAGES=apt, conda or none says where the packages come from. With conda, CUDA=12 or 13 names the toolkit.
 # DATA=FILE gives bench, bench-post, bench-parts and check-real JSON Lines with question and answer, such as GSM8K's.
 # RECIPES="FOLDER..." gives check-real clones of alignment-handbook, open-r1 or TRL, whose recipes it trains.
 
@@ -41,6 +43,11 @@ SECONDS_EACH ?= 60
 BENCH_PYTHON ?= .cache/bench/bin/python
 LINT_BIN ?= .cache/lint/bin
 
+ifndef PACKAGES
+PACKAGES := $(shell sh cmake/choose-packages.sh)
+endif
+PYTHON := $(shell command -v python3 || echo python3)
+PIP = $(PYTHON) -m pip --disable-pip-version-check
 INSTALL_PACKAGES = sh cmake/install-packages.sh
 BUILD = cmake --build --preset release --parallel $(JOBS)
 # The stamp of the environment that holds a path, if it is one that this file makes.
@@ -49,14 +56,26 @@ environment_of = $(foreach name,bench lint,$(if $(filter .cache/$(name)/%,$1),.c
 # Ninja and CTest do their own work in parallel, and must not share build/ with each other.
 .NOTPARALLEL:
 .PHONY: configure-asan configure-tsan configure-fuzz
-.PHONY: all configure demo test test-dashboard test-tinker test-slurm install package asan tsan fuzz soak bench bench-post bench-parts bench-long bench-scale bench-service check-real check-trackers gpu-check planted-faults lint format linters
+.PHONY: all configure demo test test-dashboard test-tinker test-slurm install package wheel pip asan tsan fuzz soak bench bench-post bench-parts bench-long bench-scale bench-service check-real check-trackers gpu-check planted-faults lint format linters
 
 all: configure
 	$(BUILD) --target troupe
 
+CONFIGURE = cmake --preset release --log-level=WARNING
+ifeq ($(PACKAGES),apt)
 configure:
 	@$(INSTALL_PACKAGES) < cmake/debian-packages.txt
-	cmake --preset release --log-level=WARNING $(CMAKE_OPTIONS)
+	$(CONFIGURE) $(CMAKE_OPTIONS)
+else ifeq ($(PACKAGES),conda)
+export PATH := $(CURDIR)/.cache/conda/product-tests/bin:$(PATH)
+configure: .cache/rattler/installed
+	options=$$(PYTHONPATH=.cache/rattler $(PYTHON) -B cmake/conda_packages.py $(CUDA)) && $(CONFIGURE) $$options $(CMAKE_OPTIONS)
+else ifeq ($(PACKAGES),none)
+configure:
+	$(CONFIGURE) $(CMAKE_OPTIONS)
+else
+$(error PACKAGES is $(PACKAGES); it takes apt, conda or none)
+endif
 
 demo: all
 	build/troupe demo
@@ -83,6 +102,12 @@ install: all
 package: configure
 	@echo dpkg-dev | $(INSTALL_PACKAGES)
 	$(BUILD) --target packages
+
+wheel: pip
+	TROUPE_WHEEL_GPUS=all CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) wheel --verbose --no-deps --wheel-dir build .
+
+pip:
+	@$(PIP) --version >/dev/null 2>&1 || printf 'ca-certificates\npython3-pip\n' | $(INSTALL_PACKAGES)
 
 asan tsan: %: configure-%
 	cmake --build --preset $@ --parallel $(JOBS)
@@ -123,7 +148,7 @@ bench-scale: configure
 	$(BUILD) --target scale_bench
 	build/tests/bench/scale_bench 1024 1 40
 	build/tests/bench/scale_bench 1024 128 40
-	build/tests/bench/scale_bench 256 32 5 gloo=true
+	build/tests/bench/scale_bench 256 32 5 tcp=true
 	python3 tests/bench/stragglers.py --troupe build/troupe
 	python3 tests/bench/large_plans.py --troupe build/troupe
 
@@ -170,4 +195,9 @@ linters: $(call environment_of,$(LINT_BIN))
 	@echo python3-venv | $(INSTALL_PACKAGES)
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $^
+	touch $@
+
+# conda-forge's installer as a Python package, in the version that the wheel's build takes.
+.cache/rattler/installed: pyproject.toml | pip
+	$(PIP) install --quiet --upgrade --target $(@D) "$$(grep -o 'py-rattler[^"]*' $<)"
 	touch $@

@@ -1,4 +1,4 @@
-troupe_folder(api PUBLIC troupe_actors spdlog::spdlog PRIVATE CLI11::CLI11 found::beast)
+troupe_folder(api PUBLIC troupe_actors spdlog::spdlog PRIVATE CLI11::CLI11 found::boost)
 troupe_optimise_lightly(troupe_api)
 target_compile_definitions(troupe_api PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 

@@ -1,7 +1,7 @@
 # Builds the module that reads Parquet and Arrow files. Debian has no Apache Arrow, so its headers and libraries come
 # from the pyarrow wheel. Sets TROUPE_HAS_ARROW.
 
-option(TROUPE_ARROW "Build the module that reads Parquet and Arrow files" ON)
+set(TROUPE_ARROW ON CACHE STRING "Build the module that reads Parquet and Arrow files: ON, OFF or REQUIRED")
 set(TROUPE_HAS_ARROW OFF)
 if(NOT TROUPE_ARROW OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   message(STATUS "This build reads no Parquet or Arrow files")
@@ -16,7 +16,9 @@ set(arrow_licences pyarrow-${arrow_version}.dist-info/licenses)
 set(arrow_folder ${PROJECT_BINARY_DIR}/pyarrow-${arrow_version})
 troupe_unpack_wheel(${arrow_folder} pyarrow==${arrow_version} ${arrow_wheel_sha256}
   pyarrow/include ${arrow_libraries} ${arrow_licences})
-if(NOT EXISTS ${arrow_folder})
+if(NOT EXISTS ${arrow_folder} AND TROUPE_ARROW STREQUAL REQUIRED)
+  message(FATAL_ERROR "This build needs Apache Arrow, which pip could not download.")
+elseif(NOT EXISTS ${arrow_folder})
   message(WARNING "Building without Apache Arrow, so Parquet and Arrow files will be refused.")
   return()
 endif()
@@ -34,6 +36,6 @@ set_target_properties(troupe_arrow PROPERTIES
   CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN)
 add_dependencies(troupe troupe_arrow)
 
-install(TARGETS troupe_arrow DESTINATION ${CMAKE_INSTALL_LIBDIR}/troupe)
-install(FILES ${arrow_libraries} DESTINATION ${CMAKE_INSTALL_LIBDIR}/troupe)
-install(DIRECTORY ${arrow_folder}/${arrow_licences}/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences/apache-arrow)
+install(TARGETS troupe_arrow DESTINATION ${CMAKE_INSTALL_LIBDIR}/troupe COMPONENT program)
+install(FILES ${arrow_libraries} DESTINATION ${CMAKE_INSTALL_LIBDIR}/troupe COMPONENT program)
+install(DIRECTORY ${arrow_folder}/${arrow_licences}/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences/apache-arrow COMPONENT program)

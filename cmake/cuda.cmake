@@ -7,10 +7,35 @@ if(NOT TROUPE_CUDA)
   return()
 endif()
 
-find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc PATHS $ENV{CUDA_HOME}/bin /usr/local/cuda/bin)
+find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc HINTS $ENV{CUDA_HOME}/bin PATHS /usr/local/cuda/bin)
 if(NOT CMAKE_CUDA_COMPILER)
   message(STATUS "No nvcc was found, so this build trains on the CPU only")
   return()
+endif()
+
+# An nvcc that cannot be used would otherwise fail CMake's own test of it, with pages of output.
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_version ERROR_QUIET)
+string(REGEX REPLACE ".*release ([0-9.]+),.*" "\\1" nvcc_version "${nvcc_version}")
+if(NOT DEFINED CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
+if(NOT CMAKE_CUDA_COMPILER_WORKS)
+  set(nvcc_objection "")
+  if(nvcc_version VERSION_LESS 12.2)
+    set(nvcc_objection "is of CUDA ${nvcc_version}, and troupe needs 12.2 or later")
+  elseif(CMAKE_CUDA_HOST_COMPILER)
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} -ccbin ${CMAKE_CUDA_HOST_COMPILER} -E -x cu /dev/null
+      OUTPUT_QUIET ERROR_VARIABLE errors)
+    if(errors MATCHES "unsupported [A-Za-z]+ version! ([^!.]+)")
+      set(nvcc_objection "does not take ${CMAKE_CUDA_HOST_COMPILER}: ${CMAKE_MATCH_1}")
+    endif()
+  endif()
+  if(nvcc_objection)
+    set(nvcc ${CMAKE_CUDA_COMPILER})
+    unset(CMAKE_CUDA_COMPILER CACHE)
+    message(FATAL_ERROR "${nvcc} ${nvcc_objection}. Name a newer toolkit in CUDA_HOME, take one from conda-forge "
+      "with `make PACKAGES=conda`, or build for the CPU alone with -DTROUPE_CUDA=OFF.")
+  endif()
 endif()
 
 # Native code for this machine's oldest GPU, or else for SM80. The driver compiles the PTX for later ones.
@@ -31,7 +56,11 @@ if(CMAKE_CUDA_ARCHITECTURES STREQUAL 75)
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-virtual)
 endif()
 # For packages and the GPU check. SM86 runs SM80's code.
-set(TROUPE_ALL_CUDA_ARCHITECTURES 75-real 80-real 89-real 90-real 100-real 120)
+if(nvcc_version VERSION_LESS 12.8)
+  set(TROUPE_ALL_CUDA_ARCHITECTURES 75-real 80-real 89-real 90)
+else()
+  set(TROUPE_ALL_CUDA_ARCHITECTURES 75-real 80-real 89-real 90-real 100-real 120)
+endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
@@ -47,6 +76,10 @@ if(NOT nccl_INCLUDE OR NOT nccl_LIBRARY)
   message(WARNING "nvcc was found but NCCL was not, so this build trains on the CPU only. Install "
                   "libnccl-dev, add NCCL's folder to CMAKE_PREFIX_PATH, or pass -DTROUPE_CUDA=OFF.")
   return()
+endif()
+troupe_read_version(nccl_version ${nccl_INCLUDE} nccl.h "NCCL_MAJOR;NCCL_MINOR")
+if(nccl_version VERSION_LESS 2.18)
+  message(FATAL_ERROR "NCCL in ${nccl_INCLUDE} is ${nccl_version}. Install libnccl-dev 2.18 or later, or pass -DTROUPE_CUDA=OFF.")
 endif()
 set(TROUPE_HAS_CUDA ON)
 
@@ -109,7 +142,15 @@ endfunction()
 troupe_cuda_module(troupe_cuda ${PROJECT_BINARY_DIR})
 add_dependencies(troupe troupe_cuda)
 
-# Line numbers let compute-sanitizer locate a fault, and cost no speed.
-troupe_cuda_module(troupe_cuda_all ${PROJECT_BINARY_DIR}/all-gpus -lineinfo --compress-mode=size)
+# Drivers before CUDA 12.4's cannot read the tighter compression.
+set(all_gpus_options "")
+if(nvcc_version VERSION_GREATER_EQUAL 13)
+  set(all_gpus_options --compress-mode=size)
+  # Line numbers let the GPU check's compute-sanitizer locate a fault. They cost no speed, but the wheel has no room.
+  if(TROUPE_TESTS)
+    list(PREPEND all_gpus_options -lineinfo)
+  endif()
+endif()
+troupe_cuda_module(troupe_cuda_all ${PROJECT_BINARY_DIR}/all-gpus ${all_gpus_options})
 set_target_properties(troupe_cuda_all PROPERTIES
   CUDA_ARCHITECTURES "${TROUPE_ALL_CUDA_ARCHITECTURES}" EXCLUDE_FROM_ALL ON)

@@ -51,7 +51,8 @@ endfunction()
 
 find_path(TROUPE_CUDNN_INCLUDE cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} DOC "The folder of cuDNN 9's headers")
 set(frontend_include "")
-if(TROUPE_CUDNN_INCLUDE)
+troupe_read_version(cudnn_version ${TROUPE_CUDNN_INCLUDE} cudnn_version.h "CUDNN_MAJOR;CUDNN_MINOR")
+if(cudnn_version VERSION_GREATER_EQUAL 9.18)
   troupe_find_frontend(frontend_include)
 endif()
 
@@ -75,7 +76,7 @@ if(frontend_include)
   endif()
 else()
   message(WARNING "Building without cuDNN, so attention may be slower on Hopper and later data-centre GPUs. "
-    "To change that, set TROUPE_CUDNN_INCLUDE to the folder of cuDNN 9's headers (now "
+    "To change that, set TROUPE_CUDNN_INCLUDE to the headers of cuDNN 9.18 or later (now "
     "${TROUPE_CUDNN_INCLUDE}) and, if pip cannot download them, TROUPE_CUDNN_FRONTEND to its frontend's.")
   add_library(troupe_cudnn OBJECT ${cudnn_folder}/no_frontend.cpp)
 endif()

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the missing Debian or Ubuntu packages among those on standard input, which has the form of
 # debian-packages.txt. The arguments name packages whose daemons are to stay off, if this installs them.
+# With --missing it only lists them.
 set -eu
 
 if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
@@ -16,6 +17,10 @@ while read -r names; do
   fi
 done
 [ -n "$missing" ] || exit 0
+if [ "${1-}" = --missing ]; then
+  echo $missing
+  exit 0
+fi
 
 echo "Installing missing packages:$missing" >&2
 sudo=

@@ -8,7 +8,8 @@ set_target_properties(troupe_library PROPERTIES INSTALL_RPATH $ORIGIN/troupe)
 set_property(TARGET troupe troupe_library APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
 set_target_properties(troupe troupe_library PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 
-install(TARGETS troupe)
+# The component `program` is what the wheel takes.
+install(TARGETS troupe COMPONENT program)
 install(TARGETS troupe_library EXPORT troupe)
 install(DIRECTORY api/include/troupe TYPE INCLUDE)
 if(TROUPE_HAS_CUDA)

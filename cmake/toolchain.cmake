@@ -21,6 +21,11 @@ endif()
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -fno-semantic-interposition)
 # In a unity build, GCC takes every source for a header.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_ID} ${CMAKE_SYSTEM_PROCESSOR}" "GNU x86_64" troupe_is_gcc_on_x86)
+# From 12.3 on, GCC sets this by the level of optimisation, and a precompiled header would then serve only one level.
+if(troupe_is_gcc_on_x86 AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12.3)
+  add_compile_options(-mvzeroupper)
+endif()
 if(TROUPE_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -58,4 +63,8 @@ endfunction()
 # For a folder with no loop over tokens or weights.
 function(troupe_optimise_lightly target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  # From GCC 13 on, -O2 implies this, and the precompiled header was made with -O2.
+  if(troupe_is_gcc_on_x86 AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-munroll-only-small-loops>)
+  endif()
 endfunction()

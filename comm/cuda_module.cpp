@@ -17,13 +17,16 @@ std::filesystem::path cuda_module_of(const std::filesystem::path& program, const
 const CudaEntry& load_cuda_module(const Environment& environment) {
   const std::filesystem::path path = cuda_module_of(this_program(), environment);
   if (!std::filesystem::exists(path)) {
-    throw RunError("there is no CUDA module at {}; install the CUDA toolkit and NCCL, and build troupe again",
-                   path.string());
+    throw RunError(
+        "there is no CUDA module at {}; install the CUDA toolkit and NCCL and build troupe again, or with "
+        "pip, build it with TROUPE_WHEEL_GPUS=all",
+        path.string());
   }
   void* module = ::dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (module == nullptr) {
     throw RunError(
-        "cannot load the CUDA module: {}; add the folders of NVIDIA's libraries to LD_LIBRARY_PATH",
+        "cannot load the CUDA module: {}; install the wheel's extra cuda12 or cuda13, or add the folders of "
+        "NVIDIA's libraries to LD_LIBRARY_PATH",
         ::dlerror());  // NOLINT(concurrency-mt-unsafe): glibc's is per thread.
   }
   const auto entry = reinterpret_cast<decltype(&troupe_cuda_entry)>(::dlsym(module, "troupe_cuda_entry"));

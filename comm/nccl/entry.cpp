@@ -41,12 +41,12 @@ int count_gpus() {
     throw InputError(
         "no NVIDIA driver was found; install one for CUDA {} or later, or if this is a container, start it "
         "with access to the GPUs",
-        cuda_version(CUDART_VERSION));
+        CUDART_VERSION / 1000);
   }
   if (status == cudaErrorInsufficientDriver) {
     throw InputError(
         "the NVIDIA driver supports CUDA up to {}, but troupe was built with CUDA {}; update the driver, or "
-        "build troupe with an older toolkit",
+        "use a build of troupe for an older CUDA, such as the wheel's extra cuda12",
         cuda_version(driver_version()), cuda_version(CUDART_VERSION));
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {

@@ -70,7 +70,7 @@ AddedTokens::AddedTokens(const Component& component, const Vocabulary& vocabular
   size_t bytes = 0;
   for (const Component& entry : component.items()) {
     entry.allow_only({"id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"});
-    const std::string& content = entry["content"].short_text(longest_added_token);
+    const std::string content = entry["content"].short_text(longest_added_token);
     if (content.empty()) continue;
     // `tokenizers` disregards the id in the file: a token keeps the model's id, or takes the next one.
     const int32_t id = ids_.try_emplace(content, vocabulary.id_of(content).value_or(next_id)).first->second;

@@ -135,7 +135,7 @@ Pattern Pattern::literal(std::string_view text) { return {text, true}; }
 Pattern Pattern::read(const Component& component) {
   component.allow_only({"String", "Regex"});
   const bool is_literal = component["Regex"].is_null();
-  const std::string& source = component[is_literal ? "String" : "Regex"].short_text(longest_source);
+  const std::string source = component[is_literal ? "String" : "Regex"].short_text(longest_source);
   try {
     Pattern pattern = is_literal ? literal(source) : expression(source);
     pattern.place_ = component.place();

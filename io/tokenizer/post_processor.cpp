@@ -20,7 +20,7 @@ std::vector<TemplatePiece> read_pieces(const Component& list, const Component& s
     item.allow_only({"Sequence", "SpecialToken"});
     const bool is_sequence = !item["Sequence"].is_null();
     const Component piece = item[is_sequence ? "Sequence" : "SpecialToken"];
-    const std::string& name = piece["id"].text();
+    const std::string name = piece["id"].text();
     const int32_t type = piece["type_id"].is_null() ? 0 : piece["type_id"].id();
     if (is_sequence) {
       if (name != "A" && name != "B") piece["id"].refuse("must be A or B");

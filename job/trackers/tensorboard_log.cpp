@@ -27,7 +27,10 @@ fs::path folder_for(const Settings& settings, const std::string& run_id) {
   for (const fs::directory_entry& entry : fs::directory_iterator(runs, absent)) {
     if (entry.path().string().ends_with(ending)) return entry.path();
   }
-  return runs / fmt::format("{:%b%d_%H-%M-%S}_{}{}", fmt::localtime(std::time(nullptr)), host_name(), ending);
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  return runs / fmt::format("{:%b%d_%H-%M-%S}_{}{}", local, host_name(), ending);
 }
 
 bool holds_events(const fs::path& folder) {

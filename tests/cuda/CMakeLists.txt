@@ -4,7 +4,8 @@ if(NOT TROUPE_HAS_CUDA)
   return()
 endif()
 
-troupe_find(boost_context HEADER boost/context/fiber.hpp LIBRARY boost_context)
+troupe_find(boost_context libboost-context-dev HEADER boost/context/fiber.hpp LIBRARY boost_context)
+troupe_stop_if_missing()
 
 file(GLOB standin_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/standin/*/*.cpp)
 

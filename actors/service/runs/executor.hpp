@@ -42,7 +42,7 @@ class Executor {
 
   // If so: follows the run that an earlier service recorded as running, however far that had come, and even
   // if it has ended since. It passes on the record's `stopping` and `stop_step` again.
-  virtual std::unique_ptr<Run> take_over(const JobRecord& /*job*/, GivenSettings /*settings*/,
+  virtual std::unique_ptr<Run> take_over(const JobRecord& /*job*/, const GivenSettings& /*settings*/,
                                          const std::vector<int64_t>& /*slots*/) {
     assertion_failed("outlasts_service()", __FILE__, __LINE__);
   }

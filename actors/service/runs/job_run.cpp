@@ -35,7 +35,7 @@ JobEvent event_of(spdlog::level::level_enum level, std::string_view text) {
 // Linux keeps a nice value for each thread, and the supervisor's threads and the ranks inherit it.
 void yield_to_requests() {
   constexpr int niceness = 10;
-  ::setpriority(PRIO_PROCESS, ::gettid(), ::getpriority(PRIO_PROCESS, ::gettid()) + niceness);
+  ::setpriority(PRIO_PROCESS, 0, ::getpriority(PRIO_PROCESS, 0) + niceness);
 }
 
 RunOutcome run_outcome_of(const std::exception_ptr& error) {

@@ -323,9 +323,9 @@ std::unique_ptr<Run> SlurmExecutor::start(const JobRecord& job, GivenSettings se
   return follower_->add(job, std::move(settings), std::ssize(slots), true);
 }
 
-std::unique_ptr<Run> SlurmExecutor::take_over(const JobRecord& job, GivenSettings settings,
+std::unique_ptr<Run> SlurmExecutor::take_over(const JobRecord& job, const GivenSettings& settings,
                                               const std::vector<int64_t>& slots) {
-  return follower_->add(job, std::move(settings), std::ssize(slots), false);
+  return follower_->add(job, settings, std::ssize(slots), false);
 }
 
 }  // namespace troupe::service

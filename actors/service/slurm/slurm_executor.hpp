@@ -26,7 +26,7 @@ class SlurmExecutor final : public Executor {
   std::unique_ptr<Run> start(const JobRecord& job, GivenSettings settings,
                              const std::vector<int64_t>& slots) override;
   bool outlasts_service() const override { return true; }
-  std::unique_ptr<Run> take_over(const JobRecord& job, GivenSettings settings,
+  std::unique_ptr<Run> take_over(const JobRecord& job, const GivenSettings& settings,
                                  const std::vector<int64_t>& slots) override;
 
  private:

@@ -1,5 +1,7 @@
 """The service's operations."""
 
+from __future__ import annotations
+
 import logging
 import math
 import os
@@ -7,7 +9,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 from . import transfers
 from .connection import Connection, FilePath, Keys
@@ -33,17 +35,9 @@ from .records import (
 from .step_records import Overview, overview_from
 from .steps import Session
 
-Setting = (
-    bool
-    | int
-    | float
-    | FilePath
-    | list[str]
-    | list[float]
-    | tuple[str | float, ...]
-    | Mapping[str, Any]
-    | None
-)
+Setting = Union[
+    bool, int, float, FilePath, list[str], list[float], tuple[Union[str, float], ...], Mapping[str, Any], None
+]
 
 # How long the service holds a request for events. One that a restart loses costs this much more.
 WAIT_SECONDS = 5.0
@@ -83,7 +77,7 @@ class Client:
             raise ValueError(f"server_key and client_key are for a tcp:// endpoint, not for {endpoint}")
         self._connection = Connection(endpoint, keys, timeout)
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,11 +1,13 @@
 """Carries one request at a time to a service, and tries again until there is an answer."""
 
+from __future__ import annotations
+
 import math
 import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Union
 
 import msgpack
 import zmq
@@ -13,7 +15,7 @@ from zmq.auth.certs import load_certificate
 
 from .errors import NoAnswer, Refused
 
-FilePath = str | os.PathLike[str]
+FilePath = Union[str, os.PathLike[str]]
 
 TRIES = 3
 # The service drops a larger request without a word.
@@ -27,7 +29,7 @@ class Keys:
     secret: bytes = field(repr=False)
 
     @staticmethod
-    def read(server_key: FilePath, client_key: FilePath) -> "Keys":
+    def read(server_key: FilePath, client_key: FilePath) -> Keys:
         public, secret = load_certificate(os.fspath(client_key))
         if secret is None:
             raise ValueError(f"client_key {client_key} has no secret key; give the .key_secret file")
@@ -89,7 +91,7 @@ class Connection:
             if self._socket is None:
                 socket.close()
 
-    def open_socket(self, kind: int) -> "zmq.Socket[bytes]":
+    def open_socket(self, kind: int) -> zmq.Socket[bytes]:
         """A new one, which is not connected yet."""
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
         socket.linger = 0
@@ -106,7 +108,7 @@ class Connection:
             f"{self.endpoint} did not answer within {self.timeout} s; check that the service runs{hint}"
         )
 
-    def _connect(self) -> "zmq.Socket[bytes]":
+    def _connect(self) -> zmq.Socket[bytes]:
         socket = None
         try:
             socket = self.open_socket(zmq.REQ)

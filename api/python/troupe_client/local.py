@@ -1,7 +1,10 @@
 """Runs one job on this host by the `troupe` command, with no service."""
 
+from __future__ import annotations
+
 import codecs
 import errno
+import importlib.util
 import json
 import os
 import pty
@@ -12,7 +15,7 @@ import tempfile
 import termios
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Union, runtime_checkable
 
 from .errors import JobFailed, Refused
 
@@ -28,14 +31,14 @@ class SavedToDisk(Protocol):
     def save_to_disk(self, path: str, /) -> None: ...
 
 
-Rows = Iterable[Mapping[str, Any]] | SavedToDisk
+Rows = Union[Iterable[Mapping[str, Any]], SavedToDisk]
 
 
 def train(
     rows: Rows | None = None,
     eval_rows: Rows | None = None,
     *,
-    program: str | os.PathLike[str] = "troupe",
+    program: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Takes the settings of `troupe train`, and returns what it prints with --json.
@@ -54,7 +57,18 @@ def train(
                 raise Refused("invalid_job", f"{name} and {setting} are both given; leave one out")
             settings[setting] = write_rows(given, Path(folder, name))
         flags = [f"--{name}={text_of(value)}" for name, value in settings.items() if value is not None]
-        return run([os.fspath(program), "train", "--json", *flags])
+        return run([*command_of(program), "train", "--json", *flags])
+
+
+def command_of(program: str | os.PathLike[str] | None) -> list[str]:
+    """The wheel's own command comes first, since a notebook's PATH often lacks pip's folder of scripts."""
+    if program is not None:
+        return [os.fspath(program)]
+    wheel = importlib.util.find_spec("troupe_command")
+    # A clone has that package too, but no program in it.
+    if wheel and wheel.origin and Path(wheel.origin).with_name("bin").is_dir():
+        return [sys.executable, wheel.origin]
+    return ["troupe"]
 
 
 def plain(value: Any) -> Any:
@@ -69,7 +83,7 @@ def plain(value: Any) -> Any:
 
 
 def text_of(value: Any) -> str:
-    if isinstance(value, str | os.PathLike):
+    if isinstance(value, (str, os.PathLike)):
         return os.fsdecode(value)
     return json.dumps(value, default=plain, ensure_ascii=False)
 

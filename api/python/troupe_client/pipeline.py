@@ -1,5 +1,7 @@
 """Carries a session's requests on one socket and thread, many at a time, and fetches their results."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import os
@@ -45,8 +47,8 @@ class Lane:
 
     is_numbered: bool = False
     number: int = 1
-    unsent: "deque[Call]" = field(default_factory=deque)
-    taken: "deque[Call]" = field(default_factory=deque)
+    unsent: deque[Call] = field(default_factory=deque)
+    taken: deque[Call] = field(default_factory=deque)
     fault: str | None = None
 
 
@@ -57,7 +59,7 @@ class Call:
     entries: int
     body: bytes
     read: Callable[[dict[str, Any]], Any]
-    future: "Future[Any]" = field(default_factory=Future)
+    future: Future[Any] = field(default_factory=Future)
     size: int = 0
     future_id: str | None = None
     is_open: bool = False
@@ -103,7 +105,7 @@ class Pipeline:
 
     def send(
         self, lane: Lane, op: str, fields: Mapping[str, object], read: Callable[[dict[str, Any]], T]
-    ) -> "Future[T]":
+    ) -> Future[T]:
         """`read` takes the reply, or the result of the future that it names."""
         if os.getpid() != self._process:
             raise TroupeError("a session does not survive a fork; open one in this process")
@@ -220,7 +222,7 @@ class Pipeline:
         call.lane.unsent.append(call)
         self._lanes[call.lane] = None
 
-    def _send_due(self, wire: "zmq.Socket[bytes]") -> float:
+    def _send_due(self, wire: zmq.Socket[bytes]) -> float:
         """Returns the seconds until it should be called again."""
         now = time.monotonic()
         if self.session and now - self._beaten > HEARTBEAT_SECONDS and not self._heartbeats.unsent:
@@ -253,7 +255,7 @@ class Pipeline:
                 self._send(wire, call, now)
         return rest
 
-    def _send(self, wire: "zmq.Socket[bytes]", call: Call, now: float) -> None:
+    def _send(self, wire: zmq.Socket[bytes], call: Call, now: float) -> None:
         tag = next(self._tags)
         head: dict[str, object] = {"version": 1, "op": call.op, "tag": tag}
         if call.future_id is not None:

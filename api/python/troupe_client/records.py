@@ -1,8 +1,10 @@
 """What the service reports. Times are seconds since 1970, and a metric that is not finite is None."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Optional, TypeVar
 
 State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 Stopping = Literal["cancel", "pause", "preempt", "shutdown", "stop"]
@@ -18,7 +20,7 @@ Metric = Literal[
     "eval_rewards/margins",
     "eval_reward",
 ]
-NamedMetrics = dict[str, float | None]
+NamedMetrics = dict[str, Optional[float]]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 
 R = TypeVar("R", bound="Record")

@@ -1,5 +1,7 @@
 """What the step service takes and gives."""
 
+from __future__ import annotations
+
 import sys
 from array import array
 from collections.abc import Mapping, Sequence

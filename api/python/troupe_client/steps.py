@@ -1,5 +1,7 @@
 """The step service's operations: the loop is yours, and the base model is the service's."""
 
+from __future__ import annotations
+
 import concurrent.futures
 import contextlib
 import itertools
@@ -60,7 +62,7 @@ class Sampler:
         stop_texts: Sequence[str] = (),
         prompt_logprobs: bool = False,
         prompt_logprobs_last: int | None = None,
-    ) -> "Future[Samples]":
+    ) -> Future[Samples]:
         """Temperature 0 is greedy. `prompt_logprobs_last` scores only so many of the prompt's last tokens."""
         fields = {
             "sampler": self.id,
@@ -95,22 +97,22 @@ class Model:
 
     def forward(
         self, data: Iterable[Datum], loss: Loss = "cross_entropy", config: Mapping[str, float] | None = None
-    ) -> "Future[Scores]":
+    ) -> Future[Scores]:
         return self._pass("forward", data, loss, config)
 
     def forward_backward(
         self, data: Iterable[Datum], loss: Loss = "cross_entropy", config: Mapping[str, float] | None = None
-    ) -> "Future[Scores]":
+    ) -> Future[Scores]:
         """Adds the gradient of the summed loss to those since the last `optim_step`."""
         return self._pass("forward_backward", data, loss, config)
 
-    def backward(self, data: Sequence[Datum], gradients: Sequence[Sequence[float]]) -> "Future[Scores]":
+    def backward(self, data: Sequence[Datum], gradients: Sequence[Sequence[float]]) -> Future[Scores]:
         """For a loss of your own. `gradients` has its derivative by each of the `logprobs` of `forward`."""
         if len(gradients) != len(data):
             raise ValueError(f"gradients has {len(gradients)} lists, and data {len(data)}; give one for each")
         return self.forward_backward(
             Datum(datum.tokens, datum.targets, weights=[-value for value in as_list(row)])
-            for datum, row in zip(data, gradients, strict=True)
+            for datum, row in zip(data, gradients)
         )
 
     def optim_step(
@@ -122,7 +124,7 @@ class Model:
         epsilon: float = 1e-12,
         weight_decay: float = 0,
         max_norm: float = 0,
-    ) -> "Future[Updated]":
+    ) -> Future[Updated]:
         """A step of AdamW, which clears the gradient. A `max_norm` of 0 turns clipping off."""
         return self._send(
             "optim_step",
@@ -135,19 +137,19 @@ class Model:
             max_norm=max_norm,
         )
 
-    def save_state(self, name: str, *, overwrite: bool = False) -> "Future[str]":
+    def save_state(self, name: str, *, overwrite: bool = False) -> Future[str]:
         """Saves the adapter and its optimizer. The result is a path for `Session.load_model`."""
         return self._save("weights", name, overwrite)
 
-    def save_for_sampler(self, name: str) -> "Future[str]":
+    def save_for_sampler(self, name: str) -> Future[str]:
         """Replaces any of that name. The result is a path for `Session.create_sampler`."""
         return self._save("sampler_weights", name, True)
 
-    def save_adapter(self, name: str) -> "Future[str]":
+    def save_adapter(self, name: str) -> Future[str]:
         """Saves or replaces a PEFT folder. The result is a path for `Session.download_adapter`."""
         return self._save("external_weights", name, True)
 
-    def sampler(self) -> "Future[Sampler]":
+    def sampler(self) -> Future[Sampler]:
         """A sampler with the weights as they are after the calls so far. It ends with the session."""
         return self._send(
             "save",
@@ -157,14 +159,14 @@ class Model:
 
     def _pass(
         self, op: str, data: Iterable[Datum], loss: str, config: Mapping[str, float] | None
-    ) -> "Future[Scores]":
+    ) -> Future[Scores]:
         rows = [datum_fields(index, datum, loss) for index, datum in enumerate(data)]
         return self._send(op, scores_from, loss=loss, config=dict(config or {}), data=rows)
 
-    def _save(self, kind: str, name: str, overwrite: bool) -> "Future[str]":
+    def _save(self, kind: str, name: str, overwrite: bool) -> Future[str]:
         return self._send("save", itemgetter("path"), kind=kind, name=name, overwrite=overwrite)
 
-    def _send(self, op: str, read: Callable[[dict[str, Any]], T], **fields: object) -> "Future[T]":
+    def _send(self, op: str, read: Callable[[dict[str, Any]], T], **fields: object) -> Future[T]:
         return self._pipeline.send(self._lane, op, {"model": self.id, **fields}, read)
 
 
@@ -186,7 +188,7 @@ class Session:
             raise
         self._pipeline.session = self.id
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Session:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:

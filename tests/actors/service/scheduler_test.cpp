@@ -50,9 +50,9 @@ struct RecordingExecutor final : Executor {
         runs[job.id] = {.slots = slots, .settings = std::move(settings), .progress = job.progress});
   }
   bool outlasts_service() const override { return is_cluster; }
-  std::unique_ptr<Run> take_over(const JobRecord& job, GivenSettings settings,
+  std::unique_ptr<Run> take_over(const JobRecord& job, const GivenSettings& settings,
                                  const std::vector<int64_t>& slots) override {
-    std::unique_ptr<Run> run = start(job, std::move(settings), slots);
+    std::unique_ptr<Run> run = start(job, settings, slots);
     runs[job.id].is_taken_over = true;
     return run;
   }
