@@ -5,16 +5,16 @@ median step after warm-up, and the table has each figure's median over the round
 """
 
 import argparse
+import ctypes
 import math
+import re
 import statistics
+import subprocess
 import sys
 import tempfile
-import time
 import timeit
-from collections.abc import Callable
 from pathlib import Path
 
-import numpy
 import torch
 from cases import CASES, QLORA, REAL_CASES, SMALL, Inputs, write_case
 from peak_memory import CommandError
@@ -27,18 +27,18 @@ OWN_LORA = "troupe, LoRA"
 VARIANTS = {OWN_LORA: ("--load_in_4bit", "false")}
 
 
-def sgemm_rate() -> float:
-    """Operations a second in the median of some large matmuls, by the faster of PyTorch and NumPy."""
+def sgemm_rate(troupe: str) -> float:
+    """Operations a second in the median of some large matmuls, by the oneDNN that the program links."""
+    linked = subprocess.run(["ldd", troupe], capture_output=True, text=True, check=True).stdout
+    sgemm = ctypes.CDLL(re.findall(r"libdnnl\S* => (.*) \(0x", linked)[0]).dnnl_sgemm
     size = 2048
-    a, b, c = torch.randn(3, size, size)
-
-    def median_seconds(multiply: Callable[[], object]) -> float:
-        time.sleep(0.3)  # The other library's threads stop spinning.
-        return statistics.median(timeit.repeat(multiply, number=1, repeat=9))
-
-    by_torch = median_seconds(lambda: torch.mm(a, b, out=c))
-    by_numpy = median_seconds(lambda: numpy.matmul(a.numpy(), b.numpy(), out=c.numpy()))
-    return 2 * size**3 / min(by_torch, by_numpy)
+    matrices = torch.randn(3, size, size)
+    a, b, c = (ctypes.c_void_p(matrix.data_ptr()) for matrix in matrices)
+    plain, n = ctypes.c_char(b"N"), ctypes.c_int64(size)
+    arguments = (plain, plain, n, n, n, ctypes.c_float(1), a, n, b, n, ctypes.c_float(0), c, n)
+    if sgemm(*arguments) != 0:
+        sys.exit("dnnl_sgemm failed")
+    return 2 * size**3 / statistics.median(timeit.repeat(lambda: sgemm(*arguments), number=1, repeat=9))
 
 
 def check_same_job(name: str, own: Run, peer: Run) -> None:
@@ -54,7 +54,7 @@ def compare(programs: dict[str, list[str]], inputs: Inputs, rounds: int) -> list
     runs: dict[str, list[Run]] = {side: [] for side in programs}
     rates = []
     for number in range(1, rounds + 1):
-        rates.append(sgemm_rate())
+        rates.append(sgemm_rate(programs["troupe"][0]))
         for side, done in list(runs.items()):
             try:
                 done.append(train(programs[side], inputs, case.steps, VARIANTS.get(side, ())))
@@ -145,8 +145,9 @@ def main() -> None:
             }
             if name == QLORA.name:
                 programs[OWN_LORA] = troupe
-            if "eager" in programs:
-                programs["eager, tuned"] = TUNED_ALLOCATOR + PEERS["eager"]
+            for peer in ("eager", "DDP"):
+                if peer in programs:
+                    programs[f"{peer}, tuned"] = TUNED_ALLOCATOR + PEERS[peer]
             rows += compare(programs, inputs, options.rounds)
             if name == SMALL.name:
                 sharding = measure_sharding(troupe, inputs)
