@@ -9,8 +9,12 @@ namespace {
 
 class Elastic : public SavingJobs {
  protected:
+  // The clock decides how many steps it takes, so rounding must not grow with them. With weight decay or a
+  // larger rate this training is chaotic. As it is, two layouts stay within 4e-7 for 40,000 steps.
   Flags endless(const Flags& more) const {
     return job("out", Flags{{"optim", "sgd"},
+                            {"learning_rate", "3e-4"},
+                            {"weight_decay", "0"},
                             {"lr_scheduler_type", "constant"},
                             {"zero_stage", "3"},
                             {"max_steps", "1e7"},
@@ -57,11 +61,11 @@ class Elastic : public SavingJobs {
     return testing::AssertionSuccess();
   }
 
-  static constexpr double rounding = 1e-4;
+  static constexpr double rounding = 1e-5;
 };
 
 TEST_F(Elastic, ARestartGoesBackOnlyToTheSnapshotAndKeepsTheBits) {
-  const Flags layout{{"num_processes", "2"}, {"optim", "adamw_torch"}};
+  const Flags layout{{"num_processes", "2"}, {"optim", "adamw_torch"}, {"weight_decay", "0.1"}};
   Running running(command("train", endless(layout | Flags{{"max_restarts", "1"}})));
   running.await_message("Took a snapshot");
   ::kill(running.rank_process(1), SIGKILL);
