@@ -35,13 +35,18 @@ struct RankKernel : KernelTime {
 class KernelComparisons {
  public:
   // More tokens may take longer in proportion. Fewer need not be faster, as part of a call's time is fixed.
-  void add(const KernelTime& own, const KernelTime& peer) {
-    const double allowed = peer.seconds * std::max(1.0F, own.work / peer.work);
-    ratios_.emplace_back(own.seconds / allowed, std::min<double>(own.seconds, allowed));
-    weight_ += ratios_.back().second;
+  void add(const KernelTime& own, const std::vector<KernelTime>& peers) {
+    double weight = own.seconds;
+    for (const KernelTime& peer : peers)
+      weight = std::min<double>(weight, peer.seconds * own.work / peer.work);
+    for (const KernelTime& peer : peers) {
+      ratios_.emplace_back(own.seconds / (peer.seconds * std::max(1.0F, own.work / peer.work)), weight);
+      weight_ += weight;
+    }
   }
 
-  // Weighted, so that long kernels count for most, and a call that was interrupted for no more than others.
+  // A call weighs the shortest time that anyone took for its work. So long kernels count for most, and a call
+  // that was interrupted, on either side, for no more than others.
   std::optional<double> median() {
     if (std::ssize(ratios_) < fewest_kernels_to_judge * peers_of_a_kernel) return std::nullopt;
     std::ranges::sort(ratios_);
@@ -65,6 +70,7 @@ std::vector<KernelComparisons> compare_kernels(const std::vector<Pace>& paces) {
   std::ranges::sort(calls, {},
                     [](const RankKernel& call) { return std::tuple(call.kind, call.work, call.lot); });
   std::vector<KernelComparisons> comparisons(paces.size());
+  std::vector<KernelTime> peers;
   for (int64_t index = 0; index < std::ssize(calls); ++index) {
     const RankKernel& own = calls[index];
     const auto is_alike = [&](int64_t other) {
@@ -72,14 +78,14 @@ std::vector<KernelComparisons> compare_kernels(const std::vector<Pace>& paces) {
     };
     int64_t below = index - 1;
     int64_t above = index + 1;
-    for (int64_t found = 0; found < peers_of_a_kernel && (is_alike(below) || is_alike(above));) {
+    peers.clear();
+    while (std::ssize(peers) < peers_of_a_kernel && (is_alike(below) || is_alike(above))) {
       const bool goes_down = !is_alike(above) || (is_alike(below) && own.work / calls[below].work <=
                                                                          calls[above].work / own.work);
       const RankKernel& peer = calls[goes_down ? below-- : above++];
-      if (peer.rank == own.rank) continue;
-      comparisons[own.rank].add(own, peer);
-      ++found;
+      if (peer.rank != own.rank) peers.push_back(peer);
     }
+    comparisons[own.rank].add(own, peers);
   }
   return comparisons;
 }

@@ -96,6 +96,17 @@ TEST(Stragglers, NamesASlowRankOnceAndSaysWhenItHasRecovered) {
   }));
 }
 
+// One call in twenty is interrupted, and then takes about as long as the slow rank's.
+TEST(Stragglers, NamesAVerySlowRankThoughItsPeerIsInterrupted) {
+  for (uint64_t seed = 0; seed < 50; ++seed) {
+    const std::vector<Stragglers::Change> named =
+        PacedJob(2, seed).run(25, std::logical_not<>(), SlowBy::kernels, 40);
+    ASSERT_EQ(named.size(), 1U) << seed;
+    EXPECT_EQ(named[0].rank, 0);
+    EXPECT_NEAR(named[0].slowdown.value(), 40, 4);
+  }
+}
+
 TEST(Stragglers, NamesNoRankForHavingMoreWorkOrLess) {
   EXPECT_TRUE(rc::check([] {
     PacedJob job = any_paced_job(*rc::gen::inRange(1, 7));
