@@ -94,6 +94,17 @@ void set_flag(GivenSettings& flags, const std::string& name, std::optional<Takes
   flags[name] = {text, origin};
 }
 
+bool is_flag(const std::string& word) { return !flag_name(word).empty() || word == "-h"; }
+
+bool takes_value(const CLI::App& command, const std::string& name) {
+  const CLI::Option* option = command.get_option_no_throw("--" + name);
+  return option != nullptr && option->get_items_expected_min() > 0;
+}
+
+[[noreturn]] void refuse_without_value(const std::string& name) {
+  throw InputError("--{} needs a value; --help shows the usage", name);
+}
+
 }  // namespace
 
 std::string flag_name(const std::string& word) {
@@ -126,6 +137,10 @@ GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& w
   for (size_t at = 0; at < words.size(); ++at) {
     const std::string name = flag_name(words[at]);
     if (name.empty() || !is_setting_of(command, name)) {
+      // CLI11 would take the next flag for the value.
+      const bool lacks_value =
+          words[at].find('=') == std::string::npos && at + 1 < words.size() && is_flag(words[at + 1]);
+      if (lacks_value && takes_value(command, name)) refuse_without_value(name);
       left.push_back(words[at]);
       continue;
     }
@@ -136,11 +151,9 @@ GivenSettings take_settings(const CLI::App& command, std::vector<std::string>& w
       continue;
     }
     const auto first = words.begin() + static_cast<ptrdiff_t>(at) + 1;
-    const auto next_flag = std::find_if(
-        first, words.end(), [](const std::string& word) { return !flag_name(word).empty() || word == "-h"; });
+    const auto next_flag = std::find_if(first, words.end(), is_flag);
     const size_t count = count_values(name, takes, {first, next_flag});
-    if (count == 0 && takes && takes != Takes::truth)
-      throw InputError("--{} needs a value; --help shows the usage", name);
+    if (count == 0 && takes && takes != Takes::truth) refuse_without_value(name);
     set_flag(flags, name, takes,
              count == 0   ? "true"
              : count == 1 ? *first

@@ -30,5 +30,15 @@ TEST(Help, GroupsTheCommandsAndGivesExamples) {
   EXPECT_FALSE(mentions(run_program({"doctor", "--help"}).output, {"Examples:"}));
 }
 
+TEST(Flags, AreNotTakenForTheValueThatAnotherLacks) {
+  for (const Words& words : {Words{"status", "--state_dir", "--help"}, Words{"status", "--state-dir", "-h"},
+                             Words{"submit", "--state_dir", "--max_steps", "3", "job.yaml"}}) {
+    const Ended ended = run_program(words);
+    EXPECT_EQ(ended.status, 2);
+    EXPECT_TRUE(mentions(ended.messages, {"--state_dir needs a value"}));
+  }
+  EXPECT_EQ(run_program({"status", "--state_dir=state", "--json", "--help"}).status, 0);
+}
+
 }  // namespace
 }  // namespace troupe::test
