@@ -8,11 +8,10 @@
 #include <string>
 #include <string_view>
 
+#include "core/json.hpp"
 #include "io/input_file.hpp"
 
 namespace troupe {
-
-using Json = nlohmann::ordered_json;
 
 struct JsonLimits {
   int64_t bytes = largest_input_file;

@@ -121,7 +121,7 @@ ModelConfig ModelConfig::section(const std::string& key) const {
 }
 
 std::vector<int64_t> ModelConfig::integers(const std::string& key) const {
-  return list<int64_t>(key, "a whole number", [](const Json& value) { return value.is_number_integer(); });
+  return list<int64_t>(key, "a whole number", [](const Json& value) { return holds_integer(value); });
 }
 
 std::vector<double> ModelConfig::numbers(const std::string& key) const {

@@ -51,7 +51,7 @@ class Field {
   std::string text_or(const char* absent) const { return is_given() ? text() : absent; }
 
   int64_t integer() const {
-    require(is_given() && is_int64(*value_), "a whole number of 64 bits");
+    require(is_given() && holds_integer(*value_), "a whole number of 64 bits");
     return value_->get<int64_t>();
   }
   std::optional<int64_t> optional_integer() const {
@@ -85,15 +85,11 @@ class Field {
   void append_integers(std::vector<int64_t>& values) const {
     for (size_t index = 0, count = size(); index < count; ++index) {
       const nlohmann::json& value = (*value_)[index];
-      values.push_back(is_int64(value) ? value.get<int64_t>() : item(index).integer());
+      values.push_back(holds_integer(value) ? value.get<int64_t>() : item(index).integer());
     }
   }
 
  private:
-  static bool is_int64(const nlohmann::json& value) {
-    return value.is_number_unsigned() ? value.get<uint64_t>() <= INT64_MAX : value.is_number_integer();
-  }
-
   void require(bool holds, const char* kind) const {
     if (!holds) throw InputError("{} must be {}", name_.empty() ? "the body" : name_, kind);
   }

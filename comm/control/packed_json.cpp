@@ -240,9 +240,7 @@ Json binary_of(const std::vector<int32_t>& numbers) { return binary_from(numbers
 Json binary_of(const std::vector<float>& numbers) { return binary_from(numbers); }
 
 std::optional<std::vector<int64_t>> integers_in(const Json& value) {
-  return numbers_from<int32_t, int64_t>(value, [](const Json& item) {
-    return item.is_number_unsigned() ? item.get<uint64_t>() <= INT64_MAX : item.is_number_integer();
-  });
+  return numbers_from<int32_t, int64_t>(value, [](const Json& item) { return holds_integer(item); });
 }
 
 std::optional<std::vector<float>> floats_in(const Json& value) {

@@ -2,17 +2,15 @@
 #pragma once
 
 #include <cstdint>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/json.hpp"
 
 namespace troupe {
-
-using Json = nlohmann::ordered_json;
 
 struct FrameLimits {
   size_t bytes = 0;

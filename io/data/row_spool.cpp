@@ -49,7 +49,7 @@ bool RowSpool::take_up_earlier() {
   if (!read_whole_line(file, line)) return false;
   const Json heading = parse_json_or_null(line);
   if (!heading.is_object() || heading.value("format", Json()) != spool_format ||
-      !heading.value("rows_before", Json()).is_number_unsigned())
+      !holds_integer(heading.value("rows_before", Json())) || heading["rows_before"] < 0)
     throw InputError("{} is damaged, or from a later troupe; move it away", file_.path().string());
   int64_t row = heading.at("rows_before");
   if (row > needed_.begin) {

@@ -63,7 +63,7 @@ std::vector<int64_t> shape_of_codes(const TensorFiles& files, const std::string&
   int64_t weights = 1;
   bool fits = shape.is_array() && shape.size() >= 2;
   for (const Json& extent : shape) {
-    fits = fits && extent.is_number_integer() && extent.get<int64_t>() > 0 &&
+    fits = fits && holds_integer(extent) && extent.get<int64_t>() > 0 &&
            !__builtin_mul_overflow(weights, extent.get<int64_t>(), &weights);
   }
   if (!fits || weights > 2 * bytes || weights <= 2 * (bytes - 8))

@@ -95,18 +95,18 @@ KeyedTexts run_texts(const Json& run, const char* list) {
 }
 
 // Protobuf's JSON may give a 64-bit number as a string.
-double metric_field(const Json& metric, const char* field) {
+Json metric_field(const Json& metric, const char* field) {
   const Json value = metric.value(field, Json(0));
-  return value.is_string() ? parse_number(value.get<std::string>()).value_or(0) : value.get<double>();
+  return value.is_string() ? Json(parse_number(value.get<std::string>()).value_or(0)) : value;
 }
 
 // Of each metric, a run's data has the value with the highest step.
 HeldRun held_in_mlflow(const Json& run) {
   HeldRun held{.mark = run_texts(run, "tags")[mark_tag]};
   for (const Json& metric : run_data(run, "metrics")) {
-    if (metric.at("key") == "loss") held.last_loss = metric_field(metric, "value");
+    if (metric.at("key") == "loss") held.last_loss = metric_field(metric, "value").get<double>();
     if (metric.at("key") == "loss" || metric.at("key") == "eval_loss")
-      held.last_step = std::max(held.last_step, static_cast<int64_t>(metric_field(metric, "step")));
+      held.last_step = std::max(held.last_step, metric_field(metric, "step").get<int64_t>());
   }
   return held;
 }
@@ -133,7 +133,7 @@ class MlflowTracker final : public Tracker {
     send_settings(run);
     last_steps_.clear();
     for (const Json& metric : run_data(run, "metrics"))
-      last_steps_[metric.at("key").get<std::string>()] = static_cast<int64_t>(metric_field(metric, "step"));
+      last_steps_[metric.at("key").get<std::string>()] = metric_field(metric, "step").get<int64_t>();
     return {as_one_line(fmt::format("{}/#/experiments/{}/runs/{}", shown_uri_, experiment_, id_)),
             is_successor};
   }

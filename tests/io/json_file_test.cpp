@@ -90,5 +90,17 @@ TEST_F(JsonFile, LimitsTheDepthAndTheValues) {
   expect_refused("limit of 3 values", {.values = 3});
 }
 
+TEST(JsonNumbers, AreNotReadAsIntegersThatCannotHoldThem) {
+  EXPECT_EQ(Json::parse("[-2147483648, 2147483647, 1e3]").get<std::vector<int32_t>>(),
+            (std::vector<int32_t>{INT32_MIN, INT32_MAX, 1000}));
+  EXPECT_EQ(Json::parse("18446744073709551615").get<uint64_t>(), UINT64_MAX);
+  for (const char* text : {"[2147483648]", "[-2147483649]", "[4294967297]", "[3e9]"})
+    EXPECT_THROW(Json::parse(text).get<std::vector<int32_t>>(), Json::out_of_range) << text;
+  for (const char* text : {"9223372036854775808", "9223372036854775808.0", "1e300", "-1e300"})
+    EXPECT_THROW(Json::parse(text).get<int64_t>(), Json::out_of_range) << text;
+  EXPECT_THROW(Json(-1).get<uint64_t>(), Json::out_of_range);
+  EXPECT_THROW(Json(std::nan("")).get<int64_t>(), Json::out_of_range);
+}
+
 }  // namespace
 }  // namespace troupe

@@ -57,9 +57,7 @@ const Json* RequestFields::take(const char* name) {
 std::optional<int64_t> RequestFields::integer(const char* name, int64_t low, int64_t high) {
   const Json* value = take(name);
   if (value == nullptr) return std::nullopt;
-  const bool fits =
-      value->is_number_unsigned() ? value->get<uint64_t>() <= INT64_MAX : value->is_number_integer();
-  if (!fits || value->get<int64_t>() < low || value->get<int64_t>() > high)
+  if (!holds_integer(*value) || value->get<int64_t>() < low || value->get<int64_t>() > high)
     refuse(name, *value,
            fmt::format("an integer from {}{}", low, high == INT64_MAX ? "" : fmt::format(" to {}", high)));
   return value->get<int64_t>();
@@ -96,7 +94,7 @@ std::set<std::string> RequestFields::words(const char* name, std::span<const std
 std::vector<int64_t> RequestFields::job_ids(const char* name) {
   const Json* value = take(name);
   if (value == nullptr) throw InputError("{} is missing; it takes a list of job ids", name);
-  const auto is_id = [](const Json& item) { return item.is_number_integer() && item.get<int64_t>() >= 0; };
+  const auto is_id = [](const Json& item) { return holds_integer(item) && item.get<int64_t>() >= 0; };
   if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_id))
     refuse(name, *value, "a list of job ids");
   return value->get<std::vector<int64_t>>();

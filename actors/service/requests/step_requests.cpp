@@ -53,8 +53,7 @@ class StepFields : public RequestFields {
   std::optional<int64_t> whole(const char* name) {
     const Json* value = take(name);
     if (value == nullptr) return std::nullopt;
-    if (value->is_number_unsigned() ? value->get<uint64_t>() > INT64_MAX : !value->is_number_integer())
-      refuse_form(name, value, "a signed integer of 64 bits");
+    if (!holds_integer(*value)) refuse_form(name, value, "a signed integer of 64 bits");
     return value->get<int64_t>();
   }
 

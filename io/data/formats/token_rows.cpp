@@ -26,9 +26,8 @@ const Json::array_t* token_column(RowColumns& row, std::string_view name, size_t
   return &list;
 }
 
-// A negative number wraps around, beyond any limit.
 bool is_below(const Json& value, int64_t limit) {
-  return value.is_number_integer() && value.get<uint64_t>() < static_cast<uint64_t>(limit);
+  return holds_integer<uint32_t>(value) && value.get<int64_t>() < limit;
 }
 
 std::vector<int32_t> read_ids(std::string_view name, const Json::array_t& list, int64_t vocabulary_size) {
