@@ -60,6 +60,7 @@ bool holds_binary(const arrow::DataType& type) {
 // Appends values as JSON. Bytes that are not UTF-8 pass, for the row's parser to name.
 struct JsonWriter {
   std::string& json;
+  size_t most_bytes;  // A few bytes of a file can stand for billions of nulls, or of a dictionary's words.
   // Arrow gives every struct the fields of all, as nulls, and these are left out again. An image keeps them,
   // or it would look empty without its bytes.
   bool keeps_nulls = false;
@@ -101,7 +102,7 @@ struct JsonWriter {
     const auto& lists = as<Array>(array);
     const arrow::Array& items = *lists.values();
     json += '[';
-    for (int64_t item = 0; item < lists.value_length(row); ++item) {
+    for (int64_t item = 0; item < lists.value_length(row) && json.size() <= most_bytes; ++item) {
       if (item > 0) json += ',';
       value(items, lists.value_offset(row) + item);
     }
@@ -126,7 +127,8 @@ struct JsonWriter {
 
   void map(const arrow::MapArray& array, int64_t row) const {
     json += '{';
-    for (int64_t item = array.value_offset(row); item < array.value_offset(row + 1); ++item) {
+    for (int64_t item = array.value_offset(row);
+         item < array.value_offset(row + 1) && json.size() <= most_bytes; ++item) {
       key(value_of(array.keys()->GetScalar(item))->ToString());
       value(*array.items(), item);
     }
@@ -198,7 +200,7 @@ class BatchedTable : public ArrowTable {
     }
   }
 
-  bool next(std::string& json) override {
+  bool next(std::string& json, size_t most_bytes) override {
     while (!batch_ || row_ == batch_->num_rows()) {
       batch_.reset();
       batch_ = next_batch();
@@ -207,7 +209,7 @@ class BatchedTable : public ArrowTable {
     }
     json += '{';
     for (const Column& column : columns_) {
-      const JsonWriter writer{json, column.has_binary};
+      const JsonWriter writer{json, most_bytes, column.has_binary};
       writer.key(column.name);
       column.place == unread ? void(json += binary_value) : writer.value(*batch_->column(column.place), row_);
     }
@@ -360,7 +362,7 @@ class IpcTable final : public BatchedTable {
 }  // namespace
 }  // namespace troupe
 
-troupe::ArrowTable* troupe_open_arrow_1(const char* path, troupe::ArrowFormat format) {
+troupe::ArrowTable* troupe_open_arrow_2(const char* path, troupe::ArrowFormat format) {
   using troupe::ArrowFormat;
   if (format == ArrowFormat::parquet) return new troupe::ParquetTable(path);
   return new troupe::IpcTable(path, format == ArrowFormat::ipc_stream);

@@ -22,8 +22,9 @@ class ArrowTable {
   // Takes indices into column_names(), ascending. Call it once, before next().
   virtual void select(const std::vector<int>& columns) = 0;
 
-  // Appends the next row as a JSON object. False at the end.
-  virtual bool next(std::string& json) = 0;
+  // Appends the next row as a JSON object, which is cut short soon after it passes `most_bytes`. False at the
+  // end.
+  virtual bool next(std::string& json, size_t most_bytes) = 0;
 
   // How much of the file has been read, from 0 to 1.
   virtual double share_done() const = 0;
@@ -32,5 +33,5 @@ class ArrowTable {
 }  // namespace troupe
 
 // The caller owns the result. The number in the name changes with the interface.
-extern "C" [[gnu::visibility("default")]] troupe::ArrowTable* troupe_open_arrow_1(const char* path,
+extern "C" [[gnu::visibility("default")]] troupe::ArrowTable* troupe_open_arrow_2(const char* path,
                                                                                   troupe::ArrowFormat format);

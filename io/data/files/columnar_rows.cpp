@@ -15,7 +15,7 @@ namespace {
 
 const char* format_name(ArrowFormat format) { return format == ArrowFormat::parquet ? "Parquet" : "Arrow"; }
 
-decltype(&troupe_open_arrow_1) load_arrow(const std::filesystem::path& module,
+decltype(&troupe_open_arrow_2) load_arrow(const std::filesystem::path& module,
                                           const std::filesystem::path& file, ArrowFormat format) {
   if (!is_file(module)) {
     throw InputError(
@@ -25,12 +25,12 @@ decltype(&troupe_open_arrow_1) load_arrow(const std::filesystem::path& module,
         file.string(), format_name(format), module.string());
   }
   void* library = ::dlopen(std::filesystem::absolute(module).c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library == nullptr ? nullptr : ::dlsym(library, "troupe_open_arrow_1");
+  void* entry = library == nullptr ? nullptr : ::dlsym(library, "troupe_open_arrow_2");
   if (entry == nullptr) {
     throw InputError("cannot load the module that reads {}: {}; build or install troupe again", file.string(),
                      ::dlerror());  // NOLINT(concurrency-mt-unsafe): glibc's is per thread.
   }
-  return reinterpret_cast<decltype(&troupe_open_arrow_1)>(entry);
+  return reinterpret_cast<decltype(&troupe_open_arrow_2)>(entry);
 }
 
 // The datasets library describes its columns as {"info": {"features": {NAME: {"_type": ..., ...}}}}.
@@ -93,7 +93,7 @@ ColumnarRows::ColumnarRows(std::filesystem::path path, ArrowFormat format, const
 std::optional<Record> ColumnarRows::next() {
   Record record{.class_names = class_names_};
   try {
-    if (!table_->next(record.json)) return std::nullopt;
+    if (!table_->next(record.json, TextSource::largest_row)) return std::nullopt;
   } catch (const std::exception& fault) {
     refuse(fault);
   }

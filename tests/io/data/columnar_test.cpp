@@ -89,6 +89,10 @@ TEST_F(Columnar, AnEmptyShardIsFineButNotAnEmptySet) {
   EXPECT_EQ(read_sources().rows(), 2);
 }
 
+TEST_F(Columnar, ARowIsRefusedAsSoonAsItPassesTheLimit) {
+  EXPECT_TRUE(refuses([&] { records_of("endless.ipc"); }, {"endless.ipc (row 1)", "limit of 256 MiB"}));
+}
+
 TEST_F(Columnar, ACutFileIsRefusedAndAChangedOneReadOrRefused) {
   const auto read_all = [&](std::string_view bytes) {
     RecordReader reader({scratch.write("rows.parquet", bytes)}, {.arrow_module = request.arrow_module});
