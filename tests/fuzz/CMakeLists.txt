@@ -1,10 +1,15 @@
-add_library(fuzz_targets STATIC targets/parsers.cpp)
+add_library(fuzz_targets STATIC targets/http_peers.cpp targets/parsers.cpp)
 target_link_libraries(fuzz_targets PUBLIC troupe_job PRIVATE found::msgpack)
 target_compile_definitions(fuzz_targets PRIVATE TROUPE_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+if(TROUPE_HAS_ARROW)
+  add_dependencies(fuzz_targets troupe_arrow)
+endif()
+target_compile_definitions(fuzz_targets PRIVATE TROUPE_ARROW_MODULE="${PROJECT_BINARY_DIR}/libtroupe_arrow.so")
 if(TROUPE_FUZZ)
   # These sources are named, so that a fuzzing build does not need the actors.
   target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/actors/steps/front/names.cpp
-    ${PROJECT_SOURCE_DIR}/api/dashboard/completions.cpp)
+    ${PROJECT_SOURCE_DIR}/actors/steps/front/save_record.cpp ${PROJECT_SOURCE_DIR}/api/dashboard/completions.cpp
+    ${PROJECT_SOURCE_DIR}/api/http/http_server.cpp)
   foreach(name requests/request_fields requests/step_requests sharing/file_requests sharing/place_record
       slurm/run_folder slurm/slurm_call slurm/slurm_text store/job_record)
     target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/actors/service/${name}.cpp)
@@ -12,7 +17,7 @@ if(TROUPE_FUZZ)
   foreach(name addresses api_keys json_requests protobuf_bodies)
     target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/api/tinker/${name}.cpp)
   endforeach()
-  target_link_libraries(fuzz_targets PRIVATE tinker_schema OpenSSL::Crypto)
+  target_link_libraries(fuzz_targets PRIVATE tinker_schema OpenSSL::Crypto found::boost)
 else()
   target_link_libraries(fuzz_targets PRIVATE troupe_api)
 endif()

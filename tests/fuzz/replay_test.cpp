@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <regex>
 
 #include "tests/fuzz/targets/parsers.hpp"
 #include "tests/support/files.hpp"
@@ -21,6 +22,21 @@ TEST_P(HostileFiles, AreRefusedAndSoundOnesTaken) {
   EXPECT_GT(files, 0);
 }
 
+TEST_P(HostileFiles, WithAnyOneNumberHugeAreReadOrRefused) {
+  const std::regex number(R"(-?\b\d+(\.\d+)?\b)");
+  for (const auto& file : std::filesystem::directory_iterator(fixture("hostile") / GetParam())) {
+    if (!file.path().filename().string().starts_with("sound")) continue;
+    const std::string text = read_file(file);
+    for (std::sregex_iterator found(text.begin(), text.end(), number), end; found != end; ++found) {
+      for (const char* huge : {"4294967297", "18446744073709551615", "1e300"}) {
+        EXPECT_NO_THROW(
+            parses(GetParam(), std::string(text).replace(found->position(), found->length(), huge)))
+            << file.path() << " with " << huge << " at byte " << found->position();
+      }
+    }
+  }
+}
+
 TEST_P(HostileFiles, OfAnyDepthOverflowNoStack) {
   constexpr size_t depth = 300'000;
   const std::string lists = std::string(depth, '[') + std::string(depth, ']');
@@ -34,6 +50,8 @@ TEST_P(HostileFiles, OfAnyDepthOverflowNoStack) {
       {"file_request", std::string(depth, '\x91')},
       {"rank_message", std::string(depth, '\x91')},
       {"machine_message", std::string(depth, '\x91')},
+      {"hub_dataset", "200\n\n" + json},
+      {"mlflow", "200\n\n" + json},
       {"dataset_layout", "---\nconfigs: " + lists + "\n---\n"},
       {"history", read_file(fixture("hostile/history/sound")) + json},
       {"spool", json + "\n"},
@@ -52,8 +70,9 @@ INSTANTIATE_TEST_SUITE_P(, HostileFiles,
                                          "machine_message", "certificate", "job_file", "accelerate",
                                          "model_config", "adapter_config", "shard_index", "quantised",
                                          "tokenizer_config", "outline", "objective_state", "history",
-                                         "dataset_layout", "row_formats", "spool", "completions",
-                                         "slurm_run"),
+                                         "dataset_layout", "row_formats", "spool", "completions", "slurm_run",
+                                         "columnar", "save_record", "http_requests", "hub_model",
+                                         "hub_dataset", "mlflow"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

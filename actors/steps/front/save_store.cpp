@@ -4,13 +4,12 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "actors/steps/front/save_record.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "io/checksum.hpp"
 #include "io/hub/sha256.hpp"
-#include "io/json_file.hpp"
 #include "model/weights/peft.hpp"
 
 namespace troupe::steps::front {
@@ -18,64 +17,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t save_format = 1;
-constexpr const char* record_name = "save.json";
 constexpr const char* tensors_name = "adapter_model.safetensors";
 
 class NoSuchSave : public InputError {
  public:
   using InputError::InputError;
 };
-
-// What save.json holds.
-struct SaveRecord {
-  LoraShape shape;
-  int64_t updates = 0;
-  std::string base_model;
-  std::string base_fingerprint;
-  std::string checksum;  // Of the tensors' file.
-  double time = 0;
-};
-
-std::string record_text(const SaveRecord& record) {
-  return json_file_text({{"format", save_format},
-                         {"rank", record.shape.rank},
-                         {"attention", record.shape.attention},
-                         {"mlp", record.shape.mlp},
-                         {"head", record.shape.head},
-                         {"updates", record.updates},
-                         {"base_model", record.base_model},
-                         {"base_fingerprint", record.base_fingerprint},
-                         {"checksum", record.checksum},
-                         {"time", record.time}});
-}
-
-[[noreturn]] void refuse_damaged(const SavePath& path, std::string_view fault) {
-  throw InputError("the save {} is damaged: {}. Load another, or restore its folder", path.text(), fault);
-}
-
-SaveRecord read_record(const fs::path& folder, const SavePath& path) {
-  int64_t format = 0;
-  try {
-    const Json json = read_json_object(folder / record_name, {.bytes = 1 << 16});
-    format = json.at("format");
-    if (format == save_format) {
-      return {{json.at("rank"), json.at("attention"), json.at("mlp"), json.at("head")},
-              json.at("updates"),
-              json.at("base_model"),
-              json.at("base_fingerprint"),
-              json.at("checksum"),
-              json.at("time")};
-    }
-  } catch (const Json::exception&) {
-    refuse_damaged(path, "save.json lacks a field, or has one of the wrong type");
-  } catch (const InputError&) {
-    refuse_damaged(path, "save.json is missing, or is not JSON");
-  }
-  throw InputError(
-      "the save {} has format {}, and this troupe reads format {}; use the version that wrote it",
-      path.text(), format, save_format);
-}
 
 void sync_path(const fs::path& path) { File(path, File::Mode::read).sync(); }
 
@@ -197,11 +144,14 @@ void SaveStore::write(const message::Commit& commit) {
   link_or_copy(*commit.weights.file, fresh / tensors_name);
   const std::chrono::duration<double> time = std::chrono::system_clock::now().time_since_epoch();
   write_file(fresh / adapter_config_name, commit.adapter_config);
-  write_file(
-      fresh / record_name,
-      record_text({commit.weights.shape, commit.weights.updates, context_.base.description.name,
-                   context_.base.fingerprint,
-                   checksum_text(checksum_of(File(fresh / tensors_name, File::Mode::read))), time.count()}));
+  const std::string checksum = checksum_text(checksum_of(File(fresh / tensors_name, File::Mode::read)));
+  const SaveRecord record{commit.weights.shape,
+                          commit.weights.updates,
+                          context_.base.description.name,
+                          context_.base.fingerprint,
+                          checksum,
+                          time.count()};
+  write_file(fresh / SaveRecord::file_name, record.text());
   sync_contents(fresh);
 
   const fs::path save = folder_of(commit.owner, commit.path);
@@ -235,7 +185,7 @@ Weights SaveStore::read(const message::Fetch& fetch) {
     throw InputError("the save {} has no optimizer state; load it without, or load a saved state",
                      path.text());
   }
-  const SaveRecord record = read_record(save, path);
+  const SaveRecord record = SaveRecord::read(save, path);
   const BaseFacts& base = context_.base;
   if (record.base_fingerprint != base.fingerprint) {
     throw InputError(
@@ -272,7 +222,7 @@ reply::Saves SaveStore::list(const std::string& owner, const std::string& model)
         for (const fs::directory_entry& file : fs::directory_iterator(save))
           info.bytes += file.is_regular_file() ? static_cast<int64_t>(file.file_size()) : 0;
         try {
-          const SaveRecord record = read_record(save, path);
+          const SaveRecord record = SaveRecord::read(save, path);
           info.shape = record.shape;
           info.updates = record.updates;
           info.time = record.time;

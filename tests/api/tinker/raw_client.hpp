@@ -35,6 +35,8 @@ class RawClient {
     return ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
   }
 
+  void end_sending() const { ::shutdown(socket_, SHUT_WR); }
+
   Received receive() {
     while (pending_.find("\r\n\r\n") == std::string::npos) {
       if (!read_more()) return {};

@@ -10,7 +10,7 @@
 #include "actors/service/sharing/place_record.hpp"
 #include "actors/service/slurm/run_folder.hpp"
 #include "actors/service/slurm/slurm_text.hpp"
-#include "actors/steps/front/names.hpp"
+#include "actors/steps/front/save_record.hpp"
 #include "api/dashboard/completions.hpp"
 #include "api/tinker/addresses.hpp"
 #include "api/tinker/api_keys.hpp"
@@ -42,6 +42,7 @@
 #include "model/sampling/stop_ids.hpp"
 #include "model/weights/model_folder.hpp"
 #include "model/weights/peft.hpp"
+#include "tests/fuzz/targets/http_peers.hpp"
 
 namespace troupe::test {
 namespace {
@@ -71,9 +72,13 @@ void read_template(const Path& file) {
   ChatTemplate(file, {{"eos_token", "</s>"}}).render_with_spans({messages});
 }
 
+// A few bytes of Parquet or Arrow can stand for billions of rows.
 void read_rows(const Path& file) {
-  RecordReader reader({file});
-  while (const std::optional<Record> record = reader.next()) parse_row(record->json);
+  RecordReader reader({file}, {.arrow_module = TROUPE_ARROW_MODULE});
+  while (const std::optional<Record> record = reader.next()) {
+    parse_row(record->json);
+    if (record->line == 0 && record->number > 1000) return;
+  }
 }
 
 void read_settings(const std::string& name, const Path& file) {
@@ -370,6 +375,14 @@ const std::map<std::string_view, Parser> parsers{
     {"spool", {RowSpool::file_name, read_spool}},
     {"completions", {"completions.jsonl", read_completions}},
     {"slurm_run", {"packed", read_slurm_run}},
+    {"columnar", {"rows.parquet", read_rows}},
+    {"save_record",
+     {steps::front::SaveRecord::file_name,
+      [](const Path& file) { steps::front::SaveRecord::read(file.parent_path(), {}); }}},
+    {"http_requests", {"sent", read_http_requests}},
+    {"hub_model", {"replies", read_hub_model_replies}},
+    {"hub_dataset", {"replies", read_hub_dataset_replies}},
+    {"mlflow", {"replies", read_mlflow_replies}},
 };
 
 }  // namespace
